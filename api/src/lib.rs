@@ -1,0 +1,1 @@
+//! podspy's vocabulary: keys, capture settings, records and reason codes

@@ -1,0 +1,1 @@
+//! A self-renewing CA in one Secret, and serving certificates from it

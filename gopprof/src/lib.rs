@@ -1,0 +1,1 @@
+//! A client of Go's /debug/pprof, over any transport

@@ -1,0 +1,1 @@
+//! Decides how a pod gets the sidecar, or why it does not

@@ -1,0 +1,1 @@
+//! Finds a pod's processes and reads their stacks

@@ -1,0 +1,1 @@
+//! The sidecar: triggers, workers, the store and the HTTP API

@@ -1,0 +1,1 @@
+//! Tests against a real cluster, sample apps and benchmarks

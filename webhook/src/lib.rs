@@ -1,0 +1,1 @@
+//! The admission server that adds the sidecar and stamps capture requests
