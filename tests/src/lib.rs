@@ -1,1 +1,26 @@
-//! Tests against a real cluster, sample apps and benchmarks
+//! The harness of the cluster tests. It drives kubectl, helm, curl and `go tool pprof` as a user would.
+//!
+//! Its functions panic where a test cannot go on, and wait by polling with a deadline.
+
+mod command;
+mod folded;
+mod http;
+pub mod manifest;
+mod namespace;
+mod pod;
+mod sidecar;
+mod wait;
+
+pub use command::{CLUSTER_VARIABLE, Outcome, helm, kubectl, pprof, run, run_with_input};
+pub use folded::Folded;
+pub use http::{PortForward, Response, curl, forwarded_port};
+pub use namespace::Namespace;
+pub use pod::{Pod, Process, requested_id};
+pub use sidecar::{SIDECAR_PORT, Sidecar};
+pub use wait::{eventually, eventually_within};
+
+/// Asserts that `text` contains `part`, and shows the text if not.
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{}", text.chars().take(4000).collect::<String>());
+}

@@ -1,0 +1,3 @@
+module podspy.test/app
+
+go 1.24

@@ -1,0 +1,149 @@
+//! HTTP through curl and `kubectl port-forward`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::process::{Child, Stdio};
+
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::command::{command, run};
+use crate::{eventually, pprof};
+
+pub struct Response {
+    pub status: u16,
+    /// By lower-case name.
+    pub headers: BTreeMap<String, String>,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    #[track_caller]
+    pub fn expect(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{}", self.text());
+        self
+    }
+
+    #[track_caller]
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).unwrap_or_else(|| panic!("no {name} among {:?}", self.headers))
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into_owned()
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap_or_else(|error| panic!("{error} in:\n{}", self.text()))
+    }
+
+    /// Asserts that this is a complete problem document with `code`, and returns its detail.
+    #[track_caller]
+    pub fn problem(&self, code: &str) -> String {
+        assert!(self.status >= 400, "expected {code}, got {}:\n{}", self.status, self.text());
+        assert_eq!(self.header("content-type"), "application/problem+json", "{}", self.text());
+        let problem = self.json();
+        assert_eq!(problem["code"], code, "{problem}");
+        assert_eq!(problem["status"], self.status, "{problem}");
+        assert!(problem["type"].is_string() && problem["title"].is_string(), "{problem}");
+        problem["detail"].as_str().unwrap_or_else(|| panic!("no detail in {problem}")).to_owned()
+    }
+
+    /// What `go tool pprof` prints for the body.
+    #[track_caller]
+    pub fn pprof(&self, arguments: &[&str]) -> String {
+        let file = NamedTempFile::new().expect("a temporary file");
+        fs::write(&file, &self.body).expect("room for a temporary file");
+        pprof(&[arguments, &[&file.path().to_string_lossy()]].concat()).ok()
+    }
+}
+
+/// Fails, with curl's message, only where there is no answer at all.
+pub fn curl(arguments: &[&str]) -> Result<Response, String> {
+    let body = NamedTempFile::new().expect("a temporary file");
+    let options = ["--disable", "-sS", "--max-time", "90", "--dump-header", "-", "-o", &body.path().to_string_lossy()];
+    let outcome = run("curl", &[&options, arguments].concat());
+    if !outcome.succeeded {
+        return Err(outcome.stderr);
+    }
+    // The last block of headers: a `100 Continue` may come first.
+    let mut lines = outcome.stdout.trim_end().rsplit("\r\n\r\n").next().unwrap_or_default().lines();
+    let status = lines.next().and_then(|line| line.split(' ').nth(1)?.parse().ok()).expect("an HTTP status line");
+    let headers = lines.filter_map(|line| line.split_once(':'));
+    let headers = headers.map(|(name, value)| (name.to_lowercase(), value.trim().to_owned())).collect();
+    Ok(Response { status, headers, body: fs::read(body).expect("curl's output") })
+}
+
+/// A `kubectl port-forward` from a free port. It ends when dropped, or when the pod refuses a connection.
+pub struct PortForward {
+    kubectl: Child,
+    port: u16,
+}
+
+impl PortForward {
+    /// `target` is such as `pod/web` or `service/web`.
+    #[track_caller]
+    pub fn open(namespace: &str, target: &str, port: u16) -> Self {
+        let log = NamedTempFile::new().expect("a temporary file");
+        let output = log.reopen().expect("a temporary file");
+        let kubectl = command("kubectl")
+            .args(["-n", namespace, "port-forward", target, &format!(":{port}")])
+            .stdin(Stdio::null())
+            .stdout(output.try_clone().expect("a file descriptor"))
+            .stderr(output)
+            .spawn();
+        let mut forward = Self { kubectl: kubectl.expect("kubectl on PATH"), port: 0 };
+        forward.port = eventually("kubectl to forward a port", || {
+            let ended = forward.kubectl.try_wait().expect("kubectl's status").is_some();
+            let printed = fs::read_to_string(&log).expect("kubectl's output");
+            assert!(!ended, "cannot forward to {target}: {printed}");
+            printed.lines().find_map(forwarded_port)
+        });
+        forward
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://localhost:{}{path}", self.port)
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Response {
+        self.request(path, &[])
+    }
+
+    #[track_caller]
+    pub fn post(&self, path: &str) -> Response {
+        self.request(path, &["-X", "POST"])
+    }
+
+    #[track_caller]
+    pub fn post_json(&self, path: &str, body: &Value) -> Response {
+        self.request(path, &["-H", "Content-Type: application/json", "--data-binary", &body.to_string()])
+    }
+
+    #[track_caller]
+    pub fn delete(&self, path: &str) -> Response {
+        self.request(path, &["-X", "DELETE"])
+    }
+
+    #[track_caller]
+    pub fn request(&self, path: &str, curl_options: &[&str]) -> Response {
+        match curl(&[curl_options, &[&self.url(path)]].concat()) {
+            Ok(response) => response,
+            Err(error) => panic!("no answer to {path}: {error}"),
+        }
+    }
+}
+
+impl Drop for PortForward {
+    fn drop(&mut self) {
+        let _ = self.kubectl.kill();
+        let _ = self.kubectl.wait();
+    }
+}
+
+/// The local port in a line printed by `kubectl port-forward`.
+pub fn forwarded_port(line: &str) -> Option<u16> {
+    line.strip_prefix("Forwarding from 127.0.0.1:")?.split_once(' ')?.0.parse().ok()
+}

@@ -1,0 +1,105 @@
+//! A namespace for one test.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::Value;
+
+use crate::{Outcome, Pod, eventually, kubectl, manifest, run_with_input};
+
+/// It is removed when dropped. If the test is failing, its pods and their logs are printed first.
+pub struct Namespace {
+    name: String,
+}
+
+impl Namespace {
+    /// A namespace labelled `profile=enabled`.
+    pub fn profiled(topic: &str) -> Self {
+        let namespace = Self::unlabelled(topic);
+        namespace.label("profile=enabled");
+        namespace
+    }
+
+    pub fn unlabelled(topic: &str) -> Self {
+        static CREATED: AtomicU32 = AtomicU32::new(0);
+        let name = format!("{topic}-{}-{}", std::process::id(), CREATED.fetch_add(1, Ordering::Relaxed));
+        kubectl(&["create", "namespace", &name]).ok();
+        let namespace = Self { name };
+        // Pods are refused until it is there.
+        eventually("the default service account", || {
+            namespace.kubectl(&["get", "serviceaccount", "default"]).succeeded.then_some(())
+        });
+        namespace
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Sets `key=value`.
+    #[track_caller]
+    pub fn label(&self, label: &str) {
+        kubectl(&["label", "--overwrite", "namespace", &self.name, label]).ok();
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Outcome {
+        kubectl(&[&["-n", &self.name], arguments].concat())
+    }
+
+    /// Creates any object. The output is the object as it was admitted.
+    pub fn create(&self, manifest: &Value) -> Outcome {
+        self.submit(&["create"], manifest)
+    }
+
+    /// Passes the object through admission, and stores nothing.
+    pub fn dry_run(&self, manifest: &Value) -> Outcome {
+        self.submit(&["create", "--dry-run=server"], manifest)
+    }
+
+    /// Runs a kubectl command that reads a manifest, such as `apply` or `replace`.
+    pub fn submit(&self, arguments: &[&str], manifest: &Value) -> Outcome {
+        let arguments = [&["-n", &self.name, "-o", "json"], arguments, &["-f", "-"]].concat();
+        run_with_input("kubectl", &arguments, &manifest.to_string())
+    }
+
+    /// A pod that exists already.
+    pub fn pod(&self, name: &str) -> Pod<'_> {
+        Pod::new(self, name)
+    }
+
+    /// Creates a pod, and waits until it is ready.
+    #[track_caller]
+    pub fn start(&self, manifest: &Value) -> Pod<'_> {
+        let created = self.create(manifest).json();
+        let pod = self.pod(created["metadata"]["name"].as_str().expect("a stored pod has a name"));
+        pod.wait_ready();
+        pod
+    }
+
+    /// Keeps a Rails pod busy from now on.
+    #[track_caller]
+    pub fn send_load_to(&self, rails: &Pod) {
+        self.start(&manifest::rails_load(&format!("{}-load", rails.name()), &rails.ip()));
+    }
+
+    fn print_diagnosis(&self) {
+        let print = |outcome: Outcome| eprintln!("--- {}\n{}{}", outcome.command, outcome.stdout, outcome.stderr);
+        print(self.kubectl(&["describe", "pods"]));
+        for pod in self.kubectl(&["get", "pods", "-o", "name"]).stdout.lines() {
+            print(self.kubectl(&["logs", pod, "--all-containers", "--prefix", "--ignore-errors", "--tail=60"]));
+        }
+        for webhook in kubectl(&["-n", "podspy", "get", "pods", "-o", "name"]).stdout.lines() {
+            print(kubectl(&["-n", "podspy", "logs", webhook, "--tail=15"]));
+        }
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_diagnosis();
+        }
+        // The namespace controller waits some seconds, in which busy pods would slow the next test.
+        let _ = self.kubectl(&["delete", "pods", "--all", "--wait=false"]);
+        let _ = kubectl(&["delete", "namespace", &self.name, "--wait=false"]);
+    }
+}

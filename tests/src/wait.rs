@@ -1,0 +1,26 @@
+//! Waiting for the cluster to get somewhere.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// Generous, because it costs time only when a test fails.
+const DEADLINE: Duration = Duration::from_secs(90);
+
+/// Polls until `attempt` gives a value. `what` completes "waited for ...".
+#[track_caller]
+pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
+    eventually_within(DEADLINE, what, attempt)
+}
+
+#[track_caller]
+pub fn eventually_within<T>(limit: Duration, what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = attempt() {
+            return value;
+        }
+        assert!(started.elapsed() < limit, "waited {limit:?} for {what}");
+        // Each attempt tends to start a kubectl, which competes with the pods for CPU.
+        sleep((started.elapsed() / 5).clamp(Duration::from_millis(100), Duration::from_secs(1)));
+    }
+}
