@@ -1,0 +1,25 @@
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+authentication:
+  x509:
+    clientCAFile: ${STATE}/pki/ca.crt
+volumePluginDir: ${STATE}/volume-plugins
+enableContentionProfiling: true
+# Nearly one for each address of the pod network.
+maxPods: 250
+
+clusterDomain: cluster.local
+clusterDNS: ["${NODE_IP}"]
+resolvConf: ""
+
+# Take the host as it comes. The gate makes a refused rlimit or OOM score a warning.
+cgroupDriver: cgroupfs
+failCgroupV1: false
+failSwapOn: false
+featureGates:
+  KubeletInUserNamespace: true
+
+# The disk is the developer's and may be nearly full, and a collected image could not be pulled again.
+imageGCHighThresholdPercent: 100
+evictionHard:
+  nodefs.available: 100Mi

@@ -1,0 +1,74 @@
+//! Brings the test cluster up to date with the source tree.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+use crate::checkout;
+use crate::cluster::Cluster;
+use crate::image::{self, Archive};
+use crate::install::Tools;
+use crate::process::{Run, step};
+
+pub struct Images {
+    podspy: Archive,
+    apps: Vec<Archive>,
+}
+
+impl Images {
+    pub fn build(tools: &Tools) -> Result<Self> {
+        Ok(Self { podspy: image::podspy()?, apps: image::sample_apps(tools)? })
+    }
+}
+
+pub fn deploy(cluster: &Cluster, images: &Images) -> Result<()> {
+    for app in &images.apps {
+        if_changed(cluster, app, || cluster.load(app.path()))?;
+    }
+    // The tag stays the same, so Helm sees no change. Restarting first also replaces a webhook that is
+    // crashing, on which Helm would wait in vain.
+    if_changed(cluster, &images.podspy, || {
+        cluster.load(images.podspy.path())?;
+        let deployments = kubectl(cluster).args(["get", "deployments", "--output=name"]).capture()?.stdout;
+        deployments.lines().try_for_each(|deployment| kubectl(cluster).args(["rollout", "restart", deployment]).run())
+    })?;
+
+    step("Installing the chart");
+    let installed = cluster
+        .command("helm")
+        .current_dir(checkout::root())
+        .args(["upgrade", "--install", "podspy", "charts/podspy", "--namespace=podspy", "--create-namespace"])
+        .args(["--wait", "--timeout=2m", "--set=image.repository=localhost/podspy", "--set=image.tag=dev"])
+        .capture();
+    if installed.is_err() {
+        describe_webhook(cluster)?;
+    }
+    installed.map(drop).context("the chart did not install: its pods and their logs are above")
+}
+
+/// Runs `update` unless it has succeeded on this cluster for this very image.
+fn if_changed(cluster: &Cluster, archive: &Archive, update: impl FnOnce() -> Result<()>) -> Result<()> {
+    let receipt = cluster.file(&format!("{}.loaded", archive.path().file_name().unwrap_or_default().display()));
+    let digest = archive.digest()?;
+    if fs::read_to_string(&receipt).is_ok_and(|loaded| loaded == digest) {
+        return Ok(());
+    }
+    update()?;
+    Ok(fs::write(receipt, digest)?)
+}
+
+fn describe_webhook(cluster: &Cluster) -> Result<()> {
+    kubectl(cluster).args(["get", "pods,events"]).run()?;
+    for pod in kubectl(cluster).args(["get", "pods", "--output=name"]).capture()?.stdout.lines() {
+        if let Err(error) = kubectl(cluster).args(["logs", "--prefix", "--tail=30", pod]).run() {
+            eprintln!("{error:#}");
+        }
+    }
+    Ok(())
+}
+
+fn kubectl(cluster: &Cluster) -> std::process::Command {
+    let mut kubectl = cluster.command("kubectl");
+    kubectl.arg("--namespace=podspy");
+    kubectl
+}

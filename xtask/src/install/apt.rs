@@ -1,0 +1,68 @@
+//! Packages from the host's distribution.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::is_on_path;
+use crate::process::{Run, is_root, step};
+
+pub struct Package {
+    pub name: &'static str,
+    /// A program or an absolute path. Where it exists, the package is not needed, whoever put it there.
+    pub provides: &'static str,
+}
+
+pub const CURL: Package = Package { name: "curl", provides: "curl" };
+
+impl Package {
+    fn is_present(&self) -> bool {
+        if self.provides.starts_with('/') { Path::new(self.provides).exists() } else { is_on_path(self.provides) }
+    }
+}
+
+pub fn install(packages: &[Package]) -> Result<()> {
+    let missing: Vec<_> = packages.iter().filter(|package| !package.is_present()).map(|package| package.name).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names = missing.join(" ");
+    ensure!(is_on_path("apt-get"), "there is no apt-get: install your system's equivalents of Debian's {names}");
+    ensure!(is_root(), "packages are missing, and only root can add them: run `sudo apt-get install {names}`");
+    step(format!("Installing {names} with apt"));
+    refresh_lists();
+    Command::new("apt-get")
+        .args(["install", "--yes", "--no-install-recommends", "--no-remove"])
+        .args(missing)
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .capture()?;
+    Ok(())
+}
+
+/// Unpacks packages, without their dependencies, into a folder. It installs nothing, so it needs no root.
+pub fn unpack(names: &[&str], folder: &Path) -> Result<()> {
+    ensure!(is_on_path("apt-get"), "there is no apt-get to fetch {}: use a Debian or Ubuntu machine", names.join(", "));
+    if is_root() {
+        refresh_lists();
+    }
+    let downloads = tempfile::tempdir()?;
+    Command::new("apt-get")
+        .arg("download")
+        .args(names)
+        .current_dir(&downloads)
+        .capture()
+        .context("cannot download packages: if apt's lists are old, run `sudo apt-get update`")?;
+    for package in fs::read_dir(&downloads)? {
+        Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(folder).capture()?;
+    }
+    Ok(())
+}
+
+/// One unreachable third-party source fails the update, though the lists that matter may have arrived.
+fn refresh_lists() {
+    if let Err(error) = Command::new("apt-get").args(["update", "-qq"]).capture() {
+        eprintln!("warning: {error:#}");
+    }
+}

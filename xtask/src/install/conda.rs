@@ -1,0 +1,128 @@
+//! Programs from conda-forge: a prefix for each set, and one `bin` folder of links into them.
+
+use std::env;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::{cache, is_on_path, system_path};
+use crate::process::{Run, step};
+
+pub struct Toolset {
+    prefix: &'static str,
+    packages: &'static [&'static str],
+    programs: &'static [&'static str],
+    /// Added to each program's name, so that two versions can be on PATH.
+    suffix: &'static str,
+}
+
+pub const CLIENTS: Toolset = Toolset {
+    prefix: "clients",
+    packages: &["kubernetes-client=1.34.3", "kubernetes-helm=4"],
+    programs: &["kubectl", "helm"],
+    suffix: "",
+};
+pub const NODE: Toolset = Toolset {
+    prefix: "node",
+    packages: &["kubernetes-server=1.34.3", "etcd", "coredns"],
+    programs: &[
+        "coredns",
+        "etcd",
+        "kube-apiserver",
+        "kube-controller-manager",
+        "kube-proxy",
+        "kube-scheduler",
+        "kubeadm",
+        "kubelet",
+    ],
+    suffix: "",
+};
+pub const HELM_3: Toolset =
+    Toolset { prefix: "helm3", packages: &["kubernetes-helm=3"], programs: &["helm"], suffix: "3" };
+pub const GO: Toolset = Toolset { prefix: "go", packages: &["go-nocgo=1.26"], programs: &["go", "gofmt"], suffix: "" };
+pub const LINTERS: Toolset =
+    Toolset { prefix: "linters", packages: &["shellcheck", "ruby=3.1"], programs: &["shellcheck", "ruby"], suffix: "" };
+
+impl Toolset {
+    fn link_name(&self, program: &str) -> String {
+        format!("{program}{}", self.suffix)
+    }
+}
+
+/// The folder of installed tools. Its links are relative, so a copy works on another machine.
+pub struct Tools {
+    folder: PathBuf,
+}
+
+impl Tools {
+    pub fn from_env() -> Result<Self> {
+        Ok(Self { folder: cache()?.join("tools") })
+    }
+
+    /// A command that finds these tools before the host's.
+    pub fn command(&self, program: &str) -> Command {
+        let path = std::iter::once(self.folder.join("bin")).chain(system_path());
+        let mut command = Command::new(program);
+        command.env("PATH", env::join_paths(path).expect("PODSPY_CACHE must not contain a colon"));
+        command.env_remove("GOROOT").env("GOTOOLCHAIN", "local").env("CGO_ENABLED", "0");
+        command
+    }
+
+    pub fn install(&self, toolsets: &[&Toolset]) -> Result<()> {
+        toolsets.iter().try_for_each(|toolset| self.install_one(toolset))
+    }
+
+    /// Installs `program` if it is one of ours.
+    pub fn install_provider_of(&self, program: &str) -> Result<()> {
+        [CLIENTS, HELM_3, GO]
+            .iter()
+            .filter(|toolset| toolset.programs.iter().any(|name| toolset.link_name(name) == program))
+            .try_for_each(|toolset| self.install_one(toolset))
+    }
+
+    /// Go compiles pprof on first use, which would otherwise eat into a test's deadline.
+    pub fn prepare_pprof(&self) -> Result<()> {
+        self.install(&[&GO])?;
+        step("Preparing `go tool pprof`");
+        self.command("go").args(["tool", "-n", "pprof"]).capture().map(drop)
+    }
+
+    fn install_one(&self, toolset: &Toolset) -> Result<()> {
+        let prefix = self.folder.join(toolset.prefix);
+        let packages = toolset.packages.join(" ");
+        // Written last, so that an interrupted or outdated install is done again.
+        let receipt = prefix.join(".installed");
+        if fs::read_to_string(&receipt).is_ok_and(|installed| installed == packages) {
+            return Ok(());
+        }
+        ensure!(
+            is_on_path("micromamba"),
+            "cannot install {packages} from conda-forge: micromamba is not on PATH. Install micromamba, \
+             or copy {} from a machine that has run this",
+            self.folder.display()
+        );
+        step(format!("Installing {packages} from conda-forge"));
+        let bin = self.folder.join("bin");
+        fs::create_dir_all(&bin).with_context(|| format!("cannot create {}: set PODSPY_CACHE", bin.display()))?;
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix)?;
+        }
+        Command::new("micromamba")
+            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
+            .arg(&prefix)
+            .args(toolset.packages)
+            .capture()?;
+        for program in toolset.programs {
+            let link = bin.join(toolset.link_name(program));
+            if link.is_symlink() {
+                fs::remove_file(&link)?;
+            }
+            symlink(Path::new("..").join(toolset.prefix).join("bin").join(program), &link)?;
+            ensure!(link.exists(), "conda-forge's {packages} no longer holds {program}: update xtask's list of tools");
+        }
+        Ok(fs::write(receipt, packages)?)
+    }
+}

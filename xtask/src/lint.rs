@@ -1,0 +1,87 @@
+//! `cargo xtask lint`. Every check runs, so that one pass shows every complaint.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::checkout::{self, cargo};
+use crate::install::{CLIENTS, GO, LINTERS, Tools};
+use crate::process::{Run, step};
+
+type Check = fn(&Tools) -> Result<()>;
+
+const CHECKS: [(&str, Check); 6] =
+    [("rustfmt", rustfmt), ("clippy", clippy), ("chart", chart), ("Go", go), ("Ruby", ruby), ("shell", shell)];
+
+pub fn run() -> Result<()> {
+    let tools = Tools::from_env()?;
+    tools.install(&[&CLIENTS, &GO, &LINTERS])?;
+    let mut failed = Vec::new();
+    for (name, check) in CHECKS {
+        step(format!("Linting: {name}"));
+        if let Err(error) = check(&tools) {
+            eprintln!("{error:#}");
+            failed.push(name);
+        }
+    }
+    ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
+    Ok(())
+}
+
+fn rustfmt(_: &Tools) -> Result<()> {
+    cargo().args(["fmt", "--all", "--check"]).run()
+}
+
+fn clippy(_: &Tools) -> Result<()> {
+    cargo().args(["clippy", "--workspace", "--all-targets", "--all-features", "--locked", "--", "-Dwarnings"]).run()
+}
+
+fn chart(tools: &Tools) -> Result<()> {
+    tools.command("helm").args(["lint", "--strict", "charts/podspy"]).current_dir(checkout::root()).run()
+}
+
+fn go(tools: &Tools) -> Result<()> {
+    let app = checkout::path("tests/apps/go");
+    let unformatted = tools.command("gofmt").arg("-l").arg(&app).capture()?.stdout;
+    ensure!(unformatted.is_empty(), "run `gofmt -w` on:\n{unformatted}");
+    tools.command("go").args(["vet", "./..."]).current_dir(app).run()
+}
+
+fn ruby(tools: &Tools) -> Result<()> {
+    for file in source_files(checkout::root())?.iter().filter(|file| has_extension(file, &["rb", "ru"])) {
+        // Warnings do not change the exit status.
+        let warnings = tools.command("ruby").arg("-wc").arg(file).capture()?.stderr;
+        ensure!(warnings.is_empty(), "{warnings}");
+    }
+    Ok(())
+}
+
+fn shell(tools: &Tools) -> Result<()> {
+    let scripts = source_files(checkout::root())?.into_iter().filter(|file| is_shell_script(file));
+    tools.command("shellcheck").args(scripts).run()
+}
+
+fn is_shell_script(file: &Path) -> bool {
+    let starts_a_shell = |line: &str| line.starts_with("#!") && line.ends_with("sh");
+    has_extension(file, &["sh"])
+        || fs::read_to_string(file).is_ok_and(|text| text.lines().next().is_some_and(starts_a_shell))
+}
+
+fn has_extension(file: &Path, extensions: &[&str]) -> bool {
+    file.extension().is_some_and(|found| extensions.iter().any(|extension| found == *extension))
+}
+
+fn source_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_file() {
+            files.push(entry.path());
+        } else if entry.file_type()?.is_dir() && entry.file_name() != "target" && entry.file_name() != ".git" {
+            files.extend(source_files(&entry.path())?);
+        }
+    }
+    Ok(files)
+}
