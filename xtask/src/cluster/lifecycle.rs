@@ -104,8 +104,12 @@ impl Cluster {
         let log = File::create(self.file("log/boot"))?;
         let mut boot = self.local_command("setsid");
         boot.args(Stage::JoinCgroups.command_line()?).stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let node = &mut boot.spawn().context("cannot run setsid: install util-linux")?;
+        let mut node = boot.spawn().context("cannot run setsid: install util-linux")?;
+        // `down` finds the node by its pid file, which an early failure comes before.
+        self.await_ready(&mut node).inspect_err(|_| drop(node.kill()))
+    }
 
+    fn await_ready(&self, node: &mut Child) -> Result<()> {
         self.wait_on(node, "containerd", || Ok(self.init_pid().is_some() && self.ctr()?.arg("version").succeeds()?))?;
         self.load_pause_image()?;
         let kubectl = |arguments: &[&str]| self.command("kubectl").args(arguments).succeeds();
