@@ -1,1 +1,8 @@
-//! A client of Go's /debug/pprof, over any transport
+//! A client of Go's `/debug/pprof`, over any transport.
+
+mod client;
+pub mod ports;
+mod transport;
+
+pub use client::{Client, Fetched};
+pub use transport::{Body, Tcp, Transport, get_over};

@@ -1,1 +1,32 @@
-//! One profile model, and the formats that it is read from and written in
+//! One profile model, and the formats that it is read from and written in. Knows no Kubernetes.
+
+mod folded;
+mod format;
+mod merge;
+mod model;
+pub mod pprof;
+mod svg;
+mod text;
+mod timeline;
+mod tree;
+mod units;
+mod view;
+
+pub use format::Format;
+pub use model::{Frame, FrameId, Label, LabelValue, LabelsId, Profile, Sample, StackId, StrId, ValueType};
+pub use timeline::{Moment, Timeline};
+pub use view::View;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this is not a whole pprof profile: {0}")]
+    Malformed(String),
+    #[error("the profile unpacks to more than {} MiB, which is the limit", .limit_bytes >> 20)]
+    TooLarge { limit_bytes: u64 },
+    #[error("the profile has no sample type {wanted:?}. Use one of: {}", .available.join(", "))]
+    UnknownSampleType { wanted: String, available: Vec<String> },
+    #[error("the profile has no {0} above zero, so there is nothing to draw")]
+    Empty(String),
+    #[error("cannot write the profile: {0}")]
+    Write(#[from] std::io::Error),
+}

@@ -1,0 +1,21 @@
+//! The labels and annotations that podspy reads and writes.
+
+/// The label that opts a namespace or a pod in, or a pod out.
+pub const LABEL: &str = "profile";
+pub const ENABLED: &str = "enabled";
+pub const DISABLED: &str = "disabled";
+
+pub const PREFIX: &str = "podspy/";
+pub const CAPTURE: &str = "podspy/capture";
+pub const REQUESTS: &str = "podspy/requests";
+pub const SKIPPED: &str = "podspy/skipped";
+pub const FORCE: &str = "podspy/force";
+pub const PTRACE: &str = "podspy/ptrace";
+pub const PORT: &str = "podspy/port";
+pub const RESOURCES: &str = "podspy/resources";
+pub const PPROF: &str = "podspy/pprof";
+
+pub const ALL: [&str; 8] = [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF];
+
+/// Settings that shape the sidecar's container, which cannot change once the pod exists.
+pub const FIXED_AT_CREATION: [&str; 4] = [FORCE, PTRACE, PORT, RESOURCES];

@@ -1,0 +1,109 @@
+//! The record of one capture: what was asked, what was sampled, what was missed and what it cost.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{CaptureId, Kind, Problem, Settings, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Running,
+    Done,
+    Failed,
+}
+
+/// What asked for a capture.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Trigger {
+    Annotation {
+        /// The Kubernetes user. Advisory: while the webhook is down, whoever may annotate the pod may write any name.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        by: Option<String>,
+    },
+    Http,
+    Pprof,
+}
+
+impl Trigger {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Annotation { .. } => "annotation",
+            Self::Http => "http",
+            Self::Pprof => "pprof",
+        }
+    }
+}
+
+/// How well the sampler kept up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Quality {
+    /// How long it sampled.
+    pub seconds: f64,
+    /// How many times a second it looked at each process.
+    pub rate: f64,
+    /// Stacks that changed while they were read, and were left out.
+    pub dropped: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Cost {
+    /// The sampler's own CPU time. Captures that overlap each report all of it.
+    pub cpu_seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Record {
+    pub id: CaptureId,
+    pub state: State,
+    pub kind: Kind,
+    pub settings: Settings,
+    pub trigger: Trigger,
+    #[schema(value_type = String, format = DateTime)]
+    pub started_at: Timestamp,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Timestamp>,
+    /// It ended before its duration was up.
+    pub stopped_early: bool,
+    pub samples: u64,
+    /// The size of the stored result.
+    pub bytes: u64,
+    /// The processes that it covered, or tried to.
+    pub targets: Vec<Target>,
+    /// Null where the runtime does its own sampling, as Go does.
+    pub quality: Option<Quality>,
+    pub cost: Option<Cost>,
+    /// What a reader should know before trusting the picture.
+    pub notes: Vec<Problem>,
+    pub error: Option<Problem>,
+}
+
+impl Record {
+    pub fn begin(id: CaptureId, settings: Settings, trigger: Trigger, now: Timestamp) -> Self {
+        Self {
+            id,
+            state: State::Running,
+            kind: settings.kind,
+            settings,
+            trigger,
+            started_at: now,
+            finished_at: None,
+            stopped_early: false,
+            samples: 0,
+            bytes: 0,
+            targets: Vec::new(),
+            quality: None,
+            cost: None,
+            notes: Vec::new(),
+            error: None,
+        }
+    }
+
+    pub fn finish(&mut self, outcome: Result<(), Problem>, now: Timestamp) {
+        self.state = if outcome.is_ok() { State::Done } else { State::Failed };
+        self.error = outcome.err();
+        self.finished_at = Some(now);
+    }
+}

@@ -1,0 +1,293 @@
+//! What to capture. One vocabulary serves the annotation, the query string and the JSON body.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use utoipa::ToSchema;
+
+use crate::text::{choose, closest, parse_switch, quote, split_list, tidy, unknown};
+use crate::{Problem, Runtime};
+
+pub const DEFAULT_DURATION: Duration = Duration::from_secs(30);
+pub const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+pub const DEFAULT_RATE: u32 = 99;
+pub const RATES: RangeInclusive<u32> = 1..=1000;
+pub const KEYS: [&str; 9] = ["duration", "seconds", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    #[default]
+    Cpu,
+    Wall,
+    Growth,
+    Threads,
+    Heap,
+    Allocs,
+    Goroutine,
+    Block,
+    Mutex,
+    Threadcreate,
+    Trace,
+}
+
+impl Kind {
+    pub const ALL: [Self; 11] = {
+        use Kind::*;
+        [Cpu, Wall, Growth, Threads, Heap, Allocs, Goroutine, Block, Mutex, Threadcreate, Trace]
+    };
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Wall => "wall",
+            Self::Growth => "growth",
+            Self::Threads => "threads",
+            Self::Heap => "heap",
+            Self::Allocs => "allocs",
+            Self::Goroutine => "goroutine",
+            Self::Block => "block",
+            Self::Mutex => "mutex",
+            Self::Threadcreate => "threadcreate",
+            Self::Trace => "trace",
+        }
+    }
+
+    /// Whether it shows an instant, and so needs no duration.
+    pub fn is_snapshot(self) -> bool {
+        !matches!(self, Self::Cpu | Self::Wall | Self::Growth | Self::Trace)
+    }
+
+    pub fn suits(self, runtime: Runtime) -> bool {
+        match self {
+            Self::Cpu | Self::Threads => true,
+            Self::Wall | Self::Growth => runtime != Runtime::Go,
+            _ => runtime == Runtime::Go,
+        }
+    }
+}
+
+impl FromStr for Kind {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        choose("kind", text, &Self::ALL, Self::name)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What reads Ruby's stacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    #[default]
+    Auto,
+    Rbspy,
+}
+
+impl Engine {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Rbspy => "rbspy",
+        }
+    }
+}
+
+/// Checked settings. Parse them, or build them with [`Settings::from_pairs`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Settings {
+    #[serde(default)]
+    pub kind: Kind,
+    /// Always there unless the kind is a snapshot, where it asks for Go's delta.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<f64>,
+    /// Samples a second.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rate: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
+    /// Asks Go for a text dump.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub debug: Option<u8>,
+    /// Asks Go to collect garbage before a heap profile.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gc: bool,
+    #[serde(default)]
+    pub engine: Engine,
+}
+
+impl Settings {
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> Result<Self, Problem> {
+        let mut settings = Self {
+            kind: Kind::Cpu,
+            seconds: None,
+            rate: None,
+            container: None,
+            pid: None,
+            debug: None,
+            gc: false,
+            engine: Engine::Auto,
+        };
+        let mut given = Vec::new();
+        for (key, value) in pairs {
+            let key = match choose("setting", key.as_ref(), &KEYS, |key| key)? {
+                "seconds" => "duration",
+                key => key,
+            };
+            let before = settings.clone();
+            settings.set(key, tidy(value.as_ref()))?;
+            if given.contains(&key) && settings != before {
+                return Err(Problem::bad_setting(format!("{key} is given twice, with different values. Keep one.")));
+            }
+            given.push(key);
+        }
+        if !settings.kind.is_snapshot() {
+            settings.seconds.get_or_insert(DEFAULT_DURATION.as_secs_f64());
+        }
+        settings.check()?;
+        Ok(settings)
+    }
+
+    /// The members of a JSON object as pairs. Numbers may come as text, and `null` means "not given".
+    pub fn json_pairs(object: Map<String, Value>) -> impl Iterator<Item = (String, String)> {
+        object.into_iter().filter_map(|(key, value)| match value {
+            Value::Null => None,
+            Value::String(text) => Some((key, text)),
+            other => Some((key, other.to_string())),
+        })
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        self.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+    }
+
+    pub fn rate(&self) -> u32 {
+        self.rate.unwrap_or(DEFAULT_RATE)
+    }
+
+    /// Whether the result is Go's own text or trace, which has no other format.
+    pub fn is_opaque(&self) -> bool {
+        self.kind == Kind::Trace || self.debug.is_some()
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
+        match key {
+            "duration" => self.seconds = Some(parse_duration(value)?.as_secs_f64()),
+            "kind" => self.kind = value.parse()?,
+            "rate" => self.rate = Some(parse_number(key, value.to_lowercase().trim_end_matches("hz").trim(), RATES)?),
+            "container" => self.container = Some(parse_container(value)?),
+            "pid" => self.pid = Some(parse_number(key, value, 1..=1 << 22)?),
+            "debug" => self.debug = Some(parse_number(key, value, 0..=2)? as u8).filter(|&level| level > 0),
+            "gc" => self.gc = parse_switch(key, value)?,
+            "engine" => self.engine = choose(key, value, &[Engine::Auto, Engine::Rbspy], Engine::name)?,
+            _ => return Err(unknown("setting", key, &KEYS)),
+        }
+        Ok(())
+    }
+
+    fn check(&self) -> Result<(), Problem> {
+        let kind = self.kind;
+        let clash = if self.debug.is_some() && !kind.is_snapshot() {
+            format!("debug asks for one of Go's text dumps, and kind={kind} has none. Try kind=goroutine,debug=2.")
+        } else if self.debug.is_some() && self.seconds.is_some() {
+            "a text dump shows one instant, so debug cannot have a duration. Leave one of them out.".to_owned()
+        } else if self.gc && kind != Kind::Heap {
+            format!("gc applies to kind=heap, not kind={kind}. Leave it out.")
+        } else if self.engine == Engine::Rbspy && !matches!(kind, Kind::Cpu | Kind::Wall) {
+            format!("engine=rbspy can take cpu and wall, not {kind}. Leave engine out.")
+        } else {
+            return Ok(());
+        };
+        Err(Problem::bad_setting(clash))
+    }
+}
+
+/// The annotation's form: `kind=wall,duration=30s`. A duration or a kind needs no key.
+impl FromStr for Settings {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        if ["true", "now"].iter().any(|word| tidy(text).eq_ignore_ascii_case(word)) {
+            return "".parse();
+        }
+        let mut pairs = Vec::new();
+        for (key, value) in split_list(text) {
+            pairs.push((key.map_or_else(|| key_of_bare(value), Ok)?, value));
+        }
+        Self::from_pairs(pairs)
+    }
+}
+
+/// The annotation's form, which parses back to the same settings.
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "kind={}", self.kind)?;
+        let optional = [
+            ("duration", self.seconds.map(|seconds| format!("{seconds}s"))),
+            ("rate", self.rate.map(|rate| rate.to_string())),
+            ("container", self.container.clone()),
+            ("pid", self.pid.map(|pid| pid.to_string())),
+            ("debug", self.debug.map(|level| level.to_string())),
+            ("gc", self.gc.then(|| "true".to_owned())),
+            ("engine", (self.engine != Engine::Auto).then(|| self.engine.name().to_owned())),
+        ];
+        optional.iter().try_for_each(|(key, value)| value.iter().try_for_each(|value| write!(f, ",{key}={value}")))
+    }
+}
+
+fn key_of_bare(value: &str) -> Result<&'static str, Problem> {
+    if value.starts_with(|c: char| c.is_ascii_digit() || c == '-' || c == '.') {
+        return Ok("duration");
+    }
+    match closest(value, &KEYS) {
+        Some(key) if value.parse::<Kind>().is_err() => {
+            Err(Problem::bad_setting(format!("{} has no value. Write {key}=VALUE.", quote(value))))
+        }
+        _ => Ok("kind"),
+    }
+}
+
+fn parse_duration(text: &str) -> Result<Duration, Problem> {
+    let parsed = match text.parse::<f64>() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // Lower case, because to humantime "M" is a month.
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    let Some(duration) = parsed else {
+        let digits: String = text.chars().take_while(char::is_ascii_digit).take(4).collect();
+        let unit = if text[digits.len()..].trim_start().starts_with(['m', 'M']) { 'm' } else { 's' };
+        let hint = if digits.is_empty() { ".".to_owned() } else { format!(": did you mean \"{digits}{unit}\"?") };
+        return Err(Problem::bad_setting(format!("{} is not a duration{hint} Write 30, 30s or 1m30s.", quote(text))));
+    };
+    if !DURATIONS.contains(&duration) {
+        let [least, most] = [DURATIONS.start(), DURATIONS.end()].map(|&limit| humantime::format_duration(limit));
+        return Err(Problem::bad_setting(format!("duration {} is out of range. Use {least} to {most}.", quote(text))));
+    }
+    Ok(Duration::from_millis(duration.as_millis() as u64))
+}
+
+pub(crate) fn parse_number(what: &str, text: &str, range: RangeInclusive<u32>) -> Result<u32, Problem> {
+    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+        let (least, most) = range.into_inner();
+        Problem::bad_setting(format!("{what} cannot be {}. Use a whole number from {least} to {most}.", quote(text)))
+    })
+}
+
+fn parse_container(text: &str) -> Result<String, Problem> {
+    if (1..=63).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        return Ok(text.to_ascii_lowercase());
+    }
+    Err(Problem::bad_setting(format!("{} is not a container's name. Use one from the pod's spec.", quote(text))))
+}

@@ -1,0 +1,51 @@
+//! The processes that podspy can profile.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Problem;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Runtime {
+    Ruby,
+    Python,
+    Go,
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A process of the pod.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Target {
+    pub pid: u32,
+    pub container: Option<String>,
+    /// Null for a process that is none of the supported runtimes, or that cannot be inspected.
+    pub runtime: Option<Runtime>,
+    pub version: Option<String>,
+    pub command: String,
+    /// Why it cannot be profiled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub problem: Option<Problem>,
+}
+
+/// Names the process in a message: `pid 50 (ruby, container web)`.
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pid {} (", self.pid)?;
+        match self.runtime {
+            Some(runtime) => write!(f, "{runtime}")?,
+            None => f.write_str(&crate::text::one_line(self.command.split(' ').next().unwrap_or_default(), 40))?,
+        }
+        if let Some(container) = &self.container {
+            write!(f, ", container {container}")?;
+        }
+        f.write_str(")")
+    }
+}

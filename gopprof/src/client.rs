@@ -1,0 +1,236 @@
+//! Go's protocol, and what its answers mean.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use http::StatusCode;
+use http_body_util::BodyExt;
+use podspy_api::text::one_line;
+use podspy_api::{Code, Kind, Problem, Settings};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Body, Transport};
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long Go may take to answer once the duration is up.
+const GRACE: Duration = Duration::from_secs(30);
+const STOP_GRACE: Duration = Duration::from_secs(5);
+/// Covers two of Go's default 30 s profiles.
+const BUSY_WAIT: Duration = Duration::from_secs(65);
+/// Short, since a scraper that asks without a pause leaves only a short gap.
+const BUSY_RETRY: Duration = Duration::from_millis(50);
+const HEAD_BYTES: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Client<T> {
+    transport: T,
+    prefix: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Fetched {
+    pub bytes: u64,
+    pub stopped_early: bool,
+    pub notes: Vec<Problem>,
+}
+
+impl<T: Transport> Client<T> {
+    /// `prefix` is what comes before `/debug/pprof`.
+    pub fn new(transport: T, prefix: &str) -> Self {
+        Self { transport, prefix: prefix.to_owned() }
+    }
+
+    /// Checks for pprof with one cheap request. The error says what was there instead.
+    pub async fn probe(&self) -> Result<(), String> {
+        match self.head("threadcreate?debug=1").await {
+            // Many apps answer 200 on any path, so the text decides.
+            Ok((StatusCode::OK, text)) if text.starts_with("threadcreate profile:") => Ok(()),
+            Ok((_, text)) if text.contains("HTTP request to an HTTPS server") => Err("speaks TLS".to_owned()),
+            Ok((StatusCode::OK, _)) => Err("is not pprof".to_owned()),
+            Ok((status, _)) => Err(format!("answers {status}")),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Err("is closed".to_owned()),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err("does not answer".to_owned()),
+            Err(_) => Err("does not speak plain HTTP".to_owned()),
+        }
+    }
+
+    /// The start of the process's arguments, joined by spaces, if it serves them.
+    pub async fn command_line(&self) -> Option<String> {
+        let (status, text) = self.head("cmdline").await.ok()?;
+        status.is_success().then(|| text.replace('\0', " "))
+    }
+
+    /// Writes Go's own bytes to `out`, and no more than `limit_bytes` of them.
+    pub async fn capture(
+        &self,
+        settings: &Settings,
+        out: &mut (impl Write + Send),
+        limit_bytes: u64,
+        stop: &CancellationToken,
+    ) -> Result<Fetched, Problem> {
+        if matches!(settings.kind, Kind::Block | Kind::Mutex) {
+            self.check_contention_is_recorded(settings.kind).await?;
+        }
+        let began = Instant::now();
+        loop {
+            let attempt = self.fetch(settings, out, limit_bytes, stop);
+            let allowed = settings.duration().unwrap_or_default() + GRACE;
+            let overdue = async {
+                if timeout(allowed, stop.cancelled()).await.is_ok() {
+                    sleep(STOP_GRACE).await;
+                }
+            };
+            let outcome = tokio::select! {
+                outcome = attempt => outcome,
+                () = overdue => Err(self.failure("did not finish its answer in time. Check that the process is not frozen")),
+            };
+            match outcome {
+                Err(problem)
+                    if problem.code == Code::ProfilerBusy && began.elapsed() < BUSY_WAIT && !stop.is_cancelled() =>
+                {
+                    sleep(BUSY_RETRY).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn fetch(
+        &self,
+        settings: &Settings,
+        out: &mut (impl Write + Send),
+        limit_bytes: u64,
+        stop: &CancellationToken,
+    ) -> Result<Fetched, Problem> {
+        let finish = stop.child_token();
+        let response = self.transport.get(&self.path(&request_for(settings)), finish.clone()).await;
+        let response = response.map_err(|error| self.failure(&format!("gave no answer ({error}). Try again")))?;
+        let (status, mut body) = (response.status(), response.into_body());
+        if status != StatusCode::OK {
+            return Err(self.refusal(status, &read_head(body).await.unwrap_or_default(), stop.is_cancelled()));
+        }
+
+        let mut fetched = Fetched::default();
+        while let Some(frame) = body.frame().await {
+            let chunk = match frame {
+                Ok(frame) => frame.into_data().unwrap_or_default(),
+                // A trace is written as it goes, so its beginning is worth keeping.
+                Err(error) if settings.kind == Kind::Trace && fetched.bytes > 0 => {
+                    let message = format!("the trace broke off ({error}), so Go's tools may read only its beginning.");
+                    fetched.notes.push(Problem::new(Code::Truncated, message));
+                    finish.cancel();
+                    break;
+                }
+                Err(error) => return Err(self.failure(&format!("broke off its answer ({error}). Try again"))),
+            };
+            fetched.bytes += chunk.len() as u64;
+            if fetched.bytes > limit_bytes {
+                let message = format!(
+                    "the result from {} is over the limit of {} MiB. Ask for less (a shorter duration, or no debug level).",
+                    self.transport,
+                    limit_bytes >> 20
+                );
+                return Err(Problem::new(Code::TooLarge, message));
+            }
+            out.write_all(&chunk)
+                .map_err(|error| Problem::new(Code::StoreFailed, format!("cannot save the result: {error}.")))?;
+            // The other half is room for what Go still has to flush.
+            if settings.kind == Kind::Trace && fetched.bytes > limit_bytes / 2 && !finish.is_cancelled() {
+                let message = format!("the trace was ended early to stay under {} MiB.", limit_bytes >> 20);
+                fetched.notes.push(Problem::new(Code::Truncated, message));
+                finish.cancel();
+            }
+        }
+        fetched.stopped_early = finish.is_cancelled() && settings.seconds.is_some();
+        Ok(fetched)
+    }
+
+    /// With block or mutex profiling off, Go answers 200 and an empty profile.
+    async fn check_contention_is_recorded(&self, kind: Kind) -> Result<(), Problem> {
+        let Ok((StatusCode::OK, text)) = self.head(&format!("{kind}?debug=1")).await else { return Ok(()) };
+        let has_records = text.contains(" @ ");
+        let (cause, remedy) = match kind {
+            Kind::Block if !has_records => {
+                ("has recorded no blocking, so block profiling is off", "SetBlockProfileRate(10_000)")
+            }
+            Kind::Mutex if !has_records && text.contains("sampling period=0") => {
+                ("has mutex profiling off", "SetMutexProfileFraction(100)")
+            }
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "the Go process at {} {cause}, as it is by default. Call runtime.{remedy} when the program starts, or take \
+             kind=goroutine to see what waits now.",
+            self.transport
+        );
+        Err(Problem::new(Code::ProfilingOff, message))
+    }
+
+    fn refusal(&self, status: StatusCode, text: &str, was_stopped: bool) -> Problem {
+        if text.contains("already in use") || text.contains("already enabled") {
+            let message = format!(
+                "the Go process at {} is being profiled by someone else, and Go allows one at a time. Try again later, \
+                 or pause the continuous profiler that holds it.",
+                self.transport
+            );
+            return Problem::new(Code::ProfilerBusy, message);
+        }
+        if was_stopped {
+            return Problem::new(
+                Code::Interrupted,
+                "it was stopped, and Go gives no part of a delta. Let it run to its end.",
+            );
+        }
+        let remedy = match status {
+            _ if text.contains("WriteTimeout") => "Ask for a duration below the server's WriteTimeout",
+            StatusCode::NOT_FOUND => "Register all of net/http/pprof's handlers in the program",
+            _ if status.is_redirection() => "podspy follows no redirect: set podspy/pprof to where pprof is served",
+            _ => "Check that it is Go's net/http/pprof, with nothing in front",
+        };
+        self.failure(&format!("answered {status}: \"{}\". {remedy}", one_line(text.trim(), 200)))
+    }
+
+    fn failure(&self, what: &str) -> Problem {
+        Problem::new(Code::PprofFailed, format!("pprof at {}{} {what}.", self.transport, self.prefix))
+    }
+
+    fn path(&self, request: &str) -> String {
+        format!("{}/debug/pprof/{request}", self.prefix)
+    }
+
+    async fn head(&self, request: &str) -> io::Result<(StatusCode, String)> {
+        let exchange = async {
+            let response = self.transport.get(&self.path(request), CancellationToken::new()).await?;
+            Ok((response.status(), read_head(response.into_body()).await?))
+        };
+        timeout(PROBE_TIMEOUT, exchange).await?
+    }
+}
+
+async fn read_head(mut body: Body) -> io::Result<String> {
+    let mut head = Vec::new();
+    while head.len() < HEAD_BYTES
+        && let Some(frame) = body.frame().await
+    {
+        head.extend(frame?.into_data().unwrap_or_default());
+    }
+    Ok(String::from_utf8_lossy(&head).into_owned())
+}
+
+fn request_for(settings: &Settings) -> String {
+    let name = match settings.kind {
+        Kind::Cpu => "profile",
+        Kind::Threads => "goroutine",
+        kind => kind.name(),
+    };
+    // Only the trace handler reads a fraction. The CPU handler would take one for 30 s.
+    let seconds = settings.seconds.map(|seconds| if settings.kind == Kind::Trace { seconds } else { seconds.ceil() });
+    let query = [
+        seconds.map(|seconds| format!("seconds={seconds}")),
+        settings.debug.map(|level| format!("debug={level}")),
+        settings.gc.then(|| "gc=1".to_owned()),
+    ];
+    let query: Vec<_> = query.into_iter().flatten().collect();
+    if query.is_empty() { name.to_owned() } else { format!("{name}?{}", query.join("&")) }
+}

@@ -1,0 +1,49 @@
+//! The formats that a profile can be written in.
+
+use std::io::Write;
+
+use crate::tree::Tree;
+use crate::{Error, Profile, View, folded, pprof, svg, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Svg,
+    Pprof,
+    Folded,
+    Text,
+}
+
+impl Format {
+    pub const ALL: &[Self] = &[Self::Svg, Self::Pprof, Self::Folded, Self::Text];
+
+    pub fn name(self) -> &'static str {
+        self.describe().0
+    }
+
+    pub fn extension(self) -> &'static str {
+        self.describe().1
+    }
+
+    pub fn media_type(self) -> &'static str {
+        self.describe().2
+    }
+
+    fn describe(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Svg => ("svg", "svg", "image/svg+xml"),
+            Self::Pprof => ("pprof", "pb.gz", "application/octet-stream"),
+            Self::Folded => ("folded", "folded", "text/plain; charset=utf-8"),
+            Self::Text => ("text", "txt", "text/plain; charset=utf-8"),
+        }
+    }
+
+    /// An error that is not [`Error::Write`] comes before any output.
+    pub fn write(self, profile: &Profile, view: &View, out: impl Write) -> Result<(), Error> {
+        match self {
+            Self::Svg => svg::write(profile, view, out),
+            Self::Pprof => Ok(pprof::write(profile, out)?),
+            Self::Folded => Ok(folded::write(&Tree::new(profile, view)?, out)?),
+            Self::Text => text::write(profile, view, out),
+        }
+    }
+}

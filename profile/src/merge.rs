@@ -1,0 +1,89 @@
+//! Adds one profile to another.
+
+use crate::{Label, LabelValue, LabelsId, Moment, Profile, StackId};
+
+impl Profile {
+    /// Adds `other`, with `extra_labels` on each of its samples.
+    ///
+    /// Columns are matched by name and unit, and one that this profile lacks is left out. The default columns
+    /// count as the same where their units agree, so that goroutines and threads add up.
+    pub fn merge(&mut self, other: &Profile, extra_labels: &[(&str, &str)]) {
+        let frames: Vec<_> = (other.frames.iter())
+            .map(|frame| self.intern_named_frame(other.string(frame.name), other.string(frame.file), frame.line))
+            .collect();
+        let mut stacks = vec![StackId::default()];
+        for &(callers, frame) in other.stacks.iter().skip(1) {
+            stacks.push(self.intern_call(stacks[callers.index()], frames[frame.index()]));
+        }
+        let label_sets: Vec<_> =
+            other.label_sets.iter().map(|set| self.adopt_labels(other, set, extra_labels)).collect();
+        let columns: Vec<_> = (0..self.sample_types.len()).map(|column| self.matching_column(other, column)).collect();
+
+        let mut rows = Vec::with_capacity(other.samples.len());
+        let mut values = Vec::new();
+        for sample in other.samples() {
+            values.clear();
+            values.extend(columns.iter().map(|column| column.map_or(0, |column| sample.values[column])));
+            rows.push(self.add_to_row(stacks[sample.stack.index()], label_sets[sample.labels.index()], &values));
+        }
+
+        let (own_shift, other_shift) = self.widen_span(other);
+        let mut moments = std::mem::take(&mut self.timeline.moments);
+        moments.iter_mut().for_each(|moment| moment.offset_micros = moment.offset_micros.saturating_add(own_shift));
+        moments.extend(other.timeline.moments.iter().map(|moment| Moment {
+            offset_micros: moment.offset_micros.saturating_add(other_shift),
+            row: rows[moment.row as usize],
+            labels: label_sets[moment.labels.index()],
+            weight: moment.weight,
+        }));
+        moments.sort_by_key(|moment| moment.offset_micros);
+        let stride = self.timeline.stride.max(other.timeline.stride);
+        self.timeline = crate::Timeline::default();
+        self.timeline.stride = stride;
+        moments.into_iter().for_each(|moment| self.timeline.push_whole(moment));
+
+        let new_comments: Vec<_> =
+            other.comments.iter().filter(|text| !self.comments.contains(text)).cloned().collect();
+        self.comments.extend(new_comments);
+    }
+
+    /// An empty profile that measures the same things.
+    pub fn empty_like(&self) -> Profile {
+        let mut empty = Profile::new(self.sample_types.clone());
+        empty.default_column = self.default_column;
+        empty.period = self.period.clone();
+        empty
+    }
+
+    fn matching_column(&self, other: &Profile, column: usize) -> Option<usize> {
+        let wanted = &self.sample_types[column];
+        let is_same_default =
+            column == self.default_column && other.sample_types[other.default_column].unit == wanted.unit;
+        other.sample_types.iter().position(|kind| kind == wanted).or(is_same_default.then_some(other.default_column))
+    }
+
+    fn adopt_labels(&mut self, other: &Profile, labels: &[Label], extra: &[(&str, &str)]) -> LabelsId {
+        let mut adopted: Vec<_> = extra.iter().map(|(key, value)| self.text_label(key, value)).collect();
+        for label in labels.iter().filter(|label| extra.iter().all(|(key, _)| *key != other.string(label.key))) {
+            let value = match label.value {
+                LabelValue::Text(text) => LabelValue::Text(self.intern(other.string(text))),
+                LabelValue::Number { value, unit } => {
+                    LabelValue::Number { value, unit: self.intern(other.string(unit)) }
+                }
+            };
+            adopted.push(Label { key: self.intern(other.string(label.key)), value });
+        }
+        self.intern_labels(adopted)
+    }
+
+    /// Makes this profile's span cover both, and returns how far after the new start each began, in microseconds.
+    fn widen_span(&mut self, other: &Profile) -> (u64, u64) {
+        let starts = [self.start_unix_nanos, other.start_unix_nanos];
+        let start = starts.into_iter().filter(|&start| start > 0).min().unwrap_or(0);
+        let [own_lag, other_lag] = starts.map(|own| own.saturating_sub(start).max(0));
+        self.start_unix_nanos = start;
+        self.duration_nanos =
+            own_lag.saturating_add(self.duration_nanos).max(other_lag.saturating_add(other.duration_nanos));
+        (own_lag.unsigned_abs() / 1000, other_lag.unsigned_abs() / 1000)
+    }
+}

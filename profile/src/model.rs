@@ -1,0 +1,270 @@
+//! The model: totals by stack and labels, with strings, frames and stacks interned behind small handles.
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use crate::{Moment, Timeline};
+
+type Table<T> = IndexSet<T, FxBuildHasher>;
+
+macro_rules! handle {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub(crate) u32);
+
+        impl $name {
+            pub(crate) fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+
+handle!(
+    /// A string of one profile. The default is the empty string.
+    StrId
+);
+handle!(FrameId);
+handle!(
+    /// A frame with all its callers. The default is the empty stack.
+    StackId
+);
+handle!(
+    /// A set of labels. The default is the empty set.
+    LabelsId
+);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub name: StrId,
+    pub file: StrId,
+    /// 0 if unknown.
+    pub line: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Label {
+    pub key: StrId,
+    pub value: LabelValue,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum LabelValue {
+    Text(StrId),
+    Number { value: i64, unit: StrId },
+}
+
+/// What a column of values measures, such as `cpu` in `nanoseconds`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ValueType {
+    pub name: String,
+    pub unit: String,
+}
+
+impl ValueType {
+    pub fn new(name: &str, unit: &str) -> Self {
+        Self { name: name.to_owned(), unit: unit.to_owned() }
+    }
+}
+
+/// The totals of one stack under one set of labels: a value for each sample type.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample<'a> {
+    pub stack: StackId,
+    pub labels: LabelsId,
+    pub values: &'a [i64],
+}
+
+/// A profile. Its memory grows with distinct stacks, not with time.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub(crate) sample_types: Vec<ValueType>,
+    /// The column that is shown unless another is asked for, and that the timeline's weights measure.
+    pub(crate) default_column: usize,
+    pub period: Option<(ValueType, i64)>,
+    pub start_unix_nanos: i64,
+    pub duration_nanos: i64,
+    pub comments: Vec<String>,
+    pub(crate) strings: Table<Box<str>>,
+    pub(crate) frames: Table<Frame>,
+    /// A tree of (callers, frame), in which a parent always comes before its children.
+    pub(crate) stacks: Table<(StackId, FrameId)>,
+    pub(crate) label_sets: Table<Box<[Label]>>,
+    pub(crate) samples: Table<(StackId, LabelsId)>,
+    pub(crate) values: Vec<i64>,
+    pub(crate) timeline: Timeline,
+}
+
+impl Profile {
+    /// The last sample type is the default one, as in pprof.
+    ///
+    /// # Panics
+    /// If there is no sample type.
+    pub fn new(sample_types: Vec<ValueType>) -> Self {
+        assert!(!sample_types.is_empty(), "a profile needs a sample type");
+        Self {
+            default_column: sample_types.len() - 1,
+            sample_types,
+            period: None,
+            start_unix_nanos: 0,
+            duration_nanos: 0,
+            comments: Vec::new(),
+            strings: Table::from_iter([Box::from("")]),
+            frames: Table::default(),
+            stacks: Table::from_iter([(StackId(u32::MAX), FrameId(u32::MAX))]),
+            label_sets: Table::from_iter([Box::from([])]),
+            samples: Table::default(),
+            values: Vec::new(),
+            timeline: Timeline::default(),
+        }
+    }
+
+    pub fn intern(&mut self, text: &str) -> StrId {
+        let index = self.strings.get_index_of(text).unwrap_or_else(|| self.strings.insert_full(text.into()).0);
+        StrId(index as u32)
+    }
+
+    pub fn intern_frame(&mut self, frame: Frame) -> FrameId {
+        FrameId(self.frames.insert_full(frame).0 as u32)
+    }
+
+    pub fn intern_named_frame(&mut self, name: &str, file: &str, line: u32) -> FrameId {
+        let frame = Frame { name: self.intern(name), file: self.intern(file), line };
+        self.intern_frame(frame)
+    }
+
+    /// The stack in which `callers` call `frame`.
+    pub fn intern_call(&mut self, callers: StackId, frame: FrameId) -> StackId {
+        StackId(self.stacks.insert_full((callers, frame)).0 as u32)
+    }
+
+    /// Like [`Self::intern_named_frame`], for a caller that must not grow the profile.
+    pub fn find_frame(&self, name: &str, file: &str, line: u32) -> Option<FrameId> {
+        let find = |text: &str| self.strings.get_index_of(text).map(|index| StrId(index as u32));
+        self.frames
+            .get_index_of(&Frame { name: find(name)?, file: find(file)?, line })
+            .map(|index| FrameId(index as u32))
+    }
+
+    /// Like [`Self::intern_call`], for a caller that must not grow the profile.
+    pub fn find_call(&self, callers: StackId, frame: FrameId) -> Option<StackId> {
+        self.stacks.get_index_of(&(callers, frame)).map(|index| StackId(index as u32))
+    }
+
+    pub fn intern_labels(&mut self, mut labels: Vec<Label>) -> LabelsId {
+        labels.sort_unstable();
+        LabelsId(self.label_sets.insert_full(labels.into()).0 as u32)
+    }
+
+    pub fn text_label(&mut self, key: &str, value: &str) -> Label {
+        Label { key: self.intern(key), value: LabelValue::Text(self.intern(value)) }
+    }
+
+    /// Adds to the totals. `values` has one entry for each sample type.
+    pub fn add(&mut self, stack: StackId, labels: LabelsId, values: &[i64]) {
+        self.add_to_row(stack, labels, values);
+    }
+
+    /// Adds to the totals and to the timeline.
+    pub fn add_at(&mut self, offset_micros: u64, stack: StackId, labels: LabelsId, values: &[i64]) {
+        let row = self.add_to_row(stack, labels, values);
+        self.timeline.push(Moment { offset_micros, row, labels, weight: values[self.default_column] });
+    }
+
+    pub(crate) fn add_to_row(&mut self, stack: StackId, labels: LabelsId, values: &[i64]) -> u32 {
+        let width = self.sample_types.len();
+        assert_eq!(values.len(), width, "a sample needs one value for each sample type");
+        let (row, is_new) = self.samples.insert_full((stack, labels));
+        if is_new {
+            self.values.extend_from_slice(values);
+        } else {
+            let totals = self.values[row * width..].iter_mut();
+            totals.zip(values).for_each(|(total, value)| *total = total.saturating_add(*value));
+        }
+        row as u32
+    }
+
+    /// Multiplies the default column, and the timeline with it, by a factor for each set of labels.
+    pub fn rescale(&mut self, factor: impl Fn(LabelsId) -> f64) {
+        let scale = |value: &mut i64, labels| *value = (*value as f64 * factor(labels)).round() as i64;
+        for (values, &(_, labels)) in self.values.chunks_mut(self.sample_types.len()).zip(&self.samples) {
+            scale(&mut values[self.default_column], labels);
+        }
+        self.timeline.moments.iter_mut().for_each(|moment| scale(&mut moment.weight, moment.labels));
+    }
+
+    pub fn sample_types(&self) -> &[ValueType] {
+        &self.sample_types
+    }
+
+    pub fn default_column(&self) -> usize {
+        self.default_column
+    }
+
+    pub fn timeline(&self) -> &Timeline {
+        &self.timeline
+    }
+
+    pub fn string(&self, id: StrId) -> &str {
+        &self.strings[id.index()]
+    }
+
+    pub fn frame(&self, id: FrameId) -> Frame {
+        self.frames[id.index()]
+    }
+
+    pub fn labels(&self, id: LabelsId) -> &[Label] {
+        &self.label_sets[id.index()]
+    }
+
+    /// The labels as `key=value`, in the order of their keys.
+    pub fn describe_labels(&self, id: LabelsId) -> Vec<String> {
+        let describe = |label: &Label| match label.value {
+            LabelValue::Text(text) => format!("{}={}", self.string(label.key), self.string(text)),
+            LabelValue::Number { value, .. } => format!("{}={value}", self.string(label.key)),
+        };
+        let mut described: Vec<_> = self.labels(id).iter().map(describe).collect();
+        described.sort();
+        described
+    }
+
+    /// The frames of a stack, leaf first.
+    pub fn walk(&self, mut stack: StackId) -> impl Iterator<Item = FrameId> {
+        std::iter::from_fn(move || {
+            let &(callers, frame) = self.stacks.get_index(stack.index()).filter(|_| stack != StackId::default())?;
+            stack = callers;
+            Some(frame)
+        })
+    }
+
+    pub fn samples(&self) -> impl ExactSizeIterator<Item = Sample<'_>> {
+        (0..self.samples.len() as u32).map(|row| self.sample(row))
+    }
+
+    pub fn sample(&self, row: u32) -> Sample<'_> {
+        let (row, width) = (row as usize, self.sample_types.len());
+        let (stack, labels) = self.samples[row];
+        Sample { stack, labels, values: &self.values[row * width..][..width] }
+    }
+
+    pub fn total(&self, column: usize) -> i64 {
+        self.samples().fold(0, |total, sample| total.saturating_add(sample.values[column]))
+    }
+
+    /// How many stacks were seen where the profile counts them, and otherwise how many distinct ones it holds.
+    pub fn sample_count(&self) -> u64 {
+        let counts_stacks = |kind: &ValueType| ["samples", "threads", "goroutine"].contains(&kind.name.as_str());
+        match self.sample_types.iter().position(counts_stacks) {
+            Some(column) => {
+                self.samples().map(|sample| sample.values[column].unsigned_abs()).fold(0, u64::saturating_add)
+            }
+            None => self.samples.len() as u64,
+        }
+    }
+
+    /// The number of entries in the tables that grow with what is sampled. Each takes about 50 bytes.
+    pub fn entries(&self) -> usize {
+        2 * self.strings.len() + self.frames.len() + self.stacks.len() + self.samples.len()
+    }
+}

@@ -1,0 +1,8 @@
+//! pprof's format, which is also how profiles are stored. The timeline rides in a field of podspy's own.
+
+mod read;
+mod wire;
+mod write;
+
+pub use read::read;
+pub use write::write;

@@ -1,0 +1,140 @@
+use std::io::Read;
+
+use bytes::Bytes;
+use flate2::read::MultiGzDecoder;
+use prost::Message;
+use rustc_hash::FxHashMap;
+
+use super::wire;
+use crate::{Error, Frame, FrameId, Label, LabelValue, Moment, Profile, StackId, StrId, ValueType};
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+/// Reads a profile, gzipped or not. `limit_bytes` applies after decompression.
+pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
+    let message = wire::Profile::decode(unpack(file, limit_bytes)?).map_err(malformed)?;
+    let mut profile = read_header(&message)?;
+    let strings = Strings(message.strings.iter().map(|text| profile.intern(&String::from_utf8_lossy(text))).collect());
+    let locations = read_locations(&message, &strings, &mut profile)?;
+
+    let mut rows = Vec::with_capacity(message.samples.len());
+    let mut sample = wire::Sample::default();
+    for encoded in message.samples {
+        sample.clear();
+        sample.merge(encoded).map_err(malformed)?;
+        if sample.values.len() != profile.sample_types.len() {
+            return Err(malformed("a sample does not have one value for each sample type"));
+        }
+        let mut stack = StackId::default();
+        for id in sample.locations.iter().rev() {
+            let frames = locations.get(id).ok_or_else(|| malformed("a sample names a missing location"))?;
+            stack = frames.iter().fold(stack, |callers, &frame| profile.intern_call(callers, frame));
+        }
+        let labels = sample.labels.iter().map(|label| strings.label(label)).collect::<Result<_, _>>()?;
+        let labels = profile.intern_labels(labels);
+        rows.push(profile.add_to_row(stack, labels, &sample.values));
+    }
+    if let Some(timeline) = message.timeline {
+        read_timeline(timeline, &rows, &mut profile)?;
+    }
+    Ok(profile)
+}
+
+fn malformed(reason: impl ToString) -> Error {
+    Error::Malformed(reason.to_string())
+}
+
+fn unpack(mut file: Vec<u8>, limit_bytes: u64) -> Result<Bytes, Error> {
+    if file.starts_with(&GZIP_MAGIC) {
+        // Gzip ends with the unpacked size. Growing by doubling instead could take twice the memory.
+        let stated_size = file.last_chunk().map_or(0, |&size| u64::from(u32::from_le_bytes(size)));
+        let mut unpacked = Vec::with_capacity(stated_size.min(limit_bytes) as usize + 1);
+        MultiGzDecoder::new(&file[..])
+            .take(limit_bytes.saturating_add(1))
+            .read_to_end(&mut unpacked)
+            .map_err(malformed)?;
+        file = unpacked;
+    }
+    if file.len() as u64 > limit_bytes {
+        return Err(Error::TooLarge { limit_bytes });
+    }
+    Ok(file.into())
+}
+
+fn lookup<T>(strings: &[T], index: u64) -> Result<&T, Error> {
+    usize::try_from(index)
+        .ok()
+        .and_then(|index| strings.get(index))
+        .ok_or_else(|| malformed("it names a missing string"))
+}
+
+fn read_header(message: &wire::Profile) -> Result<Profile, Error> {
+    let text = |index| lookup(&message.strings, index).map(|text| String::from_utf8_lossy(text).into_owned());
+    let value_type =
+        |kind: &wire::ValueType| Ok::<_, Error>(ValueType { name: text(kind.name)?, unit: text(kind.unit)? });
+    if message.sample_types.is_empty() {
+        return Err(malformed("it has no sample type"));
+    }
+    let mut profile = Profile::new(message.sample_types.iter().map(value_type).collect::<Result<_, _>>()?);
+    let default_name = text(message.default_sample_type)?;
+    if let Some(column) = profile.sample_types.iter().position(|kind| kind.name == default_name) {
+        profile.default_column = column;
+    }
+    profile.period = message.period_type.as_ref().map(value_type).transpose()?.map(|kind| (kind, message.period));
+    profile.start_unix_nanos = message.time_nanos;
+    profile.duration_nanos = message.duration_nanos;
+    profile.comments = message.comments.iter().map(|&index| text(index)).collect::<Result<_, _>>()?;
+    Ok(profile)
+}
+
+/// The file's string table, as the profile's handles.
+struct Strings(Vec<StrId>);
+
+impl Strings {
+    fn get(&self, index: u64) -> Result<StrId, Error> {
+        lookup(&self.0, index).copied()
+    }
+
+    fn label(&self, label: &wire::Label) -> Result<Label, Error> {
+        let value = match label.text {
+            0 => LabelValue::Number { value: label.number, unit: self.get(label.unit)? },
+            text => LabelValue::Text(self.get(text)?),
+        };
+        Ok(Label { key: self.get(label.key)?, value })
+    }
+}
+
+/// The frames of each location, the outermost first.
+fn read_locations(
+    message: &wire::Profile,
+    strings: &Strings,
+    profile: &mut Profile,
+) -> Result<FxHashMap<u64, Vec<FrameId>>, Error> {
+    let functions: FxHashMap<_, _> = message.functions.iter().map(|function| (function.id, function)).collect();
+    let mut locations = FxHashMap::default();
+    for location in &message.locations {
+        let mut frames = Vec::with_capacity(location.lines.len());
+        for line in location.lines.iter().rev() {
+            let function = functions.get(&line.function).ok_or_else(|| malformed("it names a missing function"))?;
+            let (name, file) = (strings.get(function.name)?, strings.get(function.file)?);
+            frames.push(profile.intern_frame(Frame { name, file, line: line.line.try_into().unwrap_or(0) }));
+        }
+        if frames.is_empty() {
+            frames.push(profile.intern_named_frame(&format!("{:#x}", location.address), "", 0));
+        }
+        locations.insert(location.id, frames);
+    }
+    Ok(locations)
+}
+
+fn read_timeline(timeline: wire::Timeline, rows: &[u32], profile: &mut Profile) -> Result<(), Error> {
+    profile.timeline.stride = timeline.stride.max(1);
+    let mut offset_micros = 0u64;
+    for ((gap, position), weight) in timeline.gaps_micros.into_iter().zip(timeline.samples).zip(timeline.weights) {
+        let &row = rows.get(position as usize).ok_or_else(|| malformed("its timeline names a missing sample"))?;
+        offset_micros = offset_micros.saturating_add(gap);
+        let labels = profile.sample(row).labels;
+        profile.timeline.push_whole(Moment { offset_micros, row, labels, weight });
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! Reads another process's memory while it runs.
+
+use std::io;
+
+use crate::sys::read_process_memory;
+
+pub const PAGE_BYTES: u64 = 4096;
+
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub pid: u32,
+}
+
+impl Memory {
+    pub fn fill(self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+        if read_process_memory(self.pid, address, buffer)? < buffer.len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(())
+    }
+
+    pub fn array<const N: usize>(self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.fill(address, &mut bytes).ok().map(|()| bytes)
+    }
+
+    pub fn u32(self, address: u64) -> Option<u32> {
+        self.array(address).map(u32::from_ne_bytes)
+    }
+
+    /// The caller bounds `length`.
+    pub fn bytes(self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.fill(address, &mut bytes).ok().map(|()| bytes)
+    }
+
+    /// A string that ends with a zero within `limit` bytes.
+    pub fn c_string(self, address: u64, limit: usize) -> Option<String> {
+        let mut bytes = vec![0; limit];
+        let count = read_process_memory(self.pid, address, &mut bytes).ok()?;
+        let end = bytes[..count].iter().position(|&byte| byte == 0)?;
+        Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
+    }
+}
+
+/// Fields of a structure that was copied from a target. One that lies past the copy reads as 0.
+pub trait Fields {
+    fn field<const N: usize>(&self, offset: usize) -> [u8; N];
+
+    fn word(&self, offset: usize) -> u64 {
+        u64::from_ne_bytes(self.field(offset))
+    }
+
+    fn u32(&self, offset: usize) -> u32 {
+        u32::from_ne_bytes(self.field(offset))
+    }
+
+    fn u16(&self, offset: usize) -> u16 {
+        u16::from_ne_bytes(self.field(offset))
+    }
+}
+
+impl Fields for [u8] {
+    fn field<const N: usize>(&self, offset: usize) -> [u8; N] {
+        self.get(offset..).and_then(|rest| rest.first_chunk()).copied().unwrap_or([0; N])
+    }
+}
