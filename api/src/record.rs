@@ -101,6 +101,32 @@ impl Record {
         }
     }
 
+    /// What was sampled, what it cost and what was missed, as sentences.
+    pub fn summary(&self) -> Vec<String> {
+        let covered: Vec<_> = self.targets.iter().filter(|target| target.problem.is_none()).collect();
+        let source = match covered[..] {
+            [only] => only.to_string(),
+            _ => format!("{} processes", covered.len()),
+        };
+        let amount = if self.settings.is_opaque() {
+            format!("{} bytes", self.bytes)
+        } else {
+            format!("{} samples", self.samples)
+        };
+        let span = match (&self.quality, self.settings.seconds) {
+            (Some(Quality { seconds, rate, .. }), _) if !self.kind.is_snapshot() => {
+                format!(" in {seconds:.1} s at {rate:.0} Hz")
+            }
+            (None, Some(seconds)) if !self.stopped_early => format!(" in {seconds} s"),
+            _ => String::new(),
+        };
+        let early = if self.stopped_early { ", stopped early" } else { "" };
+        let cost =
+            self.cost.as_ref().map(|cost| format!(", for {:.0} ms of the sidecar's CPU", cost.cpu_seconds * 1e3));
+        let headline = format!("{amount} of {source}{span}{early}{}.", cost.unwrap_or_default());
+        [headline].into_iter().chain(self.notes.iter().map(|note| format!("Note: {note}"))).collect()
+    }
+
     pub fn finish(&mut self, outcome: Result<(), Problem>, now: Timestamp) {
         self.state = if outcome.is_ok() { State::Done } else { State::Failed };
         self.error = outcome.err();

@@ -128,18 +128,24 @@ pub struct Settings {
     pub engine: Engine,
 }
 
-impl Settings {
-    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> Result<Self, Problem> {
-        let mut settings = Self {
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
             kind: Kind::Cpu,
-            seconds: None,
+            seconds: Some(DEFAULT_DURATION.as_secs_f64()),
             rate: None,
             container: None,
             pid: None,
             debug: None,
             gc: false,
             engine: Engine::Auto,
-        };
+        }
+    }
+}
+
+impl Settings {
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(pairs: impl IntoIterator<Item = (K, V)>) -> Result<Self, Problem> {
+        let mut settings = Self { seconds: None, ..Self::default() };
         let mut given = Vec::new();
         for (key, value) in pairs {
             let key = match choose("setting", key.as_ref(), &KEYS, |key| key)? {
@@ -167,6 +173,14 @@ impl Settings {
             Value::String(text) => Some((key, text)),
             other => Some((key, other.to_string())),
         })
+    }
+
+    /// The annotation's form as pairs.
+    pub fn text_pairs(text: &str) -> Result<Vec<(&str, &str)>, Problem> {
+        if ["true", "now"].iter().any(|word| tidy(text).eq_ignore_ascii_case(word)) {
+            return Ok(Vec::new());
+        }
+        split_list(text).map(|(key, value)| Ok((key.map_or_else(|| key_of_bare(value), Ok)?, value))).collect()
     }
 
     pub fn duration(&self) -> Option<Duration> {
@@ -219,14 +233,7 @@ impl FromStr for Settings {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        if ["true", "now"].iter().any(|word| tidy(text).eq_ignore_ascii_case(word)) {
-            return "".parse();
-        }
-        let mut pairs = Vec::new();
-        for (key, value) in split_list(text) {
-            pairs.push((key.map_or_else(|| key_of_bare(value), Ok)?, value));
-        }
-        Self::from_pairs(pairs)
+        Self::from_pairs(Self::text_pairs(text)?)
     }
 }
 

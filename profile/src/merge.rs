@@ -3,11 +3,11 @@
 use crate::{Label, LabelValue, LabelsId, Moment, Profile, StackId};
 
 impl Profile {
-    /// Adds `other`, with `extra_labels` on each of its samples.
+    /// Adds `other`, with `extra_labels`, which are of this profile, on each of its samples.
     ///
     /// Columns are matched by name and unit, and one that this profile lacks is left out. The default columns
     /// count as the same where their units agree, so that goroutines and threads add up.
-    pub fn merge(&mut self, other: &Profile, extra_labels: &[(&str, &str)]) {
+    pub fn merge(&mut self, other: &Profile, extra_labels: &[Label]) {
         let frames: Vec<_> = (other.frames.iter())
             .map(|frame| self.intern_named_frame(other.string(frame.name), other.string(frame.file), frame.line))
             .collect();
@@ -62,16 +62,17 @@ impl Profile {
         other.sample_types.iter().position(|kind| kind == wanted).or(is_same_default.then_some(other.default_column))
     }
 
-    fn adopt_labels(&mut self, other: &Profile, labels: &[Label], extra: &[(&str, &str)]) -> LabelsId {
-        let mut adopted: Vec<_> = extra.iter().map(|(key, value)| self.text_label(key, value)).collect();
-        for label in labels.iter().filter(|label| extra.iter().all(|(key, _)| *key != other.string(label.key))) {
+    fn adopt_labels(&mut self, other: &Profile, labels: &[Label], extra: &[Label]) -> LabelsId {
+        let mut adopted = extra.to_vec();
+        for label in labels {
+            let key = self.intern(other.string(label.key));
             let value = match label.value {
                 LabelValue::Text(text) => LabelValue::Text(self.intern(other.string(text))),
                 LabelValue::Number { value, unit } => {
                     LabelValue::Number { value, unit: self.intern(other.string(unit)) }
                 }
             };
-            adopted.push(Label { key: self.intern(other.string(label.key)), value });
+            adopted.extend(extra.iter().all(|extra| extra.key != key).then_some(Label { key, value }));
         }
         self.intern_labels(adopted)
     }

@@ -161,6 +161,10 @@ impl Profile {
         Label { key: self.intern(key), value: LabelValue::Text(self.intern(value)) }
     }
 
+    pub fn number_label(&mut self, key: &str, value: i64) -> Label {
+        Label { key: self.intern(key), value: LabelValue::Number { value, unit: StrId::default() } }
+    }
+
     /// Adds to the totals. `values` has one entry for each sample type.
     pub fn add(&mut self, stack: StackId, labels: LabelsId, values: &[i64]) {
         self.add_to_row(stack, labels, values);

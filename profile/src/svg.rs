@@ -1,6 +1,6 @@
 //! The flame graph.
 
-use std::io::Write;
+use std::io::{self, Write};
 
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 
@@ -12,6 +12,8 @@ use crate::{Error, Profile, View, folded};
 /// Calls narrower than this share of the width, about half a pixel, are not drawn. Leaving them out before
 /// inferno sees them bounds its input, which repeats every caller on every line.
 const NARROWEST_SHARE: i64 = 2000;
+const LINE_HEIGHT: usize = 16;
+const LINE_LENGTH: usize = 150;
 
 pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(), Error> {
     // A delta holds negative values, which have no width.
@@ -25,21 +27,54 @@ pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(
     folded::write(&tree, &mut lines)?;
     drop(tree);
 
-    let mut summary = vec![format!("{}: {}", measure.name, amount(total, &measure.unit))];
+    let mut notes = view.notes.clone();
     let fell = total.saturating_sub(profile.total(view.column(profile)?));
     if fell > 0 {
-        summary.push(format!("stacks that fell, by {} in all, are not drawn", amount(fell, &measure.unit)));
+        notes.push(format!("Note: stacks that fell, by {} in all, are not drawn.", amount(fell, &measure.unit)));
     }
-    summary.extend(view.notes.iter().cloned());
+    let headline = notes.drain(..notes.len().min(1)).next().unwrap_or_default();
 
     let mut options = Options::default();
     let (unit, factor) = common_unit(total, &measure.unit).unwrap_or((&measure.name, 1.0));
     options.count_name = printable(unit);
     options.factor = factor;
     options.title = printable(&view.title);
-    options.subtitle = Some(printable(&summary.join(" · ")));
+    options.subtitle =
+        Some(printable(format!("Total {}: {}. {headline}", measure.name, amount(total, &measure.unit)).trim_end()));
     options.hash = true;
     options.min_width = 0.0;
     options.text_truncate_direction = TextTruncateDirection::Right;
-    Ok(flamegraph::from_lines(&mut options, String::from_utf8_lossy(&lines).lines(), out)?)
+    let mut picture = Vec::new();
+    flamegraph::from_lines(&mut options, String::from_utf8_lossy(&lines).lines(), &mut picture)?;
+    drop(lines);
+    Ok(write_with_notes(&String::from_utf8_lossy(&picture), &notes, out)?)
+}
+
+/// Adds the notes under the picture, since inferno has room for one line only.
+fn write_with_notes(picture: &str, notes: &[String], mut out: impl Write) -> io::Result<()> {
+    let lines: Vec<_> = notes.iter().flat_map(|note| wrap(&printable(note))).collect();
+    let height = picture.split_once(" height=\"").and_then(|(_, rest)| rest.split('"').next()?.parse::<usize>().ok());
+    let Some((height, (body, _))) = height.zip(picture.rsplit_once("</svg>")).filter(|_| !lines.is_empty()) else {
+        return out.write_all(picture.as_bytes());
+    };
+    let taller = height + (lines.len() + 1) * LINE_HEIGHT;
+    let (head, rest) = body.split_at(body.find("<defs").unwrap_or(0));
+    let head = head.replace(&format!("height=\"{height}\""), &format!("height=\"{taller}\""));
+    write!(out, "{}{rest}", head.replace(&format!(" {height}\""), &format!(" {taller}\"")))?;
+    for (y, line) in (height + LINE_HEIGHT..).step_by(LINE_HEIGHT).zip(lines) {
+        let text = line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        write!(out, r#"<text x="10" y="{y}" fill="rgb(150,50,0)">{text}</text>"#)?;
+    }
+    writeln!(out, "</svg>")
+}
+
+fn wrap(text: &str) -> Vec<String> {
+    let mut lines = vec![String::new()];
+    for word in text.split_inclusive(' ') {
+        match lines.last_mut().filter(|line| line.len() + word.len() <= LINE_LENGTH) {
+            Some(line) => line.push_str(word),
+            None => lines.push(word.to_owned()),
+        }
+    }
+    lines
 }

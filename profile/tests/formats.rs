@@ -100,8 +100,10 @@ fn merging_labels_the_samples_and_interleaves_the_timelines() {
     let (mut early, mut late) = (profile_of(&[(&["a"], 1), (&["b"], 2)]), profile_of(&[(&["b"], 4)]));
     (early.start_unix_nanos, late.start_unix_nanos) = (MILLISECOND, MILLISECOND + 500_000);
     let mut merged = late.empty_like();
-    merged.merge(&late, &[("pid", "2")]);
-    merged.merge(&early, &[("pid", "1")]);
+    for (profile, pid) in [(&late, 2), (&early, 1)] {
+        let label = merged.number_label("pid", pid);
+        merged.merge(profile, &[label]);
+    }
     assert_eq!(show(&merged, Format::Folded), "a 1\nb 6\n");
     let moments = merged.timeline().moments().iter();
     let seen: Vec<_> =
@@ -134,7 +136,8 @@ proptest! {
         let names: Vec<Vec<&str>> = stacks.iter().map(|(names, _)| names.iter().map(String::as_str).collect()).collect();
         let stacks: Vec<_> = names.iter().zip(&stacks).map(|(names, (_, nanos))| (&names[..], *nanos)).collect();
         let mut profile = profile_of(&[]);
-        profile.merge(&profile_of(&stacks), &[("thread", "main")]);
+        let label = profile.text_label("thread", "main");
+        profile.merge(&profile_of(&stacks), &[label]);
         let read = pprof::read(stored(&profile), 1 << 20).unwrap();
 
         let folded = show(&read, Format::Folded);

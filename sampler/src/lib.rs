@@ -17,3 +17,4 @@ mod tally;
 
 pub use recording::Report;
 pub use session::{Budget, Progress, Session};
+pub use tally::labels_of;

@@ -155,7 +155,7 @@ impl Recording {
             cost: Cost { cpu_seconds: round(own_cpu.as_secs_f64(), 6) },
         };
         let profile = self.tally.settle(elapsed);
-        profile.comments = report.notes.iter().map(|note| format!("podspy: {note}")).collect();
+        profile.comments = report.notes.iter().chain(&report.error).map(|note| format!("podspy: {note}")).collect();
         (report, profile)
     }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use podspy_api::{Kind, Target};
-use podspy_profile::{Label, LabelValue, LabelsId, Profile, StackId, ValueType};
+use podspy_profile::{Label, LabelsId, Profile, StackId, ValueType};
 use rustc_hash::FxHashMap;
 
 use crate::look::{Frame, Look, Stack, Thread};
@@ -163,17 +163,12 @@ impl Tally {
     }
 
     fn labels(&mut self, target: &Target, thread: Option<&Thread>) -> LabelsId {
-        let profile = &mut self.profile;
-        let mut number = |key, value: u32| Label {
-            key: profile.intern(key),
-            value: LabelValue::Number { value: value.into(), unit: Default::default() },
-        };
-        let thread = thread.filter(|thread| thread.tid != 0 && !self.is_full);
-        let mut labels = vec![number("pid", target.pid)];
-        labels.extend(thread.map(|thread| number("tid", thread.tid)));
-        labels.extend(thread.map(|thread| profile.text_label("thread", &thread.name)));
-        labels.extend(target.container.as_ref().map(|name| profile.text_label("container", name)));
-        profile.intern_labels(labels)
+        let mut labels = labels_of(target, &mut self.profile);
+        if let Some(thread) = thread.filter(|thread| thread.tid != 0 && !self.is_full) {
+            labels.push(self.profile.number_label("tid", thread.tid.into()));
+            labels.push(self.profile.text_label("thread", &thread.name));
+        }
+        self.profile.intern_labels(labels)
     }
 
     fn balance_accounts(&mut self) {
@@ -197,4 +192,10 @@ impl Tally {
         }
         self.profile.rescale(|labels| factors.get(&labels).copied().unwrap_or(1.0));
     }
+}
+
+/// The labels that say which process a sample is of.
+pub fn labels_of(target: &Target, profile: &mut Profile) -> Vec<Label> {
+    let container = target.container.as_ref().map(|name| profile.text_label("container", name));
+    [profile.number_label("pid", target.pid.into())].into_iter().chain(container).collect()
 }

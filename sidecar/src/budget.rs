@@ -1,0 +1,48 @@
+//! How the container's memory and CPU are shared among the sidecar's processes.
+//!
+//! Under cgroup v2, one process over the memory limit kills the whole container, which takes the pod out of
+//! service. So each process caps itself, and at worst fails alone.
+
+use podspy_sampler::cgroup::Limits;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+const MEMORY_WITHOUT_LIMIT: u64 = 256 << 20;
+/// The supervisor, a survey, the program's own pages and the kernel's.
+const RESERVE: u64 = 12 << 20;
+const SAMPLER_SHARE_OF_CPU: f64 = 0.6;
+
+#[derive(Clone, Copy)]
+pub enum Share {
+    Server,
+    Sampler,
+    /// One job runs at a time.
+    Job,
+}
+
+impl Share {
+    pub fn memory_bytes(self) -> u64 {
+        let usable = Limits::own().memory_bytes.unwrap_or(MEMORY_WITHOUT_LIMIT).saturating_sub(RESERVE);
+        let server = (usable / 4).min(16 << 20);
+        match self {
+            Self::Server => server,
+            Self::Sampler | Self::Job => (usable - server) / 2,
+        }
+    }
+
+    /// Makes allocation fail in this process once it has used its share.
+    pub fn confine(self) {
+        for (resource, most) in [(Resource::Data, self.memory_bytes()), (Resource::Core, 0)] {
+            // The hard limit stays, so that a child can take its own share.
+            let maximum = getrlimit(resource).maximum;
+            if let Err(error) =
+                setrlimit(resource, Rlimit { current: Some(most.min(maximum.unwrap_or(most))), maximum })
+            {
+                tracing::warn!("cannot limit this process's {resource:?}: {error}");
+            }
+        }
+    }
+}
+
+pub fn sampler_cores() -> f64 {
+    SAMPLER_SHARE_OF_CPU * Limits::own().cores.unwrap_or(1.0).min(1.0)
+}

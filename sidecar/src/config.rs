@@ -1,0 +1,36 @@
+//! The sidecar's settings, from its environment. A bad one is reported and replaced, since exiting would cost the pod.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use podspy_api::layout;
+use podspy_api::options::PprofLocation;
+
+pub const ENV_STORE_DIR: &str = "PODSPY_STORE_DIR";
+const ENV_POD_INFO_DIR: &str = "PODSPY_POD_INFO_DIR";
+
+pub struct Config {
+    pub port: u16,
+    pub store_dir: PathBuf,
+    pub store_bytes: u64,
+    pub pod_info_dir: PathBuf,
+    pub pprof: Option<PprofLocation>,
+}
+
+impl Config {
+    pub fn from_env() -> Self {
+        Self {
+            port: setting(layout::ENV_PORT).unwrap_or(layout::DEFAULT_PORT),
+            store_dir: setting(ENV_STORE_DIR).unwrap_or_else(|| layout::STORE_DIR.into()),
+            store_bytes: setting(layout::ENV_STORE_BYTES).unwrap_or(layout::DEFAULT_STORE_BYTES),
+            pod_info_dir: setting(ENV_POD_INFO_DIR).unwrap_or_else(|| layout::POD_INFO_DIR.into()),
+            pprof: setting(layout::ENV_PPROF),
+        }
+    }
+}
+
+fn setting<T: FromStr<Err: Display>>(name: &str) -> Option<T> {
+    let text = std::env::var(name).ok().filter(|text| !text.is_empty())?;
+    text.parse().inspect_err(|error| tracing::warn!("ignoring {name}={text:?}: {error}")).ok()
+}

@@ -1,0 +1,63 @@
+//! The routes that describe the pod and the sidecar.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use podspy_api::{Problem, Target};
+use utoipa::OpenApi;
+
+use super::failure::Failure;
+use super::{App, captures, pprof};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "podspy sidecar", description = "Captures profiles of the pod that it runs in."),
+    paths(
+        targets,
+        health,
+        metrics,
+        captures::list,
+        captures::start,
+        captures::show,
+        captures::delete,
+        captures::stop,
+        captures::profile,
+        pprof::capture
+    )
+)]
+struct Document;
+
+pub async fn index() -> &'static str {
+    "podspy
+
+GET  /v1/targets                     this pod's processes
+POST /v1/captures?duration=30s       start a capture
+GET  /v1/captures                    the captures, newest first
+GET  /v1/captures/latest/profile     the newest as a flame graph
+GET  /debug/pprof/profile?seconds=5  for go tool pprof
+GET  /openapi.json                   every route
+"
+}
+
+/// Lists the pod's processes.
+#[utoipa::path(get, path = "/v1/targets", responses((status = 200, description = "The processes", body = [Target])))]
+pub async fn targets(State(capturer): App) -> Result<Json<Vec<Target>>, Failure> {
+    Ok(Json(capturer.jobs.survey().await?.into_iter().map(|process| process.target).collect()))
+}
+
+#[utoipa::path(get, path = "/healthz", responses((status = 200, description = "The server runs")))]
+pub async fn health() -> &'static str {
+    "ok\n"
+}
+
+#[utoipa::path(get, path = "/metrics", responses((status = 200, description = "Metrics, for Prometheus")))]
+pub async fn metrics(State(capturer): App) -> Result<impl IntoResponse, Failure> {
+    let text = capturer.metrics.render(capturer.running(), capturer.registry.used_bytes());
+    let text = text.map_err(|error| Problem::internal("write its metrics", error))?;
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+}
+
+pub async fn openapi() -> impl IntoResponse {
+    Json(Document::openapi())
+}

@@ -1,0 +1,59 @@
+//! `/debug/pprof`: Go's protocol, for every runtime.
+
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, RawQuery, State};
+use axum::response::Response;
+use podspy_api::{CaptureId, Code, Kind, Problem, Settings, Trigger};
+
+use super::download::{Download, Output};
+use super::failure::Failure;
+use super::{App, captures, query_pairs};
+use crate::registry::Registry;
+
+pub async fn index() -> String {
+    let routes =
+        Kind::ALL.map(|kind| format!("/debug/pprof/{}\n", if kind == Kind::Cpu { "profile" } else { kind.name() }));
+    format!("Each takes a capture, with its settings and format in the query.\n\n{}", routes.concat())
+}
+
+/// Takes a capture and sends it, as pprof unless `format` says otherwise. The query takes the capture's settings.
+#[utoipa::path(get, path = "/debug/pprof/{name}", params(
+    ("name" = String, Path, description = "`profile`, or a kind"),
+    ("seconds" = Option<f64>, Query, description = "The duration")), responses(
+    (status = 200, description = "The result"),
+    (status = "default", description = "An error in Go's form", body = String, content_type = "text/plain")))]
+pub async fn capture(app: App, name: Result<Path<String>, PathRejection>, RawQuery(query): RawQuery) -> Response {
+    let name = name.map(|Path(name)| name).unwrap_or_default();
+    answer(app, &name, query.as_deref()).await.unwrap_or_else(|problem| Failure::from(problem).in_gos_form())
+}
+
+async fn answer(State(capturer): App, name: &str, query: Option<&str>) -> Result<Response, Problem> {
+    let mut pairs = query_pairs(query);
+    let download = Download::take_from(&mut pairs)?;
+    if name != "profile" {
+        name.parse::<Kind>().map_err(|problem| Problem { code: Code::UnknownRoute, ..problem })?;
+        pairs.push(("kind".to_owned(), name.to_owned()));
+    }
+    let settings = Settings::from_pairs(pairs)?;
+    let output = download.output(&settings, Output::Raw)?;
+    let id = capturer.start(crate::new_capture_id(), settings, Trigger::Pprof)?.id;
+    let _stop = StopOnDrop(&capturer.registry, id);
+    let record = captures::finished(&capturer.registry, id).await?;
+    match record.error.clone() {
+        // As from Go itself. To a scraper an error would mean that the target is down.
+        Some(problem) if problem.code == Code::Idle && output == Output::Raw => {
+            download.send(&capturer, record, output).await
+        }
+        Some(problem) => Err(problem),
+        None => download.send(&capturer, record, output).await,
+    }
+}
+
+/// Stops the capture of a client that has left.
+struct StopOnDrop<'a>(&'a Registry, CaptureId);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.stop(self.1);
+    }
+}

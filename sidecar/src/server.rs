@@ -1,0 +1,32 @@
+//! The server's start and end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::budget::Share;
+use crate::capture::Capturer;
+use crate::config::Config;
+use crate::registry::Registry;
+use crate::store::Store;
+use crate::{http, trigger, worker};
+
+pub const ROLE: &str = "serve";
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+
+pub async fn run() -> anyhow::Result<()> {
+    Share::Server.confine();
+    worker::end_with_parent();
+    let mut terminate = signal(SignalKind::terminate())?;
+    let config = Config::from_env();
+    let registry = Registry::open(Store::new(&config.store_dir), config.store_bytes);
+    let capturer = Arc::new(Capturer::new(registry, config.pprof));
+
+    tokio::spawn(trigger::watch(config.pod_info_dir, capturer.clone()));
+    tokio::spawn(http::serve(config.port, capturer.clone()));
+    terminate.recv().await;
+    // Whatever is still running after this is recovered from its checkpoint, should the sidecar start again.
+    let _ = tokio::time::timeout(SHUTDOWN_GRACE, capturer.registry.stop_all()).await;
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! The files of the store. docs/reference.md describes the format.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use podspy_api::{CaptureId, Code, Problem, Record};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const FORMAT_VERSION: &str = "v1";
+const RECORD: &str = "record.json";
+const RESULT: &str = "result";
+const CHECKPOINT: &str = "checkpoint";
+const TRIGGERS: &str = "triggers.json";
+
+pub struct Store {
+    root: PathBuf,
+}
+
+impl Store {
+    pub fn new(dir: &Path) -> Self {
+        Self { root: dir.join(FORMAT_VERSION) }
+    }
+
+    /// Every record, oldest first. A capture whose record cannot be read is removed.
+    pub fn records(&self) -> Vec<Record> {
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        let ids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let read = |id| {
+            let record = read_json::<Record>(&self.folder(id).join(RECORD)).filter(|record| record.id == id);
+            if record.is_none() {
+                tracing::warn!("removing capture {id}, whose record is damaged");
+                self.remove(id);
+            }
+            record
+        };
+        let mut records: Vec<_> = ids.filter_map(read).collect();
+        records.sort_by_key(|record| record.started_at);
+        records
+    }
+
+    pub fn save(&self, record: &Record) -> Result<(), Problem> {
+        write_json(&self.folder(record.id).join(RECORD), record)
+    }
+
+    /// pprof, or for a trace or a text dump Go's own bytes.
+    pub fn result(&self, id: CaptureId) -> PathBuf {
+        self.folder(id).join(RESULT)
+    }
+
+    /// What the sampler has so far.
+    pub fn checkpoint(&self, id: CaptureId) -> PathBuf {
+        self.folder(id).join(CHECKPOINT)
+    }
+
+    /// What one Go process has sent so far.
+    pub fn part(&self, id: CaptureId, pid: u32) -> PathBuf {
+        self.folder(id).join(format!("part-{pid}"))
+    }
+
+    /// Removes what a capture needed only while it ran, and returns the size of its result.
+    pub fn tidy(&self, id: CaptureId) -> u64 {
+        for entry in fs::read_dir(self.folder(id)).into_iter().flatten().flatten() {
+            if ![RECORD, RESULT].contains(&&*entry.file_name().to_string_lossy()) {
+                // It goes with its capture at the latest.
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        fs::metadata(self.result(id)).map_or(0, |file| file.len())
+    }
+
+    pub fn remove(&self, id: CaptureId) {
+        // The record goes first, so that a capture is never left without its result.
+        let _ = fs::remove_file(self.folder(id).join(RECORD));
+        if let Err(error) = fs::remove_dir_all(self.folder(id))
+            && error.kind() != io::ErrorKind::NotFound
+        {
+            tracing::warn!("cannot remove capture {id}: {error}");
+        }
+    }
+
+    pub fn triggers<T: DeserializeOwned>(&self) -> Option<T> {
+        read_json(&self.root.join(TRIGGERS))
+    }
+
+    pub fn save_triggers(&self, state: &impl Serialize) -> Result<(), Problem> {
+        write_json(&self.root.join(TRIGGERS), state)
+    }
+
+    fn folder(&self, id: CaptureId) -> PathBuf {
+        self.root.join(id.to_string())
+    }
+}
+
+/// A reader, also after a crash, finds the old file or the whole new one.
+pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
+    let draft = path.with_extension("draft");
+    let written = File::create(&draft).and_then(|file| {
+        let mut out = BufWriter::new(file);
+        write(&mut out)?;
+        out.flush()
+    });
+    written.map_err(|error| failure(path, &error))?;
+    commit(&draft, path)
+}
+
+/// Moves a finished file into place.
+pub fn commit(draft: &Path, path: &Path) -> Result<(), Problem> {
+    let moved = File::open(draft).and_then(|file| file.sync_data()).and_then(|()| fs::rename(draft, path));
+    moved.map_err(|error| failure(path, &error))
+}
+
+pub fn failure(path: &Path, error: &io::Error) -> Problem {
+    let message = format!(
+        "cannot use {} in the sidecar's store: {error}. Check that the node's disk has room and that the volume is writable.",
+        path.display()
+    );
+    Problem::new(Code::StoreFailed, message)
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Problem> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| failure(path, &error))?;
+    write_atomically(path, |out| Ok(serde_json::to_writer(out, value)?))
+}

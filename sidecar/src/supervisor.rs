@@ -1,0 +1,56 @@
+//! The container's first process. A sidecar that exits takes its pod out of service, so it does only on SIGTERM.
+
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::Child;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{server, worker};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A Job is not complete until its sidecar has gone.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+
+pub async fn run() -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // The app shares our PID namespace, and its `kill -HUP -1` is not meant for us.
+    for kind in [SignalKind::hangup(), SignalKind::quit(), SignalKind::user_defined1(), SignalKind::user_defined2()] {
+        drop(signal(kind)?);
+    }
+    let mut server = None;
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        () = keep_running(&mut server) => {}
+    }
+    if let Some(mut child) = server
+        && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+        && kill_process(pid, Signal::TERM).is_ok()
+    {
+        // If it takes longer, dropping it kills it.
+        let _ = timeout(SHUTDOWN_GRACE, child.wait()).await;
+    }
+    Ok(())
+}
+
+async fn keep_running(server: &mut Option<Child>) {
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let started = Instant::now();
+        let outcome = run_once(server).await.map_or_else(|error| error.to_string(), |status| status.to_string());
+        if started.elapsed() > LONGEST_PAUSE {
+            pause = FIRST_PAUSE;
+        }
+        tracing::warn!("the server ended ({outcome}); starting it again in {pause:?}");
+        sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_PAUSE);
+    }
+}
+
+async fn run_once(server: &mut Option<Child>) -> std::io::Result<ExitStatus> {
+    server.insert(worker::command(server::ROLE)?.spawn()?).wait().await
+}

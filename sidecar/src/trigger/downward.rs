@@ -1,0 +1,45 @@
+//! Reads the kubelet's annotations file: a line `key="value"` for each, quoted as Go quotes.
+
+use std::collections::BTreeMap;
+
+use podspy_api::keys;
+
+/// podspy's own annotations. A line that cannot be read is passed over.
+pub fn parse(file: &str) -> BTreeMap<&str, String> {
+    let own = file.lines().filter(|line| line.starts_with(keys::PREFIX));
+    own.filter_map(|line| line.split_once('=').and_then(|(key, quoted)| Some((key, unquote(quoted)?)))).collect()
+}
+
+fn unquote(quoted: &str) -> Option<String> {
+    let mut characters = quoted.strip_prefix('"')?.strip_suffix('"')?.chars();
+    let mut text = String::new();
+    while let Some(character) = characters.next() {
+        if character != '\\' {
+            text.push(character);
+            continue;
+        }
+        let escape = characters.next()?;
+        let mut code_point =
+            |digits| (0..digits).try_fold(0, |code, _| Some(code << 4 | characters.next()?.to_digit(16)?));
+        text.push(match escape {
+            'x' => char::from_u32(code_point(2)?)?,
+            'u' => char::from_u32(code_point(4)?)?,
+            'U' => char::from_u32(code_point(8)?)?,
+            _ => char::from(b"\x07\x08\x0c\n\r\t\x0b\\\""["abfnrtv\\\"".find(escape)?]),
+        });
+    }
+    Some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn gos_quoting_is_undone_and_other_lines_are_passed_over() {
+        let file = r#"other/key="podspy/capture=\"1s\""
+podspy/capture="kind=\"wall\"\n\t\\ é\u00a0\x1b\U0001f525"
+podspy/cut="ab\u00"
+podspy/open="ab"#;
+        let parsed: Vec<_> = super::parse(file).into_iter().collect();
+        assert_eq!(parsed, [("podspy/capture", "kind=\"wall\"\n\t\\ é\u{a0}\x1b🔥".to_owned())]);
+    }
+}

@@ -1,0 +1,73 @@
+//! Starts captures when the pod's annotations ask for them.
+
+mod downward;
+mod seen;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use podspy_api::text::one_line;
+use podspy_api::{Settings, Trigger, keys, layout};
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+
+use self::seen::{Asked, Seen};
+use crate::capture::Capturer;
+
+const POLL_GAP: Duration = Duration::from_secs(1);
+
+pub async fn watch(dir: PathBuf, capturer: Arc<Capturer>) {
+    // A node runs out of inotify instances sooner than one would think.
+    let mut events = subscribe(&dir).inspect_err(|error| tracing::info!("polling {} for annotations: {error}", dir.display()));
+    let mut seen: Seen = capturer.registry.store.triggers().unwrap_or_default();
+    loop {
+        if let Ok(file) = std::fs::read(dir.join(layout::ANNOTATIONS_FILE)) {
+            act(&String::from_utf8_lossy(&file), &mut seen, &capturer);
+        }
+        let has_waited = match &mut events {
+            Ok(events) => events.read(&mut [0; 4096]).await.is_ok(),
+            Err(_) => false,
+        };
+        if !has_waited {
+            tokio::time::sleep(POLL_GAP).await;
+        }
+    }
+}
+
+/// The kubelet renames a new `..data` link into place, so it is the folder that changes and not the file.
+fn subscribe(dir: &Path) -> io::Result<Receiver> {
+    let events = inotify::init(CreateFlags::NONBLOCK | CreateFlags::CLOEXEC)?;
+    inotify::add_watch(&events, dir, WatchFlags::MOVED_TO | WatchFlags::CLOSE_WRITE)?;
+    // It is no pipe, but it is read like one.
+    Receiver::from_owned_fd_unchecked(events)
+}
+
+fn act(file: &str, seen: &mut Seen, capturer: &Arc<Capturer>) {
+    let annotations = downward::parse(file);
+    let value = |key| annotations.get(key).map(String::as_str);
+    capturer.endpoints.annotate(value(keys::PPROF));
+    let before = seen.clone();
+    let asked = seen.advance(value(keys::REQUESTS), value(keys::CAPTURE));
+    // Saved first: a request that crashes the server must not do so for ever.
+    if *seen != before
+        && let Err(problem) = capturer.registry.store.save_triggers(seen)
+    {
+        tracing::warn!("{problem}");
+    }
+    asked.into_iter().for_each(|asked| start(asked, capturer));
+}
+
+fn start(asked: Asked, capturer: &Arc<Capturer>) {
+    let id = asked.id.unwrap_or_else(crate::new_capture_id);
+    if capturer.registry.get(id).is_some() {
+        return;
+    }
+    let trigger = Trigger::Annotation { by: asked.by.map(|name| one_line(&name, 256)) };
+    let settings = asked.settings.parse::<Settings>();
+    if let Err(problem) = settings.clone().and_then(|settings| capturer.start(id, settings, trigger.clone())) {
+        capturer.refuse(id, settings.unwrap_or_default(), trigger, problem);
+    }
+}
