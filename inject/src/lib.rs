@@ -1,1 +1,24 @@
-//! Decides how a pod gets the sidecar, or why it does not
+//! Decides how a pod gets the sidecar, or why it does not. No I/O.
+//!
+//! Pods stay raw JSON throughout, so that fields newer than this code survive.
+
+mod config;
+mod create;
+mod limit_range;
+mod namespace;
+mod options;
+mod patch;
+mod pod;
+mod privileges;
+mod resources;
+mod sidecar;
+mod skip;
+mod update;
+
+pub use config::{Config, Mode};
+pub use create::{Decision, Outcome, on_create};
+pub use limit_range::LimitRange;
+pub use namespace::{Namespace, PodSecurity};
+pub use patch::{Edits, PatchFailed};
+pub use skip::Skip;
+pub use update::{Caller, Update, on_update};

@@ -1,1 +1,12 @@
-//! The admission server that adds the sidecar and stamps capture requests
+//! The admission server that adds the sidecar and stamps capture requests.
+
+mod admin;
+mod admission;
+mod args;
+mod metrics;
+mod namespaces;
+mod review;
+mod server;
+mod verify;
+
+pub use args::Args;

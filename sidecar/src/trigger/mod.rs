@@ -21,7 +21,8 @@ const POLL_GAP: Duration = Duration::from_secs(1);
 
 pub async fn watch(dir: PathBuf, capturer: Arc<Capturer>) {
     // A node runs out of inotify instances sooner than one would think.
-    let mut events = subscribe(&dir).inspect_err(|error| tracing::info!("polling {} for annotations: {error}", dir.display()));
+    let mut events =
+        subscribe(&dir).inspect_err(|error| tracing::info!("polling {} for annotations: {error}", dir.display()));
     let mut seen: Seen = capturer.registry.store.triggers().unwrap_or_default();
     loop {
         if let Ok(file) = std::fs::read(dir.join(layout::ANNOTATIONS_FILE)) {

@@ -1,0 +1,45 @@
+//! The certificate in use. Each new connection takes the current one, so a change needs no restart.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use jiff::Timestamp;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use crate::leaf::Leaf;
+
+#[derive(Debug, Default)]
+pub struct Serving {
+    leaf: RwLock<Option<Leaf>>,
+    is_published: AtomicBool,
+}
+
+impl Serving {
+    /// Whether the API server would accept the certificate.
+    pub fn is_trusted(&self, now: Timestamp) -> bool {
+        self.is_published.load(Ordering::Relaxed) && self.expiry().is_some_and(|expiry| expiry > now)
+    }
+
+    pub fn expiry(&self) -> Option<Timestamp> {
+        self.leaf().map(|leaf| leaf.validity.until)
+    }
+
+    pub(crate) fn leaf(&self) -> Option<Leaf> {
+        self.leaf.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn replace(&self, leaf: Leaf) {
+        *self.leaf.write().unwrap_or_else(PoisonError::into_inner) = Some(leaf);
+    }
+
+    pub(crate) fn set_published(&self, is_published: bool) {
+        self.is_published.store(is_published, Ordering::Relaxed);
+    }
+}
+
+impl ResolvesServerCert for Serving {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        self.leaf().map(|leaf| leaf.key)
+    }
+}

@@ -1,0 +1,109 @@
+{{- define "podspy.name" -}}
+{{ .Values.nameOverride | default .Chart.Name | trunc 56 | trimSuffix "-" }}
+{{- end }}
+
+{{/* Short enough for the suffixes that the templates add. */}}
+{{- define "podspy.fullname" -}}
+{{- $name := include "podspy.name" . }}
+{{- $joined := contains $name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name $name) }}
+{{- .Values.fullnameOverride | default $joined | trunc 56 | trimSuffix "-" }}
+{{- end }}
+
+{{- define "podspy.releaseSelector" -}}
+app.kubernetes.io/name: {{ include "podspy.name" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "podspy.webhookSelector" -}}
+{{ include "podspy.releaseSelector" . }}
+app.kubernetes.io/component: webhook
+{{- end }}
+
+{{- define "podspy.labels" -}}
+{{ include "podspy.releaseSelector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{- define "podspy.clusterMetadata" -}}
+name: {{ include "podspy.fullname" . }}
+labels:
+  {{- include "podspy.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "podspy.metadata" -}}
+{{ include "podspy.clusterMetadata" . }}
+namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+
+{{- define "podspy.image" -}}
+{{- $tag := .Values.image.tag | default .Chart.AppVersion }}
+{{- /* YAML reads a tag of digits as a float, which would print as 2.0270101e+07. */}}
+{{- if not (kindIs "string" $tag) }}{{ $tag = int64 $tag }}{{ end }}
+{{- .Values.image.repository }}:{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{- define "podspy.secretName" -}}
+{{- if eq .Values.certificates.source "secret" }}
+{{- required "certificates.source=secret needs certificates.secretName" .Values.certificates.secretName }}
+{{- else }}
+{{- include "podspy.fullname" . }}-{{ eq .Values.certificates.source "self" | ternary "ca" "tls" }}
+{{- end }}
+{{- end }}
+
+{{/* The webhook's --sidecar. */}}
+{{- define "podspy.sidecarConfig" -}}
+{{- $scc := .Values.openshift.scc }}
+{{- $config := deepCopy .Values.sidecar }}
+{{- $_ := set $config "image" (include "podspy.image" .) }}
+{{- $_ := set $config "pullPolicy" .Values.image.pullPolicy }}
+{{- $_ := set $config "defaultPodSecurity" .Values.podSecurity.defaultLevel }}
+{{- $_ := set $config "sccNamespaces" ($scc.enabled | ternary $scc.namespaces list) }}
+{{- toJson $config }}
+{{- end }}
+
+{{- define "podspy.installationArgs" -}}
+- --namespace={{ .Release.Namespace }}
+- --service={{ include "podspy.fullname" . }}
+- --registration={{ include "podspy.fullname" . }}
+{{- end }}
+
+{{/* A mesh's proxy would put its own TLS in front of the webhook, and keep the Job from finishing. */}}
+{{- define "podspy.podMetadata" -}}
+{{- $root := .root }}
+{{- $labels := dict "app.kubernetes.io/component" .component "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none" "kuma.io/sidecar-injection" "disabled" }}
+{{- $annotations := dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false" -}}
+labels:
+  {{- merge $labels (include "podspy.labels" $root | fromYaml) $root.Values.webhook.podLabels | toYaml | nindent 2 }}
+annotations:
+  {{- merge $annotations $root.Values.webhook.podAnnotations | toYaml | nindent 2 }}
+{{- end }}
+
+{{/* The user is the image's, 65532, so that OpenShift can assign its own. */}}
+{{- define "podspy.podSettings" -}}
+serviceAccountName: {{ include "podspy.fullname" . }}
+securityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+{{- $settings := pick .Values.webhook "priorityClassName" "nodeSelector" "tolerations" }}
+{{- range $key, $value := set $settings "imagePullSecrets" .Values.imagePullSecrets }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "podspy.containerSettings" -}}
+image: {{ include "podspy.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+resources:
+  {{- toYaml .Values.webhook.resources | nindent 2 }}
+{{- end }}

@@ -1,0 +1,38 @@
+{{- if .Values.networkPolicy.enabled }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "podspy.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "podspy.releaseSelector" . | nindent 6 }}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports:
+        - port: {{ .Values.webhook.port }}
+      {{- with .Values.networkPolicy.webhookFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+        - podSelector:
+            matchLabels:
+              {{- include "podspy.releaseSelector" $ | nindent 14 }}
+      {{- end }}
+    - ports:
+        - port: {{ .Values.webhook.adminPort }}
+      {{- with .Values.networkPolicy.metricsFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+  egress:
+    # The API server, which no selector can name, and the webhook for the Job that checks it.
+    - ports:
+        - port: 443
+        - port: 6443
+        - port: 8443
+        - port: {{ .Values.webhook.port }}
+    # Some clusters give the API server's address as a name.
+    - ports:
+        - {port: 53, protocol: UDP}
+        - {port: 53, protocol: TCP}
+{{- end }}

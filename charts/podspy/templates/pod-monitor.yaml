@@ -1,0 +1,16 @@
+{{- if .Values.podMonitor.enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "podspy.fullname" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge (include "podspy.labels" . | fromYaml) .Values.podMonitor.labels | toYaml | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "podspy.webhookSelector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: admin
+      interval: {{ .Values.podMonitor.interval }}
+{{- end }}

@@ -1,0 +1,119 @@
+# One image holds the webhook and the sidecar. Every node that runs a labelled pod must be able to pull it.
+image:
+  repository: localhost/podspy
+  # Defaults to the chart's appVersion.
+  tag: ""
+  # As "sha256:...". It pins the image, whatever the tag says.
+  digest: ""
+  pullPolicy: IfNotPresent
+
+# For the webhook's own pods, as [{name: ...}]. See sidecar.pullSecrets for the sidecar.
+imagePullSecrets: []
+
+nameOverride: ""
+fullnameOverride: ""
+
+# What is added to labelled pods. A change reaches pods that are created after it.
+sidecar:
+  # native: an init container with restartPolicy: Always.
+  # classic: an ordinary container, where other webhooks break native sidecars. Jobs are then skipped.
+  mode: native
+  # false withholds SYS_PTRACE everywhere. Go needs none. Ruby and Python then need the app's own UID and GID.
+  ptrace: true
+  # Runs it as root wherever it has SYS_PTRACE, for a registry or a runtime that drops file capabilities.
+  runAsRoot: false
+  # On the pod's loopback address. A pod whose spec names this port gets the next one.
+  port: 7779
+  # Names of Secrets to add to each injected pod. They must exist in that pod's namespace.
+  pullSecrets: []
+  # For a Burstable pod. A BestEffort pod's sidecar gets none, and all are fitted to the namespace's LimitRanges.
+  resources:
+    requests:
+      cpu: 5m
+      memory: 16Mi
+    limits:
+      cpu: 500m
+      memory: 128Mi
+  # In a Guaranteed pod requests must equal limits. There the sidecar reserves this CPU, and the memory limit above.
+  guaranteedCpu: 100m
+  # The disk that a pod's captures may take. The oldest go first.
+  storeSize: 64Mi
+
+podSecurity:
+  # The level that the API server enforces in namespaces with no Pod Security label. It shows nowhere, so it must be
+  # stated here: with too lax a value, injected pods are rejected. Talos and hardened RKE2 clusters set one.
+  defaultLevel: privileged
+
+webhook:
+  replicas: 2
+  # The API server of a private GKE cluster reaches only 443 and 10250.
+  port: 10250
+  # Probes and /metrics.
+  adminPort: 8080
+  # For an API server that cannot reach pod addresses, as on EKS with another CNI. The kubelet has port 10250
+  # there, so change both ports.
+  hostNetwork: false
+  # How long a pod's creation waits for a webhook that hangs, before it goes on without the sidecar.
+  timeoutSeconds: 5
+  # Never injected, whatever their labels. kube-system and the release's own namespace always are excluded.
+  excludedNamespaces: []
+  # error, warn, info or debug. Lines are JSON.
+  logLevel: info
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+    limits:
+      memory: 256Mi
+  podLabels: {}
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
+  # Empty spreads the replicas over nodes where that is possible.
+  topologySpreadConstraints: []
+
+certificates:
+  # self: podspy keeps a CA in a Secret and renews everything itself.
+  # cert-manager: the chart asks cert-manager for a certificate.
+  # secret: you supply a kubernetes.io/tls Secret.
+  # In each case the webhook sets its own caBundle, and takes up a new certificate without a restart.
+  source: self
+  # For source self. Each is renewed at two thirds of its life.
+  caLife: 8760h
+  certificateLife: 168h
+  # For source secret. Its certificate must name FULLNAME.NAMESPACE.svc, and its ca.crt must vouch for it.
+  secretName: ""
+  # For source cert-manager, as {name: ..., kind: ...}. Empty makes a self-signed Issuer.
+  issuerRef: {}
+
+# A Job that makes install and upgrade wait until injection works.
+verify:
+  enabled: true
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: false
+  # Who may reach the webhook's port, as NetworkPolicy peers. They must include the API server. Empty allows all.
+  webhookFrom: []
+  # Who may read the metrics. Empty allows all.
+  metricsFrom: []
+
+# Needs the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+
+# Built from OpenShift's documentation, and not run on OpenShift.
+openshift:
+  scc:
+    # Makes an SCC like restricted-v2 that also allows SYS_PTRACE.
+    enabled: false
+    # Every service account of these namespaces gets it. Elsewhere the sidecar goes in without the capability.
+    namespaces: []

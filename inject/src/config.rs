@@ -1,0 +1,70 @@
+//! The installation's settings: the chart's `sidecar` values, with the image worked out.
+
+use podspy_api::layout;
+use podspy_api::options::{Amounts, Resources};
+use podspy_api::quantity::Quantity;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::PodSecurity;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// An init container with `restartPolicy: Always`.
+    #[default]
+    Native,
+    /// An ordinary container, for clusters whose other webhooks or policies break native sidecars.
+    Classic,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Config {
+    pub image: String,
+    pub pull_policy: String,
+    pub pull_secrets: Vec<String>,
+    pub mode: Mode,
+    pub ptrace: bool,
+    pub run_as_root: bool,
+    pub port: u16,
+    #[serde(deserialize_with = "parsed")]
+    pub resources: Resources,
+    /// The CPU limit in a Guaranteed pod, where it is also the request and so is reserved in full.
+    #[serde(deserialize_with = "parsed")]
+    pub guaranteed_cpu: Quantity,
+    #[serde(deserialize_with = "parsed")]
+    pub store_size: Quantity,
+    /// The level of a namespace that has no Pod Security label.
+    pub default_pod_security: PodSecurity,
+    /// On OpenShift, the namespaces whose service accounts hold podspy's SCC.
+    pub scc_namespaces: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let amounts = |request, limit| Amounts { request: Some(request), limit: Some(limit) };
+        Self {
+            image: String::new(),
+            pull_policy: "IfNotPresent".to_owned(),
+            pull_secrets: Vec::new(),
+            mode: Mode::Native,
+            ptrace: true,
+            run_as_root: false,
+            port: layout::DEFAULT_PORT,
+            resources: Resources {
+                cpu: amounts(Quantity { millis: 5 }, Quantity { millis: 500 }),
+                memory: amounts(Quantity::whole(16 << 20), Quantity::whole(128 << 20)),
+            },
+            guaranteed_cpu: Quantity { millis: 100 },
+            store_size: Quantity::whole(layout::DEFAULT_STORE_BYTES),
+            default_pod_security: PodSecurity::Privileged,
+            scc_namespaces: Vec::new(),
+        }
+    }
+}
+
+/// Reads a value with the parser of the matching annotation, so that both are checked alike.
+fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: std::fmt::Display>>(source: D) -> Result<T, D::Error> {
+    Value::deserialize(source)?.to_string().parse().map_err(serde::de::Error::custom)
+}

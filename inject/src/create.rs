@@ -1,0 +1,94 @@
+//! What happens to a new pod. It is never refused.
+
+use podspy_api::keys;
+use serde_json::Value;
+
+use crate::options::Options;
+use crate::pod::Pod;
+use crate::privileges::Privileges;
+use crate::resources::{Allowance, Class};
+use crate::sidecar::{self, Sidecar};
+use crate::{Config, Edits, LimitRange, Namespace, Skip};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Outcome {
+    NotLabelled,
+    Injected {
+        has_ptrace: bool,
+    },
+    /// It came with the sidecar, as a copy does, or a pod that the API server shows us twice.
+    AlreadyInjected,
+    Skipped(Skip),
+}
+
+#[derive(Debug)]
+pub struct Decision {
+    pub outcome: Outcome,
+    pub edits: Edits,
+    pub warnings: Vec<String>,
+}
+
+pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange], config: &Config) -> Decision {
+    let pod = Pod::new(pod);
+    let (mut edits, mut warnings) = (Edits::default(), Vec::new());
+    let is_labelled = match pod.label(keys::LABEL) {
+        Some(keys::ENABLED) => true,
+        Some(keys::DISABLED) => false,
+        _ => namespace.is_enabled,
+    };
+    if !is_labelled {
+        return Decision { outcome: Outcome::NotLabelled, edits, warnings };
+    }
+
+    // In a template these would capture at the start of every pod, and in a copy replay the original's requests.
+    edits.annotate(keys::REQUESTS, None);
+    edits.annotate(keys::CAPTURE, None);
+    if pod.annotation(keys::CAPTURE).is_some() {
+        warnings.push(format!(
+            "{} is for a running pod, so it was dropped from this new one. Annotate it once it runs.",
+            keys::CAPTURE
+        ));
+    }
+    let outcome = match pod.injected() {
+        Some(injected) => {
+            sidecar::mend(pod, injected, config, &mut edits);
+            Outcome::AlreadyInjected
+        }
+        None => match design(pod, namespace, limit_ranges, config, &mut warnings) {
+            Ok(sidecar) => {
+                let has_ptrace = sidecar.privileges.ptrace_withheld.is_none();
+                sidecar.add_to(pod, &mut edits);
+                Outcome::Injected { has_ptrace }
+            }
+            Err(skip) => {
+                warnings.push(format!("this pod gets no sidecar ({}): {skip}", skip.code()));
+                Outcome::Skipped(skip)
+            }
+        },
+    };
+    edits.annotate(
+        keys::SKIPPED,
+        if let Outcome::Skipped(skip) = &outcome { Some(skip.code().to_owned()) } else { None },
+    );
+    Decision { outcome, edits, warnings }
+}
+
+fn design<'a>(
+    pod: Pod<'_>,
+    namespace: &Namespace,
+    limit_ranges: &[LimitRange],
+    config: &'a Config,
+    warnings: &mut Vec<String>,
+) -> Result<Sidecar<'a>, Skip> {
+    let options = Options::read(pod, namespace, warnings);
+    Skip::find(pod, config.mode, options.force).map_or(Ok(()), Err)?;
+    let allowance = Allowance::plan(pod, limit_ranges, config, options.resources.unwrap_or_default())?;
+    if allowance.class == Class::BestEffort && pod.annotation(keys::RESOURCES).is_some() {
+        warnings.push(format!(
+            "{} is not applied, as it would change this pod's QoS class from BestEffort.",
+            keys::RESOURCES
+        ));
+    }
+    let privileges = Privileges::choose(pod, namespace, config, options.ptrace);
+    Ok(Sidecar { config, options, privileges, allowance })
+}

@@ -1,0 +1,57 @@
+//! A new pod's settings: its own annotations, over its namespace's.
+
+use podspy_api::options::{PprofLocation, Resources, parse_port};
+use podspy_api::text::{closest, parse_switch, quote};
+use podspy_api::{Problem, keys};
+
+use crate::Namespace;
+use crate::pod::Pod;
+
+pub struct Options {
+    pub force: bool,
+    pub ptrace: Option<bool>,
+    pub port: Option<u16>,
+    pub resources: Option<Resources>,
+    /// The namespace's alone. The sidecar reads the pod's, which may change while it runs.
+    pub pprof: Option<PprofLocation>,
+}
+
+impl Options {
+    /// A bad value never costs the pod: it is passed over, with a warning.
+    pub fn read(pod: Pod<'_>, namespace: &Namespace, warnings: &mut Vec<String>) -> Self {
+        let inherited = || namespace.options.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let own = pod.annotations().filter(|(key, _)| key.starts_with(keys::PREFIX));
+        for (owner, (key, value)) in own.map(|pair| ("pod", pair)).chain(inherited().map(|pair| ("namespace", pair))) {
+            warnings.extend(unknown_key(key));
+            if let Err(problem) = podspy_api::options::check(key, value) {
+                warnings.push(format!("the {owner}'s {key} is not valid: {problem}"));
+            }
+        }
+        let from_namespace = |wanted| inherited().find(|&(key, _)| key == wanted).map(|(_, value)| value);
+        let values = |key| pod.annotation(key).into_iter().chain(from_namespace(key));
+        Self {
+            force: first_valid(values(keys::FORCE), |value| parse_switch(keys::FORCE, value)).unwrap_or(false),
+            // Whoever mistypes "false" here has a policy that would reject the pod with the capability.
+            ptrace: values(keys::PTRACE).next().map(|value| parse_switch(keys::PTRACE, value).unwrap_or(false)),
+            port: first_valid(values(keys::PORT), parse_port),
+            resources: first_valid(values(keys::RESOURCES), str::parse),
+            pprof: from_namespace(keys::PPROF).and_then(|value| value.parse().ok()),
+        }
+    }
+}
+
+fn first_valid<'a, T>(
+    mut values: impl Iterator<Item = &'a str>,
+    parse: impl Fn(&str) -> Result<T, Problem>,
+) -> Option<T> {
+    values.find_map(|value| parse(value).ok())
+}
+
+/// The warning for a `podspy/` key that means nothing.
+pub fn unknown_key(key: &str) -> Option<String> {
+    let name = key.strip_prefix(keys::PREFIX).filter(|_| !keys::ALL.contains(&key))?;
+    let names = keys::ALL.map(|known| &known[keys::PREFIX.len()..]);
+    let hint =
+        closest(name, &names).map_or(".".to_owned(), |name| format!(": did you mean \"{}{name}\"?", keys::PREFIX));
+    Some(format!("the annotation {} has no effect{hint}", quote(key)))
+}

@@ -1,0 +1,102 @@
+//! Reads a pod's JSON. Absent, null and empty all read the same.
+
+use podspy_api::layout;
+use podspy_api::quantity::Quantity;
+use serde_json::Value;
+
+pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
+pub const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
+
+#[derive(Clone, Copy)]
+pub struct Pod<'a> {
+    pub metadata: &'a Value,
+    pub spec: &'a Value,
+}
+
+/// Our sidecar, and where it is.
+#[derive(Clone, Copy)]
+pub struct Injected<'a> {
+    pub list: &'static str,
+    pub index: usize,
+    pub container: &'a Value,
+}
+
+impl<'a> Pod<'a> {
+    pub fn new(pod: &'a Value) -> Self {
+        Self { metadata: &pod["metadata"], spec: &pod["spec"] }
+    }
+
+    pub fn label(self, key: &str) -> Option<&'a str> {
+        self.metadata["labels"][key].as_str()
+    }
+
+    pub fn annotation(self, key: &str) -> Option<&'a str> {
+        self.metadata["annotations"][key].as_str()
+    }
+
+    pub fn annotations(self) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let members = self.metadata["annotations"].as_object().into_iter().flatten();
+        members.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()))
+    }
+
+    pub fn list(self, name: &str) -> &'a [Value] {
+        items(&self.spec[name])
+    }
+
+    /// Init containers included.
+    pub fn containers(self) -> impl Iterator<Item = &'a Value> + Clone {
+        CONTAINER_LISTS.into_iter().flat_map(move |list| self.list(list))
+    }
+
+    /// The containers that run side by side once the pod has started.
+    pub fn long_running(self) -> impl Iterator<Item = &'a Value> + Clone {
+        let sidecars = self.list("initContainers").iter().filter(|container| container["restartPolicy"] == "Always");
+        self.list("containers").iter().chain(sidecars)
+    }
+
+    /// The one that kubectl picks.
+    pub fn main_container(self) -> &'a Value {
+        let named = self.annotation(DEFAULT_CONTAINER);
+        let found = named.and_then(|name| self.list("containers").iter().find(|container| container["name"] == name));
+        found.unwrap_or(&self.spec["containers"][0])
+    }
+
+    /// A field of a container's security context, or else of the pod's.
+    pub fn security(self, container: &'a Value, field: &str) -> &'a Value {
+        Some(&container["securityContext"][field])
+            .filter(|own| !own.is_null())
+            .unwrap_or(&self.spec["securityContext"][field])
+    }
+
+    /// Goes by what the container runs. Its name alone could be the user's, and a mirror may rewrite its image.
+    pub fn injected(self) -> Option<Injected<'a>> {
+        let is_ours =
+            |container: &Value| container["name"] == layout::CONTAINER && container["command"][0] == layout::PROGRAM;
+        CONTAINER_LISTS.into_iter().find_map(|list| {
+            let index = self.list(list).iter().position(is_ours)?;
+            Some(Injected { list, index, container: &self.list(list)[index] })
+        })
+    }
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn quantity(value: &Value) -> Option<Quantity> {
+    match value {
+        Value::String(text) => text.parse().ok(),
+        Value::Number(number) => number.to_string().parse().ok(),
+        _ => None,
+    }
+}
+
+/// Whether any string within `value` passes `test`.
+pub fn any_text(value: &Value, test: &impl Fn(&str) -> bool) -> bool {
+    match value {
+        Value::String(text) => test(text),
+        Value::Array(items) => items.iter().any(|item| any_text(item, test)),
+        Value::Object(members) => members.values().any(|member| any_text(member, test)),
+        _ => false,
+    }
+}

@@ -1,0 +1,77 @@
+//! The least privilege that works, and that the pod's namespace will accept.
+
+use podspy_api::keys;
+use serde_json::{Value, json};
+
+use crate::pod::Pod;
+use crate::{Config, Namespace, PodSecurity};
+
+const NON_ROOT_ID: u64 = 65532;
+
+pub struct Privileges {
+    /// Why there is no `SYS_PTRACE`, as a clause that follows "because".
+    pub ptrace_withheld: Option<String>,
+    pub security_context: Value,
+}
+
+impl Privileges {
+    pub fn choose(pod: Pod<'_>, namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Self {
+        let ptrace_withheld = reason_to_withhold(namespace, config, wants_ptrace);
+        let is_openshift = namespace.uid_range.is_some();
+        // Root without the capability could read less than the app's own user can.
+        let is_root = config.run_as_root && ptrace_withheld.is_none() && !is_openshift;
+        let (uid, gid) = if is_root { (0, Some(0)) } else { identity(pod, namespace) };
+        let mut context = json!({
+            "runAsUser": uid,
+            "runAsNonRoot": !is_root,
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        });
+        if let Some(gid) = gid {
+            context["runAsGroup"] = gid.into();
+        }
+        if ptrace_withheld.is_none() {
+            context["capabilities"]["add"] = json!(["SYS_PTRACE"]);
+        }
+        // Some SCCs allow no seccomp profile at all, so on OpenShift the sidecar has one only if the app does.
+        if !is_openshift || !pod.security(pod.main_container(), "seccompProfile").is_null() {
+            context["seccompProfile"] = json!({"type": "RuntimeDefault"});
+        }
+        // A profile written for the app might not let the sidecar start, and then the app would not either.
+        if pod.spec["securityContext"]["appArmorProfile"]["type"] == "Localhost" {
+            context["appArmorProfile"] = json!({"type": "RuntimeDefault"});
+        }
+        Self { ptrace_withheld, security_context: context }
+    }
+}
+
+fn reason_to_withhold(namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Option<String> {
+    let name = &namespace.name;
+    let level = namespace.pod_security.unwrap_or(config.default_pod_security);
+    if level != PodSecurity::Privileged {
+        let how = if namespace.pod_security.is_some() { "" } else { ", the cluster's default" };
+        Some(format!("namespace {name} enforces Pod Security \"{}\"{how}", level.name()))
+    } else if namespace.uid_range.is_some() && !config.scc_namespaces.contains(name) {
+        Some(format!("the chart's openshift.scc.namespaces does not list namespace {name}"))
+    } else if !config.ptrace {
+        Some("the chart's sidecar.ptrace is false".to_owned())
+    } else {
+        (wants_ptrace == Some(false)).then(|| format!("{} is false", keys::PTRACE))
+    }
+}
+
+/// The app's own user where it is not root, since that can read it even without the capability.
+fn identity(pod: Pod<'_>, namespace: &Namespace) -> (u64, Option<u64>) {
+    let id = |container, field| pod.security(container, field).as_u64();
+    let mut containers = [pod.main_container()].into_iter().chain(pod.list("containers"));
+    let app = containers
+        .find_map(|container| Some((id(container, "runAsUser").filter(|&uid| uid > 0)?, id(container, "runAsGroup"))));
+    match (&namespace.uid_range, app) {
+        (Some(range), Some((uid, gid))) if range.contains(&uid) => (uid, gid),
+        (Some(range), _) => (*range.start(), None),
+        // With no runAsGroup the app's group comes from its image, where it mostly has the user's number.
+        (None, Some((uid, gid))) => (uid, gid.or(Some(uid))),
+        (None, None) => (NON_ROOT_ID, Some(NON_ROOT_ID)),
+    }
+}

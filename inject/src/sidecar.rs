@@ -1,0 +1,201 @@
+//! The sidecar's container, and what it needs of its pod.
+
+use podspy_api::layout;
+use serde_json::{Value, json};
+
+use crate::options::Options;
+use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, any_text, items};
+use crate::privileges::Privileges;
+use crate::resources::Allowance;
+use crate::{Config, Edits, Mode};
+
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
+/// Kubernetes mounts the app's API token into every container that has nothing at this path.
+const TOKEN_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+#[derive(Clone, Copy)]
+enum Volume {
+    Store,
+    PodInfo,
+}
+
+impl Volume {
+    const ALL: [Self; 2] = [Self::Store, Self::PodInfo];
+
+    fn paths(self) -> &'static [&'static str] {
+        match self {
+            Self::Store => &[layout::STORE_DIR],
+            Self::PodInfo => &[layout::POD_INFO_DIR, TOKEN_DIR],
+        }
+    }
+
+    fn definition(self, name: &str) -> Value {
+        match self {
+            // No sizeLimit: passing one evicts the pod, and the store bounds itself.
+            Self::Store => json!({"name": name, "emptyDir": {}}),
+            Self::PodInfo => json!({"name": name, "downwardAPI": {"items": [
+                {"path": layout::ANNOTATIONS_FILE, "fieldRef": {"fieldPath": "metadata.annotations"}},
+            ]}}),
+        }
+    }
+
+    fn mount(self, name: &str, path: &str) -> Value {
+        json!({"name": name, "mountPath": path, "readOnly": matches!(self, Self::PodInfo)})
+    }
+
+    /// The usual name, or the next one if the user has a volume of that name.
+    fn choose_name(self, pod: Pod<'_>) -> String {
+        let stem = match self {
+            Self::Store => "podspy-store",
+            Self::PodInfo => "podspy-pod",
+        };
+        let mut name = stem.to_owned();
+        for number in 2.. {
+            match pod.list("volumes").iter().find(|volume| volume["name"] == name) {
+                Some(volume) if !self.is_left_from_a_copy(volume, pod) => name = format!("{stem}-{number}"),
+                _ => break,
+            }
+        }
+        name
+    }
+
+    fn is_left_from_a_copy(self, volume: &Value, pod: Pod<'_>) -> bool {
+        let has_our_form = match self {
+            Self::Store => volume["emptyDir"].as_object().is_some_and(|source| source.is_empty()),
+            Self::PodInfo => matches!(items(&volume["downwardAPI"]["items"]), [item]
+                if item["path"] == layout::ANNOTATIONS_FILE && item["fieldRef"]["fieldPath"] == "metadata.annotations"),
+        };
+        let mut mounts = pod
+            .containers()
+            .filter(|container| container["name"] != layout::CONTAINER)
+            .flat_map(|container| items(&container["volumeMounts"]));
+        has_our_form && !mounts.any(|mount| mount["name"] == volume["name"])
+    }
+}
+
+pub struct Sidecar<'a> {
+    pub config: &'a Config,
+    pub options: Options,
+    pub privileges: Privileges,
+    pub allowance: Allowance,
+}
+
+impl Sidecar<'_> {
+    pub fn add_to(self, pod: Pod<'_>, edits: &mut Edits) {
+        let config = self.config;
+        let names = Volume::ALL.map(|volume| volume.choose_name(pod));
+        let mounts = Volume::ALL
+            .iter()
+            .zip(&names)
+            .flat_map(|(volume, name)| volume.paths().iter().map(|path| volume.mount(name, path)));
+        let mut container = json!({
+            "name": layout::CONTAINER,
+            "image": config.image,
+            "imagePullPolicy": config.pull_policy,
+            "command": [layout::PROGRAM],
+        });
+        container["volumeMounts"] = mounts.collect();
+        container["env"] = self.environment(pod);
+        container["securityContext"] = self.privileges.security_context;
+        for (resource, amounts) in self.allowance.amounts {
+            for (key, amount) in [("requests", amounts.request), ("limits", amounts.limit)] {
+                if let Some(amount) = amount {
+                    container["resources"][key][resource.name()] = amount.to_string().into();
+                }
+            }
+        }
+        // Last in its list, so that it holds up no init container and never becomes the default.
+        match config.mode {
+            Mode::Native => {
+                container["restartPolicy"] = "Always".into();
+                edits.add(&["spec", "initContainers", "-"], container);
+            }
+            Mode::Classic => edits.add(&["spec", "containers", "-"], container),
+        }
+        // Or kubectl would start to say which container it picked, in every script's output.
+        if let ([only], [], None) =
+            (pod.list("containers"), pod.list("initContainers"), pod.annotation(DEFAULT_CONTAINER))
+        {
+            edits.annotate(DEFAULT_CONTAINER, only["name"].as_str().map(str::to_owned));
+        }
+        prepare_pod(pod, config, names, edits);
+    }
+
+    fn environment(&self, pod: Pod<'_>) -> Value {
+        let port = self.options.port.unwrap_or_else(|| free_port(pod, self.config.port));
+        let store_bytes = Some(self.allowance.store_bytes).filter(|&bytes| bytes != layout::DEFAULT_STORE_BYTES);
+        let variables = [
+            // Always set: a Service named "podspy" would give the container a PODSPY_PORT of its own.
+            (layout::ENV_PORT, Some(port.to_string())),
+            (layout::ENV_STORE_BYTES, store_bytes.map(|bytes| bytes.to_string())),
+            (layout::ENV_PPROF, self.options.pprof.as_ref().map(ToString::to_string)),
+            (layout::ENV_NO_PTRACE, self.privileges.ptrace_withheld.clone()),
+        ];
+        variables.into_iter().filter_map(|(name, value)| Some(json!({"name": name, "value": value?}))).collect()
+    }
+}
+
+/// Adds what a copy, a restore or another webhook has lost. It changes nothing that is there.
+pub fn mend(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Edits) {
+    let index = sidecar.index.to_string();
+    // Without it the pod would wait for ever for the sidecar to finish.
+    if sidecar.list == "initContainers" && sidecar.container["restartPolicy"].is_null() {
+        edits.add(&["spec", sidecar.list, &index, "restartPolicy"], "Always".into());
+    }
+    let mounted_at =
+        |path: &str| items(&sidecar.container["volumeMounts"]).iter().find(|mount| mount["mountPath"] == path);
+    let names = Volume::ALL.map(|volume| {
+        let own_name = mounted_at(volume.paths()[0]).and_then(|mount| mount["name"].as_str());
+        let name = own_name.map_or_else(|| volume.choose_name(pod), str::to_owned);
+        for path in volume.paths().iter().filter(|path| mounted_at(path).is_none()) {
+            edits.add(&["spec", sidecar.list, &index, "volumeMounts", "-"], volume.mount(&name, path));
+        }
+        name
+    });
+    prepare_pod(pod, config, names, edits);
+}
+
+fn prepare_pod(pod: Pod<'_>, config: &Config, volume_names: [String; 2], edits: &mut Edits) {
+    let has = |list, name: &str| pod.list(list).iter().any(|item| item["name"] == name);
+    if pod.spec["shareProcessNamespace"].is_null() && pod.spec["hostPID"] != true {
+        edits.add(&["spec", "shareProcessNamespace"], true.into());
+    }
+    for (volume, name) in Volume::ALL.iter().zip(&volume_names).filter(|(_, name)| !has("volumes", name)) {
+        edits.add(&["spec", "volumes", "-"], volume.definition(name));
+    }
+    for name in config.pull_secrets.iter().filter(|name| !has("imagePullSecrets", name)) {
+        edits.add(&["spec", "imagePullSecrets", "-"], json!({"name": name}));
+    }
+    let [store, _] = volume_names;
+    match pod.annotation(SAFE_TO_EVICT).filter(|listed| !listed.is_empty()) {
+        Some(listed) if listed.split(',').any(|name| name == store) => {}
+        Some(listed) => edits.annotate(SAFE_TO_EVICT, Some(format!("{listed},{store}"))),
+        None => edits.annotate(SAFE_TO_EVICT, Some(store)),
+    }
+}
+
+/// The sidecar starts first, so it must keep off any port that the app may mean to take.
+fn free_port(pod: Pod<'_>, wanted: u16) -> u16 {
+    const TRIES: u16 = 16;
+    let is_named = |port: u16| {
+        let digits = port.to_string();
+        let names_it = |text: &str| {
+            text.contains(&digits) && text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == digits)
+        };
+        pod.long_running().any(|container| {
+            let probed = ["livenessProbe", "readinessProbe", "startupProbe"]
+                .iter()
+                .filter_map(|&probe| container[probe].as_object());
+            items(&container["ports"]).iter().any(|declared| declared["containerPort"] == port)
+                || probed.flat_map(|probe| probe.values()).any(|handler| handler["port"] == port)
+                || ["command", "args", "env"].iter().any(|&field| any_text(&container[field], &names_it))
+        })
+    };
+    (wanted..=wanted.saturating_add(TRIES)).find(|&port| !is_named(port)).unwrap_or(wanted)
+}
+
+/// The port that an injected sidecar was told to use.
+pub fn port_of(sidecar: Injected<'_>) -> u16 {
+    let variable = items(&sidecar.container["env"]).iter().find(|variable| variable["name"] == layout::ENV_PORT);
+    variable.and_then(|variable| variable["value"].as_str()?.parse().ok()).unwrap_or(layout::DEFAULT_PORT)
+}

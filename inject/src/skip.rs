@@ -1,0 +1,174 @@
+//! Why a labelled pod gets no sidecar.
+
+use std::fmt;
+
+use podspy_api::text::quote;
+use podspy_api::{keys, layout};
+use serde_json::Value;
+
+use crate::Mode;
+use crate::pod::{Pod, any_text, items};
+
+const MIRROR: &str = "kubernetes.io/config.mirror";
+const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
+const INIT_SYSTEMS: [&str; 7] = [
+    "/init",
+    "/sbin/init",
+    "/usr/sbin/init",
+    "/lib/systemd/systemd",
+    "/usr/lib/systemd/systemd",
+    "systemd",
+    "s6-overlay-suexec",
+];
+/// Their images are built on s6-overlay.
+const S6_PUBLISHERS: [&str; 2] = ["linuxserver/", "hotio/"];
+const RUNS_COMMANDS: [&str; 6] = ["command", "args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Skip {
+    MirrorPod,
+    Windows,
+    HostPid,
+    HostNetwork,
+    ProcessNamespaceNotShared,
+    NameTaken,
+    WouldNotFinish,
+    NeedsPid1 { container: String, sign: &'static str },
+    NoRoom { reason: String },
+}
+
+impl Skip {
+    /// The value of `podspy/skipped`.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::MirrorPod => "mirror_pod",
+            Self::Windows => "windows",
+            Self::HostPid => "host_pid",
+            Self::HostNetwork => "host_network",
+            Self::ProcessNamespaceNotShared => "process_namespace_not_shared",
+            Self::NameTaken => "name_taken",
+            Self::WouldNotFinish => "would_not_finish",
+            Self::NeedsPid1 { .. } => "needs_pid_1",
+            Self::NoRoom { .. } => "no_room",
+        }
+    }
+
+    pub(crate) fn find(pod: Pod<'_>, mode: Mode, is_forced: bool) -> Option<Self> {
+        let spec = pod.spec;
+        if pod.annotation(MIRROR).is_some() {
+            Some(Self::MirrorPod)
+        } else if is_for_windows(pod) {
+            Some(Self::Windows)
+        } else if spec["hostPID"] == true {
+            Some(Self::HostPid)
+        } else if spec["hostNetwork"] == true {
+            Some(Self::HostNetwork)
+        } else if spec["shareProcessNamespace"] == false {
+            Some(Self::ProcessNamespaceNotShared)
+        } else if pod.containers().any(|container| container["name"] == layout::CONTAINER) {
+            Some(Self::NameTaken)
+        } else if mode == Mode::Classic && matches!(spec["restartPolicy"].as_str(), Some("Never" | "OnFailure")) {
+            Some(Self::WouldNotFinish)
+        } else if is_forced || spec["shareProcessNamespace"] == true {
+            None
+        } else {
+            pod.containers().find_map(|container| {
+                let sign = sign_of_needing_pid_1(container)?;
+                Some(Self::NeedsPid1 { container: container["name"].as_str().unwrap_or_default().to_owned(), sign })
+            })
+        }
+    }
+}
+
+/// The cause and the remedy.
+impl fmt::Display for Skip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MirrorPod => {
+                f.write_str("a mirror pod is only the record of a static pod, which no webhook can change.")
+            }
+            Self::Windows => f.write_str("it is meant for Windows, and podspy runs on Linux alone."),
+            Self::HostPid => {
+                f.write_str("with hostPID the sidecar could read every process of the node. Remove hostPID.")
+            }
+            Self::HostNetwork => {
+                f.write_str("with hostNetwork the sidecar's port would be open to the whole node. Remove hostNetwork.")
+            }
+            Self::ProcessNamespaceNotShared => {
+                f.write_str("it sets shareProcessNamespace: false, so the sidecar would see nothing. Remove that line.")
+            }
+            Self::NameTaken => write!(f, "it has a container of its own named {}. Rename that one.", layout::CONTAINER),
+            Self::WouldNotFinish => f.write_str(
+                "a classic sidecar would keep it from ever finishing. Set the chart's sidecar.mode to native.",
+            ),
+            Self::NeedsPid1 { container, sign } => write!(
+                f,
+                "container {} {sign}, and in a shared PID namespace it is not PID 1. If it can do without, annotate the pod \
+                 {}=true.",
+                quote(container),
+                keys::FORCE
+            ),
+            Self::NoRoom { reason } => write!(f, "{reason}. Leave room for the sidecar there."),
+        }
+    }
+}
+
+fn is_for_windows(pod: Pod<'_>) -> bool {
+    let spec = pod.spec;
+    if let Some(os) = spec["os"]["name"].as_str() {
+        return os == "windows";
+    }
+    let demands_windows = |rule: &Value| {
+        let names = |os| items(&rule["values"]).iter().any(|value| value == os);
+        OS_LABELS.iter().any(|&label| rule["key"] == label)
+            && (rule["operator"] == "In" && names("windows") || rule["operator"] == "NotIn" && names("linux"))
+    };
+    let terms =
+        &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+    OS_LABELS.iter().any(|&label| spec["nodeSelector"][label] == "windows")
+        || !spec["nodeSelector"]["node.kubernetes.io/windows-build"].is_null()
+        || items(terms).iter().any(|term| items(&term["matchExpressions"]).iter().any(demands_windows))
+        || pod.containers().any(|container| pod.security(container, "windowsOptions")["hostProcess"] == true)
+}
+
+fn sign_of_needing_pid_1(container: &Value) -> Option<&'static str> {
+    let image = container["image"].as_str().unwrap_or_default();
+    let is_s6_image =
+        S6_PUBLISHERS.iter().any(|name| image.match_indices(name).any(|(at, _)| at == 0 || image[..at].ends_with('/')));
+    let mut environment = items(&container["env"]).iter();
+    let commands = || RUNS_COMMANDS.iter().filter_map(|&field| container.get(field));
+    let program = container["command"][0].as_str().or(container["args"][0].as_str());
+
+    if program.is_some_and(|program| INIT_SYSTEMS.contains(&program)) {
+        Some("runs an init system")
+    } else if is_s6_image && program.is_none()
+        || environment.any(|entry| entry["name"].as_str().is_some_and(|name| name.starts_with("S6_")))
+    {
+        Some("seems to use s6-overlay")
+    } else if commands().chain([&container["env"]]).any(|field| any_text(field, &|text| text.contains("/proc/1/"))) {
+        Some("uses /proc/1")
+    } else if commands().any(any_command_signals_pid_1) {
+        Some("sends a signal to PID 1")
+    } else {
+        None
+    }
+}
+
+/// Looks at each list of words as one command line, since `["kill", "1"]` and `["sh", "-c", "kill 1"]` mean the same.
+fn any_command_signals_pid_1(field: &Value) -> bool {
+    match field {
+        Value::Object(members) => members.values().any(any_command_signals_pid_1),
+        Value::Array(words) if any_text(field, &|word| word.contains("kill")) => {
+            let line = words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ");
+            line.split([';', '&', '|', '\n', ')']).any(signals_pid_1)
+        }
+        _ => false,
+    }
+}
+
+fn signals_pid_1(command: &str) -> bool {
+    let words = command.split_whitespace().map(|word| word.trim_matches(['"', '\'', '(']));
+    let arguments: Vec<_> = words.skip_while(|&word| word != "kill" && !word.ends_with("/kill")).collect();
+    // After -s or -n, a 1 is the signal.
+    arguments.windows(2).any(|pair| pair[1] == "1" && !["-s", "-n"].contains(&pair[0]))
+}

@@ -1,0 +1,113 @@
+//! What happens when a running pod's `podspy/` annotations change.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use jiff::Timestamp;
+use podspy_api::request::{self, Request};
+use podspy_api::text::{one_line, quote};
+use podspy_api::{CaptureId, Kind, Problem, Settings, keys, options};
+use serde_json::Value;
+
+use crate::Edits;
+use crate::options::unknown_key;
+use crate::pod::Pod;
+use crate::sidecar::port_of;
+
+pub struct Caller<'a> {
+    pub username: Option<&'a str>,
+    pub is_dry_run: bool,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub struct Update {
+    pub requested: Option<CaptureId>,
+    pub edits: Edits,
+    pub warnings: Vec<String>,
+}
+
+/// Refuses only a value that this very update sets, so that an old mistake never blocks a controller.
+pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller<'_>) -> Result<Update, Problem> {
+    let pod = Pod::new(object);
+    let old = |key: &str| old.get(key).map(String::as_str);
+    let in_key = |key: &str, problem| Problem::bad_setting(format!("{key}: {problem}"));
+    let mut update = Update::default();
+    for (key, value) in
+        pod.annotations().filter(|&(key, value)| key.starts_with(keys::PREFIX) && old(key) != Some(value))
+    {
+        options::check(key, value).map_err(|problem| in_key(key, problem))?;
+        update.warnings.extend(unknown_key(key));
+        if keys::FIXED_AT_CREATION.contains(&key) {
+            update.warnings.push(format!(
+                "{key} is read when a pod is created. Put it in the pod's template, or on the namespace."
+            ));
+        }
+    }
+
+    // These two are ours, so whatever the update says of them is undone.
+    let mut requests = old(keys::REQUESTS).map(str::to_owned);
+    update.edits.annotate(keys::SKIPPED, old(keys::SKIPPED).map(str::to_owned));
+    update.edits.annotate(keys::CAPTURE, None);
+    match pod.annotation(keys::CAPTURE) {
+        None => {}
+        Some(value) if old(keys::CAPTURE) == Some(value) => update.warnings.push(format!(
+            "{}={} was set while the webhook was away, and the sidecar has acted on it. It is now cleared: set it again for a new capture.",
+            keys::CAPTURE,
+            quote(value)
+        )),
+        Some(value) => {
+            let settings: Settings = value.parse().map_err(|problem| in_key(keys::CAPTURE, problem))?;
+            match usable_port(object, old(keys::SKIPPED)) {
+                Ok(_) if caller.is_dry_run => update.warnings.push(format!("this is a dry run, so {settings} is not captured.")),
+                Ok(port) => {
+                    let earlier = requests.unwrap_or_default();
+                    let request = stamp(pod, &earlier, &settings, caller);
+                    update.warnings.push(directions(pod, request.id, &settings, port));
+                    update.requested = Some(request.id);
+                    requests = Some(request::append(&earlier, request));
+                }
+                Err(reason) => update.warnings.push(format!("nothing is captured, because {reason}")),
+            }
+        }
+    }
+    update.edits.annotate(keys::REQUESTS, requests);
+    Ok(update)
+}
+
+fn usable_port(object: &Value, skipped: Option<&str>) -> Result<u16, String> {
+    let has_ended = matches!(object["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
+    match (Pod::new(object).injected(), skipped) {
+        _ if has_ended => Err("this pod has ended.".to_owned()),
+        (Some(sidecar), _) => Ok(port_of(sidecar)),
+        (None, Some(code)) => Err(format!("this pod has no sidecar: it was skipped as {}.", quote(code))),
+        (None, None) => {
+            Err("this pod has no sidecar: it is older than its label, or was created while the webhook was away. \
+                             Create it again, as with kubectl rollout restart."
+                .to_owned())
+        }
+    }
+}
+
+fn stamp(pod: Pod<'_>, earlier: &str, settings: &Settings, caller: &Caller<'_>) -> Request {
+    // Not at random: after a conflict the API server asks again and prints both answers, which should agree.
+    let mut hasher = DefaultHasher::new();
+    (pod.metadata["uid"].as_str(), earlier, settings.to_string(), caller.username).hash(&mut hasher);
+    let at = Timestamp::from_second(caller.now.as_second()).unwrap_or(caller.now);
+    let by = caller.username.map(|name| one_line(name, 128));
+    Request { id: CaptureId::new(at, hasher.finish() as u32), at, by, settings: settings.to_string() }
+}
+
+/// A command that can be pasted as it is.
+fn directions(pod: Pod<'_>, id: CaptureId, settings: &Settings, port: u16) -> String {
+    let [namespace, name] = ["namespace", "name"].map(|field| pod.metadata[field].as_str().unwrap_or_default());
+    let extension = match settings.kind {
+        Kind::Trace => "trace",
+        _ if settings.is_opaque() => "txt",
+        _ => "svg",
+    };
+    format!(
+        "capture {id} requested. Fetch it: kubectl -n {namespace} port-forward pod/{name} {port} & \
+         curl --retry 3 --retry-connrefused --fail-with-body -o {id}.{extension} http://localhost:{port}/v1/captures/{id}/profile"
+    )
+}

@@ -1,0 +1,122 @@
+//! The command line.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+use jiff::SignedDuration;
+use podspy_certs::Source;
+use tracing::Level;
+
+use crate::{server, verify};
+
+/// podspy's admission webhook. The Helm chart sets all of this.
+#[derive(Parser)]
+#[command(version)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[arg(long, global = true, default_value = "info")]
+    log_level: Level,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Answers the API server.
+    Serve(Box<Serve>),
+    /// Waits until the Service injects a trial pod, with a certificate that the API server trusts.
+    Verify {
+        #[command(flatten)]
+        installation: Installation,
+        #[arg(long, default_value = "4m", value_parser = duration)]
+        timeout: Duration,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Installation {
+    #[arg(long)]
+    pub namespace: String,
+    #[arg(long)]
+    pub service: String,
+    /// The MutatingWebhookConfiguration.
+    #[arg(long)]
+    pub registration: String,
+}
+
+impl Installation {
+    /// The name that the API server expects in the certificate.
+    pub fn dns_name(&self) -> String {
+        format!("{}.{}.svc", self.service, self.namespace)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    pub installation: Installation,
+    /// The sidecar's settings, as JSON.
+    #[arg(long, env = "PODSPY_SIDECAR", value_parser = sidecar_config)]
+    pub sidecar: podspy_inject::Config,
+    #[arg(long, default_value_t = 10250)]
+    pub port: u16,
+    /// For probes and metrics, in plain HTTP.
+    #[arg(long, default_value_t = 8080)]
+    pub admin_port: u16,
+    #[arg(long)]
+    secret: String,
+    /// The Secret holds a serving certificate from elsewhere, and not podspy's own CA.
+    #[arg(long)]
+    supplied_certificate: bool,
+    #[arg(long, default_value = "8760h", value_parser = life)]
+    ca_life: SignedDuration,
+    #[arg(long, default_value = "168h", value_parser = life)]
+    certificate_life: SignedDuration,
+    /// How long to keep answering after SIGTERM, while the Service lets go of this replica.
+    #[arg(long, default_value = "5s", value_parser = duration)]
+    pub drain: Duration,
+}
+
+impl Serve {
+    pub fn certificates(&self) -> podspy_certs::Config {
+        let own = Source::Own { ca_life: self.ca_life, leaf_life: self.certificate_life };
+        podspy_certs::Config {
+            namespace: self.installation.namespace.clone(),
+            secret: self.secret.clone(),
+            registration: self.installation.registration.clone(),
+            dns_name: self.installation.dns_name(),
+            source: if self.supplied_certificate { Source::Supplied } else { own },
+        }
+    }
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<()> {
+        tracing_subscriber::fmt().json().flatten_event(true).with_max_level(self.log_level).init();
+        let client = kube::Client::try_default()
+            .await
+            .context("cannot find the API server. Run this in a pod, or set KUBECONFIG")?;
+        match self.command {
+            Command::Serve(args) => server::run(client, *args).await,
+            Command::Verify { installation, timeout } => verify::run(client, &installation, timeout).await,
+        }
+    }
+}
+
+fn duration(text: &str) -> Result<Duration, jiff::Error> {
+    text.parse::<SignedDuration>()?.try_into()
+}
+
+/// A new CA must be published and settled within the last third of the old one's life.
+fn life(text: &str) -> anyhow::Result<SignedDuration> {
+    let life = text.parse()?;
+    let allowed = SignedDuration::from_secs(30)..=SignedDuration::from_hours(100 * 8760);
+    anyhow::ensure!(allowed.contains(&life), "use a life from 30s to 876000h");
+    Ok(life)
+}
+
+fn sidecar_config(text: &str) -> anyhow::Result<podspy_inject::Config> {
+    let config: podspy_inject::Config = serde_json::from_str(text)?;
+    anyhow::ensure!(!config.image.is_empty(), "it names no image");
+    Ok(config)
+}
