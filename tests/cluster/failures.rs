@@ -10,7 +10,10 @@ fn a_pod_with_no_supported_process_says_so_in_the_record_the_log_and_pprof() {
     let namespace = Namespace::profiled("no-process");
     let pod = namespace.start(&manifest::sleeper("sleeper"));
     let sidecar = pod.sidecar();
-    assert_eq!(sidecar.get("/v1/targets").expect(200).json(), json!([]));
+    let targets = sidecar.get("/v1/targets").expect(200).json();
+    assert_eq!(targets.as_array().unwrap().len(), 1, "the sandbox and the sidecar are left out: {targets:#}");
+    assert_eq!((&targets[0]["command"], &targets[0]["runtime"]), (&json!("sleep 3600"), &json!(null)));
+    assert_eq!(targets[0]["problem"]["code"], "unsupported_runtime");
 
     let id = pod.request_capture("1s");
     assert_contains(&sidecar.failed(&id, "no_process"), "Ruby");
