@@ -33,6 +33,13 @@ impl Outcome {
         serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in:\n{text}"))
     }
 
+    /// The objects that kubectl printed for a list, of which it may have been refused some.
+    #[track_caller]
+    pub fn objects(&self) -> Vec<Value> {
+        let objects = serde_json::Deserializer::from_str(&self.stdout).into_iter().collect::<Result<_, _>>();
+        objects.unwrap_or_else(|error| panic!("{error} in what `{}` printed", self.command))
+    }
+
     /// Asserts success, and returns the standard error, where kubectl prints admission warnings.
     #[track_caller]
     pub fn warnings(self) -> String {

@@ -9,13 +9,17 @@ pub mod manifest;
 mod namespace;
 mod pod;
 mod sidecar;
+#[cfg(feature = "cluster")]
+pub mod tls;
 mod wait;
+#[cfg(feature = "cluster")]
+pub mod webhook;
 
 pub use command::{CLUSTER_VARIABLE, Outcome, helm, kubectl, pprof, run, run_with_input};
 pub use folded::Folded;
 pub use http::{PortForward, Response, curl, forwarded_port};
 pub use namespace::Namespace;
-pub use pod::{Pod, Process, requested_id};
+pub use pod::{Pod, Process, is_ready, requested_id, sidecar_of};
 pub use sidecar::{SIDECAR_PORT, Sidecar};
 pub use wait::{eventually, eventually_within};
 
@@ -23,4 +27,9 @@ pub use wait::{eventually, eventually_within};
 #[track_caller]
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{}", text.chars().take(4000).collect::<String>());
+}
+
+/// The members of a JSON list. An absent list has none.
+pub fn items(list: &serde_json::Value) -> &[serde_json::Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
 }

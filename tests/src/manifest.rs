@@ -13,6 +13,11 @@ pub const GO_IMAGE: &str = "localhost/podspy-go:dev";
 pub const GO_PORT: u16 = 8080;
 pub const GO_HOT_FUNCTION: &str = "main.hashOrders";
 
+/// podspy's image as a tool that drops extended attributes would copy it.
+pub const IMAGE_WITHOUT_FILE_CAPABILITY: &str = "localhost/podspy-no-file-capability:dev";
+
+pub const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
+
 /// Rails on Puma with two workers. It is idle until `rails_load` calls it.
 pub fn rails(name: &str) -> Value {
     serving(pod(name, RAILS_IMAGE), RAILS_PORT)
@@ -47,6 +52,26 @@ pub fn sleeper(name: &str) -> Value {
     command(name, &["sleep", "3600"])
 }
 
+/// The method in which `spinning_ruby` spends its time.
+pub const SPINNING_METHOD: &str = "spin_forever";
+
+/// One busy Ruby process, which starts faster than Rails. The container outlives it.
+pub fn spinning_ruby(name: &str) -> Value {
+    let script = format!(
+        "def {SPINNING_METHOD} = loop {{ 100_000.times {{ |n| n * n }}; sleep 0.005 }}
+         File.write('/tmp/pid', Process.pid.to_s)
+         {SPINNING_METHOD}"
+    );
+    let mut pod = command(name, &["sh", "-c", r#"ruby -e "$0"; exec sleep 3600"#, &script]);
+    pod["spec"]["containers"][0]["startupProbe"] = json!({
+        "exec": {"command": ["cat", "/tmp/pid"]},
+        "periodSeconds": 1,
+        "timeoutSeconds": 5,
+        "failureThreshold": 60,
+    });
+    pod
+}
+
 /// A Service in front of the pod of the same name.
 pub fn service(name: &str, port: u16) -> Value {
     json!({
@@ -59,6 +84,52 @@ pub fn service(name: &str, port: u16) -> Value {
 
 pub fn with_image(mut pod: Value, image: &str) -> Value {
     pod["spec"]["containers"][0]["image"] = json!(image);
+    pod
+}
+
+/// An object of the core API group.
+pub fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+/// A namespace labelled `profile=enabled`, with `metadata` merged in.
+pub fn namespace(name: &str, metadata: Value) -> Value {
+    let metadata = merged(json!({"name": name, "labels": {"profile": "enabled"}}), metadata);
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+}
+
+/// Objects for one call of kubectl, which sends them in this order.
+pub fn list(objects: impl IntoIterator<Item = Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": Value::from_iter(objects)})
+}
+
+/// A pod from the API server as a backup tool would create it again.
+pub fn copy_of(pod: &Value, name: &str) -> Value {
+    let mut copy = object("Pod", name, pod["spec"].clone());
+    for field in ["labels", "annotations"] {
+        copy["metadata"][field] = pod["metadata"][field].clone();
+    }
+    copy
+}
+
+/// Objects are merged key by key. Anything else in `changes` replaces what was there.
+pub fn merged(mut base: Value, changes: Value) -> Value {
+    let Value::Object(members) = changes else { return changes };
+    for (key, change) in members {
+        base[&key] = merged(base[&key].take(), change);
+    }
+    if base.is_null() { json!({}) } else { base }
+}
+
+/// The pod with `changes` merged into its first container.
+pub fn with_app(mut pod: Value, changes: Value) -> Value {
+    let app = &mut pod["spec"]["containers"][0];
+    *app = merged(app.take(), changes);
+    pod
+}
+
+pub fn annotated(mut pod: Value, key: &str, value: &str) -> Value {
+    pod["metadata"]["annotations"][key] = json!(value);
     pod
 }
 

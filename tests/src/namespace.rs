@@ -20,15 +20,31 @@ impl Namespace {
     }
 
     pub fn unlabelled(topic: &str) -> Self {
-        static CREATED: AtomicU32 = AtomicU32::new(0);
-        let name = format!("{topic}-{}-{}", std::process::id(), CREATED.fetch_add(1, Ordering::Relaxed));
-        kubectl(&["create", "namespace", &name]).ok();
-        let namespace = Self { name };
-        // Pods are refused until it is there.
-        eventually("the default service account", || {
-            namespace.kubectl(&["get", "serviceaccount", "default"]).succeeded.then_some(())
-        });
+        let namespace = Self::reserved(topic);
+        kubectl(&["create", "namespace", &namespace.name]).ok();
+        namespace.wait_for_service_account();
         namespace
+    }
+
+    /// Only a name, for a test that creates the namespace itself.
+    pub fn reserved(topic: &str) -> Self {
+        static NAMED: AtomicU32 = AtomicU32::new(0);
+        Self { name: format!("{topic}-{}-{}", std::process::id(), NAMED.fetch_add(1, Ordering::Relaxed)) }
+    }
+
+    /// A labelled namespace that comes into being with this metadata, so that no cache has seen it without.
+    pub fn profiled_with(topic: &str, metadata: Value) -> Self {
+        let namespace = Self::reserved(topic);
+        namespace.create(&manifest::namespace(&namespace.name, metadata)).ok();
+        namespace.wait_for_service_account();
+        namespace
+    }
+
+    /// Pods are refused until it is there.
+    pub fn wait_for_service_account(&self) {
+        eventually("the default service account", || {
+            self.kubectl(&["get", "serviceaccount", "default"]).succeeded.then_some(())
+        });
     }
 
     pub fn name(&self) -> &str {
@@ -53,6 +69,17 @@ impl Namespace {
     /// Passes the object through admission, and stores nothing.
     pub fn dry_run(&self, manifest: &Value) -> Outcome {
         self.submit(&["create", "--dry-run=server"], manifest)
+    }
+
+    /// Creates a ResourceQuota, and waits until it counts. Before that it refuses every pod.
+    #[track_caller]
+    pub fn set_quota(&self, spec: Value) {
+        self.create(&manifest::object("ResourceQuota", "quota", spec)).ok();
+        eventually("the quota to be counted", || {
+            self.kubectl(&["get", "resourcequota", "quota", "-o", "json"]).json()["status"]["used"]
+                .is_object()
+                .then_some(())
+        });
     }
 
     /// Runs a kubectl command that reads a manifest, such as `apply` or `replace`.

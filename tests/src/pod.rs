@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::manifest::APP_CONTAINER;
-use crate::{Namespace, Outcome, PortForward, SIDECAR_PORT, Sidecar, eventually};
+use crate::{Namespace, Outcome, PortForward, SIDECAR_PORT, Sidecar, eventually, items};
 
 const SIDECAR_CONTAINER: &str = "podspy";
 
@@ -46,10 +46,7 @@ impl<'a> Pod<'a> {
 
     #[track_caller]
     pub fn wait_ready(&self) {
-        self.wait_until("ready", |pod| {
-            let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
-            conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-        });
+        self.wait_until("ready", is_ready);
     }
 
     /// `kubectl annotate` with `key=value`, and without `--overwrite`.
@@ -115,4 +112,14 @@ impl<'a> Pod<'a> {
 pub fn requested_id(warnings: &str) -> Option<&str> {
     let (id, _) = warnings.split_once("podspy: capture ")?.1.split_once(" requested")?;
     (id.len() == 10 && id.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())).then_some(id)
+}
+
+pub fn is_ready(pod: &Value) -> bool {
+    items(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+/// The injected container, native or classic.
+pub fn sidecar_of(pod: &Value) -> Option<&Value> {
+    let mut containers = ["initContainers", "containers"].into_iter().flat_map(|list| items(&pod["spec"][list]));
+    containers.find(|container| container["name"] == SIDECAR_CONTAINER && container["command"][0] == "/podspy-sidecar")
 }

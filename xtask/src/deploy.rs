@@ -17,7 +17,9 @@ pub struct Images {
 
 impl Images {
     pub fn build(tools: &Tools) -> Result<Self> {
-        Ok(Self { podspy: image::podspy()?, apps: image::sample_apps(tools)? })
+        let (podspy, mut apps) = (image::podspy()?, image::sample_apps(tools)?);
+        apps.push(image::without_file_capability()?);
+        Ok(Self { podspy, apps })
     }
 }
 

@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that builds, tests or demonstrates podspy beyond `cargo build`.
 
+mod bench;
 mod checkout;
 mod cluster;
 mod demo;
@@ -35,6 +36,8 @@ enum Task {
     Demo(demo::Options),
     /// Run the unit tests, then the cluster tests
     Test(test::Options),
+    /// Run a benchmark on a cluster of its own (needs root)
+    Bench(bench::Options),
     /// Check the Rust, the chart, the sample apps and the scripts
     Lint,
     /// Build target/images/podspy.tar, the image localhost/podspy:dev
@@ -88,6 +91,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo(options) => demo::run(&options),
         Task::Test(options) => test::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Lint => lint::run(),
         Task::Image { push, apps } => build_images(push.as_deref(), apps),
         Task::Cluster(task) => manage_cluster(&Cluster::from_env()?, task),

@@ -55,6 +55,12 @@ impl Cluster {
         Ok(Self { name, state, step_timeout, tools: Tools::from_env()? })
     }
 
+    /// Another cluster with the same settings, named `NAME-suffix`.
+    pub fn sibling(self, suffix: &str) -> Self {
+        let name = format!("{}-{suffix}", self.name);
+        Self { state: self.state.with_file_name(&name), name, ..self }
+    }
+
     pub fn tools(&self) -> &Tools {
         &self.tools
     }

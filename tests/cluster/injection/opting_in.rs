@@ -1,11 +1,7 @@
 //! Which pods get the sidecar, and what it looks like.
 
-use podspy_tests::{Namespace, helm, kubectl, manifest};
+use podspy_tests::{Namespace, helm, kubectl, manifest, sidecar_of};
 use serde_json::{Value, json};
-
-fn sidecar_of(pod: &Value) -> Option<&Value> {
-    pod["spec"]["initContainers"].as_array()?.iter().find(|container| container["name"] == "podspy")
-}
 
 #[test]
 fn the_chart_is_deployed_and_the_webhook_has_published_its_own_ca() {

@@ -1,0 +1,112 @@
+//! What injecting adds to a review, and how a review's cost grows with its size.
+
+use std::time::{Duration, Instant};
+
+use podspy_tests::manifest::{self, merged};
+use podspy_tests::tls::{Connection, post};
+use podspy_tests::webhook::{Replica, ca_bundles, review};
+use podspy_tests::{Namespace, sidecar_of};
+use serde_json::{Value, json};
+
+use crate::measure::{Report, cpu_time, median};
+
+/// The last makes a pod just under the API server's bound of 3 MiB.
+const VARIABLES: [usize; 6] = [0, 40, 400, 4_000, 15_000, 45_000];
+const ROUNDS: usize = 41;
+/// Each arm's turn in a round: long enough to read CPU time, short enough for both to meet the same noise.
+const BYTES_PER_TURN: usize = 1 << 20;
+const MOST_RATIO: f64 = 1.5;
+/// Of the cost per byte, between the smallest size at which fixed costs no longer count and any larger one.
+const MOST_GROWTH: f64 = 1.5;
+const FIXED_COSTS_VANISH_AT: usize = 100 << 10;
+/// For this long after a namespace has changed, the webhook asks the API server about it on each review.
+const UNSETTLED: Duration = Duration::from_secs(6);
+
+/// Microseconds for one review.
+#[derive(Clone, Copy)]
+struct Cost {
+    round_trip: f64,
+    server_cpu: f64,
+}
+
+pub fn measure(report: &mut Report) {
+    let namespace = Namespace::profiled("bench");
+    let replica = Replica::settled().remove(0);
+    // With the defaults that the API server fills in before it calls a webhook.
+    let small = namespace.dry_run(&labelled(super::pod(0), "disabled")).json();
+    assert!(sidecar_of(&namespace.dry_run(&manifest::sleeper("web")).json()).is_some());
+    std::thread::sleep(UNSETTLED);
+    let mut server = Server { connection: replica.connect(&ca_bundles()[0]).expect("TLS"), pid: replica.pid() };
+
+    println!("\nMedians of {ROUNDS} rounds, in microseconds a review\n");
+    println!("| Review | Round trip: passed | injected | ratio | Server CPU: passed | injected | ratio | ns a byte |");
+    println!("|---|---|---|---|---|---|---|---|");
+    let (mut ratios, mut per_byte) = (Vec::new(), Vec::new());
+    for variables in VARIABLES {
+        let mut pod = small.clone();
+        pod["spec"]["containers"][0]["env"] = super::pod(variables)["spec"]["containers"][0]["env"].take();
+        // Both values have eight letters, and any but "disabled" leaves the choice to the namespace.
+        let [passed, injected] = ["disabled", "whatever"].map(|label| {
+            post("/namespace", review(namespace.name(), &labelled(pod.clone(), label)).to_string().as_bytes())
+        });
+        assert!(passed.len() == injected.len() && !server.patches(&passed) && server.patches(&injected));
+
+        let rounds: Vec<_> = (0..ROUNDS).map(|round| server.round(&passed, &injected, round % 2 == 0)).collect();
+        let summary = |of: fn(Cost) -> f64| {
+            let ratio = median(rounds.iter().map(|&[passed, injected]| of(injected) / of(passed)));
+            (median(rounds.iter().map(|costs| of(costs[0]))), median(rounds.iter().map(|costs| of(costs[1]))), ratio)
+        };
+        let (trip, cpu) = (summary(|cost| cost.round_trip), summary(|cost| cost.server_cpu));
+        let (size, nanoseconds) = (passed.len() as f64 / 1024.0, cpu.1 * 1e3 / passed.len() as f64);
+        println!(
+            "| {size:.1} KiB | {:.0} | {:.0} | {:.2} | {:.0} | {:.0} | {:.2} | {nanoseconds:.1} |",
+            trip.0, trip.1, trip.2, cpu.0, cpu.1, cpu.2
+        );
+        ratios.push((trip.2, cpu.2));
+        per_byte.extend((passed.len() >= FIXED_COSTS_VANISH_AT).then_some(nanoseconds));
+    }
+    println!();
+    report.at_most("worst ratio of round trips", ratios.iter().map(|it| it.0).fold(0.0, f64::max), MOST_RATIO);
+    report.at_most("worst ratio of the server's CPU", ratios.iter().map(|it| it.1).fold(0.0, f64::max), MOST_RATIO);
+    let growth = per_byte.iter().copied().fold(0.0, f64::max) / per_byte[0];
+    report.at_most("growth of the cost per byte", growth, MOST_GROWTH);
+}
+
+fn labelled(pod: Value, value: &str) -> Value {
+    merged(pod, json!({"metadata": {"labels": {"profile": value}}}))
+}
+
+struct Server {
+    connection: Connection,
+    pid: u32,
+}
+
+impl Server {
+    fn patches(&mut self, request: &[u8]) -> bool {
+        let reply: Value = serde_json::from_slice(&self.connection.exchange(request).1).expect("a review");
+        assert_eq!(reply["response"]["warnings"], Value::Null);
+        reply["response"]["patch"].is_string()
+    }
+
+    /// The costs of both arms, which take turns to go first.
+    fn round(&mut self, passed: &[u8], injected: &[u8], is_passed_first: bool) -> [Cost; 2] {
+        if is_passed_first {
+            return [self.turn(passed), self.turn(injected)];
+        }
+        let injected = self.turn(injected);
+        [self.turn(passed), injected]
+    }
+
+    fn turn(&mut self, request: &[u8]) -> Cost {
+        let count = (BYTES_PER_TURN / request.len()).max(3);
+        let cpu_before = cpu_time(self.pid);
+        let round_trip = median((0..count).map(|_| {
+            let began = Instant::now();
+            assert_eq!(self.connection.exchange(request).0, 200);
+            began.elapsed().as_secs_f64() * 1e6
+        }));
+        // The kernel adds a thread's time when it stops running, which is a moment after it has replied.
+        std::thread::sleep(Duration::from_millis(2));
+        Cost { round_trip, server_cpu: (cpu_time(self.pid) - cpu_before).as_secs_f64() * 1e6 / count as f64 }
+    }
+}

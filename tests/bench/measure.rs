@@ -1,0 +1,58 @@
+//! What every benchmark needs: a process's costs, medians, and targets.
+
+use std::fs;
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// A missed target fails the run, once everything has been measured.
+pub struct Report {
+    missed: usize,
+}
+
+impl Report {
+    pub fn begin() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let model = field("/proc/cpuinfo", "model name").unwrap_or_else(|| std::env::consts::ARCH.to_owned());
+        println!("{cores} cores of {model}, load average {}", first_word("/proc/loadavg"));
+        Self { missed: 0 }
+    }
+
+    pub fn at_most(&mut self, what: &str, measured: f64, target: f64) {
+        let is_met = measured <= target;
+        self.missed += usize::from(!is_met);
+        println!("{} {what}: {measured:.2} (target: at most {target})", if is_met { "met:   " } else { "MISSED:" });
+    }
+
+    pub fn end(self) -> ExitCode {
+        if self.missed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// The time that a process's living threads have spent on a CPU. Unlike `stat`, it is not counted in ticks.
+pub fn cpu_time(pid: u32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("a running process").flatten();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+    Duration::from_nanos(stats.filter_map(|stat| stat.split(' ').next()?.parse::<u64>().ok()).sum())
+}
+
+/// The most memory that a process has had resident, its program's pages included.
+pub fn peak_mebibytes(pid: u32) -> f64 {
+    let peak = field(&format!("/proc/{pid}/status"), "VmHWM").expect("a running process");
+    peak.trim_end_matches(" kB").parse::<f64>().expect("a number of kibibytes") / 1024.0
+}
+
+fn field(file: &str, name: &str) -> Option<String> {
+    let text = fs::read_to_string(file).ok()?;
+    let (_, value) = text.lines().find(|line| line.starts_with(name))?.split_once(':')?;
+    Some(value.trim().to_owned())
+}
+
+fn first_word(file: &str) -> String {
+    fs::read_to_string(file).unwrap_or_default().split(' ').next().unwrap_or_default().to_owned()
+}

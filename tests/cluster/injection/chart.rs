@@ -1,0 +1,88 @@
+//! What the chart renders, on Helm 3 and 4. Installing it is for `lifecycle`.
+
+use podspy_tests::{Namespace, Outcome, assert_contains, items, manifest, run, run_with_input};
+use serde_json::{Value, json};
+
+const HELMS: [&str; 2] = ["helm3", "helm"];
+
+fn render(helm: &str, namespace: &str, values: &Value) -> Outcome {
+    let arguments = ["template", "trial", "charts/podspy", "-n", namespace, "--kube-version=1.29.0", "-f", "-"];
+    run_with_input(helm, &arguments, &values.to_string())
+}
+
+fn everything(namespace: &str) -> Value {
+    let peers = json!([{"ipBlock": {"cidr": "10.0.0.0/8"}}]);
+    let zone = "topology.kubernetes.io/zone";
+    let apart = json!([{"topologyKey": zone, "labelSelector": {"matchLabels": {"team": "platform"}}}]);
+    json!({
+        "image": {"repository": "localhost/podspy", "tag": 20270101, "digest": format!("sha256:{}", "ab".repeat(32))},
+        "imagePullSecrets": [{"name": "for-the-webhook"}],
+        "sidecar": {"pullSecrets": ["for-the-sidecar"]},
+        "webhook": {
+            "priorityClassName": "system-cluster-critical",
+            "podLabels": {"team": "platform"},
+            "tolerations": [{"operator": "Exists"}],
+            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}},
+            "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": zone, "whenUnsatisfiable": "DoNotSchedule"}],
+        },
+        "certificates": {"source": "cert-manager"},
+        "networkPolicy": {"enabled": true, "webhookFrom": peers, "metricsFrom": peers},
+        "podMonitor": {"enabled": true, "labels": {"release": "prometheus"}},
+        "openshift": {"scc": {"enabled": true, "namespaces": [namespace]}},
+    })
+}
+
+#[test]
+fn rendering_gives_the_same_text_every_time() {
+    for (helm, values) in HELMS.into_iter().flat_map(|helm| [(helm, json!({})), (helm, everything("shop"))]) {
+        assert_eq!(render(helm, "podspy", &values).ok(), render(helm, "podspy", &values).ok(), "{helm}");
+    }
+}
+
+#[test]
+fn the_schema_rejects_unknown_keys_and_bad_values() {
+    for helm in HELMS {
+        for (setting, named) in [
+            ("replicas=3", "replicas"),
+            ("sidecar.resources.limits.gpu=1", "gpu"),
+            ("sidecar.mode=modern", "mode"),
+            ("image.digest=abc", "digest"),
+            ("certificates.source=secret", "certificates.secretName"),
+        ] {
+            assert_contains(&run(helm, &["template", "charts/podspy", "--set", setting]).refusal(), named);
+        }
+    }
+}
+
+#[test]
+fn every_optional_template_renders_and_the_api_server_accepts_the_kinds_that_it_knows() {
+    let namespace = Namespace::profiled_with("chart", json!({"labels": {manifest::POD_SECURITY_LABEL: "restricted"}}));
+    for helm in HELMS {
+        let yaml = render(helm, namespace.name(), &everything(namespace.name())).ok();
+        // The one kubectl command that reads kinds which the cluster lacks.
+        let parsed = run_with_input("kubectl", &["label", "--local", "-f", "-", "-o", "json", "trial=true"], &yaml);
+        let (custom, built_in): (Vec<_>, Vec<_>) = parsed.objects().into_iter().partition(|object| {
+            object["apiVersion"].as_str().is_some_and(|version| version.contains('.') && !version.contains(".k8s.io"))
+        });
+        let mut kinds: Vec<_> = custom.iter().map(|object| object["kind"].as_str().unwrap()).collect();
+        kinds.sort();
+        assert_eq!(kinds, ["Certificate", "Issuer", "PodMonitor", "SecurityContextConstraints"], "{}", parsed.stderr);
+
+        let outcome = namespace.dry_run(&manifest::list(built_in));
+        let accepted = outcome.objects();
+        assert_eq!(outcome.warnings(), "", "Pod Security warns of a template that it would reject");
+        let find = |kind: &str| accepted.iter().find(|object| object["kind"] == kind).expect(kind);
+        assert_eq!(items(&find("NetworkPolicy")["spec"]["ingress"]).len(), 2);
+        assert_eq!(find("PodDisruptionBudget")["spec"]["maxUnavailable"], 1);
+
+        let pod = &find("Deployment")["spec"]["template"]["spec"];
+        let image = format!("localhost/podspy:20270101@sha256:{}", "ab".repeat(32));
+        assert_eq!(pod["containers"][0]["image"], image);
+        assert_eq!(pod["imagePullSecrets"], json!([{"name": "for-the-webhook"}]));
+        assert_eq!(pod["tolerations"], json!([{"operator": "Exists"}]));
+        let sidecar: Value = serde_json::from_str(pod["containers"][0]["env"][0]["value"].as_str().unwrap()).unwrap();
+        assert_eq!(sidecar["image"], image);
+        assert_eq!(sidecar["pullSecrets"], json!(["for-the-sidecar"]));
+        assert_eq!(sidecar["sccNamespaces"], json!([namespace.name()]));
+    }
+}
