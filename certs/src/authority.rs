@@ -101,6 +101,13 @@ mod tests {
     }
 
     #[test]
+    fn a_certificate_issued_late_does_not_put_off_its_cas_renewal() {
+        let authority = Authority::generate(now(), DAY).unwrap();
+        let leaf = authority.issue(NAME, now() + DAY / 2, DAY).unwrap();
+        assert_eq!(leaf.next_renewal(), authority.validity.renewal());
+    }
+
+    #[test]
     fn a_ca_with_another_key_issues_nothing() {
         let mut stored = Authority::generate(now(), DAY).unwrap().to_secret();
         stored.insert(KEY.into(), Authority::generate(now(), DAY).unwrap().to_secret()[KEY].clone());

@@ -126,7 +126,7 @@ impl Keeper {
         if let Some(unsettled) = SETTLE.checked_sub(since.elapsed()) {
             return Ok(unsettled);
         }
-        let until_renewal = Duration::try_from(newest.validity.renewal().duration_since(now)).unwrap_or(LONGEST_SLEEP);
+        let until_renewal = Duration::try_from(newest.next_renewal().duration_since(now)).unwrap_or(LONGEST_SLEEP);
         if in_use.is_none_or(|leaf| leaf.key.cert != newest.key.cert) {
             tracing::info!(expires = %newest.validity.until, "serving a new certificate");
             self.serving.replace(newest);

@@ -1,11 +1,10 @@
-//! Edits, and their form as a JSON Patch. Nothing here can change or remove anything but an annotation.
+//! Edits, and their form as a JSON Patch. Nothing here can remove anything but an annotation.
 
 use json_patch::jsonptr::PointerBuf;
 use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
 use serde_json::{Map, Value};
 
-/// The API server's bound on all of an object's annotations.
-const ANNOTATION_BYTES: usize = 256 << 10;
+use crate::pod::Pod;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the patch does not apply: {0}")]
@@ -41,8 +40,7 @@ impl Edits {
             let operation = addition(pod, &path, value);
             perform(pod, operation)?;
         }
-        let sizes = crate::pod::Pod::new(pod).annotations().map(|(key, value)| key.len() + value.len());
-        let mut room = ANNOTATION_BYTES.saturating_sub(sizes.sum());
+        let mut room = Pod::new(pod).room_for_annotations();
         for (key, value) in self.annotations {
             let path = ["metadata", "annotations", key];
             let old = pod["metadata"]["annotations"].get(key);

@@ -6,6 +6,8 @@ use serde_json::Value;
 
 pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 pub const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
+/// The API server's bound on all of an object's annotations.
+const ANNOTATION_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Pod<'a> {
@@ -37,6 +39,11 @@ impl<'a> Pod<'a> {
     pub fn annotations(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         let members = self.metadata["annotations"].as_object().into_iter().flatten();
         members.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()))
+    }
+
+    /// In bytes, of keys and values.
+    pub fn room_for_annotations(self) -> usize {
+        ANNOTATION_BYTES.saturating_sub(self.annotations().map(|(key, value)| key.len() + value.len()).sum())
     }
 
     pub fn list(self, name: &str) -> &'a [Value] {
@@ -81,6 +88,18 @@ impl<'a> Pod<'a> {
 
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The names and literal values of a container's environment.
+pub fn variables(container: &Value) -> impl Iterator<Item = (&str, &str)> {
+    items(&container["env"]).iter().map(|entry| {
+        // One pass with tests for equality is cheaper than two lookups, and there may be thousands.
+        entry.as_object().into_iter().flatten().fold(("", ""), |(name, value), (key, text)| match key.as_str() {
+            "name" => (text.as_str().unwrap_or_default(), value),
+            "value" => (name, text.as_str().unwrap_or_default()),
+            _ => (name, value),
+        })
+    })
 }
 
 pub fn quantity(value: &Value) -> Option<Quantity> {

@@ -4,6 +4,7 @@ use podspy_api::options::{Amounts, LEAST_CPU, LEAST_MEMORY, Resources};
 use podspy_api::quantity::Quantity;
 use serde_json::Value;
 
+use crate::config::{USUAL_CPU_LIMIT, USUAL_MEMORY_LIMIT};
 use crate::limit_range::{Bounds, LimitRange, Scope};
 use crate::pod::{Pod, quantity};
 use crate::{Config, Skip};
@@ -35,6 +36,11 @@ impl Resource {
             Self::Memory => LEAST_MEMORY,
             Self::Disk => LEAST_DISK,
         }
+    }
+
+    /// Of CPU or memory, where a limit is needed and the chart sets none.
+    fn usual_limit(self) -> Quantity {
+        if self == Self::Cpu { USUAL_CPU_LIMIT } else { USUAL_MEMORY_LIMIT }
     }
 
     /// Kubernetes counts CPU in thousandths and the rest in whole bytes.
@@ -90,7 +96,10 @@ impl Allowance {
         for (resource, amounts) in &mut amounts {
             let wanted = wanted(*resource, pod, class, config, asked);
             let is_locked = class == Class::Guaranteed && *resource != Resource::Disk;
-            *amounts = Room::of(*resource, pod, ranges).fit(wanted, is_locked)?;
+            *amounts = match class {
+                Class::BestEffort if *resource != Resource::Disk => wanted,
+                _ => Room::of(*resource, pod, ranges).fit(wanted, is_locked)?,
+            };
         }
         let store_bytes = amounts[2].1.limit.map_or(u64::MAX, |limit| limit.units() / 2).min(config.store_size.units());
         Ok(Self { class, amounts, store_bytes })
@@ -110,10 +119,18 @@ fn wanted(resource: Resource, pod: Pod<'_>, class: Class, config: &Config, asked
         }
         Resource::Disk => return Amounts::default(),
     };
-    let limit = asked.limit.or(default.limit.map(|limit| limit.max(asked.request.unwrap_or(ZERO))));
+    // What every container states, a quota may demand of ours, or a LimitRange may fill in.
+    let all_state =
+        |amount: fn(Amounts) -> Option<Quantity>| pod.containers().all(|it| amount(resource.of(it)).is_some());
+    let usual = default.limit.or_else(|| all_state(|it| it.limit).then(|| resource.usual_limit()));
+    let limit = asked.limit.or(usual.map(|limit| limit.max(asked.request.or(default.request).unwrap_or(ZERO))));
     match class {
-        Class::BestEffort => Amounts::default(),
-        Class::Guaranteed => Amounts { request: None, limit: limit.or(Some(resource.least_limit())) },
+        // A stated zero satisfies both, and counts as nothing.
+        Class::BestEffort => Amounts {
+            request: all_state(|it| it.request).then_some(ZERO),
+            limit: all_state(|it| it.limit).then_some(ZERO),
+        },
+        Class::Guaranteed => Amounts { request: None, limit },
         // The pod's own request already stands for all its containers.
         Class::Burstable if resource.of(pod.spec).request.is_some() => Amounts { request: Some(ZERO), limit },
         Class::Burstable => Amounts { request: asked.request.or(default.request).or(Some(ZERO)), limit },

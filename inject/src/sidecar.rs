@@ -1,10 +1,12 @@
 //! The sidecar's container, and what it needs of its pod.
 
+use std::collections::BTreeSet;
+
 use podspy_api::layout;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::options::Options;
-use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, any_text, items};
+use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
 use crate::privileges::Privileges;
 use crate::resources::Allowance;
 use crate::{Config, Edits, Mode};
@@ -12,6 +14,7 @@ use crate::{Config, Edits, Mode};
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
 const TOKEN_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const TOKEN_VOLUME: &str = "kube-api-access-";
 
 #[derive(Clone, Copy)]
 enum Volume {
@@ -135,7 +138,7 @@ impl Sidecar<'_> {
     }
 }
 
-/// Adds what a copy, a restore or another webhook has lost. It changes nothing that is there.
+/// Adds what a copy, a restore or another webhook has lost.
 pub fn mend(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Edits) {
     let index = sidecar.index.to_string();
     // Without it the pod would wait for ever for the sidecar to finish.
@@ -152,6 +155,15 @@ pub fn mend(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Ed
         }
         name
     });
+    // Kubernetes fills a gap at that path before any webhook is called, so here alone something is replaced.
+    let is_api_token = |mount: &Value| {
+        mount["mountPath"] == TOKEN_DIR && mount["name"].as_str().is_some_and(|name| name.starts_with(TOKEN_VOLUME))
+    };
+    if let Some(mount) = items(&sidecar.container["volumeMounts"]).iter().position(is_api_token) {
+        let [_, pod_info] = &names;
+        edits
+            .add(&["spec", sidecar.list, &index, "volumeMounts", &mount.to_string(), "name"], pod_info.as_str().into());
+    }
     prepare_pod(pod, config, names, edits);
 }
 
@@ -177,21 +189,25 @@ fn prepare_pod(pod: Pod<'_>, config: &Config, volume_names: [String; 2], edits: 
 /// The sidecar starts first, so it must keep off any port that the app may mean to take.
 fn free_port(pod: Pod<'_>, wanted: u16) -> u16 {
     const TRIES: u16 = 16;
-    let is_named = |port: u16| {
-        let digits = port.to_string();
-        let names_it = |text: &str| {
-            text.contains(&digits) && text.split(|c: char| !c.is_ascii_alphanumeric()).any(|word| word == digits)
-        };
-        pod.long_running().any(|container| {
-            let probed = ["livenessProbe", "readinessProbe", "startupProbe"]
-                .iter()
-                .filter_map(|&probe| container[probe].as_object());
-            items(&container["ports"]).iter().any(|declared| declared["containerPort"] == port)
-                || probed.flat_map(|probe| probe.values()).any(|handler| handler["port"] == port)
-                || ["command", "args", "env"].iter().any(|&field| any_text(&container[field], &names_it))
-        })
+    let mut candidates = wanted..=wanted.saturating_add(TRIES);
+    let mut named = BTreeSet::new();
+    let mut note = |number: Option<u64>| {
+        named.extend(number.and_then(|number| u16::try_from(number).ok()).filter(|port| candidates.contains(port)));
     };
-    (wanted..=wanted.saturating_add(TRIES)).find(|&port| !is_named(port)).unwrap_or(wanted)
+    // Each candidate starts with one of these, and a search for them is much faster than splitting every text.
+    let hundreds = [candidates.start(), candidates.end()].map(|port| (port / 100).to_string());
+    let hundreds = &hundreds[..if hundreds[0] == hundreds[1] { 1 } else { 2 }];
+    for container in pod.long_running() {
+        items(&container["ports"]).iter().for_each(|declared| note(declared["containerPort"].as_u64()));
+        let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| container[probe].as_object());
+        probes.into_iter().flatten().flat_map(Map::values).for_each(|handler| note(handler["port"].as_u64()));
+        let words = items(&container["command"]).iter().chain(items(&container["args"])).filter_map(Value::as_str);
+        let texts = words.chain(variables(container).map(|(_, value)| value));
+        for text in texts.filter(|text| hundreds.iter().any(|digits| text.contains(digits))) {
+            text.split(|c: char| !c.is_ascii_alphanumeric()).for_each(|word| note(word.parse().ok()));
+        }
+    }
+    candidates.find(|port| !named.contains(port)).unwrap_or(wanted)
 }
 
 /// The port that an injected sidecar was told to use.

@@ -7,7 +7,7 @@ use podspy_api::{keys, layout};
 use serde_json::Value;
 
 use crate::Mode;
-use crate::pod::{Pod, any_text, items};
+use crate::pod::{Pod, any_text, items, variables};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
@@ -22,6 +22,8 @@ const INIT_SYSTEMS: [&str; 7] = [
 ];
 /// Their images are built on s6-overlay.
 const S6_PUBLISHERS: [&str; 2] = ["linuxserver/", "hotio/"];
+const USES_S6: &str = "seems to use s6-overlay";
+const USES_PROC_1: &str = "uses /proc/1";
 const RUNS_COMMANDS: [&str; 6] = ["command", "args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -135,22 +137,25 @@ fn sign_of_needing_pid_1(container: &Value) -> Option<&'static str> {
     let image = container["image"].as_str().unwrap_or_default();
     let is_s6_image =
         S6_PUBLISHERS.iter().any(|name| image.match_indices(name).any(|(at, _)| at == 0 || image[..at].ends_with('/')));
-    let mut environment = items(&container["env"]).iter();
+    let uses_proc_1 = |text: &str| text.contains("/proc/1/");
+    let sign_in_environment = || {
+        variables(container).find_map(|(name, value)| {
+            name.starts_with("S6_").then_some(USES_S6).or_else(|| uses_proc_1(value).then_some(USES_PROC_1))
+        })
+    };
     let commands = || RUNS_COMMANDS.iter().filter_map(|&field| container.get(field));
     let program = container["command"][0].as_str().or(container["args"][0].as_str());
 
     if program.is_some_and(|program| INIT_SYSTEMS.contains(&program)) {
         Some("runs an init system")
-    } else if is_s6_image && program.is_none()
-        || environment.any(|entry| entry["name"].as_str().is_some_and(|name| name.starts_with("S6_")))
-    {
-        Some("seems to use s6-overlay")
-    } else if commands().chain([&container["env"]]).any(|field| any_text(field, &|text| text.contains("/proc/1/"))) {
-        Some("uses /proc/1")
+    } else if is_s6_image && program.is_none() {
+        Some(USES_S6)
+    } else if commands().any(|field| any_text(field, &uses_proc_1)) {
+        Some(USES_PROC_1)
     } else if commands().any(any_command_signals_pid_1) {
         Some("sends a signal to PID 1")
     } else {
-        None
+        sign_in_environment()
     }
 }
 

@@ -14,6 +14,9 @@ use crate::options::unknown_key;
 use crate::pod::Pod;
 use crate::sidecar::port_of;
 
+const NO_ROOM: &str =
+    "nothing is captured, because this pod's annotations are full. Shorten one, or use the sidecar's HTTP API.";
+
 pub struct Caller<'a> {
     pub username: Option<&'a str>,
     pub is_dry_run: bool,
@@ -61,11 +64,15 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
             match usable_port(object, old(keys::SKIPPED)) {
                 Ok(_) if caller.is_dry_run => update.warnings.push(format!("this is a dry run, so {settings} is not captured.")),
                 Ok(port) => {
-                    let earlier = requests.unwrap_or_default();
-                    let request = stamp(pod, &earlier, &settings, caller);
-                    update.warnings.push(directions(pod, request.id, &settings, port));
-                    update.requested = Some(request.id);
-                    requests = Some(request::append(&earlier, request));
+                    let earlier = requests.as_deref().unwrap_or_default();
+                    let request = stamp(pod, earlier, &settings, caller);
+                    let (id, appended) = (request.id, request::append(earlier, request));
+                    if has_room_for(pod, &appended) {
+                        update.warnings.push(directions(pod, id, &settings, port));
+                        (update.requested, requests) = (Some(id), Some(appended));
+                    } else {
+                        update.warnings.push(NO_ROOM.to_owned());
+                    }
                 }
                 Err(reason) => update.warnings.push(format!("nothing is captured, because {reason}")),
             }
@@ -73,6 +80,12 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
     }
     update.edits.annotate(keys::REQUESTS, requests);
     Ok(update)
+}
+
+fn has_room_for(pod: Pod<'_>, requests: &str) -> bool {
+    let replaced =
+        [keys::CAPTURE, keys::REQUESTS].map(|key| pod.annotation(key).map_or(0, |old| key.len() + old.len()));
+    keys::REQUESTS.len() + requests.len() <= pod.room_for_annotations() + replaced.iter().sum::<usize>()
 }
 
 fn usable_port(object: &Value, skipped: Option<&str>) -> Result<u16, String> {

@@ -8,6 +8,7 @@ use jiff::SignedDuration;
 use podspy_certs::Source;
 use tracing::Level;
 
+use crate::log::Log;
 use crate::{server, verify};
 
 /// podspy's admission webhook. The Helm chart sets all of this.
@@ -92,7 +93,7 @@ impl Serve {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
-        tracing_subscriber::fmt().json().flatten_event(true).with_max_level(self.log_level).init();
+        let _log = Log::start(self.log_level);
         let client = kube::Client::try_default()
             .await
             .context("cannot find the API server. Run this in a pod, or set KUBECONFIG")?;

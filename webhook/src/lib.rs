@@ -3,6 +3,7 @@
 mod admin;
 mod admission;
 mod args;
+mod log;
 mod metrics;
 mod namespaces;
 mod review;

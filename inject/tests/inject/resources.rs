@@ -73,3 +73,14 @@ fn an_annotation_overrides_the_amounts_but_never_the_class() {
     let best_effort = ask(app(json!({}), json!({})));
     assert!(best_effort.sidecar()["resources"].is_null() && best_effort.warnings[0].contains("BestEffort"));
 }
+
+#[test]
+fn what_every_container_states_the_sidecar_states_too_as_a_quota_may_demand_it() {
+    let zeros = json!({"requests": amounts("0", "0"), "limits": amounts("0", "0")});
+    assert_eq!(Cluster::new().admit(&app(json!({}), amounts("0", "0"))).sidecar()["resources"], zeros);
+
+    let mut unlimited = Cluster::new();
+    (unlimited.config.resources.cpu.limit, unlimited.config.resources.memory.limit) = (None, None);
+    let admitted = unlimited.admit(&app(amounts("1", "1Gi"), json!({"memory": "1Gi"})));
+    assert_eq!(admitted.sidecar()["resources"]["limits"], json!({"memory": "128Mi"}));
+}

@@ -23,7 +23,7 @@ fn everything(namespace: &str) -> Value {
             "podLabels": {"team": "platform"},
             "tolerations": [{"operator": "Exists"}],
             "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": apart}},
-            "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": zone, "whenUnsatisfiable": "DoNotSchedule"}],
+            "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": zone, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {}}],
         },
         "certificates": {"source": "cert-manager"},
         "networkPolicy": {"enabled": true, "webhookFrom": peers, "metricsFrom": peers},
