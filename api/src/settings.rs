@@ -15,6 +15,8 @@ use crate::{Problem, Runtime};
 pub const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 pub const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 pub const DEFAULT_RATE: u32 = 99;
+/// Memory grows in bursts, and a look that finds no growth reads no stack.
+pub const DEFAULT_GROWTH_RATE: u32 = 997;
 pub const RATES: RangeInclusive<u32> = 1..=1000;
 pub const KEYS: [&str; 9] = ["duration", "seconds", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
 
@@ -188,7 +190,7 @@ impl Settings {
     }
 
     pub fn rate(&self) -> u32 {
-        self.rate.unwrap_or(DEFAULT_RATE)
+        self.rate.unwrap_or(if self.kind == Kind::Growth { DEFAULT_GROWTH_RATE } else { DEFAULT_RATE })
     }
 
     /// Whether the result is Go's own text or trace, which has no other format.

@@ -3,18 +3,20 @@
 use std::io::Write;
 
 use crate::tree::Tree;
-use crate::{Error, Profile, View, folded, pprof, svg, text};
+use crate::{Error, Profile, View, folded, pprof, rbspy, speedscope, svg, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Svg,
     Pprof,
     Folded,
+    Speedscope,
+    Rbspy,
     Text,
 }
 
 impl Format {
-    pub const ALL: &[Self] = &[Self::Svg, Self::Pprof, Self::Folded, Self::Text];
+    pub const ALL: &[Self] = &[Self::Svg, Self::Pprof, Self::Folded, Self::Speedscope, Self::Rbspy, Self::Text];
 
     pub fn name(self) -> &'static str {
         self.describe().0
@@ -33,6 +35,8 @@ impl Format {
             Self::Svg => ("svg", "svg", "image/svg+xml"),
             Self::Pprof => ("pprof", "pb.gz", "application/octet-stream"),
             Self::Folded => ("folded", "folded", "text/plain; charset=utf-8"),
+            Self::Speedscope => ("speedscope", "speedscope.json", "application/json"),
+            Self::Rbspy => ("rbspy", "raw.gz", "application/gzip"),
             Self::Text => ("text", "txt", "text/plain; charset=utf-8"),
         }
     }
@@ -43,6 +47,8 @@ impl Format {
             Self::Svg => svg::write(profile, view, out),
             Self::Pprof => Ok(pprof::write(profile, out)?),
             Self::Folded => Ok(folded::write(&Tree::new(profile, view)?, out)?),
+            Self::Speedscope => speedscope::write(profile, view, out),
+            Self::Rbspy => rbspy::write(profile, view, out),
             Self::Text => text::write(profile, view, out),
         }
     }

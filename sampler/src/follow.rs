@@ -1,28 +1,49 @@
 //! A process that is being sampled, and the engine that reads it.
 
+use anyhow::Context;
 use podspy_api::text::one_line;
-use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target};
+use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings, Target};
 
-use crate::look::Look;
+use crate::look::{Look, Stacks, Want};
+use crate::memory::Memory;
+use crate::module::{Module, mapped_files};
+use crate::proc_file::ProcFile;
 use crate::rbspy_engine::RbspyEngine;
-use crate::survey::{Identity, Process};
+use crate::survey::{self, Identity, Process};
 use crate::sys::CpuClock;
+use crate::tasks::{Tasks, number};
+use crate::{python, ruby};
 
 /// How a process is read. Captures that agree on it share one reader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Method {
+    Ruby(ruby::Version),
+    Python,
     Rbspy { rate: u32, is_on_cpu_only: bool },
 }
 
 impl Method {
     pub fn choose(target: &Target, settings: &Settings) -> Result<Self, Problem> {
-        match (target.runtime, settings.kind) {
-            (Some(Runtime::Ruby), Kind::Cpu | Kind::Wall) => {
+        if target.runtime == Some(Runtime::Python) {
+            return Ok(Self::Python);
+        }
+        let version = target.version.as_deref().and_then(ruby::Version::parse);
+        let version = version
+            .ok_or_else(|| unreadable(target, "it does not state its version, as a process that is still starting"))?;
+        match settings.kind {
+            _ if settings.engine == Engine::Auto && !version.is_before_the_layouts() => Ok(Self::Ruby(version)),
+            Kind::Cpu | Kind::Wall => {
                 Ok(Self::Rbspy { rate: settings.rate(), is_on_cpu_only: settings.kind == Kind::Cpu })
             }
-            (_, kind) => Err(unreadable(target, format_args!("this release cannot take kind={kind} of it"))),
+            kind => Err(unreadable(target, format_args!("kind={kind} needs Ruby 2.7 or later"))),
         }
     }
+}
+
+enum Reader {
+    Ruby(Box<ruby::Reader>),
+    Python(Box<python::Reader>),
+    Rbspy(RbspyEngine),
 }
 
 pub struct Followed {
@@ -30,33 +51,73 @@ pub struct Followed {
     pub target: Target,
     pub method: Method,
     clock: CpuClock,
-    engine: RbspyEngine,
+    statm: ProcFile,
+    tasks: Tasks,
+    reader: Reader,
 }
 
 impl Followed {
     pub fn attach(process: &Process, method: Method) -> Result<Self, Problem> {
-        let (identity, target) = (process.identity, process.target.clone());
-        let clock = CpuClock::of(identity.pid).map_err(|error| unreadable(&target, error))?;
-        let Method::Rbspy { rate, is_on_cpu_only } = method;
-        let engine =
-            RbspyEngine::start(identity.pid, rate, is_on_cpu_only).map_err(|error| unreadable(&target, error))?;
-        Ok(Self { identity, target, method, clock, engine })
+        let (identity, mut target) = (process.identity, process.target.clone());
+        let pid = identity.pid;
+        let clock = CpuClock::of(pid).map_err(|error| unreadable(&target, error))?;
+        let reader = open(Memory { pid }, method).map_err(|error| unreadable(&target, error))?;
+        if let Reader::Python(reader) = &reader {
+            target.version = Some(reader.version());
+        }
+        let statm = ProcFile::new(format!("/proc/{pid}/statm"));
+        Ok(Self { identity, target, method, clock, statm, tasks: Tasks::new(pid), reader })
+    }
+
+    pub fn notes(&self) -> &[Problem] {
+        match &self.reader {
+            Reader::Ruby(reader) => &reader.notes,
+            Reader::Python(_) => &[],
+            Reader::Rbspy(engine) => std::slice::from_ref(&engine.note),
+        }
     }
 
     /// After an error the process is not to be looked at again.
-    pub fn look(&mut self) -> Result<Look, Problem> {
+    pub fn look(&mut self, want: Want) -> Result<Look, Problem> {
         let cpu = self.clock.read().map_err(|error| unreadable(&self.target, error))?;
         let mut look = Look { cpu_nanos: cpu.as_nanos() as u64, ..Look::default() };
-        self.engine.look(&mut look).map_err(|error| unreadable(&self.target, error.root_cause()))?;
+        let mut stacks = want.stacks;
+        if let Some(before) = want.resident_bytes {
+            // Without the pages of files, which the kernel can drop, and which a forked worker shares.
+            let pages = self.statm.parse(|text| number(text, 1)?.checked_sub(number(text, 2)?));
+            look.resident_bytes = pages.map(|pages| pages * rustix::param::page_size() as u64);
+            stacks = stacks.max(look.resident_bytes.is_some_and(|now| now > before).then_some(Stacks::Running));
+        }
+        match (&mut self.reader, stacks) {
+            (_, None) => {}
+            (Reader::Ruby(reader), Some(stacks)) => reader.look(&mut self.tasks, stacks, want.is_full, &mut look),
+            (Reader::Python(reader), Some(stacks)) => reader.look(&mut self.tasks, stacks, want.is_full, &mut look),
+            (Reader::Rbspy(engine), _) => {
+                engine.look(&mut look).map_err(|error| unreadable(&self.target, error.root_cause()))?
+            }
+        }
         Ok(look)
     }
 }
 
+fn open(memory: Memory, method: Method) -> anyhow::Result<Reader> {
+    Ok(match method {
+        Method::Ruby(version) => {
+            let (_, file) =
+                survey::interpreter(&mapped_files(memory.pid)?).context("its interpreter is no longer mapped")?;
+            let module = Module::open(memory, file.address).context("its interpreter is not a 64-bit ELF module")?;
+            Reader::Ruby(Box::new(ruby::Reader::attach(memory, &module, version)?))
+        }
+        Method::Python => Reader::Python(Box::new(python::Reader::attach(memory)?)),
+        Method::Rbspy { rate, is_on_cpu_only } => Reader::Rbspy(RbspyEngine::start(memory.pid, rate, is_on_cpu_only)?),
+    })
+}
+
 fn unreadable(target: &Target, cause: impl std::fmt::Display) -> Problem {
     let version = target.version.as_deref().unwrap_or("unknown");
-    let cause = one_line(cause.to_string().lines().next().unwrap_or_default(), 200);
+    let cause = one_line(cause.to_string().lines().next().unwrap_or_default().trim_end_matches('.'), 200);
     let message = format!(
-        "cannot read the stacks of {target}, version {version}: {cause}. See the supported runtimes in podspy's docs."
+        "cannot read the stacks of {target}, version {version}: {cause}. docs/capturing.md lists the builds that podspy reads."
     );
     Problem::new(Code::UnsupportedRuntime, message)
 }

@@ -8,12 +8,16 @@ mod look;
 mod memory;
 mod module;
 pub mod privilege;
+mod proc_file;
+mod python;
 mod rbspy_engine;
 mod recording;
+mod ruby;
 mod session;
 pub mod survey;
 mod sys;
 mod tally;
+mod tasks;
 
 pub use recording::Report;
 pub use session::{Budget, Progress, Session};

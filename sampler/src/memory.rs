@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::sys::read_process_memory;
+use crate::sys::{MOST_RANGES, read_process_memory};
 
 pub const PAGE_BYTES: u64 = 4096;
 
@@ -13,10 +13,31 @@ pub struct Memory {
 
 impl Memory {
     pub fn fill(self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        if read_process_memory(self.pid, address, buffer)? < buffer.len() {
+        if read_process_memory(self.pid, &[(address, buffer.len())], buffer)? < buffer.len() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         Ok(())
+    }
+
+    /// Fills the buffer up to the first unmapped page, and returns how far that was.
+    pub fn fill_some(self, address: u64, buffer: &mut [u8]) -> usize {
+        read_process_memory(self.pid, &[(address, buffer.len())], buffer).unwrap_or(0)
+    }
+
+    /// Makes `buffer` the bytes of all `ranges`, read in their order and in as few system calls as can be.
+    pub fn gather(self, ranges: &[(u64, usize)], buffer: &mut Vec<u8>) -> Option<()> {
+        let length = |ranges: &[(u64, usize)]| ranges.iter().map(|&(_, length)| length).sum::<usize>();
+        buffer.resize(length(ranges), 0);
+        let mut rest = &mut buffer[..];
+        for ranges in ranges.chunks(MOST_RANGES) {
+            let part = rest.split_off_mut(..length(ranges))?;
+            read_process_memory(self.pid, ranges, part).ok().filter(|&count| count == part.len())?;
+        }
+        Some(())
+    }
+
+    pub fn word(self, address: u64) -> Option<u64> {
+        self.array(address).map(u64::from_ne_bytes)
     }
 
     pub fn array<const N: usize>(self, address: u64) -> Option<[u8; N]> {
@@ -37,10 +58,15 @@ impl Memory {
     /// A string that ends with a zero within `limit` bytes.
     pub fn c_string(self, address: u64, limit: usize) -> Option<String> {
         let mut bytes = vec![0; limit];
-        let count = read_process_memory(self.pid, address, &mut bytes).ok()?;
+        let count = self.fill_some(address, &mut bytes);
         let end = bytes[..count].iter().position(|&byte| byte == 0)?;
         Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
     }
+}
+
+/// The value, if it could be the address of a structure. Adding an offset to such a value cannot overflow.
+pub fn pointer(value: u64) -> Option<u64> {
+    (value.is_multiple_of(8) && (1 << 20..1 << 56).contains(&value)).then_some(value)
 }
 
 /// Fields of a structure that was copied from a target. One that lies past the copy reads as 0.
@@ -49,6 +75,10 @@ pub trait Fields {
 
     fn word(&self, offset: usize) -> u64 {
         u64::from_ne_bytes(self.field(offset))
+    }
+
+    fn pointer(&self, offset: usize) -> Option<u64> {
+        pointer(self.word(offset))
     }
 
     fn u32(&self, offset: usize) -> u32 {

@@ -51,6 +51,10 @@ fn parse_mapping(line: &str) -> Option<MappedFile> {
 }
 
 pub struct Module {
+    /// All that it takes up.
+    pub span: Range<u64>,
+    /// Where its variables are.
+    pub variables: Vec<Range<u64>>,
     memory: Memory,
     /// What the loader added to the addresses in the file.
     bias: u64,
@@ -68,12 +72,15 @@ impl Module {
         }
         let count = usize::from(header.u16(56)).min(MOST_HEADERS);
         let headers = memory.bytes(address.wrapping_add(header.word(32)), count * PROGRAM_HEADER_BYTES)?;
-        let segments = |kind: u32| {
-            let of_kind = headers.chunks(PROGRAM_HEADER_BYTES).filter(move |header| header.u32(0) == kind);
-            of_kind.map(|header| header.word(16)..header.word(16).saturating_add(header.word(40)))
+        let segments = |kind: u32, flags: u32| {
+            let chosen = headers
+                .chunks(PROGRAM_HEADER_BYTES)
+                .filter(move |header| header.u32(0) == kind && header.u32(4) & flags == flags);
+            chosen.map(|header| header.word(16)..header.word(16).saturating_add(header.word(40)))
         };
-        let bias = address.wrapping_sub(segments(elf::PT_LOAD.0).next()?.start & !(PAGE_BYTES - 1));
-        let Range { start, end } = segments(elf::PT_DYNAMIC.0).next()?;
+        let bias = address.wrapping_sub(segments(elf::PT_LOAD.0, 0).next()?.start & !(PAGE_BYTES - 1));
+        let loaded = |segment: Range<u64>| Some(bias.checked_add(segment.start)? & !7..bias.checked_add(segment.end)?);
+        let Range { start, end } = segments(elf::PT_DYNAMIC.0, 0).next()?;
         let dynamic = memory.bytes(bias.wrapping_add(start), (end - start).min(MOST_DYNAMIC_BYTES) as usize)?;
         let table = |tag: elf::DynamicTag| {
             let entry = dynamic.chunks(16).find(|entry| entry.word(0) == tag.0 as u64).map(|entry| entry.word(8));
@@ -81,6 +88,8 @@ impl Module {
             entry.map_or(0, |value| if value < address { value.wrapping_add(bias) } else { value })
         };
         Some(Self {
+            span: address..loaded(segments(elf::PT_LOAD.0, 0).next_back()?)?.end,
+            variables: segments(elf::PT_LOAD.0, elf::PF_W.0).filter_map(loaded).collect(),
             memory,
             bias,
             symbols: table(elf::DT_SYMTAB),

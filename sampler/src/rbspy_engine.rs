@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::mpsc::{Receiver, channel, sync_channel};
 
+use podspy_api::{Code, Problem};
 use rbspy::StackTrace;
 use rbspy::sampler::Sampler;
 
@@ -13,6 +14,7 @@ pub struct RbspyEngine {
     traces: Receiver<StackTrace>,
     outcome: Receiver<anyhow::Result<()>>,
     is_on_cpu_only: bool,
+    pub note: Problem,
 }
 
 impl RbspyEngine {
@@ -24,14 +26,15 @@ impl RbspyEngine {
         let (trace_sender, traces) = sync_channel(1);
         let (outcome_sender, outcome) = channel();
         sampler.start(trace_sender, outcome_sender)?;
-        Ok(Self { sampler, traces, outcome, is_on_cpu_only })
+        let note = "rbspy sees only the thread that ran last, and gives no classes, lines or time in GC.";
+        Ok(Self { sampler, traces, outcome, is_on_cpu_only, note: Problem::new(Code::Approximate, note) })
     }
 
     pub fn look(&mut self, look: &mut Look) -> anyhow::Result<()> {
         self.outcome.try_recv().unwrap_or(Ok(()))?;
         let stack = self.traces.try_recv().ok().map(|trace| trace.trace.iter().rev().map(frame).collect());
         let is_on_cpu = self.is_on_cpu_only && stack.is_some();
-        look.threads.push(Thread { tid: 0, name: "".into(), cpu_nanos: look.cpu_nanos, is_on_cpu, stack });
+        look.threads.push(Thread { cpu_nanos: look.cpu_nanos, is_on_cpu, stack, ..Thread::without_task(0, "".into()) });
         Ok(())
     }
 }

@@ -40,6 +40,7 @@ pub struct Recording {
     pub is_stopped: bool,
     targets: Vec<Target>,
     exits: Vec<(Target, Duration)>,
+    reader_notes: Vec<Problem>,
     started: Instant,
     own_cpu_at_start: Duration,
     period: Duration,
@@ -54,16 +55,16 @@ pub struct Recording {
 impl Recording {
     pub fn new(id: CaptureId, settings: Settings, now: Instant) -> Self {
         let period = Duration::from_secs(1) / settings.rate().max(1);
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             id,
-            tally: Tally::new(settings.kind, period, since_epoch.as_nanos() as i64),
+            tally: Tally::new(settings.kind, period),
             settings,
             members: Vec::new(),
             met: Vec::new(),
             is_stopped: false,
             targets: Vec::new(),
             exits: Vec::new(),
+            reader_notes: Vec::new(),
             started: now,
             own_cpu_at_start: CpuClock::OWN.read().unwrap_or_default(),
             period,
@@ -110,6 +111,11 @@ impl Recording {
 
     /// Whether it takes a look now. One that is nearly due joins in, so that overlapping captures share their looks.
     pub fn begin_tick(&mut self, now: Instant) -> bool {
+        if self.ticks == 0 {
+            // Attaching does not count against the duration.
+            (self.started, self.due) = (now, now);
+            self.tally.begin(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        }
         if now + self.period / 2 < self.due() && !self.is_stopped {
             return false;
         }
@@ -122,6 +128,11 @@ impl Recording {
 
     pub fn add(&mut self, followed: &Followed, look: &Look, now: Instant) {
         self.dropped += look.dropped;
+        for note in followed.notes() {
+            if !self.reader_notes.contains(note) {
+                self.reader_notes.push(note.clone());
+            }
+        }
         self.tally.add(followed.identity, &followed.target, look, now - self.started, self.interval);
     }
 
@@ -168,7 +179,7 @@ impl Recording {
     }
 
     fn notes(&self, quality: &Quality) -> Vec<Problem> {
-        let mut notes = Vec::new();
+        let mut notes = self.reader_notes.clone();
         let mut note = |code, message| notes.push(Problem::new(code, message));
         if let Some((target, after)) = self.exits.first() {
             let others =
@@ -189,7 +200,7 @@ impl Recording {
                 ),
             );
         }
-        if self.dropped * 20 > self.tally.samples {
+        if self.dropped * 20 > self.tally.samples || self.dropped > 0 && self.settings.kind.is_snapshot() {
             note(
                 Code::SamplesDropped,
                 format!(
@@ -226,6 +237,25 @@ impl Recording {
             _ if self.targets.is_empty() => Problem::new(
                 Code::TargetExited,
                 "the process exited as the capture began. Capture again once it has restarted.",
+            ),
+            _ if self.dropped > 0 && !is_idle => Problem::new(
+                Code::SamplesDropped,
+                format!(
+                    "none of {} stacks could be read whole. Try again, or for Ruby take engine=rbspy.",
+                    self.dropped
+                ),
+            ),
+            _ if self.settings.kind == Kind::Growth => Problem::new(
+                Code::Idle,
+                format!("the app's resident memory did not grow in {seconds:.1} s. Capture under load, or for longer."),
+            ),
+            _ if cpu_seconds > 0.1 * seconds => Problem::new(
+                Code::RateReduced,
+                format!(
+                    "the app used {cpu_seconds:.1} s of CPU, but none of the sidecar's {} looks caught it running. Capture for \
+                     longer, or raise the sidecar's CPU with podspy/resources.",
+                    self.ticks
+                ),
             ),
             _ => Problem::new(
                 Code::Idle,

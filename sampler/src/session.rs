@@ -7,6 +7,7 @@ use podspy_profile::Profile;
 use rustc_hash::FxHashMap;
 
 use crate::follow::{Followed, Method};
+use crate::look::Want;
 use crate::recording::{Recording, Report};
 use crate::survey::{self, Identity, Process, Surveyor};
 use crate::sys::CpuClock;
@@ -50,6 +51,7 @@ pub struct Session {
 
 impl Session {
     pub fn new(budget: Budget) -> Self {
+        crate::sys::ask_to_wake_promptly();
         Self {
             budget,
             surveyor: Surveyor::default(),
@@ -106,12 +108,14 @@ impl Session {
         let is_due: Vec<_> = self.recordings.iter_mut().map(|recording| recording.begin_tick(now)).collect();
         let count = self.followed.len();
         self.followed.retain_mut(|followed| {
-            let is_wanted =
-                self.recordings.iter().zip(&is_due).any(|(recording, &is_due)| is_due && recording.samples(followed));
-            if !is_wanted {
-                return true;
-            }
-            let look = followed.look();
+            let due = self
+                .recordings
+                .iter()
+                .zip(&is_due)
+                .filter(|(recording, is_due)| **is_due && recording.samples(followed));
+            let wants = due.map(|(recording, _)| recording.tally.want(followed.identity, recording.is_over(now)));
+            let Some(want) = wants.reduce(Want::and) else { return true };
+            let look = followed.look(want);
             let is_same_process = look.is_ok() || Identity::of(followed.identity.pid) == Some(followed.identity);
             for (recording, &is_due) in
                 self.recordings.iter_mut().zip(&is_due).filter(|(recording, _)| recording.samples(followed))
@@ -129,10 +133,13 @@ impl Session {
 
     /// Being throttled would stall the sidecar's other work and space the samples unevenly, so the rate drops first.
     fn affordable_at(&mut self, now: Instant) -> Instant {
-        const CREDIT: Duration = Duration::from_millis(20);
+        const CREDIT: Duration = Duration::from_millis(100);
+        const LONGEST_PAUSE: Duration = Duration::from_millis(250);
         let own_cpu = CpuClock::OWN.read().unwrap_or_default();
         let spent = own_cpu.saturating_sub(std::mem::replace(&mut self.own_cpu, own_cpu));
-        self.solvent_at = self.solvent_at.max(now - CREDIT) + spent.div_f64(self.budget.cores);
+        // A cost that comes once, such as attaching, must not stall a whole capture.
+        self.solvent_at =
+            (self.solvent_at.max(now - CREDIT) + spent.div_f64(self.budget.cores)).min(now + LONGEST_PAUSE);
         self.solvent_at
     }
 

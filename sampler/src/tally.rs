@@ -7,8 +7,9 @@ use podspy_api::{Kind, Target};
 use podspy_profile::{Label, LabelsId, Profile, StackId, ValueType};
 use rustc_hash::FxHashMap;
 
-use crate::look::{Frame, Look, Stack, Thread};
+use crate::look::{Frame, Look, Stack, Stacks, Thread, Want};
 use crate::survey::Identity;
+use crate::tasks::MOST_THREADS;
 
 const UNSAMPLED: &str = "[between samples]";
 const OVERFLOW: &str = "[too many stacks]";
@@ -29,12 +30,15 @@ pub struct Tally {
 struct ProcessState {
     labels: LabelsId,
     cpu_nanos: u64,
-    threads: FxHashMap<u32, ThreadState>,
+    resident_bytes: Option<u64>,
+    peak_bytes: u64,
+    threads: FxHashMap<u64, ThreadState>,
 }
 
 #[derive(Default)]
 struct ThreadState {
-    name: Option<Rc<str>>,
+    /// The name and the state that `labels` were made from.
+    described_as: Option<(Rc<str>, &'static str)>,
     labels: LabelsId,
     cpu_nanos: u64,
     sampled_at: Option<Duration>,
@@ -62,39 +66,74 @@ impl Default for Account {
 }
 
 impl Tally {
-    pub fn new(kind: Kind, period: Duration, start_unix_nanos: i64) -> Self {
-        let measure = ValueType::new(kind.name(), "nanoseconds");
-        let mut profile = Profile::new(vec![ValueType::new("samples", "count"), measure.clone()]);
-        profile.period = Some((measure, period.as_nanos() as i64));
-        profile.start_unix_nanos = start_unix_nanos;
+    pub fn new(kind: Kind, period: Duration) -> Self {
+        let (samples, time) = (ValueType::new("samples", "count"), ValueType::new(kind.name(), "nanoseconds"));
+        let mut profile = Profile::new(match kind {
+            Kind::Threads => vec![ValueType::new("threads", "count")],
+            Kind::Growth => vec![samples, ValueType::new("peak_growth", "bytes"), ValueType::new("growth", "bytes")],
+            _ => vec![samples, time.clone()],
+        });
+        profile.period = matches!(kind, Kind::Cpu | Kind::Wall).then_some((time, period.as_nanos() as i64));
         let (processes, accounts) = Default::default();
         Self { kind, period, profile, processes, accounts, samples: 0, cpu_nanos: 0, is_full: false }
     }
 
+    pub fn begin(&mut self, since_epoch: Duration) {
+        self.profile.start_unix_nanos = since_epoch.as_nanos() as i64;
+    }
+
+    /// What the next look at a process must hold.
+    pub fn want(&self, identity: Identity, is_last: bool) -> Want {
+        let process = self.processes.get(&identity);
+        match self.kind {
+            Kind::Cpu => {
+                Want { stacks: Some(Stacks::OnCpu), resident_bytes: None, is_full: is_last || process.is_none() }
+            }
+            Kind::Growth => Want {
+                resident_bytes: process.and_then(|process| process.resident_bytes).or(Some(u64::MAX)),
+                ..Want::default()
+            },
+            _ => Want { stacks: Some(Stacks::All), resident_bytes: None, is_full: process.is_none() },
+        }
+    }
+
     /// `at` is the time since the start, and `interval` since the look before. A process's first look sets its baseline.
     pub fn add(&mut self, identity: Identity, target: &Target, look: &Look, at: Duration, interval: Duration) {
-        let (mut process, is_first) = match self.processes.remove(&identity) {
-            Some(process) => (process, false),
-            None => {
-                let labels = self.labels(target, None);
-                (ProcessState { labels, cpu_nanos: look.cpu_nanos, threads: FxHashMap::default() }, true)
-            }
-        };
+        let is_first = !self.processes.contains_key(&identity);
+        let mut process = self.processes.remove(&identity).unwrap_or_else(|| ProcessState {
+            labels: self.labels(target, None, ""),
+            cpu_nanos: look.cpu_nanos,
+            resident_bytes: None,
+            peak_bytes: 0,
+            threads: FxHashMap::default(),
+        });
         let used = look.cpu_nanos.saturating_sub(std::mem::replace(&mut process.cpu_nanos, look.cpu_nanos));
         self.cpu_nanos += used;
-        // What no thread accounts for, such as the time of one that began and ended between looks, stays here.
-        self.charge(process.labels, used.cast_signed());
-        for thread in &look.threads {
-            let state = process.threads.entry(thread.tid).or_default();
-            if state.name.as_ref() != Some(&thread.name) {
-                (state.name, state.labels) = (Some(thread.name.clone()), self.labels(target, Some(thread)));
+        match self.kind {
+            Kind::Cpu => {
+                // What no thread accounts for, such as the time of one that began and ended between looks, stays here.
+                self.charge(process.labels, used.cast_signed());
+                look.threads
+                    .iter()
+                    .for_each(|thread| self.add_cpu(&mut process, target, thread, at, (!is_first).then_some(interval)));
             }
-            let used = thread.cpu_nanos.saturating_sub(std::mem::replace(&mut state.cpu_nanos, thread.cpu_nanos));
-            if !is_first && used > 0 {
-                self.charge(process.labels, -used.cast_signed());
-                self.charge(state.labels, used.cast_signed());
+            Kind::Growth => self.add_growth(&mut process, target, look, at),
+            _ => {
+                for thread in look.threads.iter().filter(|thread| !thread.is_native && thread.stack.is_some()) {
+                    let state = self.thread_state(&mut process, target, thread, thread.state);
+                    // A stack that could not be read last time leaves its time to this one, but not that of a long absence.
+                    let elapsed =
+                        state.sampled_at.replace(at).map_or(interval, |before| (at - before).min(8 * interval));
+                    let values = [1, elapsed.as_nanos() as i64];
+                    self.record(thread, state, at, &values[..self.profile.sample_types().len()]);
+                }
             }
-            self.sample(thread, state, at, interval);
+        }
+        if process.threads.len() > 2 * MOST_THREADS {
+            // Ids only grow for a long time, so the lowest are mostly of threads that have ended.
+            let mut ids: Vec<_> = process.threads.keys().copied().collect();
+            let middle = *ids.select_nth_unstable(MOST_THREADS).1;
+            process.threads.retain(|&id, _| id >= middle || look.threads.iter().any(|thread| thread.id == id));
         }
         self.processes.insert(identity, process);
     }
@@ -120,24 +159,78 @@ impl Tally {
         self.accounts.entry(labels).or_default().cpu_nanos += cpu_nanos;
     }
 
-    fn sample(&mut self, thread: &Thread, state: &mut ThreadState, at: Duration, interval: Duration) {
-        let Some(stack) = thread.stack.as_ref().filter(|_| thread.is_on_cpu || self.kind != Kind::Cpu) else { return };
-        let weight = if self.kind == Kind::Cpu {
+    /// `interval` is `None` in the first look.
+    fn add_cpu(
+        &mut self,
+        process: &mut ProcessState,
+        target: &Target,
+        thread: &Thread,
+        at: Duration,
+        interval: Option<Duration>,
+    ) {
+        let process_labels = process.labels;
+        let state = self.thread_state(process, target, thread, "");
+        let used = thread.cpu_nanos.saturating_sub(state.cpu_nanos);
+        state.cpu_nanos += used;
+        let Some(interval) = interval else { return };
+        self.charge(process_labels, -used.cast_signed());
+        self.charge(state.labels, used.cast_signed());
+        if thread.is_on_cpu && thread.stack.is_some() {
             let account = self.accounts.entry(state.labels).or_default();
             // A look that was held up for long says no more than any other.
             let weight = interval.clamp(self.period, 8 * self.period).as_nanos() as f64 * account.scale;
             account.sampled_nanos += weight;
-            weight as i64
+            self.record(thread, state, at, &[1, weight as i64]);
+        }
+    }
+
+    fn add_growth(&mut self, process: &mut ProcessState, target: &Target, look: &Look, at: Duration) {
+        let Some(resident) = look.resident_bytes else { return };
+        let peak_before = process.peak_bytes;
+        process.peak_bytes = peak_before.max(resident);
+        let Some(before) = process.resident_bytes.replace(resident).filter(|&before| before < resident) else { return };
+        let values = [1, resident.saturating_sub(peak_before).cast_signed(), (resident - before).cast_signed()];
+        let running =
+            look.threads.iter().filter(|thread| thread.stack.is_some() && (thread.holds_lock || thread.is_on_cpu));
+        if let Some(thread) = running.max_by_key(|thread| (thread.holds_lock, thread.is_on_cpu)) {
+            let state = self.thread_state(process, target, thread, "");
+            self.record(thread, state, at, &values);
         } else {
-            state.sampled_at.replace(at).map_or(interval, |before| at - before).as_nanos() as i64
-        };
+            let stack = self.marker(StackId::default(), UNSAMPLED);
+            self.profile.add_at(at.as_micros() as u64, stack, process.labels, &values);
+            self.samples += 1;
+        }
+    }
+
+    fn thread_state<'a>(
+        &mut self,
+        process: &'a mut ProcessState,
+        target: &Target,
+        thread: &Thread,
+        doing: &'static str,
+    ) -> &'a mut ThreadState {
+        let state = process.threads.entry(thread.id).or_default();
+        if state.described_as.as_ref().is_none_or(|(name, before)| (name, *before) != (&thread.name, doing)) {
+            (state.described_as, state.labels) =
+                (Some((thread.name.clone(), doing)), self.labels(target, Some(thread), doing));
+        }
+        state
+    }
+
+    fn record(&mut self, thread: &Thread, state: &mut ThreadState, at: Duration, values: &[i64]) {
+        let Some(stack) = &thread.stack else { return };
         let stack = self.intern(stack, state);
-        self.profile.add_at(at.as_micros() as u64, stack, state.labels, &[1, weight]);
+        self.profile.add_at(at.as_micros() as u64, stack, state.labels, values);
         self.samples += 1;
     }
 
     fn intern(&mut self, stack: &Stack, state: &mut ThreadState) -> StackId {
-        let known = stack.iter().zip(state.stack.iter()).take_while(|(new, old)| new.is_same(old)).count();
+        let pairs = stack.iter().zip(state.stack.iter());
+        let known = if Rc::ptr_eq(stack, &state.stack) {
+            stack.len()
+        } else {
+            pairs.take_while(|(new, old)| new.is_same(old)).count()
+        };
         state.handles.truncate(known);
         state.stack = stack.clone();
         let mut handle = state.handles.last().copied().unwrap_or_default();
@@ -162,13 +255,15 @@ impl Tally {
         self.profile.intern_call(callers, frame)
     }
 
-    fn labels(&mut self, target: &Target, thread: Option<&Thread>) -> LabelsId {
-        let mut labels = labels_of(target, &mut self.profile);
-        if let Some(thread) = thread.filter(|thread| thread.tid != 0 && !self.is_full) {
-            labels.push(self.profile.number_label("tid", thread.tid.into()));
-            labels.push(self.profile.text_label("thread", &thread.name));
+    fn labels(&mut self, target: &Target, thread: Option<&Thread>, state: &str) -> LabelsId {
+        let profile = &mut self.profile;
+        let mut labels = labels_of(target, profile);
+        if let Some(thread) = thread.filter(|thread| thread.id != 0 && !self.is_full) {
+            labels.extend(u32::try_from(thread.id).ok().map(|tid| profile.number_label("tid", tid.into())));
+            labels.push(profile.text_label("thread", &thread.name));
+            labels.extend((!state.is_empty()).then(|| profile.text_label("state", state)));
         }
-        self.profile.intern_labels(labels)
+        profile.intern_labels(labels)
     }
 
     fn balance_accounts(&mut self) {

@@ -12,6 +12,7 @@ use procfs::FromRead;
 use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use runtime::interpreter;
 pub use select::{matches, select};
 
 const COMMAND_BYTES: u64 = 512;

@@ -39,7 +39,8 @@ pub fn identify(target: &mut Target) {
         if memory.fill(file.address, &mut [0]).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
             target.problem = Some(privilege::explain(target));
         }
-        target.version = Module::open(memory, file.address).and_then(|module| version(memory, runtime, &module));
+        let stated = Module::open(memory, file.address).and_then(|module| version(memory, runtime, &module));
+        target.version = stated.or_else(|| version_in_name(file.name()).filter(|_| runtime == Runtime::Python));
     } else {
         let message = format!("{target} is not Ruby, Python or Go, the runtimes that podspy can profile.");
         target.problem = Some(Problem::new(Code::UnsupportedRuntime, message));
@@ -71,6 +72,13 @@ fn version(memory: Memory, runtime: Runtime, module: &Module) -> Option<String> 
             Some(format!("{major}.{minor}.{patch}"))
         }
     }
+}
+
+/// Before 3.11, Python exports no version, but its files are named `python3.8` or `libpython3.8.so`.
+fn version_in_name(name: &str) -> Option<String> {
+    let rest = name.trim_start_matches(char::is_alphabetic);
+    let version = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.trim_end_matches('.');
+    version.contains('.').then(|| version.to_owned())
 }
 
 struct Build {

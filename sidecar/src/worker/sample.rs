@@ -9,6 +9,7 @@ use std::time::Instant;
 use podspy_api::{CaptureId, Problem, Settings};
 use podspy_profile::pprof;
 use podspy_sampler::{Budget, Progress, Report, Session};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{self, Share};
@@ -32,6 +33,11 @@ pub struct Update {
 }
 
 pub fn run() -> Result<(), Problem> {
+    // The sampler keeps a few files open for each thread that it follows. Failing that, it loses sight of some.
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
+    );
     let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || {
         let parsed = io::stdin().lines().map_while(|line| serde_json::from_str::<Order>(&line.ok()?).ok());

@@ -1,0 +1,47 @@
+//! A method entry: which method a frame runs, and in which class.
+
+use std::rc::Rc;
+
+use super::heap::{Heap, Slot};
+use super::names::Names;
+use crate::memory::Fields;
+
+const IN_RUBY: u8 = 0;
+const IN_C: u8 = 1;
+
+pub enum Body {
+    /// The address of its code.
+    Ruby(u64),
+    /// Its whole name.
+    C(Rc<str>),
+    Other,
+}
+
+pub struct Method {
+    /// `Class#`, `Class.` or nothing.
+    pub qualifier: Rc<str>,
+    /// The name that it is called by, and the one that it was defined with.
+    pub called_id: u64,
+    pub original_id: u64,
+    pub body: Body,
+}
+
+impl Method {
+    pub fn owner(slot: &Slot) -> u64 {
+        slot.word(32)
+    }
+
+    pub fn read(heap: &Heap, names: &mut Names, slot: &Slot, qualifier: Rc<str>) -> Option<Self> {
+        let common = heap.layout.common;
+        let definition = heap.memory.bytes(slot.pointer(16)?, common.definition_name + 8)?;
+        let original_id = definition.word(common.definition_name);
+        let body = match definition[0] & 0xf {
+            IN_RUBY => Body::Ruby(definition.word(common.definition_body)),
+            IN_C => {
+                Body::C(format!("{qualifier}{}", names.symbol(original_id).as_deref().unwrap_or("[C method]")).into())
+            }
+            _ => Body::Other,
+        };
+        Some(Self { qualifier, called_id: slot.word(24), original_id, body })
+    }
+}

@@ -1,0 +1,232 @@
+//! A process's threads as the kernel sees them: the CPU time of each, and which are on a CPU now.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use crate::look::{Frame, Look, Stack, Thread};
+use crate::memory::{Memory, pointer};
+use crate::proc_file::ProcFile;
+use crate::survey::numbered_entries;
+
+pub const MOST_THREADS: usize = 4096;
+/// When the process has used this much that the threads we read do not account for, all are read.
+const MOST_UNEXPLAINED_NANOS: i64 = 1_000_000;
+/// An open file holds a page of kernel memory, which counts against the sidecar.
+const MOST_KEPT_OPEN: usize = 32;
+
+struct Task {
+    name: Rc<str>,
+    schedstat: ProcFile,
+    status: ProcFile,
+    stat: ProcFile,
+    cpu_nanos: u64,
+    /// How often it has been put on a CPU. Unlike its time, this is never behind.
+    arrivals: u64,
+    sleeps: u64,
+    preemptions: u64,
+    last_cpu: Option<u64>,
+    native_stack: Option<Stack>,
+    /// These three are about the current look.
+    is_read: bool,
+    has_run: bool,
+    is_claimed: bool,
+}
+
+pub struct Tasks {
+    pid: u32,
+    tasks: BTreeMap<u32, Task>,
+    cpu_nanos: u64,
+    unexplained_nanos: i64,
+}
+
+impl Tasks {
+    pub fn new(pid: u32) -> Self {
+        Self { pid, tasks: BTreeMap::new(), cpu_nanos: 0, unexplained_nanos: i64::MAX / 2 }
+    }
+
+    /// Begins a look by reading the `suspects`, those that ran last time, and the rest only if CPU time is missing.
+    /// Returns whether threads have come or gone.
+    pub fn poll(&mut self, cpu_nanos: u64, suspects: impl Iterator<Item = u32>, wants_all: bool) -> bool {
+        self.unexplained_nanos +=
+            cpu_nanos.saturating_sub(std::mem::replace(&mut self.cpu_nanos, cpu_nanos)).cast_signed();
+        let suspects: Vec<_> = suspects.collect();
+        let is_kept_open = self.tasks.len() <= MOST_KEPT_OPEN;
+        self.tasks.values_mut().for_each(|task| (task.is_read, task.is_claimed) = (false, false));
+        let mut has_changed = self.read(|tid, task| wants_all || task.has_run || suspects.contains(&tid), is_kept_open);
+        if self.unexplained_nanos > MOST_UNEXPLAINED_NANOS {
+            has_changed |= self.read(|_, _| true, is_kept_open);
+        }
+        if self.unexplained_nanos > MOST_UNEXPLAINED_NANOS || suspects.iter().any(|&tid| !self.is_known(tid)) {
+            let listed = numbered_entries(&format!("/proc/{}/task", self.pid));
+            let new: Vec<_> =
+                listed.into_iter().filter(|&tid| !self.is_known(tid)).take(MOST_THREADS - self.tasks.len()).collect();
+            self.tasks.extend(new.iter().map(|&tid| (tid, Task::new(self.pid, tid))));
+            has_changed |= self.read(|_, _| true, is_kept_open) || !new.is_empty();
+            // The rest is the time of threads that have ended.
+            self.unexplained_nanos = 0;
+        }
+        self.unexplained_nanos = self.unexplained_nanos.max(-20 * MOST_UNEXPLAINED_NANOS);
+        has_changed
+    }
+
+    pub fn is_known(&self, tid: u32) -> bool {
+        self.tasks.contains_key(&tid)
+    }
+
+    /// Something that changes whenever the thread runs, if it was read in this look.
+    pub fn turns(&self, tid: u32) -> Option<(u64, u64)> {
+        self.tasks.get(&tid).filter(|task| task.is_read).map(|task| (task.arrivals, task.cpu_nanos))
+    }
+
+    /// Those that have run since the last look and still want to. One that has not is throttled or starved.
+    pub fn runnable(&mut self) -> Vec<u32> {
+        let active = self.tasks.iter_mut().filter(|(_, task)| task.is_read && task.has_run);
+        active.filter_map(|(&tid, task)| task.is_runnable().then_some(tid)).collect()
+    }
+
+    pub fn on_cpu(&mut self, lock_holders: &[u32]) -> Vec<u32> {
+        let runnable = self.runnable();
+        self.among_runnable_on_cpu(&runnable, lock_holders)
+    }
+
+    /// A runnable thread may be waiting for a CPU, and then its stack shows where it was woken or pushed aside, which
+    /// is mostly at a system call. It counts only if it is on a CPU, or if we have just taken its place.
+    pub fn among_runnable_on_cpu(&mut self, runnable: &[u32], lock_holders: &[u32]) -> Vec<u32> {
+        let own_cpu = rustix::thread::sched_getcpu() as u64;
+        let mut counts = |tid: u32| self.tasks.get_mut(&tid).is_some_and(|task| task.is_working(own_cpu, lock_holders.contains(&tid)));
+        runnable.iter().copied().filter(|&tid| counts(tid)).collect()
+    }
+
+    /// Takes a thread as the interpreter's, under its name there. If the kernel knows no such thread, gives the name back.
+    pub fn claim(&mut self, tid: Option<u32>, name: Option<Rc<str>>) -> Result<Thread, Rc<str>> {
+        let Some((tid, task)) = tid.and_then(|tid| Some((tid, self.tasks.get_mut(&tid)?))) else {
+            return Err(name.unwrap_or_else(|| "unnamed".into()));
+        };
+        task.is_claimed = true;
+        task.name = name.unwrap_or_else(|| task.name.clone());
+        Ok(task.thread(tid))
+    }
+
+    /// Adds the CPU time of the other threads that were read. Those in `native_on_cpu` get a frame of their name.
+    pub fn add_unclaimed(&mut self, native_on_cpu: &[u32], look: &mut Look) {
+        for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && !task.is_claimed) {
+            let is_on_cpu = native_on_cpu.contains(&tid);
+            let marker = || [Frame::marker(&format!("[native thread {}]", task.name))].into();
+            let stack = is_on_cpu.then(|| task.native_stack.get_or_insert_with(marker).clone());
+            look.threads.push(Thread { is_on_cpu, is_native: true, stack, ..task.thread(tid) });
+        }
+    }
+
+    /// Reads the chosen threads that this look has not read yet. Returns whether any has ended.
+    fn read(&mut self, is_chosen: impl Fn(u32, &Task) -> bool, is_kept_open: bool) -> bool {
+        let count = self.tasks.len();
+        self.tasks.retain(|&tid, task| {
+            if task.is_read || !is_chosen(tid, task) {
+                return true;
+            }
+            let Some((cpu_nanos, arrivals)) = task.times() else { return false };
+            self.unexplained_nanos -= cpu_nanos.saturating_sub(task.cpu_nanos).cast_signed();
+            task.has_run = (cpu_nanos, arrivals) != (task.cpu_nanos, task.arrivals);
+            (task.cpu_nanos, task.arrivals, task.is_read) = (cpu_nanos, arrivals, true);
+            if !is_kept_open && !task.has_run {
+                [&mut task.schedstat, &mut task.stat, &mut task.status].into_iter().for_each(ProcFile::close);
+            }
+            true
+        });
+        self.tasks.len() < count
+    }
+}
+
+impl Task {
+    fn new(pid: u32, tid: u32) -> Self {
+        let [schedstat, status, stat, mut comm] =
+            ["schedstat", "status", "stat", "comm"].map(|name| ProcFile::new(format!("/proc/{pid}/task/{tid}/{name}")));
+        Self {
+            name: comm
+                .parse(|name| Some(String::from_utf8_lossy(name).trim_end().into()))
+                .unwrap_or_else(|| "unnamed".into()),
+            schedstat,
+            status,
+            stat,
+            cpu_nanos: 0,
+            arrivals: 0,
+            sleeps: 0,
+            preemptions: 0,
+            last_cpu: None,
+            native_stack: None,
+            is_read: false,
+            has_run: false,
+            is_claimed: false,
+        }
+    }
+
+    fn thread(&self, tid: u32) -> Thread {
+        Thread { cpu_nanos: self.cpu_nanos, ..Thread::without_task(tid.into(), self.name.clone()) }
+    }
+
+    /// Its CPU time and arrivals. A kernel without scheduler statistics has the time in ticks alone.
+    fn times(&mut self) -> Option<(u64, u64)> {
+        let precise = self.schedstat.parse(|text| Some((number(text, 0)?, number(text, 2)?)));
+        precise.filter(|&(_, arrivals)| arrivals > 0).or_else(|| {
+            let ticks =
+                self.stat.parse(|text| number(after_name(text)?, 11)?.checked_add(number(after_name(text)?, 12)?))?;
+            Some((ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()), 0))
+        })
+    }
+
+    fn is_runnable(&mut self) -> bool {
+        let state = self.stat.parse(|text| after_name(text).map(|fields| (fields.starts_with(b" R"), number(fields, 36))));
+        self.last_cpu = state.and_then(|(_, cpu)| cpu);
+        state.is_some_and(|(is_runnable, _)| is_runnable)
+    }
+
+    fn is_working(&mut self, own_cpu: u64, holds_lock: bool) -> bool {
+        let shares_our_cpu = self.last_cpu == Some(own_cpu);
+        if self.arrivals == 0 || shares_our_cpu && holds_lock {
+            return true;
+        }
+        let departures = self.status.parse(|text| {
+            let mut last_lines = text.rsplit(|&byte| byte == b'\n').filter(|line| line.windows(15).any(|part| part == b"_ctxt_switches:"));
+            Some((number(last_lines.next()?, 1)?, number(last_lines.next()?, 1)?))
+        });
+        let Some((preemptions, sleeps)) = departures else { return true };
+        let was_preempted = std::mem::replace(&mut self.preemptions, preemptions) != preemptions;
+        let has_slept = std::mem::replace(&mut self.sleeps, sleeps) != sleeps;
+        // On a CPU, it has arrived once more than it has left.
+        self.arrivals > sleeps + preemptions || shares_our_cpu && was_preempted && !has_slept
+    }
+}
+
+pub fn number(text: &[u8], position: usize) -> Option<u64> {
+    let word = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(position)?;
+    std::str::from_utf8(word).ok()?.parse().ok()
+}
+
+/// A thread's name may itself hold spaces and brackets.
+fn after_name(stat: &[u8]) -> Option<&[u8]> {
+    Some(&stat[stat.iter().rposition(|&byte| byte == b')')? + 1..])
+}
+
+/// Reads the kernel's id for a thread out of the C library's record of it. Interpreters' own copies go stale on fork.
+pub struct TidFinder {
+    memory: Memory,
+    offset: Option<u64>,
+}
+
+impl TidFinder {
+    /// glibc and musl, on x86-64 and arm64.
+    const OFFSETS: &[u64] = if cfg!(target_arch = "aarch64") { &[0xd0, 0x20] } else { &[0x2d0, 0x30, 0x38] };
+
+    pub fn new(memory: Memory) -> Self {
+        Self { memory, offset: None }
+    }
+
+    pub fn find(&mut self, pthread: u64) -> Option<u32> {
+        let Self { memory, offset } = *self;
+        let at = |offset: u64| memory.u32(pointer(pthread)? + offset).filter(|&tid| tid > 0 && tid <= 1 << 22);
+        let is_a_thread = |tid| std::path::Path::new(&format!("/proc/{}/task/{tid}", memory.pid)).exists();
+        self.offset =
+            offset.or_else(|| Self::OFFSETS.iter().copied().find(|&offset| at(offset).is_some_and(is_a_thread)));
+        at(self.offset?)
+    }
+}

@@ -1,0 +1,57 @@
+//! Interpreters that are not as they were installed.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use podspy_api::Code;
+
+use crate::prefix;
+use crate::program::{Program, interpreter};
+use crate::sampling::{Captured, sample};
+
+const SCRIPT: &str = "class Job; def wait; puts; $stdout.flush; sleep; end; end; Job.new.wait";
+
+/// Runs `runtime` with a copy of its library that `alter` has changed, and deletes the copy once it is loaded.
+fn with_altered_library(runtime: &str, alter: impl Fn(&Path)) -> Captured {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("libruby.so.0");
+    fs::copy(prefix(runtime).join("lib/libruby.so"), &library).unwrap();
+    alter(&library);
+    let program =
+        Program::spawn(interpreter(runtime).env("LD_PRELOAD", &library).args(["--disable-gems", "-e", SCRIPT]));
+    folder.close().unwrap();
+    assert!(fs::read_to_string(format!("/proc/{}/maps", program.pid())).unwrap().contains("libruby.so.0 (deleted)"));
+
+    let captured = sample(program.pid(), "kind=wall", 5);
+    let frames = captured.frames(captured.profile.samples().last().unwrap());
+    assert_eq!(
+        frames.iter().map(|frame| &frame.name).collect::<Vec<_>>(),
+        ["<main>", "Job#wait", "Kernel#sleep"],
+        "{runtime}"
+    );
+    captured
+}
+
+#[test]
+fn a_stripped_and_deleted_library_is_read_in_full() {
+    for runtime in crate::RUBIES {
+        let captured = with_altered_library(runtime, |library| {
+            assert!(Command::new("strip").arg(library).status().unwrap().success())
+        });
+        assert_eq!(captured.report.notes, [], "{runtime}");
+    }
+}
+
+#[test]
+fn a_patch_version_that_we_do_not_know_is_read_and_noted() {
+    let captured = with_altered_library("ruby-3.1", |library| {
+        let mut bytes = fs::read(library).unwrap();
+        let places: Vec<_> =
+            bytes.windows(6).enumerate().filter(|(_, text)| text == b"3.1.2\0").map(|(at, _)| at).collect();
+        places.iter().for_each(|at| bytes[at + 4] = b'9');
+        fs::write(library, bytes).unwrap();
+    });
+    let note = &captured.report.notes[0];
+    assert!(note.code == Code::Approximate && note.message.contains("Ruby 3.1.9 is newer"), "{note}");
+}

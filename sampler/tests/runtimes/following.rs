@@ -1,0 +1,79 @@
+//! Processes and threads that come and go during a capture.
+
+use std::collections::BTreeSet;
+
+use podspy_api::Code;
+
+use crate::one_at_a_time;
+use crate::program::{Program, interpreter};
+use crate::sampling::{Sampling, sample};
+
+const SPIN: &str = "def spin; n = 0; n += 1 while n < 100_000; end;";
+
+#[test]
+fn a_forked_worker_is_read_under_its_own_thread_id() {
+    let _turn = one_at_a_time();
+    let ruby = format!("{SPIN} parent = $$; puts fork {{ spin while Process.ppid == parent }}; $stdout.flush; sleep");
+    let python = "import os, time\ndef spin(): sum(range(100_000))\nparent = os.getpid()\nif pid := os.fork():\n  print(pid, flush=True); time.sleep(600)\nwhile os.getppid() == parent: spin()";
+    let rubies = crate::RUBIES.map(|runtime| (runtime, ["-e", ruby.as_str()]));
+    for (runtime, arguments) in rubies.into_iter().chain(crate::PYTHONS.map(|runtime| (runtime, ["-c", python]))) {
+        let master = Program::start(runtime, &arguments);
+        let worker = master.first_line.trim();
+        let captured = sample(worker.parse().unwrap(), "rate=499", 100);
+        assert!(captured.under("spin") / captured.total() > 0.8, "{runtime}");
+        let sampled = captured.profile.samples().filter(|sample| sample.values[0] > 0);
+        assert_eq!(
+            sampled.map(|sample| captured.label(sample, "tid").unwrap()).collect::<BTreeSet<_>>(),
+            [worker.to_owned()].into(),
+            "{runtime}"
+        );
+    }
+}
+
+#[test]
+fn a_process_that_replaces_itself_is_followed_into_its_new_program() {
+    let _turn = one_at_a_time();
+    let next = crate::prefix("ruby-3.2").join("bin/ruby");
+    let script = format!(
+        "{SPIN} def first; spin until IO.select([$stdin], nil, nil, 0); end; puts; $stdout.flush; first; exec(*ARGV)"
+    );
+    let mut program = Program::spawn(
+        interpreter("ruby-3.4")
+            .args(["-e", &script])
+            .arg(next)
+            .args(["-e", &format!("{SPIN} def second; loop {{ spin }}; end; second")]),
+    );
+    let mut sampling = Sampling::start(&[format!("pid={},duration=60s", program.pid())]);
+    sampling.until_samples(20);
+    program.send_line();
+    sampling.until(|sampling| sampling.captures[0].as_ref().unwrap().under("second") > 0.0);
+    let captured = sampling.stop().remove(0);
+    assert!(captured.under("first") > 0.0 && captured.under("second") > 0.0, "{:#?}", captured.report);
+    assert_eq!(captured.report.notes[0].code, Code::TargetExited);
+}
+
+#[test]
+fn short_threads_ractors_and_m_to_n_threads_are_all_seen() {
+    let _turn = one_at_a_time();
+    let short = format!("{SPIN} puts; $stdout.flush; loop {{ Thread.new {{ 10.times {{ spin }} }}.join }}");
+    let ractor = format!("{SPIN} Ractor.new {{ loop {{ spin }} }}; puts; $stdout.flush; sleep");
+    let many = format!(
+        "{SPIN} 4.times {{ Thread.new {{ loop {{ 5.times {{ spin }}; sleep 0.001 }} }} }}; puts; $stdout.flush; sleep"
+    );
+    for (runtime, script, m_to_n) in [
+        ("ruby-2.7", &short, "0"),
+        ("ruby-3.2", &short, "0"),
+        ("ruby-4.0", &short, "0"),
+        ("ruby-3.1", &ractor, "0"),
+        ("ruby-4.0", &ractor, "0"),
+        ("ruby-3.4", &many, "1"),
+    ] {
+        let program = Program::spawn(interpreter(runtime).env("RUBY_MN_THREADS", m_to_n).args(["-W0", "-e", script]));
+        let captured = sample(program.pid(), "rate=997", 300);
+        assert!(
+            captured.under("spin") / captured.total() > 0.75,
+            "{runtime}: {:.2} of {script}",
+            captured.under("spin") / captured.total()
+        );
+    }
+}

@@ -1,0 +1,62 @@
+//! A program under test. It is our child, which even Yama lets us read.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+pub struct Program {
+    child: Child,
+    output: BufReader<ChildStdout>,
+    /// Each program prints one when it is ready.
+    pub first_line: String,
+}
+
+pub fn interpreter(runtime: &str) -> Command {
+    let mut command = Command::new(crate::prefix(runtime).join("bin").join(runtime.split('-').next().unwrap()));
+    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtimes/programs")).env("LANG", "C.UTF-8");
+    command
+}
+
+impl Program {
+    pub fn start(runtime: &str, arguments: &[&str]) -> Self {
+        Self::spawn(interpreter(runtime).args(arguments))
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let output = BufReader::new(child.stdout.take().unwrap());
+        let mut program = Self { child, output, first_line: String::new() };
+        program.first_line = program.read_line();
+        program
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn send_line(&mut self) {
+        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+    }
+
+    pub fn read_line(&mut self) -> String {
+        let mut line = String::new();
+        assert_ne!(self.output.read_line(&mut line).unwrap(), 0, "the program has ended");
+        line
+    }
+
+    /// The kernel's count, in its coarser ticks.
+    pub fn cpu_seconds(&self) -> f64 {
+        let stat = procfs::process::Process::new(self.pid().cast_signed()).unwrap().stat().unwrap();
+        (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}

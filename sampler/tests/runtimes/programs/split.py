@@ -1,0 +1,86 @@
+"""Spends CPU, waiting time or memory in shares that it measures itself. It begins and ends on a line of input each."""
+
+import collections
+import json
+import sys
+import threading
+import time
+
+PAGE = 4096
+spent = collections.Counter()
+kept = []
+running = True
+
+
+def spin(rounds):
+    count = 0
+    while count < rounds:
+        count += 1
+
+
+def heavy():
+    spin(360_000)
+
+
+def light():
+    spin(140_000)
+
+
+def background():
+    spin(200_000)
+
+
+def nap():
+    time.sleep(0.006)
+
+
+def long_nap():
+    time.sleep(0.017)
+
+
+def keep_pages(times):
+    for _ in range(times):
+        kept.append(b"x" * (64 * PAGE))
+        spin(30_000)
+
+
+def grow_much():
+    keep_pages(12)
+
+
+def grow_little():
+    keep_pages(4)
+
+
+def resident():
+    with open("/proc/self/statm") as statm:
+        pages = statm.read().split()
+    return (int(pages[1]) - int(pages[2])) * PAGE
+
+
+def repeat(meter, steps, pause):
+    while running:
+        for step in steps:
+            before = meter()
+            step()
+            spent[step.__name__] += meter() - before
+            pause()
+
+
+ROUNDS = {
+    "cpu": [(time.thread_time, [heavy, light], nap), (time.thread_time, [background], long_nap)],
+    "wall": [(time.monotonic, [heavy, nap, long_nap], lambda: None)],
+    "growth": [(resident, [grow_much, grow_little], lambda: spin(200_000))],
+}
+
+print("ready", flush=True)
+input()
+threads = [threading.Thread(target=repeat, args=arguments, name="worker") for arguments in ROUNDS[sys.argv[1]]]
+for thread in threads:
+    thread.start()
+input()
+running = False
+for thread in threads:
+    thread.join()
+print(json.dumps(spent), flush=True)
+input()

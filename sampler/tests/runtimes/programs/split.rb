@@ -1,0 +1,82 @@
+# Spends CPU, waiting time or memory in shares that it measures itself. It begins and ends on a line of input each.
+require "json"
+
+class Work
+  PAGE = 4096
+
+  def initialize
+    @spent = Hash.new(0)
+    @kept = []
+  end
+
+  attr_reader :spent
+
+  def heavy
+    spin(1_100_000)
+  end
+
+  def light
+    spin(400_000)
+  end
+
+  def self.background(work)
+    work.spin(700_000)
+  end
+
+  def nap
+    sleep(0.006)
+  end
+
+  def long_nap
+    sleep(0.017)
+  end
+
+  def grow_much
+    12.times { keep_pages }
+  end
+
+  def grow_little
+    4.times { keep_pages }
+  end
+
+  def spin(rounds)
+    count = 0
+    count += 1 while count < rounds
+  end
+
+  # Slowly, as an app does. A burst that is over between two looks would go to whatever ran next.
+  def keep_pages
+    @kept << "x" * (64 * PAGE)
+    spin(60_000)
+  end
+
+  def measure(name, meter)
+    before = meter.call
+    yield
+    @spent[name] += meter.call - before
+  end
+end
+
+cpu = -> { Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) }
+wall = -> { Process.clock_gettime(Process::CLOCK_MONOTONIC) }
+resident = -> { File.read("/proc/self/statm").split.then { |pages| (pages[1].to_i - pages[2].to_i) * Work::PAGE } }
+work = Work.new
+rounds = {
+  "cpu" => [
+    -> { work.measure("heavy", cpu) { work.heavy }; work.nap; work.measure("light", cpu) { work.light } },
+    -> { work.measure("background", cpu) { Work.background(work) }; work.long_nap }
+  ],
+  "wall" => [-> { %w[heavy nap long_nap].each { |name| work.measure(name, wall) { work.send(name) } } }],
+  "growth" => [-> { %w[grow_much grow_little].each { |name| work.measure(name, resident) { work.send(name) }; work.spin(400_000) } }]
+}.fetch(ARGV.fetch(0))
+
+$stdout.sync = true
+puts "ready"
+$stdin.gets
+running = true
+threads = rounds.map { |round| Thread.new { Thread.current.name = "worker"; round.call while running } }
+$stdin.gets
+running = false
+threads.each(&:join)
+puts JSON.generate(work.spent)
+$stdin.gets
