@@ -93,7 +93,9 @@ impl Tasks {
     /// is mostly at a system call. It counts only if it is on a CPU, or if we have just taken its place.
     pub fn among_runnable_on_cpu(&mut self, runnable: &[u32], lock_holders: &[u32]) -> Vec<u32> {
         let own_cpu = rustix::thread::sched_getcpu() as u64;
-        let mut counts = |tid: u32| self.tasks.get_mut(&tid).is_some_and(|task| task.is_working(own_cpu, lock_holders.contains(&tid)));
+        let mut counts = |tid: u32| {
+            self.tasks.get_mut(&tid).is_some_and(|task| task.is_working(own_cpu, lock_holders.contains(&tid)))
+        };
         runnable.iter().copied().filter(|&tid| counts(tid)).collect()
     }
 
@@ -175,7 +177,8 @@ impl Task {
     }
 
     fn is_runnable(&mut self) -> bool {
-        let state = self.stat.parse(|text| after_name(text).map(|fields| (fields.starts_with(b" R"), number(fields, 36))));
+        let state =
+            self.stat.parse(|text| after_name(text).map(|fields| (fields.starts_with(b" R"), number(fields, 36))));
         self.last_cpu = state.and_then(|(_, cpu)| cpu);
         state.is_some_and(|(is_runnable, _)| is_runnable)
     }
@@ -186,7 +189,9 @@ impl Task {
             return true;
         }
         let departures = self.status.parse(|text| {
-            let mut last_lines = text.rsplit(|&byte| byte == b'\n').filter(|line| line.windows(15).any(|part| part == b"_ctxt_switches:"));
+            let mut last_lines = text
+                .rsplit(|&byte| byte == b'\n')
+                .filter(|line| line.windows(15).any(|part| part == b"_ctxt_switches:"));
             Some((number(last_lines.next()?, 1)?, number(last_lines.next()?, 1)?))
         });
         let Some((preemptions, sleeps)) = departures else { return true };

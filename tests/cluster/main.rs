@@ -6,6 +6,7 @@ mod failures;
 mod go;
 mod injection;
 mod ruby;
+mod sampling;
 mod store;
 
 use podspy_tests::manifest::{SPINNING_METHOD, spinning_ruby};

@@ -9,6 +9,9 @@ pub const RAILS_PORT: u16 = 3000;
 /// The controller method in which the Rails app spends most of its time under load.
 pub const RAILS_HOT_METHOD: &str = "best_discount";
 
+pub const PYTHON_IMAGE: &str = "localhost/podspy-python:dev";
+pub const PYTHON_HOT_FUNCTION: &str = "rank_results";
+
 pub const GO_IMAGE: &str = "localhost/podspy-go:dev";
 pub const GO_PORT: u16 = 8080;
 pub const GO_HOT_FUNCTION: &str = "main.hashOrders";
@@ -21,6 +24,11 @@ pub const POD_SECURITY_LABEL: &str = "pod-security.kubernetes.io/enforce";
 /// Rails on Puma with two workers. It is idle until `rails_load` calls it.
 pub fn rails(name: &str) -> Value {
     serving(pod(name, RAILS_IMAGE), RAILS_PORT)
+}
+
+/// gunicorn with two workers. It takes the same load as the Rails app.
+pub fn python(name: &str) -> Value {
+    serving(pod(name, PYTHON_IMAGE), RAILS_PORT)
 }
 
 /// Keeps the Rails app at `host` busy, and is ready once it has had an answer. It opts out of podspy.

@@ -12,8 +12,15 @@ use crate::process::{Run, step};
 
 type Check = fn(&Tools) -> Result<()>;
 
-const CHECKS: [(&str, Check); 6] =
-    [("rustfmt", rustfmt), ("clippy", clippy), ("chart", chart), ("Go", go), ("Ruby", ruby), ("shell", shell)];
+const CHECKS: [(&str, Check); 7] = [
+    ("rustfmt", rustfmt),
+    ("clippy", clippy),
+    ("chart", chart),
+    ("Go", go),
+    ("Ruby", ruby),
+    ("Python", python),
+    ("shell", shell),
+];
 
 pub fn run() -> Result<()> {
     let tools = Tools::from_env()?;
@@ -56,6 +63,15 @@ fn ruby(tools: &Tools) -> Result<()> {
         ensure!(warnings.is_empty(), "{warnings}");
     }
     Ok(())
+}
+
+fn python(tools: &Tools) -> Result<()> {
+    let files: Vec<_> =
+        source_files(checkout::root())?.into_iter().filter(|file| has_extension(file, &["py"])).collect();
+    let ruff = |action: &[&str]| {
+        tools.command("ruff").args(action).args(["--no-cache", "--line-length=120"]).args(&files).run()
+    };
+    ruff(&["check"]).and(ruff(&["format", "--check"]))
 }
 
 fn shell(tools: &Tools) -> Result<()> {

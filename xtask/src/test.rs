@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::checkout::{self, cargo};
 use crate::cluster::Cluster;
 use crate::deploy::{Images, deploy};
-use crate::install::{HELM_3, apt};
+use crate::install::{HELM_3, Tools, apt};
 use crate::process::{Run, catch_interrupts, step};
 
 const WITHOUT_CLUSTER: &str = "`cargo xtask test --no-cluster` runs the tests that need none";
@@ -35,8 +35,18 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     catch_interrupts()?;
     if !options.reuse {
-        step("Running the unit tests");
-        cargo().args(["test", "--workspace", "--locked", "--"]).args(&options.filter).run()?;
+        let tools = Tools::from_env()?;
+        tools.install_interpreters()?;
+        tools.install_schemas()?;
+        step("Running the tests that need no cluster");
+        let mut tests = cargo();
+        tests.env("PODSPY_TOOLS", tools.folder()).args([
+            "test",
+            "--workspace",
+            "--locked",
+            "--features=podspy-sampler/runtimes",
+        ]);
+        tests.arg("--").args(&options.filter).run()?;
     }
     if options.no_cluster {
         return Ok(());

@@ -11,6 +11,8 @@ use super::method::Method;
 use crate::memory::{Fields, pointer};
 
 const MOST_INSTRUCTION_WORDS: u32 = 1 << 24;
+const EVAL: u32 = 6;
+const DEEPEST_EVAL: usize = 16;
 const MOST_POSITIONS: usize = 1024;
 /// The flag of a call that has no explicit receiver.
 const CALLS_SELF: u64 = 1 << 2;
@@ -21,6 +23,7 @@ pub enum Role {
     Block,
     /// A `rescue` or `ensure` clause.
     Clause,
+    Eval,
     Other,
 }
 
@@ -77,10 +80,11 @@ impl Code {
                 1 => Role::Method,
                 2 => Role::Block,
                 4 | 5 => Role::Clause,
+                EVAL => Role::Eval,
                 0..=8 => Role::Other,
                 _ => return None,
             },
-            label: heap.string(body.word(common.body_label))?.into(),
+            label: label(heap, &body)?.into(),
             file: intern(heap.string_or_first(body.word(common.body_path))?),
             outermost: body.word(common.body_local),
             seen_as: RefCell::new(None),
@@ -133,6 +137,18 @@ impl Code {
         };
         Some(Call { name_id, is_on_self: flags & CALLS_SELF != 0 })
     }
+}
+
+/// Evaluated code goes by the name of the code around it, which since Ruby 3.4 it no longer carries itself.
+fn label(heap: &Heap, body: &[u8]) -> Option<String> {
+    let common = heap.layout.common;
+    let parent = |body: &Vec<u8>| {
+        let slot = heap
+            .slot(body.word(common.body_parent))
+            .filter(|_| body.u32(0) == EVAL && heap.layout.is_at_least(3, 4))?;
+        heap.memory.bytes(slot.pointer(16)?, body.len())
+    };
+    heap.string(std::iter::successors(Some(body.to_vec()), parent).take(DEEPEST_EVAL).last()?.word(common.body_label))
 }
 
 impl Lines {

@@ -47,6 +47,7 @@ pub struct Common {
     pub body_label: usize,
     pub body_path: usize,
     pub body_lines: usize,
+    pub body_parent: usize,
     pub body_local: usize,
     pub body_call_data: usize,
     pub line_entry_bytes: usize,
@@ -162,6 +163,7 @@ macro_rules! row {
             body_label: offset_of!(Body, location.label),
             body_path: offset_of!(Body, location.pathobj),
             body_lines: offset_of!(Body, insns_info),
+            body_parent: offset_of!(Body, parent_iseq),
             body_local: offset_of!(Body, local_iseq),
             body_call_data: offset_of!(Body, call_data),
             line_entry_bytes: size_of::<structs::$ruby::iseq_insn_info_entry>(),
@@ -215,7 +217,9 @@ impl Layout {
     /// Until 3.1 a thread has a jump buffer before its name, whose size the build chooses. These are the two in use.
     pub fn thread_name_offsets(&self) -> [usize; 2] {
         let assumed = size_of::<structs::ruby_2_7_0::rb_jmpbuf_t>();
-        [40, 200].map(|bytes| if self.is_at_least(3, 1) { self.common.thread_name } else { self.common.thread_name - assumed + bytes })
+        [40, 200].map(|bytes| {
+            if self.is_at_least(3, 1) { self.common.thread_name } else { self.common.thread_name - assumed + bytes }
+        })
     }
 
     /// Where the collector's private structure has its bit fields.

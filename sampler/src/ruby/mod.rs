@@ -110,7 +110,11 @@ impl Reader {
         // Work without the lock, such as compression or a system call, is the rare case that needs the whole list.
         let tid_of = |threads: &Threads, sighting: &Sighting| threads.known.get(&sighting.address)?.tid;
         // The lock is handed to a thread before it wakes, and only then does it become runnable.
-        let awake = listed.as_ref().unwrap_or(&sightings).iter().filter(|sighting| sighting.status == Status::Runnable && holders.contains(&sighting.address));
+        let awake = listed
+            .as_ref()
+            .unwrap_or(&sightings)
+            .iter()
+            .filter(|sighting| sighting.status == Status::Runnable && holders.contains(&sighting.address));
         let held_by: Vec<_> = awake.filter_map(|sighting| tid_of(&self.threads, sighting)).collect();
         let on_cpu = tasks.on_cpu(&held_by);
         if listed.is_none() && on_cpu.iter().any(|tid| !held_by.contains(tid)) {

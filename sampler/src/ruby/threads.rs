@@ -115,7 +115,8 @@ impl Threads {
             Sighting { address, context: bytes.pointer(common.thread_context)?, status, next: bytes.word(0) };
         let (Pthread::InThread(carrier) | Pthread::InNativeThread { native: carrier, .. }) = heap.layout.pthread;
         // No name is nil, which is not 0, and the unused part of a jump buffer is.
-        let name_object = heap.layout.thread_name_offsets().map(|offset| bytes.word(offset)).into_iter().find(|&word| word != 0);
+        let name_object =
+            heap.layout.thread_name_offsets().map(|offset| bytes.word(offset)).into_iter().find(|&word| word != 0);
         let (carrier, name_object) = (bytes.word(carrier), name_object.unwrap_or(u64::MAX));
 
         let thread = self.known.entry(address).or_default();
@@ -145,7 +146,9 @@ impl Threads {
     /// The bytes of a thread's structure, if that is what is at `address`.
     fn read(&mut self, address: u64) -> Option<&[u8]> {
         let common = self.heap.layout.common;
-        self.heap.memory.gather(&[(pointer(address)?, self.heap.layout.thread_name_offsets()[1] + 8)], &mut self.buffer)?;
+        self.heap
+            .memory
+            .gather(&[(pointer(address)?, self.heap.layout.thread_name_offsets()[1] + 8)], &mut self.buffer)?;
         (self.buffer.word(common.thread_vm) == self.vm).then_some(&self.buffer)
     }
 

@@ -2,6 +2,7 @@
 
 mod builds;
 mod following;
+mod formats;
 mod program;
 mod sampling;
 mod shares;

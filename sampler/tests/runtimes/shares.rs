@@ -41,7 +41,11 @@ impl Run {
         for (method, spent) in &self.spent {
             let (expected, found) = (spent / truth, self.captured.under(method) / seen);
             println!("{runtime} {method}: {:.1}% for {:.1}%", 100.0 * found, 100.0 * expected);
-            assert!((found - expected).abs() < TOLERANCE, "{runtime}: {method} has {found:.3}, not {expected:.3}\n{}", self.captured.text());
+            assert!(
+                (found - expected).abs() < TOLERANCE,
+                "{runtime}: {method} has {found:.3}, not {expected:.3}\n{}",
+                self.captured.text()
+            );
         }
     }
 }

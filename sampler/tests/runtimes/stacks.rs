@@ -82,7 +82,11 @@ fn methods_have_their_class_and_threads_their_state_on_every_version() {
             )
             .unwrap()
         };
-        assert_eq!([state("super"), state("a name that is longer than the kernel's 15 bytes")], ["blocked", "blocked with no timeout"], "{runtime}");
+        assert_eq!(
+            [state("super"), state("a name that is longer than the kernel's 15 bytes")],
+            ["blocked", "blocked with no timeout"],
+            "{runtime}"
+        );
     }
 }
 
@@ -163,7 +167,11 @@ fn rbspy_agrees_on_the_ruby_frames() {
         let [own, oracle] = ["auto", "rbspy"].map(|engine| {
             let captured = sample(program.pid(), &format!("engine={engine}"), 20);
             let frames = captured.frames(captured.profile.samples().max_by_key(|sample| sample.values[0]).unwrap());
-            frames.iter().filter(|frame| !frame.file.is_empty() && !frame.file.starts_with('<')).map(|frame| without_class(&frame.name)).collect::<Vec<_>>()
+            frames
+                .iter()
+                .filter(|frame| !frame.file.is_empty() && !frame.file.starts_with('<'))
+                .map(|frame| without_class(&frame.name))
+                .collect::<Vec<_>>()
         });
         assert_eq!(own, ["<main>", "outer", "block in outer", "inner"], "{runtime}");
         assert!(oracle.ends_with(&own), "{runtime}: {oracle:?}");

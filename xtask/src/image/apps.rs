@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use podspy_tests::manifest::{GO_IMAGE, RAILS_IMAGE};
+use podspy_tests::manifest::{GO_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
 
 use super::debian::Debian;
 use super::{Archive, Image, Layer, output};
@@ -12,14 +12,16 @@ use crate::checkout;
 use crate::install::{GO, Tools};
 use crate::process::{Run, step};
 
-/// Debian 12 has Ruby 3.1. rbspy cannot find its way in the stripped Ruby 3.3 of Debian 13.
+/// Debian 12 has Ruby 3.1, which `engine=rbspy` can read too.
 const RAILS_BASE: Debian =
     Debian { release: "bookworm", packages: &["busybox", "puma", "ruby", "ruby-actionpack", "ruby-railties"] };
+
+const PYTHON_BASE: Debian = Debian { release: "bookworm", packages: &["busybox", "python3-gunicorn"] };
 
 const BUSYBOX_PROGRAMS: &[&str] = &["cat", "env", "grep", "id", "kill", "ls", "ps", "sh", "sleep", "true", "wget"];
 
 pub fn sample_apps(tools: &Tools) -> Result<Vec<Archive>> {
-    Ok(vec![rails_app()?, go_app(tools)?])
+    Ok(vec![rails_app()?, python_app()?, go_app(tools)?])
 }
 
 pub fn rails_app() -> Result<Archive> {
@@ -31,17 +33,33 @@ pub fn rails_app() -> Result<Archive> {
         working_folder: "/app",
         ..Image::default()
     };
-    let base = format!("{RAILS_BASE:?}");
-    image.write_once(&[base.as_bytes(), &rails_layer()?.into_tar()?], &output("podspy-rails.tar")?, || {
-        step(format!("Building {RAILS_IMAGE}"));
-        Ok(vec![RAILS_BASE.layer()?, rails_layer()?])
+    write_on_debian(&image, &RAILS_BASE, "rails")
+}
+
+fn python_app() -> Result<Archive> {
+    let image = Image {
+        name: PYTHON_IMAGE,
+        user: "1000:1000",
+        command: &["python3", "-m", "gunicorn", "--workers=2", "--bind=0.0.0.0:3000", "search:app"],
+        environment: &["PATH=/usr/bin:/bin", "HOME=/tmp"],
+        working_folder: "/app",
+        ..Image::default()
+    };
+    write_on_debian(&image, &PYTHON_BASE, "python")
+}
+
+fn write_on_debian(image: &Image, base: &Debian, app: &str) -> Result<Archive> {
+    let inputs = [format!("{base:?}").into_bytes(), app_layer(app)?.into_tar()?];
+    image.write_once(&[&inputs[0], &inputs[1]], &output(&format!("podspy-{app}.tar"))?, || {
+        step(format!("Building {}", image.name));
+        Ok(vec![base.layer()?, app_layer(app)?])
     })
 }
 
-fn rails_layer() -> Result<Layer> {
+fn app_layer(app: &str) -> Result<Layer> {
     let mut layer = Layer::default();
     layer.add_folder("app".as_ref(), 0o755)?;
-    layer.add_tree("app".as_ref(), &checkout::path("tests/apps/rails"), &[])?;
+    layer.add_tree("app".as_ref(), &checkout::path("tests/apps").join(app), &[])?;
     for program in BUSYBOX_PROGRAMS {
         layer.add_symlink(&Path::new("bin").join(program), "busybox".as_ref())?;
     }

@@ -43,10 +43,19 @@ pub const NODE: Toolset = Toolset {
 pub const HELM_3: Toolset =
     Toolset { prefix: "helm3", packages: &["kubernetes-helm=3"], programs: &["helm"], suffix: "3" };
 pub const GO: Toolset = Toolset { prefix: "go", packages: &["go-nocgo=1.26"], programs: &["go", "gofmt"], suffix: "" };
-pub const LINTERS: Toolset =
-    Toolset { prefix: "linters", packages: &["shellcheck", "ruby=3.1"], programs: &["shellcheck", "ruby"], suffix: "" };
+pub const LINTERS: Toolset = Toolset {
+    prefix: "linters",
+    packages: &["shellcheck", "ruby=3.1", "ruff"],
+    programs: &["shellcheck", "ruby", "ruff"],
+    suffix: "",
+};
 
 impl Toolset {
+    /// One whose programs are run from its own prefix.
+    pub const fn unlinked(prefix: &'static str, packages: &'static [&'static str]) -> Self {
+        Self { prefix, packages, programs: &[], suffix: "" }
+    }
+
     fn link_name(&self, program: &str) -> String {
         format!("{program}{}", self.suffix)
     }
@@ -62,12 +71,20 @@ impl Tools {
         Ok(Self { folder: cache()?.join("tools") })
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// A command that finds these tools before the host's.
     pub fn command(&self, program: &str) -> Command {
         let path = std::iter::once(self.folder.join("bin")).chain(system_path());
         let mut command = Command::new(program);
         command.env("PATH", env::join_paths(path).expect("PODSPY_CACHE must not contain a colon"));
-        command.env_remove("GOROOT").env("GOTOOLCHAIN", "local").env("CGO_ENABLED", "0");
+        command
+            .env("PODSPY_TOOLS", &self.folder)
+            .env_remove("GOROOT")
+            .env("GOTOOLCHAIN", "local")
+            .env("CGO_ENABLED", "0");
         command
     }
 

@@ -2,6 +2,7 @@
 
 pub mod apt;
 mod conda;
+mod runtimes;
 
 pub use conda::{CLIENTS, GO, HELM_3, LINTERS, NODE, Tools};
 

@@ -1,0 +1,77 @@
+//! Other tools accept what podspy writes in their formats.
+
+use std::process::Command;
+
+use podspy_profile::{Format, View};
+use serde_json::Value;
+
+use crate::program::Program;
+use crate::sampling::{Captured, sample};
+use crate::{one_at_a_time, prefix};
+
+/// Two threads, of which one waits for good, and the other first spins in `early` and then waits in `late`.
+fn two_phases() -> Captured {
+    let script = "def early; until IO.select([$stdin], nil, nil, 0); end; end; def late; puts; sleep; end
+        $stdout.sync = true; Thread.new { sleep }; puts; early; late";
+    let mut program = Program::start("ruby-3.4", &["-e", script]);
+    let mut sampling = crate::sampling::Sampling::start(&[format!("pid={},kind=wall,duration=60s", program.pid())]);
+    sampling.until_samples(50);
+    program.send_line();
+    program.read_line();
+    sampling.until(|sampling| sampling.captures[0].as_ref().unwrap().under("late") > 0.0);
+    sampling.stop().remove(0)
+}
+
+fn written(captured: &Captured, format: Format) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    format.write(&captured.profile, &View::default(), &mut bytes).unwrap();
+    bytes
+}
+
+#[test]
+fn speedscope_fits_its_published_schema_and_keeps_each_thread_in_time_order() {
+    let _turn = one_at_a_time();
+    let captured = two_phases();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, written(&captured, Format::Speedscope)).unwrap();
+    let mut check = Command::new(prefix("schemas").join("bin/check-jsonschema"));
+    let checked =
+        check.arg("--schemafile").arg(prefix("schemas").join("speedscope.json")).arg(file.path()).output().unwrap();
+    assert!(checked.status.success(), "{checked:?}");
+
+    let document: Value = serde_json::from_reader(file).unwrap();
+    let threads = document["profiles"].as_array().unwrap();
+    assert_eq!(threads.len(), 2);
+    assert_eq!(threads.iter().map(|thread| thread["endValue"].as_f64().unwrap()).sum::<f64>(), captured.total());
+    let main = threads.iter().find(|thread| thread["name"].as_str().unwrap().contains("thread=main")).unwrap();
+    let callees = main["samples"].as_array().unwrap().iter().filter_map(|stack| stack[1].as_u64());
+    let mut names: Vec<_> = callees.map(|frame| &document["shared"]["frames"][frame as usize]["name"]).collect();
+    names.dedup();
+    assert!(names.ends_with(&[&"Object#early".into(), &"Object#late".into()]), "{names:?}");
+}
+
+#[test]
+fn rbspys_own_report_reads_the_raw_format_with_the_same_shares() {
+    let _turn = one_at_a_time();
+    let program = Program::start(
+        "ruby-3.4",
+        &["-e", "def a; sleep 0.03; end; def b; sleep 0.01; end; puts; $stdout.flush; loop { a; b }"],
+    );
+    let captured = sample(program.pid(), "kind=wall", 150);
+    let mut collapsed = Vec::new();
+    rbspy::report(rbspy::OutputFormat::collapsed, &mut &written(&captured, Format::Rbspy)[..], &mut collapsed).unwrap();
+
+    let collapsed = String::from_utf8(collapsed).unwrap();
+    let count = |part| {
+        collapsed
+            .lines()
+            .filter(|line| line.contains(part))
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum::<f64>()
+    };
+    assert!((count("<main>") - captured.report.samples as f64).abs() <= 1.0, "{collapsed}");
+    assert!(
+        (count("Object#a - -e:1") / count("<main>") - captured.under("a") / captured.total()).abs() < 0.03,
+        "{collapsed}"
+    );
+}

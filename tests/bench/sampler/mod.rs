@@ -1,0 +1,115 @@
+//! What sampling costs, beside stock rbspy and py-spy on the same target at the same rate.
+
+mod sidecar;
+mod targets;
+
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use self::sidecar::Sidecar;
+use self::targets::{Deep, Rails, tool};
+use crate::Part;
+use crate::measure::{Report, median};
+
+pub const PARTS: &[Part] =
+    &[("rails", rails), ("deep", deep), ("python", python), ("slowdown", slowdown), ("idle", idle), ("workers", workers)];
+
+/// Those of a default capture.
+const SECONDS: &str = "30";
+const RATE: &str = "99";
+const RUBY: &str = "ruby-3.4/bin/ruby";
+
+fn rails(report: &mut Report) {
+    let rails = Rails::start(0, 2, Duration::ZERO);
+    compare(report, "Rails on Ruby 3.1", rails.puma.0.id(), rbspy, 1.0 / 20.0);
+}
+
+fn deep(report: &mut Report) {
+    compare(report, "120 frames on Ruby 3.4", Deep::start(RUBY, "deep.rb").pid(), rbspy, 1.0 / 50.0);
+}
+
+fn python(report: &mut Report) {
+    compare(report, "120 frames on Python 3.13", Deep::start("peers/bin/python", "deep.py").pid(), py_spy, 1.0);
+}
+
+fn rbspy(output: &str) -> Command {
+    let mut command = Command::new(tool("rbspy/bin/rbspy"));
+    command.args(["record", "--nonblocking", "--silent", "--format=collapsed", "--file", output, "--raw-file", &format!("{output}.raw")]);
+    command
+}
+
+fn py_spy(output: &str) -> Command {
+    let mut command = Command::new(tool("peers/bin/py-spy"));
+    command.args(["record", "--nonblocking", "--format=raw", "--output", output]);
+    command
+}
+
+/// Each side is timed from its start to its exit, so attaching and writing the result count.
+fn compare(report: &mut Report, target: &str, pid: u32, peer: fn(&str) -> Command, most: f64) {
+    let own = micros_a_sample(|| {
+        let sidecar = Sidecar::start();
+        let record = sidecar.finish(&sidecar.begin(&format!("pid={pid}&seconds={SECONDS}&rate={RATE}")));
+        record["samples"].as_f64().unwrap()
+    });
+    let theirs = micros_a_sample(|| {
+        let folder = tempfile::tempdir().unwrap();
+        let output = folder.path().join("folded");
+        let ran = peer(output.to_str().unwrap()).args(["--pid", &pid.to_string(), "--duration", SECONDS, "--rate", RATE]).output().unwrap();
+        let folded = std::fs::read_to_string(output).unwrap_or_else(|_| panic!("{ran:?}"));
+        folded.lines().filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    });
+    println!("{target}: {own:.0} µs of CPU a sample, and the peer {theirs:.0} µs, which is {:.1} times as much", theirs / own);
+    report.at_most(&format!("{target}, percent of the peer's CPU a sample"), 100.0 * own / theirs, 100.0 * most);
+}
+
+/// `profile` runs a profiler to its end, and returns its number of samples.
+fn micros_a_sample(profile: impl FnOnce() -> f64) -> f64 {
+    let spent = || getrusage(UsageWho::RUSAGE_CHILDREN).map(|usage| (usage.user_time() + usage.system_time()).num_microseconds()).unwrap();
+    let before = spent();
+    let samples = profile();
+    (spent() - before) as f64 / samples
+}
+
+/// Each sampled second lies between two that are not, and the noise is what two of those differ by.
+fn slowdown(report: &mut Report) {
+    const ROUNDS: usize = 30;
+    let (mut deep, sidecar) = (Deep::start(RUBY, "deep.rb"), Sidecar::start());
+    let query = format!("pid={}&seconds=1", deep.pid());
+    let mut alone = vec![deep.speed(|| sleep(Duration::from_secs(1)))];
+    let mut sampled = Vec::new();
+    for _ in 0..ROUNDS {
+        sampled.push(deep.speed(|| drop(sidecar.finish(&sidecar.begin(&query)))));
+        alone.push(deep.speed(|| sleep(Duration::from_secs(1))));
+    }
+    let losses = sampled.iter().zip(alone.windows(2)).map(|(sampled, around)| 100.0 - 200.0 * sampled / (around[0] + around[1]));
+    let noise = median(alone.windows(2).map(|pair| 100.0 * (pair[0] / pair[1] - 1.0).abs()));
+    println!("unsampled seconds differ by a median of {noise:.2}%, so the next figure is good to about {:.2}", 2.0 * noise / (ROUNDS as f64).sqrt());
+    report.at_most("the app's slowdown, percent", median(losses), 1.0);
+}
+
+fn idle(report: &mut Report) {
+    let (deep, sidecar) = (Deep::start(RUBY, "deep.rb"), Sidecar::start());
+    sidecar.finish(&sidecar.begin(&format!("pid={}&seconds=2", deep.pid())));
+    // Past the last of its timers.
+    sleep(Duration::from_secs(30));
+    let before = sidecar.wake_ups();
+    sleep(Duration::from_secs(30));
+    report.at_most("an idle sidecar after a capture, MiB", sidecar.mebibytes(), 8.0);
+    report.at_most("its wake-ups in 30 s", sidecar.wake_ups() - before, 0.0);
+}
+
+fn workers(report: &mut Report) {
+    const MINUTES: usize = 10;
+    let (_rails, sidecar) = (Rails::start(16, 16, Duration::from_millis(300)), Sidecar::start());
+    let capture = sidecar.begin(&format!("duration={MINUTES}m"));
+    let peak_of_a_minute = |_| (0..59).map(|_| sleep(Duration::from_secs(1))).map(|()| sidecar.mebibytes()).fold(0.0, f64::max);
+    let peaks: Vec<_> = (0..MINUTES).map(peak_of_a_minute).collect();
+    let record = sidecar.finish(&capture);
+    let cores = record["cost"]["cpu_seconds"].as_f64().unwrap() / (60 * MINUTES) as f64;
+    println!("sixteen workers: {} samples, {:.1}% of a core, and in each minute at most {peaks:.1?} MiB", record["samples"], 100.0 * cores);
+    report.at_most("sixteen workers for ten minutes, MiB", peaks.iter().copied().fold(0.0, f64::max), 64.0);
+}

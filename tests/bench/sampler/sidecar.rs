@@ -1,0 +1,64 @@
+//! The released sidecar, as plain processes.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use podspy_tests::eventually;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::targets::{Process, free_port, request};
+
+pub struct Sidecar {
+    supervisor: Process,
+    port: u16,
+    _store: TempDir,
+}
+
+impl Sidecar {
+    pub fn start() -> Self {
+        let (port, store) = (free_port(), tempfile::tempdir().unwrap());
+        let mut command = Command::new(format!("target/static/{}-unknown-linux-gnu/release/podspy-sidecar", std::env::consts::ARCH));
+        command.env("PODSPY_PORT", port.to_string()).env("PODSPY_STORE_DIR", store.path()).env("PODSPY_POD_INFO_DIR", store.path());
+        let supervisor = Process(command.stderr(Stdio::null()).spawn().unwrap());
+        eventually("the sidecar to answer", || request(port, "GET", "/healthz"));
+        Self { supervisor, port, _store: store }
+    }
+
+    /// Starts a capture, and returns its path.
+    pub fn begin(&self, query: &str) -> String {
+        format!("/v1/captures/{}", self.json("POST", &format!("/v1/captures?{query}"))["id"].as_str().unwrap())
+    }
+
+    /// Waits for a capture's result, and returns its record.
+    pub fn finish(&self, path: &str) -> Value {
+        request(self.port, "GET", &format!("{path}/profile?format=pprof")).unwrap();
+        let record = self.json("GET", path);
+        assert_eq!(record["state"], "done", "{record:#}");
+        record
+    }
+
+    /// Of all its processes, with the pages that they share counted once.
+    pub fn mebibytes(&self) -> f64 {
+        self.sum("smaps_rollup", "Pss:") / 1024.0
+    }
+
+    pub fn wake_ups(&self) -> f64 {
+        self.sum("status", "voluntary_ctxt_switches:")
+    }
+
+    fn json(&self, method: &str, path: &str) -> Value {
+        serde_json::from_str(&request(self.port, method, path).unwrap()).unwrap()
+    }
+
+    fn sum(&self, file: &str, field: &str) -> f64 {
+        let mut pids = vec![self.supervisor.0.id().to_string()];
+        let mut sum = 0.0;
+        while let Some(pid) = pids.pop() {
+            let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+            pids.extend(read(&format!("task/{pid}/children")).split_whitespace().map(String::from));
+            sum += read(file).lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap_or(0.0);
+        }
+        sum
+    }
+}

@@ -1,0 +1,104 @@
+//! The programs that are sampled, as plain processes.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use podspy_tests::eventually;
+use rustix::process::{Pid, Signal, kill_process};
+
+pub fn tool(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("PODSPY_TOOLS").expect("`cargo xtask bench` sets PODSPY_TOOLS")).join(path)
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// The body of the answer. A curl would count as a child of ours, and so as a profiler's cost.
+pub fn request(port: u16, method: &str, path: &str) -> Option<String> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
+    stream.write_all(format!("{method} {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes()).ok()?;
+    let mut answer = Vec::new();
+    stream.read_to_end(&mut answer).ok()?;
+    Some(String::from_utf8_lossy(&answer).split_once("\r\n\r\n")?.1.to_owned())
+}
+
+/// Ends when it is dropped.
+pub struct Process(pub Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
+        self.0.wait().unwrap();
+    }
+}
+
+/// One of the programs in tests/apps/deep.
+pub struct Deep(pub Process);
+
+impl Deep {
+    pub fn start(interpreter: &str, script: &str) -> Self {
+        let mut command = Command::new(tool(interpreter));
+        command.arg(format!("tests/apps/deep/{script}")).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut deep = Self(Process(command.spawn().unwrap()));
+        deep.progress();
+        deep
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.0.id()
+    }
+
+    /// Rounds of work a second while `meanwhile` runs.
+    pub fn speed(&mut self, meanwhile: impl FnOnce()) -> f64 {
+        let (began, before) = self.progress();
+        meanwhile();
+        let (ended, after) = self.progress();
+        (after - before) / (ended - began)
+    }
+
+    fn progress(&mut self) -> (f64, f64) {
+        let child = &mut self.0.0;
+        child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        let line = BufReader::new(child.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
+        let (seconds, work) = line.split_once(' ').unwrap();
+        (seconds.parse().unwrap(), work.parse().unwrap())
+    }
+}
+
+/// The sample Rails app on Debian's Ruby, under load from `clients` that each pause between requests.
+pub struct Rails {
+    pub puma: Process,
+    is_running: Arc<AtomicBool>,
+}
+
+impl Rails {
+    pub fn start(workers: usize, clients: usize, pause: Duration) -> Self {
+        let port = free_port();
+        let mut puma = Command::new("/usr/bin/puma");
+        puma.args(["--config=-", "--environment=production", "--threads=5:5", "--preload"]);
+        puma.args([format!("--workers={workers}"), format!("--bind=tcp://127.0.0.1:{port}")]);
+        let puma = Process(puma.current_dir("tests/apps/rails").stdout(Stdio::null()).spawn().unwrap());
+        (0..20).for_each(|_| drop(eventually("Rails to answer", || request(port, "GET", "/checkout"))));
+        let is_running = Arc::new(AtomicBool::new(true));
+        for is_running in std::iter::repeat_n(is_running.clone(), clients) {
+            std::thread::spawn(move || {
+                while is_running.load(Ordering::Relaxed) && request(port, "GET", "/checkout").is_some() {
+                    std::thread::sleep(pause);
+                }
+            });
+        }
+        Self { puma, is_running }
+    }
+}
+
+impl Drop for Rails {
+    fn drop(&mut self) {
+        self.is_running.store(false, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,72 @@
+//! What the sampler is tested and measured against.
+
+use std::fs;
+
+use anyhow::Result;
+
+use super::conda::Toolset;
+use super::{Tools, apt};
+use crate::checkout::cargo;
+use crate::process::{Run, step};
+
+/// Each Ruby minor version that conda-forge has, and the oldest and newest Python.
+const INTERPRETERS: [Toolset; 8] = [
+    Toolset::unlinked("ruby-2.7", &["ruby=2.7.2"]),
+    Toolset::unlinked("ruby-3.1", &["ruby=3.1.2"]),
+    Toolset::unlinked("ruby-3.2", &["ruby=3.2.2"]),
+    Toolset::unlinked("ruby-3.3", &["ruby=3.3.6"]),
+    Toolset::unlinked("ruby-3.4", &["ruby=3.4.8"]),
+    Toolset::unlinked("ruby-4.0", &["ruby=4.0.6"]),
+    Toolset::unlinked("python-3.8", &["python=3.8"]),
+    Toolset::unlinked("python-3.15", &["python=3.15"]),
+];
+const SCHEMAS: Toolset = Toolset::unlinked("schemas", &["check-jsonschema", "nodejs"]);
+const PEERS: Toolset = Toolset::unlinked("peers", &["py-spy=0.4", "python=3.13"]);
+const SPEEDSCOPE: &str = "speedscope@1.22.2";
+const RBSPY: &str = "rbspy@0.55.0";
+
+impl Tools {
+    pub fn install_interpreters(&self) -> Result<()> {
+        apt::install(&[apt::Package { name: "binutils", provides: "strip" }])?;
+        self.install(&INTERPRETERS.each_ref())
+    }
+
+    /// speedscope publishes its file format's schema in its npm package.
+    pub fn install_schemas(&self) -> Result<()> {
+        self.install(&[&SCHEMAS])?;
+        let prefix = self.folder().join("schemas");
+        if prefix.join("speedscope.json").exists() {
+            return Ok(());
+        }
+        step(format!("Fetching {SPEEDSCOPE} for its schema"));
+        let download = tempfile::tempdir()?;
+        let mut npm = std::process::Command::new(prefix.join("bin/node"));
+        let packed = npm
+            .arg(prefix.join("bin/npm"))
+            .args(["pack", "--silent", SPEEDSCOPE])
+            .current_dir(&download)
+            .capture()?
+            .stdout;
+        let mut tar = self.command("tar");
+        let schema = tar
+            .args(["-xzOf", packed.trim(), "package/dist/release/file-format-schema.json"])
+            .current_dir(&download)
+            .capture()?;
+        Ok(fs::write(prefix.join("speedscope.json"), schema.stdout)?)
+    }
+
+    /// Stock rbspy and py-spy, and Rails.
+    pub fn install_peers(&self) -> Result<()> {
+        apt::install(&[
+            apt::Package { name: "puma", provides: "/usr/bin/puma" },
+            apt::Package { name: "ruby-railties", provides: "/usr/share/doc/ruby-railties" },
+        ])?;
+        self.install(&[&PEERS])?;
+        let root = self.folder().join("rbspy");
+        if !root.join("bin/rbspy").exists() {
+            step(format!("Building {RBSPY}"));
+            cargo().args(["install", "--locked", RBSPY, "--root"]).arg(root).run()?;
+        }
+        Ok(())
+    }
+}
