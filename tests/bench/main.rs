@@ -1,9 +1,10 @@
-//! The benchmarks. `cargo xtask bench NAME [PART...]` starts a cluster with podspy installed, and runs one there.
+//! The benchmarks. `cargo xtask bench NAME [PART...]` prepares what one needs, and runs it.
 //!
 //! To add one, write a module with its `PARTS`, list it here, and add its name to `Benchmark` in xtask/src/bench.rs.
 
 mod admission;
 mod measure;
+mod sampler;
 
 use std::process::ExitCode;
 
@@ -12,7 +13,7 @@ use crate::measure::Report;
 /// A name, and a function that measures and reports.
 type Part = (&'static str, fn(&mut Report));
 
-const BENCHMARKS: &[(&str, &[Part])] = &[("admission", admission::PARTS)];
+const BENCHMARKS: &[(&str, &[Part])] = &[("admission", admission::PARTS), ("sampler", sampler::PARTS)];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();

@@ -9,13 +9,15 @@ use serde_json::Value;
 use crate::checkout::{self, cargo};
 use crate::cluster::Cluster;
 use crate::deploy::{Images, deploy};
-use crate::install::apt;
+use crate::install::{Tools, apt};
 use crate::process::{Run, catch_interrupts, step};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
     /// What a review costs the webhook, and its memory with 5,000 namespaces
     Admission,
+    /// What a sample costs beside stock rbspy and py-spy, the app's slowdown, and the sidecar's memory
+    Sampler,
 }
 
 #[derive(clap::Args)]
@@ -31,16 +33,35 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     catch_interrupts()?;
     let name = options.benchmark.to_possible_value().context("the benchmark has no name")?;
+    let arguments: Vec<_> = [name.get_name()].into_iter().chain(options.parts.iter().map(String::as_str)).collect();
+    match options.benchmark {
+        Benchmark::Admission => on_a_cluster(&arguments, options.keep),
+        Benchmark::Sampler => on_this_machine(&arguments),
+    }
+}
+
+fn on_a_cluster(arguments: &[&str], keep: bool) -> Result<()> {
     // Removing a cluster is much faster than removing thousands of namespaces from one.
     let cluster = Cluster::from_env()?.sibling("bench");
     cluster.prepare_host()?;
     apt::install(&[apt::CURL])?;
     let (program, images) = (build()?, Images::build(cluster.tools())?);
-    cluster.run_fresh(options.keep, "a benchmark needs one", || {
+    cluster.run_fresh(keep, "a benchmark needs one", || {
         deploy(&cluster, &images)?;
-        step(format!("Running the {} benchmark", name.get_name()));
-        cluster.command(program).current_dir(checkout::root()).arg(name.get_name()).args(&options.parts).run()
+        step("Running the benchmark");
+        cluster.command(program).current_dir(checkout::root()).args(arguments).run()
     })
+}
+
+/// A cluster beside it would only add noise.
+fn on_this_machine(arguments: &[&str]) -> Result<()> {
+    let tools = Tools::from_env()?;
+    tools.install_interpreters()?;
+    tools.install_peers()?;
+    crate::image::podspy()?;
+    let program = build()?;
+    step("Running the benchmark");
+    tools.command(&program.to_string_lossy()).current_dir(checkout::root()).args(arguments).run()
 }
 
 fn build() -> Result<PathBuf> {

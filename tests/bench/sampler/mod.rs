@@ -15,8 +15,14 @@ use self::targets::{Deep, Rails, tool};
 use crate::Part;
 use crate::measure::{Report, median};
 
-pub const PARTS: &[Part] =
-    &[("rails", rails), ("deep", deep), ("python", python), ("slowdown", slowdown), ("idle", idle), ("workers", workers)];
+pub const PARTS: &[Part] = &[
+    ("rails", rails),
+    ("deep", deep),
+    ("python", python),
+    ("slowdown", slowdown),
+    ("idle", idle),
+    ("workers", workers),
+];
 
 /// Those of a default capture.
 const SECONDS: &str = "30";
@@ -38,7 +44,16 @@ fn python(report: &mut Report) {
 
 fn rbspy(output: &str) -> Command {
     let mut command = Command::new(tool("rbspy/bin/rbspy"));
-    command.args(["record", "--nonblocking", "--silent", "--format=collapsed", "--file", output, "--raw-file", &format!("{output}.raw")]);
+    command.args([
+        "record",
+        "--nonblocking",
+        "--silent",
+        "--format=collapsed",
+        "--file",
+        output,
+        "--raw-file",
+        &format!("{output}.raw"),
+    ]);
     command
 }
 
@@ -58,17 +73,27 @@ fn compare(report: &mut Report, target: &str, pid: u32, peer: fn(&str) -> Comman
     let theirs = micros_a_sample(|| {
         let folder = tempfile::tempdir().unwrap();
         let output = folder.path().join("folded");
-        let ran = peer(output.to_str().unwrap()).args(["--pid", &pid.to_string(), "--duration", SECONDS, "--rate", RATE]).output().unwrap();
+        let ran = peer(output.to_str().unwrap())
+            .args(["--pid", &pid.to_string(), "--duration", SECONDS, "--rate", RATE])
+            .output()
+            .unwrap();
         let folded = std::fs::read_to_string(output).unwrap_or_else(|_| panic!("{ran:?}"));
         folded.lines().filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
     });
-    println!("{target}: {own:.0} µs of CPU a sample, and the peer {theirs:.0} µs, which is {:.1} times as much", theirs / own);
+    println!(
+        "{target}: {own:.0} µs of CPU a sample, and the peer {theirs:.0} µs, which is {:.1} times as much",
+        theirs / own
+    );
     report.at_most(&format!("{target}, percent of the peer's CPU a sample"), 100.0 * own / theirs, 100.0 * most);
 }
 
 /// `profile` runs a profiler to its end, and returns its number of samples.
 fn micros_a_sample(profile: impl FnOnce() -> f64) -> f64 {
-    let spent = || getrusage(UsageWho::RUSAGE_CHILDREN).map(|usage| (usage.user_time() + usage.system_time()).num_microseconds()).unwrap();
+    let spent = || {
+        getrusage(UsageWho::RUSAGE_CHILDREN)
+            .map(|usage| (usage.user_time() + usage.system_time()).num_microseconds())
+            .unwrap()
+    };
     let before = spent();
     let samples = profile();
     (spent() - before) as f64 / samples
@@ -85,9 +110,13 @@ fn slowdown(report: &mut Report) {
         sampled.push(deep.speed(|| drop(sidecar.finish(&sidecar.begin(&query)))));
         alone.push(deep.speed(|| sleep(Duration::from_secs(1))));
     }
-    let losses = sampled.iter().zip(alone.windows(2)).map(|(sampled, around)| 100.0 - 200.0 * sampled / (around[0] + around[1]));
+    let losses =
+        sampled.iter().zip(alone.windows(2)).map(|(sampled, around)| 100.0 - 200.0 * sampled / (around[0] + around[1]));
     let noise = median(alone.windows(2).map(|pair| 100.0 * (pair[0] / pair[1] - 1.0).abs()));
-    println!("unsampled seconds differ by a median of {noise:.2}%, so the next figure is good to about {:.2}", 2.0 * noise / (ROUNDS as f64).sqrt());
+    println!(
+        "unsampled seconds differ by a median of {noise:.2}%, so the next figure is good to about {:.2}",
+        2.0 * noise / (ROUNDS as f64).sqrt()
+    );
     report.at_most("the app's slowdown, percent", median(losses), 1.0);
 }
 
@@ -106,10 +135,15 @@ fn workers(report: &mut Report) {
     const MINUTES: usize = 10;
     let (_rails, sidecar) = (Rails::start(16, 16, Duration::from_millis(300)), Sidecar::start());
     let capture = sidecar.begin(&format!("duration={MINUTES}m"));
-    let peak_of_a_minute = |_| (0..59).map(|_| sleep(Duration::from_secs(1))).map(|()| sidecar.mebibytes()).fold(0.0, f64::max);
+    let peak_of_a_minute =
+        |_| (0..59).map(|_| sleep(Duration::from_secs(1))).map(|()| sidecar.mebibytes()).fold(0.0, f64::max);
     let peaks: Vec<_> = (0..MINUTES).map(peak_of_a_minute).collect();
     let record = sidecar.finish(&capture);
     let cores = record["cost"]["cpu_seconds"].as_f64().unwrap() / (60 * MINUTES) as f64;
-    println!("sixteen workers: {} samples, {:.1}% of a core, and in each minute at most {peaks:.1?} MiB", record["samples"], 100.0 * cores);
+    println!(
+        "sixteen workers: {} samples, {:.1}% of a core, and in each minute at most {peaks:.1?} MiB",
+        record["samples"],
+        100.0 * cores
+    );
     report.at_most("sixteen workers for ten minutes, MiB", peaks.iter().copied().fold(0.0, f64::max), 64.0);
 }

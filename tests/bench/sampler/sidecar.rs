@@ -18,8 +18,12 @@ pub struct Sidecar {
 impl Sidecar {
     pub fn start() -> Self {
         let (port, store) = (free_port(), tempfile::tempdir().unwrap());
-        let mut command = Command::new(format!("target/static/{}-unknown-linux-gnu/release/podspy-sidecar", std::env::consts::ARCH));
-        command.env("PODSPY_PORT", port.to_string()).env("PODSPY_STORE_DIR", store.path()).env("PODSPY_POD_INFO_DIR", store.path());
+        let mut command =
+            Command::new(format!("target/static/{}-unknown-linux-gnu/release/podspy-sidecar", std::env::consts::ARCH));
+        command
+            .env("PODSPY_PORT", port.to_string())
+            .env("PODSPY_STORE_DIR", store.path())
+            .env("PODSPY_POD_INFO_DIR", store.path());
         let supervisor = Process(command.stderr(Stdio::null()).spawn().unwrap());
         eventually("the sidecar to answer", || request(port, "GET", "/healthz"));
         Self { supervisor, port, _store: store }
@@ -57,7 +61,10 @@ impl Sidecar {
         while let Some(pid) = pids.pop() {
             let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
             pids.extend(read(&format!("task/{pid}/children")).split_whitespace().map(String::from));
-            sum += read(file).lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap_or(0.0);
+            sum += read(file)
+                .lines()
+                .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok())
+                .unwrap_or(0.0);
         }
         sum
     }
