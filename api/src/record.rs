@@ -117,7 +117,10 @@ impl Record {
             (Some(Quality { seconds, rate, .. }), _) if !self.kind.is_snapshot() => {
                 format!(" in {seconds:.1} s at {rate:.0} Hz")
             }
-            (None, Some(seconds)) if !self.stopped_early => format!(" in {seconds} s"),
+            (None, Some(seconds)) if !self.stopped_early => {
+                // Go counts whole seconds, except in a trace.
+                format!(" in {} s", if self.kind == Kind::Trace { seconds } else { seconds.ceil() })
+            }
             _ => String::new(),
         };
         let early = if self.stopped_early { ", stopped early" } else { "" };

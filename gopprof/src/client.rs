@@ -17,7 +17,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const GRACE: Duration = Duration::from_secs(30);
 const STOP_GRACE: Duration = Duration::from_secs(5);
 /// Covers two of Go's default 30 s profiles.
-const BUSY_WAIT: Duration = Duration::from_secs(65);
+pub const BUSY_WAIT: Duration = Duration::from_secs(65);
 /// Short, since a scraper that asks without a pause leaves only a short gap.
 const BUSY_RETRY: Duration = Duration::from_millis(50);
 const HEAD_BYTES: usize = 4096;

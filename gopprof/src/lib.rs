@@ -4,5 +4,5 @@ mod client;
 pub mod ports;
 mod transport;
 
-pub use client::{Client, Fetched};
+pub use client::{BUSY_WAIT, Client, Fetched};
 pub use transport::{Body, Tcp, Transport, get_over};

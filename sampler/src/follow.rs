@@ -81,6 +81,7 @@ impl Followed {
     pub fn look(&mut self, want: Want) -> Result<Look, Problem> {
         let cpu = self.clock.read().map_err(|error| unreadable(&self.target, error))?;
         let mut look = Look { cpu_nanos: cpu.as_nanos() as u64, ..Look::default() };
+        look.children_cpu_nanos = want.is_full.then(|| self.identity.children_cpu_nanos()).flatten();
         let mut stacks = want.stacks;
         if let Some(before) = want.resident_bytes {
             // Without the pages of files, which the kernel can drop, and which a forked worker shares.

@@ -14,6 +14,7 @@ mod rbspy_engine;
 mod recording;
 mod ruby;
 mod session;
+mod stack;
 pub mod survey;
 mod sys;
 mod tally;

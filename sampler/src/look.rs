@@ -2,30 +2,7 @@
 
 use std::rc::Rc;
 
-use rustc_hash::FxHashSet;
-
-#[derive(Clone, Debug)]
-pub struct Frame {
-    pub name: Rc<str>,
-    pub file: Rc<str>,
-    /// 0 if unknown.
-    pub line: u32,
-}
-
-impl Frame {
-    /// A frame that stands for no code, such as `[GC]`.
-    pub fn marker(name: &str) -> Self {
-        Self { name: name.into(), file: "".into(), line: 0 }
-    }
-
-    /// A quick test that may miss equal frames, but never matches different ones.
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.line == other.line && Rc::ptr_eq(&self.name, &other.name) && Rc::ptr_eq(&self.file, &other.file)
-    }
-}
-
-/// Root first.
-pub type Stack = Rc<[Frame]>;
+use crate::stack::Stack;
 
 /// Whose stacks are wanted. Each includes the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,21 +60,11 @@ impl Thread {
 pub struct Look {
     /// Of the whole process, since it began.
     pub cpu_nanos: u64,
+    /// Of the children that it has waited for. Only in a full look.
+    pub children_cpu_nanos: Option<u64>,
     pub resident_bytes: Option<u64>,
     /// A thread that has not run since the last look may be left out.
     pub threads: Vec<Thread>,
     /// Stacks that changed while they were read.
     pub dropped: u64,
-}
-
-/// One allocation for equal strings, so that [`Frame::is_same`] finds them. The set starts anew at `most`.
-pub fn intern(strings: &mut FxHashSet<Rc<str>>, text: &str, most: usize) -> Rc<str> {
-    if strings.len() >= most {
-        strings.clear();
-    }
-    strings.get(text).cloned().unwrap_or_else(|| {
-        let text: Rc<str> = text.into();
-        strings.insert(text.clone());
-        text
-    })
 }

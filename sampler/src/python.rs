@@ -7,8 +7,9 @@ use py_spy::config::{LineNo, LockingStrategy};
 use py_spy::{Config, PythonSpy, StackTrace};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::look::{Frame, Look, Stack, Stacks, Thread};
+use crate::look::{Look, Stacks, Thread};
 use crate::memory::Memory;
+use crate::stack::{Frame, Stack};
 use crate::tasks::{Tasks, TidFinder};
 
 const MOST_STRINGS: usize = 16384;
@@ -46,21 +47,24 @@ impl Reader {
             self.known.retain(|_, tid| tasks.is_known(*tid));
             self.spy.python_thread_names.retain(|pthread, _| self.known.contains_key(pthread));
         }
-        let runnable = tasks.runnable();
+        let active: Vec<_> = tasks.active().collect();
+        let runnable: Vec<_> = active.into_iter().filter(|&tid| tasks.is_runnable(tid)).collect();
+        let on_cpu_by = |tasks: &mut Tasks, holders: &[u32]| -> Vec<u32> {
+            runnable.iter().copied().filter(|tid| tasks.is_on_cpu(*tid, holders.contains(tid))).collect()
+        };
         let wants_all = is_full || stacks == Stacks::All;
         // The holder of the GIL is nearly always the only one that runs, and reading it alone costs least.
         let wants_holder = !wants_all && (!runnable.is_empty() || stacks == Stacks::Running);
         let mut traces = if wants_holder { self.traces(true, look) } else { Some(Vec::new()) };
         let held_by: Vec<_> = traces.iter().flatten().filter_map(|(tid, _)| *tid).collect();
-        let mut on_cpu = tasks.among_runnable_on_cpu(&runnable, &held_by);
+        let mut on_cpu = on_cpu_by(tasks, &held_by);
         if wants_all || on_cpu.iter().any(|tid| !held_by.contains(tid) && self.known.values().any(|known| known == tid))
         {
             traces = self.traces(false, look);
             let held_by: Vec<_> =
                 traces.iter().flatten().filter(|(_, trace)| trace.owns_gil).filter_map(|(tid, _)| *tid).collect();
             // That took a while, so a thread counts only if it ran both before and after.
-            let still_runnable: Vec<_> = tasks.runnable().into_iter().filter(|tid| runnable.contains(tid)).collect();
-            on_cpu = tasks.among_runnable_on_cpu(&still_runnable, &held_by);
+            on_cpu = on_cpu_by(tasks, &held_by);
         }
 
         let is_whole = traces.is_some();
@@ -95,7 +99,7 @@ impl Reader {
 
     fn stack(&mut self, trace: &StackTrace) -> Stack {
         if trace.frames.is_empty() {
-            return [Frame::marker("[no Python code]")].into();
+            return Stack::default().call(Frame::marker("[no Python code]"));
         }
         let frame = |frame: &py_spy::Frame| Frame {
             name: self.intern(&frame.name),
@@ -106,6 +110,6 @@ impl Reader {
     }
 
     fn intern(&mut self, text: &str) -> Rc<str> {
-        crate::look::intern(&mut self.strings, text, MOST_STRINGS)
+        crate::stack::intern(&mut self.strings, text, MOST_STRINGS)
     }
 }

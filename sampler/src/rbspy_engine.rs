@@ -7,7 +7,8 @@ use podspy_api::{Code, Problem};
 use rbspy::StackTrace;
 use rbspy::sampler::Sampler;
 
-use crate::look::{Frame, Look, Thread};
+use crate::look::{Look, Thread};
+use crate::stack::Frame;
 
 pub struct RbspyEngine {
     sampler: Sampler,

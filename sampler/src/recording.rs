@@ -1,6 +1,6 @@
 //! One capture in progress: when it is due, which processes it has met, and what it has to report.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use podspy_api::record::{Cost, Quality};
 use podspy_api::{CaptureId, Code, Kind, Problem, Settings, Target};
@@ -114,7 +114,7 @@ impl Recording {
         if self.ticks == 0 {
             // Attaching does not count against the duration.
             (self.started, self.due) = (now, now);
-            self.tally.begin(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+            self.tally.begin();
         }
         if now + self.period / 2 < self.due() && !self.is_stopped {
             return false;
@@ -175,7 +175,8 @@ impl Recording {
     }
 
     fn is_time_up(&self, now: Instant) -> bool {
-        now + self.period / 2 >= self.deadline()
+        // The first look is only the baseline of a CPU or growth capture.
+        now + self.period / 2 >= self.deadline() && (self.ticks > 1 || self.settings.kind.is_snapshot())
     }
 
     fn notes(&self, quality: &Quality) -> Vec<Problem> {
@@ -209,6 +210,15 @@ impl Recording {
                 ),
             );
         }
+        if let Some(seconds) = self.unseen_children_seconds() {
+            note(
+                Code::Approximate,
+                format!(
+                    "child processes that were too brief to follow, or are not Ruby or Python, used another {seconds:.1} s of CPU, which \
+                 is not shown."
+                ),
+            );
+        }
         if self.tally.is_full {
             note(
                 Code::Truncated,
@@ -220,10 +230,21 @@ impl Recording {
         notes
     }
 
+    /// If it is enough to matter. The kernel counts it in hundredths of a second.
+    fn unseen_children_seconds(&self) -> Option<f64> {
+        let least = (self.tally.cpu_nanos / 20).max(100_000_000).cast_signed();
+        Some(self.tally.unseen_children_nanos)
+            .filter(|&nanos| nanos >= least && self.settings.kind == Kind::Cpu)
+            .map(|nanos| nanos as f64 / 1e9)
+    }
+
     fn error(&self, seconds: f64) -> Option<Problem> {
         let cpu_seconds = self.tally.cpu_nanos as f64 / 1e9;
         // A timer that a sample or two happened to catch does not make a picture.
-        let is_idle = self.settings.kind == Kind::Cpu && self.tally.samples <= 2 && cpu_seconds < 0.01 * seconds;
+        let is_idle = self.settings.kind == Kind::Cpu
+            && self.tally.samples <= 2
+            && cpu_seconds < 0.01 * seconds
+            && self.unseen_children_seconds().is_none();
         if self.tally.samples > 0 && !is_idle {
             return None;
         }
@@ -237,6 +258,11 @@ impl Recording {
             _ if self.targets.is_empty() => Problem::new(
                 Code::TargetExited,
                 "the process exited as the capture began. Capture again once it has restarted.",
+            ),
+            _ if self.unseen_children_seconds().is_some() => Problem::new(
+                Code::TargetExited,
+                "the app's work is done in child processes that end too soon to be sampled, or are not Ruby or Python. Capture \
+                 for longer, or take kind=wall to see what starts them.",
             ),
             _ if self.dropped > 0 && !is_idle => Problem::new(
                 Code::SamplesDropped,

@@ -13,9 +13,14 @@ use crate::survey::{self, Identity, Process, Surveyor};
 use crate::sys::CpuClock;
 
 const SURVEY_GAP: Duration = Duration::from_millis(500);
+/// While processes keep starting, as with a fork for each job.
+const EAGER_SURVEY_GAP: Duration = Duration::from_millis(25);
+const EAGERNESS: Duration = Duration::from_secs(2);
 const MOST_FOLLOWED: usize = 64;
 /// A process that has just started may not have loaded its interpreter yet.
-const TRIES_PER_PROCESS: u8 = 3;
+const START_UP: Duration = Duration::from_secs(1);
+/// Reading our own CPU time is a system call, so it is not done at each step.
+const BUDGET_GAP: Duration = Duration::from_millis(50);
 const BYTES_PER_ENTRY: u64 = 100;
 
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +39,7 @@ pub struct Progress<'a> {
 
 struct Known {
     process: Option<Process>,
-    tries: u8,
+    first_seen: Instant,
 }
 
 pub struct Session {
@@ -44,9 +49,12 @@ pub struct Session {
     followed: Vec<Followed>,
     recordings: Vec<Recording>,
     next_survey: Instant,
+    last_birth: Option<Instant>,
     own_cpu: Duration,
-    /// When the CPU time spent so far is paid off, at the budget's rate.
-    solvent_at: Instant,
+    /// When that was read, how many steps ago, and what a step cost before.
+    own_cpu_at: Instant,
+    steps: u32,
+    step_cost: Duration,
 }
 
 impl Session {
@@ -60,7 +68,10 @@ impl Session {
             recordings: Vec::new(),
             next_survey: Instant::now(),
             own_cpu: CpuClock::OWN.read().unwrap_or_default(),
-            solvent_at: Instant::now(),
+            last_birth: None,
+            own_cpu_at: Instant::now(),
+            steps: 0,
+            step_cost: Duration::ZERO,
         }
     }
 
@@ -87,10 +98,12 @@ impl Session {
             // A process has gone. Its successor may be there already.
             self.survey();
         }
-        let is_full = self.recordings.iter().map(|recording| recording.tally.entries() as u64).sum::<u64>()
-            > self.budget.memory_bytes / BYTES_PER_ENTRY;
+        // A long capture leaves room for others, and a new one always has a little.
+        let room = (self.budget.memory_bytes / BYTES_PER_ENTRY) as usize;
+        let used: usize = self.recordings.iter().map(|recording| recording.tally.entries()).sum();
+        let most_entries = if used < room { room * 2 / 3 } else { room / 64 };
         self.recordings.retain_mut(|recording| {
-            recording.tally.is_full |= is_full;
+            recording.tally.is_full |= recording.tally.entries() > most_entries;
             let (id, is_final) = (recording.id, recording.is_over(now));
             if is_final || recording.take_checkpoint(now) {
                 let (report, profile) = recording.settle(now);
@@ -133,19 +146,20 @@ impl Session {
 
     /// Being throttled would stall the sidecar's other work and space the samples unevenly, so the rate drops first.
     fn affordable_at(&mut self, now: Instant) -> Instant {
-        const CREDIT: Duration = Duration::from_millis(100);
-        const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-        let own_cpu = CpuClock::OWN.read().unwrap_or_default();
-        let spent = own_cpu.saturating_sub(std::mem::replace(&mut self.own_cpu, own_cpu));
         // A cost that comes once, such as attaching, must not stall a whole capture.
-        self.solvent_at =
-            (self.solvent_at.max(now - CREDIT) + spent.div_f64(self.budget.cores)).min(now + LONGEST_PAUSE);
-        self.solvent_at
+        const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+        self.steps += 1;
+        if now >= self.own_cpu_at + BUDGET_GAP {
+            let own_cpu = CpuClock::OWN.read().unwrap_or_default();
+            let cost = own_cpu.saturating_sub(self.own_cpu) / self.steps;
+            (self.own_cpu, self.own_cpu_at, self.steps, self.step_cost) =
+                (own_cpu, now, 0, (self.step_cost + cost) / 2);
+        }
+        now + self.step_cost.div_f64(self.budget.cores).min(LONGEST_PAUSE)
     }
 
     fn survey(&mut self) {
         let now = Instant::now();
-        self.next_survey = now + SURVEY_GAP;
         let wanted: Vec<_> = self.recordings.iter().map(|recording| &recording.settings).collect();
         let living = survey::identities(Some(&wanted));
         self.known.retain(|identity, _| living.binary_search(identity).is_ok());
@@ -157,12 +171,12 @@ impl Session {
             recording.met.retain(|identity| living.binary_search(identity).is_ok());
         }
         for identity in living {
-            let known = self.known.entry(identity).or_insert(Known { process: None, tries: 0 });
-            let is_settled = known.process.as_ref().is_some_and(|process| process.target.version.is_some());
-            if known.tries < TRIES_PER_PROCESS && !is_settled {
+            let is_new = !self.known.contains_key(&identity);
+            let known = self.known.entry(identity).or_insert(Known { process: None, first_seen: now });
+            let is_starting = now < known.first_seen + START_UP;
+            if is_starting && known.process.as_ref().is_none_or(|process| process.target.version.is_none()) {
                 known.process = self.surveyor.inspect(identity);
             }
-            known.tries = known.tries.saturating_add(1);
             let Some(process) = known.process.as_ref().filter(|process| process.target.runtime != Some(Runtime::Go))
             else {
                 continue;
@@ -172,12 +186,15 @@ impl Session {
                     continue;
                 }
                 let outcome = follow(&mut self.followed, process, &recording.settings);
-                let may_wait = known.tries < TRIES_PER_PROCESS && recording.has_ticked();
+                self.last_birth = (is_new && recording.has_ticked()).then_some(now).or(self.last_birth);
+                let may_wait = is_starting && recording.has_ticked();
                 if outcome.is_ok() || !may_wait {
                     recording.meet(identity, &process.target, outcome);
                 }
             }
         }
+        let is_eager = self.last_birth.is_some_and(|birth| now < birth + EAGERNESS);
+        self.next_survey = now + if is_eager { EAGER_SURVEY_GAP } else { SURVEY_GAP };
     }
 }
 

@@ -1,13 +1,15 @@
 //! Turns looks into a profile, with the weights that its kind calls for.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use podspy_api::{Kind, Target};
 use podspy_profile::{Label, LabelsId, Profile, StackId, ValueType};
 use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
 
-use crate::look::{Frame, Look, Stack, Stacks, Thread, Want};
+use crate::look::{Look, Stacks, Thread, Want};
+use crate::stack::{Frame, Stack};
 use crate::survey::Identity;
 use crate::tasks::MOST_THREADS;
 
@@ -23,6 +25,9 @@ pub struct Tally {
     pub samples: u64,
     /// What the kernel charged the processes while they were watched.
     pub cpu_nanos: u64,
+    /// What their children used, less the time of those that were watched too.
+    pub unseen_children_nanos: i64,
+    began_after_boot: Duration,
     /// Once set, the profile takes no new stacks.
     pub is_full: bool,
 }
@@ -33,6 +38,9 @@ struct ProcessState {
     resident_bytes: Option<u64>,
     peak_bytes: u64,
     threads: FxHashMap<u64, ThreadState>,
+    /// Each beginning of the last stack, with its handle.
+    path: Vec<(Stack, StackId)>,
+    children_cpu_nanos: Option<u64>,
 }
 
 #[derive(Default)]
@@ -42,9 +50,8 @@ struct ThreadState {
     labels: LabelsId,
     cpu_nanos: u64,
     sampled_at: Option<Duration>,
-    /// The last stack, and the handle of each of its beginnings: most of the next one is usually the same.
-    stack: Stack,
-    handles: Vec<StackId>,
+    /// Its last stack, which a thread that waits still has.
+    last: (Stack, StackId),
 }
 
 /// Makes a thread's samples add up to its CPU time.
@@ -75,11 +82,23 @@ impl Tally {
         });
         profile.period = matches!(kind, Kind::Cpu | Kind::Wall).then_some((time, period.as_nanos() as i64));
         let (processes, accounts) = Default::default();
-        Self { kind, period, profile, processes, accounts, samples: 0, cpu_nanos: 0, is_full: false }
+        Self {
+            kind,
+            period,
+            profile,
+            processes,
+            accounts,
+            samples: 0,
+            cpu_nanos: 0,
+            unseen_children_nanos: 0,
+            began_after_boot: Duration::MAX,
+            is_full: false,
+        }
     }
 
-    pub fn begin(&mut self, since_epoch: Duration) {
-        self.profile.start_unix_nanos = since_epoch.as_nanos() as i64;
+    pub fn begin(&mut self) {
+        self.profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+        self.began_after_boot = clock_gettime(ClockId::Boottime).try_into().unwrap_or(Duration::MAX);
     }
 
     /// What the next look at a process must hold.
@@ -102,13 +121,19 @@ impl Tally {
         let is_first = !self.processes.contains_key(&identity);
         let mut process = self.processes.remove(&identity).unwrap_or_else(|| ProcessState {
             labels: self.labels(target, None, ""),
-            cpu_nanos: look.cpu_nanos,
+            cpu_nanos: if identity.began_since(self.began_after_boot) { 0 } else { look.cpu_nanos },
+            path: Vec::new(),
+            children_cpu_nanos: None,
             resident_bytes: None,
             peak_bytes: 0,
             threads: FxHashMap::default(),
         });
         let used = look.cpu_nanos.saturating_sub(std::mem::replace(&mut process.cpu_nanos, look.cpu_nanos));
         self.cpu_nanos += used;
+        if let Some(now) = look.children_cpu_nanos {
+            self.unseen_children_nanos +=
+                process.children_cpu_nanos.replace(now).map_or(0, |before| now.saturating_sub(before)).cast_signed();
+        }
         match self.kind {
             Kind::Cpu => {
                 // What no thread accounts for, such as the time of one that began and ended between looks, stays here.
@@ -125,7 +150,7 @@ impl Tally {
                     let elapsed =
                         state.sampled_at.replace(at).map_or(interval, |before| (at - before).min(8 * interval));
                     let values = [1, elapsed.as_nanos() as i64];
-                    self.record(thread, state, at, &values[..self.profile.sample_types().len()]);
+                    self.record(&mut process, thread, at, &values[..self.profile.sample_types().len()]);
                 }
             }
         }
@@ -139,7 +164,8 @@ impl Tally {
     }
 
     pub fn forget(&mut self, identity: Identity) {
-        self.processes.remove(&identity);
+        self.unseen_children_nanos -=
+            self.processes.remove(&identity).map_or(0, |process| process.cpu_nanos.cast_signed());
     }
 
     pub fn entries(&self) -> usize {
@@ -180,7 +206,7 @@ impl Tally {
             // A look that was held up for long says no more than any other.
             let weight = interval.clamp(self.period, 8 * self.period).as_nanos() as f64 * account.scale;
             account.sampled_nanos += weight;
-            self.record(thread, state, at, &[1, weight as i64]);
+            self.record(process, thread, at, &[1, weight as i64]);
         }
     }
 
@@ -193,8 +219,8 @@ impl Tally {
         let running =
             look.threads.iter().filter(|thread| thread.stack.is_some() && (thread.holds_lock || thread.is_on_cpu));
         if let Some(thread) = running.max_by_key(|thread| (thread.holds_lock, thread.is_on_cpu)) {
-            let state = self.thread_state(process, target, thread, "");
-            self.record(thread, state, at, &values);
+            self.thread_state(process, target, thread, "");
+            self.record(process, thread, at, &values);
         } else {
             let stack = self.marker(StackId::default(), UNSAMPLED);
             self.profile.add_at(at.as_micros() as u64, stack, process.labels, &values);
@@ -217,27 +243,35 @@ impl Tally {
         state
     }
 
-    fn record(&mut self, thread: &Thread, state: &mut ThreadState, at: Duration, values: &[i64]) {
-        let Some(stack) = &thread.stack else { return };
-        let stack = self.intern(stack, state);
-        self.profile.add_at(at.as_micros() as u64, stack, state.labels, values);
+    fn record(&mut self, process: &mut ProcessState, thread: &Thread, at: Duration, values: &[i64]) {
+        let Some((stack, state)) = thread.stack.as_ref().zip(process.threads.get_mut(&thread.id)) else { return };
+        if !stack.is(&state.last.0) {
+            state.last = (stack.clone(), self.intern(stack, &mut process.path));
+        }
+        self.profile.add_at(at.as_micros() as u64, state.last.1, state.labels, values);
         self.samples += 1;
     }
 
-    fn intern(&mut self, stack: &Stack, state: &mut ThreadState) -> StackId {
-        let pairs = stack.iter().zip(state.stack.iter());
-        let known = if Rc::ptr_eq(stack, &state.stack) {
-            stack.len()
-        } else {
-            pairs.take_while(|(new, old)| new.is_same(old)).count()
-        };
-        state.handles.truncate(known);
-        state.stack = stack.clone();
-        let mut handle = state.handles.last().copied().unwrap_or_default();
-        for Frame { name, file, line } in &stack[state.handles.len()..] {
+    fn intern(&mut self, stack: &Stack, path: &mut Vec<(Stack, StackId)>) -> StackId {
+        let is_on_path = |stack: &Stack| path.get(stack.depth() - 1).is_some_and(|(known, _)| known.is(stack));
+        let beginnings = std::iter::successors(Some(stack), |stack| Some(&stack.innermost()?.callers));
+        let new: Vec<_> = beginnings.take_while(|stack| stack.depth() > 0 && !is_on_path(stack)).collect();
+        let mut handle =
+            (stack.depth() - new.len()).checked_sub(1).map_or_else(StackId::default, |index| path[index].1);
+        for (stack, call) in new.into_iter().rev().filter_map(|stack| Some((stack, stack.innermost()?))) {
+            let index = stack.depth() - 1;
+            let is_same = |(known, _): &&mut (Stack, StackId)| {
+                known.innermost().is_some_and(|known| known.frame.is_same(&call.frame))
+            };
+            if let Some(known) = path.get_mut(index).filter(is_same) {
+                (known.0, handle) = (stack.clone(), known.1);
+                continue;
+            }
+            path.truncate(index);
+            let Frame { name, file, line } = &call.frame;
             handle = if self.is_full {
-                let frame = self.profile.find_frame(name, file, *line);
-                match frame.and_then(|frame| self.profile.find_call(handle, frame)) {
+                match self.profile.find_frame(name, file, *line).and_then(|frame| self.profile.find_call(handle, frame))
+                {
                     Some(known) => known,
                     None => return self.marker(handle, OVERFLOW),
                 }
@@ -245,7 +279,7 @@ impl Tally {
                 let frame = self.profile.intern_named_frame(name, file, *line);
                 self.profile.intern_call(handle, frame)
             };
-            state.handles.push(handle);
+            path.push((stack.clone(), handle));
         }
         handle
     }

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Instant;
 
-use crate::look::{Frame, Look, Stack, Thread};
+use crate::look::{Look, Thread};
 use crate::memory::{Memory, pointer};
 use crate::proc_file::ProcFile;
+use crate::stack::{Frame, Stack};
 use crate::survey::numbered_entries;
 
 pub const MOST_THREADS: usize = 4096;
 /// When the process has used this much that the threads we read do not account for, all are read.
 const MOST_UNEXPLAINED_NANOS: i64 = 1_000_000;
-/// An open file holds a page of kernel memory, which counts against the sidecar.
-const MOST_KEPT_OPEN: usize = 32;
 
 struct Task {
     name: Rc<str>,
@@ -24,9 +24,9 @@ struct Task {
     arrivals: u64,
     sleeps: u64,
     preemptions: u64,
-    last_cpu: Option<u64>,
     native_stack: Option<Stack>,
-    /// These three are about the current look.
+    /// These four are about the current look.
+    is_steady: bool,
     is_read: bool,
     has_run: bool,
     is_claimed: bool,
@@ -37,11 +37,20 @@ pub struct Tasks {
     tasks: BTreeMap<u32, Task>,
     cpu_nanos: u64,
     unexplained_nanos: i64,
+    polled_at: Instant,
+    interval_nanos: u64,
 }
 
 impl Tasks {
     pub fn new(pid: u32) -> Self {
-        Self { pid, tasks: BTreeMap::new(), cpu_nanos: 0, unexplained_nanos: i64::MAX / 2 }
+        Self {
+            pid,
+            tasks: BTreeMap::new(),
+            cpu_nanos: 0,
+            unexplained_nanos: i64::MAX / 2,
+            polled_at: Instant::now(),
+            interval_nanos: 0,
+        }
     }
 
     /// Begins a look by reading the `suspects`, those that ran last time, and the rest only if CPU time is missing.
@@ -49,19 +58,20 @@ impl Tasks {
     pub fn poll(&mut self, cpu_nanos: u64, suspects: impl Iterator<Item = u32>, wants_all: bool) -> bool {
         self.unexplained_nanos +=
             cpu_nanos.saturating_sub(std::mem::replace(&mut self.cpu_nanos, cpu_nanos)).cast_signed();
+        let now = Instant::now();
+        self.interval_nanos = (now - std::mem::replace(&mut self.polled_at, now)).as_nanos() as u64;
         let suspects: Vec<_> = suspects.collect();
-        let is_kept_open = self.tasks.len() <= MOST_KEPT_OPEN;
         self.tasks.values_mut().for_each(|task| (task.is_read, task.is_claimed) = (false, false));
-        let mut has_changed = self.read(|tid, task| wants_all || task.has_run || suspects.contains(&tid), is_kept_open);
+        let mut has_changed = self.read(|tid, task| wants_all || task.has_run || suspects.contains(&tid));
         if self.unexplained_nanos > MOST_UNEXPLAINED_NANOS {
-            has_changed |= self.read(|_, _| true, is_kept_open);
+            has_changed |= self.read(|_, _| true);
         }
         if self.unexplained_nanos > MOST_UNEXPLAINED_NANOS || suspects.iter().any(|&tid| !self.is_known(tid)) {
             let listed = numbered_entries(&format!("/proc/{}/task", self.pid));
             let new: Vec<_> =
                 listed.into_iter().filter(|&tid| !self.is_known(tid)).take(MOST_THREADS - self.tasks.len()).collect();
             self.tasks.extend(new.iter().map(|&tid| (tid, Task::new(self.pid, tid))));
-            has_changed |= self.read(|_, _| true, is_kept_open) || !new.is_empty();
+            has_changed |= self.read(|_, _| true) || !new.is_empty();
             // The rest is the time of threads that have ended.
             self.unexplained_nanos = 0;
         }
@@ -78,25 +88,20 @@ impl Tasks {
         self.tasks.get(&tid).filter(|task| task.is_read).map(|task| (task.arrivals, task.cpu_nanos))
     }
 
-    /// Those that have run since the last look and still want to. One that has not is throttled or starved.
-    pub fn runnable(&mut self) -> Vec<u32> {
-        let active = self.tasks.iter_mut().filter(|(_, task)| task.is_read && task.has_run);
-        active.filter_map(|(&tid, task)| task.is_runnable().then_some(tid)).collect()
+    /// Those that have run since the last look. One that wants to and has not is throttled or starved.
+    pub fn active(&self) -> impl Iterator<Item = u32> {
+        self.tasks.iter().filter(|(_, task)| task.is_read && task.has_run).map(|(&tid, _)| tid)
     }
 
-    pub fn on_cpu(&mut self, lock_holders: &[u32]) -> Vec<u32> {
-        let runnable = self.runnable();
-        self.among_runnable_on_cpu(&runnable, lock_holders)
+    /// Whether the thread was on a CPU as this look began. `is_interpreting` says that it holds the interpreter's lock.
+    pub fn is_on_cpu(&mut self, tid: u32, is_interpreting: bool) -> bool {
+        self.tasks
+            .get_mut(&tid)
+            .is_some_and(|task| task.is_steady && is_interpreting || task.is_on_cpu(is_interpreting))
     }
 
-    /// A runnable thread may be waiting for a CPU, and then its stack shows where it was woken or pushed aside, which
-    /// is mostly at a system call. It counts only if it is on a CPU, or if we have just taken its place.
-    pub fn among_runnable_on_cpu(&mut self, runnable: &[u32], lock_holders: &[u32]) -> Vec<u32> {
-        let own_cpu = rustix::thread::sched_getcpu() as u64;
-        let mut counts = |tid: u32| {
-            self.tasks.get_mut(&tid).is_some_and(|task| task.is_working(own_cpu, lock_holders.contains(&tid)))
-        };
-        runnable.iter().copied().filter(|&tid| counts(tid)).collect()
+    pub fn is_runnable(&mut self, tid: u32) -> bool {
+        self.tasks.get_mut(&tid).and_then(Task::runnable_on).is_some()
     }
 
     /// Takes a thread as the interpreter's, under its name there. If the kernel knows no such thread, gives the name back.
@@ -113,14 +118,14 @@ impl Tasks {
     pub fn add_unclaimed(&mut self, native_on_cpu: &[u32], look: &mut Look) {
         for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && !task.is_claimed) {
             let is_on_cpu = native_on_cpu.contains(&tid);
-            let marker = || [Frame::marker(&format!("[native thread {}]", task.name))].into();
+            let marker = || Stack::default().call(Frame::marker(&format!("[native thread {}]", task.name)));
             let stack = is_on_cpu.then(|| task.native_stack.get_or_insert_with(marker).clone());
             look.threads.push(Thread { is_on_cpu, is_native: true, stack, ..task.thread(tid) });
         }
     }
 
     /// Reads the chosen threads that this look has not read yet. Returns whether any has ended.
-    fn read(&mut self, is_chosen: impl Fn(u32, &Task) -> bool, is_kept_open: bool) -> bool {
+    fn read(&mut self, is_chosen: impl Fn(u32, &Task) -> bool) -> bool {
         let count = self.tasks.len();
         self.tasks.retain(|&tid, task| {
             if task.is_read || !is_chosen(tid, task) {
@@ -129,10 +134,11 @@ impl Tasks {
             let Some((cpu_nanos, arrivals)) = task.times() else { return false };
             self.unexplained_nanos -= cpu_nanos.saturating_sub(task.cpu_nanos).cast_signed();
             task.has_run = (cpu_nanos, arrivals) != (task.cpu_nanos, task.arrivals);
+            // Most of the time since the last look, and in one piece.
+            task.is_steady = arrivals == task.arrivals
+                && arrivals > 0
+                && 4 * cpu_nanos.saturating_sub(task.cpu_nanos) > 3 * self.interval_nanos;
             (task.cpu_nanos, task.arrivals, task.is_read) = (cpu_nanos, arrivals, true);
-            if !is_kept_open && !task.has_run {
-                [&mut task.schedstat, &mut task.stat, &mut task.status].into_iter().for_each(ProcFile::close);
-            }
             true
         });
         self.tasks.len() < count
@@ -154,8 +160,8 @@ impl Task {
             arrivals: 0,
             sleeps: 0,
             preemptions: 0,
-            last_cpu: None,
             native_stack: None,
+            is_steady: false,
             is_read: false,
             has_run: false,
             is_claimed: false,
@@ -176,16 +182,17 @@ impl Task {
         })
     }
 
-    fn is_runnable(&mut self) -> bool {
-        let state =
-            self.stat.parse(|text| after_name(text).map(|fields| (fields.starts_with(b" R"), number(fields, 36))));
-        self.last_cpu = state.and_then(|(_, cpu)| cpu);
-        state.is_some_and(|(is_runnable, _)| is_runnable)
+    /// The CPU that it is on or waits for, unless it sleeps.
+    fn runnable_on(&mut self) -> Option<u64> {
+        self.stat.parse(|text| number(after_name(text).filter(|fields| fields.starts_with(b" R"))?, 36))
     }
 
-    fn is_working(&mut self, own_cpu: u64, holds_lock: bool) -> bool {
-        let shares_our_cpu = self.last_cpu == Some(own_cpu);
-        if self.arrivals == 0 || shares_our_cpu && holds_lock {
+    /// A runnable thread may be waiting for a CPU, and then its stack shows where it was woken or pushed aside, which
+    /// is mostly at a system call. It counts only if it is on a CPU, or if we have just taken its place.
+    fn is_on_cpu(&mut self, is_interpreting: bool) -> bool {
+        let Some(cpu) = self.runnable_on() else { return false };
+        let shares_our_cpu = cpu == rustix::thread::sched_getcpu() as u64;
+        if self.arrivals == 0 || shares_our_cpu && is_interpreting {
             return true;
         }
         let departures = self.status.parse(|text| {

@@ -7,13 +7,15 @@ use podspy_sampler::cgroup::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const MEMORY_WITHOUT_LIMIT: u64 = 256 << 20;
-/// The supervisor, a survey, the program's own pages and the kernel's.
-const RESERVE: u64 = 12 << 20;
+const SURVEY: u64 = 6 << 20;
+/// The supervisor, the program's own pages and the kernel's.
+const RESERVE: u64 = 8 << 20;
 const SAMPLER_SHARE_OF_CPU: f64 = 0.6;
 
 #[derive(Clone, Copy)]
 pub enum Share {
     Server,
+    Survey,
     Sampler,
     /// One job runs at a time.
     Job,
@@ -21,10 +23,11 @@ pub enum Share {
 
 impl Share {
     pub fn memory_bytes(self) -> u64 {
-        let usable = Limits::own().memory_bytes.unwrap_or(MEMORY_WITHOUT_LIMIT).saturating_sub(RESERVE);
+        let usable = Limits::own().memory_bytes.unwrap_or(MEMORY_WITHOUT_LIMIT).saturating_sub(RESERVE + SURVEY);
         let server = (usable / 4).min(16 << 20);
         match self {
             Self::Server => server,
+            Self::Survey => SURVEY,
             Self::Sampler | Self::Job => (usable - server) / 2,
         }
     }

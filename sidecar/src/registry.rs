@@ -12,6 +12,8 @@ use crate::lock;
 use crate::store::{self, Store};
 
 const MOST_CAPTURES: usize = 200;
+/// In all records together, which the server holds in memory.
+const MOST_TARGETS: usize = 2000;
 /// A folder, a record, and the rounding of each to the disk's blocks.
 const OVERHEAD_BYTES: u64 = 16 << 10;
 const REMEMBERED_REMOVALS: usize = 256;
@@ -128,16 +130,21 @@ impl Registry {
 
     /// Drops finished captures, oldest first, until the rest fit. Returns whether they do.
     fn make_room(&self, contents: &mut Contents, spared: Option<CaptureId>) -> bool {
-        while contents.entries.len() > MOST_CAPTURES || contents.used_bytes() > self.limit_bytes {
+        let targets =
+            |contents: &Contents| contents.entries.iter().map(|entry| entry.record.targets.len()).sum::<usize>();
+        while contents.entries.len() > MOST_CAPTURES
+            || targets(contents) > MOST_TARGETS
+            || contents.used_bytes() > self.limit_bytes
+        {
             let mut records = contents.entries.iter().map(|entry| &entry.record);
             let Some(oldest) = records.find(|record| record.state != State::Running && Some(record.id) != spared)
             else {
-                return false;
+                break;
             };
             tracing::info!(id = %oldest.id, "capture dropped to make room");
             self.discard(contents, oldest.id);
         }
-        true
+        contents.used_bytes() <= self.limit_bytes
     }
 
     fn discard(&self, contents: &mut Contents, id: CaptureId) {

@@ -43,6 +43,7 @@ pub struct Call {
 
 pub struct Code {
     pub role: Role,
+    pub is_old: bool,
     pub label: Rc<str>,
     pub file: Rc<str>,
     /// The address of the method, class body or file that it is part of.
@@ -84,6 +85,7 @@ impl Code {
                 0..=8 => Role::Other,
                 _ => return None,
             },
+            is_old: heap.is_old(slot),
             label: label(heap, &body)?.into(),
             file: intern(heap.string_or_first(body.word(common.body_path))?),
             outermost: body.word(common.body_local),

@@ -18,6 +18,8 @@ pub enum Body {
 }
 
 pub struct Method {
+    /// The address of its entry, if that is old.
+    pub old_entry: Option<u64>,
     /// `Class#`, `Class.` or nothing.
     pub qualifier: Rc<str>,
     /// The name that it is called by, and the one that it was defined with.
@@ -31,7 +33,7 @@ impl Method {
         slot.word(32)
     }
 
-    pub fn read(heap: &Heap, names: &mut Names, slot: &Slot, qualifier: Rc<str>) -> Option<Self> {
+    pub fn read(heap: &Heap, names: &mut Names, entry: u64, slot: &Slot, qualifier: Rc<str>) -> Option<Self> {
         let common = heap.layout.common;
         let definition = heap.memory.bytes(slot.pointer(16)?, common.definition_name + 8)?;
         let original_id = definition.word(common.definition_name);
@@ -42,6 +44,12 @@ impl Method {
             }
             _ => Body::Other,
         };
-        Some(Self { qualifier, called_id: slot.word(24), original_id, body })
+        Some(Self {
+            old_entry: heap.is_old(slot).then_some(entry),
+            qualifier,
+            called_id: slot.word(24),
+            original_id,
+            body,
+        })
     }
 }

@@ -24,9 +24,11 @@ use self::names::Names;
 use self::resolver::Resolver;
 use self::snapshot::{MOST_FRAMES, Snapshot};
 use self::threads::{Sighting, Status, Threads};
-use crate::look::{Frame, Look, Stack, Stacks, Thread};
+use self::walk::Walker;
+use crate::look::{Look, Stacks, Thread};
 use crate::memory::Memory;
 use crate::module::Module;
+use crate::stack::{Frame, Stack};
 use crate::tasks::Tasks;
 
 /// How often new Ractors are looked for.
@@ -37,6 +39,7 @@ pub struct Reader {
     resolver: Resolver,
     collector: Option<Collector>,
     snapshot: Snapshot,
+    walker: Walker,
     looks: u64,
     buffer: Vec<u8>,
     markers: Markers,
@@ -47,7 +50,6 @@ pub struct Reader {
 struct Markers {
     collecting: Frame,
     waiting: Frame,
-    truncated: Frame,
     starting: Frame,
 }
 
@@ -79,15 +81,15 @@ impl Reader {
                            which allocated, and sampling costs more.";
             notes.push(Problem::new(Code::Approximate, message));
         }
-        let [collecting, waiting, truncated, starting] =
-            ["[GC]", "[waiting for the GVL]", "[truncated]", "[no Ruby code]"].map(Frame::marker);
-        let markers = Markers { collecting, waiting, truncated, starting };
-        let (snapshot, buffer) = Default::default();
+        let [collecting, waiting, starting] = ["[GC]", "[waiting for the GVL]", "[no Ruby code]"].map(Frame::marker);
+        let markers = Markers { collecting, waiting, starting };
+        let (snapshot, walker, buffer) = Default::default();
         Ok(Self {
             threads,
             resolver: Resolver::new(heap, names),
             collector,
             snapshot,
+            walker,
             looks: 0,
             buffer,
             markers,
@@ -116,7 +118,8 @@ impl Reader {
             .iter()
             .filter(|sighting| sighting.status == Status::Runnable && holders.contains(&sighting.address));
         let held_by: Vec<_> = awake.filter_map(|sighting| tid_of(&self.threads, sighting)).collect();
-        let on_cpu = tasks.on_cpu(&held_by);
+        let mut on_cpu: Vec<_> = tasks.active().collect();
+        on_cpu.retain(|tid| tasks.is_on_cpu(*tid, held_by.contains(tid)));
         if listed.is_none() && on_cpu.iter().any(|tid| !held_by.contains(tid)) {
             listed = self.list(look);
         }
@@ -152,43 +155,49 @@ impl Reader {
             known.parked = turns.map(|turns| (stack.clone(), turns));
             return Some(stack);
         }
-        let (frames, is_collecting) = self.frames(sighting, is_moving).or_else(|| self.frames(sighting, true))?;
-        let leaf = if is_collecting && thread.holds_lock {
+        let (stack, is_collecting) = self
+            .read(sighting, is_moving)
+            .filter(|(stack, _)| stack.is_some())
+            .or_else(|| self.read(sighting, true))?;
+        let is_collecting = is_collecting && thread.holds_lock;
+        // While objects move, their names cannot be read, but the time is still the collector's.
+        let stack = stack.or_else(|| is_collecting.then(Stack::default))?;
+        let leaf = if is_collecting {
             Some(&self.markers.collecting)
         } else if sighting.status == Status::Runnable && !is_moving {
             Some(&self.markers.waiting)
         } else {
-            frames.is_empty().then_some(&self.markers.starting)
+            (stack.depth() == 0).then_some(&self.markers.starting)
         };
-        let root = self.snapshot.is_truncated.then_some(&self.markers.truncated);
-        if root.is_some() && self.notes.iter().all(|note| note.code != Code::Truncated) {
+        if self.snapshot.is_truncated && self.notes.iter().all(|note| note.code != Code::Truncated) {
             let message = format!(
                 "some stacks were over {MOST_FRAMES} frames deep, and begin with [truncated] in place of their outermost."
             );
             self.notes.push(Problem::new(Code::Truncated, message));
         }
-        let stack: Stack = root.cloned().into_iter().chain(frames).chain(leaf.cloned()).collect();
+        let stack = leaf.cloned().into_iter().fold(stack, Stack::call);
         self.threads.known.get_mut(&sighting.address)?.parked =
             turns.filter(|_| !is_moving).map(|turns| (stack.clone(), turns));
         Some(stack)
     }
 
-    /// The thread's frames, and whether the collector is running.
-    fn frames(&mut self, sighting: &Sighting, is_moving: bool) -> Option<(Vec<Frame>, bool)> {
+    /// The thread's stack unless it was torn, and whether the collector is running.
+    fn read(&mut self, sighting: &Sighting, is_moving: bool) -> Option<(Option<Stack>, bool)> {
         let Heap { memory, layout } = self.resolver.heap;
         let (epoch, was_collecting) = self.epoch()?;
         self.resolver.epoch = epoch;
         let extent = &mut self.threads.known.get_mut(&sighting.address)?.extent;
         self.snapshot.take(memory, layout.common.frame_bytes as u64, sighting.context, extent)?;
-        let frames = walk::walk(&mut self.snapshot, &mut self.resolver, is_moving);
+        let stack = self.walker.walk(&mut self.snapshot, &mut self.resolver, is_moving);
         // Were we held up, a collection may have freed what the copy names, or reused what the cache does.
         let after = self.epoch();
         let is_undisturbed = after.is_some_and(|(after, _)| epoch.is_continued_by(after));
         let is_collecting = was_collecting && after.is_some_and(|(_, is_collecting)| is_collecting);
         self.resolver.settle(is_undisturbed);
-        // While objects move, their names cannot be read, but the time is still the collector's.
-        let frames = frames.filter(|_| is_undisturbed).or_else(|| is_collecting.then(Vec::new))?;
-        Some((frames, is_collecting))
+        if !is_undisturbed {
+            self.walker = Walker::default();
+        }
+        Some((stack.filter(|_| is_undisturbed), is_collecting))
     }
 
     fn epoch(&mut self) -> Option<(Epoch, bool)> {

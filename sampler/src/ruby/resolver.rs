@@ -10,8 +10,8 @@ use super::collector::Epoch;
 use super::heap::{Heap, Internal, Slot};
 use super::method::Method;
 use super::names::Names;
-use crate::look::intern;
 use crate::memory::Fields;
+use crate::stack::intern;
 
 const MOST_PATHS: usize = 4096;
 
@@ -36,7 +36,7 @@ impl Resolver {
         self.codes.get(address, self.epoch).or_else(|| {
             let slot = self.heap.slot(address).filter(|slot| Internal::Instructions.is(slot))?;
             let code = Code::read(&self.heap, &slot, |path| intern(&mut self.paths, &path, MOST_PATHS))?;
-            Some(self.codes.insert(address, self.epoch, self.heap.is_old(&slot), Rc::new(code)))
+            Some(self.codes.insert(address, self.epoch, code.is_old, Rc::new(code)))
         })
     }
 
@@ -75,7 +75,7 @@ impl Resolver {
                 qualifier.unwrap_or_default().into(),
             )
         });
-        let method = Method::read(&self.heap, &mut self.names, slot, qualifier)?;
+        let method = Method::read(&self.heap, &mut self.names, address, slot, qualifier)?;
         self.methods.insert(address, self.epoch, is_old, Some(Rc::new(method)))
     }
 }

@@ -73,6 +73,12 @@ pub struct Environment {
 impl Environment {
     const BYTES: usize = 24;
 
+    /// The address of the one around it. A method's own has none.
+    pub fn enclosing(self) -> Option<u64> {
+        const IS_OUTERMOST: u64 = 0b10;
+        (self.flags & IS_OUTERMOST == 0).then_some(self.link & !0b11)
+    }
+
     fn start(address: u64) -> Option<u64> {
         Some(pointer(address)? - 16)
     }
@@ -139,8 +145,14 @@ impl Snapshot {
         next.frames = cover(&needed_frames, &old.frames, SPARE_FRAMES * frame_bytes, &next.stack);
         if !is_same_stack || !contains(&copied.frames, &needed_frames) {
             // A guess that usually saves a round.
-            next.values =
-                start..end.min(start + (3 * (end - top)).min(1 << 16).max(old.values.end.saturating_sub(start)));
+            next.values = start
+                ..end.min(
+                    start
+                        + (3 * (end - top))
+                            .min(1 << 16)
+                            .max(old.values.end.saturating_sub(start))
+                            .min(MOST_VALUE_BYTES),
+                );
             return Some(false);
         }
 
@@ -158,27 +170,39 @@ impl Snapshot {
         Some(contains(&copied.values, &needed_values))
     }
 
+    /// Those of the frames, and then those that enclose them, each in one system call. Any other is read when asked for.
     fn fetch_escaped(&mut self, memory: Memory) {
         self.escaped.clear();
-        let is_escaped = |address: &u64| !self.extent.stack.contains(address);
-        let addresses = self.frames.iter().map(|frame| frame.environment).filter(is_escaped);
-        let ranges: Vec<_> =
-            addresses.filter_map(|address| Some((Environment::start(address)?, Environment::BYTES))).collect();
-        // If one fails, each is read when it is asked for.
-        if memory.gather(&ranges, &mut self.scratch).is_some() {
+        let mut wanted: Vec<_> = self.frames.iter().map(|frame| frame.environment).collect();
+        for is_first_round in [true, false] {
+            let is_missing =
+                |address: &&u64| !self.extent.stack.contains(address) && !self.escaped.contains_key(address);
+            let ranges: Vec<_> = wanted
+                .iter()
+                .filter(is_missing)
+                .filter_map(|&address| Some((Environment::start(address)?, Environment::BYTES)))
+                .collect();
+            if memory.gather(&ranges, &mut self.scratch).is_none() {
+                return;
+            }
             let environments = self.scratch.chunks(Environment::BYTES).map(Environment::parse);
             self.escaped.extend(ranges.iter().map(|&(start, _)| start + 16).zip(environments));
+            if is_first_round {
+                wanted = wanted.iter().filter_map(|&address| self.copied_environment(address)?.enclosing()).collect();
+            }
         }
     }
 
+    fn copied_environment(&self, address: u64) -> Option<Environment> {
+        environment_in(&self.bytes, &self.extent.values, Environment::start(address)?)
+            .or_else(|| self.escaped.get(&address).copied())
+    }
+
     pub fn environment(&mut self, memory: Memory, address: u64) -> Option<Environment> {
-        let start = Environment::start(address)?;
-        if let Some(copied) =
-            environment_in(&self.bytes, &self.extent.values, start).or_else(|| self.escaped.get(&address).copied())
-        {
+        if let Some(copied) = self.copied_environment(address) {
             return Some(copied);
         }
-        let read = Environment::parse(&memory.array::<{ Environment::BYTES }>(start)?);
+        let read = Environment::parse(&memory.array::<{ Environment::BYTES }>(Environment::start(address)?)?);
         self.escaped.insert(address, read);
         Some(read)
     }

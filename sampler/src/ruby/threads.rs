@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use super::heap::Heap;
 use super::layout::{Pthread, ThreadLists};
 use super::snapshot::Extent;
-use crate::look::Stack;
 use crate::memory::{Fields, pointer};
+use crate::stack::Stack;
 use crate::tasks::{MOST_THREADS, TidFinder};
 
 const MOST_RACTORS: usize = 256;

@@ -7,10 +7,11 @@
 use std::rc::Rc;
 
 use super::code::{Call, Code, Role, SeenAs};
+use super::collector::Epoch;
 use super::method::{Body, Method};
 use super::resolver::Resolver;
 use super::snapshot::{Environment, RawFrame, Snapshot};
-use crate::look::Frame;
+use crate::stack::{Frame, Stack};
 
 /// More frames than can return in the time between two parts of a copy.
 const VOLATILE_FRAMES: usize = 16;
@@ -19,7 +20,16 @@ const KIND_MASK: u64 = 0x7fff_0001;
 const METHOD_FRAME: u64 = 0x1111_0001;
 const BLOCK_FRAME: u64 = 0x2222_0001;
 const C_FRAME: u64 = 0x5555_0001;
-const IS_OUTERMOST: u64 = 0b10;
+
+/// All that a frame's name and line depend on.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Key {
+    pc: u64,
+    /// 0 for a C method.
+    code: u64,
+    /// 0 outside any method.
+    method: u64,
+}
 
 /// A frame, with what the next one is judged by.
 struct Step {
@@ -31,110 +41,173 @@ struct Step {
     call: Option<Call>,
     /// Its parts agree with each other.
     is_sound: bool,
+    /// Whether all that its key points to is old. `None` if the key does not determine it.
+    is_old: Option<bool>,
 }
 
-/// The frames, outermost first. `None` if the copy is torn below its innermost frames.
-pub fn walk(snapshot: &mut Snapshot, resolver: &mut Resolver, is_running: bool) -> Option<Vec<Frame>> {
-    let depth = snapshot.frames.len();
-    let volatile_from = if is_running { depth.min(snapshot.lasting).saturating_sub(VOLATILE_FRAMES) } else { depth };
-    let mut frames = Vec::with_capacity(depth + 2);
-    // For each frame in doubt: its index, and the length of the stack without it.
-    let mut doubts = Vec::new();
-    let mut caller: Option<(RawFrame, Step)> = None;
-    let no_file: Rc<str> = "".into();
-    for index in 0..depth {
-        let raw = snapshot.frames[index];
-        let step = match read_step(snapshot, resolver, raw, index + 1 == depth, &no_file) {
-            Ok(Some(step)) => step,
-            Ok(None) => {
-                caller = None;
-                continue;
+#[derive(Clone, Default)]
+struct Remembered {
+    stack: Stack,
+    /// What it was made from, in which epoch, and whether of old objects alone.
+    source: Option<(Key, Epoch, bool)>,
+}
+
+/// Remembers the last frame at each depth. Most of a stack is that of the sample before, and looking each frame up
+/// again would cost more, in cache misses, than all the system calls.
+pub struct Walker {
+    by_depth: Vec<Remembered>,
+    truncated: Stack,
+    no_file: Rc<str>,
+}
+
+impl Default for Walker {
+    fn default() -> Self {
+        Self {
+            by_depth: Vec::new(),
+            truncated: Stack::default().call(Frame::marker("[truncated]")),
+            no_file: "".into(),
+        }
+    }
+}
+
+impl Walker {
+    /// `None` if the copy is torn below its innermost frames.
+    pub fn walk(&mut self, snapshot: &mut Snapshot, resolver: &mut Resolver, is_running: bool) -> Option<Stack> {
+        let depth = snapshot.frames.len();
+        let volatile_from =
+            if is_running { depth.min(snapshot.lasting).saturating_sub(VOLATILE_FRAMES) } else { depth };
+        self.by_depth.resize(depth.max(self.by_depth.len()), Remembered::default());
+        let mut stack = if snapshot.is_truncated { self.truncated.clone() } else { Stack::default() };
+        // For each frame in doubt: its index, and the stack without it.
+        let mut doubts = Vec::new();
+        let mut caller: Option<(RawFrame, Step)> = None;
+        for (index, remembered) in self.by_depth[..depth].iter_mut().enumerate() {
+            let (raw, is_innermost) = (snapshot.frames[index], index + 1 == depth);
+            let read = match identify(snapshot, resolver, raw, is_innermost) {
+                Ok(Some((key, scope))) => {
+                    let holds =
+                        |(old, epoch, is_old): (Key, Epoch, bool)| old == key && epoch.outlasts(resolver.epoch, is_old);
+                    if let Some(call) = remembered
+                        .stack
+                        .innermost()
+                        .filter(|_| index + 1 < volatile_from && remembered.source.is_some_and(holds))
+                    {
+                        stack = stack.call_as_in(&call.frame, &remembered.stack);
+                        remembered.stack = stack.clone();
+                        caller = None;
+                        continue;
+                    }
+                    resolve(resolver, key, scope, is_innermost, &self.no_file).map(|step| step.map(|step| (key, step)))
+                }
+                other => other.map(|_| None),
+            };
+            let (key, step) = match read {
+                Ok(Some(read)) => read,
+                Ok(None) => {
+                    caller = None;
+                    continue;
+                }
+                Err(Unreadable) if index >= volatile_from => break,
+                Err(Unreadable) => return None,
+            };
+            let is_proven = || {
+                caller
+                    .as_ref()
+                    .is_some_and(|(caller_raw, caller)| proves(snapshot, (caller_raw, caller), (&raw, &step)))
+            };
+            if !step.is_sound || index >= volatile_from && !is_proven() {
+                doubts.push((index, stack.clone()));
             }
-            Err(Unreadable) if index >= volatile_from => break,
-            Err(Unreadable) => return None,
-        };
-        let is_proven = || {
-            caller.as_ref().is_some_and(|(caller_raw, caller)| proves(snapshot, (caller_raw, caller), (&raw, &step)))
-        };
-        if !step.is_sound || index >= volatile_from && !is_proven() {
-            doubts.push((index, frames.len()));
+            // Since 3.4, a backtrace shows a clause as the line of its method.
+            match stack
+                .innermost()
+                .filter(|_| step.role == Some(Role::Clause) && resolver.heap.layout.is_at_least(3, 4))
+            {
+                Some(method) => {
+                    stack = method.callers.clone().call(Frame { line: step.frame.line, ..method.frame.clone() })
+                }
+                None => {
+                    stack = stack.call_as_in(&step.frame, &remembered.stack);
+                    *remembered = Remembered {
+                        stack: stack.clone(),
+                        source: step.is_old.map(|is_old| (key, resolver.epoch, is_old)),
+                    };
+                }
+            }
+            caller = Some((raw, step));
         }
-        // Since 3.4, a backtrace shows a clause as the line of its method.
-        if step.role == Some(Role::Clause)
-            && resolver.heap.layout.is_at_least(3, 4)
-            && let Some(Frame { line, .. }) = frames.last_mut()
-        {
-            *line = step.frame.line;
-        } else {
-            frames.push(step.frame.clone());
-        }
-        caller = Some((raw, step));
-    }
-    if let Some(&(first, _)) = doubts.first() {
+        let Some(&(first, _)) = doubts.first() else { return Some(stack) };
         let stable = snapshot.confirm(resolver.heap.memory, first);
-        match doubts.iter().find(|&&(index, _)| index >= stable) {
-            Some(&(index, _)) if index < volatile_from => return None,
-            Some(&(_, length)) => frames.truncate(length),
-            None => {}
+        match doubts.into_iter().find(|&(index, _)| index >= stable) {
+            Some((index, callers)) => (index >= volatile_from).then_some(callers),
+            None => Some(stack),
         }
     }
-    Some(frames)
 }
 
 struct Unreadable;
 
-/// `None` for the frames that Ruby's own backtraces leave out.
-fn read_step(
+/// The frame's key and its method's environment, or `None` for a frame that Ruby's own backtraces leave out.
+fn identify(
     snapshot: &mut Snapshot,
-    resolver: &mut Resolver,
+    resolver: &Resolver,
     raw: RawFrame,
+    is_innermost: bool,
+) -> Result<Option<(Key, Option<Environment>)>, Unreadable> {
+    let mut environment = |address| snapshot.environment(resolver.heap.memory, address);
+    let own = environment(raw.environment).ok_or(Unreadable)?;
+    let kind = own.flags & KIND_MASK;
+    if raw.code == 0 {
+        return Ok((kind == C_FRAME).then_some((Key { method: own.method, ..Key::default() }, Some(own))));
+    }
+    // A JIT sets a frame's program counter only when it makes a call.
+    if raw.pc == 0 && !(is_innermost && matches!(kind, METHOD_FRAME | BLOCK_FRAME)) {
+        return Ok(None);
+    }
+    let outermost =
+        std::iter::successors(Some(own), |inner| environment(inner.enclosing()?)).take(DEEPEST_NESTING).last();
+    let scope = outermost.filter(|scope| scope.flags & KIND_MASK == METHOD_FRAME);
+    Ok(Some((Key { pc: raw.pc, code: raw.code, method: scope.map_or(0, |scope| scope.method) }, scope)))
+}
+
+fn resolve(
+    resolver: &mut Resolver,
+    key: Key,
+    scope: Option<Environment>,
     is_innermost: bool,
     no_file: &Rc<str>,
 ) -> Result<Option<Step>, Unreadable> {
-    let own = snapshot.environment(resolver.heap.memory, raw.environment).ok_or(Unreadable)?;
-    let kind = own.flags & KIND_MASK;
-    if raw.code == 0 && kind == C_FRAME {
-        let method = resolver.method(own.method).ok_or(Unreadable)?;
+    let method = resolver.method(key.method);
+    let is_method_old = key.method == 0 || method.as_ref().is_some_and(|method| method.old_entry == Some(key.method));
+    if key.code == 0 {
+        let method = method.ok_or(Unreadable)?;
         let Body::C(name) = &method.body else { return Ok(None) };
         let frame = Frame { name: name.clone(), file: no_file.clone(), line: 0 };
         return Ok(Some(Step {
             frame,
             role: None,
             method: Some(method),
-            scope: Some(own),
+            scope,
             call: None,
             is_sound: true,
+            is_old: Some(is_method_old),
         }));
     }
-    // A JIT sets a frame's program counter only when it makes a call.
-    if raw.code == 0 || raw.pc == 0 && !(is_innermost && matches!(kind, METHOD_FRAME | BLOCK_FRAME)) {
-        return Ok(None);
-    }
-
-    let code = resolver.code(raw.code).ok_or(Unreadable)?;
-    let position = code.position(&resolver.heap, raw.pc);
-    let mut chain = std::iter::successors(Some(own), |inner| {
-        snapshot
-            .environment(resolver.heap.memory, Some(inner.link & !0b11).filter(|_| inner.flags & IS_OUTERMOST == 0)?)
-    });
-    let scope = if own.flags & IS_OUTERMOST != 0 {
-        Some(own)
-    } else {
-        chain.by_ref().take(DEEPEST_NESTING).find(|outer| outer.flags & IS_OUTERMOST != 0)
-    };
-    let method =
-        scope.filter(|scope| scope.flags & KIND_MASK == METHOD_FRAME).and_then(|scope| resolver.method(scope.method));
+    let code = resolver.code(key.code).ok_or(Unreadable)?;
+    let position = code.position(&resolver.heap, key.pc);
     let method = method.filter(|method| matches!(method.body, Body::Ruby(body) if body == code.outermost));
+    let has_all_parts = method.is_some() || !is_in_method(&code, key.code, resolver);
     let seen_as = name(&code, method);
-    let is_sound = (position.is_some() || is_innermost) && (seen_as.is_some() || !is_in_method(&code, raw, resolver));
+    let is_sound = (position.is_some() || is_innermost) && (seen_as.is_some() || has_all_parts);
+    let is_old = (has_all_parts && position.is_some()).then_some(code.is_old && is_method_old);
     let (name, method) = seen_as.map_or_else(|| (code.label.clone(), None), |seen| (seen.name, Some(seen.method)));
     let position = position.unwrap_or_default();
     let frame = Frame { name, file: code.file.clone(), line: position.line };
-    Ok(Some(Step { frame, role: Some(code.role), method, scope, call: position.call, is_sound }))
+    Ok(Some(Step { frame, role: Some(code.role), method, scope, call: position.call, is_sound, is_old }))
 }
 
-fn is_in_method(code: &Code, raw: RawFrame, resolver: &mut Resolver) -> bool {
-    let is_part_of_one = code.outermost != raw.code && code.role != Role::Other;
+fn is_in_method(code: &Code, address: u64, resolver: &mut Resolver) -> bool {
+    let is_part_of_one = code.outermost != address && code.role != Role::Other;
     code.role == Role::Method
         || is_part_of_one && resolver.code(code.outermost).is_some_and(|outer| outer.role == Role::Method)
 }

@@ -32,6 +32,16 @@ impl Identity {
         Some(Self { pid, start_ticks: stat.starttime, stack_address: stat.startstack })
     }
 
+    pub(crate) fn began_since(self, after_boot: std::time::Duration) -> bool {
+        self.start_ticks as f64 / rustix::param::clock_ticks_per_second() as f64 >= after_boot.as_secs_f64() - 0.01
+    }
+
+    /// The CPU time of the children that it has waited for.
+    pub(crate) fn children_cpu_nanos(self) -> Option<u64> {
+        let ticks = read_stat(self.pid).map(|stat| (stat.cutime + stat.cstime).unsigned_abs())?;
+        Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+    }
+
     /// Goes by the start time alone, which unlike the address any user may read.
     pub fn is_alive(self) -> bool {
         Self::of(self.pid).is_some_and(|now| now.start_ticks == self.start_ticks)

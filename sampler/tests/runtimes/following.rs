@@ -77,3 +77,30 @@ fn short_threads_ractors_and_m_to_n_threads_are_all_seen() {
         );
     }
 }
+
+#[test]
+fn the_time_of_children_that_are_not_sampled_is_noted() {
+    let _turn = one_at_a_time();
+    let script =
+        format!("{SPIN} puts; $stdout.flush; loop {{ spin; Process.wait(fork {{ 10.times {{ spin }}; exit! }}) }}");
+    let program = Program::start("ruby-3.4", &["-e", &script]);
+    let notes = sample(program.pid(), "rate=499", 100).report.notes;
+    assert!(
+        notes.iter().any(|note| note.code == Code::Approximate && note.message.contains("child processes")),
+        "{notes:?}"
+    );
+}
+
+#[test]
+fn a_capture_that_fills_its_memory_is_marked_and_stops_growing() {
+    let _turn = one_at_a_time();
+    let program = Program::start("ruby-3.4", &["churn.rb"]);
+    let settings = [format!("pid={},rate=997,duration=60s", program.pid())];
+    let mut sampling = Sampling::within(podspy_sampler::Budget { cores: 1.0, memory_bytes: 100_000 }, &settings);
+    sampling.until(|sampling| {
+        sampling.captures[0].as_ref().is_some_and(|captured| captured.under("[too many stacks]") > 0.0)
+    });
+    let full = sampling.stop().remove(0);
+    assert!(full.report.notes.iter().any(|note| note.code == Code::Truncated), "{:?}", full.report.notes);
+    assert!(full.profile.entries() < 1000, "{} entries", full.profile.entries());
+}

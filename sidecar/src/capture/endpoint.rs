@@ -17,12 +17,13 @@ pub struct Endpoint {
     /// Go runs one CPU profile and one trace at a time. Waiting here is fair, and asking again and again is not.
     pub cpu_turn: tokio::sync::Mutex<()>,
     pub trace_turn: tokio::sync::Mutex<()>,
+    address: SocketAddr,
     location: Option<PprofLocation>,
 }
 
 pub struct Endpoints {
     namespace_default: Option<PprofLocation>,
-    annotated: Mutex<Option<Result<PprofLocation, Problem>>>,
+    annotated: Mutex<Option<PprofLocation>>,
     found: Mutex<HashMap<Identity, Arc<Endpoint>>>,
 }
 
@@ -33,7 +34,9 @@ impl Endpoints {
 
     /// Takes the pod's `podspy/pprof`.
     pub fn annotate(&self, value: Option<&str>) {
-        *lock(&self.annotated) = value.map(str::parse);
+        let parsed = value.map(str::parse::<PprofLocation>).transpose();
+        *lock(&self.annotated) =
+            parsed.inspect_err(|problem| tracing::warn!("ignoring podspy/pprof: {problem}")).unwrap_or(None);
     }
 
     pub fn forget(&self, identity: Identity) {
@@ -42,8 +45,7 @@ impl Endpoints {
 
     /// `has_peers` says that the pod has other Go processes, whose ports may be among those that we try.
     pub async fn find(&self, process: &Process, has_peers: bool) -> Result<Arc<Endpoint>, Problem> {
-        let annotated = lock(&self.annotated).clone().transpose()?;
-        let location = annotated.or_else(|| self.namespace_default.clone());
+        let location = lock(&self.annotated).clone().or_else(|| self.namespace_default.clone());
         let known = lock(&self.found).get(&process.identity).filter(|known| known.location == location).cloned();
         if let Some(known) = known {
             return Ok(known);
@@ -59,7 +61,12 @@ impl Endpoints {
                     let (cpu_turn, trace_turn) = Default::default();
                     let mut found = lock(&self.found);
                     found.retain(|identity, known| identity.is_alive() && known.location == location);
-                    let endpoint = Endpoint { client, cpu_turn, trace_turn, location };
+                    // Twins of another user look alike to us, and one profile must not be counted for both.
+                    if found.iter().any(|(&identity, known)| identity != process.identity && known.address == address) {
+                        tried.push(format!("{address} is another process's"));
+                        continue;
+                    }
+                    let endpoint = Endpoint { client, cpu_turn, trace_turn, address, location };
                     return Ok(found.entry(process.identity).or_insert_with(|| Arc::new(endpoint)).clone());
                 }
                 Err(answer) => tried.push(format!("{address}{prefix} {answer}")),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use podspy_api::text::one_line;
 use podspy_api::{CaptureId, Code, Kind, Problem, Record, Runtime, Settings, Target};
 use podspy_gopprof::Fetched;
 use podspy_sampler::Report;
@@ -12,6 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::{Capturer, go};
 use crate::store;
 use crate::worker::assemble::{Job, Part};
+
+/// Records stay in memory, so they hold less of a command than `/v1/targets` shows.
+const COMMAND_CHARACTERS: usize = 120;
 
 pub struct Run {
     pub capturer: Arc<Capturer>,
@@ -31,18 +35,19 @@ impl Run {
             self.require_one_endpoint(&go_processes).await?;
         }
         let targets = others.iter().chain(&go_processes).map(|process| process.target.clone()).collect();
-        self.update(|record| record.targets = targets)?;
+        self.update(|record| record.targets = targets);
 
         let sampling = async { if others.is_empty() { None } else { Some(self.sample().await) } };
         let fetching = join_all(go_processes.iter().map(|process| go::fetch(&self, process, has_peers)));
         let (report, fetches) = tokio::join!(sampling, fetching);
         let fetches: Vec<_> = go_processes.into_iter().map(|process| process.target).zip(fetches).collect();
-        self.update(|record| describe(record, report.as_ref(), &fetches))?;
+        self.update(|record| describe(record, report.as_ref(), &fetches));
         self.join(report, fetches).await
     }
 
-    fn update(&self, change: impl FnOnce(&mut Record)) -> Result<(), Problem> {
-        self.capturer.registry.update(self.id, change)
+    /// A record that cannot be saved is still right in memory, and the capture's end reports the failure.
+    fn update(&self, change: impl FnOnce(&mut Record)) {
+        let _ = self.capturer.registry.update(self.id, change);
     }
 
     /// Traces and text dumps cannot be merged.
@@ -73,8 +78,7 @@ impl Run {
                     Some(Ok(update)) => {
                         last = update.report;
                         let bytes = std::fs::metadata(registry.store.checkpoint(self.id)).map_or(0, |file| file.len());
-                        // A store that fails now fails the last update too, which reports it.
-                        let _ = self.update(|record| {
+                        self.update(|record| {
                             record.bytes = record.bytes.max(bytes);
                             describe(record, Some(&last), &[]);
                         });
@@ -131,13 +135,18 @@ impl Run {
         let samples = match (self.capturer.jobs.assemble(&job).await, &job.parts[..]) {
             (Ok(samples), _) => samples,
             // Too large for us to open is not too large for `go tool pprof`.
-            (Err(problem), [only]) if matches!(problem.code, Code::TooLarge | Code::OutOfMemory) => {
-                store::commit(&only.path, &job.result)?;
-                return self.update(|record| record.notes.push(problem));
+            (Err(problem), [first, others @ ..]) if matches!(problem.code, Code::TooLarge | Code::OutOfMemory) => {
+                store::commit(&first.path, &job.result)?;
+                let lost = others.iter().filter_map(|part| part.source.as_ref());
+                let lost = lost.map(|target| {
+                    Problem::new(problem.code, format!("{target} could not be merged in. Capture it alone, with pid."))
+                });
+                self.update(|record| record.notes.extend(lost.chain([problem.clone()])));
+                return Ok(());
             }
             (Err(problem), _) => return Err(problem),
         };
-        self.update(|record| record.samples = samples)?;
+        self.update(|record| record.samples = samples);
         if samples > 0 {
             return Ok(());
         }
@@ -187,4 +196,5 @@ fn describe(record: &mut Record, report: Option<&Report>, fetches: &[(Target, Re
         missed.dedup_by_key(|problem| problem.code);
         record.notes.extend(missed);
     }
+    record.targets.iter_mut().for_each(|target| target.command = one_line(&target.command, COMMAND_CHARACTERS));
 }

@@ -47,7 +47,8 @@ impl Jobs {
         let mut next = running.next_chunk().await?.map(Ok);
         let (sender, mut receiver) = mpsc::channel(2);
         let (end_sender, end) = tokio::sync::oneshot::channel();
-        tokio::spawn(async move {
+        // Nor may one that reads very slowly.
+        tokio::spawn(timeout(WORK_TIMEOUT, async move {
             while let Some(chunk) = next {
                 let Ok(chunk) = chunk else { return };
                 if sender.send_timeout(chunk, STALL_TIMEOUT).await.is_err() {
@@ -56,7 +57,7 @@ impl Jobs {
                 next = running.next_chunk().await.transpose();
             }
             let _ = end_sender.send(());
-        });
+        }));
         let chunks = futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx).map(|chunk| chunk.map(Ok)));
         let verdict = futures_util::stream::once(async { end.await.map(|()| Bytes::new()).map_err(io::Error::other) });
         Ok(futures_util::StreamExt::chain(chunks, verdict))

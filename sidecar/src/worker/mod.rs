@@ -26,7 +26,7 @@ const SURVEY: &str = "survey";
 pub fn run(role: &str) -> Option<ExitCode> {
     let outcome = match role {
         SURVEY => {
-            prepare(Share::Server, true);
+            prepare(Share::Survey, true);
             answer(&podspy_sampler::survey::survey())
         }
         sample::ROLE => {
@@ -93,8 +93,9 @@ fn read_job<T: DeserializeOwned>() -> Result<T, Problem> {
 
 fn answer(value: &impl Serialize) -> Result<(), Problem> {
     use io::Write;
-    let line = serde_json::json!(value).to_string() + "\n";
-    io::stdout().write_all(line.as_bytes()).map_err(|error| Problem::internal("answer the server", error))
+    let line = serde_json::to_string(value).map_err(io::Error::from);
+    line.and_then(|line| writeln!(io::stdout(), "{line}"))
+        .map_err(|error| Problem::internal("answer the server", error))
 }
 
 fn load(path: &Path) -> Result<Profile, Problem> {

@@ -9,7 +9,6 @@ use std::time::Instant;
 use podspy_api::{CaptureId, Problem, Settings};
 use podspy_profile::pprof;
 use podspy_sampler::{Budget, Progress, Report, Session};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use crate::budget::{self, Share};
@@ -33,11 +32,6 @@ pub struct Update {
 }
 
 pub fn run() -> Result<(), Problem> {
-    // The sampler keeps a few files open for each thread that it follows. Failing that, it loses sight of some.
-    let _ = setrlimit(
-        Resource::Nofile,
-        Rlimit { current: getrlimit(Resource::Nofile).maximum, ..getrlimit(Resource::Nofile) },
-    );
     let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || {
         let parsed = io::stdin().lines().map_while(|line| serde_json::from_str::<Order>(&line.ok()?).ok());
@@ -69,10 +63,16 @@ pub fn run() -> Result<(), Problem> {
 
 fn save(progress: Progress<'_>, checkpoints: &mut HashMap<CaptureId, PathBuf>) -> Update {
     let Progress { id, is_final, mut report, profile } = progress;
-    if let Some(Err(problem)) =
-        checkpoints.get(&id).map(|path| store::write_atomically(path, |out| pprof::write(profile, out)))
+    if let Some(path) = checkpoints.get(&id)
+        && let Err(problem) = store::write_atomically(path, |out| pprof::write(profile, out))
     {
-        report.error = Some(problem);
+        if path.exists() {
+            report
+                .notes
+                .push(Problem { message: format!("{problem} An earlier part of the capture is kept."), ..problem });
+        } else {
+            report.error = Some(problem);
+        }
     }
     if is_final {
         checkpoints.remove(&id);
