@@ -19,6 +19,6 @@ pub use config::{Config, Mode};
 pub use create::{Decision, Outcome, on_create};
 pub use limit_range::LimitRange;
 pub use namespace::{Namespace, PodSecurity};
-pub use patch::{Edits, PatchFailed};
+pub use patch::{Edits, Patch, PatchFailed};
 pub use skip::Skip;
 pub use update::{Caller, Update, on_update};

@@ -1,14 +1,82 @@
 //! Edits, and their form as a JSON Patch. Nothing here can remove anything but an annotation.
 
-use json_patch::jsonptr::PointerBuf;
-use json_patch::{AddOperation, Patch, PatchOperation, RemoveOperation};
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::pod::Pod;
 
+/// Enough for a whole injection.
+const USUAL_PATCH_BYTES: usize = 2048;
+
 #[derive(Debug, thiserror::Error)]
-#[error("the patch does not apply: {0}")]
-pub struct PatchFailed(#[from] json_patch::PatchError);
+#[error("the patch does not apply at {0}")]
+pub struct PatchFailed(String);
+
+/// A JSON Patch that has been seen to apply.
+#[derive(Debug, Default)]
+pub struct Patch {
+    /// Without the closing bracket.
+    open_list: Vec<u8>,
+}
+
+#[derive(Serialize)]
+struct Operation<'a> {
+    op: &'static str,
+    path: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    value: Option<&'a Value>,
+}
+
+impl Patch {
+    pub fn is_empty(&self) -> bool {
+        self.open_list.is_empty()
+    }
+
+    pub fn into_json(mut self) -> Vec<u8> {
+        self.open_list.extend(if self.is_empty() { &b"[]"[..] } else { b"]" });
+        self.open_list
+    }
+
+    /// Adds at the first step of `path` that is absent or null, with the rest of the path built around `value`.
+    fn add(&mut self, pod: &mut Value, path: &[impl AsRef<str>], value: Value) -> Result<(), PatchFailed> {
+        let mut existing = 0;
+        let mut parent = pod;
+        while existing + 1 < path.len() && child(parent, path[existing].as_ref()).is_some_and(|it| !it.is_null()) {
+            parent = child(parent, path[existing].as_ref()).ok_or_else(|| PatchFailed(pointer(path)))?;
+            existing += 1;
+        }
+        let value = path[existing + 1..].iter().rfold(value, |inner, step| match step.as_ref() {
+            "-" => Value::Array(vec![inner]),
+            key => Value::Object(Map::from_iter([(key.to_owned(), inner)])),
+        });
+        let pointer = pointer(&path[..=existing]);
+        self.record(&Operation { op: "add", path: &pointer, value: Some(&value) })?;
+        // Moved, since copying the sidecar's container would cost about as much as building it.
+        match (parent, path[existing].as_ref()) {
+            (Value::Array(list), "-") => list.push(value),
+            (Value::Object(members), key) if key != "-" => drop(members.insert(key.to_owned(), value)),
+            _ => return Err(PatchFailed(pointer)),
+        }
+        Ok(())
+    }
+
+    fn remove_annotation(&mut self, pod: &mut Value, key: &str) -> Result<(), PatchFailed> {
+        let pointer = pointer(&["metadata", "annotations", key]);
+        let annotations = pod.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+        match annotations.and_then(|annotations| annotations.remove(key)) {
+            Some(_) => self.record(&Operation { op: "remove", path: &pointer, value: None }),
+            None => Err(PatchFailed(pointer)),
+        }
+    }
+
+    fn record(&mut self, operation: &Operation<'_>) -> Result<(), PatchFailed> {
+        if self.is_empty() {
+            self.open_list.reserve(USUAL_PATCH_BYTES);
+        }
+        self.open_list.push(if self.is_empty() { b'[' } else { b',' });
+        serde_json::to_writer(&mut self.open_list, operation).map_err(|_| PatchFailed(operation.path.to_owned()))
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Edits {
@@ -31,57 +99,52 @@ impl Edits {
     ///
     /// A patch that does not apply gets the pod rejected whatever the failure policy, so none is sent untried.
     pub fn apply(self, pod: &mut Value) -> Result<Patch, PatchFailed> {
-        let mut operations = Vec::new();
-        let mut perform = |pod: &mut Value, operation| {
-            operations.push(operation);
-            json_patch::patch_unsafe(pod, &operations[operations.len() - 1..])
-        };
+        let mut patch = Patch::default();
         for (path, value) in self.additions {
-            let operation = addition(pod, &path, value);
-            perform(pod, operation)?;
+            patch.add(pod, &path, value)?;
         }
         let mut room = Pod::new(pod).room_for_annotations();
         for (key, value) in self.annotations {
-            let path = ["metadata", "annotations", key];
             let old = pod["metadata"]["annotations"].get(key);
             let size = |value: &str| key.len() + value.len();
             let room_without = room + old.and_then(Value::as_str).map_or(0, size);
-            let operation = match value {
+            match value {
                 // An annotation is never worth the pod.
-                Some(value) if size(&value) > room_without || old.is_some_and(|old| *old == value) => continue,
+                Some(value) if size(&value) > room_without || old.is_some_and(|old| *old == value) => {}
                 Some(value) => {
                     room = room_without - size(&value);
-                    addition(pod, &path, value.into())
+                    patch.add(pod, &["metadata", "annotations", key], value.into())?;
                 }
-                None if old.is_none() => continue,
+                None if old.is_none() => {}
                 None => {
                     room = room_without;
-                    PatchOperation::Remove(RemoveOperation { path: PointerBuf::from_tokens(path) })
+                    patch.remove_annotation(pod, key)?;
                 }
-            };
-            perform(pod, operation)?;
+            }
         }
-        Ok(Patch(operations))
+        Ok(patch)
     }
 }
 
-/// Adds at the first step of `path` that is absent or null, with the rest of the path built around `value`.
-fn addition(pod: &Value, path: &[impl AsRef<str>], value: Value) -> PatchOperation {
-    let mut parent = pod;
-    let mut existing = 0;
-    for step in path[..path.len() - 1].iter().map(AsRef::as_ref) {
-        parent = step.parse::<usize>().map_or(&parent[step], |index| &parent[index]);
-        if parent.is_null() {
-            break;
-        }
-        existing += 1;
+fn child<'a>(parent: &'a mut Value, step: &str) -> Option<&'a mut Value> {
+    match parent {
+        Value::Array(list) => list.get_mut(step.parse::<usize>().ok()?),
+        other => other.get_mut(step),
     }
-    let value = path[existing + 1..].iter().rfold(value, |inner, step| match step.as_ref() {
-        "-" => Value::Array(vec![inner]),
-        key => Value::Object(Map::from_iter([(key.to_owned(), inner)])),
-    });
-    PatchOperation::Add(AddOperation {
-        path: PointerBuf::from_tokens(path[..=existing].iter().map(AsRef::as_ref)),
-        value,
-    })
+}
+
+/// As RFC 6901 writes a path.
+fn pointer(path: &[impl AsRef<str>]) -> String {
+    let mut pointer = String::with_capacity(96);
+    for step in path {
+        pointer.push('/');
+        for character in step.as_ref().chars() {
+            match character {
+                '~' => pointer.push_str("~0"),
+                '/' => pointer.push_str("~1"),
+                other => pointer.push(other),
+            }
+        }
+    }
+    pointer
 }

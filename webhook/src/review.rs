@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use json_patch::Patch;
+use podspy_inject::Patch;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -90,7 +90,7 @@ struct Status {
 
 impl Answer {
     pub fn encode(self, uid: &str) -> serde_json::Result<Vec<u8>> {
-        let patch = (!self.patch.is_empty()).then(|| serde_json::to_vec(&self.patch)).transpose()?;
+        let patch = (!self.patch.is_empty()).then(|| self.patch.into_json());
         let response = Response {
             uid,
             allowed: self.refusal.is_none(),

@@ -40,7 +40,7 @@ impl Cluster {
         let limit_ranges = [LimitRange::from_spec(&json!({"limits": self.limits}))];
         let decision = on_create(pod, &self.namespace, &limit_ranges, &self.config);
         let mut pod = pod.clone();
-        let patch = decision.edits.apply(&mut pod).unwrap();
+        let patch = serde_json::from_slice(&decision.edits.apply(&mut pod).unwrap().into_json()).unwrap();
         Admitted { pod, patch, outcome: decision.outcome, warnings: decision.warnings }
     }
 }

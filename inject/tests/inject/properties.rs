@@ -125,8 +125,7 @@ proptest! {
     fn the_patch_applies_only_adds_and_leaves_nothing_for_a_second_pass(pod in any_pod(), cluster in any_cluster()) {
         let admitted = cluster.admit(&pod);
         let mut patched = pod.clone();
-        let sent: json_patch::Patch = serde_json::from_str(&serde_json::to_string(&admitted.patch).unwrap()).unwrap();
-        json_patch::patch(&mut patched, &sent).unwrap();
+        json_patch::patch(&mut patched, &admitted.patch).unwrap();
         prop_assert_eq!(&patched, &admitted.pod);
         prop_assert!(is_kept(&pod, &patched), "{:#}", patched);
         prop_assert_eq!(cluster.admit(&patched).patch.0, []);

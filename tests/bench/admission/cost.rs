@@ -32,8 +32,10 @@ struct Cost {
 pub fn measure(report: &mut Report) {
     let namespace = Namespace::profiled("bench");
     let replica = Replica::settled().remove(0);
-    // With the defaults that the API server fills in before it calls a webhook.
-    let small = namespace.dry_run(&labelled(super::pod(0), "disabled")).json();
+    // With the defaults and the managed fields that the API server fills in before it calls a webhook.
+    let dry_run = ["create", "--dry-run=server", "--show-managed-fields"];
+    let mut small = namespace.submit(&dry_run, &labelled(super::pod(0), "disabled")).json();
+    small["status"] = json!({});
     assert!(sidecar_of(&namespace.dry_run(&manifest::sleeper("web")).json()).is_some());
     std::thread::sleep(UNSETTLED);
     let mut server = Server { connection: replica.connect(&ca_bundles()[0]).expect("TLS"), pid: replica.pid() };
