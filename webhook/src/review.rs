@@ -7,6 +7,9 @@ use podspy_inject::Patch;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+/// A reply without its patch and its warnings.
+const ENVELOPE_BYTES: usize = 256;
+
 #[derive(Deserialize)]
 pub struct Review<'a> {
     #[serde(borrow)]
@@ -99,6 +102,11 @@ impl Answer {
             warnings: self.warnings.iter().map(|warning| format!("podspy: {warning}")).collect(),
             status: self.refusal.map(|message| Status { code: 400, message }),
         };
-        serde_json::to_vec(&Reply { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response })
+        let mut reply = Vec::with_capacity(ENVELOPE_BYTES + response.patch.as_ref().map_or(0, String::len));
+        serde_json::to_writer(
+            &mut reply,
+            &Reply { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response },
+        )?;
+        Ok(reply)
     }
 }
