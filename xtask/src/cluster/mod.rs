@@ -94,6 +94,8 @@ impl Cluster {
     fn local_command(&self, program: &str) -> Command {
         let mut command = self.tools.command(program);
         command.env("KUBECONFIG", self.file("super-admin.conf")).env(podspy_tests::CLUSTER_VARIABLE, &self.name);
+        // Each stage of the boot is this program again, and must arrive at this same cluster.
+        command.env("PODSPY_CLUSTER", &self.name);
         command.env("KUBECACHEDIR", self.file("kubectl-cache"));
         // No proxy can be reached from inside, and Helm's variables could point it at another cluster.
         for (name, _) in env::vars_os() {
@@ -125,5 +127,18 @@ impl Cluster {
         let on_our_network = identity(format!("/proc/{pid}/ns/net").as_ref())? == identity(&self.network_namespace())?;
         let is_init = fs::read(format!("/proc/{pid}/cmdline")).ok()?.ends_with(b"\0boot\0init\0");
         Pid::from_raw(pid).filter(|_| on_our_network && is_init)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_siblings_commands_name_the_sibling() {
+        let sibling = Cluster::from_env().unwrap().sibling("bench");
+        let command = sibling.local_command("true");
+        let named = command.get_envs().find(|(name, _)| *name == "PODSPY_CLUSTER").and_then(|(_, value)| value);
+        assert_eq!(named, sibling.state.file_name());
     }
 }
