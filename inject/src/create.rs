@@ -3,6 +3,7 @@
 use podspy_api::keys;
 use serde_json::Value;
 
+use crate::hints::Hints;
 use crate::options::Options;
 use crate::pod::Pod;
 use crate::privileges::Privileges;
@@ -81,7 +82,8 @@ fn design<'a>(
     warnings: &mut Vec<String>,
 ) -> Result<Sidecar<'a>, Skip> {
     let options = Options::read(pod, namespace, warnings);
-    Skip::find(pod, config.mode, options.force).map_or(Ok(()), Err)?;
+    let hints = Hints::read(pod, config.port);
+    Skip::find(pod, &hints, config.mode, options.force).map_or(Ok(()), Err)?;
     let allowance = Allowance::plan(pod, limit_ranges, config, options.resources.unwrap_or_default())?;
     if allowance.class == Class::BestEffort && pod.annotation(keys::RESOURCES).is_some() {
         warnings.push(format!(
@@ -90,5 +92,5 @@ fn design<'a>(
         ));
     }
     let privileges = Privileges::choose(pod, namespace, config, options.ptrace);
-    Ok(Sidecar { config, options, privileges, allowance })
+    Ok(Sidecar { config, port: options.port.unwrap_or(hints.free_port), options, privileges, allowance })
 }

@@ -4,6 +4,7 @@
 
 mod config;
 mod create;
+mod hints;
 mod limit_range;
 mod namespace;
 mod options;

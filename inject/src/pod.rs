@@ -55,12 +55,6 @@ impl<'a> Pod<'a> {
         CONTAINER_LISTS.into_iter().flat_map(move |list| self.list(list))
     }
 
-    /// The containers that run side by side once the pod has started.
-    pub fn long_running(self) -> impl Iterator<Item = &'a Value> + Clone {
-        let sidecars = self.list("initContainers").iter().filter(|container| container["restartPolicy"] == "Always");
-        self.list("containers").iter().chain(sidecars)
-    }
-
     /// The one that kubectl picks.
     pub fn main_container(self) -> &'a Value {
         let named = self.annotation(DEFAULT_CONTAINER);

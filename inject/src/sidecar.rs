@@ -1,12 +1,10 @@
 //! The sidecar's container, and what it needs of its pod.
 
-use std::collections::BTreeSet;
-
 use podspy_api::layout;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::options::Options;
-use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
+use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items};
 use crate::privileges::Privileges;
 use crate::resources::Allowance;
 use crate::{Config, Edits, Mode};
@@ -79,6 +77,7 @@ impl Volume {
 pub struct Sidecar<'a> {
     pub config: &'a Config,
     pub options: Options,
+    pub port: u16,
     pub privileges: Privileges,
     pub allowance: Allowance,
 }
@@ -98,7 +97,7 @@ impl Sidecar<'_> {
             "command": [layout::PROGRAM],
         });
         container["volumeMounts"] = mounts.collect();
-        container["env"] = self.environment(pod);
+        container["env"] = self.environment();
         container["securityContext"] = self.privileges.security_context;
         for (resource, amounts) in self.allowance.amounts {
             for (key, amount) in [("requests", amounts.request), ("limits", amounts.limit)] {
@@ -124,12 +123,11 @@ impl Sidecar<'_> {
         prepare_pod(pod, config, names, edits);
     }
 
-    fn environment(&self, pod: Pod<'_>) -> Value {
-        let port = self.options.port.unwrap_or_else(|| free_port(pod, self.config.port));
+    fn environment(&self) -> Value {
         let store_bytes = Some(self.allowance.store_bytes).filter(|&bytes| bytes != layout::DEFAULT_STORE_BYTES);
         let variables = [
             // Always set: a Service named "podspy" would give the container a PODSPY_PORT of its own.
-            (layout::ENV_PORT, Some(port.to_string())),
+            (layout::ENV_PORT, Some(self.port.to_string())),
             (layout::ENV_STORE_BYTES, store_bytes.map(|bytes| bytes.to_string())),
             (layout::ENV_PPROF, self.options.pprof.as_ref().map(ToString::to_string)),
             (layout::ENV_NO_PTRACE, self.privileges.ptrace_withheld.clone()),
@@ -184,30 +182,6 @@ fn prepare_pod(pod: Pod<'_>, config: &Config, volume_names: [String; 2], edits: 
         Some(listed) => edits.annotate(SAFE_TO_EVICT, Some(format!("{listed},{store}"))),
         None => edits.annotate(SAFE_TO_EVICT, Some(store)),
     }
-}
-
-/// The sidecar starts first, so it must keep off any port that the app may mean to take.
-fn free_port(pod: Pod<'_>, wanted: u16) -> u16 {
-    const TRIES: u16 = 16;
-    let mut candidates = wanted..=wanted.saturating_add(TRIES);
-    let mut named = BTreeSet::new();
-    let mut note = |number: Option<u64>| {
-        named.extend(number.and_then(|number| u16::try_from(number).ok()).filter(|port| candidates.contains(port)));
-    };
-    // Each candidate starts with one of these, and a search for them is much faster than splitting every text.
-    let hundreds = [candidates.start(), candidates.end()].map(|port| (port / 100).to_string());
-    let hundreds = &hundreds[..if hundreds[0] == hundreds[1] { 1 } else { 2 }];
-    for container in pod.long_running() {
-        items(&container["ports"]).iter().for_each(|declared| note(declared["containerPort"].as_u64()));
-        let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| container[probe].as_object());
-        probes.into_iter().flatten().flat_map(Map::values).for_each(|handler| note(handler["port"].as_u64()));
-        let words = items(&container["command"]).iter().chain(items(&container["args"])).filter_map(Value::as_str);
-        let texts = words.chain(variables(container).map(|(_, value)| value));
-        for text in texts.filter(|text| hundreds.iter().any(|digits| text.contains(digits))) {
-            text.split(|c: char| !c.is_ascii_alphanumeric()).for_each(|word| note(word.parse().ok()));
-        }
-    }
-    candidates.find(|port| !named.contains(port)).unwrap_or(wanted)
 }
 
 /// The port that an injected sidecar was told to use.

@@ -7,24 +7,11 @@ use podspy_api::{keys, layout};
 use serde_json::Value;
 
 use crate::Mode;
-use crate::pod::{Pod, any_text, items, variables};
+use crate::hints::Hints;
+use crate::pod::{Pod, items};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
-const INIT_SYSTEMS: [&str; 7] = [
-    "/init",
-    "/sbin/init",
-    "/usr/sbin/init",
-    "/lib/systemd/systemd",
-    "/usr/lib/systemd/systemd",
-    "systemd",
-    "s6-overlay-suexec",
-];
-/// Their images are built on s6-overlay.
-const S6_PUBLISHERS: [&str; 2] = ["linuxserver/", "hotio/"];
-const USES_S6: &str = "seems to use s6-overlay";
-const USES_PROC_1: &str = "uses /proc/1";
-const RUNS_COMMANDS: [&str; 6] = ["command", "args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Skip {
@@ -55,7 +42,7 @@ impl Skip {
         }
     }
 
-    pub(crate) fn find(pod: Pod<'_>, mode: Mode, is_forced: bool) -> Option<Self> {
+    pub(crate) fn find(pod: Pod<'_>, hints: &Hints, mode: Mode, is_forced: bool) -> Option<Self> {
         let spec = pod.spec;
         if pod.annotation(MIRROR).is_some() {
             Some(Self::MirrorPod)
@@ -74,10 +61,7 @@ impl Skip {
         } else if is_forced || spec["shareProcessNamespace"] == true {
             None
         } else {
-            pod.containers().find_map(|container| {
-                let sign = sign_of_needing_pid_1(container)?;
-                Some(Self::NeedsPid1 { container: container["name"].as_str().unwrap_or_default().to_owned(), sign })
-            })
+            hints.needs_pid_1.clone()
         }
     }
 }
@@ -131,49 +115,4 @@ fn is_for_windows(pod: Pod<'_>) -> bool {
         || !spec["nodeSelector"]["node.kubernetes.io/windows-build"].is_null()
         || items(terms).iter().any(|term| items(&term["matchExpressions"]).iter().any(demands_windows))
         || pod.containers().any(|container| pod.security(container, "windowsOptions")["hostProcess"] == true)
-}
-
-fn sign_of_needing_pid_1(container: &Value) -> Option<&'static str> {
-    let image = container["image"].as_str().unwrap_or_default();
-    let is_s6_image =
-        S6_PUBLISHERS.iter().any(|name| image.match_indices(name).any(|(at, _)| at == 0 || image[..at].ends_with('/')));
-    let uses_proc_1 = |text: &str| text.contains("/proc/1/");
-    let sign_in_environment = || {
-        variables(container).find_map(|(name, value)| {
-            name.starts_with("S6_").then_some(USES_S6).or_else(|| uses_proc_1(value).then_some(USES_PROC_1))
-        })
-    };
-    let commands = || RUNS_COMMANDS.iter().filter_map(|&field| container.get(field));
-    let program = container["command"][0].as_str().or(container["args"][0].as_str());
-
-    if program.is_some_and(|program| INIT_SYSTEMS.contains(&program)) {
-        Some("runs an init system")
-    } else if is_s6_image && program.is_none() {
-        Some(USES_S6)
-    } else if commands().any(|field| any_text(field, &uses_proc_1)) {
-        Some(USES_PROC_1)
-    } else if commands().any(any_command_signals_pid_1) {
-        Some("sends a signal to PID 1")
-    } else {
-        sign_in_environment()
-    }
-}
-
-/// Looks at each list of words as one command line, since `["kill", "1"]` and `["sh", "-c", "kill 1"]` mean the same.
-fn any_command_signals_pid_1(field: &Value) -> bool {
-    match field {
-        Value::Object(members) => members.values().any(any_command_signals_pid_1),
-        Value::Array(words) if any_text(field, &|word| word.contains("kill")) => {
-            let line = words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ");
-            line.split([';', '&', '|', '\n', ')']).any(signals_pid_1)
-        }
-        _ => false,
-    }
-}
-
-fn signals_pid_1(command: &str) -> bool {
-    let words = command.split_whitespace().map(|word| word.trim_matches(['"', '\'', '(']));
-    let arguments: Vec<_> = words.skip_while(|&word| word != "kill" && !word.ends_with("/kill")).collect();
-    // After -s or -n, a 1 is the signal.
-    arguments.windows(2).any(|pair| pair[1] == "1" && !["-s", "-n"].contains(&pair[0]))
 }
