@@ -93,16 +93,24 @@ impl Store {
     }
 }
 
-/// A reader, also after a crash, finds the old file or the whole new one.
+/// A reader, also after a crash of the node, finds the old file or the whole new one.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
+    commit(&write_draft(path, write)?, path)
+}
+
+/// The same without waiting for the disk, which would leave a gap in the samples. It is synced when it is committed.
+pub fn write_checkpoint(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
+    fs::rename(write_draft(path, write)?, path).map_err(|error| failure(path, &error))
+}
+
+fn write_draft(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<PathBuf, Problem> {
     let draft = path.with_extension("draft");
     let written = File::create(&draft).and_then(|file| {
         let mut out = BufWriter::new(file);
         write(&mut out)?;
         out.flush()
     });
-    written.map_err(|error| failure(path, &error))?;
-    commit(&draft, path)
+    written.map(|()| draft).map_err(|error| failure(path, &error))
 }
 
 /// Moves a finished file into place.

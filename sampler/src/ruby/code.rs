@@ -117,6 +117,12 @@ impl Code {
         Some(*positions.entry(pc).or_insert(Position { line, call: self.call_before(heap, pc) }))
     }
 
+    /// Whether the program counter is in this code, and not just past a return, which is what code ends with.
+    pub fn is_under_way_at(&self, heap: &Heap, pc: u64) -> bool {
+        let Range { start, end } = self.instructions;
+        pc == start || (start..end).contains(&pc) && heap.memory.word(pc - 8) != heap.memory.word(end - 8)
+    }
+
     /// A call instruction's last or last but one operand points into the code's array of call data.
     fn call_before(&self, heap: &Heap, pc: u64) -> Option<Call> {
         let has_inline_info = !heap.layout.is_at_least(3, 0);

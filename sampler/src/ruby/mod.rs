@@ -10,6 +10,7 @@ mod method;
 mod names;
 mod resolver;
 mod snapshot;
+mod step;
 mod threads;
 mod walk;
 

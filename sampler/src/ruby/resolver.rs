@@ -18,7 +18,7 @@ const MOST_PATHS: usize = 4096;
 pub struct Resolver {
     pub heap: Heap,
     pub epoch: Epoch,
-    names: Names,
+    pub names: Names,
     codes: Cache<Rc<Code>>,
     /// `None` for the other things that a frame may have in a method entry's place.
     methods: Cache<Option<Rc<Method>>>,

@@ -64,7 +64,7 @@ pub fn run() -> Result<(), Problem> {
 fn save(progress: Progress<'_>, checkpoints: &mut HashMap<CaptureId, PathBuf>) -> Update {
     let Progress { id, is_final, mut report, profile } = progress;
     if let Some(path) = checkpoints.get(&id)
-        && let Err(problem) = store::write_atomically(path, |out| pprof::write(profile, out))
+        && let Err(problem) = store::write_checkpoint(path, |out| pprof::write(profile, out))
     {
         if path.exists() {
             report
