@@ -47,24 +47,20 @@ impl Reader {
             self.known.retain(|_, tid| tasks.is_known(*tid));
             self.spy.python_thread_names.retain(|pthread, _| self.known.contains_key(pthread));
         }
-        let active: Vec<_> = tasks.active().collect();
-        let runnable: Vec<_> = active.into_iter().filter(|&tid| tasks.is_runnable(tid)).collect();
-        let on_cpu_by = |tasks: &mut Tasks, holders: &[u32]| -> Vec<u32> {
-            runnable.iter().copied().filter(|tid| tasks.is_on_cpu(*tid, holders.contains(tid))).collect()
-        };
+        // The kernel is asked first, since that costs a hundredth of a stack.
+        let mut on_cpu: Vec<_> = tasks.active().collect();
+        on_cpu.retain(|&tid| tasks.is_on_cpu(tid, true));
         let wants_all = is_full || stacks == Stacks::All;
         // The holder of the GIL is nearly always the only one that runs, and reading it alone costs least.
-        let wants_holder = !wants_all && (!runnable.is_empty() || stacks == Stacks::Running);
+        let wants_holder = !wants_all && (!on_cpu.is_empty() || stacks == Stacks::Running);
         let mut traces = if wants_holder { self.traces(true, look) } else { Some(Vec::new()) };
-        let held_by: Vec<_> = traces.iter().flatten().filter_map(|(tid, _)| *tid).collect();
-        let mut on_cpu = on_cpu_by(tasks, &held_by);
-        if wants_all || on_cpu.iter().any(|tid| !held_by.contains(tid) && self.known.values().any(|known| known == tid))
-        {
+        let holds_lock = |traces: &Option<Vec<(Option<u32>, StackTrace)>>, tid| {
+            traces.iter().flatten().any(|(own, trace)| trace.owns_gil && *own == Some(tid))
+        };
+        if wants_all || on_cpu.iter().any(|&tid| !holds_lock(&traces, tid) && self.is_pythons(tid)) {
             traces = self.traces(false, look);
-            let held_by: Vec<_> =
-                traces.iter().flatten().filter(|(_, trace)| trace.owns_gil).filter_map(|(tid, _)| *tid).collect();
-            // That took a while, so a thread counts only if it ran both before and after.
-            on_cpu = on_cpu_by(tasks, &held_by);
+            // That took a while, and one without the GIL may have been only just woken, or have gone to sleep since.
+            on_cpu.retain(|&tid| holds_lock(&traces, tid) || tasks.is_on_cpu(tid, false));
         }
 
         let is_whole = traces.is_some();
@@ -81,8 +77,12 @@ impl Reader {
             look.threads.push(thread);
         }
         // A Python thread that was missed must not be passed off as a native one.
-        on_cpu.retain(|tid| is_whole && !self.known.values().any(|known| known == tid));
+        on_cpu.retain(|&tid| is_whole && !self.is_pythons(tid));
         tasks.add_unclaimed(&on_cpu, look);
+    }
+
+    fn is_pythons(&self, tid: u32) -> bool {
+        self.known.values().any(|&known| known == tid)
     }
 
     fn traces(&mut self, is_holder_only: bool, look: &mut Look) -> Option<Vec<(Option<u32>, StackTrace)>> {

@@ -100,10 +100,6 @@ impl Tasks {
             .is_some_and(|task| task.is_steady && is_interpreting || task.is_on_cpu(is_interpreting))
     }
 
-    pub fn is_runnable(&mut self, tid: u32) -> bool {
-        self.tasks.get_mut(&tid).and_then(Task::runnable_on).is_some()
-    }
-
     /// Takes a thread as the interpreter's, under its name there. If the kernel knows no such thread, gives the name back.
     pub fn claim(&mut self, tid: Option<u32>, name: Option<Rc<str>>) -> Result<Thread, Rc<str>> {
         let Some((tid, task)) = tid.and_then(|tid| Some((tid, self.tasks.get_mut(&tid)?))) else {

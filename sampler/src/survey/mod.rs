@@ -57,8 +57,15 @@ pub struct Process {
 }
 
 /// The pod's processes, but for the sidecar's own and the sandbox's, in the order of their PIDs.
-pub fn survey() -> Vec<Process> {
+///
+/// If `only` is a Ruby or Python process, the others do not matter and are left out.
+pub fn survey(only: Option<u32>) -> Vec<Process> {
     let surveyor = Surveyor::default();
+    let named = only.and_then(Identity::of).and_then(|identity| surveyor.inspect(identity));
+    if let Some(process) = named.filter(|process| process.target.runtime.is_some_and(|runtime| runtime != Runtime::Go))
+    {
+        return vec![process];
+    }
     let mut processes: Vec<_> =
         identities(None).into_iter().filter_map(|identity| surveyor.inspect(identity)).collect();
     for process in processes.iter_mut().filter(|process| process.target.runtime == Some(Runtime::Go)) {

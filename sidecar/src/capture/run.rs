@@ -27,7 +27,7 @@ pub struct Run {
 impl Run {
     pub async fn perform(self) -> Result<(), Problem> {
         let is_go = |process: &Process| process.target.runtime == Some(Runtime::Go);
-        let processes = self.capturer.jobs.survey().await?;
+        let processes = self.capturer.jobs.survey(self.settings.pid).await?;
         let has_peers = processes.iter().filter(|process| is_go(process)).count() > 1;
         let (go_processes, others): (Vec<_>, Vec<_>) =
             survey::select(processes, &self.settings)?.into_iter().partition(is_go);

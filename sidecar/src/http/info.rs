@@ -43,7 +43,7 @@ GET  /openapi.json                   every route
 /// Lists the pod's processes.
 #[utoipa::path(get, path = "/v1/targets", responses((status = 200, description = "The processes", body = [Target])))]
 pub async fn targets(State(capturer): App) -> Result<Json<Vec<Target>>, Failure> {
-    Ok(Json(capturer.jobs.survey().await?.into_iter().map(|process| process.target).collect()))
+    Ok(Json(capturer.jobs.survey(None).await?.into_iter().map(|process| process.target).collect()))
 }
 
 #[utoipa::path(get, path = "/healthz", responses((status = 200, description = "The server runs")))]

@@ -32,8 +32,8 @@ pub struct Jobs {
 }
 
 impl Jobs {
-    pub async fn survey(&self) -> Result<Vec<Process>, Problem> {
-        Running::start(&self.survey_turn, SURVEY, "list the pod's processes", &()).await?.answer().await
+    pub async fn survey(&self, only: Option<u32>) -> Result<Vec<Process>, Problem> {
+        Running::start(&self.survey_turn, SURVEY, "list the pod's processes", &only).await?.answer().await
     }
 
     /// Returns the number of samples.
@@ -83,7 +83,7 @@ impl Running {
         });
         let mut child = spawned.map_err(|error| Problem::internal(doing, error))?;
         if let Some(mut input) = child.stdin.take() {
-            // A worker that has died, or that needs no input, is judged by how it ends.
+            // A worker that has died is judged by how it ends.
             let _ = input.write_all(serde_json::json!(job).to_string().as_bytes()).await;
         }
         Ok(Self { child, doing, _turn: turn })

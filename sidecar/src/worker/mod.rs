@@ -27,7 +27,7 @@ pub fn run(role: &str) -> Option<ExitCode> {
     let outcome = match role {
         SURVEY => {
             prepare(Share::Survey, true);
-            answer(&podspy_sampler::survey::survey())
+            read_job().and_then(|only| answer(&podspy_sampler::survey::survey(only)))
         }
         sample::ROLE => {
             prepare(Share::Sampler, true);

@@ -39,6 +39,8 @@ impl Sidecar {
         request(self.port, "GET", &format!("{path}/profile?format=pprof")).unwrap();
         let record = self.json("GET", path);
         assert_eq!(record["state"], "done", "{record:#}");
+        // The time of a worker counts only once the server has waited for it.
+        eventually("the workers to end", || (self.pids().len() == 2).then_some(()));
         record
     }
 
@@ -55,17 +57,19 @@ impl Sidecar {
         serde_json::from_str(&request(self.port, method, path).unwrap()).unwrap()
     }
 
-    fn sum(&self, file: &str, field: &str) -> f64 {
-        let mut pids = vec![self.supervisor.0.id().to_string()];
-        let mut sum = 0.0;
-        while let Some(pid) = pids.pop() {
-            let read = |file: &str| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-            pids.extend(read(&format!("task/{pid}/children")).split_whitespace().map(String::from));
-            sum += read(file)
-                .lines()
-                .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok())
-                .unwrap_or(0.0);
+    fn pids(&self) -> Vec<String> {
+        let (mut pids, mut next) = (vec![self.supervisor.0.id().to_string()], 0);
+        while let Some(pid) = pids.get(next) {
+            let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+            pids.extend(children.split_whitespace().map(String::from));
+            next += 1;
         }
-        sum
+        pids
+    }
+
+    fn sum(&self, file: &str, field: &str) -> f64 {
+        let texts = self.pids().into_iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/{file}")).ok());
+        let number = |line: &str| line.strip_prefix(field)?.split_whitespace().next()?.parse::<f64>().ok();
+        texts.filter_map(|text| text.lines().find_map(number)).sum()
     }
 }
