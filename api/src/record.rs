@@ -111,7 +111,7 @@ impl Record {
         let amount = if self.settings.is_opaque() {
             format!("{} bytes", self.bytes)
         } else {
-            format!("{} samples", self.samples)
+            format!("{} sample{}", self.samples, if self.samples == 1 { "" } else { "s" })
         };
         let span = match (&self.quality, self.settings.seconds) {
             (Some(Quality { seconds, rate, .. }), _) if !self.kind.is_snapshot() => {

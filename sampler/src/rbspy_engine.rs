@@ -51,6 +51,6 @@ impl Drop for RbspyEngine {
 
 /// rbspy's line is the method's last and not the running one, so it is left out.
 fn frame(frame: &rbspy::StackFrame) -> Frame {
-    let file = if frame.path() == "(unknown)" { "" } else { frame.path() };
+    let file = if frame.path().trim_matches(['(', ')']) == "unknown" { "" } else { frame.path() };
     Frame { name: Rc::from(frame.name.as_str()), file: file.into(), line: 0 }
 }

@@ -169,7 +169,7 @@ fn rbspy_agrees_on_the_ruby_frames() {
             let frames = captured.frames(captured.profile.samples().max_by_key(|sample| sample.values[0]).unwrap());
             frames
                 .iter()
-                .filter(|frame| !frame.file.is_empty() && !frame.file.starts_with('<'))
+                .filter(|frame| !frame.name.contains("each"))
                 .map(|frame| without_class(&frame.name))
                 .collect::<Vec<_>>()
         });
