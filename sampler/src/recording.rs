@@ -110,7 +110,9 @@ impl Recording {
     }
 
     /// Whether it takes a look now. One that is nearly due joins in, so that overlapping captures share their looks.
-    pub fn begin_tick(&mut self, now: Instant) -> bool {
+    ///
+    /// The next look comes `stretch` periods later.
+    pub fn begin_tick(&mut self, now: Instant, stretch: f64) -> bool {
         if self.ticks == 0 {
             // Attaching does not count against the duration.
             (self.started, self.due) = (now, now);
@@ -120,7 +122,8 @@ impl Recording {
             return false;
         }
         // Ticks that were missed are not made up for: a burst of them would all see the same stack.
-        self.due = if now > self.due + self.period { now } else { self.due.min(now + self.period / 2) } + self.period;
+        let was_due = if now > self.due + self.period { now } else { self.due.min(now + self.period / 2) };
+        self.due = was_due + self.period.mul_f64(stretch);
         self.interval = self.last_tick.replace(now).map_or(self.period, |last| now - last);
         self.ticks += 1;
         true

@@ -22,6 +22,8 @@ const START_UP: Duration = Duration::from_secs(1);
 /// Reading our own CPU time is a system call, so it is not done at each step.
 const BUDGET_GAP: Duration = Duration::from_millis(50);
 const BYTES_PER_ENTRY: u64 = 100;
+/// Of a period, either way.
+const MOST_JITTER: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -55,6 +57,7 @@ pub struct Session {
     own_cpu_at: Instant,
     steps: u32,
     step_cost: Duration,
+    random: fastrand::Rng,
 }
 
 impl Session {
@@ -72,6 +75,7 @@ impl Session {
             own_cpu_at: Instant::now(),
             steps: 0,
             step_cost: Duration::ZERO,
+            random: fastrand::Rng::new(),
         }
     }
 
@@ -118,7 +122,9 @@ impl Session {
 
     /// Takes the looks that are due. Returns whether every process answered.
     fn tick(&mut self, now: Instant) -> bool {
-        let is_due: Vec<_> = self.recordings.iter_mut().map(|recording| recording.begin_tick(now)).collect();
+        // At even gaps, a program that repeats in step with us would be seen at the same few points of its round.
+        let stretch = 1.0 + MOST_JITTER * (2.0 * self.random.f64() - 1.0);
+        let is_due: Vec<_> = self.recordings.iter_mut().map(|recording| recording.begin_tick(now, stretch)).collect();
         let count = self.followed.len();
         self.followed.retain_mut(|followed| {
             let due = self

@@ -189,11 +189,11 @@ impl Reader {
         self.resolver.epoch = epoch;
         let extent = &mut self.threads.known.get_mut(&sighting.address)?.extent;
         self.snapshot.take(memory, layout.common.frame_bytes as u64, sighting.context, extent)?;
+        // Asked before the walk, which may outlast a short collection.
+        let is_collecting = was_collecting && self.epoch().is_some_and(|(_, is_collecting)| is_collecting);
         let stack = self.walker.walk(&mut self.snapshot, &mut self.resolver, is_moving);
         // Were we held up, a collection may have freed what the copy names, or reused what the cache does.
-        let after = self.epoch();
-        let is_undisturbed = after.is_some_and(|(after, _)| epoch.is_continued_by(after));
-        let is_collecting = was_collecting && after.is_some_and(|(_, is_collecting)| is_collecting);
+        let is_undisturbed = self.epoch().is_some_and(|(after, _)| epoch.is_continued_by(after));
         self.resolver.settle(is_undisturbed);
         if !is_undisturbed {
             self.walker = Walker::default();

@@ -80,6 +80,18 @@ fn wall_shows_waiting_at_its_true_length() {
 }
 
 #[test]
+fn a_program_that_repeats_at_the_sampling_rate_is_seen_in_all_of_its_round() {
+    let _turn = one_at_a_time();
+    let script = "def phase; Process.clock_gettime(Process::CLOCK_MONOTONIC) * 500 % 1; end
+        def early; nil while phase < 0.5; end; def late; nil while phase >= 0.5; end
+        puts; $stdout.flush; loop { early; late }";
+    let program = Program::start("ruby-3.4", &["-e", script]);
+    let captured = sample(program.pid(), "rate=500", 1000);
+    let share = captured.under("early") / captured.total();
+    assert!((0.35..0.65).contains(&share), "{}", captured.text());
+}
+
+#[test]
 fn growth_names_the_code_that_grew_in_bytes() {
     let _turn = one_at_a_time();
     for runtime in RUBIES.into_iter().chain(PYTHONS) {

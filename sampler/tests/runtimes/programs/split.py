@@ -41,7 +41,9 @@ def long_nap():
 def keep_pages(times):
     for _ in range(times):
         kept.append(b"x" * (64 * PAGE))
-        spin(30_000)
+        due = time.thread_time() + 0.003
+        while time.thread_time() < due:
+            spin(1000)
 
 
 def grow_much():

@@ -44,10 +44,11 @@ class Work
     count += 1 while count < rounds
   end
 
-  # Slowly, as an app does. A burst that is over between two looks would go to whatever ran next.
+  # Slowly, as an app does, on any machine. A burst that is over between two looks would go to whatever ran next.
   def keep_pages
     @kept << "x" * (64 * PAGE)
-    spin(60_000)
+    due = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) + 0.003
+    spin(2000) while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < due
   end
 
   def measure(name, meter)
