@@ -13,6 +13,8 @@ use crate::survey::numbered_entries;
 pub const MOST_THREADS: usize = 4096;
 /// When the process has used this much that the threads we read do not account for, all are read.
 const MOST_UNEXPLAINED_NANOS: i64 = 1_000_000;
+/// The kernel adds to a running thread's time only at its ticks, which are up to this far apart.
+const LONGEST_TICK_NANOS: u64 = 10_000_000;
 
 struct Task {
     name: Rc<str>,
@@ -25,6 +27,8 @@ struct Task {
     sleeps: u64,
     preemptions: u64,
     native_stack: Option<Stack>,
+    was_on_cpu: bool,
+    unchanged_nanos: u64,
     /// These four are about the current look.
     is_steady: bool,
     is_read: bool,
@@ -95,9 +99,10 @@ impl Tasks {
 
     /// Whether the thread was on a CPU as this look began. `is_interpreting` says that it holds the interpreter's lock.
     pub fn is_on_cpu(&mut self, tid: u32, is_interpreting: bool) -> bool {
-        self.tasks
-            .get_mut(&tid)
-            .is_some_and(|task| task.is_steady && is_interpreting || task.is_on_cpu(is_interpreting))
+        self.tasks.get_mut(&tid).is_some_and(|task| {
+            task.was_on_cpu = task.is_steady && is_interpreting || task.is_on_cpu(is_interpreting);
+            task.was_on_cpu
+        })
     }
 
     /// Takes a thread as the interpreter's, under its name there. If the kernel knows no such thread, gives the name back.
@@ -129,7 +134,9 @@ impl Tasks {
             }
             let Some((cpu_nanos, arrivals)) = task.times() else { return false };
             self.unexplained_nanos -= cpu_nanos.saturating_sub(task.cpu_nanos).cast_signed();
-            task.has_run = (cpu_nanos, arrivals) != (task.cpu_nanos, task.arrivals);
+            let is_unchanged = (cpu_nanos, arrivals) == (task.cpu_nanos, task.arrivals);
+            task.unchanged_nanos = if is_unchanged { task.unchanged_nanos + self.interval_nanos } else { 0 };
+            task.has_run = !is_unchanged || task.was_on_cpu && task.unchanged_nanos <= LONGEST_TICK_NANOS;
             // Most of the time since the last look, and in one piece.
             task.is_steady = arrivals == task.arrivals
                 && arrivals > 0
@@ -157,6 +164,8 @@ impl Task {
             sleeps: 0,
             preemptions: 0,
             native_stack: None,
+            was_on_cpu: false,
+            unchanged_nanos: 0,
             is_steady: false,
             is_read: false,
             has_run: false,

@@ -92,6 +92,15 @@ fn a_program_that_repeats_at_the_sampling_rate_is_seen_in_all_of_its_round() {
 }
 
 #[test]
+fn a_busy_thread_is_sampled_between_the_kernels_ticks_too() {
+    let _turn = one_at_a_time();
+    let program = Program::start("ruby-3.4", &["-e", "puts; $stdout.flush; n = 0; n += 1 while true"]);
+    let report = sample(program.pid(), "rate=1000", 1000).report;
+    let looks = report.quality.rate * report.quality.seconds;
+    assert!(report.samples as f64 > 0.6 * looks, "{report:#?}");
+}
+
+#[test]
 fn growth_names_the_code_that_grew_in_bytes() {
     let _turn = one_at_a_time();
     for runtime in RUBIES.into_iter().chain(PYTHONS) {
