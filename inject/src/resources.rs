@@ -50,7 +50,8 @@ impl Resource {
 
     /// Of a container, or of a pod's spec. A limit without a request is the request too.
     fn of(self, holder: &Value) -> Amounts {
-        let [request, limit] = ["requests", "limits"].map(|key| quantity(&holder["resources"][key][self.name()]));
+        let Some(resources) = holder.get("resources") else { return Amounts::default() };
+        let [request, limit] = ["requests", "limits"].map(|key| quantity(&resources[key][self.name()]));
         Amounts { request: request.or(limit), limit }
     }
 }
@@ -151,8 +152,12 @@ struct Room {
 
 impl Room {
     fn of(resource: Resource, pod: Pod<'_>, ranges: &[LimitRange]) -> Self {
+        let (sum, pod_level) = (LimitRange::bounds(ranges, Scope::Pod, resource), resource.of(pod.spec));
+        // Mostly nothing bounds the whole pod, and then the other containers need not be added up.
+        let is_shared = sum != Bounds::default() || pod_level != Amounts::default();
+        let others = |list| if is_shared { pod.list(list) } else { &[] };
         let (mut sidecars, mut starting) = (Amounts::default(), Amounts::default());
-        for container in pod.list("initContainers") {
+        for container in others("initContainers") {
             let together = add(sidecars, resource.of(container));
             starting =
                 Amounts { request: starting.request.max(together.request), limit: starting.limit.max(together.limit) };
@@ -163,9 +168,9 @@ impl Room {
         Self {
             resource,
             container: LimitRange::bounds(ranges, Scope::Container, resource),
-            sum: LimitRange::bounds(ranges, Scope::Pod, resource),
-            pod_level: resource.of(pod.spec),
-            steady: pod.list("containers").iter().map(|container| resource.of(container)).fold(sidecars, add),
+            sum,
+            pod_level,
+            steady: others("containers").iter().map(|container| resource.of(container)).fold(sidecars, add),
             starting,
         }
     }

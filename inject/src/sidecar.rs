@@ -90,30 +90,29 @@ impl Sidecar<'_> {
             .iter()
             .zip(&names)
             .flat_map(|(volume, name)| volume.paths().iter().map(|path| volume.mount(name, path)));
-        let mut container = json!({
-            "name": layout::CONTAINER,
-            "image": config.image,
-            "imagePullPolicy": config.pull_policy,
-            "command": [layout::PROGRAM],
-        });
-        container["volumeMounts"] = mounts.collect();
-        container["env"] = self.environment();
-        container["securityContext"] = self.privileges.security_context;
+        let mut resources = Value::Null;
         for (resource, amounts) in self.allowance.amounts {
             for (key, amount) in [("requests", amounts.request), ("limits", amounts.limit)] {
                 if let Some(amount) = amount {
-                    container["resources"][key][resource.name()] = amount.to_string().into();
+                    resources[key][resource.name()] = amount.to_string().into();
                 }
             }
         }
+        let fields = [
+            ("command", json!([layout::PROGRAM])),
+            ("env", self.environment()),
+            ("image", config.image.as_str().into()),
+            ("imagePullPolicy", config.pull_policy.as_str().into()),
+            ("name", layout::CONTAINER.into()),
+            ("resources", resources),
+            ("restartPolicy", (config.mode == Mode::Native).then_some("Always").into()),
+            ("securityContext", self.privileges.security_context),
+            ("volumeMounts", mounts.collect()),
+        ];
+        let container = fields.into_iter().filter(|(_, value)| !value.is_null()).collect();
         // Last in its list, so that it holds up no init container and never becomes the default.
-        match config.mode {
-            Mode::Native => {
-                container["restartPolicy"] = "Always".into();
-                edits.add(&["spec", "initContainers", "-"], container);
-            }
-            Mode::Classic => edits.add(&["spec", "containers", "-"], container),
-        }
+        let list = if config.mode == Mode::Native { "initContainers" } else { "containers" };
+        edits.add(&["spec", list, "-"], container);
         // Or kubectl would start to say which container it picked, in every script's output.
         if let ([only], [], None) =
             (pod.list("containers"), pod.list("initContainers"), pod.annotation(DEFAULT_CONTAINER))

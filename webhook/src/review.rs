@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use podspy_inject::Patch;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
 
 /// A reply without its patch and its warnings.
 const ENVELOPE_BYTES: usize = 256;
+const REPLY_START: &str = r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"#;
 
 #[derive(Deserialize)]
 pub struct Review<'a> {
@@ -62,51 +64,45 @@ pub struct Answer {
     pub refusal: Option<String>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Reply<'a> {
-    api_version: &'static str,
-    kind: &'static str,
-    response: Response<'a>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Response<'a> {
-    uid: &'a str,
-    allowed: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch_type: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    warnings: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    status: Option<Status>,
-}
-
-#[derive(Serialize)]
-struct Status {
-    code: u16,
-    message: String,
-}
-
 impl Answer {
-    pub fn encode(self, uid: &str) -> serde_json::Result<Vec<u8>> {
-        let patch = (!self.patch.is_empty()).then(|| self.patch.into_json());
-        let response = Response {
-            uid,
-            allowed: self.refusal.is_none(),
-            patch_type: patch.as_ref().map(|_| "JSONPatch"),
-            patch: patch.map(|patch| BASE64_STANDARD.encode(patch)),
-            warnings: self.warnings.iter().map(|warning| format!("podspy: {warning}")).collect(),
-            status: self.refusal.map(|message| Status { code: 400, message }),
-        };
-        let mut reply = Vec::with_capacity(ENVELOPE_BYTES + response.patch.as_ref().map_or(0, String::len));
-        serde_json::to_writer(
-            &mut reply,
-            &Reply { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response },
-        )?;
-        Ok(reply)
+    /// Written piece by piece, so that the patch is encoded in place and is not searched for characters to escape.
+    pub fn encode(self, uid: &str) -> serde_json::Result<String> {
+        let patch = if self.patch.is_empty() { Vec::new() } else { self.patch.into_json() };
+        let mut reply = String::with_capacity(ENVELOPE_BYTES + patch.len() * 4 / 3);
+        reply += REPLY_START;
+        reply.extend([r#""uid":"#, &serde_json::to_string(uid)?]);
+        if !patch.is_empty() {
+            reply += r#","patchType":"JSONPatch","patch":""#;
+            BASE64_STANDARD.encode_string(patch, &mut reply);
+            reply.push('"');
+        }
+        if !self.warnings.is_empty() {
+            let warnings: Vec<_> = self.warnings.iter().map(|warning| format!("podspy: {warning}")).collect();
+            reply.extend([r#","warnings":"#, &serde_json::to_string(&warnings)?]);
+        }
+        match self.refusal {
+            Some(message) => {
+                let status = json!({"code": 400, "message": message}).to_string();
+                reply.extend([r#","allowed":false,"status":"#, &status]);
+            }
+            None => reply += r#","allowed":true"#,
+        }
+        Ok(reply + "}}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn a_reply_is_json_whatever_its_texts_hold() {
+        let text = "a \"quote\" and a \\";
+        let answer = Answer { warnings: vec![text.into()], refusal: Some(text.into()), ..Answer::default() };
+        let reply: Value = serde_json::from_str(&answer.encode(text).unwrap()).unwrap();
+        let (warning, status) = (format!("podspy: {text}"), json!({"code": 400, "message": text}));
+        assert_eq!(reply["response"], json!({"uid": text, "allowed": false, "warnings": [warning], "status": status}));
     }
 }
