@@ -2,7 +2,19 @@
 
 pub const CONTAINER: &str = "podspy";
 pub const PROGRAM: &str = "/podspy-sidecar";
+/// Each of the sidecar's answers has this header, with its version, which tells it from an app on the same port.
+pub const VERSION_HEADER: &str = "x-podspy-version";
+/// A sidecar whose port is taken tries this many after it.
+pub const SPARE_PORTS: u16 = 20;
 pub const DEFAULT_PORT: u16 = 7779;
+
+/// Ephemeral containers are named with these and a number, since a name cannot be used again.
+pub const VISITOR_PREFIX: &str = "podspy-visit-";
+pub const DEBUGGER_PREFIX: &str = "podspy-debug-";
+
+pub fn is_debugger(container: &str) -> bool {
+    container.strip_prefix(DEBUGGER_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok())
+}
 
 pub const STORE_DIR: &str = "/podspy/store";
 pub const DEFAULT_STORE_BYTES: u64 = 64 << 20;

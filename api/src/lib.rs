@@ -1,5 +1,6 @@
 //! podspy's vocabulary: keys, capture settings, records and reason codes. No I/O.
 
+pub mod debug;
 pub mod id;
 pub mod keys;
 pub mod layout;
@@ -11,6 +12,7 @@ pub mod request;
 pub mod settings;
 pub mod target;
 pub mod text;
+pub mod visit;
 
 pub use id::CaptureId;
 pub use problem::{Code, Problem};

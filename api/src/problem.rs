@@ -35,6 +35,17 @@ pub enum Code {
     SamplesDropped,
     Truncated,
     Approximate,
+    NoHeadroom,
+    Forbidden,
+    NotFound,
+    NotRunning,
+    Unreachable,
+    Refused,
+    BadFile,
+    NoDebugInfo,
+    AlreadyTraced,
+    ProbeTooTight,
+    DelveFailed,
     Internal,
     /// A code from a newer release.
     #[serde(other)]

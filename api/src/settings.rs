@@ -198,6 +198,12 @@ impl Settings {
         self.kind == Kind::Trace || self.debug.is_some()
     }
 
+    /// What the reader of one of Go's deltas must know.
+    pub fn delta_note(&self) -> Option<String> {
+        let seconds = self.seconds.filter(|_| self.kind.is_snapshot())?.ceil();
+        Some(format!("Go gives only what changed in {seconds} s. For the whole, leave out the duration."))
+    }
+
     fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
         match key {
             "duration" => self.seconds = Some(parse_duration(value)?.as_secs_f64()),

@@ -39,6 +39,14 @@ sidecar:
   # The disk that a pod's captures may take. The oldest go first.
   storeSize: 64Mi
 
+# For kubectl podspy.
+plugin:
+  # Puts the images' names and the settings above into the ConfigMap kube-public/podspy, for every user to read.
+  # Without it the plugin needs --image for a pod that has no sidecar.
+  publish: true
+  # For kubectl podspy debug. Defaults to image.repository with -delve added, at the same tag.
+  delveImage: ""
+
 podSecurity:
   # The level that the API server enforces in namespaces with no Pod Security label. It shows nowhere, so it must be
   # stated here: with too lax a value, injected pods are rejected. Talos and hardened RKE2 clusters set one.

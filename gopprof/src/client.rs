@@ -10,7 +10,7 @@ use podspy_api::{Code, Kind, Problem, Settings};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Body, Transport};
+use crate::{Absence, Body, Transport};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long Go may take to answer once the duration is up.
@@ -26,6 +26,7 @@ const HEAD_BYTES: usize = 4096;
 pub struct Client<T> {
     transport: T,
     prefix: String,
+    patience: Duration,
 }
 
 #[derive(Debug, Default)]
@@ -38,20 +39,25 @@ pub struct Fetched {
 impl<T: Transport> Client<T> {
     /// `prefix` is what comes before `/debug/pprof`.
     pub fn new(transport: T, prefix: &str) -> Self {
-        Self { transport, prefix: prefix.to_owned() }
+        Self { transport, prefix: prefix.to_owned(), patience: PROBE_TIMEOUT }
     }
 
-    /// Checks for pprof with one cheap request. The error says what was there instead.
-    pub async fn probe(&self) -> Result<(), String> {
+    /// For a transport that takes longer to connect than loopback does.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    pub fn transport(&self) -> &T {
+        &self.transport
+    }
+
+    /// Checks for pprof with one cheap request.
+    pub async fn probe(&self) -> Result<(), Absence> {
         match self.head("threadcreate?debug=1").await {
             // Many apps answer 200 on any path, so the text decides.
             Ok((StatusCode::OK, text)) if text.starts_with("threadcreate profile:") => Ok(()),
-            Ok((_, text)) if text.contains("HTTP request to an HTTPS server") => Err("speaks TLS".to_owned()),
-            Ok((StatusCode::OK, _)) => Err("is not pprof".to_owned()),
-            Ok((status, _)) => Err(format!("answers {status}")),
-            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Err("is closed".to_owned()),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err("does not answer".to_owned()),
-            Err(_) => Err("does not speak plain HTTP".to_owned()),
+            Ok((status, text)) => Err(Absence::of_answer(status, text)),
+            Err(error) => Err(Absence::of_error(error)),
         }
     }
 
@@ -204,7 +210,7 @@ impl<T: Transport> Client<T> {
             let response = self.transport.get(&self.path(request), CancellationToken::new()).await?;
             Ok((response.status(), read_head(response.into_body()).await?))
         };
-        timeout(PROBE_TIMEOUT, exchange).await?
+        timeout(self.patience, exchange).await?
     }
 }
 

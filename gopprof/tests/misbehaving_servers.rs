@@ -34,7 +34,10 @@ async fn capture(client: &Client<Tcp>, settings: &str) -> (Result<Fetched, Probl
 
 #[tokio::test]
 async fn an_app_that_answers_every_path_is_not_taken_for_pprof() {
-    assert_eq!(serve(|_, stream| reply(stream, "200 OK", "<html>")).probe().await, Err("is not pprof".into()));
+    assert_eq!(
+        serve(|_, stream| reply(stream, "200 OK", "<html>")).probe().await.unwrap_err().to_string(),
+        "is not pprof"
+    );
 }
 
 #[tokio::test]

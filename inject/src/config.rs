@@ -25,6 +25,8 @@ pub enum Mode {
 #[serde(rename_all = "camelCase", default)]
 pub struct Config {
     pub image: String,
+    /// The image with Delve, for the plugin.
+    pub delve_image: String,
     pub pull_policy: String,
     pub pull_secrets: Vec<String>,
     pub mode: Mode,
@@ -49,6 +51,7 @@ impl Default for Config {
         let amounts = |request, limit| Amounts { request: Some(request), limit: Some(limit) };
         Self {
             image: String::new(),
+            delve_image: String::new(),
             pull_policy: "IfNotPresent".to_owned(),
             pull_secrets: Vec::new(),
             mode: Mode::Native,

@@ -3,6 +3,7 @@
 //! Pods stay raw JSON throughout, so that fields newer than this code survive.
 
 mod config;
+mod copy;
 mod create;
 mod hints;
 mod limit_range;
@@ -15,11 +16,15 @@ mod resources;
 mod sidecar;
 mod skip;
 mod update;
+mod visitor;
 
 pub use config::{Config, Mode};
+pub use copy::{COPY_LABEL, debug_copy};
 pub use create::{Decision, Outcome, on_create};
 pub use limit_range::LimitRange;
 pub use namespace::{Namespace, PodSecurity};
 pub use patch::{Edits, Patch, PatchFailed};
+pub use sidecar::sidecar_port;
 pub use skip::Skip;
 pub use update::{Caller, Update, on_update};
+pub use visitor::{Role, Visitor, main_container};

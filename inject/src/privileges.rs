@@ -8,6 +8,9 @@ use crate::{Config, Namespace, PodSecurity};
 
 const NON_ROOT_ID: u64 = 65532;
 
+/// A UID, and a GID unless the platform assigns it.
+pub type User = (u64, Option<u64>);
+
 pub struct Privileges {
     /// Why there is no `SYS_PTRACE`, as a clause that follows "because".
     pub ptrace_withheld: Option<String>,
@@ -17,10 +20,14 @@ pub struct Privileges {
 impl Privileges {
     pub fn choose(pod: Pod<'_>, namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Self {
         let ptrace_withheld = reason_to_withhold(namespace, config, wants_ptrace);
-        let is_openshift = namespace.uid_range.is_some();
         // Root without the capability could read less than the app's own user can.
-        let is_root = config.run_as_root && ptrace_withheld.is_none() && !is_openshift;
-        let (uid, gid) = if is_root { (0, Some(0)) } else { identity(pod, namespace) };
+        let is_root = config.run_as_root && ptrace_withheld.is_none() && namespace.uid_range.is_none();
+        let user = if is_root { (0, Some(0)) } else { identity(pod, pod.main_container(), namespace) };
+        Self::of_user(user, pod, namespace, ptrace_withheld)
+    }
+
+    pub fn of_user((uid, gid): User, pod: Pod<'_>, namespace: &Namespace, ptrace_withheld: Option<String>) -> Self {
+        let (is_root, is_openshift) = (uid == 0, namespace.uid_range.is_some());
         let mut context = json!({
             "runAsUser": uid,
             "runAsNonRoot": !is_root,
@@ -46,7 +53,7 @@ impl Privileges {
     }
 }
 
-fn reason_to_withhold(namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Option<String> {
+pub fn reason_to_withhold(namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Option<String> {
     let name = &namespace.name;
     let level = namespace.pod_security.unwrap_or(config.default_pod_security);
     if level != PodSecurity::Privileged {
@@ -62,9 +69,9 @@ fn reason_to_withhold(namespace: &Namespace, config: &Config, wants_ptrace: Opti
 }
 
 /// The app's own user where it is not root, since that can read it even without the capability.
-fn identity(pod: Pod<'_>, namespace: &Namespace) -> (u64, Option<u64>) {
+pub fn identity<'a>(pod: Pod<'a>, preferred: &'a Value, namespace: &Namespace) -> User {
     let id = |container, field| pod.security(container, field).as_u64();
-    let mut containers = [pod.main_container()].into_iter().chain(pod.list("containers"));
+    let mut containers = [preferred].into_iter().chain(pod.list("containers"));
     let app = containers
         .find_map(|container| Some((id(container, "runAsUser").filter(|&uid| uid > 0)?, id(container, "runAsGroup"))));
     match (&namespace.uid_range, app) {

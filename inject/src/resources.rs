@@ -49,7 +49,7 @@ impl Resource {
     }
 
     /// Of a container, or of a pod's spec. A limit without a request is the request too.
-    fn of(self, holder: &Value) -> Amounts {
+    pub(crate) fn of(self, holder: &Value) -> Amounts {
         let Some(resources) = holder.get("resources") else { return Amounts::default() };
         let [request, limit] = ["requests", "limits"].map(|key| quantity(&resources[key][self.name()]));
         Amounts { request: request.or(limit), limit }

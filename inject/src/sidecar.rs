@@ -188,3 +188,8 @@ pub fn port_of(sidecar: Injected<'_>) -> u16 {
     let variable = items(&sidecar.container["env"]).iter().find(|variable| variable["name"] == layout::ENV_PORT);
     variable.and_then(|variable| variable["value"].as_str()?.parse().ok()).unwrap_or(layout::DEFAULT_PORT)
 }
+
+/// The same of a pod, if it has the sidecar.
+pub fn sidecar_port(pod: &Value) -> Option<u16> {
+    Pod::new(pod).injected().map(port_of)
+}

@@ -99,7 +99,7 @@ impl fmt::Display for Skip {
     }
 }
 
-fn is_for_windows(pod: Pod<'_>) -> bool {
+pub(crate) fn is_for_windows(pod: Pod<'_>) -> bool {
     let spec = pod.spec;
     if let Some(os) = spec["os"]["name"].as_str() {
         return os == "windows";

@@ -30,6 +30,22 @@ impl Format {
         self.describe().2
     }
 
+    /// The format that a file's name asks for.
+    pub fn of_file_name(name: &str) -> Option<Self> {
+        const ALSO: [(&str, Format); 7] = [
+            ("pprof", Format::Pprof),
+            ("pprof.gz", Format::Pprof),
+            ("prof", Format::Pprof),
+            ("pb", Format::Pprof),
+            ("collapsed", Format::Folded),
+            ("json", Format::Speedscope),
+            ("text", Format::Text),
+        ];
+        let name = name.to_lowercase();
+        let mut known = Self::ALL.iter().map(|&format| (format.extension(), format)).chain(ALSO);
+        known.find(|(end, _)| name.strip_suffix(end).is_some_and(|rest| rest.ends_with('.'))).map(|(_, format)| format)
+    }
+
     fn describe(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Svg => ("svg", "svg", "image/svg+xml"),

@@ -1,5 +1,8 @@
 //! One profile model, and the formats that it is read from and written in. Knows no Kubernetes.
 
+mod diff;
+mod file;
+mod filter;
 mod folded;
 mod format;
 mod merge;
@@ -15,15 +18,21 @@ mod tree;
 mod units;
 mod view;
 
+pub use diff::{Change, Diff};
+pub use file::{decode_text, read};
 pub use format::Format;
 pub use model::{Frame, FrameId, Label, LabelValue, LabelsId, Profile, Sample, StackId, StrId, ValueType};
+pub use text::Cost;
 pub use timeline::{Moment, Timeline};
-pub use view::View;
+pub use units::amount;
+pub use view::{View, printable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("this is not a whole pprof profile: {0}")]
+    #[error("{0}")]
     Malformed(String),
+    #[error("{0}")]
+    Mismatch(String),
     #[error("the profile unpacks to more than {} MiB, which is the limit", .limit_bytes >> 20)]
     TooLarge { limit_bytes: u64 },
     #[error("the profile has no sample type {wanted:?}. Use one of: {}", .available.join(", "))]

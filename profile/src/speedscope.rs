@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde_json::json;
 
 use crate::ordered::{Event, events};
+use crate::view::printable;
 use crate::{Error, Profile, View};
 
 const SCHEMA: &str = "https://www.speedscope.app/file-format-schema.json";
@@ -32,7 +33,7 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
         threads[thread].push(event);
     }
     if threads.is_empty() {
-        return Err(Error::Empty(crate::view::printable(&measure.name)));
+        return Err(Error::Empty(printable(&measure.name)));
     }
     let total = |events: &[Event]| events.iter().map(|event| event.weight).fold(0, i64::saturating_add);
     // The viewer opens the first.
@@ -46,9 +47,9 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
         json!(view.title)
     )?;
     list(&mut out, &profile.frames, |out, frame| {
-        let mut described = json!({"name": profile.string(frame.name)});
+        let mut described = json!({"name": printable(profile.string(frame.name))});
         if !profile.string(frame.file).is_empty() {
-            described["file"] = profile.string(frame.file).into();
+            described["file"] = printable(profile.string(frame.file)).into();
         }
         // The viewer takes frames of different lines for different functions.
         if view.lines && frame.line > 0 {
@@ -59,7 +60,7 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
     write!(out, r#"}},"profiles":"#)?;
     let same_functions = same_functions(profile, view);
     list(&mut out, &threads, |out, (name, events)| {
-        let (name, unit, end) = (json!(name), unit.unwrap_or("none"), total(events));
+        let (name, unit, end) = (json!(printable(name)), unit.unwrap_or("none"), total(events));
         write!(out, r#"{{"type":"sampled","name":{name},"unit":"{unit}","startValue":0,"endValue":{end},"weights":"#)?;
         list(out, events, |out, event| write!(out, "{}", event.weight))?;
         write!(out, r#","samples":"#)?;

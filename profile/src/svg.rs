@@ -11,7 +11,7 @@ use crate::{Error, Profile, View, folded};
 
 /// Calls narrower than this share of the width, about half a pixel, are not drawn. Leaving them out before
 /// inferno sees them bounds its input, which repeats every caller on every line.
-const NARROWEST_SHARE: i64 = 2000;
+pub(crate) const NARROWEST_SHARE: i64 = 2000;
 const LINE_HEIGHT: usize = 16;
 const LINE_LENGTH: usize = 150;
 
@@ -33,21 +33,36 @@ pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(
         notes.push(format!("Note: stacks that fell, by {} in all, are not drawn.", amount(fell, &measure.unit)));
     }
     let headline = notes.drain(..notes.len().min(1)).next().unwrap_or_default();
-
-    let mut options = Options::default();
     let (unit, factor) = common_unit(total, &measure.unit).unwrap_or((&measure.name, 1.0));
-    options.count_name = printable(unit);
-    options.factor = factor;
-    options.title = printable(&view.title);
-    options.subtitle =
-        Some(printable(format!("Total {}: {}. {headline}", measure.name, amount(total, &measure.unit)).trim_end()));
-    options.hash = true;
-    options.min_width = 0.0;
-    options.text_truncate_direction = TextTruncateDirection::Right;
-    let mut picture = Vec::new();
-    flamegraph::from_lines(&mut options, String::from_utf8_lossy(&lines).lines(), &mut picture)?;
-    drop(lines);
-    Ok(write_with_notes(&String::from_utf8_lossy(&picture), &notes, out)?)
+    let subtitle = format!("Total {}: {}. {headline}", measure.name, amount(total, &measure.unit));
+    Ok(Picture { title: &view.title, subtitle: &subtitle, notes: &notes, unit, factor }.draw(lines, out)?)
+}
+
+pub(crate) struct Picture<'a> {
+    pub title: &'a str,
+    pub subtitle: &'a str,
+    pub notes: &'a [String],
+    pub unit: &'a str,
+    /// Turns a value into that unit.
+    pub factor: f64,
+}
+
+impl Picture<'_> {
+    /// `lines` are folded stacks. With two values on each, it colours them by the change.
+    pub fn draw(&self, lines: Vec<u8>, out: impl Write) -> io::Result<()> {
+        let mut options = Options::default();
+        options.count_name = printable(self.unit);
+        options.factor = self.factor;
+        options.title = printable(self.title);
+        options.subtitle = Some(printable(self.subtitle.trim_end()));
+        options.hash = true;
+        options.min_width = 0.0;
+        options.text_truncate_direction = TextTruncateDirection::Right;
+        let mut picture = Vec::new();
+        flamegraph::from_lines(&mut options, String::from_utf8_lossy(&lines).lines(), &mut picture)?;
+        drop(lines);
+        write_with_notes(&String::from_utf8_lossy(&picture), self.notes, out)
+    }
 }
 
 /// Adds the notes under the picture, since inferno has room for one line only.

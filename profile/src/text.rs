@@ -3,61 +3,94 @@
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
+use serde::Serialize;
+
 use crate::tree::{Step, Tree};
 use crate::units::amount;
 use crate::view::printable;
 use crate::{Error, Profile, View};
 
-const MOST_ROWS: usize = 100;
+const USUAL_ROWS: usize = 100;
 
 pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Result<(), Error> {
     let tree = Tree::new(profile, view)?;
-    for line in [&view.title].into_iter().chain(&view.notes).filter(|line| !line.is_empty()) {
-        writeln!(out, "{}", printable(line))?;
-    }
+    write_heading(view, &mut out)?;
     writeln!(out, "Total {}: {}\n", printable(&tree.measure.name), amount(tree.total(), &tree.measure.unit))?;
     match tree.measure.name.as_str() {
-        "threads" | "goroutine" => Ok(write_stacks(profile, view.column(profile)?, out)?),
-        _ => Ok(write_table(&tree, out)?),
+        "threads" | "goroutine" if view.rows.is_none() => Ok(write_stacks(profile, view.column(profile)?, out)?),
+        _ => Ok(write_table(&tree, view, out)?),
     }
 }
 
-#[derive(Clone, Default)]
-struct Row {
-    own: i64,
-    total: i64,
-    /// How often the function is on the current path: a recursive one counts once in its total.
-    depth: u32,
+/// What one function costs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Cost {
+    pub function: String,
+    /// In its own code.
+    #[serde(rename = "self")]
+    pub own: i64,
+    /// With all that it calls. A recursive function counts once.
+    pub total: i64,
 }
 
-fn write_table(tree: &Tree<'_>, mut out: impl Write) -> io::Result<()> {
-    let mut rows = vec![Row::default(); tree.captions.len()];
+impl Profile {
+    /// Every function, the one that costs most in its own code first.
+    pub fn costs(&self, view: &View) -> Result<Vec<Cost>, Error> {
+        Ok(costs(&Tree::new(self, view)?))
+    }
+}
+
+fn costs(tree: &Tree<'_>) -> Vec<Cost> {
+    let mut costs: Vec<_> =
+        tree.captions.iter().map(|caption| Cost { function: caption.clone(), ..Cost::default() }).collect();
+    let mut times_on_path = vec![0u32; costs.len()];
     for step in tree.steps() {
         match step {
             Step::Enter(node) => {
-                let row = &mut rows[node.caption];
-                row.own = row.own.saturating_add(node.own);
-                row.total = row.total.saturating_add(if row.depth == 0 { node.total } else { 0 });
-                row.depth += 1;
+                let (cost, times) = (&mut costs[node.caption], &mut times_on_path[node.caption]);
+                cost.own = cost.own.saturating_add(node.own);
+                cost.total = cost.total.saturating_add(if *times == 0 { node.total } else { 0 });
+                *times += 1;
             }
-            Step::Leave(node) => rows[node.caption].depth -= 1,
+            Step::Leave(node) => times_on_path[node.caption] -= 1,
         }
     }
-    let mut rows: Vec<_> = rows.iter().zip(&tree.captions).filter(|(row, _)| row.own != 0 || row.total != 0).collect();
-    rows.sort_by_key(|&(row, caption)| (Reverse(row.own.unsigned_abs()), Reverse(row.total.unsigned_abs()), caption));
+    costs.retain(|cost| cost.own != 0 || cost.total != 0);
+    let size = |cost: &Cost| Reverse((cost.own.unsigned_abs(), cost.total.unsigned_abs()));
+    costs.sort_unstable_by(|a, b| size(a).cmp(&size(b)).then_with(|| a.function.cmp(&b.function)));
+    costs
+}
 
+pub(crate) fn write_heading(view: &View, mut out: impl Write) -> io::Result<()> {
+    let mut lines = [&view.title].into_iter().chain(&view.notes).filter(|line| !line.is_empty());
+    lines.try_for_each(|line| writeln!(out, "{}", printable(line)))
+}
+
+/// Writes as many of `rows` as the view allows, and says how many more there are.
+pub(crate) fn write_rows(
+    mut rows: impl ExactSizeIterator<Item = String>,
+    view: &View,
+    mut out: impl Write,
+) -> io::Result<()> {
+    rows.by_ref().take(view.rows.unwrap_or(USUAL_ROWS)).try_for_each(|row| writeln!(out, "{row}"))?;
+    if rows.len() > 0 {
+        writeln!(out, "... and {} more", rows.len())?;
+    }
+    Ok(())
+}
+
+fn write_table(tree: &Tree<'_>, view: &View, mut out: impl Write) -> io::Result<()> {
+    let costs = costs(tree);
     // The values of a delta may cancel out, so shares are of their sizes.
-    let whole: f64 = rows.iter().map(|(row, _)| row.own.unsigned_abs() as f64).sum();
+    let whole: f64 = costs.iter().map(|cost| cost.own.unsigned_abs() as f64).sum();
     let cell =
         |value| format!("{:>12} {:>6.1}%", amount(value, &tree.measure.unit), 100.0 * value as f64 / whole.max(1.0));
     writeln!(out, "{:>20} {:>20}  function", "self", "total")?;
-    for (row, caption) in rows.iter().take(MOST_ROWS) {
-        writeln!(out, "{} {}  {caption}", cell(row.own), cell(row.total))?;
-    }
-    if rows.len() > MOST_ROWS {
-        writeln!(out, "... and {} more functions", rows.len() - MOST_ROWS)?;
-    }
-    Ok(())
+    write_rows(
+        costs.iter().map(|cost| format!("{} {}  {}", cell(cost.own), cell(cost.total), cost.function)),
+        view,
+        out,
+    )
 }
 
 fn write_stacks(profile: &Profile, column: usize, mut out: impl Write) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Values as people read them.
 
 /// Such as `1.25 s`, `3.4 MiB` or `17`.
-pub(crate) fn amount(value: i64, unit: &str) -> String {
+pub fn amount(value: i64, unit: &str) -> String {
     let (steps, step): (&[&str], f64) = match unit {
         "nanoseconds" => (&["ns", "µs", "ms", "s"], 1000.0),
         "bytes" => (&["B", "KiB", "MiB", "GiB", "TiB"], 1024.0),

@@ -8,13 +8,15 @@ pub struct View {
     pub sample_type: Option<String>,
     /// Tells a function's lines apart.
     pub lines: bool,
+    /// How many functions a table lists, if not the usual hundred.
+    pub rows: Option<usize>,
     pub title: String,
     /// What was sampled and what was missed, a line each.
     pub notes: Vec<String>,
 }
 
 impl View {
-    pub(crate) fn column(&self, profile: &Profile) -> Result<usize, Error> {
+    pub fn column(&self, profile: &Profile) -> Result<usize, Error> {
         let Some(wanted) = &self.sample_type else { return Ok(profile.default_column()) };
         let names = || profile.sample_types().iter().map(|kind| &kind.name);
         names().position(|name| name.eq_ignore_ascii_case(wanted)).ok_or_else(|| Error::UnknownSampleType {
@@ -44,10 +46,12 @@ fn short_path(path: &str) -> &str {
 }
 
 /// Escapes what a terminal would obey, what would break a line, and what XML forbids.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{fffe}' | '\u{ffff}') {
+        if character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        {
             escaped.extend(character.escape_default());
         } else {
             escaped.push(character);

@@ -1,7 +1,9 @@
-//! The limits of the sidecar's own container, under cgroup v1 or v2.
+//! A container's limits and use, under cgroup v1 or v2.
 
 use std::fs;
 use std::path::Path;
+
+pub(crate) const ROOT: &str = "/sys/fs/cgroup";
 
 /// v1 shows "no limit" as a number near `i64::MAX`.
 const V1_UNLIMITED: u64 = 1 << 60;
@@ -14,7 +16,7 @@ pub struct Limits {
 
 impl Limits {
     pub fn own() -> Self {
-        Self::under(Path::new("/sys/fs/cgroup"))
+        Self::under(Path::new(ROOT))
     }
 
     fn under(root: &Path) -> Self {
@@ -31,17 +33,43 @@ impl Limits {
     }
 }
 
+/// The memory that the kernel could not readily take back, as the kubelet counts it.
+pub(crate) fn working_set_bytes(root: &Path) -> Option<u64> {
+    let count = |usage: &str, statistics: &str, idle_cache: &str| {
+        let used: u64 = fs::read_to_string(root.join(usage)).ok()?.trim().parse().ok()?;
+        let statistics = fs::read_to_string(root.join(statistics)).ok()?;
+        let cache: u64 = statistics.lines().find_map(|line| line.strip_prefix(idle_cache))?.trim().parse().ok()?;
+        Some(used.saturating_sub(cache))
+    };
+    count("memory.current", "memory.stat", "inactive_file ")
+        .or_else(|| count("memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file "))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn limits(files: &[(&str, &str)]) -> Limits {
+        Limits::under(cgroup(files).path())
+    }
+
+    fn cgroup(files: &[(&str, &str)]) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
         for (name, text) in files {
             fs::create_dir_all(root.path().join(name).parent().unwrap()).unwrap();
             fs::write(root.path().join(name), format!("{text}\n")).unwrap();
         }
-        Limits::under(root.path())
+        root
+    }
+
+    #[test]
+    fn both_versions_leave_idle_cache_out_of_the_working_set() {
+        let v1 = [
+            ("memory/memory.usage_in_bytes", "900"),
+            ("memory/memory.stat", "inactive_file 1\ntotal_inactive_file 300"),
+        ];
+        let v2 = [("memory.current", "900"), ("memory.stat", "anon 500\ninactive_file 300")];
+        assert_eq!([v1, v2].map(|files| working_set_bytes(cgroup(&files).path())), [Some(600); 2]);
     }
 
     #[test]

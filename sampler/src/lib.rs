@@ -4,6 +4,7 @@
 
 pub mod cgroup;
 mod follow;
+pub mod headroom;
 mod look;
 mod memory;
 mod module;

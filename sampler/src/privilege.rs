@@ -18,6 +18,16 @@ pub fn raise() {
     }
 }
 
+/// Lets the programs that this thread starts have `SYS_PTRACE` too, if it has been raised.
+pub fn pass_on() {
+    if let Ok(mut sets) = capabilities(None) {
+        sets.inheritable |= sets.permitted & CapabilitySet::SYS_PTRACE;
+        // Without the capability this fails, and they go without.
+        let _ = set_capabilities(None, sets);
+        let _ = rustix::thread::configure_capability_in_ambient_set(CapabilitySet::SYS_PTRACE, true);
+    }
+}
+
 /// What the kernel weighs when one process asks to read another.
 #[derive(Clone, Debug, Default)]
 struct Party {

@@ -6,6 +6,12 @@
 use podspy_sampler::cgroup::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::config;
+
+/// Stands in for the container's limit in a visitor, which has none.
+pub const ENV_MEMORY_BYTES: &str = "PODSPY_MEMORY_BYTES";
+/// A visitor's CPU counts against the app's limit.
+const VISITOR_SHARE_OF_CPU: f64 = 0.1;
 const MEMORY_WITHOUT_LIMIT: u64 = 256 << 20;
 const SURVEY: u64 = 6 << 20;
 /// The supervisor, the program's own pages and the kernel's.
@@ -23,7 +29,8 @@ pub enum Share {
 
 impl Share {
     pub fn memory_bytes(self) -> u64 {
-        let usable = Limits::own().memory_bytes.unwrap_or(MEMORY_WITHOUT_LIMIT).saturating_sub(RESERVE + SURVEY);
+        let limit = config::setting(ENV_MEMORY_BYTES).or(Limits::own().memory_bytes);
+        let usable = limit.unwrap_or(MEMORY_WITHOUT_LIMIT).saturating_sub(RESERVE + SURVEY);
         let server = (usable / 4).min(16 << 20);
         match self {
             Self::Server => server,
@@ -47,5 +54,6 @@ impl Share {
 }
 
 pub fn sampler_cores() -> f64 {
-    SAMPLER_SHARE_OF_CPU * Limits::own().cores.unwrap_or(1.0).min(1.0)
+    let shared = config::visit().and_then(|visit| visit.cores).map(|cores| VISITOR_SHARE_OF_CPU * cores);
+    SAMPLER_SHARE_OF_CPU * shared.or(Limits::own().cores).unwrap_or(1.0).min(1.0)
 }

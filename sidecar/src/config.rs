@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use podspy_api::layout;
 use podspy_api::options::PprofLocation;
+use podspy_api::visit::{self, Visit};
 
 pub const ENV_STORE_DIR: &str = "PODSPY_STORE_DIR";
 const ENV_POD_INFO_DIR: &str = "PODSPY_POD_INFO_DIR";
@@ -30,7 +31,12 @@ impl Config {
     }
 }
 
-fn setting<T: FromStr<Err: Display>>(name: &str) -> Option<T> {
+/// Set if the plugin added this container to a running pod.
+pub fn visit() -> Option<Visit> {
+    serde_json::from_str(&std::env::var(visit::ENV).ok()?).ok()
+}
+
+pub fn setting<T: FromStr<Err: Display>>(name: &str) -> Option<T> {
     let text = std::env::var(name).ok().filter(|text| !text.is_empty())?;
     text.parse().inspect_err(|error| tracing::warn!("ignoring {name}={text:?}: {error}")).ok()
 }

@@ -13,6 +13,7 @@ mod server;
 mod store;
 mod supervisor;
 mod trigger;
+mod visit;
 mod worker;
 
 use std::process::ExitCode;
@@ -23,7 +24,7 @@ use podspy_api::{CaptureId, layout};
 pub fn run(role: &str) -> ExitCode {
     tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).log_internal_errors(false).init();
     let outcome = match role {
-        "" => block_on(supervisor::run()),
+        "" => block_on(supervisor::run(config::visit())),
         server::ROLE => block_on(server::run()),
         "--version" => {
             println!("podspy-sidecar {}", env!("CARGO_PKG_VERSION"));

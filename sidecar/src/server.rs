@@ -7,10 +7,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::budget::Share;
 use crate::capture::Capturer;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::registry::Registry;
 use crate::store::Store;
-use crate::{http, trigger, worker};
+use crate::{http, trigger, visit, worker};
 
 pub const ROLE: &str = "serve";
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -23,9 +23,17 @@ pub async fn run() -> anyhow::Result<()> {
     let registry = Registry::open(Store::new(&config.store_dir), config.store_bytes);
     let capturer = Arc::new(Capturer::new(registry, config.pprof));
 
-    tokio::spawn(trigger::watch(config.pod_info_dir, capturer.clone()));
-    tokio::spawn(http::serve(config.port, capturer.clone()));
-    terminate.recv().await;
+    match config::visit() {
+        Some(visit) => tokio::select! {
+            _ = terminate.recv() => {}
+            outcome = http::serve_visit(visit, capturer.clone()) => outcome.inspect_err(visit::say_farewell)?,
+        },
+        None => {
+            tokio::spawn(trigger::watch(config.pod_info_dir, capturer.clone()));
+            tokio::spawn(http::serve(config.port, capturer.clone()));
+            terminate.recv().await;
+        }
+    }
     // Whatever is still running after this is recovered from its checkpoint, should the sidecar start again.
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, capturer.registry.stop_all()).await;
     Ok(())

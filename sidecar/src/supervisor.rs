@@ -1,31 +1,40 @@
 //! The container's first process. A sidecar that exits takes its pod out of service, so it does only on SIGTERM.
+//! A visitor is no part of the pod's readiness, and also leaves when it is idle or in the way.
 
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use podspy_api::visit::Visit;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::Child;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{server, worker};
+use crate::{server, visit, worker};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// A Job is not complete until its sidecar has gone.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 
-pub async fn run() -> anyhow::Result<()> {
+pub async fn run(visit: Option<Visit>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     // The app shares our PID namespace, and its `kill -HUP -1` is not meant for us.
     for kind in [SignalKind::hangup(), SignalKind::quit(), SignalKind::user_defined1(), SignalKind::user_defined2()] {
         drop(signal(kind)?);
     }
     let mut server = None;
+    let serving = async {
+        match &visit {
+            Some(visit) => visit::stay(visit, &mut server).await.inspect_err(visit::say_farewell),
+            None => keep_running(&mut server).await,
+        }
+    };
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        () = keep_running(&mut server) => {}
+        // With no grace: the app may need the memory now.
+        outcome = serving => return Ok(outcome?),
     }
     if let Some(mut child) = server
         && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed()))
@@ -37,7 +46,7 @@ pub async fn run() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn keep_running(server: &mut Option<Child>) {
+async fn keep_running(server: &mut Option<Child>) -> ! {
     let mut pause = FIRST_PAUSE;
     loop {
         let started = Instant::now();

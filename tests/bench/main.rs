@@ -4,6 +4,7 @@
 
 mod admission;
 mod measure;
+mod report;
 mod sampler;
 
 use std::process::ExitCode;
@@ -13,7 +14,8 @@ use crate::measure::Report;
 /// A name, and a function that measures and reports.
 type Part = (&'static str, fn(&mut Report));
 
-const BENCHMARKS: &[(&str, &[Part])] = &[("admission", admission::PARTS), ("sampler", sampler::PARTS)];
+const BENCHMARKS: &[(&str, &[Part])] =
+    &[("admission", admission::PARTS), ("sampler", sampler::PARTS), ("report", report::PARTS)];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();

@@ -2,9 +2,11 @@
 //!
 //! Starting a pod costs seconds, so a test that has one checks all that it can on it.
 
+mod debugging;
 mod failures;
 mod go;
 mod injection;
+mod plugin;
 mod ruby;
 mod sampling;
 mod store;

@@ -60,6 +60,8 @@ fn leftovers(home: &Namespace) -> Vec<String> {
     let mut names = home.kubectl(&["get", namespaced, "-o", "name"]).ok();
     let cluster_wide = "clusterroles,clusterrolebindings,mutatingwebhookconfigurations";
     names += &kubectl(&["get", cluster_wide, "-l", "app.kubernetes.io/name=podspy", "-o", "name"]).ok();
+    names +=
+        &kubectl(&["get", namespaced, "-n", "kube-public", "-l", "app.kubernetes.io/name=podspy", "-o", "name"]).ok();
     let of_every_namespace = ["configmap/kube-root-ca.crt", "serviceaccount/default"];
     names.lines().filter(|name| !of_every_namespace.contains(name)).map(String::from).collect()
 }

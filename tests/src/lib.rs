@@ -7,6 +7,7 @@ mod folded;
 mod http;
 pub mod manifest;
 mod namespace;
+mod plugin;
 mod pod;
 mod sidecar;
 #[cfg(feature = "cluster")]
@@ -19,6 +20,7 @@ pub use command::{CLUSTER_VARIABLE, Outcome, helm, kubectl, pprof, run, run_with
 pub use folded::Folded;
 pub use http::{PortForward, Response, curl, forwarded_port};
 pub use namespace::Namespace;
+pub use plugin::{Plugin, Running};
 pub use pod::{Pod, Process, is_ready, requested_id, sidecar_of};
 pub use sidecar::{SIDECAR_PORT, Sidecar};
 pub use wait::{eventually, eventually_within};

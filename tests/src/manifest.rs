@@ -13,6 +13,8 @@ pub const PYTHON_IMAGE: &str = "localhost/podspy-python:dev";
 pub const PYTHON_HOT_FUNCTION: &str = "rank_results";
 
 pub const GO_IMAGE: &str = "localhost/podspy-go:dev";
+/// The Go app with its debug information.
+pub const OPERATOR_IMAGE: &str = "localhost/podspy-operator:dev";
 pub const GO_PORT: u16 = 8080;
 pub const GO_HOT_FUNCTION: &str = "main.hashOrders";
 
@@ -46,6 +48,19 @@ pub fn go(name: &str, flags: &[&str]) -> Value {
     pod["spec"]["automountServiceAccountToken"] = json!(false);
     pod["spec"]["containers"][0]["args"] = json!(flags);
     pod
+}
+
+/// The Go app as an operator: it calls `main.reconcile` 50 times a second, and counts that at `/progress`.
+pub fn operator(name: &str) -> Value {
+    with_image(go(name, &["-idle", "-operate", "-pprof=none"]), OPERATOR_IMAGE)
+}
+
+/// A Deployment of such pods.
+pub fn deployment(pod: &Value, replicas: usize) -> Value {
+    let labels = &pod["metadata"]["labels"];
+    let template = json!({"metadata": {"labels": labels}, "spec": pod["spec"]});
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": pod["metadata"]["name"]}, "spec": spec})
 }
 
 /// Any command in the Rails image, which has ruby and BusyBox.

@@ -102,6 +102,30 @@ impl Namespace {
         pod
     }
 
+    /// Creates a Deployment, and returns its pods once they are ready.
+    #[track_caller]
+    pub fn deploy(&self, pod: &Value, replicas: usize) -> Vec<Pod<'_>> {
+        let name = pod["metadata"]["name"].as_str().expect("a named pod");
+        self.create(&manifest::deployment(pod, replicas)).ok();
+        self.kubectl(&["rollout", "status", "deployment", name, "--timeout=90s"]).ok();
+        let names =
+            self.kubectl(&["get", "pods", "-l", &format!("app={name}"), "-o", "jsonpath={.items[*].metadata.name}"]);
+        names.ok().split(' ').filter(|pod| pod.starts_with(&format!("{name}-"))).map(|name| self.pod(name)).collect()
+    }
+
+    /// A user who holds these rights here and no others, each as `VERBS RESOURCES`. Returns the flag to act as them.
+    #[track_caller]
+    pub fn user_with(&self, name: &str, rights: &[&str]) -> String {
+        let user = format!("--as={name}-{}", self.name);
+        for (index, right) in rights.iter().enumerate() {
+            let (role, (verbs, resources)) =
+                (format!("{name}-{index}"), right.split_once(' ').expect("verbs and resources"));
+            self.kubectl(&["create", "role", &role, "--verb", verbs, "--resource", resources]).ok();
+            self.kubectl(&["create", "rolebinding", &role, "--role", &role, &user.replace("--as", "--user")]).ok();
+        }
+        user
+    }
+
     /// Keeps a Rails pod busy from now on.
     #[track_caller]
     pub fn send_load_to(&self, rails: &Pod) {

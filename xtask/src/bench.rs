@@ -18,6 +18,8 @@ enum Benchmark {
     Admission,
     /// What a sample costs beside stock rbspy and py-spy, the app's slowdown, and the sidecar's memory
     Sampler,
+    /// `kubectl podspy report` beside `go tool pprof -top`, on a large real profile and on ten times that
+    Report,
 }
 
 #[derive(clap::Args)]
@@ -36,7 +38,15 @@ pub fn run(options: &Options) -> Result<()> {
     let arguments: Vec<_> = [name.get_name()].into_iter().chain(options.parts.iter().map(String::as_str)).collect();
     match options.benchmark {
         Benchmark::Admission => on_a_cluster(&arguments, options.keep),
-        Benchmark::Sampler => on_this_machine(&arguments),
+        Benchmark::Sampler => on_this_machine(&arguments, |tools| {
+            tools.install_interpreters()?;
+            tools.install_peers()?;
+            crate::image::podspy().map(drop)
+        }),
+        Benchmark::Report => on_this_machine(&arguments, |tools| {
+            tools.prepare_pprof()?;
+            crate::plugin::build_for_release()
+        }),
     }
 }
 
@@ -54,11 +64,9 @@ fn on_a_cluster(arguments: &[&str], keep: bool) -> Result<()> {
 }
 
 /// A cluster beside it would only add noise.
-fn on_this_machine(arguments: &[&str]) -> Result<()> {
+fn on_this_machine(arguments: &[&str], prepare: fn(&Tools) -> Result<()>) -> Result<()> {
     let tools = Tools::from_env()?;
-    tools.install_interpreters()?;
-    tools.install_peers()?;
-    crate::image::podspy()?;
+    prepare(&tools)?;
     let program = build()?;
     step("Running the benchmark");
     tools.command(&program.to_string_lossy()).current_dir(checkout::root()).args(arguments).run()

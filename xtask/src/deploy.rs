@@ -18,7 +18,7 @@ pub struct Images {
 impl Images {
     pub fn build(tools: &Tools) -> Result<Self> {
         let (podspy, mut apps) = (image::podspy()?, image::sample_apps(tools)?);
-        apps.push(image::without_file_capability()?);
+        apps.extend([image::without_file_capability()?, image::delve(tools)?]);
         Ok(Self { podspy, apps })
     }
 }

@@ -8,6 +8,7 @@ mod deploy;
 mod image;
 mod install;
 mod lint;
+mod plugin;
 mod process;
 mod test;
 
@@ -40,9 +41,9 @@ enum Task {
     Bench(bench::Options),
     /// Check the Rust, the chart, the sample apps and the scripts
     Lint,
-    /// Build target/images/podspy.tar, the image localhost/podspy:dev
+    /// Build the images localhost/podspy:dev and localhost/podspy-delve:dev into target/images
     Image {
-        /// Upload it too, as `dev` unless REPOSITORY ends in a tag
+        /// Upload them too, to REPOSITORY and REPOSITORY-delve, as `dev` unless it ends in a tag
         #[arg(long, value_name = "REPOSITORY")]
         push: Option<String>,
         /// Build the sample apps' images too
@@ -60,7 +61,7 @@ enum ClusterTask {
     Up,
     /// End the cluster and remove its state
     Down,
-    /// Run a command on the cluster's network, with kubectl, helm, helm3 and go at hand
+    /// Run a command on the cluster's network, with kubectl, its plugin, helm, helm3, go and dlv at hand
     Exec {
         program: String,
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -71,7 +72,7 @@ enum ClusterTask {
         #[arg(required = true)]
         archives: Vec<PathBuf>,
     },
-    /// Build and load every image, and install or upgrade the chart
+    /// Build the plugin, build and load every image, and install or upgrade the chart
     Deploy,
     #[command(hide = true)]
     Boot { stage: cluster::Stage },
@@ -100,12 +101,13 @@ fn run(task: Task) -> Result<()> {
 
 fn build_images(repository: Option<&str>, apps: bool) -> Result<()> {
     let destination = repository.map(image::Destination::parse).transpose()?;
-    let podspy = image::podspy()?;
-    println!("{}", podspy.path().display());
+    let (podspy, delve) = (image::podspy()?, image::delve(&Tools::from_env()?)?);
+    println!("{}\n{}", podspy.path().display(), delve.path().display());
     if apps {
         image::sample_apps(&Tools::from_env()?)?.iter().for_each(|app| println!("{}", app.path().display()));
     }
-    destination.map_or(Ok(()), |destination| destination.push(&podspy))
+    destination
+        .map_or(Ok(()), |destination| destination.push(&podspy).and_then(|()| destination.for_delve().push(&delve)))
 }
 
 fn manage_cluster(cluster: &Cluster, task: ClusterTask) -> Result<()> {
@@ -123,6 +125,7 @@ fn manage_cluster(cluster: &Cluster, task: ClusterTask) -> Result<()> {
         ClusterTask::Load { archives } => archives.iter().try_for_each(|archive| cluster.load(archive)),
         ClusterTask::Deploy => {
             cluster.require_running()?;
+            plugin::build_for_tests()?;
             deploy::deploy(cluster, &deploy::Images::build(cluster.tools())?)
         }
         ClusterTask::Boot { stage } => cluster.boot(stage),

@@ -39,14 +39,7 @@ pub fn run(options: &Options) -> Result<()> {
         tools.install_interpreters()?;
         tools.install_schemas()?;
         step("Running the tests that need no cluster");
-        let mut tests = cargo();
-        tests.env("PODSPY_TOOLS", tools.folder()).args([
-            "test",
-            "--workspace",
-            "--locked",
-            "--features=podspy-sampler/runtimes",
-        ]);
-        tests.arg("--").args(&options.filter).run()?;
+        unit_tests().env("PODSPY_TOOLS", tools.folder()).arg("--").args(&options.filter).run()?;
     }
     if options.no_cluster {
         return Ok(());
@@ -61,6 +54,7 @@ pub fn run(options: &Options) -> Result<()> {
     apt::install(&[apt::CURL])?;
     cluster.tools().install(&[&HELM_3])?;
     cluster.tools().prepare_pprof()?;
+    crate::plugin::build_for_tests()?;
     let suites = build_suites()?;
     if options.reuse {
         return run_suites(&cluster, &suites, &options.filter);
@@ -70,6 +64,12 @@ pub fn run(options: &Options) -> Result<()> {
         deploy(&cluster, &images)?;
         run_suites(&cluster, &suites, &options.filter)
     })
+}
+
+pub fn unit_tests() -> std::process::Command {
+    let mut tests = cargo();
+    tests.args(["test", "--workspace", "--locked", "--features=podspy-sampler/runtimes"]);
+    tests
 }
 
 struct Suite {

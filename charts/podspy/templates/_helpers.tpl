@@ -37,11 +37,19 @@ labels:
 namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
-{{- define "podspy.image" -}}
+{{- define "podspy.tag" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion }}
 {{- /* YAML reads a tag of digits as a float, which would print as 2.0270101e+07. */}}
 {{- if not (kindIs "string" $tag) }}{{ $tag = int64 $tag }}{{ end }}
-{{- .Values.image.repository }}:{{ $tag }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- $tag }}
+{{- end }}
+
+{{- define "podspy.image" -}}
+{{ .Values.image.repository }}:{{ include "podspy.tag" . }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{- define "podspy.delveImage" -}}
+{{ .Values.plugin.delveImage | default (printf "%s-delve:%s" .Values.image.repository (include "podspy.tag" .)) }}
 {{- end }}
 
 {{- define "podspy.secretName" -}}
@@ -52,11 +60,12 @@ namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 {{- end }}
 
-{{/* The webhook's --sidecar. */}}
+{{/* The webhook's --sidecar, which the plugin reads too. */}}
 {{- define "podspy.sidecarConfig" -}}
 {{- $scc := .Values.openshift.scc }}
 {{- $config := deepCopy .Values.sidecar }}
 {{- $_ := set $config "image" (include "podspy.image" .) }}
+{{- $_ := set $config "delveImage" (include "podspy.delveImage" .) }}
 {{- $_ := set $config "pullPolicy" .Values.image.pullPolicy }}
 {{- $_ := set $config "defaultPodSecurity" .Values.podSecurity.defaultLevel }}
 {{- $_ := set $config "sccNamespaces" ($scc.enabled | ternary $scc.namespaces list) }}

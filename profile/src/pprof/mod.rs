@@ -4,5 +4,6 @@ mod read;
 mod wire;
 mod write;
 
+pub(crate) use read::decode;
 pub use read::read;
 pub use write::write;

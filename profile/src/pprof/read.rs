@@ -1,18 +1,18 @@
-use std::io::Read;
-
 use bytes::Bytes;
-use flate2::read::MultiGzDecoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::wire;
+use crate::file::unpack;
 use crate::{Error, Frame, FrameId, Label, LabelValue, Moment, Profile, StackId, StrId, ValueType};
-
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// Reads a profile, gzipped or not. `limit_bytes` applies after decompression.
 pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
-    let message = wire::Profile::decode(unpack(file, limit_bytes)?).map_err(malformed)?;
+    decode(unpack(file, limit_bytes)?)
+}
+
+pub(crate) fn decode(unpacked: Vec<u8>) -> Result<Profile, Error> {
+    let message = wire::Profile::decode(Bytes::from(unpacked)).map_err(malformed)?;
     let mut profile = read_header(&message)?;
     let strings = Strings(message.strings.iter().map(|text| profile.intern(&String::from_utf8_lossy(text))).collect());
     let locations = read_locations(&message, &strings, &mut profile)?;
@@ -40,25 +40,8 @@ pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
     Ok(profile)
 }
 
-fn malformed(reason: impl ToString) -> Error {
-    Error::Malformed(reason.to_string())
-}
-
-fn unpack(mut file: Vec<u8>, limit_bytes: u64) -> Result<Bytes, Error> {
-    if file.starts_with(&GZIP_MAGIC) {
-        // Gzip ends with the unpacked size. Growing by doubling instead could take twice the memory.
-        let stated_size = file.last_chunk().map_or(0, |&size| u64::from(u32::from_le_bytes(size)));
-        let mut unpacked = Vec::with_capacity(stated_size.min(limit_bytes) as usize + 1);
-        MultiGzDecoder::new(&file[..])
-            .take(limit_bytes.saturating_add(1))
-            .read_to_end(&mut unpacked)
-            .map_err(malformed)?;
-        file = unpacked;
-    }
-    if file.len() as u64 > limit_bytes {
-        return Err(Error::TooLarge { limit_bytes });
-    }
-    Ok(file.into())
+fn malformed(reason: impl std::fmt::Display) -> Error {
+    Error::Malformed(format!("this is not a whole pprof profile: {reason}"))
 }
 
 fn lookup<T>(strings: &[T], index: u64) -> Result<&T, Error> {

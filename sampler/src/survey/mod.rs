@@ -105,7 +105,9 @@ impl Surveyor {
         let pid = identity.pid;
         let (container, command) = (container_of(pid), command_of(pid)?);
         let is_sandbox = pid == 1 && container.is_none() && self.own_container.is_some();
-        let is_podspy = pid == std::process::id() || command.split(' ').next()?.ends_with(layout::PROGRAM);
+        let is_podspy = pid == std::process::id()
+            || command.split(' ').next()?.ends_with(layout::PROGRAM)
+            || container.as_deref().is_some_and(layout::is_debugger);
         if is_sandbox || is_podspy {
             return None;
         }
@@ -125,7 +127,7 @@ fn command_of(pid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).replace('\0', " ").trim_end().to_owned())
 }
 
-fn container_of(pid: u32) -> Option<String> {
+pub(crate) fn container_of(pid: u32) -> Option<String> {
     let mounts = BufReader::new(File::open(format!("/proc/{pid}/mountinfo")).ok()?);
     mounts.split(b'\n').map_while(Result::ok).find_map(|line| container_of_mount(&String::from_utf8_lossy(&line)))
 }

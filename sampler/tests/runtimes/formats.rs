@@ -75,3 +75,35 @@ fn rbspys_own_report_reads_the_raw_format_with_the_same_shares() {
         "{collapsed}"
     );
 }
+
+#[test]
+fn a_file_that_rbspy_recorded_has_the_totals_of_its_own_report() {
+    let _turn = one_at_a_time();
+    let script = "def a; sleep 0.03; end; def b; 9999.times { |n| n }; end; puts; $stdout.flush; loop { a; b }";
+    let (program, raw) = (Program::start("ruby-3.1", &["-e", script]), tempfile::NamedTempFile::new().unwrap());
+    let config = rbspy::recorder::RecordConfig {
+        format: rbspy::OutputFormat::collapsed,
+        raw_path: Some(raw.path().into()),
+        out_path: None,
+        pid: program.pid().cast_signed(),
+        with_subprocesses: false,
+        sample_rate: 200,
+        maybe_duration: Some(std::time::Duration::from_secs(1)),
+        flame_min_width: 0.1,
+        lock_process: true,
+        force_version: None,
+        on_cpu_only: false,
+    };
+    rbspy::recorder::Recorder::new(config).record().unwrap();
+    let (raw, mut collapsed) = (std::fs::read(raw).unwrap(), Vec::new());
+    rbspy::report(rbspy::OutputFormat::collapsed, &mut &raw[..], &mut collapsed).unwrap();
+
+    let [ours, theirs] = [raw, collapsed].map(|file| {
+        let costs =
+            podspy_profile::read(file, 1 << 24).unwrap().costs(&View { lines: true, ..View::default() }).unwrap();
+        let mut totals: Vec<_> = costs.iter().map(|cost| (cost.own, cost.total)).collect();
+        totals.sort_unstable();
+        totals
+    });
+    assert!(ours.len() > 2 && ours == theirs, "{ours:?} and {theirs:?}");
+}

@@ -183,6 +183,8 @@ fn describe(record: &mut Record, report: Option<&Report>, fetches: &[(Target, Re
             }
         }
     }
+    let delta = record.settings.delta_note().filter(|_| fetches.iter().any(|(_, fetch)| fetch.is_ok()));
+    record.notes.extend(delta.map(|note| Problem::new(Code::Approximate, note)));
     if record.settings.rate.is_some() && fetches.iter().any(|(_, fetch)| fetch.is_ok()) {
         record.notes.push(Problem::new(Code::Approximate, "Go samples at its own rate, so rate does not apply to it."));
     }

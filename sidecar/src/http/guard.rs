@@ -7,7 +7,7 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST, ORIGIN, X
 use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use podspy_api::{Code, Problem};
+use podspy_api::{Code, Problem, layout};
 
 use super::failure::Failure;
 
@@ -28,6 +28,7 @@ pub async fn protect(request: Request, next: Next) -> Response {
     {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
+    response.headers_mut().insert(layout::VERSION_HEADER, HeaderValue::from_static(env!("CARGO_PKG_VERSION")));
     response
 }
 

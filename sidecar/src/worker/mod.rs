@@ -77,14 +77,18 @@ pub fn death(doing: &str, status: ExitStatus) -> Problem {
 
 fn prepare(share: Share, reads_processes: bool) {
     share.confine();
-    // Where memory is shared with the app, the kernel must pick a worker first. A program with a file capability
-    // starts non-dumpable, which closes its own /proc files to it.
-    let _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
-    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    volunteer_for_oom_kill();
     if reads_processes {
         podspy_sampler::privilege::raise();
     }
     end_with_parent();
+}
+
+/// Where memory is shared with the app, the kernel must pick this process first.
+pub fn volunteer_for_oom_kill() {
+    // A program with a file capability starts non-dumpable, which closes its own /proc files to it.
+    let _ = set_dumpable_behavior(DumpableBehavior::Dumpable);
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
 }
 
 fn read_job<T: DeserializeOwned>() -> Result<T, Problem> {
@@ -115,6 +119,6 @@ fn profile_problem(error: podspy_profile::Error) -> Problem {
         Error::Empty(_) => {
             Problem::new(Code::Idle, format!("{error}. Take format=text, or choose another type with sample."))
         }
-        Error::Write(_) => Problem::internal("write a profile", error),
+        Error::Write(_) | Error::Mismatch(_) => Problem::internal("write a profile", error),
     }
 }

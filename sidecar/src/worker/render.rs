@@ -23,7 +23,7 @@ pub fn run(job: Job) -> Result<(), Problem> {
     let format = choose("format", &job.format, Format::ALL, Format::name)?;
     let host = std::env::var("HOSTNAME").map(|pod| format!(" of {pod}")).unwrap_or_default();
     let title = format!("{}{host} at {:.0}", job.record.kind, job.record.started_at);
-    let view = View { sample_type: job.sample_type, lines: job.lines, title, notes: job.record.summary() };
+    let view = View { sample_type: job.sample_type, lines: job.lines, rows: None, title, notes: job.record.summary() };
     let mut out = BufWriter::with_capacity(32 << 10, io::stdout().lock());
     format
         .write(&super::load(&job.result)?, &view, &mut out)

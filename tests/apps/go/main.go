@@ -7,6 +7,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	_ "net/http/pprof" // adds its routes to http.DefaultServeMux
 	"os"
 	"os/signal"
@@ -19,6 +20,8 @@ func main() {
 	appAddress := flag.String("listen", ":8080", "the app's own address, which serves no pprof")
 	pprofAddress := flag.String("pprof", "127.0.0.1:6060", "pprof's address, or none")
 	pprofPrefix := flag.String("pprof-prefix", "", "a path in front of /debug/pprof, such as /internal")
+	pprofToken := flag.String("pprof-token", "", "serve pprof over HTTPS, to the bearer of this token alone")
+	operate := flag.Bool("operate", false, "reconcile all the time, and count that at /progress")
 	blockProfile := flag.Bool("block-profile", true, "record blocking")
 	mutexProfile := flag.Bool("mutex-profile", true, "record contention")
 	idle := flag.Bool("idle", false, "do no work")
@@ -34,12 +37,19 @@ func main() {
 	if !*idle {
 		startWork()
 	}
-	if *pprofAddress != "none" {
+	if *operate {
+		go reconcileForever()
+	}
+	if *pprofToken != "" {
+		serveGuarded(*pprofAddress, *pprofToken)
+	} else if *pprofAddress != "none" {
 		serve(*pprofAddress, http.StripPrefix(*pprofPrefix, http.DefaultServeMux))
 	}
 	// Last, so that a ready pod has everything else running.
 	app := http.NewServeMux()
 	app.HandleFunc("/health", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") })
+	app.HandleFunc("/progress", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, reconciled.Load()) })
+	app.HandleFunc("/grow", grow)
 	serve(*appAddress, app)
 
 	if *exitAfter > 0 {
@@ -50,10 +60,28 @@ func main() {
 	<-stop
 }
 
-func serve(address string, handler http.Handler) {
+func listen(address string) net.Listener {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		log.Fatal(err)
 	}
+	return listener
+}
+
+func serve(address string, handler http.Handler) {
+	listener := listen(address)
 	go func() { log.Fatal(http.Serve(listener, handler)) }()
+}
+
+func serveGuarded(address, token string) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer "+token {
+			http.Error(w, "no token", http.StatusUnauthorized)
+			return
+		}
+		http.DefaultServeMux.ServeHTTP(w, r)
+	}))
+	server.Listener.Close()
+	server.Listener = listen(address)
+	server.StartTLS()
 }

@@ -68,6 +68,12 @@ fn every_optional_template_renders_and_the_api_server_accepts_the_kinds_that_it_
         kinds.sort();
         assert_eq!(kinds, ["Certificate", "Issuer", "PodMonitor", "SecurityContextConstraints"], "{}", parsed.stderr);
 
+        let arguments = ["apply", "--dry-run=server", "--server-side", "--force-conflicts", "-o", "json", "-f", "-"];
+        let (published, built_in): (Vec<_>, Vec<_>) =
+            built_in.into_iter().partition(|object| object["metadata"]["namespace"] == "kube-public");
+        assert_eq!(published.len(), 3);
+        run_with_input("kubectl", &arguments, &manifest::list(published).to_string()).ok();
+
         let outcome = namespace.dry_run(&manifest::list(built_in));
         let accepted = outcome.objects();
         assert_eq!(outcome.warnings(), "", "Pod Security warns of a template that it would reject");

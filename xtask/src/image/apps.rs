@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use podspy_tests::manifest::{GO_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
+use podspy_tests::manifest::{GO_IMAGE, OPERATOR_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
 
 use super::debian::Debian;
 use super::{Archive, Image, Layer, output};
@@ -21,7 +21,7 @@ const PYTHON_BASE: Debian = Debian { release: "bookworm", packages: &["busybox",
 const BUSYBOX_PROGRAMS: &[&str] = &["cat", "env", "grep", "id", "kill", "ls", "ps", "sh", "sleep", "true", "wget"];
 
 pub fn sample_apps(tools: &Tools) -> Result<Vec<Archive>> {
-    Ok(vec![rails_app()?, python_app()?, go_app(tools)?])
+    Ok(vec![rails_app()?, python_app()?, go_app(tools)?, operator(tools)?])
 }
 
 pub fn rails_app() -> Result<Archive> {
@@ -67,19 +67,28 @@ fn app_layer(app: &str) -> Result<Layer> {
     Ok(layer)
 }
 
+/// Stripped, as deployed binaries tend to be.
 pub fn go_app(tools: &Tools) -> Result<Archive> {
+    build_go(tools, GO_IMAGE, "podspy-go", "-ldflags=-s -w")
+}
+
+/// The same program with its debug information, as most operators are built.
+fn operator(tools: &Tools) -> Result<Archive> {
+    build_go(tools, OPERATOR_IMAGE, "podspy-operator", "-ldflags=")
+}
+
+fn build_go(tools: &Tools, name: &str, file_name: &str, flag: &str) -> Result<Archive> {
     tools.install(&[&GO])?;
-    step(format!("Building {GO_IMAGE}"));
-    let binary = output("podspy-go")?;
-    // Stripped, as deployed binaries tend to be.
+    step(format!("Building {name}"));
+    let binary = output(file_name)?;
     tools
         .command("go")
         .current_dir(checkout::path("tests/apps/go"))
-        .args(["build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", "-o"])
+        .args(["build", "-trimpath", "-buildvcs=false", flag, "-o"])
         .arg(&binary)
         .run()?;
-    let image = Image { name: GO_IMAGE, user: "1000:1000", entrypoint: &["/app"], ..Image::default() };
-    image.write_once(&[&fs::read(&binary)?], &output("podspy-go.tar")?, || {
+    let image = Image { name, user: "1000:1000", entrypoint: &["/app"], ..Image::default() };
+    image.write_once(&[&fs::read(&binary)?], &output(&format!("{file_name}.tar"))?, || {
         let mut layer = Layer::default();
         layer.add_program("app", &binary)?;
         Ok(vec![layer])

@@ -10,7 +10,7 @@ mod push;
 pub use apps::{go_app, rails_app, sample_apps};
 pub use archive::{Archive, Image};
 pub use layer::Layer;
-pub use product::{podspy, without_file_capability};
+pub use product::{delve, podspy, without_file_capability};
 pub use push::Destination;
 
 use std::fs;

@@ -27,6 +27,12 @@ impl Destination {
         Self(Reference::with_tag(self.0.registry().into(), self.0.repository().into(), tag.into()))
     }
 
+    /// Where the chart looks for the image with Delve.
+    pub fn for_delve(&self) -> Self {
+        let (repository, tag) = (format!("{}-delve", self.0.repository()), self.0.tag().unwrap_or_default());
+        Self(Reference::with_tag(self.0.registry().into(), repository, tag.into()))
+    }
+
     pub fn repository(&self) -> String {
         format!("{}/{}", self.0.registry(), self.0.repository())
     }

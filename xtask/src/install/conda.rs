@@ -9,6 +9,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::{cache, is_on_path, system_path};
+use crate::checkout;
+use crate::plugin::PLUGIN_FOLDER;
 use crate::process::{Run, step};
 
 pub struct Toolset {
@@ -43,6 +45,7 @@ pub const NODE: Toolset = Toolset {
 pub const HELM_3: Toolset =
     Toolset { prefix: "helm3", packages: &["kubernetes-helm=3"], programs: &["helm"], suffix: "3" };
 pub const GO: Toolset = Toolset { prefix: "go", packages: &["go-nocgo=1.26"], programs: &["go", "gofmt"], suffix: "" };
+pub const DELVE: Toolset = Toolset { prefix: "delve", packages: &["delve=1.26"], programs: &["dlv"], suffix: "" };
 pub const LINTERS: Toolset = Toolset {
     prefix: "linters",
     packages: &["shellcheck", "ruby=3.1", "ruff"],
@@ -77,7 +80,7 @@ impl Tools {
 
     /// A command that finds these tools before the host's.
     pub fn command(&self, program: &str) -> Command {
-        let path = std::iter::once(self.folder.join("bin")).chain(system_path());
+        let path = [checkout::path(PLUGIN_FOLDER), self.folder.join("bin")].into_iter().chain(system_path());
         let mut command = Command::new(program);
         command.env("PATH", env::join_paths(path).expect("PODSPY_CACHE must not contain a colon"));
         command
@@ -94,7 +97,7 @@ impl Tools {
 
     /// Installs `program` if it is one of ours.
     pub fn install_provider_of(&self, program: &str) -> Result<()> {
-        [CLIENTS, HELM_3, GO]
+        [CLIENTS, HELM_3, GO, DELVE]
             .iter()
             .filter(|toolset| toolset.programs.iter().any(|name| toolset.link_name(name) == program))
             .try_for_each(|toolset| self.install_one(toolset))

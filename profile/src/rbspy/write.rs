@@ -1,5 +1,3 @@
-//! rbspy's raw format, version 2: gzip of a tag, a header, and a trace on each line.
-
 use std::io::{BufWriter, Write};
 use std::time::{Duration, SystemTime};
 

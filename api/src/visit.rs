@@ -1,0 +1,76 @@
+//! The terms on which the plugin adds a container to a running pod. Such a *visitor* has no limits of its own.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// The variable that holds a [`Visit`], as JSON.
+pub const ENV: &str = "PODSPY_VISIT";
+/// A visitor that gives up writes its [`crate::Problem`] here, and the kubelet copies it into the pod's status.
+pub const FAREWELL_FILE: &str = "/dev/termination-log";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Visit {
+    /// The app's container.
+    pub container: String,
+    /// On the pod's loopback address.
+    pub port: u16,
+    /// What the app's container and the visitor may use together, if the pod has a memory limit.
+    pub memory_bytes: Option<u64>,
+    /// The same for CPU.
+    pub cores: Option<f64>,
+    /// It exits once it has had nothing to do for this long.
+    pub idle_seconds: u64,
+    /// If set, it answers only a connection that begins with [`Secret::greeting`].
+    pub secret_sha256: Option<String>,
+}
+
+impl Visit {
+    pub fn admits(&self, greeting: &[u8]) -> bool {
+        // Hashes are compared, so the time that it takes tells nothing of the secret.
+        self.secret_sha256.as_ref().is_none_or(|wanted| *wanted == hex(&Sha256::digest(greeting)))
+    }
+}
+
+/// Known only to the plugin that started a visitor. The pod's spec, which many can read, holds its hash.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub const GREETING_BYTES: usize = 65;
+
+    pub fn new(random: [u8; 32]) -> Self {
+        Self(format!("{}\n", hex(&random)))
+    }
+
+    pub fn from_greeting(greeting: String) -> Option<Self> {
+        (greeting.len() == Self::GREETING_BYTES).then_some(Self(greeting))
+    }
+
+    pub fn greeting(&self) -> &[u8] {
+        self.0.as_bytes()
+    }
+
+    pub fn sha256(&self) -> String {
+        hex(&Sha256::digest(self.greeting()))
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_secret_admits_and_its_hash_does_not() {
+        let secret = Secret::new([7; 32]);
+        let visit = Visit { secret_sha256: Some(secret.sha256()), ..Visit::default() };
+        assert_eq!(secret.greeting().len(), Secret::GREETING_BYTES);
+        assert!(visit.admits(secret.greeting()));
+        assert!(!visit.admits(Secret::new([8; 32]).greeting()));
+        assert!(!visit.admits(format!("{}\n", secret.sha256()).as_bytes()));
+    }
+}

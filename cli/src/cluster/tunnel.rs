@@ -1,0 +1,59 @@
+//! One connection to a port of a pod, through the API server.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use k8s_openapi::api::core::v1;
+use kube::Api;
+use podspy_api::Problem;
+use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
+
+use super::{Cluster, Pod};
+
+/// It cannot be half closed: closing it for writing ends it.
+pub struct Tunnel {
+    stream: DuplexStream,
+    /// The node's complaint, which comes just before the end.
+    complaint: Option<BoxFuture<'static, Option<String>>>,
+}
+
+impl Cluster {
+    pub async fn tunnel(&self, pod: &Pod, port: u16) -> Result<Tunnel, Problem> {
+        let pods = Api::<v1::Pod>::namespaced(self.client.clone(), &pod.namespace);
+        let mut forwarder = self.within_time(pods.portforward(&pod.name, &[port])).await?;
+        let stream =
+            forwarder.take_stream(port).ok_or_else(|| Problem::internal("forward a port", "it has no stream"))?;
+        Ok(Tunnel { stream, complaint: forwarder.take_error(port).map(FutureExt::boxed) })
+    }
+}
+
+impl AsyncRead for Tunnel {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let room = buffer.remaining();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        let has_ended = room > 0 && buffer.remaining() == room;
+        match self.complaint.take_if(|_| has_ended).and_then(FutureExt::now_or_never).flatten() {
+            Some(complaint) if complaint.contains("refused") => {
+                Poll::Ready(Err(io::ErrorKind::ConnectionRefused.into()))
+            }
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+}
+
+impl AsyncWrite for Tunnel {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

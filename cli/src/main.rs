@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    kubectl_podspy::run(std::env::args_os().collect())
+}

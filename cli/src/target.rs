@@ -1,0 +1,217 @@
+//! What a command is aimed at, as people name it.
+
+use std::ffi::OsString;
+use std::fmt;
+
+use http::Uri;
+use podspy_api::Problem;
+use podspy_api::text::{quote, tidy, unknown};
+
+#[derive(clap::Args, Clone)]
+#[group(id = "aim")]
+pub struct Options {
+    /// POD, or TYPE/NAME such as deploy/web
+    pub target: Option<String>,
+    /// Pods with these labels, such as app=web
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WorkloadType {
+    pub short: &'static str,
+    pub singular: &'static str,
+    /// The path of its API group.
+    pub api: &'static str,
+}
+
+pub const WORKLOAD_TYPES: [WorkloadType; 6] = [
+    WorkloadType { short: "deploy", singular: "deployment", api: "/apis/apps/v1" },
+    WorkloadType { short: "sts", singular: "statefulset", api: "/apis/apps/v1" },
+    WorkloadType { short: "ds", singular: "daemonset", api: "/apis/apps/v1" },
+    WorkloadType { short: "rs", singular: "replicaset", api: "/apis/apps/v1" },
+    WorkloadType { short: "job", singular: "job", api: "/apis/batch/v1" },
+    WorkloadType { short: "svc", singular: "service", api: "/api/v1" },
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    Pods(Pods),
+    Node(String),
+    ApiServer,
+    Url(Uri),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pods {
+    Named(String),
+    Workload(WorkloadType, String),
+    Selected { selector: String, everywhere: bool },
+}
+
+impl Options {
+    /// With nothing named, every pod of the namespace.
+    pub fn or_all(&self) -> Result<Target, Problem> {
+        if self.target.is_some() && (self.selector.is_some() || self.all_namespaces) {
+            return Err(Problem::bad_setting("a name cannot go with -l or -A. Leave one of them out."));
+        }
+        let selector = tidy(self.selector.as_deref().unwrap_or_default()).to_owned();
+        let selected = Target::Pods(Pods::Selected { selector, everywhere: self.all_namespaces });
+        self.target.as_deref().map_or(Ok(selected), parse)
+    }
+
+    pub fn required(&self) -> Result<Target, Problem> {
+        match self.or_all()? {
+            Target::Pods(Pods::Selected { selector, .. }) if selector.is_empty() => Err(Problem::bad_setting(
+                "there is no target. Name a pod, a workload such as deploy/web, or -l app=web.",
+            )),
+            target => Ok(target),
+        }
+    }
+}
+
+impl Target {
+    pub fn into_pods(self) -> Result<Pods, Problem> {
+        match self {
+            Self::Pods(pods) => Ok(pods),
+            other => Err(Problem::bad_setting(format!("this command is for pods, and {other} is none. Use capture."))),
+        }
+    }
+}
+
+/// Makes `deploy/web` of kubectl's other spelling, `deploy web`.
+pub fn join_type_and_name(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or("-")).collect();
+    let is_pair = |three: &[&str]| {
+        !three[0].starts_with('-')
+            && !three[2].starts_with('-')
+            && !three[2].contains('/')
+            && !three[1].contains(':')
+            && parse(&format!("{}/a", three[1])).is_ok()
+    };
+    if let Some(at) = words
+        .windows(3)
+        .position(is_pair)
+        .filter(|&at| at > 0 && !words.iter().any(|it| ["report", "diff"].contains(it)))
+    {
+        let joined = format!("{}/{}", words[at + 1], words[at + 2]);
+        arguments.splice(at + 1..=at + 2, [joined.into()]);
+    }
+    arguments
+}
+
+fn parse(typed: &str) -> Result<Target, Problem> {
+    let typed = tidy(typed);
+    if typed.contains(':') {
+        return parse_url(typed).map(Target::Url);
+    }
+    let typed = typed.to_lowercase();
+    let Some((kind, name)) = typed.split_once('/') else {
+        let is_api_server = ["apiserver", "kube-apiserver"].contains(&typed.as_str());
+        return Ok(if is_api_server { Target::ApiServer } else { Target::Pods(Pods::Named(object_name(&typed)?)) });
+    };
+    // kubectl prints the group after a dot.
+    let (kind, name) = (kind.split('.').next().unwrap_or_default(), object_name(name)?);
+    let is = |short: &str, singular: &str| kind == short || kind.strip_suffix('s').unwrap_or(kind) == singular;
+    if is("po", "pod") {
+        Ok(Target::Pods(Pods::Named(name)))
+    } else if is("no", "node") {
+        Ok(Target::Node(name))
+    } else if let Some(&workload) = WORKLOAD_TYPES.iter().find(|it| is(it.short, it.singular)) {
+        Ok(Target::Pods(Pods::Workload(workload, name)))
+    } else {
+        let types: Vec<_> = ["pod", "node"].into_iter().chain(WORKLOAD_TYPES.map(|it| it.singular)).collect();
+        Err(unknown("type", kind, &types))
+    }
+}
+
+fn parse_url(typed: &str) -> Result<Uri, Problem> {
+    let whole = match typed {
+        _ if typed.contains("://") => typed.to_owned(),
+        _ if typed.starts_with(':') => format!("http://localhost{typed}"),
+        _ => format!("http://{typed}"),
+    };
+    let is_sound = |url: &Uri| {
+        let port = url.authority().and_then(|it| it.as_str().rsplit(']').next()?.split_once(':'));
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && url.host().is_some_and(|host| !host.is_empty())
+            && !whole.contains('@')
+            && port.is_some() == url.port().is_some()
+    };
+    whole.parse().ok().filter(is_sound).ok_or_else(|| {
+        Problem::bad_setting(
+            "the target has a colon, but is not a URL such as http://127.0.0.1:6060 (with no password).",
+        )
+    })
+}
+
+/// Names go into the paths of requests.
+pub fn object_name(typed: &str) -> Result<String, Problem> {
+    let name = tidy(typed).to_lowercase();
+    let is_name = name.len() <= 253
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+    let refusal = || format!("{} is not a name in Kubernetes, which has letters, digits, - and . alone.", quote(typed));
+    if is_name { Ok(name) } else { Err(Problem::bad_setting(refusal())) }
+}
+
+impl fmt::Display for Pods {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::Workload(kind, name) => write!(f, "{}/{name}", kind.short),
+            Self::Selected { selector, .. } => f.write_str(selector),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pods(pods) => pods.fmt(f),
+            Self::Node(name) => write!(f, "node/{name}"),
+            Self::ApiServer => f.write_str("apiserver"),
+            Self::Url(url) => f.write_str(url.authority().map_or("", |authority| authority.as_str())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_target_may_be_spelt_as_kubectl_takes_or_prints_it() {
+        for (spellings, expected) in [
+            (&["web", "pod/web", "po/web", "Pods/Web", " web\r\n"][..], "web"),
+            (&["deploy/web", "deployment.apps/web", "deployments/web"], "deploy/web"),
+            (&["job.batch/nightly", "jobs/nightly"], "job/nightly"),
+            (&["no/ip-10-0-0-1.ec2.internal"], "node/ip-10-0-0-1.ec2.internal"),
+            (&[":6060", "localhost:6060", "http://localhost:6060/debug/pprof/"], "localhost:6060"),
+            (&["https://[::1]:8443"], "[::1]:8443"),
+        ] {
+            spellings.iter().for_each(|typed| assert_eq!(parse(typed).unwrap().to_string(), expected));
+        }
+        assert_eq!(parse("pod/apiserver"), Ok(Target::Pods(Pods::Named("apiserver".into()))));
+    }
+
+    #[test]
+    fn a_type_and_a_name_may_be_two_words() {
+        let joined = |line: &str| join_type_and_name(line.split(' ').map(Into::into).collect()).join(" ".as_ref());
+        assert_eq!(joined("k get -n shop deploy web ID"), "k get -n shop deploy/web ID");
+        for line in ["k capture -c job web", "k capture job -d 5", "k diff pod node", "k capture :6060 x"] {
+            assert_eq!(joined(line), line);
+        }
+    }
+
+    #[test]
+    fn a_name_cannot_reach_another_path() {
+        for typed in ["", "..", "pod/../secrets", "pod/a/exec", "web?x=1", "pod/", "ftp://a:1", "a:b", "http://u:p@a"] {
+            assert!(parse(typed).is_err(), "{typed}");
+        }
+        assert!(parse("deploymnet/web").unwrap_err().message.contains("did you mean \"deployment\""));
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    podspy_debugger::run(&std::env::args().skip(1).collect::<Vec<_>>())
+}

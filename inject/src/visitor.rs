@@ -1,0 +1,139 @@
+//! An ephemeral container for a running pod: the sidecar, or the debugger.
+
+use podspy_api::quantity::Quantity;
+use podspy_api::visit::{self, Visit};
+use podspy_api::{Code, Problem, debug, keys, layout};
+use serde_json::{Value, json};
+
+use crate::options::Options;
+use crate::pod::{Pod, items};
+use crate::privileges::{Privileges, identity, reason_to_withhold};
+use crate::resources::Resource;
+use crate::skip::is_for_windows;
+use crate::{Config, Namespace};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Sidecar,
+    Debugger,
+}
+
+pub struct Visitor {
+    pub role: Role,
+    /// Its `memory_bytes` and `cores` are worked out here.
+    pub visit: Visit,
+    /// Why it must go without `SYS_PTRACE`, if the API server has refused that, as a clause that follows "because".
+    pub ptrace_refused: Option<String>,
+    /// The UID and GID that the app was seen to run as. Delve reads files that are closed to any other.
+    pub user: Option<(u32, u32)>,
+}
+
+/// The name of the container that kubectl would pick.
+pub fn main_container(pod: &Value) -> &str {
+    Pod::new(pod).main_container()["name"].as_str().unwrap_or_default()
+}
+
+impl Visitor {
+    /// The container, under a name that the pod has not used.
+    pub fn design(&self, whole_pod: &Value, namespace: &Namespace, config: &Config) -> Result<Value, Problem> {
+        let pod = Pod::new(whole_pod);
+        let app = self.check(pod)?;
+        let (prefix, image, program) = match self.role {
+            Role::Sidecar => (layout::VISITOR_PREFIX, &config.image, layout::PROGRAM),
+            Role::Debugger => (layout::DEBUGGER_PREFIX, &config.delve_image, debug::PROGRAM),
+        };
+        let is_free =
+            |name: &String| !pod.containers().chain(pod.list("ephemeralContainers")).any(|it| it["name"] == *name);
+        let name = (1..).map(|number| format!("{prefix}{number}")).find(is_free);
+
+        let options = Options::read(pod, namespace, &mut Vec::new());
+        let withheld = reason_to_withhold(namespace, config, options.ptrace).or(self.ptrace_refused.clone());
+        let user = self.user(whole_pod, app, namespace, config.run_as_root && withheld.is_none());
+        let mut privileges = Privileges::of_user(user, pod, namespace, withheld);
+        // It can be given no volume, so it writes to its own root.
+        privileges.security_context["readOnlyRootFilesystem"] = false.into();
+
+        let visit = Visit {
+            memory_bytes: shared_limit(pod, app, Resource::Memory).map(Quantity::units),
+            cores: shared_limit(pod, app, Resource::Cpu).map(|limit| limit.millis as f64 / 1000.0),
+            ..self.visit.clone()
+        };
+        let pprof = pod.annotation(keys::PPROF).and_then(|value| value.parse().ok()).or(options.pprof);
+        let variables = [
+            (visit::ENV, Some(json!(visit).to_string())),
+            (layout::ENV_PORT, Some(visit.port.to_string())),
+            (layout::ENV_STORE_BYTES, Some(store_bytes(pod, config).to_string())),
+            (layout::ENV_PPROF, pprof.map(|location| location.to_string())),
+            (layout::ENV_NO_PTRACE, privileges.ptrace_withheld),
+        ];
+        let variable = |(name, value): (&str, Option<String>)| Some(json!({"name": name, "value": value?}));
+        Ok(json!({
+            "name": name,
+            "image": image,
+            "imagePullPolicy": config.pull_policy,
+            "command": [program],
+            "targetContainerName": visit.container,
+            "env": variables.into_iter().filter_map(variable).collect::<Value>(),
+            "securityContext": privileges.security_context,
+        }))
+    }
+
+    /// Returns the app's container.
+    fn check<'a>(&self, pod: Pod<'a>) -> Result<&'a Value, Problem> {
+        let refusal = |reason: &str| Err(Problem::new(Code::Refused, reason));
+        if is_for_windows(pod) {
+            return refusal("it is a Windows pod, and podspy runs on Linux alone.");
+        }
+        if pod.annotation("kubernetes.io/config.mirror").is_some() {
+            return refusal(
+                "it is a static pod, which takes no ephemeral container. If it is Go, name its port with --pprof.",
+            );
+        }
+        if pod.spec["hostPID"] == true {
+            return refusal(
+                "with hostPID podspy could read every process of the node. If it is Go, name its port with --pprof.",
+            );
+        }
+        pod.containers().find(|container| container["name"] == self.visit.container).ok_or_else(|| {
+            let names: Vec<_> =
+                pod.list("containers").iter().filter_map(|container| container["name"].as_str()).collect();
+            podspy_api::text::unknown("container", &self.visit.container, &names)
+        })
+    }
+
+    fn user(&self, whole_pod: &Value, app: &Value, namespace: &Namespace, wants_root: bool) -> (u64, Option<u64>) {
+        let pod = Pod::new(whole_pod);
+        // Newer kubelets report the user, which the spec leaves to the image.
+        let status = items(&whole_pod["status"]["containerStatuses"]).iter().find(|it| it["name"] == app["name"]);
+        let reported =
+            status.map(|status| &status["user"]["linux"]).and_then(|it| it["uid"].as_u64().zip(it["gid"].as_u64()));
+        let seen = self.user.map(|(uid, gid)| (uid.into(), gid.into())).or(reported).map(|(uid, gid)| (uid, Some(gid)));
+        let stated = pod.security(app, "runAsUser").as_u64().map(|uid| (uid, pod.security(app, "runAsGroup").as_u64()));
+        let chosen = match self.role {
+            Role::Debugger => seen.or(stated.filter(|&(uid, _)| uid == 0)),
+            Role::Sidecar if wants_root && namespace.uid_range.is_none() => Some((0, Some(0))),
+            Role::Sidecar => seen.filter(|&(uid, _)| uid > 0),
+        };
+        chosen.unwrap_or_else(|| identity(pod, app, namespace))
+    }
+}
+
+/// What the app's container and a visitor may use together, such that the pod stays within its limit whatever its
+/// other containers do. A pod has a limit only if it states one, or all its containers do.
+fn shared_limit(pod: Pod<'_>, app: &Value, resource: Resource) -> Option<Quantity> {
+    let limit = |holder| resource.of(holder).limit.filter(|limit| limit.millis > 0);
+    let Some(whole) = limit(pod.spec) else {
+        // Some kubelets go without the init containers that have ended, so those are not counted on.
+        return pod.list("containers").iter().all(|container| limit(container).is_some()).then(|| limit(app))?;
+    };
+    let sidecars = pod.list("initContainers").iter().filter(|container| container["restartPolicy"] == "Always");
+    let others = pod.list("containers").iter().chain(sidecars).filter(|container| container["name"] != app["name"]);
+    let taken: u128 = others.filter_map(|other| limit(other).or(resource.of(other).request)).map(|it| it.millis).sum();
+    Some(Quantity { millis: whole.millis.saturating_sub(taken) }.max(limit(app).unwrap_or_default()).min(whole))
+}
+
+/// What a visitor writes counts towards the disk limits of the pod, past which it is evicted.
+fn store_bytes(pod: Pod<'_>, config: &Config) -> u64 {
+    let limits = pod.containers().filter_map(|container| Resource::Disk.of(container).limit);
+    limits.map(|limit| limit.units() / 20).max().unwrap_or(u64::MAX).min(config.store_size.units())
+}

@@ -1,0 +1,76 @@
+//! Reads a file of any known format, going by its content.
+
+use std::borrow::Cow;
+use std::io::{ErrorKind, Read};
+
+use flate2::read::MultiGzDecoder;
+
+use crate::{Error, Profile, folded, pprof, rbspy};
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const SNIFFED_BYTES: usize = 4096;
+
+/// What people mistake for a profile: how it begins, and what it is.
+const FOREIGN: [(&[u8], &str); 11] = [
+    (b"go 1.", "a Go execution trace, for go tool trace"),
+    (b"goroutine ", "a text dump of goroutines, as debug=1 or debug=2 gives"),
+    (b"heap profile:", "a text dump of Go's heap, as debug=1 gives"),
+    (b"--- ", "a text dump of Go's contention, as debug=1 gives"),
+    (b"<?xml", "a finished picture or other XML"),
+    (b"<svg", "a finished picture"),
+    (b"<!", "a web page"),
+    (b"{", "JSON, such as an error that curl saved or a speedscope file"),
+    (b"\x7fELF", "a program"),
+    (b"PK\x03\x04", "a zip archive"),
+    (b"PERFILE2", "perf's own data"),
+];
+
+/// Reads pprof, rbspy's raw format or folded stacks, gzipped or not. `limit_bytes` applies after decompression.
+pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
+    let unpacked = unpack(file, limit_bytes)?;
+    if unpacked.is_empty() {
+        return Err(Error::Malformed("it is empty".to_owned()));
+    }
+    if unpacked.starts_with(rbspy::MAGIC) {
+        return rbspy::read(&unpacked);
+    }
+    let foreign = FOREIGN.iter().find(|(start, _)| unpacked.starts_with(start));
+    let profile = if is_text(&unpacked) { folded::read(&decode_text(&unpacked)) } else { pprof::decode(unpacked) };
+    // Asked last, since a stack may begin with any of these too.
+    profile.map_err(|error| foreign.map_or(error, |(_, what)| Error::Malformed(format!("it is {what}"))))
+}
+
+/// Text as an editor or a shell saves it: UTF-8, or with a byte-order mark UTF-16, as from PowerShell's `>`.
+pub fn decode_text(bytes: &[u8]) -> Cow<'_, str> {
+    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).into()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest),
+    }
+}
+
+/// Protobuf has bytes below a tab from its first fields on.
+fn is_text(bytes: &[u8]) -> bool {
+    matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) || bytes.iter().take(SNIFFED_BYTES).all(|&byte| byte >= b'\t')
+}
+
+pub(crate) fn unpack(mut file: Vec<u8>, limit_bytes: u64) -> Result<Vec<u8>, Error> {
+    if file.starts_with(&GZIP_MAGIC) {
+        // Gzip ends with the unpacked size. Growing by doubling instead could take twice the memory.
+        let stated_size = file.last_chunk().map_or(0, |&size| u64::from(u32::from_le_bytes(size)));
+        let mut unpacked = Vec::with_capacity(stated_size.min(limit_bytes) as usize + 1);
+        let outcome = MultiGzDecoder::new(&file[..]).take(limit_bytes.saturating_add(1)).read_to_end(&mut unpacked);
+        outcome.map_err(|error| match error.kind() {
+            ErrorKind::UnexpectedEof => Error::Malformed("it is cut short: its gzip stream has no end".to_owned()),
+            _ => Error::Malformed(format!("its gzip stream is damaged ({error})")),
+        })?;
+        file = unpacked;
+    }
+    if file.len() as u64 > limit_bytes {
+        return Err(Error::TooLarge { limit_bytes });
+    }
+    Ok(file)
+}

@@ -1,0 +1,183 @@
+//! Reading files, filtering them and comparing them.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use podspy_profile::{Diff, Error, Format, Profile, ValueType, View, read};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+const LIMIT: u64 = 1 << 20;
+const FOLDED: &str = "main 1\nmain;parse (café.rb) 3\nmain;render;escape 6\n";
+
+fn open(file: impl Into<Vec<u8>>) -> Profile {
+    read(file.into(), LIMIT).unwrap()
+}
+
+fn refusal(file: impl Into<Vec<u8>>) -> String {
+    read(file.into(), LIMIT).unwrap_err().to_string()
+}
+
+fn write(profile: &Profile, format: Format) -> Vec<u8> {
+    let mut out = Vec::new();
+    format.write(profile, &View::default(), &mut out).unwrap();
+    out
+}
+
+fn folded(profile: &Profile) -> String {
+    String::from_utf8(write(profile, Format::Folded)).unwrap()
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn diff(base: &str, new: &str, format: Format) -> String {
+    let mut out = Vec::new();
+    Diff::new(open(base), open(new), &View::default(), true)
+        .unwrap()
+        .write(format, &View::default(), &mut out)
+        .unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+#[test]
+fn folded_stacks_read_the_same_however_they_were_saved() {
+    let utf16 = format!("\u{feff}{FOLDED}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let saved = [
+        FOLDED.replace('\n', "\r\n").into_bytes(),
+        FOLDED.replace('\n', "\r").into_bytes(),
+        format!("\u{feff}{FOLDED}").into_bytes(),
+        format!("\n# a comment\n{}", FOLDED.replace('\n', "  \n\n")).into_bytes(),
+        FOLDED.trim_end().replace(" 6", "\t6").into_bytes(),
+        b"main;render;escape 2\nmain 1\nmain;parse (caf\xc3\xa9.rb) 3\nmain;render;escape 4".to_vec(),
+        FOLDED.replace("main", "\u{feff}main").into_bytes(),
+        gzip(FOLDED.as_bytes()),
+        utf16,
+    ];
+    for file in saved {
+        assert_eq!(folded(&open(file.clone())), FOLDED, "{:?}", String::from_utf8_lossy(&file));
+    }
+}
+
+#[test]
+fn fractions_are_not_rounded_away() {
+    assert_eq!(folded(&open("a 0.25\nb 2\n")), "a 250\nb 2000\n");
+    assert_eq!(folded(&open(" 12\na 1\n")), "[no stack] 12\na 1\n");
+    assert!(refusal("a 1 2\nb 3 4\n").contains("it is a diff"));
+}
+
+#[test]
+fn every_format_that_is_read_is_known_by_its_content() {
+    let profile = open(FOLDED);
+    let pprof = write(&profile, Format::Pprof);
+    let mut plain = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(&pprof[..]), &mut plain).unwrap();
+    let mut counted = Profile::new(vec![ValueType::new("samples", "count")]);
+    counted.merge(&profile, &[]);
+    for file in [pprof, plain, write(&counted, Format::Rbspy)] {
+        assert_eq!(folded(&open(file)), FOLDED);
+    }
+}
+
+#[test]
+fn rbspys_older_versions_are_read() {
+    let frames = r#"[{"name":"leaf","relative_path":"a.rb","absolute_path":null,"lineno":3},
+        {"name":"<main>","relative_path":"a.rb","absolute_path":null,"lineno":9}]"#
+        .replace('\n', "");
+    for text in [format!("rbspy00\n{frames}\n[]\n"), format!("rbspy01\n{{\"trace\":{frames},\"pid\":7}}\n")] {
+        assert_eq!(folded(&open(gzip(text.as_bytes()))), "<main> (a.rb);leaf (a.rb) 1\n");
+    }
+    assert!(refusal(gzip(b"rbspy03\n")).contains("format rbspy03"));
+    assert!(refusal(gzip(b"rbspy02\n{}\n{\"trace\":[")).contains("line 3: it ends too soon"));
+}
+
+#[test]
+fn a_cut_or_foreign_file_is_named_for_what_it_is() {
+    let pprof = write(&open(FOLDED), Format::Pprof);
+    let cases: [(&[u8], &str); 9] = [
+        (b"", "empty"),
+        (b"\n\n", "no stacks"),
+        (&pprof[..pprof.len() / 2], "cut short"),
+        (b"main;a 3\nmain;b", "line 2 (\"main;b\")"),
+        (b"Dear \x1b[2Jreader,\n", "not folded stacks: line 1 (\"Dear \\u{1b}[2Jreader,\")"),
+        (b"go 1.26 trace\0\0\0\x01", "execution trace"),
+        (b"goroutine 1 [running]:\nmain.main()\n", "text dump"),
+        (br#"{"status":404}"#, "JSON"),
+        (&write(&open(FOLDED), Format::Svg), "picture"),
+    ];
+    for (file, cause) in cases {
+        assert!(refusal(file).contains(cause), "{cause}: {}", refusal(file));
+    }
+    assert!(matches!(read(gzip(&vec![b'a'; 2 << 20]), LIMIT), Err(Error::TooLarge { .. })));
+}
+
+#[test]
+fn a_filter_keeps_or_drops_whole_stacks() {
+    let (mut focused, mut ignoring) = (open(FOLDED), open(FOLDED));
+    focused.retain_stacks(true, |name| name == "render");
+    ignoring.retain_stacks(false, |name| name == "render");
+    assert_eq!(folded(&focused), "main;render;escape 6\n");
+    assert_eq!(folded(&ignoring), "main 1\nmain;parse (café.rb) 3\n");
+}
+
+#[test]
+fn a_diff_compares_shares_and_not_lengths() {
+    assert!(diff("a 10\nb 30\n", "a 100\nb 300\n", Format::Text).contains("Nothing changed"));
+    let (base, new) = ("m;a 10\nm;b 20\nm;gone 10\n", "m;a 300\nm;b 100\n");
+    assert_eq!(diff(base, new, Format::Folded), "m;a 100 300\nm;b 200 100\nm;gone 100 0\n");
+    let table = diff(base, new, Format::Text);
+    let first: Vec<_> = table.lines().nth(3).unwrap().split_whitespace().collect();
+    assert_eq!(first, ["+200", "+50.0%", "+200", "+50.0%", "100", "300", "a"], "{table}");
+}
+
+#[test]
+fn a_diffs_picture_is_red_for_growth_and_blue_for_shrinking_and_says_what_it_cannot_draw() {
+    let svg = diff("m;a 10\nm;b 20\nm;gone 10\n", "m;a 300\nm;b 100\n", Format::Svg);
+    let colour = |title: &str| {
+        let rest = svg.split_once(title).unwrap_or_else(|| panic!("no {title} in {svg}")).1;
+        let fill = rest.split_once("rgb(").unwrap().1.split_once(')').unwrap().0;
+        fill.split(',').map(|part| part.parse::<u8>().unwrap()).collect::<Vec<_>>()
+    };
+    let (a, b) = (colour("a (300 count, 75.00%; +50.00%)"), colour("b (100 count, 25.00%; -25.00%)"));
+    assert!(a[0] > a[2] && b[0] < b[2], "{a:?} {b:?}");
+    assert!(svg.contains("stacks of 100 in the base are gone"));
+}
+
+#[test]
+fn different_measures_are_not_compared() {
+    let [time, space] = [("cpu", "nanoseconds"), ("inuse_space", "bytes")]
+        .map(|(name, unit)| Profile::new(vec![ValueType::new(name, unit)]));
+    assert!(matches!(Diff::new(time, space, &View::default(), true), Err(Error::Mismatch(_))));
+}
+
+#[test]
+fn a_files_name_gives_its_format() {
+    for &format in Format::ALL {
+        assert_eq!(Format::of_file_name(&format!("Web.1.{}", format.extension().to_uppercase())), Some(format));
+    }
+    assert_eq!(Format::of_file_name("cpu.pprof"), Some(Format::Pprof));
+    assert_eq!([Format::of_file_name("svg"), Format::of_file_name("cpu.png")], [None, None]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn whatever_is_read_can_be_written_or_is_refused(edits in prop::collection::vec((0..400usize, any::<u8>()), 1..6)) {
+        for format in [Format::Pprof, Format::Rbspy] {
+            let mut file = Vec::new();
+            std::io::copy(&mut flate2::read::GzDecoder::new(&write(&open(FOLDED), format)[..]), &mut file).unwrap();
+            let length = file.len();
+            edits.iter().for_each(|&(at, byte)| file[at % length] = byte);
+            let Ok(profile) = read(file, LIMIT) else { continue };
+            for format in Format::ALL {
+                let outcome = format.write(&profile, &View::default(), std::io::sink());
+                prop_assert!(matches!(outcome, Ok(()) | Err(Error::Empty(_))), "{outcome:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Takes connections.
+
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use podspy_api::visit::{Secret, Visit};
+use podspy_api::{Code, Problem, layout};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::capture::Capturer;
+use crate::lock;
+
+const MOST_CONNECTIONS: usize = 64;
+const BUFFER_BYTES: usize = 64 << 10;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+const NOT_GREETED: &[u8] =
+    b"HTTP/1.1 403 Forbidden\r\nconnection: close\r\n\r\nThis answers only the kubectl podspy that started it.\n";
+
+/// Who may connect, and when they last did.
+struct Door {
+    visit: Visit,
+    last_used: Mutex<Instant>,
+}
+
+impl Door {
+    fn new(visit: Visit) -> Arc<Self> {
+        Arc::new(Self { visit, last_used: Mutex::new(Instant::now()) })
+    }
+
+    async fn admits(&self, stream: &mut TcpStream) -> bool {
+        let mut greeting = [0; Secret::GREETING_BYTES];
+        if self.visit.secret_sha256.is_some() {
+            // A short greeting is a wrong one.
+            let _ = timeout(GREETING_TIMEOUT, stream.read_exact(&mut greeting)).await;
+        }
+        self.visit.admits(&greeting)
+    }
+
+    fn note_use(&self) {
+        *lock(&self.last_used) = Instant::now();
+    }
+}
+
+pub async fn serve(port: u16, capturer: Arc<Capturer>) {
+    accept(bind_nearest(port).await, capturer, Door::new(Visit::default())).await;
+}
+
+/// Returns once nobody has connected, and nothing has run, for as long as the visit allows.
+pub async fn serve_visit(visit: Visit, capturer: Arc<Capturer>) -> Result<(), Problem> {
+    let listener = bind(visit.port).await.map_err(|error| {
+        Problem::new(Code::NotRunning, format!("podspy cannot listen on port {} ({error}). Try again.", visit.port))
+    })?;
+    let (patience, door) = (Duration::from_secs(visit.idle_seconds), Door::new(visit));
+    tokio::spawn(accept(listener, capturer.clone(), door.clone()));
+    while lock(&door.last_used).elapsed() < patience {
+        sleep(RETRY_PAUSE).await;
+        if capturer.running() > 0 {
+            door.note_use();
+        }
+    }
+    tracing::info!("leaving, after {patience:?} with nothing to do");
+    Ok(())
+}
+
+async fn accept(listener: TcpListener, capturer: Arc<Capturer>, door: Arc<Door>) {
+    let service = TowerToHyperService::new(super::router(capturer));
+    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let Ok((mut stream, _)) = listener.accept().await.inspect_err(|error| tracing::warn!("cannot accept: {error}"))
+        else {
+            sleep(RETRY_PAUSE).await;
+            continue;
+        };
+        // Without it, a reply in several writes waits 40 ms for an acknowledgement.
+        let _ = stream.set_nodelay(true);
+        let (service, door) = (service.clone(), door.clone());
+        // A client that leaves is no news, so errors are dropped.
+        tokio::spawn(async move {
+            if door.admits(&mut stream).await {
+                door.note_use();
+                let mut builder = http1::Builder::new();
+                builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(BUFFER_BYTES);
+                let _ = builder.serve_connection(TokioIo::new(stream), service).await;
+            } else {
+                // Closing with its request unread would reset the connection, and lose the answer.
+                let _ = stream.try_read(&mut [0; 4096]);
+                let _ = stream.write_all(NOT_GREETED).await;
+            }
+            drop(slot);
+        });
+    }
+}
+
+/// Takes the next free port if the app has this one.
+async fn bind_nearest(wanted: u16) -> TcpListener {
+    loop {
+        for port in wanted..=wanted.saturating_add(layout::SPARE_PORTS) {
+            match bind(port).await {
+                Ok(listener) => return listener,
+                Err(error) => tracing::warn!("cannot listen on port {port} ({error}). Choose one with podspy/port."),
+            }
+        }
+        sleep(60 * RETRY_PAUSE).await;
+    }
+}
+
+async fn bind(port: u16) -> std::io::Result<TcpListener> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+    tracing::info!("podspy {} is listening on {}", env!("CARGO_PKG_VERSION"), listener.local_addr()?);
+    Ok(listener)
+}

@@ -1,0 +1,95 @@
+//! Pods without the sidecar, profiled from an ephemeral container.
+
+use podspy_tests::manifest::{self, SPINNING_METHOD, merged, spinning_ruby};
+use podspy_tests::{Namespace, Plugin, Pod, assert_contains, curl, items};
+use serde_json::{Value, json};
+
+use super::ephemeral_containers;
+
+fn restarts(pod: &Pod) -> Value {
+    pod.get()["status"]["containerStatuses"][0]["restartCount"].clone()
+}
+
+fn limited(pod: Value, memory: &str) -> Value {
+    manifest::with_app(pod, json!({"resources": {"limits": {"memory": memory, "cpu": "500m"}}}))
+}
+
+#[test]
+fn a_running_pod_is_profiled_with_no_restart_and_the_visitor_is_reused_until_it_leaves() {
+    let namespace = Namespace::unlabelled("visit");
+    let web = namespace
+        .start(&merged(limited(spinning_ruby("web"), "256Mi"), json!({"spec": {"shareProcessNamespace": false}})));
+    let editor = namespace.user_with("editor", &["get,create pods/portforward", "get pods"]);
+    assert_contains(
+        &Plugin::of(&namespace).run(&format!("capture web {editor}")).refusal(),
+        "patch on pods/ephemeralcontainers",
+    );
+
+    let user =
+        namespace.user_with("oncall", &["get,create pods/portforward", "get pods", "patch pods/ephemeralcontainers"]);
+    let plugin = Plugin::with(&["-n", namespace.name(), &user]);
+    assert_contains(
+        &plugin.run("check web").ok(),
+        "would add an ephemeral container of localhost/podspy:dev, as UID 1000 with SYS_PTRACE",
+    );
+    assert!(ephemeral_containers(&web).is_empty());
+
+    plugin.folded("capture web -d 1 --linger 10s").assert_share_above(0.8, &[SPINNING_METHOD]);
+    let visitors: Vec<_> =
+        web.processes().into_iter().filter(|process| process.command.starts_with("/podspy-sidecar")).collect();
+    assert!(visitors.len() >= 2, "{visitors:?}");
+    for process in visitors.iter().take(2) {
+        assert_eq!(web.exec(&["cat", &format!("/proc/{}/oom_score_adj", process.pid)]).ok(), "1000\n");
+    }
+    assert_eq!(plugin.run("capture web --kind threads -o json").json()["sources"][0]["via"], "ephemeral");
+    assert_eq!(items(&plugin.run("list web -o json").json()).len(), 2);
+    assert_eq!(ephemeral_containers(&web).len(), 1);
+
+    web.wait_until("the visitor to leave", |pod| {
+        pod["status"]["ephemeralContainerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
+    });
+    let refusal = plugin.run("capture web --image localhost/no-such-image:1").refusal();
+    assert_contains(&refusal, "container podspy-visit-2 cannot start");
+    assert_eq!(restarts(&web), 0);
+}
+
+#[test]
+fn under_pod_security_it_goes_without_the_capability_even_for_a_user_who_cannot_read_the_level() {
+    let namespace = Namespace::unlabelled("visit-pss");
+    namespace.label(&format!("{}=restricted", manifest::POD_SECURITY_LABEL));
+    let api = namespace.start(&manifest::go("api", &["-pprof=127.0.0.1:41234"]));
+    let user =
+        namespace.user_with("oncall", &["get,create pods/portforward", "get pods", "patch pods/ephemeralcontainers"]);
+    let plugin = Plugin::with(&["-n", namespace.name(), &user]);
+    plugin.folded("capture api --kind goroutine").assert_share_above(0.0, &["main.awaitOrders"]);
+    assert_eq!(ephemeral_containers(&api)[0]["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
+}
+
+#[test]
+fn in_a_tight_pod_the_visitor_gives_way_and_the_app_lives() {
+    let namespace = Namespace::unlabelled("visit-tight");
+    let api = namespace.start(&limited(manifest::go("api", &["-idle", "-pprof=127.0.0.1:41234"]), "96Mi"));
+    let plugin = Plugin::of(&namespace);
+
+    let mut capturing = plugin.start("capture api -d 5m");
+    capturing.wait_for("Capturing cpu", 1);
+    curl(&[&format!("http://{}:{}/grow?mib=80", api.ip(), manifest::GO_PORT)]).unwrap().expect(200);
+    assert_contains(&capturing.finish().refusal(), "error (no_headroom): podspy gave up so as not to crowd the app");
+    assert_contains(&plugin.run("capture api -d 1").refusal(), "of its 96 MiB are free, where 32 must be");
+    assert_eq!(restarts(&api), 0);
+}
+
+#[test]
+fn on_the_hosts_network_it_answers_only_the_plugin_that_started_it() {
+    let namespace = Namespace::unlabelled("visit-host");
+    let web = namespace.start(&merged(spinning_ruby("web"), json!({"spec": {"hostNetwork": true}})));
+    let plugin = Plugin::of(&namespace);
+    plugin.folded("capture web -d 1").assert_share_above(0.8, &[SPINNING_METHOD]);
+
+    let container = &ephemeral_containers(&web)[0];
+    let port = items(&container["env"]).iter().find(|variable| variable["name"] == "PODSPY_PORT").unwrap();
+    let answer = curl(&[&format!("http://127.0.0.1:{}/v1/captures", port["value"].as_str().unwrap())]);
+    assert_contains(&answer.unwrap().expect(403).text(), "only the kubectl podspy that started it");
+    assert_eq!(items(&plugin.run("list web -o json").json()).len(), 1);
+    assert_eq!(Plugin::of(&namespace).run("list web -o json").json(), json!([]), "another user has no secret");
+}

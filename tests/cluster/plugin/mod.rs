@@ -1,0 +1,13 @@
+//! `kubectl podspy`, but for `debug`. What needs no cluster is in cli/tests.
+
+mod checking;
+mod components;
+mod ephemeral;
+mod pods;
+
+use podspy_tests::{Pod, items};
+use serde_json::Value;
+
+fn ephemeral_containers(pod: &Pod) -> Vec<Value> {
+    items(&pod.get()["spec"]["ephemeralContainers"]).to_vec()
+}

@@ -1,0 +1,113 @@
+//! `kubectl podspy`, run in a folder of its own.
+
+use std::fs;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::{NamedTempFile, TempDir};
+
+use crate::command::command;
+use crate::{Folded, Namespace, Outcome, eventually, run};
+
+pub struct Plugin {
+    folder: TempDir,
+    flags: Vec<String>,
+}
+
+impl Plugin {
+    pub fn of(namespace: &Namespace) -> Self {
+        Self::with(&["-n", namespace.name()])
+    }
+
+    /// `flags` go with every command.
+    pub fn with(flags: &[&str]) -> Self {
+        let folder = tempfile::tempdir().expect("a temporary folder");
+        Self { folder, flags: flags.iter().map(|&flag| flag.into()).collect() }
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// `line` is split at spaces.
+    pub fn run(&self, line: &str) -> Outcome {
+        self.start(line).finish()
+    }
+
+    /// Captures to standard output.
+    #[track_caller]
+    pub fn folded(&self, line: &str) -> Folded {
+        Folded::parse(&self.run(&format!("{line} -f - --format=folded")).ok())
+    }
+
+    pub fn start(&self, line: &str) -> Running {
+        let mut kubectl = command("kubectl");
+        kubectl.arg("podspy").args(line.split_whitespace()).args(&self.flags).current_dir(&self.folder);
+        Running::start(kubectl.env("KUBECACHEDIR", self.file(".cache")))
+    }
+}
+
+/// A program in the background. It is killed when dropped.
+pub struct Running {
+    command: String,
+    child: Child,
+    outputs: [NamedTempFile; 2],
+}
+
+impl Running {
+    pub fn program(program: &str, arguments: &[&str]) -> Self {
+        Self::start(command(program).args(arguments))
+    }
+
+    fn start(command: &mut Command) -> Self {
+        let outputs = [(); 2].map(|()| NamedTempFile::new().expect("a temporary file"));
+        let [stdout, stderr] = outputs.each_ref().map(|file| file.reopen().expect("a temporary file"));
+        let child = command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr).spawn().expect("the program on PATH");
+        Self { command: format!("{:?}", command.get_args().collect::<Vec<_>>()), child, outputs }
+    }
+
+    pub fn stdout(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.outputs[0]).expect("its output")).into_owned()
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.outputs[1]).expect("its output")).into_owned()
+    }
+
+    /// Waits until it has printed `part` this many times, on either output.
+    #[track_caller]
+    pub fn wait_for(&mut self, part: &str, times: usize) {
+        eventually(&format!("{} to print {part:?}", self.command), || {
+            let has_ended = self.child.try_wait().expect("its status").is_some();
+            let printed = self.stdout() + &self.stderr();
+            let is_there = printed.matches(part).count() >= times;
+            assert!(is_there || !has_ended, "{} ended without printing {part:?}:\n{printed}", self.command);
+            is_there.then_some(())
+        });
+    }
+
+    pub fn type_line(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_ref().expect("its input"), "{line}").expect("a program that still reads");
+    }
+
+    /// Such as `INT`.
+    pub fn signal(&self, name: &str) {
+        run("sh", &["-c", &format!("kill -{name} {}", self.child.id())]).ok();
+    }
+
+    pub fn finish(mut self) -> Outcome {
+        let succeeded = self.child.wait().expect("its status").success();
+        Outcome { command: self.command.clone(), succeeded, stdout: self.stdout(), stderr: self.stderr() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- {}\n{}{}", self.command, self.stdout(), self.stderr());
+        }
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
