@@ -40,6 +40,7 @@ pub async fn debug(session: &mut Session) -> Result<(), Problem> {
         guard.require_memory(delve_memory_bytes(program.bytes))?;
         require_untraced(pid)?;
         let delve = slot.insert(Delve::attach(pid)?);
+        let mut is_unannounced = first_client.is_none() && plan.trace.is_empty();
         let attending = async {
             let rpc = delve.ready().await?;
             let ready = match first_client {
@@ -51,6 +52,7 @@ pub async fn debug(session: &mut Session) -> Result<(), Problem> {
             }
             rpc.resume().await?;
             ready.into_iter().for_each(|ready| plugin.tell(ready));
+            is_unannounced = false;
             serve(delve, pid, first_client.take(), clients).await
         };
         // Either way its clients' connections are dropped here, before Delve is asked to leave.
@@ -60,6 +62,10 @@ pub async fn debug(session: &mut Session) -> Result<(), Problem> {
         }?;
         delve.leave().await;
         *slot = None;
+        if is_unannounced {
+            let message = "attaching alone took as long as the app may stand still. It runs on. Use --copy.";
+            return Err(Problem::new(Code::ProbeTooTight, message));
+        }
         if !plan.trace.is_empty() {
             return Err(Problem::new(
                 Code::DelveFailed,
