@@ -14,8 +14,11 @@ pub const PTRACE: &str = "podspy/ptrace";
 pub const PORT: &str = "podspy/port";
 pub const RESOURCES: &str = "podspy/resources";
 pub const PPROF: &str = "podspy/pprof";
+pub const HISTORY: &str = "podspy/history";
+pub const WHEN: &str = "podspy/when";
+pub const EXPOSE: &str = "podspy/expose";
 
-pub const ALL: [&str; 8] = [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF];
+pub const ALL: [&str; 11] = [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE];
 
 /// Settings that shape the sidecar's container, which cannot change once the pod exists.
-pub const FIXED_AT_CREATION: [&str; 4] = [FORCE, PTRACE, PORT, RESOURCES];
+pub const FIXED_AT_CREATION: [&str; 5] = [FORCE, PTRACE, PORT, RESOURCES, EXPOSE];

@@ -19,11 +19,19 @@ pub fn is_debugger(container: &str) -> bool {
 pub const STORE_DIR: &str = "/podspy/store";
 pub const DEFAULT_STORE_BYTES: u64 = 64 << 20;
 pub const POD_INFO_DIR: &str = "/podspy/pod";
+pub const TOKEN_DIR: &str = "/podspy/token";
+pub const TOKEN_FILE: &str = "token";
 pub const ANNOTATIONS_FILE: &str = "annotations";
 
 pub const ENV_PORT: &str = "PODSPY_PORT";
 pub const ENV_STORE_BYTES: &str = "PODSPY_STORE_BYTES";
-/// The namespace's `podspy/pprof`. The pod's own annotation wins.
+/// These three are the namespace's settings. The pod's own annotations win.
 pub const ENV_PPROF: &str = "PODSPY_PPROF";
+pub const ENV_HISTORY: &str = "PODSPY_HISTORY";
+pub const ENV_WHEN: &str = "PODSPY_WHEN";
+/// The port on the pod's own address, for scrapers.
+pub const ENV_EXPOSED_PORT: &str = "PODSPY_EXPOSED_PORT";
+/// A [`crate::archive::Collector`], as JSON.
+pub const ENV_COLLECTOR: &str = "PODSPY_SEND_TO";
 /// Why the sidecar was given no `SYS_PTRACE`, as a clause that follows "because".
 pub const ENV_NO_PTRACE: &str = "PODSPY_NO_PTRACE";

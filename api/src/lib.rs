@@ -1,6 +1,9 @@
 //! podspy's vocabulary: keys, capture settings, records and reason codes. No I/O.
 
+pub mod allowance;
+pub mod archive;
 pub mod debug;
+pub mod history;
 pub mod id;
 pub mod keys;
 pub mod layout;
@@ -9,6 +12,7 @@ pub mod problem;
 pub mod quantity;
 pub mod record;
 pub mod request;
+pub mod rules;
 pub mod settings;
 pub mod target;
 pub mod text;

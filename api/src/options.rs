@@ -18,7 +18,9 @@ pub const LEAST_CPU: Quantity = Quantity { millis: 20 };
 /// Checks the value of one of these annotations. Any other key passes.
 pub fn check(key: &str, value: &str) -> Result<(), Problem> {
     match key {
-        keys::FORCE | keys::PTRACE => parse_switch(key, value).map(drop),
+        keys::HISTORY => crate::history::History::parse(value).map(drop),
+        keys::WHEN => value.parse::<crate::rules::Rules>().map(drop),
+        keys::FORCE | keys::PTRACE | keys::EXPOSE => parse_switch(key, value).map(drop),
         keys::PORT => parse_port(value).map(drop),
         keys::RESOURCES => value.parse::<Resources>().map(drop),
         keys::PPROF => value.parse::<PprofLocation>().map(drop),

@@ -35,6 +35,7 @@ pub enum Code {
     SamplesDropped,
     Truncated,
     Approximate,
+    NoHistory,
     NoHeadroom,
     Forbidden,
     NotFound,

@@ -25,6 +25,18 @@ pub enum Trigger {
     },
     Http,
     Pprof,
+    /// One of `podspy/when`.
+    Rule {
+        rule: String,
+        container: String,
+        /// What was seen.
+        cause: String,
+    },
+    /// A request to the exposed port. It is never listed or kept.
+    Scrape,
+    /// A trigger from a newer release.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Trigger {
@@ -33,6 +45,18 @@ impl Trigger {
             Self::Annotation { .. } => "annotation",
             Self::Http => "http",
             Self::Pprof => "pprof",
+            Self::Rule { .. } => "rule",
+            Self::Scrape => "scrape",
+            Self::Unknown => "unknown",
+        }
+    }
+
+    /// Who or what, as precisely as is known.
+    pub fn author(&self) -> &str {
+        match self {
+            Self::Annotation { by: Some(by) } => by,
+            Self::Rule { rule, .. } => rule,
+            _ => self.name(),
         }
     }
 }
@@ -78,6 +102,9 @@ pub struct Record {
     /// What a reader should know before trusting the picture.
     pub notes: Vec<Problem>,
     pub error: Option<Problem>,
+    /// The collector has stored it.
+    #[serde(default)]
+    pub archived: bool,
 }
 
 impl Record {
@@ -98,6 +125,7 @@ impl Record {
             cost: None,
             notes: Vec::new(),
             error: None,
+            archived: false,
         }
     }
 
@@ -127,7 +155,22 @@ impl Record {
         let cost =
             self.cost.as_ref().map(|cost| format!(", for {:.0} ms of the sidecar's CPU", cost.cpu_seconds * 1e3));
         let headline = format!("{amount} of {source}{span}{early}{}.", cost.unwrap_or_default());
-        [headline].into_iter().chain(self.notes.iter().map(|note| format!("Note: {note}"))).collect()
+        let cause = match &self.trigger {
+            Trigger::Rule { rule, container, cause } => {
+                Some(format!("Taken by the rule {rule}: in container {container}, {cause}."))
+            }
+            _ => None,
+        };
+        [headline].into_iter().chain(cause).chain(self.notes.iter().map(|note| format!("Note: {note}"))).collect()
+    }
+
+    /// Of its result's file.
+    pub fn extension(&self) -> &'static str {
+        match self.kind {
+            Kind::Trace => "trace",
+            _ if self.settings.is_opaque() => "txt",
+            _ => "pb.gz",
+        }
     }
 
     pub fn finish(&mut self, outcome: Result<(), Problem>, now: Timestamp) {

@@ -18,7 +18,8 @@ pub const DEFAULT_RATE: u32 = 99;
 /// Memory grows in bursts, and a look that finds no growth reads no stack.
 pub const DEFAULT_GROWTH_RATE: u32 = 997;
 pub const RATES: RangeInclusive<u32> = 1..=1000;
-pub const KEYS: [&str; 9] = ["duration", "seconds", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
+pub const KEYS: [&str; 10] =
+    ["duration", "seconds", "last", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -42,6 +43,8 @@ impl Kind {
         use Kind::*;
         [Cpu, Wall, Growth, Threads, Heap, Allocs, Goroutine, Block, Mutex, Threadcreate, Trace]
     };
+
+    pub const IN_HISTORY: [Self; 4] = [Self::Cpu, Self::Growth, Self::Heap, Self::Goroutine];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -110,9 +113,12 @@ impl Engine {
 pub struct Settings {
     #[serde(default)]
     pub kind: Kind,
-    /// Always there unless the kind is a snapshot, where it asks for Go's delta.
+    /// Always there unless `last` is, or the kind is a snapshot, where it asks for Go's delta.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seconds: Option<f64>,
+    /// How many seconds of the past to take from history. For a snapshot, how long ago.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<f64>,
     /// Samples a second.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<u32>,
@@ -135,6 +141,7 @@ impl Default for Settings {
         Self {
             kind: Kind::Cpu,
             seconds: Some(DEFAULT_DURATION.as_secs_f64()),
+            last: None,
             rate: None,
             container: None,
             pid: None,
@@ -161,7 +168,7 @@ impl Settings {
             }
             given.push(key);
         }
-        if !settings.kind.is_snapshot() {
+        if !settings.kind.is_snapshot() && settings.last.is_none() {
             settings.seconds.get_or_insert(DEFAULT_DURATION.as_secs_f64());
         }
         settings.check()?;
@@ -207,6 +214,7 @@ impl Settings {
     fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
         match key {
             "duration" => self.seconds = Some(parse_duration(value)?.as_secs_f64()),
+            "last" => self.last = Some(parse_duration(value)?.as_secs_f64()),
             "kind" => self.kind = value.parse()?,
             "rate" => self.rate = Some(parse_number(key, value.to_lowercase().trim_end_matches("hz").trim(), RATES)?),
             "container" => self.container = Some(parse_container(value)?),
@@ -225,6 +233,15 @@ impl Settings {
             format!("debug asks for one of Go's text dumps, and kind={kind} has none. Try kind=goroutine,debug=2.")
         } else if self.debug.is_some() && self.seconds.is_some() {
             "a text dump shows one instant, so debug cannot have a duration. Leave one of them out.".to_owned()
+        } else if self.last.is_some() && !Kind::IN_HISTORY.contains(&kind) {
+            format!("history holds cpu, growth, heap and goroutine, not {kind}. Leave out last, or take one of those.")
+        } else if self.last.is_some()
+            && (self.container.is_some() || self.pid.is_some() || self.debug.is_some() || self.gc)
+        {
+            "history is of the whole pod as it was, so last cannot go with container, pid, debug or gc. Leave those out.".to_owned()
+        } else if self.last.is_some() && kind.is_snapshot() && self.seconds.is_some() {
+            "a snapshot from history shows one instant, so last cannot have a duration. Leave one of them out."
+                .to_owned()
         } else if self.gc && kind != Kind::Heap {
             format!("gc applies to kind=heap, not kind={kind}. Leave it out.")
         } else if self.engine == Engine::Rbspy && !matches!(kind, Kind::Cpu | Kind::Wall) {
@@ -251,6 +268,7 @@ impl fmt::Display for Settings {
         write!(f, "kind={}", self.kind)?;
         let optional = [
             ("duration", self.seconds.map(|seconds| format!("{seconds}s"))),
+            ("last", self.last.map(|seconds| format!("{seconds}s"))),
             ("rate", self.rate.map(|rate| rate.to_string())),
             ("container", self.container.clone()),
             ("pid", self.pid.map(|pid| pid.to_string())),
@@ -274,7 +292,7 @@ fn key_of_bare(value: &str) -> Result<&'static str, Problem> {
     }
 }
 
-fn parse_duration(text: &str) -> Result<Duration, Problem> {
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, Problem> {
     let parsed = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // Lower case, because to humantime "M" is a month.

@@ -59,7 +59,7 @@ impl Authority {
     pub fn issue(&self, dns_name: &str, now: Timestamp, life: SignedDuration) -> Result<Leaf, Error> {
         let key = KeyPair::generate()?;
         let life = life.min(self.validity.until.duration_since(now));
-        let mut params = parameters("podspy webhook", vec![dns_name.to_owned()], Validity::starting(now, life))?;
+        let mut params = parameters("podspy", vec![dns_name.to_owned()], Validity::starting(now, life))?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let chain = vec![params.signed_by(&key, &self.issuer)?.into()];

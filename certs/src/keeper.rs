@@ -89,7 +89,7 @@ where
     watcher(api.clone(), config).default_backoff().map(drop).boxed()
 }
 
-fn failed(doing: &'static str) -> impl Fn(kube::Error) -> Error {
+pub(crate) fn failed(doing: &'static str) -> impl Fn(kube::Error) -> Error {
     move |source| Error::Api { doing, source: Box::new(source) }
 }
 

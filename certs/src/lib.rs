@@ -5,11 +5,13 @@
 mod authority;
 mod bundle;
 mod keeper;
+mod lasting;
 mod leaf;
 mod serving;
 
 pub use bundle::Bundle;
 pub use keeper::{Config, Source, bundles_of, keep};
+pub use lasting::{PUBLISHED_KEY, keep_lasting};
 pub use serving::Serving;
 
 use std::sync::Arc;

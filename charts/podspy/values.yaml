@@ -38,6 +38,52 @@ sidecar:
   guaranteedCpu: 100m
   # The disk that a pod's captures may take. The oldest go first.
   storeSize: 64Mi
+  # Lets podspy/expose open a port for scrapers. It has no authentication: see docs/incidents.md.
+  allowExpose: false
+
+# Keeps captures after their pod is gone, and reports each as an Event. Pods that are created after it send to it.
+collector:
+  enabled: false
+  # More than one needs a bucket.
+  replicas: 1
+  archive:
+    # s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX. Empty keeps it on a volume.
+    url: ""
+    volume:
+      size: 10Gi
+      storageClassName: ""
+      existingClaim: ""
+      # null on OpenShift, which assigns its own.
+      fsGroup: 65532
+    # The oldest captures go first. Keep the size under the volume's.
+    retention:
+      age: 30d
+      size: 8Gi
+  # For the bucket's client, such as AWS_REGION or AZURE_STORAGE_ACCOUNT_NAME.
+  env: {}
+  # A Secret whose keys become environment variables: the bucket's keys, PYROSCOPE_USERNAME, PYROSCOPE_PASSWORD.
+  secretName: ""
+  # For workload identity, such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
+  pyroscope:
+    # Where each capture is forwarded, as http://pyroscope.monitoring:4040.
+    url: ""
+    tenant: ""
+    # Also forwards the history of every pod that keeps one.
+    history: false
+  resources:
+    requests:
+      cpu: 10m
+      memory: 64Mi
+    limits:
+      memory: 768Mi
+  podLabels: {}
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  affinity: {}
 
 # For kubectl podspy.
 plugin:

@@ -1,5 +1,6 @@
 //! `kubectl podspy`. It acts with the user's own credentials, and needs nothing of Linux.
 
+mod archive;
 mod capture;
 mod check;
 mod cluster;
@@ -10,6 +11,7 @@ mod inject;
 mod interrupt;
 mod manifest;
 mod offline;
+mod open;
 mod reach;
 mod show;
 mod stored;
@@ -75,15 +77,15 @@ impl Common {
 enum Command {
     /// Profile a pod, a workload, a kubelet, the API server or a pprof URL
     Capture(Box<capture::Options>),
-    /// List the captures that pods hold
+    /// List the captures in pods, or in the archive
     List(stored::List),
-    /// Save a capture that a pod holds
+    /// Save one of them
     Get(stored::Get),
     /// Show a pod's captures in the browser
-    Open(stored::Open),
+    Open(open::Options),
     /// Show a pprof, rbspy or folded file, with no cluster
     Report(offline::Report),
-    /// Compare two such files
+    /// Compare two such files, or two captures
     Diff(offline::Compare),
     /// Check the installation, and how a target can be profiled
     Check(check::Options),
@@ -131,9 +133,9 @@ async fn perform(command: Command, common: &Common) -> Result<Ending, Problem> {
         Command::Capture(options) => interrupt::guard(|stop| capture::run(*options, common, stop)).await,
         Command::List(options) => stored::list(options, common).await,
         Command::Get(options) => stored::get(options, common).await,
-        Command::Open(options) => interrupt::guard(|stop| stored::open(options, common, stop)).await,
+        Command::Open(options) => interrupt::guard(|stop| open::run(options, common, stop)).await,
         Command::Report(options) => offline::report(options, common),
-        Command::Diff(options) => offline::compare(options, common),
+        Command::Diff(options) => offline::compare(options, common).await,
         Command::Check(options) => check::run(options, common).await,
         Command::Inject(options) => inject::run(options, common).await,
         Command::Debug(options) => interrupt::guard(|stop| debug::run(options, common, stop)).await,

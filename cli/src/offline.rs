@@ -1,15 +1,15 @@
-//! `report` and `diff`, which need no cluster.
+//! `report` and `diff`, which need no cluster for files.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use podspy_api::{Code, Problem};
+use podspy_api::{Code, Kind, Problem};
 use podspy_profile::{Diff, Format, Profile};
 use serde_json::{Value, json};
 
 use crate::destination::Destination;
-use crate::{Common, Ending, show, terminal};
+use crate::{Common, Ending, show, stored, terminal};
 
 /// Of one profile, also once it is unpacked.
 pub const LIMIT_BYTES: u64 = 1 << 30;
@@ -24,10 +24,13 @@ pub struct Report {
 
 #[derive(clap::Args)]
 pub struct Compare {
-    /// The profile from before
+    /// The profile from before: a file, a capture's id, or TARGET@TIME for the last one archived by then
     base: PathBuf,
     /// The profile from after
     new: PathBuf,
+    /// The kind that TARGET@TIME looks for
+    #[arg(short, long, default_value = "cpu")]
+    kind: Kind,
     /// Compare the values as they are, without scaling the base to the new total
     #[arg(long)]
     absolute: bool,
@@ -45,13 +48,13 @@ pub fn report(Report { file, show }: Report, common: &Common) -> Result<Ending, 
     deliver(&destination, description, || show::render(&profile, format, &view))
 }
 
-pub fn compare(Compare { base, new, absolute, show }: Compare, common: &Common) -> Result<Ending, Problem> {
+pub async fn compare(Compare { base, new, kind, absolute, show }: Compare, common: &Common) -> Result<Ending, Problem> {
     let (format, destination) = prepare(&show, common)?;
     if !Diff::FORMATS.contains(&format) {
         let message = format!("{} cannot show a difference. Use text, svg, folded or pprof.", format.name());
         return Err(Problem::new(Code::WrongFormat, message));
     }
-    let (before, after) = (load(&base)?, load(&new)?);
+    let (before, after) = (side(&base, kind, common).await?, side(&new, kind, common).await?);
     let sides = [("Base", &before), ("New", &after)].into_iter();
     let notes =
         sides.flat_map(|(side, profile)| profile.comments.iter().map(move |comment| format!("{side}: {comment}")));
@@ -96,6 +99,17 @@ fn deliver(
         terminal::say(format!("Saved {}", path.display()));
     }
     description.as_ref().map_or(Ok(()), terminal::print_json).map(|()| Ending::Success)
+}
+
+/// A file of that name comes first.
+async fn side(named: &Path, kind: Kind, common: &Common) -> Result<Profile, Problem> {
+    let Some(reference) = named.to_str().filter(|_| !named.exists()).and_then(stored::Reference::parse) else {
+        return load(named);
+    };
+    let taken = reference.fetch(kind, common).await?;
+    let mut profile = podspy_profile::read(taken.bytes, LIMIT_BYTES).map_err(show::problem)?;
+    profile.comments = taken.notes;
+    Ok(profile)
 }
 
 fn load(path: &Path) -> Result<Profile, Problem> {

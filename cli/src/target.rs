@@ -103,7 +103,7 @@ pub fn join_type_and_name(mut arguments: Vec<OsString>) -> Vec<OsString> {
     arguments
 }
 
-fn parse(typed: &str) -> Result<Target, Problem> {
+pub fn parse(typed: &str) -> Result<Target, Problem> {
     let typed = tidy(typed);
     if typed.contains(':') {
         return parse_url(typed).map(Target::Url);

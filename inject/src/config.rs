@@ -1,5 +1,6 @@
 //! The installation's settings: the chart's `sidecar` values, with the image worked out.
 
+use podspy_api::archive::Collector;
 use podspy_api::layout;
 use podspy_api::options::{Amounts, Resources};
 use podspy_api::quantity::Quantity;
@@ -44,6 +45,9 @@ pub struct Config {
     pub default_pod_security: PodSecurity,
     /// On OpenShift, the namespaces whose service accounts hold podspy's SCC.
     pub scc_namespaces: Vec<String>,
+    /// Whether `podspy/expose` is obeyed.
+    pub allow_expose: bool,
+    pub collector: Option<Collector>,
 }
 
 impl Default for Config {
@@ -66,6 +70,8 @@ impl Default for Config {
             store_size: Quantity::whole(layout::DEFAULT_STORE_BYTES),
             default_pod_security: PodSecurity::Privileged,
             scc_namespaces: Vec::new(),
+            allow_expose: false,
+            collector: None,
         }
     }
 }

@@ -11,6 +11,8 @@ use crate::resources::{Allowance, Class};
 use crate::sidecar::{self, Sidecar};
 use crate::{Config, Edits, LimitRange, Namespace, Skip};
 
+const EXPOSED_PORT_OFFSET: u16 = 100;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outcome {
     NotLabelled,
@@ -92,5 +94,17 @@ fn design<'a>(
         ));
     }
     let privileges = Privileges::choose(pod, namespace, config, options.ptrace);
-    Ok(Sidecar { config, port: options.port.unwrap_or(hints.free_port), options, privileges, allowance })
+    let port = options.port.unwrap_or(hints.free_port);
+    if options.expose && !config.allow_expose {
+        warnings.push(format!("{} is not applied, as the chart's sidecar.allowExpose is false.", keys::EXPOSE));
+    }
+    // Beyond the ports that the sidecar falls back on.
+    let exposed_port = (options.expose && config.allow_expose).then(|| {
+        Hints::read(pod, port.checked_add(EXPOSED_PORT_OFFSET).unwrap_or_else(|| port - EXPOSED_PORT_OFFSET)).free_port
+    });
+    let collector = config.collector.as_ref().filter(|collector| !collector.authority.is_empty());
+    if config.collector.is_some() && collector.is_none() {
+        warnings.push("the collector's CA is not known here, so this pod's captures will not be archived.".to_owned());
+    }
+    Ok(Sidecar { config, port, exposed_port, collector, options, privileges, allowance })
 }

@@ -12,8 +12,11 @@ pub struct Options {
     pub ptrace: Option<bool>,
     pub port: Option<u16>,
     pub resources: Option<Resources>,
-    /// The namespace's alone. The sidecar reads the pod's, which may change while it runs.
+    pub expose: bool,
+    /// These are the namespace's alone. The sidecar reads the pod's, which may change while it runs.
     pub pprof: Option<PprofLocation>,
+    pub history: Option<String>,
+    pub when: Option<String>,
 }
 
 impl Options {
@@ -29,7 +32,12 @@ impl Options {
         }
         let from_namespace = |wanted| inherited().find(|&(key, _)| key == wanted).map(|(_, value)| value);
         let values = |key| pod.annotation(key).into_iter().chain(from_namespace(key));
+        let default =
+            |key| from_namespace(key).filter(|value| podspy_api::options::check(key, value).is_ok()).map(str::to_owned);
         Self {
+            expose: first_valid(values(keys::EXPOSE), |value| parse_switch(keys::EXPOSE, value)).unwrap_or(false),
+            history: default(keys::HISTORY),
+            when: default(keys::WHEN),
             force: first_valid(values(keys::FORCE), |value| parse_switch(keys::FORCE, value)).unwrap_or(false),
             // Whoever mistypes "false" here has a policy that would reject the pod with the capability.
             ptrace: values(keys::PTRACE).next().map(|value| parse_switch(keys::PTRACE, value).unwrap_or(false)),

@@ -1,10 +1,11 @@
 //! The sidecar's container, and what it needs of its pod.
 
+use podspy_api::archive::{AUDIENCE, Collector};
 use podspy_api::layout;
 use serde_json::{Value, json};
 
 use crate::options::Options;
-use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items};
+use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
 use crate::privileges::Privileges;
 use crate::resources::Allowance;
 use crate::{Config, Edits, Mode};
@@ -13,20 +14,27 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-loca
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
 const TOKEN_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TOKEN_VOLUME: &str = "kube-api-access-";
+/// The annotations by which Grafana Alloy and Parca are usually set up to find pods.
+const SCRAPERS: [[&str; 2]; 2] =
+    [["profiles.grafana.com/cpu.scrape", "profiles.grafana.com/cpu.port"], ["parca.dev/scrape", "parca.dev/port"]];
 
 #[derive(Clone, Copy)]
 enum Volume {
     Store,
     PodInfo,
+    Token,
 }
 
 impl Volume {
-    const ALL: [Self; 2] = [Self::Store, Self::PodInfo];
+    fn needed(has_collector: bool) -> &'static [Self] {
+        if has_collector { &[Self::Store, Self::PodInfo, Self::Token] } else { &[Self::Store, Self::PodInfo] }
+    }
 
     fn paths(self) -> &'static [&'static str] {
         match self {
             Self::Store => &[layout::STORE_DIR],
             Self::PodInfo => &[layout::POD_INFO_DIR, TOKEN_DIR],
+            Self::Token => &[layout::TOKEN_DIR],
         }
     }
 
@@ -37,11 +45,14 @@ impl Volume {
             Self::PodInfo => json!({"name": name, "downwardAPI": {"items": [
                 {"path": layout::ANNOTATIONS_FILE, "fieldRef": {"fieldPath": "metadata.annotations"}},
             ]}}),
+            Self::Token => json!({"name": name, "projected": {"sources": [
+                {"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": layout::TOKEN_FILE}},
+            ]}}),
         }
     }
 
     fn mount(self, name: &str, path: &str) -> Value {
-        json!({"name": name, "mountPath": path, "readOnly": matches!(self, Self::PodInfo)})
+        json!({"name": name, "mountPath": path, "readOnly": !matches!(self, Self::Store)})
     }
 
     /// The usual name, or the next one if the user has a volume of that name.
@@ -49,6 +60,7 @@ impl Volume {
         let stem = match self {
             Self::Store => "podspy-store",
             Self::PodInfo => "podspy-pod",
+            Self::Token => "podspy-token",
         };
         let mut name = stem.to_owned();
         for number in 2.. {
@@ -65,6 +77,8 @@ impl Volume {
             Self::Store => volume["emptyDir"].as_object().is_some_and(|source| source.is_empty()),
             Self::PodInfo => matches!(items(&volume["downwardAPI"]["items"]), [item]
                 if item["path"] == layout::ANNOTATIONS_FILE && item["fieldRef"]["fieldPath"] == "metadata.annotations"),
+            Self::Token => matches!(items(&volume["projected"]["sources"]), [source]
+                if source["serviceAccountToken"]["audience"] == AUDIENCE && source["serviceAccountToken"]["path"] == layout::TOKEN_FILE),
         };
         let mut mounts = pod
             .containers()
@@ -78,6 +92,8 @@ pub struct Sidecar<'a> {
     pub config: &'a Config,
     pub options: Options,
     pub port: u16,
+    pub exposed_port: Option<u16>,
+    pub collector: Option<&'a Collector>,
     pub privileges: Privileges,
     pub allowance: Allowance,
 }
@@ -85,11 +101,10 @@ pub struct Sidecar<'a> {
 impl Sidecar<'_> {
     pub fn add_to(self, pod: Pod<'_>, edits: &mut Edits) {
         let config = self.config;
-        let names = Volume::ALL.map(|volume| volume.choose_name(pod));
-        let mounts = Volume::ALL
-            .iter()
-            .zip(&names)
-            .flat_map(|(volume, name)| volume.paths().iter().map(|path| volume.mount(name, path)));
+        let needed = Volume::needed(self.collector.is_some()).iter();
+        let volumes: Vec<_> = needed.map(|&volume| (volume, volume.choose_name(pod))).collect();
+        let mounts =
+            volumes.iter().flat_map(|(volume, name)| volume.paths().iter().map(|path| volume.mount(name, path)));
         let mut resources = Value::Null;
         for (resource, amounts) in self.allowance.amounts {
             for (key, amount) in [("requests", amounts.request), ("limits", amounts.limit)] {
@@ -104,6 +119,7 @@ impl Sidecar<'_> {
             ("image", config.image.as_str().into()),
             ("imagePullPolicy", config.pull_policy.as_str().into()),
             ("name", layout::CONTAINER.into()),
+            ("ports", self.exposed_port.map(|port| json!([{"name": "podspy-pprof", "containerPort": port}])).into()),
             ("resources", resources),
             ("restartPolicy", (config.mode == Mode::Native).then_some("Always").into()),
             ("securityContext", self.privileges.security_context),
@@ -119,7 +135,16 @@ impl Sidecar<'_> {
         {
             edits.annotate(DEFAULT_CONTAINER, only["name"].as_str().map(str::to_owned));
         }
-        prepare_pod(pod, config, names, edits);
+        if let Some(port) = self.exposed_port {
+            // A pod that names its own pprof to a scraper keeps that.
+            for [switch, named_port] in
+                SCRAPERS.iter().filter(|keys| keys.iter().all(|key| pod.annotation(key).is_none()))
+            {
+                edits.annotate(switch, Some("true".to_owned()));
+                edits.annotate(named_port, Some(port.to_string()));
+            }
+        }
+        prepare_pod(pod, config, &volumes, edits);
     }
 
     fn environment(&self) -> Value {
@@ -129,6 +154,10 @@ impl Sidecar<'_> {
             (layout::ENV_PORT, Some(self.port.to_string())),
             (layout::ENV_STORE_BYTES, store_bytes.map(|bytes| bytes.to_string())),
             (layout::ENV_PPROF, self.options.pprof.as_ref().map(ToString::to_string)),
+            (layout::ENV_HISTORY, self.options.history.clone()),
+            (layout::ENV_WHEN, self.options.when.clone()),
+            (layout::ENV_EXPOSED_PORT, self.exposed_port.map(|port| port.to_string())),
+            (layout::ENV_COLLECTOR, self.collector.map(|collector| json!(collector).to_string())),
             (layout::ENV_NO_PTRACE, self.privileges.ptrace_withheld.clone()),
         ];
         variables.into_iter().filter_map(|(name, value)| Some(json!({"name": name, "value": value?}))).collect()
@@ -144,38 +173,40 @@ pub fn mend(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Ed
     }
     let mounted_at =
         |path: &str| items(&sidecar.container["volumeMounts"]).iter().find(|mount| mount["mountPath"] == path);
-    let names = Volume::ALL.map(|volume| {
+    let has_collector = variables(sidecar.container).any(|(name, _)| name == layout::ENV_COLLECTOR);
+    let volumes = Volume::needed(has_collector).iter().map(|&volume| {
         let own_name = mounted_at(volume.paths()[0]).and_then(|mount| mount["name"].as_str());
         let name = own_name.map_or_else(|| volume.choose_name(pod), str::to_owned);
         for path in volume.paths().iter().filter(|path| mounted_at(path).is_none()) {
             edits.add(&["spec", sidecar.list, &index, "volumeMounts", "-"], volume.mount(&name, path));
         }
-        name
+        (volume, name)
     });
+    let volumes: Vec<_> = volumes.collect();
     // Kubernetes fills a gap at that path before any webhook is called, so here alone something is replaced.
     let is_api_token = |mount: &Value| {
         mount["mountPath"] == TOKEN_DIR && mount["name"].as_str().is_some_and(|name| name.starts_with(TOKEN_VOLUME))
     };
     if let Some(mount) = items(&sidecar.container["volumeMounts"]).iter().position(is_api_token) {
-        let [_, pod_info] = &names;
+        let (_, pod_info) = &volumes[Volume::PodInfo as usize];
         edits
             .add(&["spec", sidecar.list, &index, "volumeMounts", &mount.to_string(), "name"], pod_info.as_str().into());
     }
-    prepare_pod(pod, config, names, edits);
+    prepare_pod(pod, config, &volumes, edits);
 }
 
-fn prepare_pod(pod: Pod<'_>, config: &Config, volume_names: [String; 2], edits: &mut Edits) {
+fn prepare_pod(pod: Pod<'_>, config: &Config, volumes: &[(Volume, String)], edits: &mut Edits) {
     let has = |list, name: &str| pod.list(list).iter().any(|item| item["name"] == name);
     if pod.spec["shareProcessNamespace"].is_null() && pod.spec["hostPID"] != true {
         edits.add(&["spec", "shareProcessNamespace"], true.into());
     }
-    for (volume, name) in Volume::ALL.iter().zip(&volume_names).filter(|(_, name)| !has("volumes", name)) {
+    for (volume, name) in volumes.iter().filter(|(_, name)| !has("volumes", name)) {
         edits.add(&["spec", "volumes", "-"], volume.definition(name));
     }
     for name in config.pull_secrets.iter().filter(|name| !has("imagePullSecrets", name)) {
         edits.add(&["spec", "imagePullSecrets", "-"], json!({"name": name}));
     }
-    let [store, _] = volume_names;
+    let (_, store) = volumes[Volume::Store as usize].clone();
     match pod.annotation(SAFE_TO_EVICT).filter(|listed| !listed.is_empty()) {
         Some(listed) if listed.split(',').any(|name| name == store) => {}
         Some(listed) => edits.annotate(SAFE_TO_EVICT, Some(format!("{listed},{store}"))),

@@ -3,12 +3,14 @@
 use std::fs;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 pub(crate) const ROOT: &str = "/sys/fs/cgroup";
 
 /// v1 shows "no limit" as a number near `i64::MAX`.
 const V1_UNLIMITED: u64 = 1 << 60;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Limits {
     pub memory_bytes: Option<u64>,
     pub cores: Option<f64>,
@@ -33,13 +35,39 @@ impl Limits {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    pub limits: Limits,
+    /// Since the container began.
+    pub cpu_nanos: u64,
+    pub memory_bytes: u64,
+    pub oom_kills: u64,
+}
+
+impl Usage {
+    pub(crate) fn under(root: &Path) -> Option<Self> {
+        let v2 = || Some((1000 * field(root, "cpu.stat", "usage_usec ")?, field(root, "memory.events", "oom_kill ")));
+        let v1 =
+            || Some((field(root, "cpuacct/cpuacct.usage", "")?, field(root, "memory/memory.oom_control", "oom_kill ")));
+        let (cpu_nanos, oom_kills) = v2().or_else(v1)?;
+        Some(Self {
+            limits: Limits::under(root),
+            cpu_nanos,
+            memory_bytes: working_set_bytes(root)?,
+            oom_kills: oom_kills.unwrap_or(0),
+        })
+    }
+}
+
+/// The number on the line that begins with `name`.
+fn field(root: &Path, file: &str, name: &str) -> Option<u64> {
+    fs::read_to_string(root.join(file)).ok()?.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
+}
+
 /// The memory that the kernel could not readily take back, as the kubelet counts it.
 pub(crate) fn working_set_bytes(root: &Path) -> Option<u64> {
-    let count = |usage: &str, statistics: &str, idle_cache: &str| {
-        let used: u64 = fs::read_to_string(root.join(usage)).ok()?.trim().parse().ok()?;
-        let statistics = fs::read_to_string(root.join(statistics)).ok()?;
-        let cache: u64 = statistics.lines().find_map(|line| line.strip_prefix(idle_cache))?.trim().parse().ok()?;
-        Some(used.saturating_sub(cache))
+    let count = |usage, statistics, idle_cache| {
+        Some(field(root, usage, "")?.saturating_sub(field(root, statistics, idle_cache)?))
     };
     count("memory.current", "memory.stat", "inactive_file ")
         .or_else(|| count("memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file "))
@@ -70,6 +98,24 @@ mod tests {
         ];
         let v2 = [("memory.current", "900"), ("memory.stat", "anon 500\ninactive_file 300")];
         assert_eq!([v1, v2].map(|files| working_set_bytes(cgroup(&files).path())), [Some(600); 2]);
+    }
+
+    #[test]
+    fn both_versions_give_the_same_use() {
+        let v1 = cgroup(&[
+            ("cpuacct/cpuacct.usage", "7000"),
+            ("memory/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 2"),
+            ("memory/memory.usage_in_bytes", "9"),
+            ("memory/memory.stat", "total_inactive_file 0"),
+        ]);
+        let v2 = cgroup(&[
+            ("cpu.stat", "usage_usec 7"),
+            ("memory.events", "oom 5\noom_kill 2\noom_group_kill 1"),
+            ("memory.current", "9"),
+            ("memory.stat", "inactive_file 0"),
+        ]);
+        let expected = Usage { cpu_nanos: 7000, memory_bytes: 9, oom_kills: 2, ..Usage::default() };
+        assert_eq!([v1, v2].map(|root| Usage::under(root.path())), [Some(expected); 2]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //! Whatever is read from a target is untrusted: every length and every loop over it has a bound.
 
 pub mod cgroup;
+pub mod containers;
 mod follow;
 pub mod headroom;
 mod look;
@@ -13,6 +14,7 @@ mod proc_file;
 mod python;
 mod rbspy_engine;
 mod recording;
+mod rolling;
 mod ruby;
 mod session;
 mod stack;

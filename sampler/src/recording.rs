@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::follow::{Followed, Method};
 use crate::look::Look;
+use crate::rolling::Rolling;
 use crate::survey::Identity;
 use crate::sys::CpuClock;
 use crate::tally::Tally;
@@ -38,6 +39,8 @@ pub struct Recording {
     /// Every living process that it has tried to sample.
     pub met: Vec<Identity>,
     pub is_stopped: bool,
+    /// Set if it is history, which has no end.
+    pub rolling: Option<Rolling>,
     targets: Vec<Target>,
     exits: Vec<(Target, Duration)>,
     reader_notes: Vec<Problem>,
@@ -62,6 +65,7 @@ impl Recording {
             members: Vec::new(),
             met: Vec::new(),
             is_stopped: false,
+            rolling: None,
             targets: Vec::new(),
             exits: Vec::new(),
             reader_notes: Vec::new(),
@@ -118,6 +122,11 @@ impl Recording {
             (self.started, self.due) = (now, now);
             self.tally.begin();
         }
+        if let Some(rolling) = self.rolling.as_mut().filter(|_| self.settings.kind == Kind::Growth) {
+            let period =
+                rolling.pace_growth(&mut self.tally, now).unwrap_or(Duration::from_secs(1) / self.settings.rate());
+            (self.period, self.due) = (period, self.due.min(now + period));
+        }
         if now + self.period / 2 < self.due() && !self.is_stopped {
             return false;
         }
@@ -140,13 +149,22 @@ impl Recording {
     }
 
     pub fn is_over(&self, now: Instant) -> bool {
-        self.is_stopped || self.members.is_empty() || self.is_time_up(now)
+        self.is_stopped || self.rolling.is_none() && (self.members.is_empty() || self.is_time_up(now))
+    }
+
+    /// Begins history's next segment.
+    pub fn roll(&mut self, followed: &[Followed], now: Instant) {
+        self.tally.roll(|identity| Some(followed.iter().find(|it| it.identity == identity)?.target.clone()));
+        self.targets.retain(|target| self.met.iter().any(|identity| identity.pid == target.pid));
+        (self.exits, self.reader_notes, self.dropped) = Default::default();
+        (self.started, self.ticks, self.own_cpu_at_start) = (now, 1, CpuClock::OWN.read().unwrap_or_default());
+        self.rolling.iter_mut().for_each(|rolling| rolling.begin_segment(now));
     }
 
     /// Saving costs more as the profile grows, so the gaps grow too.
     pub fn take_checkpoint(&mut self, now: Instant) -> bool {
         let elapsed = now - self.started;
-        let is_due = elapsed >= self.checkpoint_after;
+        let is_due = elapsed >= self.checkpoint_after && self.rolling.is_none();
         if is_due {
             self.checkpoint_after = elapsed + elapsed.min(LONGEST_CHECKPOINT_GAP);
         }
@@ -174,6 +192,9 @@ impl Recording {
     }
 
     fn deadline(&self) -> Instant {
+        if self.rolling.is_some() {
+            return self.due + self.period;
+        }
         self.started + self.settings.duration().filter(|_| !self.settings.kind.is_snapshot()).unwrap_or_default()
     }
 

@@ -9,10 +9,12 @@ use rustc_hash::FxHashMap;
 use crate::follow::{Followed, Method};
 use crate::look::Want;
 use crate::recording::{Recording, Report};
+use crate::rolling::Rolling;
 use crate::survey::{self, Identity, Process, Surveyor};
 use crate::sys::CpuClock;
 
 const SURVEY_GAP: Duration = Duration::from_millis(500);
+const HISTORY_SURVEY_GAP: Duration = Duration::from_secs(2);
 /// While processes keep starting, as with a fork for each job.
 const EAGER_SURVEY_GAP: Duration = Duration::from_millis(25);
 const EAGERNESS: Duration = Duration::from_secs(2);
@@ -35,6 +37,8 @@ pub struct Budget {
 pub struct Progress<'a> {
     pub id: CaptureId,
     pub is_final: bool,
+    /// It is one piece of history, and the next begins empty.
+    pub is_segment: bool,
     pub report: Report,
     pub profile: &'a Profile,
 }
@@ -84,6 +88,20 @@ impl Session {
         self.recordings.push(Recording::new(id, settings, self.next_survey));
     }
 
+    /// Samples until it is stopped, and delivers a segment at a time. The settings' duration does not count.
+    pub fn start_rolling(&mut self, id: CaptureId, settings: Settings) {
+        self.start(id, settings);
+        if let Some(recording) = self.recordings.last_mut() {
+            (recording.rolling, recording.tally.is_above_peak) = (Some(Rolling::new(self.next_survey)), true);
+        }
+    }
+
+    /// Its segment ends at the next step.
+    pub fn cut(&mut self, id: CaptureId) {
+        let named = self.recordings.iter_mut().filter(|recording| recording.id == id);
+        named.flat_map(|recording| &mut recording.rolling).for_each(|rolling| rolling.segment_end = Instant::now());
+    }
+
     /// The capture ends at the next step, with what it has.
     pub fn stop(&mut self, id: CaptureId) {
         self.recordings
@@ -109,9 +127,13 @@ impl Session {
         self.recordings.retain_mut(|recording| {
             recording.tally.is_full |= recording.tally.entries() > most_entries;
             let (id, is_final) = (recording.id, recording.is_over(now));
-            if is_final || recording.take_checkpoint(now) {
+            let is_segment = !is_final && recording.rolling.as_ref().is_some_and(|rolling| now >= rolling.segment_end);
+            if is_final || is_segment || recording.take_checkpoint(now) {
                 let (report, profile) = recording.settle(now);
-                deliver(Progress { id, is_final, report, profile });
+                deliver(Progress { id, is_final, is_segment, report, profile });
+            }
+            if is_segment {
+                recording.roll(&self.followed, now);
             }
             !is_final
         });
@@ -200,7 +222,14 @@ impl Session {
             }
         }
         let is_eager = self.last_birth.is_some_and(|birth| now < birth + EAGERNESS);
-        self.next_survey = now + if is_eager { EAGER_SURVEY_GAP } else { SURVEY_GAP };
+        let is_history_alone = self.recordings.iter().all(|recording| recording.rolling.is_some());
+        let is_any_starting = self.known.values().any(|known| now < known.first_seen + START_UP);
+        self.next_survey = now
+            + match (is_history_alone, is_eager) {
+                (true, _) if !is_any_starting => HISTORY_SURVEY_GAP,
+                (false, true) => EAGER_SURVEY_GAP,
+                _ => SURVEY_GAP,
+            };
     }
 }
 

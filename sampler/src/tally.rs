@@ -30,6 +30,11 @@ pub struct Tally {
     began_after_boot: Duration,
     /// Once set, the profile takes no new stacks.
     pub is_full: bool,
+    /// For growth in history: only rises above the peak count.
+    pub is_above_peak: bool,
+    /// Looks are so far apart that the running code says nothing of what grew.
+    pub is_coarse: bool,
+    pub new_peak_bytes: u64,
 }
 
 struct ProcessState {
@@ -93,12 +98,35 @@ impl Tally {
             unseen_children_nanos: 0,
             began_after_boot: Duration::MAX,
             is_full: false,
+            is_above_peak: false,
+            is_coarse: false,
+            new_peak_bytes: 0,
         }
     }
 
     pub fn begin(&mut self) {
         self.profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
         self.began_after_boot = clock_gettime(ClockId::Boottime).try_into().unwrap_or(Duration::MAX);
+    }
+
+    /// Starts a new profile, and keeps the processes' baselines.
+    pub fn roll(&mut self, targets: impl Fn(Identity) -> Option<Target>) {
+        self.profile = self.profile.empty_like();
+        self.profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+        (self.accounts, self.samples, self.cpu_nanos, self.unseen_children_nanos, self.is_full) = Default::default();
+        let mut processes = std::mem::take(&mut self.processes);
+        processes.retain(|&identity, process| {
+            let Some(target) = targets(identity) else { return false };
+            (process.labels, process.path) = (self.labels(&target, None, ""), Vec::new());
+            process
+                .threads
+                .values_mut()
+                .for_each(|state| *state = ThreadState { cpu_nanos: state.cpu_nanos, ..ThreadState::default() });
+            // It sinks slowly, so that one old spike does not hide a leak for ever.
+            process.peak_bytes -= process.peak_bytes.saturating_sub(process.resident_bytes.unwrap_or(0)) / 8;
+            true
+        });
+        self.processes = processes;
     }
 
     /// What the next look at a process must hold.
@@ -109,7 +137,10 @@ impl Tally {
                 Want { stacks: Some(Stacks::OnCpu), resident_bytes: None, is_full: is_last || process.is_none() }
             }
             Kind::Growth => Want {
-                resident_bytes: process.and_then(|process| process.resident_bytes).or(Some(u64::MAX)),
+                resident_bytes: process
+                    .filter(|_| !self.is_coarse)
+                    .and_then(|process| self.floor(process))
+                    .or(Some(u64::MAX)),
                 ..Want::default()
             },
             _ => Want { stacks: Some(Stacks::All), resident_bytes: None, is_full: process.is_none() },
@@ -210,15 +241,23 @@ impl Tally {
         }
     }
 
+    /// What counts as growth is memory above this.
+    fn floor(&self, process: &ProcessState) -> Option<u64> {
+        process.resident_bytes.map(|resident| if self.is_above_peak { process.peak_bytes } else { resident })
+    }
+
     fn add_growth(&mut self, process: &mut ProcessState, target: &Target, look: &Look, at: Duration) {
         let Some(resident) = look.resident_bytes else { return };
-        let peak_before = process.peak_bytes;
-        process.peak_bytes = peak_before.max(resident);
-        let Some(before) = process.resident_bytes.replace(resident).filter(|&before| before < resident) else { return };
+        let (floor, peak_before) = (self.floor(process), process.peak_bytes);
+        (process.resident_bytes, process.peak_bytes) = (Some(resident), peak_before.max(resident));
+        let Some(before) = floor.filter(|&before| before < resident) else { return };
+        self.new_peak_bytes += resident.saturating_sub(peak_before);
         let values = [1, resident.saturating_sub(peak_before).cast_signed(), (resident - before).cast_signed()];
         let running =
             look.threads.iter().filter(|thread| thread.stack.is_some() && (thread.holds_lock || thread.is_on_cpu));
-        if let Some(thread) = running.max_by_key(|thread| (thread.holds_lock, thread.is_on_cpu)) {
+        if let Some(thread) =
+            running.max_by_key(|thread| (thread.holds_lock, thread.is_on_cpu)).filter(|_| !self.is_coarse)
+        {
             self.thread_state(process, target, thread, "");
             self.record(process, thread, at, &values);
         } else {

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use podspy_api::archive::Collector;
 use podspy_api::layout;
 use podspy_api::options::PprofLocation;
 use podspy_api::visit::{self, Visit};
@@ -17,6 +18,7 @@ pub struct Config {
     pub store_bytes: u64,
     pub pod_info_dir: PathBuf,
     pub pprof: Option<PprofLocation>,
+    pub exposed_port: Option<u16>,
 }
 
 impl Config {
@@ -27,6 +29,7 @@ impl Config {
             store_bytes: setting(layout::ENV_STORE_BYTES).unwrap_or(layout::DEFAULT_STORE_BYTES),
             pod_info_dir: setting(ENV_POD_INFO_DIR).unwrap_or_else(|| layout::POD_INFO_DIR.into()),
             pprof: setting(layout::ENV_PPROF),
+            exposed_port: setting(layout::ENV_EXPOSED_PORT),
         }
     }
 }
@@ -34,6 +37,10 @@ impl Config {
 /// Set if the plugin added this container to a running pod.
 pub fn visit() -> Option<Visit> {
     serde_json::from_str(&std::env::var(visit::ENV).ok()?).ok()
+}
+
+pub fn collector() -> Option<Collector> {
+    serde_json::from_str(&std::env::var(layout::ENV_COLLECTOR).ok()?).ok()
 }
 
 pub fn setting<T: FromStr<Err: Display>>(name: &str) -> Option<T> {

@@ -6,9 +6,12 @@
 mod budget;
 mod capture;
 mod config;
+mod history;
 mod http;
 mod metrics;
+mod outbox;
 mod registry;
+mod rules;
 mod server;
 mod store;
 mod supervisor;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use jiff::Timestamp;
-use podspy_api::{CaptureId, Code, Problem, Record, State};
+use podspy_api::{CaptureId, Code, Problem, Record, State, Trigger};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -41,7 +41,10 @@ impl Registry {
     /// Takes over what an earlier run left in the store.
     pub fn open(store: Store, limit_bytes: u64) -> Self {
         let entry = |record| Entry { record: recover(&store, record), stop: CancellationToken::new() };
-        let contents = Contents { entries: store.records().into_iter().map(entry).collect(), ..Contents::default() };
+        let (scrapes, kept): (Vec<_>, Vec<_>) =
+            store.records().into_iter().partition(|it| it.trigger == Trigger::Scrape);
+        scrapes.iter().for_each(|scrape| store.remove(scrape.id));
+        let contents = Contents { entries: kept.into_iter().map(entry).collect(), ..Contents::default() };
         Self { store, limit_bytes, contents: Mutex::new(contents), changes: watch::Sender::new(()) }
     }
 
@@ -76,13 +79,19 @@ impl Registry {
         lock(&self.contents).entry(id).map(|entry| entry.record.clone())
     }
 
+    /// The newest that a person asked for.
     pub fn latest(&self) -> Option<Record> {
-        lock(&self.contents).entries.last().map(|entry| entry.record.clone())
+        lock(&self.contents).kept().rfind(|record| !matches!(record.trigger, Trigger::Rule { .. })).cloned()
+    }
+
+    /// The oldest that passes `test`.
+    pub fn find(&self, test: impl Fn(&Record) -> bool) -> Option<Record> {
+        lock(&self.contents).kept().find(|record| test(record)).cloned()
     }
 
     /// Newest first.
     pub fn list(&self) -> Vec<Record> {
-        lock(&self.contents).entries.iter().rev().map(|entry| entry.record.clone()).collect()
+        lock(&self.contents).kept().rev().cloned().collect()
     }
 
     pub fn was_removed(&self, id: CaptureId) -> bool {
@@ -130,14 +139,13 @@ impl Registry {
 
     /// Drops finished captures, oldest first, until the rest fit. Returns whether they do.
     fn make_room(&self, contents: &mut Contents, spared: Option<CaptureId>) -> bool {
-        let targets =
-            |contents: &Contents| contents.entries.iter().map(|entry| entry.record.targets.len()).sum::<usize>();
-        while contents.entries.len() > MOST_CAPTURES
+        let targets = |contents: &Contents| contents.kept().map(|record| record.targets.len()).sum::<usize>();
+        while contents.kept().count() > MOST_CAPTURES
             || targets(contents) > MOST_TARGETS
             || contents.used_bytes() > self.limit_bytes
         {
-            let mut records = contents.entries.iter().map(|entry| &entry.record);
-            let Some(oldest) = records.find(|record| record.state != State::Running && Some(record.id) != spared)
+            let Some(oldest) =
+                contents.kept().find(|record| record.state != State::Running && Some(record.id) != spared)
             else {
                 break;
             };
@@ -160,8 +168,13 @@ impl Contents {
         self.entries.iter_mut().find(|entry| entry.record.id == id)
     }
 
+    /// All but scrapes, which come and go beside the others and push none out.
+    fn kept(&self) -> impl DoubleEndedIterator<Item = &Record> {
+        self.entries.iter().map(|entry| &entry.record).filter(|record| record.trigger != Trigger::Scrape)
+    }
+
     fn used_bytes(&self) -> u64 {
-        self.entries.iter().map(|entry| entry.record.bytes + OVERHEAD_BYTES).sum()
+        self.kept().map(|record| record.bytes + OVERHEAD_BYTES).sum()
     }
 }
 
@@ -193,7 +206,7 @@ fn recover(store: &Store, mut record: Record) -> Record {
 mod tests {
     use std::fs;
 
-    use podspy_api::{Settings, Trigger};
+    use podspy_api::Settings;
 
     use super::*;
 

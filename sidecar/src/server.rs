@@ -10,10 +10,12 @@ use crate::capture::Capturer;
 use crate::config::{self, Config};
 use crate::registry::Registry;
 use crate::store::Store;
-use crate::{http, trigger, visit, worker};
+use crate::{history, http, outbox, rules, trigger, visit, worker};
 
 pub const ROLE: &str = "serve";
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+/// It holds up the pod's end, and a Job's, only while there is something to send.
+const SENDING_GRACE: Duration = Duration::from_secs(15);
 
 pub async fn run() -> anyhow::Result<()> {
     Share::Server.confine();
@@ -31,10 +33,22 @@ pub async fn run() -> anyhow::Result<()> {
         None => {
             tokio::spawn(trigger::watch(config.pod_info_dir, capturer.clone()));
             tokio::spawn(http::serve(config.port, capturer.clone()));
+            tokio::spawn(history::keep(capturer.clone()));
+            tokio::spawn(rules::enforce(capturer.clone()));
+            if let Some(port) = config.exposed_port {
+                tokio::spawn(http::serve_exposed(port, capturer.clone()));
+            }
+            if let Some(collector) = config::collector() {
+                tokio::spawn(outbox::keep_sending(capturer.clone(), collector.wants_history));
+            }
             terminate.recv().await;
+            capturer.rules.see_last_exit().await;
         }
     }
     // Whatever is still running after this is recovered from its checkpoint, should the sidecar start again.
     let _ = tokio::time::timeout(SHUTDOWN_GRACE, capturer.registry.stop_all()).await;
+    if config::collector().is_some() && tokio::time::timeout(SENDING_GRACE, outbox::finish(&capturer)).await.is_err() {
+        tracing::warn!("some captures go with the pod, as the collector did not take them in time");
+    }
     Ok(())
 }

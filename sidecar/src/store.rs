@@ -12,7 +12,8 @@ const FORMAT_VERSION: &str = "v1";
 const RECORD: &str = "record.json";
 const RESULT: &str = "result";
 const CHECKPOINT: &str = "checkpoint";
-const TRIGGERS: &str = "triggers.json";
+pub const TRIGGERS: &str = "triggers.json";
+pub const FIRINGS: &str = "rules.json";
 
 pub struct Store {
     root: PathBuf,
@@ -80,12 +81,25 @@ impl Store {
         }
     }
 
-    pub fn triggers<T: DeserializeOwned>(&self) -> Option<T> {
-        read_json(&self.root.join(TRIGGERS))
+    /// A segment of history that a capture has taken.
+    pub fn past(&self, id: CaptureId, number: usize) -> PathBuf {
+        self.folder(id).join(format!("past-{number}"))
     }
 
-    pub fn save_triggers(&self, state: &impl Serialize) -> Result<(), Problem> {
-        write_json(&self.root.join(TRIGGERS), state)
+    pub fn history(&self) -> PathBuf {
+        self.root.join("history")
+    }
+
+    /// [`TRIGGERS`] or [`FIRINGS`].
+    pub fn state<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        read_json(&self.root.join(name))
+    }
+
+    /// Without it, only a restart of the sidecar could repeat something.
+    pub fn save_state(&self, name: &str, state: &impl Serialize) {
+        if let Err(problem) = write_json(&self.root.join(name), state) {
+            tracing::warn!("{problem}");
+        }
     }
 
     fn folder(&self, id: CaptureId) -> PathBuf {

@@ -14,8 +14,8 @@ use crate::{server, visit, worker};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// A Job is not complete until its sidecar has gone.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+/// More than the server's own graces together.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
 
 pub async fn run(visit: Option<Visit>) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -3,6 +3,7 @@
 //! To add one, write a module with its `PARTS`, list it here, and add its name to `Benchmark` in xtask/src/bench.rs.
 
 mod admission;
+mod history;
 mod measure;
 mod report;
 mod sampler;
@@ -14,8 +15,12 @@ use crate::measure::Report;
 /// A name, and a function that measures and reports.
 type Part = (&'static str, fn(&mut Report));
 
-const BENCHMARKS: &[(&str, &[Part])] =
-    &[("admission", admission::PARTS), ("sampler", sampler::PARTS), ("report", report::PARTS)];
+const BENCHMARKS: &[(&str, &[Part])] = &[
+    ("admission", admission::PARTS),
+    ("sampler", sampler::PARTS),
+    ("history", history::PARTS),
+    ("report", report::PARTS),
+];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).collect();

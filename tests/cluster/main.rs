@@ -5,6 +5,7 @@
 mod debugging;
 mod failures;
 mod go;
+mod incidents;
 mod injection;
 mod plugin;
 mod ruby;

@@ -3,6 +3,7 @@
 mod availability;
 mod calls;
 mod certificates;
+mod collector;
 mod installation;
 mod modes;
 mod releases;

@@ -17,6 +17,7 @@ use jiff::Timestamp;
 use podspy_api::text::one_line;
 use podspy_inject::{Caller, Config, Outcome, on_create, on_update};
 use serde_json::Value;
+use tokio::sync::watch;
 
 use crate::metrics::{Metrics, Verdict};
 use crate::namespaces::Namespaces;
@@ -30,7 +31,7 @@ pub const POD_PATH: &str = "/pod";
 const NAMESPACE_PATH: &str = "/namespace";
 
 pub struct Admission {
-    pub config: Config,
+    pub config: watch::Receiver<Arc<Config>>,
     pub namespaces: Arc<Namespaces>,
     pub metrics: Arc<Metrics>,
 }
@@ -96,7 +97,8 @@ impl Admission {
     async fn create(&self, request: &Request<'_>, is_namespace_labelled: bool) -> anyhow::Result<(Verdict, Answer)> {
         let (namespace, limit_ranges) = self.namespaces.get(&request.namespace, is_namespace_labelled).await?;
         let mut pod = parse_pod(request)?;
-        let decision = on_create(&pod, &namespace, &limit_ranges, &self.config);
+        let config = self.config.borrow().clone();
+        let decision = on_create(&pod, &namespace, &limit_ranges, &config);
         let patch = decision.edits.apply(&mut pod)?;
         let verdict = match &decision.outcome {
             Outcome::Injected { has_ptrace } => {

@@ -3,6 +3,7 @@
 mod admin;
 mod admission;
 mod args;
+mod config;
 mod log;
 mod metrics;
 mod namespaces;

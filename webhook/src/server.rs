@@ -42,7 +42,11 @@ pub async fn run(client: kube::Client, args: Serve) -> anyhow::Result<()> {
     tokio::spawn(axum::serve(admin_listener, admin::router(serving.clone(), metrics.clone())).into_future());
 
     let is_draining = Arc::new(AtomicBool::new(false));
-    let admission = Admission { config: args.sidecar, namespaces: Namespaces::watch(client), metrics };
+    let admission = Admission {
+        config: crate::config::keep_current(&client, args.sidecar).await,
+        namespaces: Namespaces::watch(client),
+        metrics,
+    };
     let router = admission.into_router().layer(from_fn({
         let is_draining = is_draining.clone();
         move |request, next| bounded(request, next, is_draining.clone())

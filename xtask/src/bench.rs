@@ -18,6 +18,8 @@ enum Benchmark {
     Admission,
     /// What a sample costs beside stock rbspy and py-spy, the app's slowdown, and the sidecar's memory
     Sampler,
+    /// What history costs while it is always on, with four busy workers
+    History,
     /// `kubectl podspy report` beside `go tool pprof -top`, on a large real profile and on ten times that
     Report,
 }
@@ -38,7 +40,7 @@ pub fn run(options: &Options) -> Result<()> {
     let arguments: Vec<_> = [name.get_name()].into_iter().chain(options.parts.iter().map(String::as_str)).collect();
     match options.benchmark {
         Benchmark::Admission => on_a_cluster(&arguments, options.keep),
-        Benchmark::Sampler => on_this_machine(&arguments, |tools| {
+        Benchmark::Sampler | Benchmark::History => on_this_machine(&arguments, |tools| {
             tools.install_interpreters()?;
             tools.install_peers()?;
             crate::image::podspy().map(drop)

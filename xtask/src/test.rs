@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::checkout::{self, cargo};
 use crate::cluster::Cluster;
 use crate::deploy::{Images, deploy};
-use crate::install::{HELM_3, Tools, apt};
+use crate::install::{HELM_3, S3, Tools, apt};
 use crate::process::{Run, catch_interrupts, step};
 
 const WITHOUT_CLUSTER: &str = "`cargo xtask test --no-cluster` runs the tests that need none";
@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> Result<()> {
         cluster.prepare_host().with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
     }
     apt::install(&[apt::CURL])?;
-    cluster.tools().install(&[&HELM_3])?;
+    cluster.tools().install(&[&HELM_3, &S3])?;
     cluster.tools().prepare_pprof()?;
     crate::plugin::build_for_tests()?;
     let suites = build_suites()?;

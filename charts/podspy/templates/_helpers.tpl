@@ -37,6 +37,17 @@ labels:
 namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{- define "podspy.collectorName" -}}
+{{ include "podspy.fullname" . | trunc 53 | trimSuffix "-" }}-collector
+{{- end }}
+
+{{- define "podspy.collectorMetadata" -}}
+name: {{ include "podspy.collectorName" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "podspy.labels" . | nindent 2 }}
+{{- end }}
+
 {{- define "podspy.tag" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion }}
 {{- /* YAML reads a tag of digits as a float, which would print as 2.0270101e+07. */}}
@@ -69,6 +80,11 @@ namespace: {{ .Release.Namespace | quote }}
 {{- $_ := set $config "pullPolicy" .Values.image.pullPolicy }}
 {{- $_ := set $config "defaultPodSecurity" .Values.podSecurity.defaultLevel }}
 {{- $_ := set $config "sccNamespaces" ($scc.enabled | ternary $scc.namespaces list) }}
+{{- if .Values.collector.enabled }}
+{{- $pyroscope := .Values.collector.pyroscope }}
+{{- $wantsHistory := and $pyroscope.history (not (empty $pyroscope.url)) }}
+{{- $_ := set $config "collector" (dict "namespace" .Release.Namespace "name" (include "podspy.collectorName" .) "wantsHistory" $wantsHistory) }}
+{{- end }}
 {{- toJson $config }}
 {{- end }}
 
@@ -81,12 +97,13 @@ namespace: {{ .Release.Namespace | quote }}
 {{/* A mesh's proxy would put its own TLS in front of the webhook, and keep the Job from finishing. */}}
 {{- define "podspy.podMetadata" -}}
 {{- $root := .root }}
+{{- $own := .own | default $root.Values.webhook }}
 {{- $labels := dict "app.kubernetes.io/component" .component "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none" "kuma.io/sidecar-injection" "disabled" }}
 {{- $annotations := dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false" -}}
 labels:
-  {{- merge $labels (include "podspy.labels" $root | fromYaml) $root.Values.webhook.podLabels | toYaml | nindent 2 }}
+  {{- merge $labels (include "podspy.labels" $root | fromYaml) $own.podLabels | toYaml | nindent 2 }}
 annotations:
-  {{- merge $annotations $root.Values.webhook.podAnnotations | toYaml | nindent 2 }}
+  {{- merge $annotations $own.podAnnotations | toYaml | nindent 2 }}
 {{- end }}
 
 {{/* The user is the image's, 65532, so that OpenShift can assign its own. */}}
@@ -105,8 +122,8 @@ securityContext:
 {{- end }}
 
 {{- define "podspy.containerSettings" -}}
-image: {{ include "podspy.image" . | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
+image: {{ include "podspy.image" .root | quote }}
+imagePullPolicy: {{ .root.Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:
   allowPrivilegeEscalation: false
@@ -114,5 +131,5 @@ securityContext:
   capabilities:
     drop: [ALL]
 resources:
-  {{- toYaml .Values.webhook.resources | nindent 2 }}
+  {{- toYaml .own.resources | nindent 2 }}
 {{- end }}

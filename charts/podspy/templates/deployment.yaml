@@ -38,7 +38,7 @@ spec:
         {{- end }}
       containers:
         - name: webhook
-          {{- include "podspy.containerSettings" . | nindent 10 }}
+          {{- include "podspy.containerSettings" (dict "root" $ "own" $.Values.webhook) | nindent 10 }}
           command: [/podspy-webhook, serve]
           args:
             {{- include "podspy.installationArgs" . | nindent 12 }}

@@ -31,6 +31,13 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "podspy.secretName" . | quote }}]
     verbs: [get, list, watch{{ if eq .Values.certificates.source "self" }}, create, patch{{ end }}]
+  {{- if .Values.collector.enabled }}
+  # The collector's CA, which it hands to sidecars.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ include "podspy.collectorName" . }}]
+    verbs: [get, list, watch]
+  {{- end }}
 {{- range $kind, $metadata := dict "ClusterRole" "podspy.clusterMetadata" "Role" "podspy.metadata" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -27,7 +27,7 @@ spec:
       restartPolicy: Never
       containers:
         - name: verify
-          {{- include "podspy.containerSettings" $ | nindent 10 }}
+          {{- include "podspy.containerSettings" (dict "root" $ "own" $.Values.webhook) | nindent 10 }}
           command: [/podspy-webhook, verify]
           args:
             {{- include "podspy.installationArgs" $ | nindent 12 }}

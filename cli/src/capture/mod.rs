@@ -26,6 +26,9 @@ pub struct Options {
     /// How long to sample: 30, 30s or 1m30s [default: 30s, and none for a snapshot]
     #[arg(short, long, alias = "seconds")]
     duration: Option<String>,
+    /// Take this much of the past, from a pod that keeps history
+    #[arg(long, value_name = "DURATION")]
+    last: Option<String>,
     /// cpu. Ruby and Python: wall, growth, threads. Go: heap, allocs, goroutine, block, mutex, threadcreate, trace
     #[arg(short, long)]
     kind: Option<String>,
@@ -61,6 +64,7 @@ impl Options {
     fn settings(&self, target: &Target) -> Result<Settings, Problem> {
         let flags = [
             ("duration", &self.duration),
+            ("last", &self.last),
             ("kind", &self.kind),
             ("rate", &self.rate),
             ("container", &self.container),
@@ -81,6 +85,9 @@ impl Options {
             if !settings.kind.suits(Runtime::Go) {
                 let message = format!("--kind {} is not for Go. Take cpu, heap or goroutine.", settings.kind);
                 return Err(Problem::new(Code::WrongKind, message));
+            }
+            if settings.last.is_some() {
+                return Err(take::no_history());
             }
             if settings.pid.is_some() {
                 return Err(Problem::bad_setting("pprof is of one process, so --pid does not apply. Leave it out."));

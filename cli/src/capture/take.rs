@@ -46,6 +46,7 @@ pub async fn from_pod(
     stop: &CancellationToken,
 ) -> Result<Taken, Problem> {
     let sidecar = match interrupt::unless(stop, reach.find(pod, settings)).await? {
+        Ok(Way::Go(_)) | Err(_) if settings.last.is_some() => return Err(no_history()),
         Ok(Way::Go(go)) => return from_go(&go, settings, clock, stop).await,
         Ok(Way::Sidecar(sidecar)) => *sidecar,
         Err(plan) => interrupt::unless(stop, reach.visit(pod, plan)).await?,
@@ -55,6 +56,10 @@ pub async fn from_pod(
         Code::NoPprof => with_tries(problem, &sidecar.tried_from_outside),
         _ => problem,
     })
+}
+
+pub fn no_history() -> Problem {
+    Problem::new(Code::NoHistory, "only a pod with the injected sidecar keeps history. Leave out --last.")
 }
 
 pub async fn from_go(go: &Go, settings: &Settings, clock: &Clock, stop: &CancellationToken) -> Result<Taken, Problem> {

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::{Cluster, Pod};
 use crate::reach::{Sidecar, ephemeral, parse_span};
 use crate::terminal::say;
-use crate::{Common, Ending, interrupt, offline, stored, target, text};
+use crate::{Common, Ending, interrupt, offline, open, target, text};
 
 /// How long a supervisor waits for the plugin to connect.
 const ARRIVAL_SECONDS: u64 = 120;
@@ -91,7 +91,7 @@ impl<'a> Debugging<'a> {
     async fn prepare(options: &'a Options, common: &Common, stop: CancellationToken) -> Result<Self, Problem> {
         let wanted = options.target.required()?.into_pods()?;
         let binary = options.binary.as_deref().map(read_binary).transpose()?;
-        let listener = if options.trace.is_empty() { Some(stored::listen(options.port).await?) } else { None };
+        let listener = if options.trace.is_empty() { Some(open::listen(options.port).await?) } else { None };
         let cluster = common.cluster.connect().await?;
         let (pod, leases) = choose(&cluster, cluster.some_pods(&wanted).await?).await?;
         let container = pod.chosen_container(options.container.as_deref())?;

@@ -104,6 +104,11 @@ impl Sidecar {
         Self { cluster, pod, name, port, secret: None, visited: None, tried_from_outside: Vec::new() }
     }
 
+    /// Another of podspy's servers, which answers in the same way.
+    pub fn at(cluster: &Cluster, pod: &Pod, container: &str, port: u16) -> Self {
+        Self { name: container.to_owned(), ..Self::on(cluster, pod, port) }
+    }
+
     pub fn is_visitor(&self) -> bool {
         self.visited.is_some()
     }
@@ -128,7 +133,11 @@ impl Sidecar {
 
     /// pprof, or Go's trace or text dump.
     pub async fn result(&self, id: CaptureId) -> Result<Vec<u8>, Problem> {
-        Ok(self.read(&format!("/v1/captures/{id}/profile?format=raw"), DOWNLOAD_TIMEOUT).await?.into())
+        self.download(&format!("/v1/captures/{id}/profile?format=raw")).await
+    }
+
+    pub async fn download(&self, path: &str) -> Result<Vec<u8>, Problem> {
+        Ok(self.read(path, DOWNLOAD_TIMEOUT).await?.into())
     }
 
     /// A connection that is ready for HTTP.

@@ -64,7 +64,7 @@ async fn fetch_from_endpoint(run: &Run, process: &Process, has_peers: bool) -> R
     let path = registry.store.part(run.id, process.target.pid);
     let file = File::create(&path).map_err(|error| store::failure(&path, &error))?;
     let mut out = Metered { file, registry, id: run.id };
-    let mut fetched = endpoint.client.capture(&run.settings, &mut out, registry.limit_bytes / 2, &run.stop).await?;
+    let mut fetched = endpoint.client.capture(&run.settings, &mut out, run.most_go_bytes, &run.stop).await?;
     let delay = began.elapsed().saturating_sub(run.settings.duration().unwrap_or_default());
     if turn.is_some() && delay > NOTABLE_DELAY {
         let message = format!(

@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod go;
+mod past;
 mod run;
 mod sampler;
 
@@ -12,47 +13,63 @@ use podspy_api::options::PprofLocation;
 use podspy_api::{CaptureId, Code, Problem, Record, Settings, Trigger};
 use tokio::sync::Semaphore;
 
+pub use self::endpoint::Endpoint;
 use self::endpoint::Endpoints;
+pub use self::run::COMMAND_CHARACTERS;
 use self::run::Run;
 use self::sampler::Sampler;
+use crate::history::History;
 use crate::metrics::Metrics;
 use crate::registry::Registry;
+use crate::rules::Rulebook;
 use crate::worker::Jobs;
 
 const MOST_RUNNING: usize = 16;
+const MOST_SCRAPES: usize = 8;
 
 pub struct Capturer {
     pub registry: Registry,
     pub jobs: Jobs,
     pub endpoints: Endpoints,
     pub metrics: Metrics,
-    sampler: Sampler,
+    pub sampler: Sampler,
+    pub history: History,
+    pub rules: Rulebook,
     slots: Arc<Semaphore>,
+    scrape_slots: Arc<Semaphore>,
 }
 
 impl Capturer {
     pub fn new(registry: Registry, pprof: Option<PprofLocation>) -> Self {
         Self {
+            rules: Rulebook::open(&registry.store),
             registry,
             jobs: Jobs::default(),
             endpoints: Endpoints::new(pprof),
             metrics: Metrics::default(),
             sampler: Sampler::new(),
+            history: History::default(),
             slots: Arc::new(Semaphore::new(MOST_RUNNING)),
+            scrape_slots: Arc::new(Semaphore::new(MOST_SCRAPES)),
         }
     }
 
     pub fn start(self: &Arc<Self>, id: CaptureId, settings: Settings, trigger: Trigger) -> Result<Record, Problem> {
-        let slot = self.slots.clone().try_acquire_owned().map_err(|_| {
-            let message =
-                format!("{MOST_RUNNING} captures are running, which is the limit. Wait for one, or stop one.");
+        let is_scrape = trigger == Trigger::Scrape;
+        let (slots, most) = if is_scrape { (&self.scrape_slots, MOST_SCRAPES) } else { (&self.slots, MOST_RUNNING) };
+        let slot = slots.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("{most} captures are running, which is the limit. Wait for one, or stop one.");
             Problem::new(Code::TooManyCaptures, message)
         })?;
         let record = Record::begin(id, settings.clone(), trigger, Timestamp::now());
         self.registry.store.save(&record)?;
-        let by = if let Trigger::Annotation { by } = &record.trigger { by.as_deref() } else { None };
-        tracing::info!(%id, %settings, trigger = %record.trigger.name(), by, "capture started");
-        let run = Run { capturer: self.clone(), id, settings, stop: self.registry.insert(record.clone()) };
+        if !is_scrape {
+            let by = Some(record.trigger.author()).filter(|&author| author != record.trigger.name());
+            tracing::info!(%id, %settings, trigger = %record.trigger.name(), by, "capture started");
+        }
+        let most_go_bytes = self.registry.limit_bytes / if is_scrape { 16 } else { 2 };
+        let run =
+            Run { capturer: self.clone(), id, settings, most_go_bytes, stop: self.registry.insert(record.clone()) };
         let capturer = self.clone();
         tokio::spawn(async move {
             // In a task of its own, so that even after a panic the record does not stay running.
@@ -94,6 +111,8 @@ impl Capturer {
 pub fn log_outcome(record: &Record) {
     let id = record.id;
     match &record.error {
+        // One every few seconds would bury the rest. The metrics count them.
+        _ if record.trigger == Trigger::Scrape => {}
         Some(error) => tracing::warn!(%id, code = %error.code, "capture failed: {error}"),
         None => tracing::info!(%id, "capture done: {}", record.summary().join(" ")),
     }

@@ -15,17 +15,25 @@ use crate::store;
 use crate::worker::assemble::{Job, Part};
 
 /// Records stay in memory, so they hold less of a command than `/v1/targets` shows.
-const COMMAND_CHARACTERS: usize = 120;
+pub const COMMAND_CHARACTERS: usize = 120;
 
 pub struct Run {
     pub capturer: Arc<Capturer>,
     pub id: CaptureId,
     pub settings: Settings,
+    pub most_go_bytes: u64,
     pub stop: CancellationToken,
 }
 
 impl Run {
     pub async fn perform(self) -> Result<(), Problem> {
+        let Some(last) = self.settings.last else { return self.take_live().await };
+        let past = self.capturer.history.recall(&self.capturer, self.id, self.settings.kind, last).await;
+        let live = if self.settings.seconds.is_some() { Some(self.take_live().await) } else { None };
+        super::past::join(&self, past, live).await
+    }
+
+    async fn take_live(&self) -> Result<(), Problem> {
         let is_go = |process: &Process| process.target.runtime == Some(Runtime::Go);
         let processes = self.capturer.jobs.survey(self.settings.pid).await?;
         let has_peers = processes.iter().filter(|process| is_go(process)).count() > 1;
@@ -38,7 +46,7 @@ impl Run {
         self.update(|record| record.targets = targets);
 
         let sampling = async { if others.is_empty() { None } else { Some(self.sample().await) } };
-        let fetching = join_all(go_processes.iter().map(|process| go::fetch(&self, process, has_peers)));
+        let fetching = join_all(go_processes.iter().map(|process| go::fetch(self, process, has_peers)));
         let (report, fetches) = tokio::join!(sampling, fetching);
         let fetches: Vec<_> = go_processes.into_iter().map(|process| process.target).zip(fetches).collect();
         self.update(|record| describe(record, report.as_ref(), &fetches));
@@ -46,7 +54,7 @@ impl Run {
     }
 
     /// A record that cannot be saved is still right in memory, and the capture's end reports the failure.
-    fn update(&self, change: impl FnOnce(&mut Record)) {
+    pub fn update(&self, change: impl FnOnce(&mut Record)) {
         let _ = self.capturer.registry.update(self.id, change);
     }
 
@@ -65,7 +73,7 @@ impl Run {
 
     async fn sample(&self) -> Report {
         let Capturer { sampler, registry, .. } = &*self.capturer;
-        let mut updates = sampler.start(self.id, self.settings.clone(), registry.store.checkpoint(self.id));
+        let mut updates = sampler.start(self.id, self.settings.clone(), registry.store.checkpoint(self.id), false);
         let (mut last, mut is_stopping) = (Report::default(), false);
         let death = loop {
             tokio::select! {

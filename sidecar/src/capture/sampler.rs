@@ -32,11 +32,16 @@ impl Sampler {
         Self { messages }
     }
 
-    pub fn start(&self, id: CaptureId, settings: Settings, checkpoint: PathBuf) -> Updates {
+    pub fn start(&self, id: CaptureId, settings: Settings, checkpoint: PathBuf, is_rolling: bool) -> Updates {
         let (listener, updates) = mpsc::unbounded_channel();
         // If the task has gone, the listener is dropped and the capture sees that.
-        let _ = self.messages.send((Order::Start { id, settings, checkpoint }, Some(listener)));
+        let _ = self.messages.send((Order::Start { id, settings, checkpoint, is_rolling }, Some(listener)));
         updates
+    }
+
+    /// Ends history's segment now.
+    pub fn cut(&self, id: CaptureId) {
+        let _ = self.messages.send((Order::Cut { id }, None));
     }
 
     pub fn stop(&self, id: CaptureId) {
@@ -74,7 +79,7 @@ async fn converse(
         }
         tokio::select! {
             Some((next, listener)) = inbox.recv() => {
-                let (Order::Start { id, .. } | Order::Stop { id }) = next;
+                let (Order::Start { id, .. } | Order::Stop { id } | Order::Cut { id }) = next;
                 listeners.extend(listener.map(|listener| (id, listener)));
                 order = Some(next);
             }

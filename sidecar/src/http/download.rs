@@ -73,9 +73,8 @@ impl Download {
         let (id, result) = (record.id, capturer.registry.store.result(record.id));
         let (media_type, extension) = match output {
             Output::As(format) => (format.media_type(), format.extension()),
-            Output::Raw if record.kind == Kind::Trace => ("application/octet-stream", "trace"),
-            Output::Raw if record.settings.debug.is_some() => (Format::Text.media_type(), Format::Text.extension()),
-            Output::Raw => (Format::Pprof.media_type(), Format::Pprof.extension()),
+            Output::Raw if record.settings.debug.is_some() => (Format::Text.media_type(), record.extension()),
+            Output::Raw => (Format::Pprof.media_type(), record.extension()),
         };
         let headers = [
             (CONTENT_TYPE.as_str(), media_type.to_owned()),

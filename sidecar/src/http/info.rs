@@ -9,12 +9,15 @@ use utoipa::OpenApi;
 
 use super::failure::Failure;
 use super::{App, captures, pprof};
+use crate::{history, rules};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "podspy sidecar", description = "Captures profiles of the pod that it runs in."),
     paths(
         targets,
+        history,
+        rules,
         health,
         metrics,
         captures::list,
@@ -35,6 +38,7 @@ GET  /v1/targets                     this pod's processes
 POST /v1/captures?duration=30s       start a capture
 GET  /v1/captures                    the captures, newest first
 GET  /v1/captures/latest/profile     the newest as a flame graph
+GET  /v1/rules                       the rules of podspy/when, and their state
 GET  /debug/pprof/profile?seconds=5  for go tool pprof
 GET  /openapi.json                   every route
 "
@@ -44,6 +48,18 @@ GET  /openapi.json                   every route
 #[utoipa::path(get, path = "/v1/targets", responses((status = 200, description = "The processes", body = [Target])))]
 pub async fn targets(State(capturer): App) -> Result<Json<Vec<Target>>, Failure> {
     Ok(Json(capturer.jobs.survey(None).await?.into_iter().map(|process| process.target).collect()))
+}
+
+/// Says what history holds.
+#[utoipa::path(get, path = "/v1/history", responses((status = 200, description = "Its state", body = history::Status)))]
+pub async fn history(State(capturer): App) -> Json<history::Status> {
+    Json(capturer.history.status())
+}
+
+/// Lists the rules of `podspy/when`.
+#[utoipa::path(get, path = "/v1/rules", responses((status = 200, description = "Their state", body = [rules::Status])))]
+pub async fn rules(State(capturer): App) -> Json<Vec<rules::Status>> {
+    Json(capturer.rules.status())
 }
 
 #[utoipa::path(get, path = "/healthz", responses((status = 200, description = "The server runs")))]

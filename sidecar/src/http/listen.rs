@@ -1,6 +1,6 @@
 //! Takes connections.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -51,7 +51,16 @@ impl Door {
 }
 
 pub async fn serve(port: u16, capturer: Arc<Capturer>) {
-    accept(bind_nearest(port).await, capturer, Door::new(Visit::default())).await;
+    accept(bind_nearest(port).await, super::router(capturer), Door::new(Visit::default())).await;
+}
+
+/// On every address of the pod. The port is declared, so no other will do.
+pub async fn serve_exposed(port: u16, capturer: Arc<Capturer>) {
+    let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];
+    match TcpListener::bind(&addresses[..]).await {
+        Ok(listener) => accept(listener, super::exposed::router(capturer), Door::new(Visit::default())).await,
+        Err(error) => tracing::warn!("cannot expose pprof on port {port} ({error}). Choose another with podspy/port."),
+    }
 }
 
 /// Returns once nobody has connected, and nothing has run, for as long as the visit allows.
@@ -60,7 +69,7 @@ pub async fn serve_visit(visit: Visit, capturer: Arc<Capturer>) -> Result<(), Pr
         Problem::new(Code::NotRunning, format!("podspy cannot listen on port {} ({error}). Try again.", visit.port))
     })?;
     let (patience, door) = (Duration::from_secs(visit.idle_seconds), Door::new(visit));
-    tokio::spawn(accept(listener, capturer.clone(), door.clone()));
+    tokio::spawn(accept(listener, super::router(capturer.clone()), door.clone()));
     while lock(&door.last_used).elapsed() < patience {
         sleep(RETRY_PAUSE).await;
         if capturer.running() > 0 {
@@ -71,8 +80,8 @@ pub async fn serve_visit(visit: Visit, capturer: Arc<Capturer>) -> Result<(), Pr
     Ok(())
 }
 
-async fn accept(listener: TcpListener, capturer: Arc<Capturer>, door: Arc<Door>) {
-    let service = TowerToHyperService::new(super::router(capturer));
+async fn accept(listener: TcpListener, router: axum::Router, door: Arc<Door>) {
+    let service = TowerToHyperService::new(router);
     let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((mut stream, _)) = listener.accept().await.inspect_err(|error| tracing::warn!("cannot accept: {error}"))

@@ -2,6 +2,7 @@
 
 mod captures;
 mod download;
+mod exposed;
 mod failure;
 mod guard;
 mod info;
@@ -15,7 +16,7 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{get, post};
 
 use crate::capture::Capturer;
-pub use listen::{serve, serve_visit};
+pub use listen::{serve, serve_exposed, serve_visit};
 
 const BODY_BYTES: usize = 16 << 10;
 
@@ -28,6 +29,8 @@ fn router(capturer: Arc<Capturer>) -> Router {
         .route("/metrics", get(info::metrics))
         .route("/openapi.json", get(info::openapi))
         .route("/v1/targets", get(info::targets))
+        .route("/v1/history", get(info::history))
+        .route("/v1/rules", get(info::rules))
         .route("/v1/captures", get(captures::list).post(captures::start))
         .route("/v1/captures/{id}", get(captures::show).delete(captures::delete))
         .route("/v1/captures/{id}/stop", post(captures::stop))

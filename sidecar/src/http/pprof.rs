@@ -24,11 +24,17 @@ pub async fn index() -> String {
     (status = "default", description = "An error in Go's form", body = String, content_type = "text/plain")))]
 pub async fn capture(app: App, name: Result<Path<String>, PathRejection>, RawQuery(query): RawQuery) -> Response {
     let name = name.map(|Path(name)| name).unwrap_or_default();
-    answer(app, &name, query.as_deref()).await.unwrap_or_else(|problem| Failure::from(problem).in_gos_form())
+    answer(app, &name, query_pairs(query.as_deref()), Trigger::Pprof)
+        .await
+        .unwrap_or_else(|problem| Failure::from(problem).in_gos_form())
 }
 
-async fn answer(State(capturer): App, name: &str, query: Option<&str>) -> Result<Response, Problem> {
-    let mut pairs = query_pairs(query);
+pub async fn answer(
+    State(capturer): App,
+    name: &str,
+    mut pairs: Vec<(String, String)>,
+    trigger: Trigger,
+) -> Result<Response, Problem> {
     let download = Download::take_from(&mut pairs)?;
     if name != "profile" {
         name.parse::<Kind>().map_err(|problem| Problem { code: Code::UnknownRoute, ..problem })?;
@@ -36,8 +42,9 @@ async fn answer(State(capturer): App, name: &str, query: Option<&str>) -> Result
     }
     let settings = Settings::from_pairs(pairs)?;
     let output = download.output(&settings, Output::Raw)?;
-    let id = capturer.start(crate::new_capture_id(), settings, Trigger::Pprof)?.id;
-    let _stop = StopOnDrop(&capturer.registry, id);
+    let is_kept = trigger != Trigger::Scrape;
+    let id = capturer.start(crate::new_capture_id(), settings, trigger)?.id;
+    let _end = EndOnDrop { registry: &capturer.registry, id, is_kept };
     let record = captures::finished(&capturer.registry, id).await?;
     match record.error.clone() {
         // As from Go itself. To a scraper an error would mean that the target is down.
@@ -49,11 +56,15 @@ async fn answer(State(capturer): App, name: &str, query: Option<&str>) -> Result
     }
 }
 
-/// Stops the capture of a client that has left.
-struct StopOnDrop<'a>(&'a Registry, CaptureId);
+/// Stops the capture of a client that has left. A file that is being sent outlasts its removal.
+struct EndOnDrop<'a> {
+    registry: &'a Registry,
+    id: CaptureId,
+    is_kept: bool,
+}
 
-impl Drop for StopOnDrop<'_> {
+impl Drop for EndOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.stop(self.1);
+        if self.is_kept { self.registry.stop(self.id) } else { self.registry.remove(self.id) }
     }
 }

@@ -8,14 +8,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use podspy_api::history::History;
+use podspy_api::rules::Rules;
 use podspy_api::text::one_line;
-use podspy_api::{Settings, Trigger, keys, layout};
+use podspy_api::{Problem, Settings, Trigger, keys, layout};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
 use self::seen::{Asked, Seen};
 use crate::capture::Capturer;
+use crate::{rules, store};
 
 const POLL_GAP: Duration = Duration::from_secs(1);
 
@@ -23,7 +26,7 @@ pub async fn watch(dir: PathBuf, capturer: Arc<Capturer>) {
     // A node runs out of inotify instances sooner than one would think.
     let mut events =
         subscribe(&dir).inspect_err(|error| tracing::info!("polling {} for annotations: {error}", dir.display()));
-    let mut seen: Seen = capturer.registry.store.triggers().unwrap_or_default();
+    let mut seen: Seen = capturer.registry.store.state(store::TRIGGERS).unwrap_or_default();
     loop {
         if let Ok(file) = std::fs::read(dir.join(layout::ANNOTATIONS_FILE)) {
             act(&String::from_utf8_lossy(&file), &mut seen, &capturer);
@@ -50,15 +53,24 @@ fn act(file: &str, seen: &mut Seen, capturer: &Arc<Capturer>) {
     let annotations = downward::parse(file);
     let value = |key| annotations.get(key).map(String::as_str);
     capturer.endpoints.annotate(value(keys::PPROF));
+    let rules = setting(keys::WHEN, value(keys::WHEN), layout::ENV_WHEN, str::parse::<Rules>).unwrap_or_default();
+    let history = setting(keys::HISTORY, value(keys::HISTORY), layout::ENV_HISTORY, History::parse).flatten();
+    capturer.history.configure(history.or_else(|| rules.has_exit().then(|| History::of_length(rules::LOOK_BACK))));
+    capturer.rules.configure(rules);
     let before = seen.clone();
     let asked = seen.advance(value(keys::REQUESTS), value(keys::CAPTURE));
     // Saved first: a request that crashes the server must not do so for ever.
-    if *seen != before
-        && let Err(problem) = capturer.registry.store.save_triggers(seen)
-    {
-        tracing::warn!("{problem}");
+    if *seen != before {
+        capturer.registry.store.save_state(store::TRIGGERS, seen);
     }
     asked.into_iter().for_each(|asked| start(asked, capturer));
+}
+
+/// The pod's own, or else its namespace's. A bad one gets here only while the webhook is away.
+fn setting<T>(key: &str, own: Option<&str>, variable: &str, parse: impl Fn(&str) -> Result<T, Problem>) -> Option<T> {
+    let inherited = std::env::var(variable).ok();
+    let mut values = own.into_iter().chain(inherited.as_deref());
+    values.find_map(|value| parse(value).inspect_err(|problem| tracing::warn!("ignoring {key}: {problem}")).ok())
 }
 
 fn start(asked: Asked, capturer: &Arc<Capturer>) {

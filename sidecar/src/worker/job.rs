@@ -16,7 +16,7 @@ use tokio::process::Child;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
 use tokio::time::timeout;
 
-use super::{SURVEY, assemble, render};
+use super::{SURVEY, assemble, render, upload};
 
 /// For a job's first output, under a small CPU limit.
 const WORK_TIMEOUT: Duration = Duration::from_secs(120);
@@ -24,11 +24,12 @@ const WORK_TIMEOUT: Duration = Duration::from_secs(120);
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
 const CHUNK_BYTES: usize = 32 << 10;
 
-/// Runs one survey and one other job at a time, as the memory budget assumes.
+/// Runs one survey, one upload and one other job at a time, as the memory budget assumes.
 #[derive(Default)]
 pub struct Jobs {
     survey_turn: Arc<Mutex<()>>,
     job_turn: Arc<Mutex<()>>,
+    upload_turn: Arc<Mutex<()>>,
 }
 
 impl Jobs {
@@ -39,6 +40,10 @@ impl Jobs {
     /// Returns the number of samples.
     pub async fn assemble(&self, job: &assemble::Job) -> Result<u64, Problem> {
         Running::start(&self.job_turn, assemble::ROLE, "read the result", job).await?.answer().await
+    }
+
+    pub async fn upload(&self, job: &upload::Job) -> Result<upload::Reply, Problem> {
+        Running::start(&self.upload_turn, upload::ROLE, "send to the collector", job).await?.answer().await
     }
 
     /// A failure after the first chunk ends the stream with an error, so a client never takes a part for the whole.

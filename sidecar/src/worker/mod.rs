@@ -5,6 +5,8 @@ pub mod assemble;
 mod job;
 pub mod render;
 pub mod sample;
+pub mod upload;
+pub mod watch;
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -40,6 +42,14 @@ pub fn run(role: &str) -> Option<ExitCode> {
         render::ROLE => {
             prepare(Share::Job, false);
             read_job().and_then(render::run)
+        }
+        watch::ROLE => {
+            prepare(Share::Survey, true);
+            watch::run()
+        }
+        upload::ROLE => {
+            prepare(Share::Survey, false);
+            read_job().and_then(upload::run).and_then(|reply| answer(&reply))
         }
         _ => return None,
     };

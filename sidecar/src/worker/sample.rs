@@ -19,7 +19,8 @@ pub const ROLE: &str = "sample";
 /// A line of its input.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Start { id: CaptureId, settings: Settings, checkpoint: PathBuf },
+    Start { id: CaptureId, settings: Settings, checkpoint: PathBuf, is_rolling: bool },
+    Cut { id: CaptureId },
     Stop { id: CaptureId },
 }
 
@@ -29,6 +30,8 @@ pub struct Update {
     pub id: CaptureId,
     pub is_final: bool,
     pub report: Report,
+    /// The file of a segment of history, unless that is empty.
+    pub segment: Option<PathBuf>,
 }
 
 pub fn run() -> Result<(), Problem> {
@@ -47,10 +50,11 @@ pub fn run() -> Result<(), Problem> {
             None => orders.recv().map_err(RecvTimeoutError::from),
         };
         match order {
-            Ok(Order::Start { id, settings, checkpoint }) => {
+            Ok(Order::Start { id, settings, checkpoint, is_rolling }) => {
                 checkpoints.insert(id, checkpoint);
-                session.start(id, settings);
+                if is_rolling { session.start_rolling(id, settings) } else { session.start(id, settings) }
             }
+            Ok(Order::Cut { id }) => session.cut(id),
             Ok(Order::Stop { id }) => session.stop(id),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
@@ -62,7 +66,17 @@ pub fn run() -> Result<(), Problem> {
 }
 
 fn save(progress: Progress<'_>, checkpoints: &mut HashMap<CaptureId, PathBuf>) -> Update {
-    let Progress { id, is_final, mut report, profile } = progress;
+    let Progress { id, is_final, is_segment, mut report, profile } = progress;
+    if is_segment {
+        let path = checkpoints.get(&id).map(|path| path.with_extension(profile.start_unix_nanos.to_string()));
+        let is_saved = |path: &PathBuf| store::write_checkpoint(path, |out| pprof::write(profile, out)).is_ok();
+        return Update {
+            id,
+            is_final,
+            report,
+            segment: path.filter(|_| profile.total(profile.default_column()) > 0).filter(is_saved),
+        };
+    }
     if let Some(path) = checkpoints.get(&id)
         && let Err(problem) = store::write_checkpoint(path, |out| pprof::write(profile, out))
     {
@@ -77,5 +91,5 @@ fn save(progress: Progress<'_>, checkpoints: &mut HashMap<CaptureId, PathBuf>) -
     if is_final {
         checkpoints.remove(&id);
     }
-    Update { id, is_final, report }
+    Update { id, is_final, report, segment: None }
 }

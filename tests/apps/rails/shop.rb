@@ -3,7 +3,7 @@
 require "rails"
 require "action_controller/railtie"
 
-# A whole Rails application, with one slow page.
+# A whole Rails application, with one slow page and one that leaks.
 class Shop < Rails::Application
   config.load_defaults Rails::VERSION::STRING.to_f
   config.root = __dir__
@@ -20,6 +20,7 @@ Shop.initialize!
 
 Shop.routes.draw do
   get "/checkout", to: "orders#checkout"
+  get "/report", to: "reports#show"
   get "/health", to: "health#show"
 end
 
@@ -38,6 +39,27 @@ class OrdersController < ActionController::API
 
   def print_receipt(prices)
     prices.first(20).map { |cents| ActiveSupport::NumberHelper.number_to_currency(cents / 100.0) }.join("\n")
+  end
+end
+
+class ReportsController < ActionController::API
+  ROWS = []
+
+  def show
+    remember_rows
+    render plain: format_totals
+  end
+
+  private
+
+  # The leak: about 10 MB a request.
+  def remember_rows
+    2_500.times { |row| ROWS << (1..200).sum { |column| row * column }.to_s.ljust(4_000) }
+  end
+
+  # It takes as long, and keeps nothing.
+  def format_totals
+    2_500.times.sum { |row| (1..200).sum { |column| row * column } }.to_s
   end
 end
 

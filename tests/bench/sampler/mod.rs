@@ -10,8 +10,9 @@ use std::time::Duration;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
-use self::sidecar::Sidecar;
-use self::targets::{Deep, Rails, tool};
+pub use self::sidecar::Sidecar;
+pub use self::targets::Rails;
+use self::targets::{Deep, tool};
 use crate::Part;
 use crate::measure::{Report, median};
 

@@ -17,7 +17,13 @@ pub struct Sidecar {
 
 impl Sidecar {
     pub fn start() -> Self {
+        Self::annotated("")
+    }
+
+    /// `annotations` are as the kubelet writes them.
+    pub fn annotated(annotations: &str) -> Self {
         let (port, store) = (free_port(), tempfile::tempdir().unwrap());
+        fs::write(store.path().join("annotations"), annotations).unwrap();
         let mut command =
             Command::new(format!("target/static/{}-unknown-linux-gnu/release/podspy-sidecar", std::env::consts::ARCH));
         command
@@ -35,10 +41,16 @@ impl Sidecar {
     }
 
     /// Waits for a capture's result, and returns its record.
-    pub fn finish(&self, path: &str) -> Value {
+    pub fn record(&self, path: &str) -> Value {
         request(self.port, "GET", &format!("{path}/profile?format=pprof")).unwrap();
         let record = self.json("GET", path);
         assert_eq!(record["state"], "done", "{record:#}");
+        record
+    }
+
+    /// The same, once nothing else is running.
+    pub fn finish(&self, path: &str) -> Value {
+        let record = self.record(path);
         // The time of a worker counts only once the server has waited for it.
         eventually("the workers to end", || (self.pids().len() == 2).then_some(()));
         record
@@ -47,6 +59,21 @@ impl Sidecar {
     /// Of all its processes, with the pages that they share counted once.
     pub fn mebibytes(&self) -> f64 {
         self.sum("smaps_rollup", "Pss:") / 1024.0
+    }
+
+    /// Of the processes that run, and of those that they have waited for.
+    pub fn cpu_seconds(&self) -> f64 {
+        let of = |pid: &String| {
+            let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+            let nanos = |thread: fs::DirEntry| {
+                fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+            };
+            let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+            let child_ticks: f64 =
+                stat.rsplit_once(") ")?.1.split(' ').skip(13).take(2).flat_map(str::parse::<f64>).sum();
+            Some(threads.filter_map(nanos).sum::<f64>() / 1e9 + child_ticks / 100.0)
+        };
+        self.pids().iter().filter_map(of).sum()
     }
 
     pub fn wake_ups(&self) -> f64 {

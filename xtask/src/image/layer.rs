@@ -25,6 +25,10 @@ impl Layer {
         self.add_file(path.as_ref(), 0o755, &read(source)?)
     }
 
+    pub fn add_data(&mut self, path: &str, source: &Path) -> Result<()> {
+        self.add_file(path.as_ref(), 0o644, &read(source)?)
+    }
+
     /// Adds a program that may raise `capability`. It is permitted and not effective (`=p`), because the
     /// kernel refuses to start a program with an effective one where the container lacks it.
     pub fn add_capable_program(&mut self, path: &str, source: &Path, capability: CapabilitySet) -> Result<()> {

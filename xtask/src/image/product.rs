@@ -8,7 +8,7 @@ use rustix::thread::CapabilitySet;
 
 use super::{Archive, Image, Layer, output};
 use crate::checkout;
-use crate::install::{DELVE, Tools};
+use crate::install::{DELVE, ROOTS, Tools};
 use crate::process::{Run, step};
 
 const NAME: &str = "localhost/podspy:dev";
@@ -20,24 +20,21 @@ fn build() -> Result<()> {
     checkout::cargo()
         .env("RUSTFLAGS", "-C target-feature=+crt-static")
         .args(["build", "--release", "--locked", "--target", &target()])
-        .args([
-            "-p",
-            "podspy-webhook",
-            "-p",
-            "podspy-sidecar",
-            "-p",
-            "podspy-debugger",
-            "--target-dir",
-            "target/static",
-        ])
+        .args(["--target-dir", "target/static"])
+        .args(["webhook", "sidecar", "collector", "debugger"].map(|name| format!("--package=podspy-{name}")))
         .run()
 }
 
 pub fn podspy() -> Result<Archive> {
+    let tools = Tools::from_env()?;
+    tools.install(&[&ROOTS])?;
     step(format!("Building {NAME}"));
     build()?;
     let mut layer = Layer::default();
     layer.add_program("podspy-webhook", &binary("podspy-webhook"))?;
+    layer.add_program("podspy-collector", &binary("podspy-collector"))?;
+    // For the collector's bucket.
+    layer.add_data("etc/ssl/certs/ca-certificates.crt", &tools.folder().join("roots/ssl/cacert.pem"))?;
     // A non-root process gets a capability only if both its container and its file grant it.
     layer.add_capable_program("podspy-sidecar", &binary("podspy-sidecar"), CapabilitySet::SYS_PTRACE)?;
     // An ephemeral container can be given no volume, and may run as any user.

@@ -46,6 +46,8 @@ pub const HELM_3: Toolset =
     Toolset { prefix: "helm3", packages: &["kubernetes-helm=3"], programs: &["helm"], suffix: "3" };
 pub const GO: Toolset = Toolset { prefix: "go", packages: &["go-nocgo=1.26"], programs: &["go", "gofmt"], suffix: "" };
 pub const DELVE: Toolset = Toolset { prefix: "delve", packages: &["delve=1.26"], programs: &["dlv"], suffix: "" };
+pub const ROOTS: Toolset = Toolset::unlinked("roots", &["ca-certificates"]);
+pub const S3: Toolset = Toolset { prefix: "s3", packages: &["seaweedfs=4.18"], programs: &["weed"], suffix: "" };
 pub const LINTERS: Toolset = Toolset {
     prefix: "linters",
     packages: &["shellcheck", "ruby=3.1", "ruff"],

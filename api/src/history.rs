@@ -1,0 +1,77 @@
+//! The value of `podspy/history`.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Problem;
+use crate::settings::{parse_duration, parse_number};
+use crate::text::{choose, parse_switch, quote, split_list, tidy};
+
+const USUAL_LENGTH: Duration = Duration::from_secs(300);
+const SHORTEST: Duration = Duration::from_secs(10);
+const USUAL_RATE: u32 = 7;
+const RATES: RangeInclusive<u32> = 1..=99;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct History {
+    pub seconds: u64,
+    /// Samples a second, of Ruby and Python.
+    pub rate: u32,
+    /// Whether it holds Go's one CPU profiler.
+    pub go_cpu: bool,
+}
+
+impl History {
+    pub fn of_length(length: Duration) -> Self {
+        Self { seconds: length.as_secs(), rate: USUAL_RATE, go_cpu: false }
+    }
+
+    /// `5m`, `5m,rate=19,go-cpu=true` or `off`.
+    pub fn parse(text: &str) -> Result<Option<Self>, Problem> {
+        let mut history = Self::of_length(USUAL_LENGTH);
+        if tidy(text).is_empty() {
+            return Ok(None);
+        }
+        if let Ok(is_on) = parse_switch("", text) {
+            return Ok(is_on.then_some(history));
+        }
+        for (key, value) in split_list(text) {
+            let (key, value) = match key {
+                None if value.starts_with(char::is_alphabetic) => (value, "true"),
+                _ => (key.unwrap_or("duration"), value),
+            };
+            match choose("history setting", &key.replace('_', "-"), &["duration", "rate", "go-cpu"], |key| key)? {
+                "rate" => history.rate = parse_number("rate", value, RATES)?,
+                "go-cpu" => history.go_cpu = parse_switch("go-cpu", value)?,
+                _ => history.seconds = parse_duration(value)?.as_secs(),
+            }
+        }
+        if history.seconds < SHORTEST.as_secs() {
+            return Err(Problem::bad_setting(format!("{} is too short a history. Keep from 10s to 1h.", quote(text))));
+        }
+        Ok(Some(history))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_history_is_a_length_with_options_or_a_switch() {
+        let expected = Some(History { seconds: 120, rate: 19, go_cpu: true });
+        for text in ["2m,rate=19,go-cpu=true", " Duration=120 ; go_cpu; RATE: 19\r\n"] {
+            assert_eq!(History::parse(text), Ok(expected));
+        }
+        assert_eq!(
+            ["off", "0", "", "true"].map(|text| History::parse(text).unwrap().map(|it| it.seconds)),
+            [None, None, None, Some(300)]
+        );
+        for (text, remedy) in [("5", "too short"), ("2h", "out of range"), ("5m,go-cpi", "did you mean \"go-cpu\"")] {
+            assert!(History::parse(text).unwrap_err().message.contains(remedy), "{text}");
+        }
+    }
+}

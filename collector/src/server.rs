@@ -1,0 +1,95 @@
+//! Listens, and on SIGTERM finishes the uploads in progress.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use podspy_api::archive::BROWSE_PORT;
+use podspy_certs::Serving;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{Args, Collector, browse, retention, upload};
+
+const MOST_CONNECTIONS: usize = 512;
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(90);
+const DRAIN: Duration = Duration::from_secs(10);
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let (namespace, name, serving) = (args.namespace.clone(), args.name.clone(), Arc::new(Serving::default()));
+    let dns_name = format!("{name}.{namespace}.svc");
+    tokio::spawn(podspy_certs::keep_lasting(collector.client.clone(), namespace, name, dns_name, serving.clone()));
+    let loopback = TcpListener::bind((Ipv4Addr::LOCALHOST, BROWSE_PORT)).await?;
+    tokio::spawn(axum::serve(loopback, browse::router(collector.clone())).into_future());
+    tokio::spawn(axum::serve(bind(args.admin_port).await?, admin(collector.clone(), serving.clone())).into_future());
+
+    let tls = rustls::ServerConfig::builder_with_provider(podspy_certs::crypto())
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_cert_resolver(serving);
+    let (listener, mut connections) = (bind(args.port).await?, JoinSet::new());
+    tracing::info!(port = args.port, version = env!("CARGO_PKG_VERSION"), "listening");
+    tokio::select! {
+        () = accept(listener, Arc::new(tls).into(), upload::router(collector.clone()), &mut connections) => {}
+        () = retention::keep_sweeping(&collector) => {}
+        _ = terminate.recv() => {}
+    }
+    // Whatever is cut off was not acknowledged, and is sent again.
+    let _ = timeout(DRAIN, connections.join_all()).await;
+    Ok(())
+}
+
+async fn bind(port: u16) -> anyhow::Result<TcpListener> {
+    let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];
+    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {port}"))
+}
+
+fn admin(collector: Arc<Collector>, serving: Arc<Serving>) -> Router {
+    let ready = async move || {
+        if serving.is_trusted(jiff::Timestamp::now()) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+    };
+    let metrics = async move || {
+        let text = collector.metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        Ok::<_, StatusCode>(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
+    };
+    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
+}
+
+/// One request on each connection, so that none is held open.
+async fn accept(listener: TcpListener, tls: TlsAcceptor, router: Router, connections: &mut JoinSet<Option<()>>) {
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MOST_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (handshake, service) = (tls.accept(stream), TowerToHyperService::new(router.clone()));
+        connections.spawn(async move {
+            let stream = TokioIo::new(timeout(GREETING_TIMEOUT, handshake).await.ok()?.ok()?);
+            let mut builder = http1::Builder::new();
+            builder
+                .timer(TokioTimer::new())
+                .header_read_timeout(GREETING_TIMEOUT)
+                .keep_alive(false)
+                .max_buf_size(BUFFER_BYTES);
+            timeout(CONNECTION_TIMEOUT, builder.serve_connection(stream, service)).await.ok()?.ok()
+        });
+    }
+}

@@ -1,0 +1,144 @@
+//! The routes that pods can reach. They only take: nothing here reads the archive.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{Path, Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
+use axum::routing::put;
+use jiff::Timestamp;
+use podspy_api::archive::{Entry, MOST_UPLOAD_BYTES, workload_of};
+use podspy_api::{CaptureId, Kind, Record, State as Progress};
+use tokio::time::timeout;
+
+use crate::identity::Pod;
+use crate::limits::Admission;
+use crate::pyroscope::Export;
+use crate::{Collector, events};
+
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const EVENT_TIMEOUT: Duration = Duration::from_secs(5);
+const MOST_RECORD_BYTES: usize = 256 << 10;
+
+struct Refusal {
+    status: StatusCode,
+    outcome: &'static str,
+    message: String,
+}
+
+fn refusal(status: StatusCode, outcome: &'static str, message: impl ToString) -> Refusal {
+    Refusal { status, outcome, message: message.to_string() }
+}
+
+type Answer = Result<StatusCode, (StatusCode, String)>;
+
+pub fn router(collector: Arc<Collector>) -> Router {
+    let capture = async |State(it): State<Arc<Collector>>, Path(id): Path<CaptureId>, request: Request| {
+        it.answer(it.take_capture(id, request).await)
+    };
+    let history = async |State(it): State<Arc<Collector>>, Path(kind): Path<Kind>, request: Request| {
+        it.answer(it.take_history(kind, request).await)
+    };
+    Router::new()
+        .route("/v1/captures/{id}", put(capture))
+        .route("/v1/history/{kind}", put(history))
+        .with_state(collector)
+}
+
+impl Collector {
+    fn answer(&self, outcome: Result<&'static str, Refusal>) -> Answer {
+        self.metrics.count_upload(outcome.as_ref().copied().unwrap_or_else(|refusal| refusal.outcome));
+        outcome.map(|_| StatusCode::NO_CONTENT).map_err(|refusal| (refusal.status, refusal.message))
+    }
+
+    /// The body is the record on one line, and then the result. It is acknowledged only once it is stored.
+    async fn take_capture(&self, id: CaptureId, request: Request) -> Result<&'static str, Refusal> {
+        let (pod, body, _admission) = self.receive(request).await?;
+        let end = body.iter().take(MOST_RECORD_BYTES).position(|&byte| byte == b'\n');
+        let parsed =
+            end.and_then(|end| Some((serde_json::from_slice::<Record>(&body[..end]).ok()?, body.slice(end + 1..))));
+        let (mut record, result) = parsed
+            .filter(|(record, result)| {
+                record.id == id && record.state == if result.is_empty() { Progress::Failed } else { Progress::Done }
+            })
+            .ok_or_else(|| {
+                refusal(
+                    StatusCode::BAD_REQUEST,
+                    "malformed",
+                    "the body is not this capture's finished record and its result",
+                )
+            })?;
+        (record.archived, record.bytes) = (true, result.len() as u64);
+        let entry = Entry {
+            namespace: pod.namespace.clone(),
+            workload: workload_of(&pod.name).to_owned(),
+            pod: pod.name.clone(),
+            pod_uid: pod.uid.clone(),
+            received_at: Timestamp::now(),
+            record,
+        };
+        let is_new = self.archive.put(&entry, result.clone()).await.map_err(|error| {
+            tracing::error!(namespace = pod.namespace, pod = pod.name, %id, "cannot store a capture: {error}");
+            // The error may name the bucket.
+            refusal(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "store_failed",
+                "the archive cannot be written. The collector's log says why",
+            )
+        })?;
+        // Also for a repeat, since the first may have been cut off just here.
+        if let Ok(Err(error)) = timeout(EVENT_TIMEOUT, events::report(&self.client, &entry)).await {
+            tracing::warn!(namespace = pod.namespace, pod = pod.name, %id, "cannot make an Event: {error}");
+        }
+        if !is_new {
+            return Ok("repeated");
+        }
+        tracing::info!(namespace = pod.namespace, pod = pod.name, %id, bytes = result.len(), "stored");
+        self.retention.note_added(body.len() as u64);
+        if let Some(pyroscope) =
+            self.pyroscope.as_ref().filter(|_| !result.is_empty() && !entry.record.settings.is_opaque())
+        {
+            pyroscope.export(Export { pod, kind: entry.record.kind, source: "capture", profile: result });
+        }
+        Ok("stored")
+    }
+
+    async fn take_history(&self, kind: Kind, request: Request) -> Result<&'static str, Refusal> {
+        let (pod, profile, _admission) = self.receive(request).await?;
+        let pyroscope = self.pyroscope.as_ref().filter(|pyroscope| pyroscope.takes_history);
+        let pyroscope =
+            pyroscope.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "unwanted", "the collector forwards no history"))?;
+        pyroscope.export(Export { pod, kind, source: "history", profile });
+        Ok("history")
+    }
+
+    /// Nothing of the body is read before its sender is known and has room.
+    async fn receive(&self, request: Request) -> Result<(Pod, Bytes, Admission), Refusal> {
+        let (head, body) = request.into_parts();
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let pod = self.identities.of(header(AUTHORIZATION).trim_start_matches("Bearer ")).await.map_err(|error| {
+            tracing::warn!("cannot review a token: {error}");
+            refusal(StatusCode::SERVICE_UNAVAILABLE, "review_failed", "the API server did not review the token")
+        })?;
+        let pod = pod.ok_or_else(|| {
+            refusal(StatusCode::UNAUTHORIZED, "unauthenticated", "the token is not a pod's, for the collector")
+        })?;
+        let bytes =
+            header(CONTENT_LENGTH).parse().ok().filter(|&bytes| bytes <= MOST_UPLOAD_BYTES).ok_or_else(|| {
+                refusal(
+                    StatusCode::PAYLOAD_TOO_LARGE,
+                    "too_large",
+                    format!("state a length of up to {} MiB", MOST_UPLOAD_BYTES >> 20),
+                )
+            })?;
+        let admission = self.limits.admit(&pod.uid, bytes, Instant::now());
+        let admission = admission.map_err(|cause| refusal(StatusCode::TOO_MANY_REQUESTS, "rate_limited", cause))?;
+        match timeout(BODY_TIMEOUT, axum::body::to_bytes(body, bytes as usize)).await {
+            Ok(Ok(body)) => Ok((pod, body, admission)),
+            _ => Err(refusal(StatusCode::REQUEST_TIMEOUT, "cut_short", "the body did not arrive whole in time")),
+        }
+    }
+}

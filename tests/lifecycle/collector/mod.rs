@@ -1,0 +1,234 @@
+//! The collector and the exposed port. An upgrade takes a while, so each serves many checks.
+
+mod exposed;
+mod services;
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use podspy_tests::manifest::{self, RAILS_PORT, SPINNING_METHOD, annotated, merged, spinning_ruby, with_app};
+use podspy_tests::webhook::NAME;
+use podspy_tests::{
+    Namespace, Plugin, Pod, assert_contains, curl, eventually, items, kubectl, run, run_with_input, sidecar_of,
+};
+use serde_json::{Value, json};
+
+use self::services::{Bucket, Pyroscope};
+use crate::installation::Installation;
+
+const COLLECTOR: &str = "podspy-collector";
+
+fn collectors() -> Vec<Value> {
+    let pods =
+        kubectl(&["-n", NAME, "get", "pods", "-l", "app.kubernetes.io/component=collector", "-o", "json"]).json();
+    items(&pods["items"]).to_vec()
+}
+
+fn kill_collectors() {
+    kubectl(&[
+        "-n",
+        NAME,
+        "delete",
+        "pods",
+        "-l",
+        "app.kubernetes.io/component=collector",
+        "--force",
+        "--grace-period=0",
+    ])
+    .ok();
+}
+
+#[test]
+fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
+    let (installation, mut bucket, pyroscope) = (Installation::take(), Bucket::create(), Pyroscope::start());
+    let env = json!({
+        "AWS_ENDPOINT": bucket.endpoint, "AWS_ALLOW_HTTP": true, "AWS_ACCESS_KEY_ID": Bucket::KEY, "AWS_SECRET_ACCESS_KEY": Bucket::KEY,
+        "PYROSCOPE_USERNAME": "me", "PYROSCOPE_PASSWORD": "secret",
+    });
+    installation.change(json!({
+        "sidecar": {"allowExpose": true},
+        "collector": {
+            "enabled": true, "replicas": 2, "env": env,
+            "archive": {"url": format!("s3://{}/fleet", Bucket::NAME)},
+            "pyroscope": {"url": pyroscope.url, "tenant": "team-a", "history": true},
+        },
+    }));
+    let namespace = Namespace::profiled("archive");
+    let worker = annotated(annotated(spinning_ruby("worker"), "podspy/history", "1m"), "podspy/expose", "true");
+    let worker = namespace.start(&worker);
+    assert!(!sidecar_of(&worker.get()).unwrap().to_string().contains(Bucket::KEY));
+
+    a_leak_is_named_after_its_pod_is_gone(&namespace);
+    exposed::scrapers_get_live_profiles_and_nothing_else(&worker);
+    history_and_captures_reach_pyroscope(&pyroscope, &namespace);
+    no_pod_reads_the_archive_or_speaks_for_another(&namespace, &worker);
+    outages_lose_and_double_nothing(&namespace, &worker, &mut bucket);
+}
+
+fn a_leak_is_named_after_its_pod_is_gone(namespace: &Namespace) {
+    namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when=exit; cooldown=1s"]).ok();
+    let rails = with_app(manifest::rails("web"), json!({"resources": {"limits": {"memory": "200Mi"}}}));
+    let web = &namespace.deploy(&merged(rails, json!({"spec": {"terminationGracePeriodSeconds": 30}})), 1)[0];
+    namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when-"]).ok();
+    let ip = web.ip();
+    eventually("a worker to be killed", || curl(&[&format!("http://{ip}:{RAILS_PORT}/report")]).err());
+    let told = eventually("an Event", || {
+        let described = namespace.kubectl(&["describe", "pod", web.name()]).ok();
+        described.lines().find(|line| line.contains("growth capture")).map(String::from)
+    });
+    assert!(told.contains("ProfileCaptured") && told.contains("by the rule exit"), "{told}");
+    namespace.kubectl(&["delete", "deployment", "web", "--cascade=foreground"]).ok();
+
+    let plugin = Plugin::of(namespace);
+    let id = told.rsplit(' ').next().unwrap();
+    plugin.folded(&format!("get {} {id}", web.name())).assert_share_above(0.5, &["remember_rows"]);
+    let listed = plugin.run("list deploy/web --kind cpu -o json").json();
+    let [at_shutdown, .., at_kill] = items(&listed) else { panic!("the pod's end was not sent: {listed:#}") };
+    assert_contains(at_shutdown["record"]["trigger"]["cause"].as_str().unwrap(), "the main process ended");
+    let earlier = at_kill["record"]["id"].as_str().unwrap();
+    assert_contains(&plugin.run(&format!("diff {earlier} deploy/web@now")).ok(), "Total cpu");
+    assert_eq!(plugin.run("list deploy/web --until 1h -o json").json(), json!([]));
+}
+
+fn history_and_captures_reach_pyroscope(pyroscope: &Pyroscope, namespace: &Namespace) {
+    let mut wanted = BTreeSet::from([("worker", "history"), ("web", "capture")]);
+    eventually("both kinds of push", || {
+        for (head, body) in pyroscope.pushes.try_iter() {
+            for part in
+                ["POST /push.v1.PusherService/Push ", "x-scope-orgid: team-a", "authorization: Basic bWU6c2VjcmV0"]
+            {
+                assert_contains(&head, part);
+            }
+            let series = &body["series"][0];
+            let label = |name: &str| {
+                items(&series["labels"]).iter().find(|it| it["name"] == name).unwrap()["value"].as_str().unwrap()
+            };
+            let file = tempfile::NamedTempFile::new().unwrap();
+            std::fs::write(
+                &file,
+                BASE64_STANDARD.decode(series["samples"][0]["rawProfile"].as_str().unwrap()).unwrap(),
+            )
+            .unwrap();
+            assert_contains(&podspy_tests::pprof(&["-raw", file.path().to_str().unwrap()]).ok(), "PeriodType: ");
+            let is_it = |workload, source| {
+                label("service_name") == format!("{}/{workload}", namespace.name()) && label("source") == source
+            };
+            wanted.retain(|&(workload, source)| !(is_it(workload, source) && label("__name__") == "process_cpu"));
+        }
+        wanted.is_empty().then_some(())
+    });
+}
+
+fn no_pod_reads_the_archive_or_speaks_for_another(namespace: &Namespace, worker: &Pod) {
+    let ip = collectors()[0]["status"]["podIP"].as_str().unwrap().to_owned();
+    let connect = format!("require 'socket'; TCPSocket.new('{ip}', 7780)");
+    assert_contains(&worker.exec(&["ruby", "-e", &connect]).refusal(), "Connection refused");
+
+    let token = |flags: &[&str]| namespace.kubectl(&[&["create", "token", "default"], flags].concat()).ok();
+    let of_pod = ["--bound-object-kind=Pod", "--bound-object-name=worker"];
+    let own = token(&[&of_pod[..], &["--audience=podspy-collector"]].concat());
+    let ask = |token: &str, path: &str, options: &[&str]| {
+        let (header, url) = (format!("authorization: Bearer {}", token.trim()), format!("https://{ip}:8443{path}"));
+        curl(&[&["--insecure", "-H", &header, &url], options].concat()).unwrap()
+    };
+    ask(&own, "/v1/archive", &[]).expect(404);
+    ask(&own, "/v1/captures/0000000001", &[]).expect(405);
+
+    let sidecar = worker.sidecar();
+    let mut record = sidecar.record(&sidecar.capture("kind=threads"));
+    (record["id"], record["namespace"], record["pod"]) = (json!("0000000001"), json!("kube-system"), json!("other"));
+    let body = format!("{record}\nresult");
+    let upload = ["-X", "PUT", "--data-binary", &body];
+    for refused in [String::new(), token(&of_pod), token(&["--audience=podspy-collector"])] {
+        ask(&refused, "/v1/captures/0000000001", &upload).expect(401);
+    }
+    ask(&own, "/v1/captures/0000000001", &["-X", "PUT", "-H", "content-length: 99999999"]).expect(413);
+    (0..2).for_each(|_| _ = ask(&own, "/v1/captures/0000000001", &upload).expect(204));
+    let listed = Plugin::with(&[]).run("list -A --until 2020-01-02 -o json").json();
+    assert_eq!(
+        items(&listed).iter().map(|it| [&it["namespace"], &it["pod"]]).collect::<Vec<_>>(),
+        [[namespace.name(), "worker"]]
+    );
+
+    let user = namespace.user_with("reader", &["get,create pods/portforward", "get,list pods"]);
+    let list = || Plugin::of(namespace).run(&format!("list --archive {user}"));
+    assert_contains(&list().refusal(), "Role podspy-collector-reader in namespace podspy");
+    kubectl(&[
+        "-n",
+        NAME,
+        "create",
+        "rolebinding",
+        namespace.name(),
+        "--role=podspy-collector-reader",
+        &user.replace("--as", "--user"),
+    ])
+    .ok();
+    eventually("the binding to count", || list().stdout.contains("worker").then_some(()));
+    kubectl(&["-n", NAME, "delete", "rolebinding", namespace.name()]).ok();
+}
+
+fn outages_lose_and_double_nothing(namespace: &Namespace, worker: &Pod, bucket: &mut Bucket) {
+    let sidecar = worker.sidecar();
+    let burst = || (0..6).map(|_| sidecar.start_capture("kind=wall&duration=300ms")).collect::<Vec<_>>();
+    let mut ids = burst();
+    kill_collectors();
+    ids.extend(burst());
+    let is_archived = |id: &String| sidecar.record(id)["archived"] == true;
+    eventually("an upload to a new collector", || ids[6..].iter().any(is_archived).then_some(()));
+    bucket.kill();
+    ids.extend(burst());
+    sidecar.done(&ids[17]);
+    assert!(!is_archived(&ids[17]), "it was acknowledged with the bucket down");
+    bucket.start();
+    eventually("every capture to be archived", || {
+        is_archived(&ids[17]).then(|| ids.iter().all(is_archived).then_some(()))?
+    });
+
+    let (keys, plugin) = (bucket.keys(), Plugin::of(namespace));
+    let events = namespace.kubectl(&["get", "events", "-o", "name"]).ok();
+    for id in &ids {
+        let stem = format!("fleet/v1/{}/worker/worker/{id}-wall", namespace.name());
+        assert_eq!(
+            keys.iter().filter(|key| key.contains(id)).collect::<Vec<_>>(),
+            [&format!("{stem}.json"), &format!("{stem}.pb.gz")]
+        );
+        assert_eq!(events.matches(id).count(), 1);
+        plugin.run(&format!("get worker {id} --archive -f {id}.pb.gz")).ok();
+        assert!(std::fs::read(plugin.file(&format!("{id}.pb.gz"))).unwrap() == sidecar.profile(id, "raw").body);
+    }
+}
+
+#[test]
+fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
+    let (installation, folder) = (Installation::take(), tempfile::tempdir().unwrap());
+    std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o777)).unwrap();
+    let spec =
+        json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": folder.path()}});
+    run_with_input(
+        "kubectl",
+        &["create", "-f", "-"],
+        &manifest::object("PersistentVolume", COLLECTOR, spec).to_string(),
+    )
+    .ok();
+    installation.change(json!({"collector": {"enabled": true}}));
+
+    let namespace = Namespace::profiled("volume");
+    assert_contains(
+        &namespace.dry_run(&annotated(spinning_ruby("web"), "podspy/expose", "true")).warnings(),
+        "sidecar.allowExpose is false",
+    );
+    let web = namespace.start(&spinning_ruby("web"));
+    let first = web.request_capture("1s");
+    web.wait_for_sidecar_log(&["capture archived", &first]);
+    kill_collectors();
+    // The pod still trusts the CA that it was given.
+    web.wait_for_sidecar_log(&["capture archived", &web.request_capture("kind=threads")]);
+    namespace.kubectl(&["delete", "pod", "web"]).ok();
+    Plugin::of(&namespace).folded(&format!("get web {first}")).assert_share_above(0.8, &[SPINNING_METHOD]);
+    let file = folder.path().join(format!("v1/{}/web/web/{first}-cpu.pb.gz", namespace.name()));
+    assert_contains(&run("go", &["tool", "pprof", "-top", file.to_str().unwrap()]).ok(), SPINNING_METHOD);
+
+    drop(installation);
+    kubectl(&["-n", NAME, "delete", "pvc,pv", COLLECTOR, "--wait=false"]).ok();
+}
