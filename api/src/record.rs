@@ -151,10 +151,13 @@ impl Record {
             }
             _ => String::new(),
         };
+        let dropped =
+            self.quality.as_ref().filter(|it| it.dropped > 0).map(|it| format!(", {} more dropped", it.dropped));
+        let dropped = dropped.unwrap_or_default();
         let early = if self.stopped_early { ", stopped early" } else { "" };
         let cost =
             self.cost.as_ref().map(|cost| format!(", for {:.0} ms of the sidecar's CPU", cost.cpu_seconds * 1e3));
-        let headline = format!("{amount} of {source}{span}{early}{}.", cost.unwrap_or_default());
+        let headline = format!("{amount} of {source}{span}{dropped}{early}{}.", cost.unwrap_or_default());
         let cause = match &self.trigger {
             Trigger::Rule { rule, container, cause } => {
                 Some(format!("Taken by the rule {rule}: in container {container}, {cause}."))

@@ -51,7 +51,7 @@ pub fn report(Report { file, show }: Report, common: &Common) -> Result<Ending, 
 pub async fn compare(Compare { base, new, kind, absolute, show }: Compare, common: &Common) -> Result<Ending, Problem> {
     let (format, destination) = prepare(&show, common)?;
     if !Diff::FORMATS.contains(&format) {
-        let message = format!("{} cannot show a difference. Use text, svg, folded or pprof.", format.name());
+        let message = format!("{} cannot show a difference. Use text, html, svg, folded or pprof.", format.name());
         return Err(Problem::new(Code::WrongFormat, message));
     }
     let (before, after) = (side(&base, kind, common).await?, side(&new, kind, common).await?);

@@ -33,7 +33,11 @@ pub async fn run(options: Options, common: &Common, stop: CancellationToken) -> 
         outcome => outcome?,
     };
     let address = listener.local_addr().map_err(|error| Problem::internal("listen", error))?;
-    let page = record.map(|record| format!("v1/captures/{}/profile", record.id)).unwrap_or_default();
+    let page = match record.filter(|_| options.which.names_id()) {
+        Some(record) if record.settings.is_opaque() => format!("v1/captures/{}/profile", record.id),
+        Some(record) => format!("v1/captures/{}/profile?format=html", record.id),
+        None => String::new(),
+    };
     let url = format!("http://{address}/{page}");
     if common.wants_json() { terminal::print_json(&json!({"url": url})) } else { terminal::print_line(&url) }?;
     say(format!("Forwarding to {} until Ctrl-C.", sidecar.pod.name));

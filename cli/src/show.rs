@@ -17,7 +17,7 @@ pub struct Options {
     /// The file to write, or - for standard output. Its extension gives the format
     #[arg(short = 'f', long, value_name = "FILE")]
     output_file: Option<PathBuf>,
-    /// svg, pprof, folded, speedscope, rbspy, text or raw
+    /// svg, html, pprof, folded, speedscope, rbspy, text or raw
     #[arg(long, value_parser = parse_format)]
     format: Option<Choice>,
     /// Replace the file if it exists

@@ -93,6 +93,10 @@ impl Which {
         Ok((target.required()?.into_pods()?, id.map_err(|_| unknown("an id has 10 letters and digits."))?))
     }
 
+    pub fn names_id(&self) -> bool {
+        self.id.is_some() || self.target.selector.is_some() && self.target.target.is_some()
+    }
+
     pub async fn find(&self, cluster: &Cluster, kind: Option<Kind>) -> Result<Held, Problem> {
         let (wanted, id) = self.parse()?;
         held(cluster, &wanted, id, kind).await

@@ -11,7 +11,7 @@ use crate::text::{write_heading, write_rows};
 use crate::tree::Tree;
 use crate::units::{amount, common_unit};
 use crate::view::printable;
-use crate::{Error, Format, Profile, ValueType, View, folded, pprof};
+use crate::{Error, Format, Profile, ValueType, View, folded, html, pprof};
 
 /// Two profiles of one measure.
 pub struct Diff {
@@ -21,6 +21,8 @@ pub struct Diff {
     pub scale: f64,
     /// The larger total, before any filter.
     whole: u64,
+    is_normalised: bool,
+    is_filtered: bool,
 }
 
 /// What one function cost before and after.
@@ -34,7 +36,7 @@ pub struct Change {
 }
 
 impl Diff {
-    pub const FORMATS: &[Format] = &[Format::Svg, Format::Text, Format::Folded, Format::Pprof];
+    pub const FORMATS: &[Format] = &[Format::Svg, Format::Html, Format::Text, Format::Folded, Format::Pprof];
 
     /// With `normalise` the base is scaled to the new one's total, so that their lengths and loads cancel out.
     pub fn new(mut base: Profile, mut new: Profile, view: &View, normalise: bool) -> Result<Self, Error> {
@@ -55,13 +57,14 @@ impl Diff {
             if normalise && base_total > 0 && new_total > 0 { new_total as f64 / base_total as f64 } else { 1.0 };
         base.sample_types[base.default_column] = measure.clone();
         let whole = ((base_total as f64 * scale).abs() as u64).max(new_total.unsigned_abs()).max(1);
-        Ok(Self { base, new, scale, whole })
+        Ok(Self { base, new, scale, whole, is_normalised: normalise, is_filtered: false })
     }
 
     /// As [`Profile::retain_stacks`]. Shares stay those of the whole.
     pub fn retain_stacks(&mut self, wanted: bool, matches: impl Fn(&str) -> bool) {
         self.base.retain_stacks(wanted, &matches);
         self.new.retain_stacks(wanted, &matches);
+        self.is_filtered = true;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -98,6 +101,13 @@ impl Diff {
     pub fn write(&self, format: Format, view: &View, mut out: impl Write) -> Result<(), Error> {
         match format {
             Format::Svg => self.draw(view, out),
+            // The page scales the base itself, by totals that a filter would have changed.
+            Format::Html if self.is_filtered => {
+                let mut base = self.base.clone();
+                base.rescale(|_| self.scale);
+                html::write_both(&base, &self.new, true, view, out)
+            }
+            Format::Html => html::write_both(&self.base, &self.new, !self.is_normalised, view, out),
             Format::Text => self.write_table(view, out),
             Format::Folded => {
                 let mut stacks = self.stacks(view, 0)?.into_iter();

@@ -3,11 +3,12 @@
 use std::io::Write;
 
 use crate::tree::Tree;
-use crate::{Error, Profile, View, folded, pprof, rbspy, speedscope, svg, text};
+use crate::{Error, Profile, View, folded, html, pprof, rbspy, speedscope, svg, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Svg,
+    Html,
     Pprof,
     Folded,
     Speedscope,
@@ -16,7 +17,8 @@ pub enum Format {
 }
 
 impl Format {
-    pub const ALL: &[Self] = &[Self::Svg, Self::Pprof, Self::Folded, Self::Speedscope, Self::Rbspy, Self::Text];
+    pub const ALL: &[Self] =
+        &[Self::Svg, Self::Html, Self::Pprof, Self::Folded, Self::Speedscope, Self::Rbspy, Self::Text];
 
     pub fn name(self) -> &'static str {
         self.describe().0
@@ -32,7 +34,8 @@ impl Format {
 
     /// The format that a file's name asks for.
     pub fn of_file_name(name: &str) -> Option<Self> {
-        const ALSO: [(&str, Format); 7] = [
+        const ALSO: [(&str, Format); 8] = [
+            ("htm", Format::Html),
             ("pprof", Format::Pprof),
             ("pprof.gz", Format::Pprof),
             ("prof", Format::Pprof),
@@ -49,6 +52,7 @@ impl Format {
     fn describe(self) -> (&'static str, &'static str, &'static str) {
         match self {
             Self::Svg => ("svg", "svg", "image/svg+xml"),
+            Self::Html => ("html", "html", "text/html; charset=utf-8"),
             Self::Pprof => ("pprof", "pb.gz", "application/octet-stream"),
             Self::Folded => ("folded", "folded", "text/plain; charset=utf-8"),
             Self::Speedscope => ("speedscope", "speedscope.json", "application/json"),
@@ -61,6 +65,7 @@ impl Format {
     pub fn write(self, profile: &Profile, view: &View, out: impl Write) -> Result<(), Error> {
         match self {
             Self::Svg => svg::write(profile, view, out),
+            Self::Html => html::write(profile, view, out),
             Self::Pprof => Ok(pprof::write(profile, out)?),
             Self::Folded => Ok(folded::write(&Tree::new(profile, view)?, out)?),
             Self::Speedscope => speedscope::write(profile, view, out),

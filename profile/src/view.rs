@@ -40,7 +40,7 @@ impl View {
 }
 
 /// Drops the folder that libraries are installed in, which says nothing about the code.
-fn short_path(path: &str) -> &str {
+pub(crate) fn short_path(path: &str) -> &str {
     let after = |folder| path.rsplit_once(folder).map(|(_, rest)| rest);
     ["/gems/", "/site-packages/", "/dist-packages/", "/pkg/mod/"].into_iter().find_map(after).unwrap_or(path)
 }

@@ -8,13 +8,16 @@ use rustc_hash::FxHashMap;
 
 use crate::follow::{Followed, Method};
 use crate::look::Want;
+use crate::proc_file::ProcFile;
 use crate::recording::{Recording, Report};
 use crate::rolling::Rolling;
 use crate::survey::{self, Identity, Process, Surveyor};
 use crate::sys::CpuClock;
+use crate::tasks::number;
 
 const SURVEY_GAP: Duration = Duration::from_millis(500);
 const HISTORY_SURVEY_GAP: Duration = Duration::from_secs(2);
+const FORK_CHECK_GAP: Duration = Duration::from_millis(100);
 /// While processes keep starting, as with a fork for each job.
 const EAGER_SURVEY_GAP: Duration = Duration::from_millis(25);
 const EAGERNESS: Duration = Duration::from_secs(2);
@@ -56,6 +59,9 @@ pub struct Session {
     recordings: Vec<Recording>,
     next_survey: Instant,
     last_birth: Option<Instant>,
+    load_average: ProcFile,
+    last_pid: Option<u64>,
+    next_fork_check: Instant,
     own_cpu: Duration,
     /// When that was read, how many steps ago, and what a step cost before.
     own_cpu_at: Instant,
@@ -76,6 +82,9 @@ impl Session {
             next_survey: Instant::now(),
             own_cpu: CpuClock::OWN.read().unwrap_or_default(),
             last_birth: None,
+            load_average: ProcFile::new("/proc/loadavg".to_owned()),
+            last_pid: None,
+            next_fork_check: Instant::now(),
             own_cpu_at: Instant::now(),
             steps: 0,
             step_cost: Duration::ZERO,
@@ -112,7 +121,7 @@ impl Session {
 
     /// Does what is due, and returns when to call again, or `None` if no capture is running.
     pub fn step(&mut self, mut deliver: impl FnMut(Progress<'_>)) -> Option<Instant> {
-        if Instant::now() >= self.next_survey {
+        if Instant::now() >= self.next_survey || self.has_pod_forked() {
             self.survey();
         }
         let now = Instant::now();
@@ -140,6 +149,18 @@ impl Session {
         self.followed.retain(|followed| self.recordings.iter().any(|recording| recording.samples(followed)));
         let affordable_at = self.affordable_at(now);
         Some(self.recordings.iter().map(Recording::due).min()?.max(affordable_at))
+    }
+
+    /// History surveys rarely, yet a new worker can fill the memory in a second. This asks for far less than a survey.
+    fn has_pod_forked(&mut self) -> bool {
+        let now = Instant::now();
+        if now < self.next_fork_check || self.recordings.iter().all(|recording| recording.rolling.is_none()) {
+            return false;
+        }
+        self.next_fork_check = now + FORK_CHECK_GAP;
+        // The last PID that was given out in this namespace.
+        let last_pid = self.load_average.parse(|text| number(text, 4));
+        std::mem::replace(&mut self.last_pid, last_pid) != last_pid
     }
 
     /// Takes the looks that are due. Returns whether every process answered.

@@ -7,6 +7,7 @@ mod failures;
 mod go;
 mod incidents;
 mod injection;
+mod pages;
 mod plugin;
 mod ruby;
 mod sampling;

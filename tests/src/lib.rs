@@ -2,6 +2,8 @@
 //!
 //! Its functions panic where a test cannot go on, and wait by polling with a deadline.
 
+#[cfg(feature = "cluster")]
+pub mod browser;
 mod command;
 mod folded;
 mod http;

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use crate::checkout::{self, cargo};
-use crate::install::{CLIENTS, GO, LINTERS, Tools};
+use crate::install::{CLIENTS, GO, LINTERS, PAGE_LINTERS, Tools};
 use crate::process::{Run, step};
 
 type Check = fn(&Tools) -> Result<()>;
 
-const CHECKS: [(&str, Check); 7] = [
+const CHECKS: [(&str, Check); 8] = [
     ("rustfmt", rustfmt),
     ("clippy", clippy),
     ("chart", chart),
+    ("pages", pages),
     ("Go", go),
     ("Ruby", ruby),
     ("Python", python),
@@ -24,7 +25,7 @@ const CHECKS: [(&str, Check); 7] = [
 
 pub fn run() -> Result<()> {
     let tools = Tools::from_env()?;
-    tools.install(&[&CLIENTS, &GO, &LINTERS])?;
+    tools.install(&[&CLIENTS, &GO, &LINTERS, &PAGE_LINTERS])?;
     let mut failed = Vec::new();
     for (name, check) in CHECKS {
         step(format!("Linting: {name}"));
@@ -47,6 +48,18 @@ fn clippy(_: &Tools) -> Result<()> {
 
 fn chart(tools: &Tools) -> Result<()> {
     tools.command("helm").args(["lint", "--strict", "charts/podspy"]).current_dir(checkout::root()).run()
+}
+
+fn pages(tools: &Tools) -> Result<()> {
+    let linted = tools.command("biome").args(["ci", "--error-on-warnings"]).current_dir(checkout::root()).run();
+    let checker = tools.folder().join("page-linters/lib/node_modules/typescript/bin/tsc");
+    tools
+        .command("node")
+        .arg(checker)
+        .args(["--project", "jsconfig.json"])
+        .current_dir(checkout::root())
+        .run()
+        .and(linted)
 }
 
 fn go(tools: &Tools) -> Result<()> {

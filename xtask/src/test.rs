@@ -52,6 +52,7 @@ pub fn run(options: &Options) -> Result<()> {
         cluster.prepare_host().with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
     }
     apt::install(&[apt::CURL])?;
+    apt::install(&apt::BROWSER)?;
     cluster.tools().install(&[&HELM_3, &S3])?;
     cluster.tools().prepare_pprof()?;
     crate::plugin::build_for_tests()?;

@@ -42,6 +42,13 @@ impl Identity {
         Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
     }
 
+    /// Its CPU time in seconds, and its resident memory in bytes.
+    pub fn usage(self) -> Option<(f64, u64)> {
+        let stat = read_stat(self.pid).filter(|stat| stat.starttime == self.start_ticks)?;
+        let seconds = (stat.utime + stat.stime) as f64 / rustix::param::clock_ticks_per_second() as f64;
+        Some((seconds, stat.rss * rustix::param::page_size() as u64))
+    }
+
     /// Goes by the start time alone, which unlike the address any user may read.
     pub fn is_alive(self) -> bool {
         Self::of(self.pid).is_some_and(|now| now.start_ticks == self.start_ticks)

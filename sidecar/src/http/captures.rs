@@ -104,6 +104,8 @@ pub async fn stop(State(capturer): App, name: Name) -> Result<Json<Record>, Fail
     ("id" = String, Path, description = "An id, or `latest`"),
     ("format" = Option<String>, Query, description = "`svg` by default, or `raw` for a trace or a text dump"),
     ("sample" = Option<String>, Query, description = "The sample type to show, such as `alloc_space`"),
+    ("base" = Option<String>, Query, description = "The id of a capture to compare with"),
+    ("absolute" = Option<bool>, Query, description = "Leaves the base unscaled"),
     ("lines" = Option<bool>, Query, description = "Tells a function's lines apart")), responses(
     (status = 200, description = "The result"),
     (status = "default", description = "The capture's own error, among others", body = Failure, content_type = "application/problem+json")))]

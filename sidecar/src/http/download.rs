@@ -1,18 +1,22 @@
 //! Sends a capture's result in the format that was asked for.
 
 use axum::body::Body;
-use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use podspy_api::text::{choose, parse_switch, tidy};
-use podspy_api::{Code, Kind, Problem, Record, Settings};
-use podspy_profile::Format;
+use podspy_api::{CaptureId, Code, Kind, Problem, Record, Settings};
+use podspy_profile::{Diff, Format};
 use tokio_util::io::ReaderStream;
 
+use super::guard;
 use crate::capture::Capturer;
 use crate::store;
-use crate::worker::render::Job;
+use crate::worker::render::{Job, Stored};
 
-pub const KEYS: [&str; 3] = ["format", "sample", "lines"];
+pub const KEYS: [&str; 5] = ["format", "sample", "lines", "base", "absolute"];
+/// A flame graph zooms with a script of inferno's, which may load and send nothing.
+const SVG_POLICY: &str =
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; form-action 'none'";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Output {
@@ -35,6 +39,9 @@ pub struct Download {
     output: Option<Output>,
     sample_type: Option<String>,
     lines: bool,
+    /// The capture to compare with.
+    base: Option<CaptureId>,
+    absolute: bool,
 }
 
 impl Download {
@@ -47,6 +54,8 @@ impl Download {
                 _ if tidy(&value).is_empty() => {}
                 "format" => download.output = Some(choose("format", &value, &outputs, Output::name)?),
                 "sample" => download.sample_type = Some(tidy(&value).to_owned()),
+                "base" => download.base = Some(value.parse()?),
+                "absolute" => download.absolute = parse_switch("absolute", &value)?,
                 _ => download.lines = parse_switch("lines", &value)?,
             }
         }
@@ -55,6 +64,13 @@ impl Download {
 
     /// The output to send for such a capture. Ask before waiting for it.
     pub fn output(&self, settings: &Settings, default: Output) -> Result<Output, Problem> {
+        let can_compare = |output| Diff::FORMATS.iter().any(|&format| output == Output::As(format));
+        if self.base.is_some() && (settings.is_opaque() || !can_compare(self.output.unwrap_or(default))) {
+            return Err(Problem::new(
+                Code::WrongFormat,
+                "only profiles can be compared, and as html, svg, text, folded or pprof.",
+            ));
+        }
         match self.output {
             output if !settings.is_opaque() => Ok(output.unwrap_or(default)),
             None | Some(Output::Raw) => Ok(Output::Raw),
@@ -81,13 +97,47 @@ impl Download {
             (CONTENT_DISPOSITION.as_str(), format!("inline; filename=\"{}-{id}.{extension}\"", record.kind)),
             ("x-podspy-capture", id.to_string()),
         ];
-        if matches!(output, Output::Raw | Output::As(Format::Pprof)) {
+        if matches!(output, Output::Raw | Output::As(Format::Pprof)) && self.base.is_none() {
             let file = tokio::fs::File::open(&result).await.map_err(|error| store::failure(&result, &error))?;
             let body = Body::from_stream(ReaderStream::with_capacity(file, 32 << 10));
             return Ok((headers, [(CONTENT_LENGTH, record.bytes)], body).into_response());
         }
-        let job =
-            Job { result, record, format: output.name().into(), sample_type: self.sample_type, lines: self.lines };
-        Ok((headers, Body::from_stream(capturer.jobs.render(&job).await?)).into_response())
+        let policy = match output {
+            Output::As(Format::Html) => podspy_profile::viewer().policy(),
+            Output::As(Format::Svg) => SVG_POLICY.to_owned(),
+            _ => "default-src 'none'".to_owned(),
+        };
+        let base = match self.base {
+            Some(id) => Some(base_of(capturer, id).await?),
+            None => None,
+        };
+        let Self { sample_type, lines, absolute, .. } = self;
+        let job = Job {
+            capture: Stored { result, record },
+            base,
+            absolute,
+            format: output.name().into(),
+            sample_type,
+            lines,
+        };
+        let body = Body::from_stream(capturer.jobs.render(&job).await?);
+        Ok((headers, [(CONTENT_SECURITY_POLICY, guard::unframed(&policy))], body).into_response())
     }
+}
+
+async fn base_of(capturer: &Capturer, id: CaptureId) -> Result<Stored, Problem> {
+    let record = capturer.registry.finished(id).await.ok_or_else(|| {
+        Problem::new(
+            Code::UnknownCapture,
+            format!("there is no capture {id} to compare with. GET /v1/captures lists them."),
+        )
+    })?;
+    record.error.clone().map_or(Ok(()), Err)?;
+    if record.settings.is_opaque() {
+        return Err(Problem::new(
+            Code::WrongFormat,
+            format!("capture {id} is a trace or a text dump. Compare with a profile."),
+        ));
+    }
+    Ok(Stored { result: capturer.registry.store.result(id), record })
 }

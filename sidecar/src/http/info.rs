@@ -31,23 +31,24 @@ use crate::{history, rules};
 )]
 struct Document;
 
-pub async fn index() -> &'static str {
-    "podspy
-
-GET  /v1/targets                     this pod's processes
-POST /v1/captures?duration=30s       start a capture
-GET  /v1/captures                    the captures, newest first
-GET  /v1/captures/latest/profile     the newest as a flame graph
-GET  /v1/rules                       the rules of podspy/when, and their state
-GET  /debug/pprof/profile?seconds=5  for go tool pprof
-GET  /openapi.json                   every route
-"
+#[derive(serde::Serialize, utoipa::ToSchema)]
+pub struct Process {
+    #[serde(flatten)]
+    target: Target,
+    /// Since it started.
+    cpu_seconds: f64,
+    /// What is resident, with what it shares with other processes.
+    memory_bytes: u64,
 }
 
 /// Lists the pod's processes.
-#[utoipa::path(get, path = "/v1/targets", responses((status = 200, description = "The processes", body = [Target])))]
-pub async fn targets(State(capturer): App) -> Result<Json<Vec<Target>>, Failure> {
-    Ok(Json(capturer.jobs.survey(None).await?.into_iter().map(|process| process.target).collect()))
+#[utoipa::path(get, path = "/v1/targets", responses((status = 200, description = "The processes", body = [Process])))]
+pub async fn targets(State(capturer): App) -> Result<Json<Vec<Process>>, Failure> {
+    let described = capturer.jobs.survey(None).await?.into_iter().filter_map(|process| {
+        let (cpu_seconds, memory_bytes) = process.identity.usage()?;
+        Some(Process { target: process.target, cpu_seconds, memory_bytes })
+    });
+    Ok(Json(described.collect()))
 }
 
 /// Says what history holds.

@@ -5,6 +5,7 @@ mod download;
 mod exposed;
 mod failure;
 mod guard;
+mod home;
 mod info;
 mod listen;
 mod pprof;
@@ -24,7 +25,7 @@ type App = State<Arc<Capturer>>;
 
 fn router(capturer: Arc<Capturer>) -> Router {
     Router::new()
-        .route("/", get(info::index))
+        .route("/", get(home::page))
         .route("/healthz", get(info::health))
         .route("/metrics", get(info::metrics))
         .route("/openapi.json", get(info::openapi))

@@ -129,6 +129,7 @@ fn profile_problem(error: podspy_profile::Error) -> Problem {
         Error::Empty(_) => {
             Problem::new(Code::Idle, format!("{error}. Take format=text, or choose another type with sample."))
         }
-        Error::Write(_) | Error::Mismatch(_) => Problem::internal("write a profile", error),
+        Error::Mismatch(_) => Problem::new(Code::WrongFormat, format!("{error}. Compare captures of one kind.")),
+        Error::Write(_) => Problem::internal("write a profile", error),
     }
 }

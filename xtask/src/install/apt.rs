@@ -16,6 +16,10 @@ pub struct Package {
 }
 
 pub const CURL: Package = Package { name: "curl", provides: "curl" };
+pub const BROWSER: [Package; 2] = [
+    Package { name: "chromium-driver", provides: "chromedriver" },
+    Package { name: "fonts-dejavu-core", provides: "/usr/share/fonts/truetype/dejavu" },
+];
 
 impl Package {
     fn is_present(&self) -> bool {

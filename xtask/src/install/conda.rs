@@ -48,6 +48,12 @@ pub const GO: Toolset = Toolset { prefix: "go", packages: &["go-nocgo=1.26"], pr
 pub const DELVE: Toolset = Toolset { prefix: "delve", packages: &["delve=1.26"], programs: &["dlv"], suffix: "" };
 pub const ROOTS: Toolset = Toolset::unlinked("roots", &["ca-certificates"]);
 pub const S3: Toolset = Toolset { prefix: "s3", packages: &["seaweedfs=4.18"], programs: &["weed"], suffix: "" };
+pub const PAGE_LINTERS: Toolset = Toolset {
+    prefix: "page-linters",
+    packages: &["biome=2.4", "typescript=5.9"],
+    programs: &["biome", "node"],
+    suffix: "",
+};
 pub const LINTERS: Toolset = Toolset {
     prefix: "linters",
     packages: &["shellcheck", "ruby=3.1", "ruff"],

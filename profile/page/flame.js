@@ -1,0 +1,187 @@
+// The flame graph. Only the rows in sight are drawn, so depth costs nothing.
+
+import { lineage } from "./calls.js";
+import { el, fill } from "./dom.js";
+import { colour, DARK, describe } from "./paint.js";
+
+/** @import { Call } from "./calls.js" */
+/** @import { Tree } from "./tree.js" */
+/** @typedef {{call: Call, row: number, x: number, width: number}} Box */
+
+const ROW = 20;
+const PADDING = 4;
+const NARROWEST = 1;
+const HELP = "Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out and Escape shows all.";
+
+export class Flame {
+  canvas = el("canvas");
+  sheet = el("div", {}, this.canvas);
+  scroller = el("div", { id: "flame", tabIndex: 0, role: "application", ariaLabel: HELP }, this.sheet);
+  tip = el("div", { id: "tip", role: "status", hidden: true });
+  /** @type {Box[][]} */
+  rows = [];
+  /** @type {Box | undefined} */
+  cursor;
+  /** @type {{tree: Tree, zoom: Call, isMatch?: boolean[]} | undefined} */
+  shown;
+
+  /** @param {(call: Call) => void} zoomTo */
+  constructor(zoomTo) {
+    this.zoomTo = zoomTo;
+    this.canvas.onmousemove = (event) => this.point(this.boxAt(event), event.clientX);
+    this.canvas.onmouseleave = () => this.point(undefined);
+    this.canvas.onclick = (event) => {
+      const box = this.boxAt(event);
+      if (box) zoomTo(box.call);
+    };
+    this.scroller.onscroll = () => this.draw();
+    this.scroller.onblur = () => this.point(undefined);
+    this.scroller.onkeydown = (event) => this.press(event);
+    DARK.addEventListener("change", () => this.draw());
+    new ResizeObserver(() => this.layOut()).observe(this.sheet);
+  }
+
+  /**
+   * @param {Tree} tree
+   * @param {Call} zoom
+   * @param {boolean[]} [isMatch] By caption, while there is a search.
+   */
+  show(tree, zoom, isMatch) {
+    const before = this.shown;
+    this.shown = { tree, zoom, isMatch };
+    if (zoom === before?.zoom) return this.draw();
+    this.layOut(true);
+    const path = lineage(zoom);
+    if (before && path[0] === lineage(before.zoom)[0]) return this.reveal(path.length - 1);
+    // A framework's trunk may be a hundred frames long, and what matters is at its end.
+    const isHot = (/** @type {Box} */ box) => box.width >= this.sheet.clientWidth / 5;
+    const end = zoom.own === null ? 0 : this.rows.findLastIndex((row) => row.some(isHot));
+    this.scroller.scrollTop = Math.max(path.length - 3, end + 5 - Math.floor(this.scroller.clientHeight / ROW)) * ROW;
+    this.draw();
+  }
+
+  /** @param {boolean} hasChanged */
+  layOut(hasChanged = false) {
+    const width = this.sheet.clientWidth;
+    if (!this.shown) return;
+    if (!hasChanged && width === this.rows[0][0].width) return this.draw();
+    this.rows = lineage(this.shown.zoom).map((call, row) => [{ call, row, x: 0, width }]);
+    for (let above = this.rows[this.rows.length - 1]; above.length; ) {
+      const scale = width / this.shown.zoom.width;
+      above = above.flatMap((box) => boxesUnder(box, scale));
+      if (above.length) this.rows.push(above);
+    }
+    this.sheet.style.height = `${this.rows.length * ROW}px`;
+    this.point(undefined);
+    this.draw();
+  }
+
+  draw() {
+    const [context, { clientHeight, scrollTop }] = [this.canvas.getContext("2d"), this.scroller];
+    if (!context || !this.shown) return;
+    const { tree, zoom, isMatch } = this.shown;
+    const [width, height] = [this.sheet.clientWidth, Math.min(clientHeight, this.rows.length * ROW)];
+    Object.assign(this.canvas.style, { width: `${width}px`, height: `${height}px` });
+    Object.assign(this.canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
+    context.scale(devicePixelRatio, devicePixelRatio);
+    const style = getComputedStyle(this.scroller);
+    Object.assign(context, { font: `12px ${style.fontFamily}`, textBaseline: "middle", strokeStyle: style.color });
+    const [letter, zoomRow] = [context.measureText("m").width, lineage(zoom).length - 1];
+    for (const box of this.rows.slice(scrollTop / ROW, (scrollTop + height) / ROW + 1).flat()) {
+      const [y, matches] = [box.row * ROW - scrollTop, isMatch?.[box.call.caption]];
+      context.globalAlpha = matches === false || box.row < zoomRow ? 0.45 : 1;
+      context.fillStyle = colour(tree, box.call, matches ?? false);
+      context.fillRect(box.x, y, box.width - (box.width > 3 ? 1 : 0), ROW - 1);
+      context.globalAlpha = Math.max(context.globalAlpha, 0.7);
+      context.fillStyle = style.color;
+      const label = fitted(tree.captions[box.call.caption].name, Math.floor((box.width - 2 * PADDING) / letter));
+      if (label) context.fillText(label, box.x + PADDING, y + ROW / 2);
+      if (box === this.cursor) context.strokeRect(box.x + 0.5, y + 0.5, Math.max(box.width - 2, 1), ROW - 2);
+    }
+  }
+
+  /**
+   * @param {MouseEvent} event
+   * @returns {Box | undefined}
+   */
+  boxAt({ offsetX, offsetY }) {
+    const row = this.rows[Math.floor((offsetY + this.scroller.scrollTop) / ROW)];
+    return row?.find((box) => box.x <= offsetX && offsetX < box.x + box.width);
+  }
+
+  /**
+   * @param {Box | undefined} box
+   * @param {number} [pointerX]
+   */
+  point(box, pointerX) {
+    this.tip.hidden = !box;
+    this.canvas.style.cursor = box ? "pointer" : "";
+    if (box !== this.cursor) {
+      this.cursor = box;
+      if (box && this.shown) fill(this.tip, ...describe(this.shown.tree, box.call));
+      this.draw();
+    }
+    if (!box) return;
+    const [frame, { offsetWidth, offsetHeight }] = [this.sheet.getBoundingClientRect(), this.tip];
+    const [x, below] = [(pointerX ?? frame.left + box.x) + 12, frame.top + (box.row + 1) * ROW + 6];
+    this.tip.style.left = `${Math.max(0, Math.min(x, frame.right - offsetWidth))}px`;
+    this.tip.style.top = `${below + offsetHeight < innerHeight ? below : below - offsetHeight - ROW - 12}px`;
+  }
+
+  /** @param {KeyboardEvent} event */
+  press(event) {
+    if (!this.shown || event.altKey || event.ctrlKey || event.metaKey) return;
+    const { zoom } = this.shown;
+    const firstInSight = Math.min(Math.ceil(this.scroller.scrollTop / ROW), this.rows.length - 1);
+    const at = this.cursor ?? this.rows[Math.max(firstInSight, lineage(zoom).length - 1)][0];
+    const row = this.rows[at.row];
+    const moves = new Map([
+      ["ArrowLeft", row[row.indexOf(at) - 1]],
+      ["ArrowRight", row[row.indexOf(at) + 1]],
+      ["ArrowUp", this.rows[at.row - 1]?.find((box) => box.call === at.call.parent)],
+      ["ArrowDown", this.rows[at.row + 1]?.find((box) => box.call.parent === at.call)],
+    ]);
+    const zooms = { Enter: at.call, Backspace: zoom.parent ?? zoom, Escape: lineage(zoom)[0] };
+    const target = Object.entries(zooms).find(([key]) => key === event.key)?.[1];
+    if (!target && !moves.has(event.key)) return;
+    event.preventDefault();
+    if (target) this.zoomTo(target);
+    const box = target ? this.rows[lineage(target).length - 1][0] : (this.cursor && moves.get(event.key)) || at;
+    this.reveal(box.row);
+    this.point(box);
+  }
+
+  /** @param {number} row */
+  reveal(row) {
+    const { scrollTop, clientHeight } = this.scroller;
+    this.scroller.scrollTop = Math.min(Math.max(scrollTop, (row + 4) * ROW - clientHeight), (row - 1) * ROW);
+    this.draw();
+  }
+}
+
+/**
+ * @param {Box} box
+ * @param {number} scale
+ * @returns {Box[]}
+ */
+function boxesUnder({ call, row, x }, scale) {
+  const boxes = [];
+  for (const child of call.children()) {
+    const width = child.width * scale;
+    if (!(width >= NARROWEST)) break;
+    boxes.push({ call: child, row: row + 1, x, width });
+    x += width;
+  }
+  return boxes;
+}
+
+/**
+ * The end of a name says most, so that is what stays.
+ * @param {string} name
+ * @param {number} letters
+ * @returns {string}
+ */
+function fitted(name, letters) {
+  if (name.length <= letters) return name;
+  return letters < 4 ? "" : `…${name.slice(1 - letters)}`;
+}

@@ -1,0 +1,100 @@
+// The form that starts a capture. It offers only what this pod can give.
+
+import { el, fill, labelled } from "../../profile/page/dom.js";
+import { span } from "./api.js";
+
+/** @import { Kind, Past, Process } from "./api.js" */
+
+const PURPOSES = new Map([
+  ["cpu", "where CPU time goes"],
+  ["wall", "all time, waiting too"],
+  ["growth", "what grows memory"],
+  ["threads", "every stack, now"],
+  ["heap", "live memory"],
+  ["allocs", "all allocations"],
+  ["goroutine", "every goroutine, now"],
+  ["block", "time blocked"],
+  ["mutex", "lock contention"],
+  ["threadcreate", "what started threads"],
+  ["trace", "for go tool trace"],
+]);
+
+export class Form {
+  kind = el("select", { id: "kind", onchange: () => this.adapt() });
+  when = el("select", { id: "when", onchange: () => this.adapt() });
+  duration = el("input", { id: "duration", value: "30s", size: 6, required: true, autocomplete: "off" });
+  target = el("select", { id: "target" });
+  labels = [
+    labelled("Kind", this.kind),
+    labelled("When", this.when),
+    labelled("For", this.duration),
+    labelled("Of", this.target),
+  ];
+  button = el("button", { id: "capture", className: "primary" }, "Capture");
+  element = el("form", { className: "toolbar" }, ...this.labels, this.button);
+  hasHistory = false;
+
+  /**
+   * @param {Kind[]} kinds
+   * @param {(settings: URLSearchParams) => Promise<void>} start
+   */
+  constructor(kinds, start) {
+    this.kinds = kinds;
+    this.element.onsubmit = async (event) => {
+      event.preventDefault();
+      const [, when, duration, target] = this.labels.map((label) => !label.hidden);
+      const settings = new URLSearchParams(target ? this.target.value : "");
+      settings.set("kind", this.kind.value);
+      if (duration) settings.set(when ? this.when.value : "duration", this.duration.value);
+      await start(settings);
+    };
+    this.offer([], { settings: null, seconds: 0 });
+  }
+
+  /**
+   * @param {Process[]} processes
+   * @param {Past} past
+   */
+  offer(processes, past) {
+    const usable = processes.filter((it) => it.runtime && !it.problem);
+    const kinds = this.kinds.filter(
+      (kind) => kind.name === "cpu" || usable.some((it) => kind.runtimes.includes(it.runtime ?? "")),
+    );
+    const containers = [...new Set(usable.flatMap((it) => it.container ?? []))];
+    setOptions(
+      this.kind,
+      kinds.map(({ name }) => [name, `${name}: ${PURPOSES.get(name)}`]),
+    );
+    setOptions(this.when, [
+      ["duration", "from now"],
+      ["last", `the past (up to ${span(past.settings?.seconds ?? 0)})`],
+    ]);
+    setOptions(this.target, [
+      ["", "every process"],
+      ...containers.map((name) => [`container=${name}`, `container ${name}`]),
+      ...usable.map(({ pid, command }) => [`pid=${pid}`, `pid ${pid}: ${command.slice(0, 40)}`]),
+    ]);
+    this.hasHistory = past.settings !== null;
+    this.adapt();
+  }
+
+  adapt() {
+    const [kind, [, when, duration, target]] = [this.kinds.find(({ name }) => name === this.kind.value), this.labels];
+    when.hidden = !(this.hasHistory && kind?.isInHistory);
+    target.hidden = !when.hidden && this.when.value === "last";
+    duration.hidden = !target.hidden && Boolean(kind?.isSnapshot);
+    this.duration.required = !duration.hidden;
+  }
+}
+
+/**
+ * Leaves it alone if they are the same, as it may be open. A choice stays on offer, and so is never changed unseen.
+ * @param {HTMLSelectElement} select
+ * @param {string[][]} options
+ */
+function setOptions(select, options) {
+  const [old, chosen] = [Array.from(select.options, (it) => [it.value, it.text]), select.value];
+  options.push(...old.filter(([value]) => value === chosen && !options.some((it) => it[0] === chosen)));
+  if (JSON.stringify(old) === JSON.stringify(options)) return;
+  fill(select, ...options.map(([value, text]) => el("option", { value, selected: value === chosen }, text)));
+}
