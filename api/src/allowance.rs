@@ -25,6 +25,10 @@ impl Allowance {
         self.left -= if is_enough { amount as f64 } else { 0.0 };
         is_enough
     }
+
+    pub fn give_back(&mut self, amount: u64) {
+        self.left += amount as f64;
+    }
 }
 
 #[cfg(test)]

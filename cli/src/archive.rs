@@ -1,14 +1,14 @@
 //! The collector's archive, through a port-forward to it.
 
 use jiff::{SignedDuration, Timestamp};
-use podspy_api::archive::{BROWSE_PORT, Entry};
+use podspy_api::archive::{BROWSE_PORT, Entry, workload_of};
 use podspy_api::text::tidy;
 use podspy_api::{CaptureId, Code, Kind, Problem};
 
 use crate::capture::Taken;
 use crate::cluster::{Cluster, Pod};
 use crate::reach::Sidecar;
-use crate::target::Pods;
+use crate::target::{Pods, WorkloadType};
 
 #[derive(clap::Args, Clone, Default)]
 #[group(id = "filter")]
@@ -111,11 +111,16 @@ impl Archive {
 
     /// Newest first.
     pub async fn entries(&self, wanted: &Pods, id: Option<CaptureId>, filter: &Filter) -> Result<Vec<Entry>, Problem> {
+        let is_made = |kind: &WorkloadType| matches!(kind.short, "rs" | "job");
         let (place, everywhere) = match wanted {
             _ if !Self::knows(wanted) => {
                 return Err(Problem::bad_setting("the archive knows no labels. Name a pod or a workload, or nothing."));
             }
             Pods::Named(pod) => (Some(("pod", pod.clone())), false),
+            // Their names may have a suffix too, from a Deployment or a CronJob.
+            Pods::Workload(kind, name) if is_made(kind) => {
+                (Some(("workload", workload_of(&format!("{name}-bbbbb")).to_owned())), false)
+            }
             Pods::Workload(_, name) => (Some(("workload", name.clone())), false),
             Pods::Selected { everywhere, .. } => (None, *everywhere),
         };
@@ -127,7 +132,11 @@ impl Archive {
             ("until", filter.until.map(|time| time.to_string())),
         ];
         let pairs = pairs.into_iter().filter_map(|(key, value)| Some((key, value?))).chain(place);
-        self.collector.get(&format!("/v1/archive?{}", query(pairs))).await
+        let mut entries: Vec<Entry> = self.collector.get(&format!("/v1/archive?{}", query(pairs))).await?;
+        if let Pods::Workload(kind, name) = wanted {
+            entries.retain(|entry| !is_made(kind) || entry.pod.starts_with(&format!("{name}-")));
+        }
+        Ok(entries)
     }
 
     /// The one with that id, or else the newest that has a result.

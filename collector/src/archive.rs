@@ -95,6 +95,10 @@ impl Archive {
         self.store.list(Some(&self.root))
     }
 
+    pub fn namespace_of(&self, file: &Path) -> String {
+        file.prefix_match(&self.root).and_then(|mut parts| Some(parts.next()?.as_ref().to_owned())).unwrap_or_default()
+    }
+
     /// Removes the files of one capture, its entry first. Another replica may have been first.
     pub async fn remove(&self, mut files: Vec<Path>) -> Result<()> {
         files.sort_by_key(|file| file.extension() != Some(ENTRY_EXTENSION));

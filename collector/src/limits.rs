@@ -63,6 +63,11 @@ impl Limits {
         }
         Ok(Admission([turn, memory]))
     }
+
+    /// For an upload that failed through no fault of the pod's.
+    pub fn refund(&self, pod_uid: &str, bytes: u64) {
+        lock(&self.accounts).get_mut(pod_uid).into_iter().for_each(|account| account.bytes.give_back(bytes));
+    }
 }
 
 #[cfg(test)]
@@ -74,6 +79,8 @@ mod tests {
         let (limits, now) = (Limits::default(), Instant::now());
         let count = |pod, bytes| (0..100).filter(|_| limits.admit(pod, bytes, now).is_ok()).count();
         assert_eq!([count("chatty", 1), count("bulky", 40 << 20), count("modest", 1 << 20)], [30, 6, 30]);
+        limits.refund("bulky", 40 << 20);
+        assert!(limits.admit("bulky", 40 << 20, now + Duration::from_secs(2)).is_ok());
         let _held = limits.admit("slow", 1, now).unwrap();
         assert!(limits.admit("slow", 1, now).is_err() && limits.admit("other", 1, now).is_ok());
     }

@@ -21,7 +21,9 @@ const MOST_SAMPLES: usize = 16_000;
 const MOST_PIECE_BYTES: u64 = 4 << 20;
 const MOST_AGE: Duration = Duration::from_secs(3500);
 const MOST_PACKED_BYTES: usize = 2 << 20;
-const MOST_UNPACKED_BYTES: u64 = 32 << 20;
+const MOST_UNPACKED_BYTES: u64 = 8 << 20;
+/// In all stacks together, since pieces share none.
+const MOST_FRAMES: usize = 4 << 20;
 const MOST_QUEUED: usize = 64;
 const ATTEMPTS: u32 = 3;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -113,6 +115,9 @@ async fn push(request: &reqwest::RequestBuilder, export: Export) -> anyhow::Resu
 
 fn bodies(export: &Export, now: SystemTime) -> anyhow::Result<Vec<String>> {
     let mut profile = pprof::read(export.profile.to_vec(), MOST_UNPACKED_BYTES)?;
+    let mut frames = profile.samples().flat_map(|sample| profile.walk(sample.stack));
+    ensure!(frames.nth(MOST_FRAMES).is_none(), "its stacks have over {MOST_FRAMES} frames in all");
+    drop(frames);
     let start = SystemTime::UNIX_EPOCH + Duration::from_nanos(profile.start_unix_nanos.max(0).unsigned_abs());
     ensure!(
         now.duration_since(start).unwrap_or_default() < MOST_AGE,

@@ -1,5 +1,6 @@
-//! Removes what is too old, and then the oldest until the rest fits. Replicas may all do so at once.
+//! Removes what is too old, and then the largest namespace's oldest until the rest fits. Replicas may all do so at once.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
@@ -14,6 +15,8 @@ use crate::archive::Archive;
 const SWEEP_GAP: Duration = Duration::from_secs(600);
 /// A volume must not fill up between two sweeps, so one also comes once this share of the size has been added.
 const SHARE_BETWEEN_SWEEPS: u64 = 20;
+/// A volume runs out of inodes, and a sweep out of memory, long before small files add up to the size.
+const LEAST_FILE_BYTES: u64 = 32 << 10;
 
 pub struct Retention {
     age: Duration,
@@ -46,6 +49,7 @@ impl Retention {
     }
 
     pub fn note_added(&self, bytes: u64) {
+        let bytes = bytes.max(LEAST_FILE_BYTES) + LEAST_FILE_BYTES;
         if self.added_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.bytes / SHARE_BETWEEN_SWEEPS {
             self.added_bytes.store(0, Ordering::Relaxed);
             self.is_due.notify_one();
@@ -60,16 +64,22 @@ impl Retention {
             let capture =
                 captures.entry(format!("{folder}/{}", name.split('.').next().unwrap_or_default())).or_default();
             capture.written_at = capture.written_at.max(Some(object.last_modified.into()));
-            capture.bytes += object.size;
+            capture.bytes += object.size.max(LEAST_FILE_BYTES);
             capture.files.push(object.location);
         }
         let mut captures: Vec<_> = captures.into_values().collect();
-        captures.sort_by_key(|capture| capture.written_at);
-        let mut bytes: u64 = captures.iter().map(|capture| capture.bytes).sum();
-        for capture in captures {
-            if bytes <= self.bytes && capture.written_at >= now.checked_sub(self.age) {
-                break;
-            }
+        captures.sort_by_key(|capture| Reverse(capture.written_at));
+        // Each is ranked by what its namespace holds that is as new, so that one namespace cannot push out the others.
+        let (mut held, oldest) = (HashMap::<String, u64>::new(), now.checked_sub(self.age));
+        let rank = |capture: Capture| {
+            let held = held.entry(archive.namespace_of(&capture.files[0])).or_default();
+            *held += capture.bytes;
+            ((capture.written_at < oldest, *held), capture)
+        };
+        let mut ranked: Vec<_> = captures.into_iter().map(rank).collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        let mut bytes: u64 = ranked.iter().map(|(_, capture)| capture.bytes).sum();
+        while let Some((_, capture)) = ranked.pop_if(|((is_old, _), _)| *is_old || bytes > self.bytes) {
             bytes -= capture.bytes;
             archive.remove(capture.files).await?;
         }
@@ -89,15 +99,17 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("someone-elses"), "").unwrap();
         let archive = Archive::open(folder.path().to_str().unwrap()).unwrap();
-        // The first claims to be from the future.
-        for (pod, minute) in [("a.1", 99_999), ("a.2", 2), ("a.3", 3)] {
-            archive.put(&entry("shop", pod, minute), vec![0; 10_000].into()).await.unwrap();
+        // The second claims to be from the future.
+        for (namespace, pod, minute) in
+            [("quiet", "b", 1), ("shop", "a.1", 99_999), ("shop", "a.2", 2), ("shop", "a.3", 3)]
+        {
+            archive.put(&entry(namespace, pod, minute), vec![0; 10_000].into()).await.unwrap();
             std::thread::sleep(Duration::from_millis(20));
         }
-        let retention = Retention::new(DAY, 25_000);
-        assert!((20_000..25_000).contains(&retention.sweep(&archive, SystemTime::now()).await.unwrap()));
+        let retention = Retention::new(DAY, 200_000);
+        assert_eq!(retention.sweep(&archive, SystemTime::now()).await.unwrap(), 6 * LEAST_FILE_BYTES);
         let left = archive.find(&Query::default()).await.unwrap();
-        assert_eq!(left.iter().map(|entry| &entry.pod).collect::<Vec<_>>(), ["a.3", "a.2"]);
+        assert_eq!(left.iter().map(|entry| &entry.pod).collect::<Vec<_>>(), ["a.3", "a.2", "b"]);
 
         assert_eq!(retention.sweep(&archive, SystemTime::now() + 2 * DAY).await.unwrap(), 0);
         assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);

@@ -1,6 +1,7 @@
 //! Listens, and on SIGTERM finishes the uploads in progress.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ use tokio_rustls::TlsAcceptor;
 use crate::{Args, Collector, browse, retention, upload};
 
 const MOST_CONNECTIONS: usize = 512;
+/// Pods may share an address, that of their node.
+const MOST_FROM_ONE_ADDRESS: usize = 32;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(90);
 const DRAIN: Duration = Duration::from_secs(10);
@@ -71,17 +74,24 @@ fn admin(collector: Arc<Collector>, serving: Arc<Serving>) -> Router {
 
 /// One request on each connection, so that none is held open.
 async fn accept(listener: TcpListener, tls: TlsAcceptor, router: Router, connections: &mut JoinSet<Option<()>>) {
+    let mut peers = HashMap::<IpAddr, Arc<()>>::new();
     loop {
         while connections.try_join_next().is_some() {}
         if connections.len() >= MOST_CONNECTIONS {
             connections.join_next().await;
         }
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
+        peers.retain(|_, count| Arc::strong_count(count) > 1);
+        let count = peers.entry(peer.ip()).or_default().clone();
+        if Arc::strong_count(&count) > MOST_FROM_ONE_ADDRESS + 1 {
+            continue;
+        }
         let (handshake, service) = (tls.accept(stream), TowerToHyperService::new(router.clone()));
         connections.spawn(async move {
+            let _counted = count;
             let stream = TokioIo::new(timeout(GREETING_TIMEOUT, handshake).await.ok()?.ok()?);
             let mut builder = http1::Builder::new();
             builder

@@ -82,6 +82,7 @@ impl Collector {
         };
         let is_new = self.archive.put(&entry, result.clone()).await.map_err(|error| {
             tracing::error!(namespace = pod.namespace, pod = pod.name, %id, "cannot store a capture: {error}");
+            self.limits.refund(&pod.uid, body.len() as u64);
             // The error may name the bucket.
             refusal(
                 StatusCode::SERVICE_UNAVAILABLE,

@@ -80,6 +80,7 @@ impl<T: Transport> Client<T> {
         }
         let began = Instant::now();
         loop {
+            let asked = Instant::now();
             let attempt = self.fetch(settings, out, limit_bytes, stop);
             let allowed = settings.duration().unwrap_or_default() + GRACE;
             let overdue = async {
@@ -89,7 +90,10 @@ impl<T: Transport> Client<T> {
             };
             let outcome = tokio::select! {
                 outcome = attempt => outcome,
-                () = overdue => Err(self.failure("did not finish its answer in time. Check that the process is not frozen")),
+                () = overdue => {
+                    let seconds = asked.elapsed().as_secs();
+                    Err(self.failure(&format!("had not finished its answer after {seconds} s. Check that the process is not frozen")))
+                }
             };
             match outcome {
                 Err(problem)

@@ -26,11 +26,7 @@ export const FILTER_PREFIX = "only.";
 export function heading({ title, notes, formats }) {
   // A saved file has no sidecar behind it.
   const isServed = location.protocol !== "file:" && /^\/v1\/captures\/\w+\/profile$/.test(location.pathname);
-  const links = formats.map((format) => {
-    const query = new URLSearchParams(location.search);
-    query.set("format", format);
-    return el("a", { href: `?${query}`, download: "" }, format);
-  });
+  const links = formats.map((format) => el("a", { download: "" }, format));
   const brand = isServed ? el("a", { href: "/", title: "This pod's captures" }, "podspy") : el("span", {}, "podspy");
   brand.className = "brand";
   const downloads = el("nav", { ariaLabel: "Download" }, el("span", { className: "muted" }, "Download"), ...links);
@@ -44,7 +40,7 @@ export function heading({ title, notes, formats }) {
  * @param {number} column
  * @returns {HTMLElement[]}
  */
-export function controls({ sides }, address, column) {
+export function controls({ sides, scaling }, address, column) {
   const [{ types }, frames] = [sides[0], sides.flatMap((side) => side.frames)];
   /** @type {(key: string, text: string, title: string, also?: Record<string, string>) => HTMLElement} */
   const toggle = (key, text, title, also = { zoom: "" }) => {
@@ -60,11 +56,10 @@ export function controls({ sides }, address, column) {
     return labelled(text, select);
   };
 
-  const totals = labelTotals(sides, column);
+  const { keys: totals, whole } = labelTotals(sides, column);
   const filters = [...new Set([...FILTER_NAMES.keys(), ...totals.keys()])].flatMap((key) => {
     const [values, chosen] = [[...(totals.get(key) ?? [])], address.get(FILTER_PREFIX + key)];
-    if (values.length < (FILTER_NAMES.has(key) ? 1 : 2) && !chosen) return [];
-    const whole = values.reduce((sum, [, total]) => sum + total, 0);
+    if (!chosen && !values.some(([, total]) => total < whole || FILTER_NAMES.has(key))) return [];
     const listed = values.sort((a, b) => b[1] - a[1]).filter(([it], rank) => rank < MOST_OPTIONS || it === chosen);
     if (chosen && !totals.get(key)?.has(chosen)) listed.push([chosen, 0]);
     const options = listed.filter(([it]) => it).map(([it, total]) => [it, `${it} (${percent(total, whole)})`]);
@@ -75,8 +70,23 @@ export function controls({ sides }, address, column) {
     toggle("flip", "Callers", "Puts the running functions first, and under each its callers"),
     frames.some((frame) => frame[3]) && toggle("fold", "Fold libraries", "Keeps only the frame that your code called"),
     frames.some((frame) => frame[2]) && toggle("lines", "Lines", "Tells a function's lines apart"),
-    sides.length > 1 && toggle("absolute", "Absolute", "Does not scale the base to the new total", {}),
+    sides.length > 1 &&
+      !scaling.isRequired &&
+      toggle("absolute", "Absolute", "Does not scale the base to the new total", {}),
     types.length > 1 && menu("sample", "Show", measures),
     ...filters.slice(0, MOST_FILTERS),
   ].flatMap((control) => control || []);
+}
+
+/**
+ * A download is of the whole capture, with the settings that the formats share.
+ * @param {Address} address
+ */
+export function pointDownloadsAt(address) {
+  for (const link of document.querySelectorAll("a[download]")) {
+    const query = new URLSearchParams(location.search);
+    query.set("format", link.textContent ?? "");
+    for (const key of ["sample", "lines", "absolute"]) query.set(key, address.get(key));
+    link.setAttribute("href", `?${query}`);
+  }
 }

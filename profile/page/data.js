@@ -15,6 +15,7 @@
  * @property {string[]} notes
  * @property {string[]} formats
  * @property {Record<string, string>} view What is shown until the URL says otherwise.
+ * @property {{isRequired: boolean, factor: number | null}} scaling
  * @property {Side[]} sides The profile, and then the base that it is compared with, if any.
  */
 
@@ -30,18 +31,20 @@ export function eachSample({ samples, types }, column, visit) {
 }
 
 /**
- * The total of each value of each label.
+ * The total of each value of each label, and of all samples.
  * @param {Side[]} sides
  * @param {number} column
- * @returns {Map<string, Map<string, number>>}
+ * @returns {{keys: Map<string, Map<string, number>>, whole: number}}
  */
 export function labelTotals(sides, column) {
   /** @type {Map<string, Map<string, number>>} */
   const keys = new Map();
+  let whole = 0;
   for (const side of sides) {
     const totals = new Float64Array(side.labels.length);
     eachSample(side, column, (_, labels, value) => {
       totals[labels] += Math.abs(value);
+      whole += Math.abs(value);
     });
     for (const [index, labels] of side.labels.entries()) {
       for (const [key, value] of totals[index] ? labels : []) {
@@ -50,5 +53,5 @@ export function labelTotals(sides, column) {
       }
     }
   }
-  return keys;
+  return { keys, whole };
 }

@@ -9,7 +9,7 @@ import { eachSample } from "./data.js";
  * @property {number} column
  * @property {boolean} lines
  * @property {boolean} fold Makes one frame of each run of library frames: the one that was called first.
- * @property {boolean} absolute Leaves the base unscaled.
+ * @property {number | null} scale Of the base. Null makes its total the new one's.
  * @property {[key: string, value: string][]} only
  */
 
@@ -46,8 +46,8 @@ export class Tree {
     this.ownWidth = values();
     this.slots = new Int32Array(2 ** Math.ceil(Math.log2(2 * capacity)));
 
-    const [whole, baseWhole] = sides.map((side) => wholeOf(side, choice.column));
-    if (!choice.absolute && whole > 0 && baseWhole > 0) this.scale = whole / baseWhole;
+    const [whole, baseWhole] = sides.map((side) => totalOf(side, choice));
+    this.scale = choice.scale ?? (whole > 0 && baseWhole > 0 ? whole / baseWhole : 1);
     const known = new Map();
     this.add(sides[0], choice, known, this.own, 1);
     if (this.isDiff) this.add(sides[1], choice, known, this.baseOwn, this.scale);
@@ -61,8 +61,11 @@ export class Tree {
       this.baseTotal[parent] += this.baseTotal[node];
       this.width[parent] += this.width[node];
     }
-    /** What shares are of. */
-    this.whole = Math.max(Math.abs(this.total[0]), Math.abs(this.baseTotal[0]));
+    this.costs = this.sumByFunction();
+    const sizeOf = (/** @type {"own" | "baseOwn"} */ side) =>
+      this.costs.reduce((sum, it) => sum + Math.abs(it[side]), 0);
+    /** What shares are of. In a delta, rises and falls must not cancel out. */
+    this.whole = Math.max(sizeOf("own"), sizeOf("baseOwn"));
   }
 
   /**
@@ -73,7 +76,8 @@ export class Tree {
    * @param {Float64Array} own
    * @param {number} scale
    */
-  add(side, { column, lines, fold, only }, known, own, scale) {
+  add(side, choice, known, own, scale) {
+    const { lines, fold } = choice;
     const captionOf = side.frames.map(([name, file, line, isLibrary]) => {
       const place = lines && line ? `${file}:${line}` : file;
       // A Go name holds its package, and its path differs from one build to the next.
@@ -90,11 +94,7 @@ export class Tree {
       nodeOf[stack] = isFolded ? parent : this.child(parent, caption);
     }
     nodeOf[0] = this.child(0, NO_STACK);
-    const isChosen = side.labels.map((labels) =>
-      only.every(([key, value]) => labels.some((label) => label[0] === key && label[1] === value)),
-    );
-    eachSample(side, column, (stack, labels, value) => {
-      if (!isChosen[labels]) return;
+    eachChosen(side, choice, (stack, value) => {
       own[nodeOf[stack]] += value * scale;
       if (value > 0) this.ownWidth[nodeOf[stack]] += value * scale;
       else this.fallen -= value * scale;
@@ -127,9 +127,10 @@ export class Tree {
 
   /**
    * Of each function that has any. A recursive one counts once in a stack.
+   * @private
    * @returns {Cost[]}
    */
-  costs() {
+  sumByFunction() {
     const costs = this.captions.map((_, caption) => ({ caption, own: 0, total: 0, baseOwn: 0, baseTotal: 0 }));
     const onPath = new Int32Array(costs.length);
     let node = this.firstChild[0];
@@ -154,30 +155,43 @@ export class Tree {
   /**
    * Which captions hold the text, and the total of the stacks that have one.
    * @param {string} text
-   * @returns {{isMatch: boolean[], total: number}}
+   * @returns {{isMatch: boolean[], total: number, baseTotal: number}}
    */
   search(text) {
     const wanted = text.toLowerCase();
     const isMatch = this.captions.map((it, at) => at > 0 && `${it.name} ${it.place}`.toLowerCase().includes(wanted));
     const isWithin = new Uint8Array(this.count);
-    let total = 0;
+    let [total, baseTotal] = [0, 0];
     for (let node = 1; node < this.count; node++) {
       isWithin[node] = isWithin[this.parent[node]] || Number(isMatch[this.caption[node]]);
       total += isWithin[node] * this.own[node];
+      baseTotal += isWithin[node] * this.baseOwn[node];
     }
-    return { isMatch, total };
+    return { isMatch, total, baseTotal };
   }
 }
 
 /**
  * @param {Side} side
- * @param {number} column
+ * @param {Choice} choice
+ * @param {(stack: number, value: number) => void} visit
+ */
+function eachChosen(side, { column, only }, visit) {
+  const isChosen = side.labels.map((labels) =>
+    only.every(([key, value]) => labels.some((label) => label[0] === key && label[1] === value)),
+  );
+  eachSample(side, column, (stack, labels, value) => isChosen[labels] && visit(stack, value));
+}
+
+/**
+ * @param {Side} side
+ * @param {Choice} choice
  * @returns {number}
  */
-function wholeOf(side, column) {
-  let whole = 0;
-  eachSample(side, column, (_stack, _labels, value) => {
-    whole += value;
+function totalOf(side, choice) {
+  let total = 0;
+  eachChosen(side, choice, (_, value) => {
+    total += value;
   });
-  return whole;
+  return total;
 }

@@ -2,7 +2,7 @@
 
 import { Address } from "./address.js";
 import { calleesOf, callersOf, follow, pathOf } from "./calls.js";
-import { controls, FILTER_PREFIX, heading } from "./controls.js";
+import { controls, FILTER_PREFIX, heading, pointDownloadsAt } from "./controls.js";
 import { el, fill, pageData } from "./dom.js";
 import { Flame } from "./flame.js";
 import { legend } from "./paint.js";
@@ -24,13 +24,10 @@ const switches = el("div", { id: "switches" });
 const totals = el("span", { id: "totals", role: "status" });
 const reset = el("button", { id: "reset", onclick: () => address.set({ zoom: "" }, true) }, "Reset zoom");
 
-const buildTree = remembering(() => {
-  const tree = new Tree(data.sides, choice());
-  return { tree, costs: tree.costs() };
-});
+const buildTree = remembering(() => new Tree(data.sides, choice()));
 const buildGraph = remembering(() => {
   fill(switches, ...controls(data, address, choice().column));
-  const { tree } = buildTree(choice());
+  const tree = buildTree(choice());
   return address.get("flip") ? callersOf(tree) : calleesOf(tree);
 });
 
@@ -55,27 +52,35 @@ function choice() {
   const [lines, fold, absolute] = ["lines", "fold", "absolute"].map((key) => address.get(key) === "1");
   const filters = [...address.view].filter(([key, value]) => key.startsWith(FILTER_PREFIX) && value);
   const column = names.indexOf(names.includes(address.get("sample")) ? address.get("sample") : data.view.sample);
-  return { column, lines, fold, absolute, only: filters.map(([key, it]) => [key.slice(FILTER_PREFIX.length), it]) };
+  const scale = absolute && !data.scaling.isRequired ? 1 : data.scaling.factor;
+  return { column, lines, fold, scale, only: filters.map(([key, it]) => [key.slice(FILTER_PREFIX.length), it]) };
 }
 
 function update() {
-  const { tree, costs } = buildTree(choice());
+  const tree = buildTree(choice());
   const zoom = follow(buildGraph([choice(), address.get("flip")]), address.get("zoom"));
   search.value = address.get("search");
   const found = search.value.trim() ? tree.search(search.value.trim()) : undefined;
-  const listed = costs.filter((cost) => found?.isMatch[cost.caption] ?? true);
+  const listed = tree.costs.filter((cost) => found?.isMatch[cost.caption] ?? true);
   const { name, unit } = data.sides[0].types[choice().column];
-  const scaled = tree.scale === 1 ? "" : ` (scaled by ${tree.scale.toFixed(3)})`;
+  const measured = amount(tree.baseTotal[0] / tree.scale, data.scaling.isRequired ? "" : unit);
+  const scaled = tree.scale === 1 ? "" : `, scaled by ${Number(tree.scale.toPrecision(4))} here`;
+  /** @type {(part: {total: number, baseTotal: number}) => string} */
+  const size = ({ total, baseTotal }) =>
+    tree.isDiff
+      ? `${amount(baseTotal, unit)} → ${amount(total, unit)}`
+      : `${amount(total, unit)}, ${percent(total, tree.whole)}`;
   const sentences = [
     tree.isDiff
-      ? `Total ${name}: ${amount(tree.baseTotal[0], unit)} before${scaled}, ${amount(tree.total[0], unit)} after.`
+      ? `Total ${name}: ${measured} before${scaled}, and ${amount(tree.total[0], unit)} after.`
       : `Total ${name}: ${amount(tree.total[0], unit)}.`,
     tree.width[0] === 0 && "Nothing is above zero, so there is nothing to draw.",
     tree.fallen > 0 && `Stacks that fell, by ${amount(tree.fallen, unit)} in all, are only in the table.`,
-    zoom.parent && `Zoomed to ${tree.captions[zoom.caption].name}, ${percent(zoom.total, tree.whole)}.`,
-    found && listed.length === 0 && "Nothing matches.",
-    found && listed.length > 0 && `Matches: ${amount(found.total, unit)}, ${percent(found.total, tree.whole)}.`,
+    zoom.parent && `Zoomed to ${tree.captions[zoom.caption].name}: ${size(zoom)}.`,
+    found && (listed.length ? `Matches: ${size(found)}.` : "Nothing matches."),
+    choice().fold && (found ? "Folded frames are not searched." : "A library's frame includes those folded into it."),
   ];
+  pointDownloadsAt(address);
   fill(totals, sentences.filter(Boolean).join(" "));
   reset.disabled = !zoom.parent;
   flame.show(tree, zoom, found?.isMatch);

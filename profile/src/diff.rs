@@ -21,8 +21,7 @@ pub struct Diff {
     pub scale: f64,
     /// The larger total, before any filter.
     whole: u64,
-    is_normalised: bool,
-    is_filtered: bool,
+    scaling: html::Scaling,
 }
 
 /// What one function cost before and after.
@@ -52,19 +51,20 @@ impl Diff {
             let [base, new] = [other, measure].map(|kind| printable(&format!("{} in {}", kind.name, kind.unit)));
             return Err(Error::Mismatch(format!("the base measures {base} and the new profile {new}")));
         }
+        let scaling = html::Scaling { is_on: normalise, is_required: other != measure, factor: None };
         let [base_total, new_total] = [&base, &new].map(|profile| profile.total(profile.default_column));
         let scale =
             if normalise && base_total > 0 && new_total > 0 { new_total as f64 / base_total as f64 } else { 1.0 };
         base.sample_types[base.default_column] = measure.clone();
         let whole = ((base_total as f64 * scale).abs() as u64).max(new_total.unsigned_abs()).max(1);
-        Ok(Self { base, new, scale, whole, is_normalised: normalise, is_filtered: false })
+        Ok(Self { base, new, scale, whole, scaling })
     }
 
     /// As [`Profile::retain_stacks`]. Shares stay those of the whole.
     pub fn retain_stacks(&mut self, wanted: bool, matches: impl Fn(&str) -> bool) {
         self.base.retain_stacks(wanted, &matches);
         self.new.retain_stacks(wanted, &matches);
-        self.is_filtered = true;
+        self.scaling.factor = Some(self.scale);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -101,13 +101,7 @@ impl Diff {
     pub fn write(&self, format: Format, view: &View, mut out: impl Write) -> Result<(), Error> {
         match format {
             Format::Svg => self.draw(view, out),
-            // The page scales the base itself, by totals that a filter would have changed.
-            Format::Html if self.is_filtered => {
-                let mut base = self.base.clone();
-                base.rescale(|_| self.scale);
-                html::write_both(&base, &self.new, true, view, out)
-            }
-            Format::Html => html::write_both(&self.base, &self.new, !self.is_normalised, view, out),
+            Format::Html => html::write_both(&self.base, &self.new, self.scaling, view, out),
             Format::Text => self.write_table(view, out),
             Format::Folded => {
                 let mut stacks = self.stacks(view, 0)?.into_iter();

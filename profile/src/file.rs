@@ -35,7 +35,8 @@ pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
         return rbspy::read(&unpacked);
     }
     let foreign = FOREIGN.iter().find(|(start, _)| unpacked.starts_with(start));
-    let profile = if is_text(&unpacked) { folded::read(&decode_text(&unpacked)) } else { pprof::decode(unpacked) };
+    let profile =
+        if is_text(&unpacked) { folded::read(&decode_text(&unpacked)) } else { pprof::decode(unpacked, limit_bytes) };
     // Asked last, since a stack may begin with any of these too.
     profile.map_err(|error| foreign.map_or(error, |(_, what)| Error::Malformed(format!("it is {what}"))))
 }

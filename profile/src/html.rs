@@ -31,12 +31,25 @@ pub fn viewer() -> Page {
     Page::new(&modules, include_str!("../page/viewer.css"))
 }
 
+/// Of a base, to the new profile's total.
+#[derive(Clone, Copy, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Scaling {
+    #[serde(skip)]
+    pub is_on: bool,
+    /// The two are in different units.
+    pub is_required: bool,
+    /// Set once stacks have been left out, so that the page cannot work it out.
+    pub factor: Option<f64>,
+}
+
 #[derive(Serialize)]
 struct Data<Side> {
     title: String,
     notes: Vec<String>,
     formats: Vec<&'static str>,
     view: BTreeMap<&'static str, String>,
+    scaling: Scaling,
     sides: Vec<Side>,
 }
 
@@ -50,12 +63,13 @@ pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(
 pub(crate) fn write_both(
     base: &Profile,
     new: &Profile,
-    absolute: bool,
+    scaling: Scaling,
     view: &View,
     out: impl Write,
 ) -> Result<(), Error> {
     let mut data = data(view, Diff::FORMATS, &new.sample_types[new.default_column].name);
-    data.view.extend(absolute.then(|| ("absolute", "1".to_owned())));
+    data.view.extend((!scaling.is_on).then(|| ("absolute", "1".to_owned())));
+    data.scaling = scaling;
     data.sides.extend([new, base].map(|profile| side(profile, vec![profile.default_column])));
     Ok(viewer().write(&view.title, &data, out)?)
 }
@@ -69,6 +83,7 @@ fn data<Side>(view: &View, formats: &[Format], sample: &str) -> Data<Side> {
             .into_iter()
             .chain(view.lines.then(|| ("lines", "1".to_owned())))
             .collect(),
+        scaling: Scaling::default(),
         sides: Vec::new(),
     }
 }

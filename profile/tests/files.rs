@@ -168,9 +168,11 @@ proptest! {
 
     #[test]
     fn whatever_is_read_can_be_written_or_is_refused(edits in prop::collection::vec((0..400usize, any::<u8>()), 1..6)) {
-        for format in [Format::Pprof, Format::Rbspy] {
-            let mut file = Vec::new();
-            std::io::copy(&mut flate2::read::GzDecoder::new(&write(&open(FOLDED), format)[..]), &mut file).unwrap();
+        for format in [Format::Pprof, Format::Rbspy, Format::Folded] {
+            let mut file = write(&open(FOLDED), format);
+            if format != Format::Folded {
+                std::io::copy(&mut flate2::read::GzDecoder::new(&std::mem::take(&mut file)[..]), &mut file).unwrap();
+            }
             let length = file.len();
             edits.iter().for_each(|&(at, byte)| file[at % length] = byte);
             let Ok(profile) = read(file, LIMIT) else { continue };

@@ -123,8 +123,10 @@ impl Recording {
             self.tally.begin();
         }
         if let Some(rolling) = self.rolling.as_mut().filter(|_| self.settings.kind == Kind::Growth) {
-            let period =
-                rolling.pace_growth(&mut self.tally, now).unwrap_or(Duration::from_secs(1) / self.settings.rate());
+            // Whatever is decided now, the coming look covers the gap that was decided before.
+            self.tally.is_coarse = rolling.growth_period(now).is_none();
+            rolling.note_growth(&mut self.tally.new_peak_bytes, now);
+            let period = rolling.growth_period(now).unwrap_or(Duration::from_secs(1) / self.settings.rate());
             (self.period, self.due) = (period, self.due.min(now + period));
         }
         if now + self.period / 2 < self.due() && !self.is_stopped {
@@ -209,10 +211,10 @@ impl Recording {
         if let Some((target, after)) = self.exits.first() {
             let others =
                 if self.exits.len() > 1 { format!(", and {} more later", self.exits.len() - 1) } else { String::new() };
-            note(
-                Code::TargetExited,
-                format!("{target} exited after {:.1} s{others}. What was sampled before is kept.", after.as_secs_f64()),
-            );
+            // A segment's start means nothing to whoever reads several as one.
+            let when =
+                if self.rolling.is_some() { String::new() } else { format!(" after {:.1} s", after.as_secs_f64()) };
+            note(Code::TargetExited, format!("{target} exited{when}{others}. What was sampled before is kept."));
         }
         let asked = f64::from(self.settings.rate());
         if quality.seconds * (asked - quality.rate) > 2.0 && quality.rate < 0.9 * asked {

@@ -2,35 +2,61 @@
 
 use std::time::{Duration, Instant};
 
-use crate::tally::Tally;
-
 const SEGMENT: Duration = Duration::from_secs(10);
-/// A process must pass its peak by this much to be looked at closely.
+/// The app must pass its peak by this much to be looked at closely.
 const NOTABLE_BYTES: u64 = 256 << 10;
 const CLOSE_PERIOD: Duration = Duration::from_millis(3);
 const CLOSE_FOR: Duration = Duration::from_secs(2);
+/// A leak often grows in steps, one for each request of some kind. After two, the next is waited for.
+const WAITING_PERIOD: Duration = Duration::from_millis(12);
+const LONGEST_STEP_GAP: Duration = Duration::from_secs(60);
 
 pub struct Rolling {
     pub segment_end: Instant,
     close_until: Instant,
+    waiting_until: Instant,
+    last_step: Option<Instant>,
 }
 
 impl Rolling {
     pub fn new(now: Instant) -> Self {
-        Self { segment_end: now + SEGMENT, close_until: now }
+        Self { segment_end: now + SEGMENT, close_until: now, waiting_until: now, last_step: None }
     }
 
     pub fn begin_segment(&mut self, now: Instant) {
         self.segment_end = now + SEGMENT;
     }
 
-    /// Before each look. Returns the period, if it is to be shorter than usual.
-    pub fn pace_growth(&mut self, tally: &mut Tally, now: Instant) -> Option<Duration> {
-        // Whatever is decided now, the coming look covers the gap that was decided before.
-        tally.is_coarse = now >= self.close_until;
-        if tally.new_peak_bytes >= NOTABLE_BYTES {
-            (tally.new_peak_bytes, self.close_until) = (0, now + CLOSE_FOR);
+    /// The time between looks at memory, if it is short enough to tell which code made it grow.
+    pub fn growth_period(&self, now: Instant) -> Option<Duration> {
+        (now < self.close_until).then_some(CLOSE_PERIOD).or((now < self.waiting_until).then_some(WAITING_PERIOD))
+    }
+
+    /// Takes the bytes by which peaks have risen, once they are enough to matter.
+    pub fn note_growth(&mut self, new_peak_bytes: &mut u64, now: Instant) {
+        if *new_peak_bytes < NOTABLE_BYTES {
+            return;
         }
-        (now < self.close_until).then_some(CLOSE_PERIOD)
+        (*new_peak_bytes, self.close_until) = (0, now + CLOSE_FOR);
+        if let Some(gap) = self.last_step.replace(now).map(|last| now - last).filter(|&gap| gap <= LONGEST_STEP_GAP) {
+            self.waiting_until = self.waiting_until.max(now + 2 * gap);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn from_its_third_step_a_leak_is_seen_closely_and_one_spike_costs_little() {
+        let start = Instant::now();
+        let (mut rolling, at) = (Rolling::new(start), |second| start + Duration::from_secs(second));
+        let step = |second| {
+            let was_watched = rolling.growth_period(at(second)).is_some();
+            rolling.note_growth(&mut (1 << 20), at(second));
+            was_watched
+        };
+        assert_eq!([0, 20, 45, 60, 61, 85, 1000, 1003].map(step), [false, false, true, true, true, true, false, false]);
     }
 }

@@ -5,7 +5,7 @@ import { amount } from "../../profile/page/units.js";
 import { isProfile, linkTo, now, sentence, span } from "./api.js";
 import { listing } from "./pod.js";
 
-/** @import { Capture } from "./api.js" */
+/** @import { Capture, Kind } from "./api.js" */
 
 const HEADINGS = ["", "Started", "Capture", "Asked for by", "Result", ""];
 const SOURCES = new Map([
@@ -32,12 +32,17 @@ export class Captures {
   countdowns = [];
   drawn = "";
 
-  /** @param {(path: string, method: string) => void} act */
-  constructor(act) {
+  /**
+   * @param {Kind[]} kinds
+   * @param {(path: string, method: string) => void} act
+   */
+  constructor(kinds, act) {
     this.act = act;
     this.compare.onclick = () => {
       const [newer, older] = this.chosen();
-      location.assign(`${linkTo(newer)}&base=${older.id}`);
+      // Scaling two heaps to one size would hide a leak.
+      const isAbsolute = kinds.some(({ name, isSnapshot }) => name === newer.kind && isSnapshot);
+      location.assign(`${linkTo(newer)}&base=${older.id}&absolute=${isAbsolute}`);
     };
     setInterval(() => this.tick(), 200);
   }
@@ -98,8 +103,8 @@ export class Captures {
     const remove = () => confirm(`Delete capture ${id}?`) && this.act(path, "DELETE");
     const button =
       state === "running"
-        ? el("button", { id: `stop-${id}`, onclick: () => this.act(`${path}/stop`, "POST") }, "Stop")
-        : el("button", { id: `delete-${id}`, className: "quiet", onclick: remove }, "Delete");
+        ? el("button", { id: `end-${id}`, onclick: () => this.act(`${path}/stop`, "POST") }, "Stop")
+        : el("button", { id: `end-${id}`, className: "quiet", onclick: remove }, "Delete");
     const name = state === "done" ? el("a", { id: `open-${id}`, href: linkTo(capture) }) : el("span");
     const author =
       trigger.by ?? (trigger.rule ? `the rule ${trigger.rule}` : (SOURCES.get(trigger.type) ?? trigger.type));

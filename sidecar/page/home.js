@@ -13,7 +13,7 @@ const refusal = el("p", { id: "refusal", className: "failure", role: "alert" });
 const outage = el("p", { id: "outage", className: "failure", role: "alert" });
 const rules = el("section", { id: "rules" });
 const processes = new Processes();
-const captures = new Captures((path, method) => act(() => ask(path, method)));
+const captures = new Captures(kinds, (path, method) => act(() => ask(path, method)));
 const form = new Form(kinds, (settings) =>
   act(async () => {
     awaited = /** @type {Capture} */ (await ask(`/v1/captures?${settings}`, "POST")).id;
@@ -43,8 +43,10 @@ async function refreshCaptures() {
 async function refreshPod() {
   /** @type {[Process[], Past, Rule[]]} */
   const [running, past, states] = [await ask("/v1/targets"), await ask("/v1/history"), await ask("/v1/rules")];
-  processes.show(running);
   form.offer(running, past);
+  // Someone is copying a command or a remedy.
+  if (getSelection()?.type === "Range" && document.activeElement !== form.duration) return;
+  processes.show(running);
   fill(rules, ...ruleSection(states));
 }
 

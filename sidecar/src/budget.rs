@@ -14,6 +14,7 @@ pub const ENV_MEMORY_BYTES: &str = "PODSPY_MEMORY_BYTES";
 const VISITOR_SHARE_OF_CPU: f64 = 0.1;
 const MEMORY_WITHOUT_LIMIT: u64 = 256 << 20;
 const SURVEY: u64 = 6 << 20;
+const ERRAND: u64 = 3 << 20;
 /// The supervisor, the program's own pages and the kernel's.
 const RESERVE: u64 = 8 << 20;
 const SAMPLER_SHARE_OF_CPU: f64 = 0.6;
@@ -22,6 +23,8 @@ const SAMPLER_SHARE_OF_CPU: f64 = 0.6;
 pub enum Share {
     Server,
     Survey,
+    /// The watcher of rules, and an upload. A visitor has neither.
+    Errand,
     Sampler,
     /// One job runs at a time.
     Job,
@@ -30,11 +33,13 @@ pub enum Share {
 impl Share {
     pub fn memory_bytes(self) -> u64 {
         let limit = config::setting(ENV_MEMORY_BYTES).or(Limits::own().memory_bytes);
-        let usable = limit.unwrap_or(MEMORY_WITHOUT_LIMIT).saturating_sub(RESERVE + SURVEY);
+        let errands = if config::visit().is_some() { 0 } else { 2 * ERRAND };
+        let usable = limit.unwrap_or(MEMORY_WITHOUT_LIMIT).saturating_sub(RESERVE + SURVEY + errands);
         let server = (usable / 4).min(16 << 20);
         match self {
             Self::Server => server,
             Self::Survey => SURVEY,
+            Self::Errand => ERRAND,
             Self::Sampler | Self::Job => (usable - server) / 2,
         }
     }

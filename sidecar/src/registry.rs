@@ -106,6 +106,15 @@ impl Registry {
         lock(&self.contents).entry(id).into_iter().for_each(|entry| entry.stop.cancel());
     }
 
+    /// Ends the scrapes that are ahead of a person's or a rule's capture in the queue for Go's profiler.
+    pub fn stop_scrapes_for(&self, id: CaptureId) {
+        let contents = lock(&self.contents);
+        let Some(kind) = contents.kept().find(|record| record.id == id).map(|record| record.kind) else { return };
+        let rivals =
+            contents.entries.iter().filter(|it| it.record.trigger == Trigger::Scrape && it.record.kind == kind);
+        rivals.for_each(|entry| entry.stop.cancel());
+    }
+
     pub async fn stop_all(&self) {
         lock(&self.contents).entries.iter().for_each(|entry| entry.stop.cancel());
         let is_quiet = || lock(&self.contents).entries.iter().all(|entry| entry.record.state != State::Running);
@@ -244,6 +253,17 @@ mod tests {
         assert!(registry.was_removed(old));
         assert!(!registry.reserve(newest, 3 * MEBI));
         assert_eq!(ids(&open(&dir)), [newest, running]);
+    }
+
+    #[test]
+    fn a_scrape_gives_way_to_a_person_and_not_to_another_scrape() {
+        let (dir, now) = (tempfile::tempdir().unwrap(), Timestamp::now());
+        let (registry, ids) = (open(&dir), [1, 2].map(|number| CaptureId::new(now, number)));
+        let stops = ids.map(|id| registry.insert(Record::begin(id, Settings::default(), Trigger::Scrape, now)));
+        registry.stop_scrapes_for(ids[1]);
+        assert!(!stops[0].is_cancelled());
+        registry.stop_scrapes_for(begin(&registry, 3));
+        assert!(stops.iter().all(CancellationToken::is_cancelled));
     }
 
     #[test]

@@ -38,10 +38,10 @@ pub async fn run() -> anyhow::Result<()> {
             if let Some(port) = config.exposed_port {
                 tokio::spawn(http::serve_exposed(port, capturer.clone()));
             }
-            if let Some(collector) = config::collector() {
-                tokio::spawn(outbox::keep_sending(capturer.clone(), collector.wants_history));
-            }
+            let sending =
+                config::collector().map(|it| tokio::spawn(outbox::keep_sending(capturer.clone(), it.wants_history)));
             terminate.recv().await;
+            sending.inspect(|task| task.abort());
             capturer.rules.see_last_exit().await;
         }
     }

@@ -58,7 +58,7 @@ fn a_person_captures_explores_and_saves_a_rails_profile() {
         (browser.evaluate("document.querySelector('progress').value").as_f64() > Some(5.0)).then_some(())
     });
     browser.photograph("home");
-    browser.click(&format!("#stop-{id}"));
+    browser.click(&format!("#end-{id}"));
     let notes = browser.wait_for("#notes", "stopped early");
     assert!(notes.contains(" Hz") && notes.contains("of the sidecar's CPU"), "{notes}");
 
@@ -90,7 +90,7 @@ fn a_person_captures_explores_and_saves_a_rails_profile() {
     browser.press("#flame", &[ARROW_DOWN, ARROW_DOWN, ENTER].concat());
     browser.click("#by-self");
     let hottest = browser.wait_for("#functions tbody button", "");
-    let flipped = browser.wait_for("#totals", &format!("Zoomed to {hottest},"));
+    let flipped = browser.wait_for("#totals", &format!("Zoomed to {hottest}:"));
     assert_eq!(share_in(&flipped), share_in(&browser.wait_for("#functions tbody td", "%")));
     browser.photograph("callers");
     browser.post("/back", &json!({}));
@@ -164,6 +164,8 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
         assert_eq!(browser.evaluate("[document.images.length, document.scripts.length]"), json!([0, 2]));
     }
     browser.wait_for("#functions", &format!("Odd#{MARKUP}"));
+    browser.open(&sidecar.url("/v1/captures/latest/profile?format=html"));
+    assert_contains(&browser.url(), &threads);
     browser.open(&page.replace("html", "svg"));
     assert_eq!(browser.evaluate(&format!("document.documentElement.textContent.includes({})", json!(MARKUP))), true);
     assert_eq!(browser.errors().iter().find(|error| !error.contains("favicon")), None);
@@ -188,6 +190,31 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
     browser.open(&serve_empty_page());
     browser.evaluate(&format!("location.assign('{page}')"));
     browser.wait_for("#totals", "Total cpu");
+}
+
+#[test]
+fn a_report_of_a_delta_with_recursion_has_the_figures_of_the_table() {
+    let (plugin, browser) = (Plugin::with(&[]), Browser::start());
+    std::fs::write(plugin.file("base"), "main;walk;walk;leaf 10\nmain;gone 990\n").unwrap();
+    std::fs::write(plugin.file("new"), "main;walk;walk;leaf 1010\n").unwrap();
+    plugin.run("diff base new --absolute -f delta.pb.gz").ok();
+    plugin.run("report delta.pb.gz -f delta.html").ok();
+    browser.open(&format!("file://{}#sort=name", plugin.file("delta.html").display()));
+    browser.wait_for("#totals", "Stacks that fell, by 990 in all");
+    let rows = browser.wait_for("#functions tbody", "walk").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert_eq!(
+        rows,
+        "-990 -49.7% -990 -49.7% gone 1,000 50.3% 1,000 50.3% leaf 0 0.0% 10 0.5% main 0 0.0% 1,000 50.3% walk"
+    );
+    assert_contains(&plugin.run("report delta.pb.gz").ok(), "50.3%");
+
+    plugin.run("diff base new --focus gone -f diff.html").ok();
+    browser.open(&format!("file://{}#search=gone&zoom=nonsense&sample=none", plugin.file("diff.html").display()));
+    browser.wait_for("#totals", "990 before, scaled by 1.01 here, and 0 after. Matches: 1,000 → 0.");
+    browser.click("#absolute");
+    browser.wait_for("#totals", "Matches: 990 → 0.");
+    assert!(!std::fs::read_to_string(plugin.file("diff.html")).unwrap().contains("\"leaf\""));
+    assert_eq!(browser.errors(), [""; 0]);
 }
 
 /// Another site, on loopback.

@@ -121,7 +121,7 @@ impl Browser {
         for scheme in ["dark", "light"] {
             let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
             self.post("/goog/cdp/execute", &json!({"cmd": "Emulation.setEmulatedMedia", "params": features}));
-            let picture = self.send("GET", "/screenshot", &Value::Null).expect("a screenshot");
+            let picture = self.send("GET", "/screenshot", &json!({})).expect("a screenshot");
             let picture = BASE64_STANDARD.decode(picture.as_str().unwrap_or_default()).expect("base64");
             std::fs::write(folder.join(format!("{name}-{scheme}.png")), picture).expect("room for a screenshot");
         }
@@ -172,7 +172,7 @@ impl Drop for Browser {
             );
             eprintln!("--- the page\n{page:?}\n{:?}", self.send("POST", "/se/log", &json!({"type": "browser"})));
         }
-        let _ = self.send("DELETE", "", &Value::Null);
+        let _ = self.send("DELETE", "", &json!({}));
         let _ = self.driver.kill();
         let _ = self.driver.wait();
     }

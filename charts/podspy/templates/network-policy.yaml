@@ -7,6 +7,8 @@ spec:
   podSelector:
     matchLabels:
       {{- include "podspy.releaseSelector" . | nindent 6 }}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: NotIn, values: [collector]}
   policyTypes: [Ingress, Egress]
   ingress:
     - ports:
@@ -35,4 +37,26 @@ spec:
     - ports:
         - {port: 53, protocol: UDP}
         - {port: 53, protocol: TCP}
+{{- if .Values.collector.enabled }}
+---
+{{- /* Any pod may upload. A bucket and its credentials may be anywhere, so nothing outgoing is closed. */}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "podspy.collectorMetadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      podspy/collector: {{ include "podspy.collectorName" . }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports:
+        - port: upload
+    - ports:
+        - port: admin
+      {{- with .Values.networkPolicy.metricsFrom }}
+      from:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+{{- end }}
 {{- end }}

@@ -9,7 +9,9 @@ metadata:
 spec:
   selector:
     matchLabels:
-      {{- include "podspy.webhookSelector" . | nindent 6 }}
+      {{- include "podspy.releaseSelector" . | nindent 6 }}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [webhook, collector]}
   podMetricsEndpoints:
     - port: admin
       interval: {{ .Values.podMonitor.interval }}

@@ -8,16 +8,17 @@ use crate::{Error, Frame, FrameId, Label, LabelValue, Moment, Profile, StackId, 
 
 /// Reads a profile, gzipped or not. `limit_bytes` applies after decompression.
 pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
-    decode(unpack(file, limit_bytes)?)
+    decode(unpack(file, limit_bytes)?, limit_bytes)
 }
 
-pub(crate) fn decode(unpacked: Vec<u8>) -> Result<Profile, Error> {
+pub(crate) fn decode(unpacked: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
     let message = wire::Profile::decode(Bytes::from(unpacked)).map_err(malformed)?;
     let mut profile = read_header(&message)?;
     let strings = Strings(message.strings.iter().map(|text| profile.intern(&String::from_utf8_lossy(text))).collect());
     let locations = read_locations(&message, &strings, &mut profile)?;
 
     let mut rows = Vec::with_capacity(message.samples.len());
+    let mut walked = 0;
     let mut sample = wire::Sample::default();
     for encoded in message.samples {
         sample.clear();
@@ -28,6 +29,11 @@ pub(crate) fn decode(unpacked: Vec<u8>) -> Result<Profile, Error> {
         let mut stack = StackId::default();
         for id in sample.locations.iter().rev() {
             let frames = locations.get(id).ok_or_else(|| malformed("a sample names a missing location"))?;
+            // One byte can name a location of thousands of frames.
+            walked += frames.len() as u64;
+            if walked / 2 > limit_bytes || (profile.stacks.len() + frames.len()) as u64 > limit_bytes / 8 {
+                return Err(Error::TooLarge { limit_bytes });
+            }
             stack = frames.iter().fold(stack, |callers, &frame| profile.intern_call(callers, frame));
         }
         let labels = sample.labels.iter().map(|label| strings.label(label)).collect::<Result<_, _>>()?;

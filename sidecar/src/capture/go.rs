@@ -52,6 +52,9 @@ async fn fetch_from_endpoint(run: &Run, process: &Process, has_peers: bool) -> R
         Kind::Trace => Some(&endpoint.trace_turn),
         _ => None,
     };
+    if run.settings.kind == Kind::Cpu {
+        registry.stop_scrapes_for(run.id);
+    }
     let busy = |_| {
         let message = format!(
             "Go takes one {} profile at a time, and an earlier capture of {} is still running. Stop that one, or wait for it.",

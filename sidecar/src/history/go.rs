@@ -1,6 +1,6 @@
 //! Go's part of history: snapshots, and if asked one CPU profile after another.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use podspy_api::history::History;
 use podspy_api::record::Quality;
 use podspy_api::{Kind, Problem, Runtime, Settings, Target};
 use podspy_sampler::survey::Identity;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Segment;
@@ -29,10 +29,13 @@ const LONGEST_SEARCH_GAP: Duration = Duration::from_secs(600);
 pub async fn keep(capturer: &Capturer, settings: History) {
     let snapshot_gap = Duration::from_secs(settings.seconds / SNAPSHOTS_IN_A_HISTORY);
     let (began, mut next_snapshots, mut searches) = (Instant::now(), Instant::now(), HashMap::new());
+    let mut known = HashSet::new();
     loop {
         let round_began = Instant::now();
         let sources = find_sources(capturer, &mut searches).await;
-        if round_began >= next_snapshots && !sources.is_empty() {
+        // Otherwise a process that ends early would be shown with its predecessor's.
+        let before = std::mem::replace(&mut known, sources.iter().map(|source| source.identity).collect());
+        if !known.is_empty() && (round_began >= next_snapshots || !known.is_subset(&before)) {
             next_snapshots = round_began + snapshot_gap;
             for (source, kind) in sources.iter().flat_map(|source| [(source, Kind::Heap), (source, Kind::Goroutine)]) {
                 take(capturer, source, kind).await;
@@ -82,7 +85,10 @@ async fn take(capturer: &Capturer, source: &Source, kind: Kind) -> bool {
     let Capturer { history, registry, .. } = capturer;
     let path = registry.store.history().join(format!("{kind}-{}-{}", source.target.pid, crate::new_capture_id()));
     // A person's capture has its turn between two of ours.
-    let _turn = if kind == Kind::Cpu { Some(source.endpoint.cpu_turn.lock().await) } else { None };
+    let turn = if kind == Kind::Cpu { Some(timeout(ROUND, source.endpoint.cpu_turn.lock()).await) } else { None };
+    if matches!(turn, Some(Err(_))) {
+        return false;
+    }
     let (began, stop, mut cuts) = (Instant::now(), CancellationToken::new(), history.cuts.subscribe());
     let fetching = async {
         let settings =
@@ -107,7 +113,7 @@ async fn take(capturer: &Capturer, source: &Source, kind: Kind) -> bool {
         Err(problem) => {
             let _ = fs::remove_file(path);
             capturer.endpoints.forget(source.identity);
-            (None, vec![Problem { message: format!("history has a gap: {problem}"), ..problem }])
+            (None, vec![super::gap(&problem)])
         }
     };
     let quality =

@@ -22,6 +22,7 @@ pub use self::recall::Past;
 use crate::capture::{COMMAND_CHARACTERS, Capturer};
 use crate::lock;
 
+const GAP: &str = "history has a gap";
 const MOST_TARGETS: usize = 128;
 const MOST_SEGMENTS: usize = 4096;
 /// Of the store's size, and beside it.
@@ -70,6 +71,11 @@ pub struct Status {
     bytes: u64,
     /// The processes that it has met, each with its `problem` if it is left out.
     targets: Vec<Target>,
+}
+
+/// The note for a part of history that is missing.
+pub fn gap(cause: &Problem) -> Problem {
+    Problem::new(cause.code, format!("{GAP}: {cause}"))
 }
 
 /// Runs for ever, and sleeps while history is off.

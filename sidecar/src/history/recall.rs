@@ -72,16 +72,15 @@ impl History {
                 "history leaves Go's one CPU profiler free. Add go-cpu=true to podspy/history.",
             )
         });
-        if parts.is_empty() {
-            return Err(targets
-                .into_iter()
-                .find_map(|it| it.problem)
-                .or(go_note.filter(|_| !is_sampled))
-                .unwrap_or_else(|| nothing(kind, is_sampled)));
-        }
         let recent =
-            contents.notes.iter().filter(|(of, _, at)| *of == kind && at.elapsed() <= span && !kind.is_snapshot());
-        let mut notes: Vec<_> = recent.map(|(_, note, _)| note.clone()).chain(go_note).collect();
+            contents.notes.iter().filter(|(of, _, at)| *of == kind && at.elapsed() <= span).map(|it| it.1.clone());
+        if parts.is_empty() {
+            let gaps = recent.filter(|note| note.message.starts_with(super::GAP));
+            let mut causes =
+                gaps.chain(targets.into_iter().filter_map(|it| it.problem)).chain(go_note.filter(|_| !is_sampled));
+            return Err(causes.next().unwrap_or_else(|| nothing(kind, is_sampled)));
+        }
+        let mut notes: Vec<_> = recent.filter(|_| !kind.is_snapshot()).chain(go_note).collect();
         notes.extend(targets.iter().find_map(|target| target.problem.clone()));
         notes.insert(0, Problem::new(Code::Approximate, origin(kind, span.as_secs() - 1, seconds)));
         Ok(Past { parts, targets, notes, sampling: is_sampled.then(|| sum(&chosen)).flatten() })

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use podspy_api::{CaptureId, Kind, Settings};
+use podspy_api::{CaptureId, Code, Kind, Problem, Settings};
 
 use super::Segment;
 use crate::capture::Capturer;
@@ -32,7 +32,12 @@ pub async fn keep(capturer: &Capturer, kind: Kind, rate: u32) {
                 },
             }
         };
-        tracing::warn!("history has a gap: {}", death.map(|problem| problem.message).unwrap_or_default());
+        let note = super::gap(&death.unwrap_or_else(|| Problem::new(Code::Interrupted, "the sampler ended.")));
+        tracing::warn!("{note}");
+        let (quality, cost) = Default::default();
+        let empty =
+            Segment { number: 0, kind, ended: Instant::now(), file: None, bytes: 0, go_pid: None, quality, cost };
+        history.add(empty, vec![note], registry.limit_bytes);
         tokio::time::sleep(RESTART_PAUSE).await;
     }
 }

@@ -6,9 +6,9 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::extract::{Path, RawQuery, State};
-use axum::http::StatusCode;
 use axum::http::header::LOCATION;
-use axum::response::{IntoResponse, Response};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
 use podspy_api::text::{tidy, unknown};
 use podspy_api::{CaptureId, Code, Problem, Record, Settings, Trigger};
@@ -109,15 +109,26 @@ pub async fn stop(State(capturer): App, name: Name) -> Result<Json<Record>, Fail
     ("lines" = Option<bool>, Query, description = "Tells a function's lines apart")), responses(
     (status = 200, description = "The result"),
     (status = "default", description = "The capture's own error, among others", body = Failure, content_type = "application/problem+json")))]
-pub async fn profile(State(capturer): App, name: Name, RawQuery(query): RawQuery) -> Result<Response, Failure> {
+pub async fn profile(
+    State(capturer): App,
+    name: Name,
+    RawQuery(query): RawQuery,
+    headers: HeaderMap,
+) -> Result<Response, Failure> {
     let mut pairs = query_pairs(query.as_deref());
     let download = Download::take_from(&mut pairs)?;
     // A flame graph keeps its zoom and its search in these, and a browser sends them on a reload.
     if let Some((key, _)) = pairs.iter().find(|(key, _)| !["x", "y", "s"].contains(&key.as_str())) {
         return Err(unknown("parameter", key, &download::KEYS).into());
     }
+    let is_latest = name.as_ref().is_ok_and(|Path(name)| name.eq_ignore_ascii_case("latest"));
     let record = find(&capturer.registry, name).await?;
     let output = download.output(&record.settings, Output::As(Format::Svg))?;
+    // In a browser the URL holds the view, and must go on naming this capture.
+    if is_latest && headers.contains_key("sec-fetch-dest") {
+        let path = format!("/v1/captures/{}/profile?{}", record.id, query.unwrap_or_default());
+        return Ok(Redirect::to(&path).into_response());
+    }
     let record = finished(&capturer.registry, record.id).await?;
     record.error.clone().map_or(Ok(()), Err)?;
     Ok(download.send(&capturer, record, output).await?)

@@ -62,6 +62,8 @@ fn objection(request: &Request) -> Option<&'static str> {
         Some("the request comes from another site's page")
     } else if site.is_none() && is_browser && starts_capture {
         Some("the browser does not say which page sent this")
+    } else if starts_capture && header("sec-purpose").is_some() {
+        Some("the browser is only fetching ahead")
     } else {
         None
     }

@@ -63,20 +63,19 @@ impl Judge {
         }
     }
 
-    /// The container in which the rule holds now, and what was seen.
-    pub fn holds(&self, rule: &Rule) -> Option<(String, String)> {
-        let event = self.events.iter().find(|(condition, ..)| *condition == rule.condition);
-        let by_level = || {
-            self.containers.iter().find_map(|(name, container)| Some((name.clone(), container.exceeds(rule).ok()??)))
-        };
-        event.map(|(_, name, cause)| (name.clone(), cause.clone())).or_else(by_level)
+    /// The containers in which the rule holds now, each with what was seen.
+    pub fn holds(&self, rule: &Rule) -> Vec<(String, String)> {
+        let events = self.events.iter().filter(|(condition, ..)| *condition == rule.condition);
+        let by_level = self.containers.iter().filter_map(|(name, it)| Some((name.clone(), it.exceeds(rule).ok()??)));
+        events.map(|(_, name, cause)| (name.clone(), cause.clone())).chain(by_level).collect()
     }
 
-    /// Why the rule can hold in no container.
-    pub fn obstacle(&self, rule: &Rule) -> Option<Problem> {
-        let obstacles: Option<Vec<_>> =
-            self.containers.values().map(|container| container.exceeds(rule).err()).collect();
-        obstacles?.into_iter().next()
+    /// Why the rule cannot hold in some container, and whether it can in none.
+    pub fn obstacle(&self, rule: &Rule) -> Option<(Problem, bool)> {
+        let obstacles: Vec<_> =
+            self.containers.values().filter_map(|container| container.exceeds(rule).err()).collect();
+        let is_everywhere = obstacles.len() == self.containers.len();
+        obstacles.into_iter().next().map(|problem| (problem, is_everywhere))
     }
 }
 
@@ -136,7 +135,7 @@ mod tests {
             let reading =
                 Reading { container: "app".into(), pid, age_seconds: if pid == 1 { 60.0 } else { 0.1 }, usage };
             judge.take(vec![reading], start + Duration::from_secs(second as u64));
-            judge.holds(&rule).is_some()
+            !judge.holds(&rule).is_empty()
         };
         seconds.iter().enumerate().filter(holds).map(|(second, _)| second).collect()
     }

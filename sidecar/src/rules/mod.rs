@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use jiff::{SignedDuration, Timestamp};
 use podspy_api::Problem;
 use podspy_api::rules::{Rule, Rules};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -27,11 +27,18 @@ use crate::{lock, worker};
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
+#[derive(Serialize, Deserialize)]
+struct Firing {
+    rule: String,
+    container: String,
+    at: Timestamp,
+}
+
 pub struct Rulebook {
     rules: watch::Sender<Rules>,
     judge: Mutex<Judge>,
-    /// When each rule has fired within the last hour. It is stored, so that a restart lifts no limit.
-    firings: Mutex<BTreeMap<String, Vec<Timestamp>>>,
+    /// Those of the last hour. They are stored, so that a restart lifts no limit.
+    firings: Mutex<Vec<Firing>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -80,14 +87,14 @@ async fn watch_containers(capturer: &Arc<Capturer>) -> io::Result<()> {
         let (rules, mut judge) = (book.rules.borrow().clone(), lock(&book.judge));
         judge.take(serde_json::from_str(&line)?, Instant::now());
         for rule in &rules.rules {
-            if let Some(problem) =
-                judge.obstacle(rule).filter(|it| told.insert(rule.to_string(), it.code) != Some(it.code))
+            if let Some((problem, _)) =
+                judge.obstacle(rule).filter(|(it, _)| told.insert(rule.to_string(), it.code) != Some(it.code))
             {
-                tracing::warn!(%rule, "this rule cannot fire: {problem}");
+                tracing::warn!(%rule, "this rule is blocked: {problem}");
             }
-            if let Some((container, cause)) =
-                judge.holds(rule).filter(|_| book.may_fire(rule, &rules, &capturer.registry.store))
-            {
+            let may_fire =
+                |(container, _): &(String, _)| book.may_fire(rule, container, &rules, &capturer.registry.store);
+            for (container, cause) in judge.holds(rule).into_iter().filter(may_fire) {
                 tracing::info!(%rule, container, "rule fired: {cause}");
                 act::fire(capturer, *rule, container, cause);
             }
@@ -115,37 +122,46 @@ impl Rulebook {
     pub fn status(&self) -> Vec<Status> {
         let (rules, now) = (self.rules.borrow().clone(), Timestamp::now());
         let status = |rule: &Rule| {
-            let mut fired_at = lock(&self.firings).get(&rule.to_string()).cloned().unwrap_or_default();
-            fired_at.retain(|&at| now.duration_since(at) < HOUR);
-            let (pause, problem) = (pause(&fired_at, &rules, now), lock(&self.judge).obstacle(rule));
-            let state =
-                if problem.is_some() { State::Blocked } else { pause.map_or(State::Watching, |(state, _)| state) };
-            Status { rule: rule.to_string(), state, ready_at: pause.map(|(_, until)| until), fired_at, problem }
+            let (firings, obstacle) = (lock(&self.firings), lock(&self.judge).obstacle(rule));
+            let own = || firings.iter().filter(|it| it.rule == rule.to_string() && now.duration_since(it.at) < HOUR);
+            let pause = own().filter_map(|it| pause(&firings, rule, &it.container, &rules, now)).max_by_key(|it| it.1);
+            let is_blocked = obstacle.as_ref().is_some_and(|(_, is_everywhere)| *is_everywhere);
+            Status {
+                rule: rule.to_string(),
+                state: if is_blocked { State::Blocked } else { pause.map_or(State::Watching, |(state, _)| state) },
+                ready_at: pause.map(|(_, until)| until),
+                fired_at: own().map(|firing| firing.at).collect(),
+                problem: obstacle.map(|(problem, _)| problem),
+            }
         };
         rules.rules.iter().map(status).collect()
     }
 
-    /// If so, that is counted.
-    fn may_fire(&self, rule: &Rule, rules: &Rules, store: &Store) -> bool {
+    /// If so, that is counted. Each container has its own limits, so that a noisy helper cannot use up the app's.
+    fn may_fire(&self, rule: &Rule, container: &str, rules: &Rules, store: &Store) -> bool {
         let (mut firings, now) = (lock(&self.firings), Timestamp::now());
-        firings.retain(|_, times| {
-            times.retain(|&at| now.duration_since(at) < HOUR);
-            !times.is_empty()
-        });
-        let times = firings.entry(rule.to_string()).or_default();
-        if pause(times, rules, now).is_some() {
+        firings.retain(|firing| now.duration_since(firing.at) < HOUR);
+        if pause(&firings, rule, container, rules, now).is_some() {
             return false;
         }
-        times.push(now);
+        firings.push(Firing { rule: rule.to_string(), container: container.to_owned(), at: now });
         store.save_state(store::FIRINGS, &*firings);
         true
     }
 }
 
-/// Why a rule that has fired at these times within the hour must wait, and until when.
-fn pause(fired_at: &[Timestamp], rules: &Rules, now: Timestamp) -> Option<(State, Timestamp)> {
-    let capped = fired_at.iter().nth_back(rules.hourly as usize - 1).map(|&at| (State::Capped, at + HOUR));
-    let cooling = fired_at.last().map(|&at| (State::CoolingDown, at + rules.cooldown));
+/// Why a rule must wait in a container, and until when.
+fn pause(
+    firings: &[Firing],
+    rule: &Rule,
+    container: &str,
+    rules: &Rules,
+    now: Timestamp,
+) -> Option<(State, Timestamp)> {
+    let rule = rule.to_string();
+    let newest_first = || firings.iter().rev().filter(|it| it.rule == rule && it.container == container);
+    let capped = newest_first().nth(rules.hourly as usize - 1).map(|it| (State::Capped, it.at + HOUR));
+    let cooling = newest_first().next().map(|it| (State::CoolingDown, it.at + rules.cooldown));
     capped.into_iter().chain(cooling).filter(|&(_, until)| until > now).max_by_key(|&(_, until)| until)
 }
 
@@ -160,11 +176,12 @@ mod tests {
         let [slow, capped]: [Rules; 2] = ["exit", "start; cooldown=100ms; hourly=2"].map(|text| text.parse().unwrap());
         let fires = |rules: &Rules| {
             std::thread::sleep(Duration::from_millis(110));
-            Rulebook::open(&store).may_fire(&rules.rules[0], rules, &store)
+            Rulebook::open(&store).may_fire(&rules.rules[0], "app", rules, &store)
         };
         assert_eq!([&slow, &slow, &capped, &capped, &capped].map(fires), [true, false, true, true, false]);
 
         let book = Rulebook::open(&store);
+        assert!(book.may_fire(&slow.rules[0], "helper", &slow, &store));
         for (rules, state) in [(slow, State::CoolingDown), (capped, State::Capped)] {
             book.configure(rules);
             assert_eq!(book.status()[0].state, state);

@@ -55,7 +55,9 @@ fn act(file: &str, seen: &mut Seen, capturer: &Arc<Capturer>) {
     capturer.endpoints.annotate(value(keys::PPROF));
     let rules = setting(keys::WHEN, value(keys::WHEN), layout::ENV_WHEN, str::parse::<Rules>).unwrap_or_default();
     let history = setting(keys::HISTORY, value(keys::HISTORY), layout::ENV_HISTORY, History::parse).flatten();
-    capturer.history.configure(history.or_else(|| rules.has_exit().then(|| History::of_length(rules::LOOK_BACK))));
+    let least = rules.has_exit().then(|| History::of_length(rules::LOOK_BACK));
+    let lengthened = |own: History| History { seconds: own.seconds.max(least.map_or(0, |it| it.seconds)), ..own };
+    capturer.history.configure(history.map(lengthened).or(least));
     capturer.rules.configure(rules);
     let before = seen.clone();
     let asked = seen.advance(value(keys::REQUESTS), value(keys::CAPTURE));

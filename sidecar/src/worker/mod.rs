@@ -44,11 +44,11 @@ pub fn run(role: &str) -> Option<ExitCode> {
             read_job().and_then(render::run)
         }
         watch::ROLE => {
-            prepare(Share::Survey, true);
+            prepare(Share::Errand, true);
             watch::run()
         }
         upload::ROLE => {
-            prepare(Share::Survey, false);
+            prepare(Share::Errand, false);
             read_job().and_then(upload::run).and_then(|reply| answer(&reply))
         }
         _ => return None,

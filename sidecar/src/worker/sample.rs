@@ -69,13 +69,12 @@ fn save(progress: Progress<'_>, checkpoints: &mut HashMap<CaptureId, PathBuf>) -
     let Progress { id, is_final, is_segment, mut report, profile } = progress;
     if is_segment {
         let path = checkpoints.get(&id).map(|path| path.with_extension(profile.start_unix_nanos.to_string()));
-        let is_saved = |path: &PathBuf| store::write_checkpoint(path, |out| pprof::write(profile, out)).is_ok();
-        return Update {
-            id,
-            is_final,
-            report,
-            segment: path.filter(|_| profile.total(profile.default_column()) > 0).filter(is_saved),
-        };
+        let path = path.filter(|_| profile.total(profile.default_column()) > 0);
+        let saved = path
+            .map(|path| store::write_checkpoint(&path, |out| pprof::write(profile, out)).map(|()| path))
+            .transpose();
+        report.notes.extend(saved.as_ref().err().map(crate::history::gap));
+        return Update { id, is_final, report, segment: saved.unwrap_or_default() };
     }
     if let Some(path) = checkpoints.get(&id)
         && let Err(problem) = store::write_checkpoint(path, |out| pprof::write(profile, out))

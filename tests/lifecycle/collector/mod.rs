@@ -67,7 +67,7 @@ fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
 }
 
 fn a_leak_is_named_after_its_pod_is_gone(namespace: &Namespace) {
-    namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when=exit; cooldown=1s"]).ok();
+    namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when=exit; cooldown=100ms"]).ok();
     let rails = with_app(manifest::rails("web"), json!({"resources": {"limits": {"memory": "300Mi"}}}));
     let web = &namespace.deploy(&merged(rails, json!({"spec": {"terminationGracePeriodSeconds": 30}})), 1)[0];
     namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when-"]).ok();
