@@ -155,6 +155,20 @@ pub mod tests {
         Entry { namespace, workload, pod, pod_uid, received_at: at(minute), record }
     }
 
+    /// The files in fixtures/ never change.
+    #[tokio::test]
+    async fn an_archive_of_version_1_opens_whole() {
+        let archive = Archive::open("fixtures").unwrap();
+        let [entry] = &archive.find(&Query { pod: Some("web-0".into()), ..Query::default() }).await.unwrap()[..] else {
+            panic!("it has one capture")
+        };
+        let chunks: Vec<_> = archive.result(entry).await.unwrap().try_collect().await.unwrap();
+        assert_eq!(
+            [podspy_profile::read(chunks.concat(), 1 << 20).unwrap().sample_count(), entry.record.samples],
+            [19; 2]
+        );
+    }
+
     #[tokio::test]
     async fn a_capture_is_stored_once_and_found_by_place_and_time() {
         let folder = tempfile::tempdir().unwrap();

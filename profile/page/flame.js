@@ -183,5 +183,6 @@ function boxesUnder({ call, row, x }, scale) {
  */
 function fitted(name, letters) {
   if (name.length <= letters) return name;
-  return letters < 4 ? "" : `…${name.slice(1 - letters)}`;
+  const end = name.slice(1 - letters);
+  return letters < 5 ? "" : `…${end.replace(/^\w*(?=[:#./ ].{3})/, "")}`;
 }

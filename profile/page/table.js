@@ -41,7 +41,8 @@ export class Table {
     const name = (/** @type {Cost} */ cost) => tree.captions[cost.caption].name;
     /** @type {(a: Cost, b: Cost) => number} */
     const order = (a, b) => (by ? Math.abs(by.of(b)) - Math.abs(by.of(a)) : name(a).localeCompare(name(b)));
-    costs.sort((a, b) => direction * order(a, b) || b.total - a.total || a.caption - b.caption);
+    const change = (/** @type {Cost} */ cost) => Math.abs(cost.total - cost.baseTotal);
+    costs.sort((a, b) => direction * order(a, b) || change(b) - change(a) || a.caption - b.caption);
 
     const headings = [...columns, { key: "name", heading: "Function" }].map((column) => {
       const onclick = () => this.set({ sort: sort === column.key ? `-${sort}` : column.key });
@@ -55,7 +56,7 @@ export class Table {
       const className = isLibrary ? "code library" : "code";
       const button = el("button", { id: `find-${cost.caption}`, className, onclick, title: "Search for it" }, name);
       const cells = columns.map((column) => costCell(tree, column, column.of(cost)));
-      return el("tr", {}, ...cells, el("td", {}, button, " ", el("span", { className: "muted" }, place)));
+      return el("tr", {}, ...cells, el("td", {}, button, " ", el("span", { className: "muted place" }, place)));
     });
     const onclick = () => this.show(tree, costs, sort, 4 * most);
     fill(

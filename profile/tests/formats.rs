@@ -88,6 +88,24 @@ fn a_flame_graph_says_when_it_leaves_out_what_fell() {
 }
 
 #[test]
+fn markup_in_a_page_can_end_no_element() {
+    let markup = "</script></title><!--<img src=x>";
+    let view = View { title: markup.into(), notes: vec![markup.into()], ..View::default() };
+    let page = String::from_utf8(bytes(&profile_of(&[(&[markup], 1)]), Format::Html, &view).unwrap()).unwrap();
+    assert_eq!(
+        ["</script", "</title", "<!--", "<img", "img src=x"].map(|it| page.matches(it).count()),
+        [2, 1, 0, 0, 4]
+    );
+}
+
+#[test]
+fn a_small_file_cannot_hold_more_stacks_than_its_limit_has_room_for() {
+    let file = bytes(&profile_of(&[(&vec!["f"; 50_000], 1)]), Format::Pprof, &View::default()).unwrap();
+    assert!(podspy_profile::read(file.clone(), 1 << 20).is_ok());
+    assert!(matches!(podspy_profile::read(file, 100_000), Err(Error::TooLarge { .. })));
+}
+
+#[test]
 fn a_very_deep_stack_does_not_overflow_ours() {
     let profile = profile_of(&[(&vec!["f"; 50_000], 1)]);
     for &format in Format::ALL {

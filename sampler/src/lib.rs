@@ -5,8 +5,11 @@
 pub mod cgroup;
 pub mod containers;
 mod follow;
+#[cfg(all(test, feature = "runtimes"))]
+mod garbling;
 pub mod headroom;
 mod look;
+mod mem_file;
 mod memory;
 mod module;
 pub mod privilege;

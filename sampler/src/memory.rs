@@ -1,6 +1,7 @@
 //! Reads another process's memory while it runs.
 
 use std::io;
+use std::sync::LazyLock;
 
 use crate::sys::{MOST_RANGES, read_process_memory};
 
@@ -11,9 +12,21 @@ pub struct Memory {
     pub pid: u32,
 }
 
+/// Reading our own memory needs no right, so only a seccomp filter can refuse it.
+static MAY_CALL: LazyLock<bool> =
+    LazyLock::new(|| read_process_memory(std::process::id(), &[(b"x".as_ptr() as u64, 1)], &mut [0]).is_ok());
+
 impl Memory {
+    fn read(self, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
+        if *MAY_CALL {
+            read_process_memory(self.pid, ranges, buffer)
+        } else {
+            crate::mem_file::read(self.pid, ranges, buffer)
+        }
+    }
+
     pub fn fill(self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
-        if read_process_memory(self.pid, &[(address, buffer.len())], buffer)? < buffer.len() {
+        if self.read(&[(address, buffer.len())], buffer)? < buffer.len() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         Ok(())
@@ -21,7 +34,7 @@ impl Memory {
 
     /// Fills the buffer up to the first unmapped page, and returns how far that was.
     pub fn fill_some(self, address: u64, buffer: &mut [u8]) -> usize {
-        read_process_memory(self.pid, &[(address, buffer.len())], buffer).unwrap_or(0)
+        self.read(&[(address, buffer.len())], buffer).unwrap_or(0)
     }
 
     /// Makes `buffer` the bytes of all `ranges`, read in their order and in as few system calls as can be.
@@ -31,7 +44,7 @@ impl Memory {
         let mut rest = &mut buffer[..];
         for ranges in ranges.chunks(MOST_RANGES) {
             let part = rest.split_off_mut(..length(ranges))?;
-            read_process_memory(self.pid, ranges, part).ok().filter(|&count| count == part.len())?;
+            self.read(ranges, part).ok().filter(|&count| count == part.len())?;
         }
         Some(())
     }

@@ -88,6 +88,9 @@ impl Reader {
     fn traces(&mut self, is_holder_only: bool, look: &mut Look) -> Option<Vec<(Option<u32>, StackTrace)>> {
         self.spy.config.gil_only = is_holder_only;
         let traces = catch_unwind(AssertUnwindSafe(|| self.spy.get_stack_traces().ok())).ok().flatten();
+        // A generator that has just yielded has no caller, and would be shown as a stack of its own.
+        let is_torn = |trace: &StackTrace| trace.frames.last().is_some_and(|root| root.name.ends_with("<genexpr>"));
+        let traces = traces.filter(|traces| !traces.iter().any(|trace| trace.owns_gil && is_torn(trace)));
         look.dropped += u64::from(traces.is_none());
         let with_tid = |trace: StackTrace| {
             let tid = self.known.get(&trace.thread_id).copied().or_else(|| self.tids.find(trace.thread_id));

@@ -17,6 +17,8 @@ pub fn read_process_memory(pid: u32, ranges: &[(u64, usize)], buffer: &mut [u8])
     // SAFETY: the kernel writes at most `buffer.len()` bytes, to `buffer`, and reads `remote.len()` entries of `remote`,
     // which hold only addresses in the target.
     let count = unsafe { libc::process_vm_readv(pid.cast_signed(), &local, 1, remote.as_ptr(), remote.len() as _, 0) };
+    #[cfg(all(test, feature = "runtimes"))]
+    crate::garbling::garble(buffer);
     usize::try_from(count).map_err(|_| io::Error::last_os_error())
 }
 

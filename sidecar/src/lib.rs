@@ -6,6 +6,8 @@
 mod budget;
 mod capture;
 mod config;
+#[cfg(test)]
+mod formats;
 mod history;
 mod http;
 mod metrics;

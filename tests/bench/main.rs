@@ -5,8 +5,10 @@
 mod admission;
 mod history;
 mod measure;
+mod page;
 mod report;
 mod sampler;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -19,6 +21,8 @@ const BENCHMARKS: &[(&str, &[Part])] = &[
     ("admission", admission::PARTS),
     ("sampler", sampler::PARTS),
     ("history", history::PARTS),
+    ("soak", soak::PARTS),
+    ("page", page::PARTS),
     ("report", report::PARTS),
 ];
 

@@ -7,6 +7,7 @@ mod failures;
 mod go;
 mod incidents;
 mod injection;
+mod openapi;
 mod pages;
 mod plugin;
 mod ruby;

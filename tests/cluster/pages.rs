@@ -123,8 +123,9 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
     let script = format!(
         "def spin(seconds); stop = Time.now + seconds; nil while Time.now < stop; end; def before = spin(0.05)
         Thread.current.name = name = '{MARKUP}'; eval('def after = spin(0.05)', binding, name + '.rb')
-        Object.const_set(:Odd, Class.new {{ define_method(name) {{ after }} }})
-        loop {{ File.exist?('/tmp/go') ? Odd.new.send(name) : before }}"
+        plain, code = 'x' * name.size, RubyVM::InstructionSequence # `def` takes no such name, but compiled code does
+        code.load_from_binary(code.compile('def ' + plain + ' = after').to_binary.gsub(plain, name)).eval
+        loop {{ File.exist?('/tmp/go') ? send(name) : before }}"
     );
     let pod = with_app(
         manifest::command("web", &["ruby", "-e", &script, MARKUP]),
@@ -163,7 +164,7 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
         browser.wait_for("[id='only.thread']", MARKUP);
         assert_eq!(browser.evaluate("[document.images.length, document.scripts.length]"), json!([0, 2]));
     }
-    browser.wait_for("#functions", &format!("Odd#{MARKUP}"));
+    browser.wait_for("#functions", &format!("Object#{MARKUP}"));
     browser.open(&sidecar.url("/v1/captures/latest/profile?format=html"));
     assert_contains(&browser.url(), &threads);
     browser.open(&page.replace("html", "svg"));

@@ -39,7 +39,10 @@ fn gunicorns_workers_are_followed_as_they_are_replaced_and_give_every_kind() {
         record["quality"]["rate"].as_f64() > Some(0.0) && record["cost"]["cpu_seconds"].as_f64() > Some(0.0),
         "{record:#}"
     );
-    sidecar.folded(&id).assert_share_above(0.5, &["handle_request", PYTHON_HOT_FUNCTION]);
+    // A worker's exit takes as much CPU as dozens of requests, and runs no Python.
+    let folded = sidecar.folded(&id);
+    let running = 1.0 - folded.share(&["[no Python code]"]) - folded.share(&["[between samples]"]);
+    folded.assert_share_above(0.5 * running, &["handle_request", PYTHON_HOT_FUNCTION]);
 }
 
 #[test]

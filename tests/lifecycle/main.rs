@@ -1,5 +1,6 @@
 //! Tests that disturb the installation or need it quiet. They run one at a time, and each puts it back as it was.
 
+mod abuse;
 mod availability;
 mod calls;
 mod certificates;

@@ -20,6 +20,10 @@ enum Benchmark {
     Sampler,
     /// What history costs while it is always on, with four busy workers
     History,
+    /// The sidecar's memory and descriptors over five minutes of captures without a pause
+    Soak,
+    /// The page in Chromium beside an SVG, on a Rails profile of 50,000 distinct stacks
+    Page,
     /// `kubectl podspy report` beside `go tool pprof -top`, on a large real profile and on ten times that
     Report,
 }
@@ -40,10 +44,15 @@ pub fn run(options: &Options) -> Result<()> {
     let arguments: Vec<_> = [name.get_name()].into_iter().chain(options.parts.iter().map(String::as_str)).collect();
     match options.benchmark {
         Benchmark::Admission => on_a_cluster(&arguments, options.keep),
-        Benchmark::Sampler | Benchmark::History => on_this_machine(&arguments, |tools| {
+        Benchmark::Sampler | Benchmark::History | Benchmark::Soak => on_this_machine(&arguments, |tools| {
             tools.install_interpreters()?;
             tools.install_peers()?;
-            crate::image::podspy().map(drop)
+            crate::image::podspy(None).map(drop)
+        }),
+        Benchmark::Page => on_this_machine(&arguments, |tools| {
+            apt::install(&apt::BROWSER)?;
+            tools.install_peers()?;
+            crate::image::podspy(None).map(drop)
         }),
         Benchmark::Report => on_this_machine(&arguments, |tools| {
             tools.prepare_pprof()?;

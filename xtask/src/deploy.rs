@@ -17,8 +17,8 @@ pub struct Images {
 
 impl Images {
     pub fn build(tools: &Tools) -> Result<Self> {
-        let (podspy, mut apps) = (image::podspy()?, image::sample_apps(tools)?);
-        apps.extend([image::without_file_capability()?, image::delve(tools)?]);
+        let (podspy, mut apps) = (image::podspy(None)?, image::sample_apps(tools)?);
+        apps.extend([image::without_file_capability()?, image::delve(tools, None)?]);
         Ok(Self { podspy, apps })
     }
 }

@@ -12,15 +12,17 @@ use crate::process::{Run, step};
 
 type Check = fn(&Tools) -> Result<()>;
 
-const CHECKS: [(&str, Check); 8] = [
+const CHECKS: [(&str, Check); 10] = [
     ("rustfmt", rustfmt),
     ("clippy", clippy),
+    ("licences", licences),
     ("chart", chart),
     ("pages", pages),
     ("Go", go),
     ("Ruby", ruby),
     ("Python", python),
     ("shell", shell),
+    ("workflows", workflows),
 ];
 
 pub fn run() -> Result<()> {
@@ -46,8 +48,28 @@ fn clippy(_: &Tools) -> Result<()> {
     cargo().args(["clippy", "--workspace", "--all-targets", "--all-features", "--locked", "--", "-Dwarnings"]).run()
 }
 
+fn licences(tools: &Tools) -> Result<()> {
+    let mut deny = tools.command("cargo-deny");
+    deny.args(["--locked", "--all-features", "check", "licenses", "sources"]).current_dir(checkout::root()).run()
+}
+
+fn workflows(tools: &Tools) -> Result<()> {
+    tools.command("actionlint").args(source_files(&checkout::path(".github/workflows"))?).run()
+}
+
+/// With the defaults, and with every optional template.
 fn chart(tools: &Tools) -> Result<()> {
-    tools.command("helm").args(["lint", "--strict", "charts/podspy"]).current_dir(checkout::root()).run()
+    let all =
+        ["collector", "networkPolicy", "podMonitor", "openshift.scc"].map(|part| format!("--set={part}.enabled=true"));
+    let lint = |values: &[String]| {
+        tools
+            .command("helm")
+            .args(["lint", "--strict", "charts/podspy"])
+            .args(values)
+            .current_dir(checkout::root())
+            .run()
+    };
+    lint(&[]).and(lint(&all))
 }
 
 fn pages(tools: &Tools) -> Result<()> {

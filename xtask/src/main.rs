@@ -5,6 +5,7 @@ mod checkout;
 mod cluster;
 mod demo;
 mod deploy;
+mod dist;
 mod image;
 mod install;
 mod lint;
@@ -37,9 +38,9 @@ enum Task {
     Demo(demo::Options),
     /// Run the unit tests, then the cluster tests
     Test(test::Options),
-    /// Run a benchmark on a cluster of its own (needs root)
+    /// Run a benchmark (needs root)
     Bench(bench::Options),
-    /// Check the Rust, the chart, the sample apps and the scripts
+    /// Check the Rust, its licences, the pages, the chart, the sample apps, the scripts and the workflow
     Lint,
     /// Build the images localhost/podspy:dev and localhost/podspy-delve:dev into target/images
     Image {
@@ -50,6 +51,8 @@ enum Task {
         #[arg(long)]
         apps: bool,
     },
+    /// Build the files of a release into target/dist
+    Dist(dist::Options),
     /// Manage a one-node Kubernetes in its own network namespace (needs root)
     #[command(subcommand, after_help = ENVIRONMENT)]
     Cluster(ClusterTask),
@@ -93,6 +96,7 @@ fn run(task: Task) -> Result<()> {
         Task::Demo(options) => demo::run(&options),
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Dist(options) => dist::run(&options),
         Task::Lint => lint::run(),
         Task::Image { push, apps } => build_images(push.as_deref(), apps),
         Task::Cluster(task) => manage_cluster(&Cluster::from_env()?, task),
@@ -101,7 +105,7 @@ fn run(task: Task) -> Result<()> {
 
 fn build_images(repository: Option<&str>, apps: bool) -> Result<()> {
     let destination = repository.map(image::Destination::parse).transpose()?;
-    let (podspy, delve) = (image::podspy()?, image::delve(&Tools::from_env()?)?);
+    let (podspy, delve) = (image::podspy(None)?, image::delve(&Tools::from_env()?, None)?);
     println!("{}\n{}", podspy.path().display(), delve.path().display());
     if apps {
         image::sample_apps(&Tools::from_env()?)?.iter().for_each(|app| println!("{}", app.path().display()));

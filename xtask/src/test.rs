@@ -34,27 +34,24 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     catch_interrupts()?;
-    if !options.reuse {
-        let tools = Tools::from_env()?;
-        tools.install_interpreters()?;
-        tools.install_schemas()?;
-        step("Running the tests that need no cluster");
-        unit_tests().env("PODSPY_TOOLS", tools.folder()).arg("--").args(&options.filter).run()?;
-    }
-    if options.no_cluster {
-        return Ok(());
-    }
-
     let cluster = Cluster::from_env()?;
     if options.reuse {
         cluster.require_running()?;
+        install_for_cluster(cluster.tools())?;
     } else {
-        cluster.prepare_host().with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
+        // Downloading needs no CPU, and compiling no network.
+        let host = std::thread::scope(|scope| {
+            let building = scope.spawn(|| unit_tests().arg("--no-run").run());
+            let installed = cluster.tools().install_interpreters().and_then(|()| cluster.tools().install_schemas());
+            let host = (!options.no_cluster)
+                .then(|| cluster.prepare_host().and_then(|()| install_for_cluster(cluster.tools())));
+            building.join().expect("running cargo does not panic").and(installed).map(|()| host)
+        })?;
+        step("Running the tests that need no cluster");
+        unit_tests().env("PODSPY_TOOLS", cluster.tools().folder()).arg("--").args(&options.filter).run()?;
+        let Some(host) = host else { return Ok(()) };
+        host.with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
     }
-    apt::install(&[apt::CURL])?;
-    apt::install(&apt::BROWSER)?;
-    cluster.tools().install(&[&HELM_3, &S3])?;
-    cluster.tools().prepare_pprof()?;
     crate::plugin::build_for_tests()?;
     let suites = build_suites()?;
     if options.reuse {
@@ -65,6 +62,13 @@ pub fn run(options: &Options) -> Result<()> {
         deploy(&cluster, &images)?;
         run_suites(&cluster, &suites, &options.filter)
     })
+}
+
+fn install_for_cluster(tools: &Tools) -> Result<()> {
+    apt::install(&[apt::CURL])?;
+    apt::install(&apt::BROWSER)?;
+    tools.install(&[&HELM_3, &S3])?;
+    tools.prepare_pprof()
 }
 
 pub fn unit_tests() -> std::process::Command {

@@ -28,7 +28,7 @@ const HOUR: SignedDuration = SignedDuration::from_hours(1);
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
-struct Firing {
+pub struct Firing {
     rule: String,
     container: String,
     at: Timestamp,

@@ -33,6 +33,20 @@ fn unquote(quoted: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_broken_line_spoils_no_other(junk in r#"(["\\=]|\\[xuU][0-9a-fd]{0,8}|.){0,12}"#, value in any::<String>()) {
+            let quoted: String = value.chars().map(|letter| format!("\\U{:08x}", u32::from(letter))).collect();
+            let file = format!("podspy/a=\"{junk}\"\npodspy/b={junk}\npodspy/c=\"{quoted}\"");
+            prop_assert_eq!(&super::parse(&file)["podspy/c"], &value);
+        }
+    }
+
     #[test]
     fn gos_quoting_is_undone_and_other_lines_are_passed_over() {
         let file = r#"other/key="podspy/capture=\"1s\""

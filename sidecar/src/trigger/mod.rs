@@ -16,7 +16,7 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-use self::seen::{Asked, Seen};
+pub use self::seen::{Asked, Seen};
 use crate::capture::Capturer;
 use crate::{rules, store};
 

@@ -21,6 +21,7 @@ func main() {
 	pprofAddress := flag.String("pprof", "127.0.0.1:6060", "pprof's address, or none")
 	pprofPrefix := flag.String("pprof-prefix", "", "a path in front of /debug/pprof, such as /internal")
 	pprofToken := flag.String("pprof-token", "", "serve pprof over HTTPS, to the bearer of this token alone")
+	misbehaves := flag.Bool("misbehave", false, "have pprof hang, redirect and send too much")
 	operate := flag.Bool("operate", false, "reconcile all the time, and count that at /progress")
 	blockProfile := flag.Bool("block-profile", true, "record blocking")
 	mutexProfile := flag.Bool("mutex-profile", true, "record contention")
@@ -42,6 +43,8 @@ func main() {
 	}
 	if *pprofToken != "" {
 		serveGuarded(*pprofAddress, *pprofToken)
+	} else if *misbehaves {
+		serve(*pprofAddress, misbehave(http.DefaultServeMux))
 	} else if *pprofAddress != "none" {
 		serve(*pprofAddress, http.StripPrefix(*pprofPrefix, http.DefaultServeMux))
 	}

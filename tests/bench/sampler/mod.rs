@@ -11,8 +11,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 pub use self::sidecar::Sidecar;
-pub use self::targets::Rails;
 use self::targets::{Deep, tool};
+pub use self::targets::{Process, Rails};
 use crate::Part;
 use crate::measure::{Report, median};
 

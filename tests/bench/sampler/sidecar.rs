@@ -42,7 +42,7 @@ impl Sidecar {
 
     /// Waits for a capture's result, and returns its record.
     pub fn record(&self, path: &str) -> Value {
-        request(self.port, "GET", &format!("{path}/profile?format=pprof")).unwrap();
+        self.result(path);
         let record = self.json("GET", path);
         assert_eq!(record["state"], "done", "{record:#}");
         record
@@ -54,6 +54,19 @@ impl Sidecar {
         // The time of a worker counts only once the server has waited for it.
         eventually("the workers to end", || (self.pids().len() == 2).then_some(()));
         record
+    }
+
+    pub fn result(&self, path: &str) -> Vec<u8> {
+        request(self.port, "GET", &format!("{path}/profile?format=pprof")).unwrap()
+    }
+
+    /// A capture that fails is part of the exercise too.
+    pub fn download(&self, path: &str, format: &str) {
+        request(self.port, "GET", &format!("{path}/profile?format={format}")).unwrap();
+    }
+
+    pub fn descriptors(&self) -> f64 {
+        self.pids().iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().count() as f64
     }
 
     /// Of all its processes, with the pages that they share counted once.
@@ -81,7 +94,7 @@ impl Sidecar {
     }
 
     fn json(&self, method: &str, path: &str) -> Value {
-        serde_json::from_str(&request(self.port, method, path).unwrap()).unwrap()
+        serde_json::from_slice(&request(self.port, method, path).unwrap()).unwrap()
     }
 
     fn pids(&self) -> Vec<String> {

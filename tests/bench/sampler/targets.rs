@@ -20,12 +20,12 @@ pub fn free_port() -> u16 {
 }
 
 /// The body of the answer. A curl would count as a child of ours, and so as a profiler's cost.
-pub fn request(port: u16, method: &str, path: &str) -> Option<String> {
+pub fn request(port: u16, method: &str, path: &str) -> Option<Vec<u8>> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
     stream.write_all(format!("{method} {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes()).ok()?;
     let mut answer = Vec::new();
     stream.read_to_end(&mut answer).ok()?;
-    Some(String::from_utf8_lossy(&answer).split_once("\r\n\r\n")?.1.to_owned())
+    Some(answer.split_off(answer.windows(4).position(|bytes| bytes == b"\r\n\r\n")? + 4))
 }
 
 /// Ends when it is dropped.

@@ -85,5 +85,5 @@ fn on_named_cluster(context: &str, destination: &Destination, keep: bool) -> Res
 fn build(tools: &Tools) -> Result<[Archive; 3]> {
     apt::install(&[apt::CURL])?;
     tools.prepare_pprof()?;
-    Ok([image::podspy()?, image::rails_app()?, image::go_app(tools)?])
+    Ok([image::podspy(None)?, image::rails_app()?, image::go_app(tools)?])
 }

@@ -114,7 +114,7 @@ fn blob_path(blob: &Descriptor) -> PathBuf {
 }
 
 /// Uses the system's gzip, as a Rust one would run unoptimised here and take many times as long.
-fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
+pub fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
     let (mut input, output) = (tempfile::tempfile()?, tempfile::NamedTempFile::new()?);
     input.write_all(bytes)?;
     input.rewind()?;

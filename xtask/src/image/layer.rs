@@ -76,7 +76,7 @@ impl Layer {
         Ok(())
     }
 
-    pub(super) fn into_tar(self) -> Result<Vec<u8>> {
+    pub fn into_tar(self) -> Result<Vec<u8>> {
         Ok(self.tar.into_inner()?)
     }
 }

@@ -8,9 +8,9 @@ mod product;
 mod push;
 
 pub use apps::{go_app, rails_app, sample_apps};
-pub use archive::{Archive, Image};
+pub use archive::{Archive, Image, gzip};
 pub use layer::Layer;
-pub use product::{delve, podspy, without_file_capability};
+pub use product::{delve, podspy, static_plugin, without_file_capability};
 pub use push::Destination;
 
 use std::fs;
@@ -26,6 +26,6 @@ fn output(file_name: &str) -> Result<PathBuf> {
     Ok(folder.join(file_name))
 }
 
-fn sha256(bytes: &[u8]) -> String {
+pub fn sha256(bytes: &[u8]) -> String {
     ring::digest::digest(&ring::digest::SHA256, bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

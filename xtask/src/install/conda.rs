@@ -56,8 +56,8 @@ pub const PAGE_LINTERS: Toolset = Toolset {
 };
 pub const LINTERS: Toolset = Toolset {
     prefix: "linters",
-    packages: &["shellcheck", "ruby=3.1", "ruff"],
-    programs: &["shellcheck", "ruby", "ruff"],
+    packages: &["actionlint", "cargo-deny=0.19", "shellcheck", "ruby=3.1", "ruff"],
+    programs: &["actionlint", "cargo-deny", "shellcheck", "ruby", "ruff"],
     suffix: "",
 };
 

@@ -1,0 +1,86 @@
+# A tag such as v0.1.0, which must be the workspace's version, publishes a release.
+name: release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  version:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - run: grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
+
+  plugin:
+    needs: version
+    strategy:
+      matrix:
+        include:
+          - {platform: darwin-amd64, runner: macos-15-intel}
+          - {platform: darwin-arm64, runner: macos-15}
+          - {platform: windows-amd64, runner: windows-2025, suffix: .exe}
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup default 1.95
+      - run: cargo build --release --locked --package kubectl-podspy
+      - run: target/release/kubectl-podspy --version
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: target/release/kubectl-podspy${{ matrix.suffix }}
+
+  arm64:
+    needs: version
+    runs-on: ubuntu-24.04-arm
+    permissions:
+      contents: read
+      packages: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup default 1.95
+      - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
+        env:
+          TOKEN: ${{ github.token }}
+      - run: cargo xtask dist --push --repository "ghcr.io/${GITHUB_REPOSITORY,,}"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: linux-arm64
+          path: target/dist
+
+  publish:
+    needs: [plugin, arm64]
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+      packages: write
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v5
+        with:
+          path: target/built
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup default 1.95
+      - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
+        env:
+          TOKEN: ${{ github.token }}
+      - name: Build the rest, and give each image one tag for both architectures
+        run: |
+          repository="ghcr.io/${GITHUB_REPOSITORY,,}"
+          cargo xtask dist --push --repository "$repository" \
+            --url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME" \
+            --with target/built/linux-arm64 \
+            --plugin darwin-amd64=target/built/darwin-amd64/kubectl-podspy \
+            --plugin darwin-arm64=target/built/darwin-arm64/kubectl-podspy \
+            --plugin windows-amd64=target/built/windows-amd64/kubectl-podspy.exe
+          for image in {"$repository","$repository-delve"}:"${GITHUB_REF_NAME#v}"; do
+            docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
+          done
+      - run: gh release create "$GITHUB_REF_NAME" target/dist/* --verify-tag --generate-notes
+        env:
+          GH_TOKEN: ${{ github.token }}

@@ -1,0 +1,34 @@
+package main
+
+import (
+	"bytes"
+	"net/http"
+)
+
+// misbehave spoils some of pprof's routes, each in its own way.
+func misbehave(pprof http.Handler) http.Handler {
+	mebibyte := bytes.Repeat([]byte("goroutine 1 [x]\n"), 1<<16)
+	mux := http.NewServeMux()
+	mux.Handle("/", pprof)
+	mux.HandleFunc("/debug/pprof/heap", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
+	mux.Handle("/debug/pprof/allocs", http.RedirectHandler("http://127.0.0.1:8080/health", http.StatusFound))
+	mux.HandleFunc("/debug/pprof/threadcreate", func(w http.ResponseWriter, _ *http.Request) {
+		for {
+			if _, err := w.Write(mebibyte); err != nil {
+				return
+			}
+		}
+	})
+	mux.HandleFunc("/debug/pprof/goroutine", func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("debug") != "2" {
+			pprof.ServeHTTP(w, r)
+			return
+		}
+		for range 12 {
+			if _, err := w.Write(mebibyte); err != nil {
+				return
+			}
+		}
+	})
+	return mux
+}
