@@ -168,7 +168,14 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
     browser.open(&sidecar.url("/v1/captures/latest/profile?format=html"));
     assert_contains(&browser.url(), &threads);
     browser.open(&page.replace("html", "svg"));
-    assert_eq!(browser.evaluate(&format!("document.documentElement.textContent.includes({})", json!(MARKUP))), true);
+    // It is drawn from folded stacks, in which a name can have no semicolon.
+    assert_eq!(
+        browser.evaluate(&format!(
+            "document.documentElement.textContent.includes({})",
+            json!(MARKUP.trim_end_matches(';'))
+        )),
+        true
+    );
     assert_eq!(browser.errors().iter().find(|error| !error.contains("favicon")), None);
     let policy = sidecar.profile(&new, "html").header("content-security-policy").to_owned();
     assert!(policy.starts_with("default-src 'none'; script-src 'sha256-") && !policy.contains("unsafe"), "{policy}");

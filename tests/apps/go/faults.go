@@ -12,18 +12,18 @@ func misbehave(pprof http.Handler) http.Handler {
 	mux.Handle("/", pprof)
 	mux.HandleFunc("/debug/pprof/heap", func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	mux.Handle("/debug/pprof/allocs", http.RedirectHandler("http://127.0.0.1:8080/health", http.StatusFound))
-	mux.HandleFunc("/debug/pprof/threadcreate", func(w http.ResponseWriter, _ *http.Request) {
+	mux.HandleFunc("/debug/pprof/threadcreate", func(w http.ResponseWriter, r *http.Request) {
+		if r.FormValue("debug") == "1" { // how podspy recognises pprof
+			pprof.ServeHTTP(w, r)
+			return
+		}
 		for {
 			if _, err := w.Write(mebibyte); err != nil {
 				return
 			}
 		}
 	})
-	mux.HandleFunc("/debug/pprof/goroutine", func(w http.ResponseWriter, r *http.Request) {
-		if r.FormValue("debug") != "2" {
-			pprof.ServeHTTP(w, r)
-			return
-		}
+	mux.HandleFunc("/debug/pprof/goroutine", func(w http.ResponseWriter, _ *http.Request) {
 		for range 12 {
 			if _, err := w.Write(mebibyte); err != nil {
 				return
