@@ -18,6 +18,7 @@ export class Flame {
   sheet = el("div", {}, this.canvas);
   scroller = el("div", { id: "flame", tabIndex: 0, role: "application", ariaLabel: HELP }, this.sheet);
   tip = el("div", { id: "tip", role: "status", hidden: true });
+  request = 0;
   /** @type {Box[][]} */
   rows = [];
   /** @type {Box | undefined} */
@@ -76,7 +77,13 @@ export class Flame {
     this.draw();
   }
 
+  /** However often it is called, once for each of the screen's frames. */
   draw() {
+    cancelAnimationFrame(this.request);
+    this.request = requestAnimationFrame(() => this.paint());
+  }
+
+  paint() {
     const [context, { clientHeight, scrollTop }] = [this.canvas.getContext("2d"), this.scroller];
     if (!context || !this.shown) return;
     const { tree, zoom, isMatch } = this.shown;

@@ -24,6 +24,9 @@ const switches = el("div", { id: "switches" });
 const totals = el("span", { id: "totals", role: "status" });
 const reset = el("button", { id: "reset", onclick: () => address.set({ zoom: "" }, true) }, "Reset zoom");
 
+/** What the table shows. A zoom leaves it as it is. */
+let tabled = "";
+
 const buildTree = remembering(() => new Tree(data.sides, choice()));
 const buildGraph = remembering(() => {
   fill(switches, ...controls(data, address, choice().column));
@@ -84,7 +87,9 @@ function update() {
   fill(totals, sentences.filter(Boolean).join(" "));
   reset.disabled = !zoom.parent;
   flame.show(tree, zoom, found?.isMatch);
-  table.show(tree, listed, address.get("sort"));
+  const key = JSON.stringify([choice(), search.value, address.get("sort")]);
+  if (key !== tabled) table.show(tree, listed, address.get("sort"));
+  tabled = key;
 }
 
 search.oninput = () => address.set({ search: search.value });

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 const SEGMENT: Duration = Duration::from_secs(10);
 /// The app must pass its peak by this much to be looked at closely.
-const NOTABLE_BYTES: u64 = 256 << 10;
-const CLOSE_PERIOD: Duration = Duration::from_millis(3);
+const NOTABLE_BYTES: u64 = 1 << 20;
+const CLOSE_PERIOD: Duration = Duration::from_millis(4);
 const CLOSE_FOR: Duration = Duration::from_secs(2);
 /// A leak often grows in steps, one for each request of some kind. After two, the next is waited for.
+const STEP_BYTES: u64 = 2 << 20;
 const WAITING_PERIOD: Duration = Duration::from_millis(12);
 const LONGEST_STEP_GAP: Duration = Duration::from_secs(60);
 
@@ -15,12 +16,14 @@ pub struct Rolling {
     pub segment_end: Instant,
     close_until: Instant,
     waiting_until: Instant,
+    /// Since it was last quiet.
+    risen_bytes: u64,
     last_step: Option<Instant>,
 }
 
 impl Rolling {
     pub fn new(now: Instant) -> Self {
-        Self { segment_end: now + SEGMENT, close_until: now, waiting_until: now, last_step: None }
+        Self { segment_end: now + SEGMENT, close_until: now, waiting_until: now, risen_bytes: 0, last_step: None }
     }
 
     pub fn begin_segment(&mut self, now: Instant) {
@@ -37,7 +40,11 @@ impl Rolling {
         if *new_peak_bytes < NOTABLE_BYTES {
             return;
         }
-        (*new_peak_bytes, self.close_until) = (0, now + CLOSE_FOR);
+        self.risen_bytes = std::mem::take(new_peak_bytes) + if now < self.close_until { self.risen_bytes } else { 0 };
+        self.close_until = now + CLOSE_FOR;
+        if self.risen_bytes < STEP_BYTES {
+            return;
+        }
         if let Some(gap) = self.last_step.replace(now).map(|last| now - last).filter(|&gap| gap <= LONGEST_STEP_GAP) {
             self.waiting_until = self.waiting_until.max(now + 2 * gap);
         }
@@ -54,9 +61,12 @@ mod tests {
         let (mut rolling, at) = (Rolling::new(start), |second| start + Duration::from_secs(second));
         let step = |second| {
             let was_watched = rolling.growth_period(at(second)).is_some();
-            rolling.note_growth(&mut (1 << 20), at(second));
+            rolling.note_growth(&mut (4 << 20), at(second));
             was_watched
         };
         assert_eq!([0, 20, 45, 60, 61, 85, 1000, 1003].map(step), [false, false, true, true, true, true, false, false]);
+        // As any app's heap settles.
+        [2000, 2020].into_iter().for_each(|second| rolling.note_growth(&mut (1 << 20), at(second)));
+        assert_eq!(rolling.growth_period(at(2030)), None);
     }
 }

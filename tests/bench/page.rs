@@ -16,9 +16,11 @@ const STACKS: usize = 50_000;
 const ROUNDS: usize = 7;
 /// Below this, an answer feels immediate.
 const IMMEDIATE_MILLISECONDS: f64 = 100.0;
-/// Each worker starts Rails afresh and serves from it, which has far more distinct stacks than serving alone.
-const WORKER: &str = "loop do Process.wait(fork do $stdout.reopen(File::NULL); load 'shop.rb'
-    300.times { Shop.call(Rack::MockRequest.env_for(%w[/health /missing /health.json].sample)) }; exit! end) end";
+/// The sample app is small. So each worker starts Rails afresh before it serves, from one of 32 scripts.
+const WORKER: &str =
+    "loop do Process.wait(fork do $stdout.reopen(File::NULL); eval(<<~RUBY, binding, \"script#{rand(32)}.rb\") end) end
+    load 'shop.rb'
+    300.times { Shop.call(Rack::MockRequest.env_for(%w[/health /missing /health.json].sample)) }; exit!\nRUBY\n";
 
 fn rails(report: &mut Report) {
     let (profile, folder) = (large_profile(), tempfile::tempdir().unwrap());
@@ -51,7 +53,7 @@ fn rails(report: &mut Report) {
     let peer_opens = opening(&picture);
     let peer_searches = there_and_back(["search('require')", "reset_search()"]);
     let peer_zooms = there_and_back([
-        "zoom([...frames.children].findLast((it) => parseFloat(it.querySelector('rect').getAttribute('width')) < 50 && parseFloat(it.querySelector('rect').getAttribute('width')) > 10))",
+        "zoom(document.querySelector('#frames rect[width^=\"2.\"]').parentNode)",
         "unzoom()",
     ]);
     let opens = opening(&page);

@@ -80,7 +80,14 @@ fn on_this_machine(arguments: &[&str], prepare: fn(&Tools) -> Result<()>) -> Res
     prepare(&tools)?;
     let program = build()?;
     step("Running the benchmark");
-    tools.command(&program.to_string_lossy()).current_dir(checkout::root()).args(arguments).run()
+    // As in a pod, the sidecar then has only the app's processes to look through.
+    let mut command = tools.command("unshare");
+    command
+        .args(["--pid", "--mount-proc", "--kill-child"])
+        .arg(program)
+        .current_dir(checkout::root())
+        .args(arguments)
+        .run()
 }
 
 fn build() -> Result<PathBuf> {
