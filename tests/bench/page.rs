@@ -52,10 +52,8 @@ fn rails(report: &mut Report) {
 
     let peer_opens = opening(&picture);
     let peer_searches = there_and_back(["search('require')", "reset_search()"]);
-    let peer_zooms = there_and_back([
-        "zoom(document.querySelector('#frames rect[width^=\"2.\"]').parentNode)",
-        "unzoom()",
-    ]);
+    let peer_zooms =
+        there_and_back(["zoom(document.querySelector('#frames rect[width^=\"2.\"]').parentNode)", "unzoom()"]);
     let opens = opening(&page);
     browser.photograph("large");
     let typing = |text| format!("const box = document.querySelector('#search'); box.value = '{text}'; box.oninput()");

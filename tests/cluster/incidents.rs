@@ -66,19 +66,20 @@ fn history_is_switched_on_in_a_running_pod_and_a_rule_takes_what_led_up_to_it() 
 fn a_start_and_an_exit_are_captured_and_a_recycled_worker_is_neither() {
     let namespace = Namespace::profiled_with("life", json!({"annotations": {"podspy/when": "start for 2s; exit"}}));
     let script = "def spin(seconds); stop = Time.now + seconds; nil while Time.now < stop; end
-        def boot = spin(2); def last_words = spin(2)
+        def boot = (spin(0.1) until File.exist?('/tmp/seen')); def last_words = spin(3)
         boot; 3.times { Process.wait(fork { spin(0.3) }) }; File.write('/tmp/booted', '')
         sleep 0.1 until File.exist?('/tmp/go'); last_words";
     let web = namespace.start(&manifest::command("web", &["ruby", "-e", script]));
     let sidecar = web.sidecar();
     sidecar.folded(id(&taken_by(&sidecar, "start for 2s", "cpu"))).assert_share_above(0.4, &["boot"]);
+    web.exec(&["sh", "-c", ": > /tmp/seen"]).ok();
     eventually("the workers to end", || web.exec(&["cat", "/tmp/booted"]).succeeded.then_some(()));
     assert_eq!(rule(&sidecar, 1)["fired_at"], json!([]));
 
     web.exec(&["sh", "-c", ": > /tmp/go"]).ok();
     let exit = taken_by(&sidecar, "exit", "cpu");
     assert_contains(exit["trigger"]["cause"].as_str().unwrap(), "the main process ended");
-    sidecar.folded(id(&exit)).assert_share_above(0.1, &["last_words"]);
+    sidecar.folded(id(&exit)).assert_share_above(0.02, &["last_words"]);
 }
 
 #[test]

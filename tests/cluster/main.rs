@@ -8,7 +8,6 @@ mod go;
 mod incidents;
 mod injection;
 mod openapi;
-mod pages;
 mod plugin;
 mod ruby;
 mod sampling;

@@ -17,10 +17,10 @@ const KILLER: &str = r#"random = Random.new(1); kills = 0
       end
       kills += (Process.kill(:KILL, victims.sample(random: random)) rescue 0)
     end"#;
-const FORK_STORM: &str = "stop = Time.now + 4
-    100.times { fork { sleep 3 } }
-    Process.wait(fork { 20_000.times { |n| n * n } }) while Time.now < stop
-    Process.waitall";
+const FORK_STORM: &str = "def calm? = File.exist?('/tmp/calm')
+    100.times { fork { sleep 0.5 until calm? } }
+    Process.wait(fork { 20_000.times { |n| n * n } }) until calm?
+    Process.waitall; File.write('/tmp/over', '')";
 const GIANTS: &str = "def dive(depth) = depth.zero? ? sleep : dive(depth - 1)
     def in_a_crowd = sleep
     threads = Array.new(1000) { Thread.new { in_a_crowd } } << Thread.new { dive(10_000) }
@@ -67,15 +67,20 @@ fn a_rails_app_loses_no_request_whatever_is_done_to_its_sidecar() {
         let sidecar = web.sidecar();
         ids.iter().for_each(|id| _ = sidecar.finished(id));
     });
-    let sidecar = web.sidecar();
-    two_hundred_at_once(&sidecar);
-    stalled_clients_hold_up_nobody(&sidecar, &first);
+    // Each has a port-forward of its own, as kubectl ends one at the first broken connection.
+    two_hundred_at_once(&web.sidecar());
+    stalled_clients_hold_up_nobody(&web.sidecar(), &first);
 
-    let stormy = sidecar.start_capture("duration=1m");
-    web.exec(&["ruby", "-e", FORK_STORM]).ok();
+    let sidecar = web.sidecar();
+    let stormy = sidecar.start_capture("duration=5m");
+    web.exec(&["sh", "-c", r#"ruby -e "$0" > /dev/null 2>&1 &"#, FORK_STORM]).ok();
+    eventually("the sampler to meet its limit", || {
+        sidecar.record(&stormy).to_string().contains("up to 64 processes").then_some(())
+    });
+    web.exec(&["sh", "-c", ": > /tmp/calm"]).ok();
+    eventually("the storm to pass", || web.exec(&["cat", "/tmp/over"]).succeeded.then_some(()));
     sidecar.post(&format!("/v1/captures/{stormy}/stop")).expect(200);
     sidecar.folded(&stormy).assert_share_above(0.0, &["best_discount"]);
-    assert_contains(&sidecar.done(&stormy).to_string(), "up to 64 processes");
 
     web.exec(&["sh", "-c", r#"RUBY_THREAD_VM_STACK_SIZE=2000000 ruby -e "$0" > /dev/null 2>&1 &"#, GIANTS]).ok();
     let pid = eventually("the threads to start", || {

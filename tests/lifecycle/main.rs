@@ -7,5 +7,6 @@ mod certificates;
 mod collector;
 mod installation;
 mod modes;
+mod pages;
 mod releases;
 mod traffic;

@@ -168,7 +168,7 @@ async fn find_latest(registry: &Registry) -> Result<Record, Problem> {
     };
     let is_newer = |record: &Record| known.as_ref().is_none_or(|known| known.id != record.id);
     let newer = timeout(wait, registry.wait_for(|| registry.latest().filter(is_newer))).await;
-    newer.ok().or_else(|| registry.latest()).ok_or_else(|| {
+    newer.ok().or_else(|| registry.latest()).or_else(|| registry.list().into_iter().next()).ok_or_else(|| {
         let message = "this pod has no capture yet. Start one with kubectl annotate pod NAME podspy/capture=30s, or POST /v1/captures.";
         Problem::new(Code::UnknownCapture, message)
     })

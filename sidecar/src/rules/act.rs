@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use podspy_api::rules::{Condition, Rule};
-use podspy_api::{Kind, Runtime, Settings, Trigger};
+use podspy_api::{CaptureId, Code, Kind, Record, Runtime, Settings, Trigger};
 use podspy_sampler::survey::Process;
 use tokio::time::{Instant, sleep};
 
@@ -29,7 +29,7 @@ pub fn fire(capturer: &Arc<Capturer>, rule: Rule, container: String, cause: Stri
     if rule.condition == Condition::Exit {
         let past =
             |kind: Kind| of(kind, None, Some(if kind.is_snapshot() { Duration::from_secs(1) } else { LOOK_BACK }));
-        return capturer.history.kinds().into_iter().for_each(|kind| start(capturer, past(kind), &trigger));
+        return capturer.history.kinds().into_iter().for_each(|kind| _ = start(capturer, past(kind), &trigger));
     }
     let capturer = capturer.clone();
     tokio::spawn(async move {
@@ -48,7 +48,10 @@ pub fn fire(capturer: &Arc<Capturer>, rule: Rule, container: String, cause: Stri
                 let earlier = past(Kind::Heap).filter(|_| has_go).map(|ago| of(Kind::Heap, None, Some(ago)));
                 growth.into_iter().chain(earlier).chain(has_go.then(|| of(Kind::Heap, None, None))).collect()
             }
-            _ => vec![of(Kind::Cpu, rule.span.or(Some(START_SPAN)), None)],
+            _ => {
+                let settings = of(Kind::Cpu, rule.span.or(Some(START_SPAN)), None);
+                return catch_start(&capturer, Settings { container: Some(container), ..settings }, &trigger).await;
+            }
         };
         for settings in wanted {
             // History is of the whole pod.
@@ -78,9 +81,22 @@ async fn find(capturer: &Capturer, container: &str, waits: bool) -> Vec<Process>
     }
 }
 
-fn start(capturer: &Arc<Capturer>, settings: Settings, trigger: &Trigger) {
+/// An interpreter that is still setting itself up cannot be told from one that podspy cannot read.
+async fn catch_start(capturer: &Arc<Capturer>, settings: Settings, trigger: &Trigger) {
+    for doubling in 1..=5 {
+        let record = capturer.registry.finished(start(capturer, settings.clone(), trigger)).await;
+        let is_unreadable =
+            |record: &Record| record.error.as_ref().is_some_and(|it| it.code == Code::UnsupportedRuntime);
+        let Some(early) = record.filter(|record| is_unreadable(record) && doubling < 5) else { return };
+        capturer.registry.remove(early.id);
+        sleep(SHORTEST_PAUSE * (1 << doubling)).await;
+    }
+}
+
+fn start(capturer: &Arc<Capturer>, settings: Settings, trigger: &Trigger) -> CaptureId {
     let id = crate::new_capture_id();
     if let Err(problem) = capturer.start(id, settings.clone(), trigger.clone()) {
         capturer.refuse(id, settings, trigger.clone(), problem);
     }
+    id
 }

@@ -61,11 +61,11 @@ fn act(file: &str, seen: &mut Seen, capturer: &Arc<Capturer>) {
     capturer.rules.configure(rules);
     let before = seen.clone();
     let asked = seen.advance(value(keys::REQUESTS), value(keys::CAPTURE));
-    // Saved first: a request that crashes the server must not do so for ever.
+    // Each has its record before it counts as seen, so a crash in between loses none, and repeats none with an id.
+    asked.into_iter().for_each(|asked| start(asked, capturer));
     if *seen != before {
         capturer.registry.store.save_state(store::TRIGGERS, seen);
     }
-    asked.into_iter().for_each(|asked| start(asked, capturer));
 }
 
 /// The pod's own, or else its namespace's. A bad one gets here only while the webhook is away.

@@ -10,7 +10,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use podspy_tests::manifest::{self, RAILS_PORT, SPINNING_METHOD, annotated, merged, spinning_ruby, with_app};
 use podspy_tests::webhook::NAME;
 use podspy_tests::{
-    Namespace, Plugin, Pod, assert_contains, curl, eventually, items, kubectl, run, run_with_input, sidecar_of,
+    Namespace, Plugin, Pod, assert_contains, curl, eventually, is_ready, items, kubectl, run, run_with_input,
+    sidecar_of,
 };
 use serde_json::{Value, json};
 
@@ -23,6 +24,12 @@ fn collectors() -> Vec<Value> {
     let pods =
         kubectl(&["-n", NAME, "get", "pods", "-l", "app.kubernetes.io/component=collector", "-o", "json"]).json();
     items(&pods["items"]).to_vec()
+}
+
+fn wait_for_collectors() {
+    eventually("the collectors to be ready", || {
+        Some(collectors()).filter(|pods| !pods.is_empty() && pods.iter().all(is_ready))
+    });
 }
 
 fn kill_collectors() {
@@ -67,13 +74,14 @@ fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
 }
 
 fn a_leak_is_named_after_its_pod_is_gone(namespace: &Namespace) {
-    namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when=exit; cooldown=100ms"]).ok();
+    namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when=exit; cooldown=100ms; hourly=60"]).ok();
     let rails = with_app(manifest::rails("web"), json!({"resources": {"limits": {"memory": "300Mi"}}}));
     let web = &namespace.deploy(&merged(rails, json!({"spec": {"terminationGracePeriodSeconds": 30}})), 1)[0];
     namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when-"]).ok();
     let ip = web.ip();
-    eventually("a worker to be killed", || curl(&[&format!("http://{ip}:{RAILS_PORT}/report")]).err());
-    let told = eventually("an Event", || {
+    let told = eventually("a worker to be killed, and an Event", || {
+        // The kernel may pick the idle worker, so a request need not fail.
+        (0..3).for_each(|_| drop(curl(&[&format!("http://{ip}:{RAILS_PORT}/report")])));
         let described = namespace.kubectl(&["describe", "pod", web.name()]).ok();
         described.lines().find(|line| line.contains("growth capture")).map(String::from)
     });
@@ -144,7 +152,11 @@ fn no_pod_reads_the_archive_or_speaks_for_another(namespace: &Namespace, worker:
         ask(&refused, "/v1/captures/0000000001", &upload).expect(401);
     }
     ask(&own, "/v1/captures/0000000001", &["-X", "PUT", "-H", "content-length: 99999999"]).expect(413);
-    (0..2).for_each(|_| _ = ask(&own, "/v1/captures/0000000001", &upload).expect(204));
+    for _ in 0..2 {
+        // The pod's own sidecar may have its one turn.
+        eventually("a turn", || Some(ask(&own, "/v1/captures/0000000001", &upload)).filter(|it| it.status != 429))
+            .expect(204);
+    }
     let listed = Plugin::with(&[]).run("list -A --until 2020-01-02 -o json").json();
     assert_eq!(
         items(&listed).iter().map(|it| [&it["namespace"], &it["pod"]]).collect::<Vec<_>>(),
@@ -185,6 +197,7 @@ fn outages_lose_and_double_nothing(namespace: &Namespace, worker: &Pod, bucket: 
         is_archived(&ids[17]).then(|| ids.iter().all(is_archived).then_some(()))?
     });
 
+    wait_for_collectors();
     let (keys, plugin) = (bucket.keys(), Plugin::of(namespace));
     let events = namespace.kubectl(&["get", "events", "-o", "name"]).ok();
     for id in &ids {
@@ -225,6 +238,7 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
     // The pod still trusts the CA that it was given.
     web.wait_for_sidecar_log(&["capture archived", &web.request_capture("kind=threads")]);
     namespace.kubectl(&["delete", "pod", "web"]).ok();
+    wait_for_collectors();
     Plugin::of(&namespace).folded(&format!("get web {first}")).assert_share_above(0.8, &[SPINNING_METHOD]);
     let file = folder.path().join(format!("v1/{}/web/web/{first}-cpu.pb.gz", namespace.name()));
     assert_contains(&run("go", &["tool", "pprof", "-top", file.to_str().unwrap()]).ok(), SPINNING_METHOD);

@@ -56,7 +56,7 @@ pub const PAGE_LINTERS: Toolset = Toolset {
 };
 pub const LINTERS: Toolset = Toolset {
     prefix: "linters",
-    packages: &["actionlint", "cargo-deny=0.19", "shellcheck", "ruby=3.1", "ruff"],
+    packages: &["actionlint=1.7", "cargo-deny=0.19", "shellcheck=0.11", "ruby=3.1", "ruff=0.16"],
     programs: &["actionlint", "cargo-deny", "shellcheck", "ruby", "ruff"],
     suffix: "",
 };

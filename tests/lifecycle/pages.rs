@@ -1,4 +1,4 @@
-//! The pages, in Chromium, against a real sidecar.
+//! The pages, in Chromium, against a real sidecar. It drops its connections when another test's pod changes the network.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -138,7 +138,8 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
     let new = sidecar.capture("duration=3s");
 
     browser.open(&sidecar.url("/"));
-    browser.wait_for("#processes", MARKUP);
+    // With its CPU, which comes a moment later and may move what is below.
+    assert_contains(&browser.wait_for("#processes", "%"), MARKUP);
     [&base, &new].iter().for_each(|id| browser.click(&format!("#tick-{id}")));
     browser.click("#compare");
     browser.wait_for("#totals", "scaled by");
