@@ -122,7 +122,7 @@ fn parse_level(text: &str, is_cpu: bool) -> Option<Level> {
     } else {
         amount.units() >= 1 << 20
     };
-    is_likely.then_some(Level::Amount(amount))
+    is_likely.then_some(Level::Amount(if is_cpu { amount } else { Quantity::whole(amount.units()) }))
 }
 
 impl fmt::Display for Level {
@@ -163,6 +163,7 @@ mod tests {
         }
         assert_eq!(shown(&expected.join(";")), expected);
         assert_eq!(shown("cpu>500m; cpu>1.5; start for 10"), ["cpu>500m", "cpu>1500m", "start for 10s"]);
+        assert_eq!(shown("memory>1.05Gi"), ["memory>1127428915"]);
         assert!(shown("off").is_empty() && shown("").is_empty());
         let limits: Rules = "exit; cooldown=1m; hourly 2".parse().unwrap();
         assert_eq!((limits.cooldown.as_secs(), limits.hourly), (60, 2));
