@@ -40,11 +40,7 @@ pub fn measure(report: &mut Report) {
     std::thread::sleep(UNSETTLED);
     let mut server = Server { connection: replica.connect(&ca_bundles()[0]).expect("TLS"), pid: replica.pid() };
 
-    println!("\nMedians of {ROUNDS} rounds, in microseconds a review\n");
-    println!("| Review | Round trip: passed | injected | ratio | Server CPU: passed | injected | ratio | ns a byte |");
-    println!("|---|---|---|---|---|---|---|---|");
-    let (mut ratios, mut per_byte) = (Vec::new(), Vec::new());
-    for variables in VARIABLES {
+    let reviews = VARIABLES.map(|variables| {
         let mut pod = small.clone();
         pod["spec"]["containers"][0]["env"] = super::pod(variables)["spec"]["containers"][0]["env"].take();
         // Both values have eight letters, and any but "disabled" leaves the choice to the namespace.
@@ -52,8 +48,21 @@ pub fn measure(report: &mut Report) {
             post("/namespace", review(namespace.name(), &labelled(pod.clone(), label)).to_string().as_bytes())
         });
         assert!(passed.len() == injected.len() && !server.patches(&passed) && server.patches(&injected));
+        [passed, injected]
+    });
+    // Each round takes every size, so that the machine's drift falls on all of them alike.
+    let mut costs = VARIABLES.map(|_| Vec::new());
+    for round in 0..ROUNDS {
+        for ([passed, injected], rounds) in reviews.iter().zip(&mut costs) {
+            rounds.push(server.round(passed, injected, round % 2 == 0));
+        }
+    }
 
-        let rounds: Vec<_> = (0..ROUNDS).map(|round| server.round(&passed, &injected, round % 2 == 0)).collect();
+    println!("\nMedians of {ROUNDS} rounds, in microseconds a review\n");
+    println!("| Review | Round trip: passed | injected | ratio | Server CPU: passed | injected | ratio | ns a byte |");
+    println!("|---|---|---|---|---|---|---|---|");
+    let (mut ratios, mut per_byte) = (Vec::new(), Vec::new());
+    for ([passed, _], rounds) in reviews.iter().zip(costs) {
         let summary = |of: fn(Cost) -> f64| {
             let ratio = median(rounds.iter().map(|&[passed, injected]| of(injected) / of(passed)));
             (median(rounds.iter().map(|costs| of(costs[0]))), median(rounds.iter().map(|costs| of(costs[1]))), ratio)
