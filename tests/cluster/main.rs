@@ -7,6 +7,7 @@ mod failures;
 mod go;
 mod incidents;
 mod injection;
+mod manual;
 mod openapi;
 mod plugin;
 mod ruby;

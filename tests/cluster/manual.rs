@@ -1,0 +1,102 @@
+//! The commands in the README and the docs, as they are written there.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use podspy_tests::manifest::{self, SPINNING_METHOD};
+use podspy_tests::{Namespace, Plugin, Running, assert_contains, kubectl, run};
+use serde_json::json;
+
+/// A line that holds one of these is not run here. Any other is, so a new command is tested or gets a reason.
+const LEFT_OUT: [(&str, &str); 5] = [
+    ("cargo ", "it builds, or runs these tests"),
+    ("helm ", "it would disturb the other tests: see lifecycle/installation.rs"),
+    ("rollout restart", "the pod is injected from the start"),
+    ("--binary", "it needs a Go build: see debugging/copies.rs"),
+    ("--kind growth", "it needs an OOM kill: see lifecycle/collector"),
+];
+/// Its commands need the collector, and lifecycle/collector runs the like.
+const LEFT_OUT_PAGE: &str = "docs/collector.md";
+
+/// Commands that go on until Ctrl-C, and what each prints once it is at work.
+const LASTING: [(&str, &str); 3] =
+    [("--trace", "main.reconcile(name="), ("podspy debug", "\"substitutePath\""), ("podspy open", "Forwarding")];
+
+fn commands_in(page: &Path) -> Vec<String> {
+    let text = fs::read_to_string(page).unwrap().replace("\\\n", " ");
+    let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let lines = blocks.flat_map(str::lines).filter(|line| !LEFT_OUT.iter().any(|(part, _)| line.contains(part)));
+    lines.map(String::from).collect()
+}
+
+/// With the examples' names changed to what exists here, and their captures shortened.
+fn adapted(line: &str, namespace: &str, pod: &str, node: &str) -> String {
+    let changes = [
+        (" shop ", format!(" {namespace} ")),
+        ("web-7d9c", pod.into()),
+        (" web ", format!(" {pod} ")),
+        (" api ", format!(" {pod} ")),
+        ("deploy/web", "deploy/web --duration 1s".into()),
+        (" -d 10s", String::new()),
+        ("node/worker-1", node.into()),
+        ("Reconcile", "reconcile".into()),
+        ("=30s", "=1s".into()),
+        ("seconds=5", "seconds=1".into()),
+    ];
+    changes.iter().fold(line.into(), |line, (from, to)| line.replace(from, to))
+}
+
+/// A shell in `folder`, whose kubectl defaults to the namespace, and whose curl fails on an error's status.
+fn shell(folder: &Path, namespace: &Namespace) -> impl Fn(&str) -> Running + use<> {
+    let config = folder.join("kubeconfig");
+    fs::write(&config, kubectl(&["config", "view", "--raw"]).ok()).unwrap();
+    let config = config.to_str().unwrap();
+    kubectl(&["config", "set-context", "--current", "--kubeconfig", config, "--namespace", namespace.name()]).ok();
+    fs::write(folder.join(".curlrc"), "fail-with-body").unwrap();
+    let folder = folder.to_str().unwrap().to_owned();
+    move |line| {
+        let settings = "KUBECONFIG=$0/kubeconfig KUBECACHEDIR=$0 CURL_HOME=$0 PPROF_TMPDIR=$0 BROWSER=true";
+        Running::program("bash", &["-c", &format!("cd $0; export {settings}; exec </dev/null {line}"), &folder])
+    }
+}
+
+#[test]
+fn the_commands_in_the_docs_work_as_they_are_written() {
+    let namespace = Namespace::profiled("manual");
+    let mut both = manifest::spinning_ruby("web");
+    let go = manifest::with_app(manifest::go("api", &["-idle"]), json!({"name": "go"}));
+    both["spec"]["containers"].as_array_mut().unwrap().push(go["spec"]["containers"][0].clone());
+    let web = &namespace.deploy(&both, 1)[0];
+    namespace.deploy(&manifest::operator("operator"), 1);
+    let node = kubectl(&["get", "nodes", "-o", "name"]).ok();
+
+    let plugin = Plugin::of(&namespace);
+    for file in ["before.pb.gz", "after.pb.gz"] {
+        plugin.run(&format!("capture {} -d 500ms -f {file}", web.name())).ok();
+    }
+    let start = shell(&plugin.file(""), &namespace);
+
+    let mut pages: Vec<PathBuf> = fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path()).collect();
+    pages.retain(|page| page.extension().is_some_and(|it| it == "md") && page != Path::new(LEFT_OUT_PAGE));
+    pages.sort();
+    let mut background = Vec::new();
+    for line in [PathBuf::from("README.md")].iter().chain(&pages).flat_map(|page| commands_in(page)) {
+        let line = adapted(&line, namespace.name(), web.name(), node.trim());
+        let mut running = start(line.trim_end_matches('&'));
+        if line.ends_with('&') {
+            running.wait_for("Forwarding from", 1);
+            background.push(running);
+            continue;
+        }
+        if let Some((_, at_work)) = LASTING.iter().find(|(part, _)| line.contains(part)) {
+            running.wait_for(at_work, 1);
+            running.signal("INT");
+        }
+        running.finish().ok();
+    }
+
+    for file in ["web.svg", "web.html", "change.svg", "change.html"] {
+        assert_contains(&fs::read_to_string(plugin.file(file)).unwrap(), SPINNING_METHOD);
+    }
+    run("gzip", &["--test", plugin.file("kubelet.pb.gz").to_str().unwrap()]).ok();
+}
