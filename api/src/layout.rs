@@ -16,6 +16,11 @@ pub fn is_debugger(container: &str) -> bool {
     container.strip_prefix(DEBUGGER_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
+/// An ephemeral sidecar, or a debugger.
+pub fn is_visitor(container: &str) -> bool {
+    container.starts_with(VISITOR_PREFIX) || is_debugger(container)
+}
+
 pub const STORE_DIR: &str = "/podspy/store";
 pub const DEFAULT_STORE_BYTES: u64 = 64 << 20;
 pub const POD_INFO_DIR: &str = "/podspy/pod";

@@ -7,6 +7,8 @@ use sha2::{Digest, Sha256};
 pub const ENV: &str = "PODSPY_VISIT";
 /// A visitor that gives up writes its [`crate::Problem`] here, and the kubelet copies it into the pod's status.
 pub const FAREWELL_FILE: &str = "/dev/termination-log";
+/// Of the memory limit that they share, a visitor always leaves the app at least this.
+pub const LEAST_RESERVE_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

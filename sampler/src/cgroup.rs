@@ -1,7 +1,7 @@
 //! A container's limits and use, under cgroup v1 or v2.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -59,6 +59,18 @@ impl Usage {
     }
 }
 
+/// The cgroup of a container's process, as that process sees it.
+///
+/// Under v2 a privileged container sees the node's root there, whose figures are not its own.
+pub(crate) fn of_process(pid: u32) -> Option<PathBuf> {
+    Some(PathBuf::from(format!("/proc/{pid}/root{ROOT}"))).filter(|root| !is_of_others(root, pid))
+}
+
+/// v1 has no such file at the top.
+fn is_of_others(root: &Path, pid: u32) -> bool {
+    fs::read_to_string(root.join("cgroup.procs")).is_ok_and(|members| members.lines().all(|it| it.parse() != Ok(pid)))
+}
+
 /// The number on the line that begins with `name`.
 fn field(root: &Path, file: &str, name: &str) -> Option<u64> {
     fs::read_to_string(root.join(file)).ok()?.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
@@ -98,6 +110,12 @@ mod tests {
         ];
         let v2 = [("memory.current", "900"), ("memory.stat", "anon 500\ninactive_file 300")];
         assert_eq!([v1, v2].map(|files| working_set_bytes(cgroup(&files).path())), [Some(600); 2]);
+    }
+
+    #[test]
+    fn a_cgroup_that_does_not_hold_the_process_is_not_taken_for_its_own() {
+        let roots = [cgroup(&[("cgroup.procs", "0\n17")]), cgroup(&[("cgroup.procs", "0\n7")]), cgroup(&[])];
+        assert_eq!(roots.map(|root| is_of_others(root.path(), 7)), [true, false, false]);
     }
 
     #[test]

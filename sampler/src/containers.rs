@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use podspy_api::layout;
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::cgroup::{ROOT, Usage};
+use crate::cgroup::{self, Usage};
+use crate::proc_file::since_boot;
 use crate::survey::{Identity, container_of, numbered_entries, read_stat};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,14 +16,14 @@ pub struct Reading {
     /// Of its main process. It differs after a restart.
     pub pid: u32,
     pub age_seconds: f64,
-    /// `None` where the sidecar may not read that process.
+    /// `None` where the sidecar cannot read its cgroup.
     pub usage: Option<Usage>,
 }
 
 #[derive(Default)]
 pub struct Watcher {
     seen: BTreeSet<u32>,
-    mains: BTreeMap<String, (Identity, u64)>,
+    mains: BTreeMap<String, (Identity, Option<PathBuf>)>,
 }
 
 impl Watcher {
@@ -40,15 +40,15 @@ impl Watcher {
             self.seen.insert(pid);
             let container = (stat.ppid == 0).then(|| container_of(pid)).flatten().filter(|name| is_the_apps(name));
             if let Some((container, identity)) = container.zip(Identity::of(pid)) {
-                self.mains.entry(container).or_insert((identity, stat.starttime));
+                self.mains.entry(container).or_insert_with(|| (identity, cgroup::of_process(pid)));
             }
         }
-        let (now, per_second) = (clock_gettime(ClockId::Boottime), rustix::param::clock_ticks_per_second() as f64);
-        let reading = |(container, &(Identity { pid, .. }, start_ticks)): (&String, &(Identity, u64))| Reading {
+        let now = since_boot();
+        let reading = |(container, (identity, cgroup)): (&String, &(Identity, Option<PathBuf>))| Reading {
             container: container.clone(),
-            pid,
-            age_seconds: now.tv_sec as f64 + now.tv_nsec as f64 / 1e9 - start_ticks as f64 / per_second,
-            usage: Usage::under(&PathBuf::from(format!("/proc/{pid}/root{ROOT}"))),
+            pid: identity.pid,
+            age_seconds: now.saturating_sub(identity.began_after_boot()).as_secs_f64(),
+            usage: cgroup.as_deref().and_then(Usage::under),
         };
         self.mains.iter().map(reading).collect()
     }
@@ -56,6 +56,5 @@ impl Watcher {
 
 fn is_the_apps(container: &str) -> bool {
     // kubectl debug names its own like this.
-    let prefixes = [layout::VISITOR_PREFIX, layout::DEBUGGER_PREFIX, "debugger-"];
-    container != layout::CONTAINER && !prefixes.iter().any(|prefix| container.starts_with(prefix))
+    container != layout::CONTAINER && !layout::is_visitor(container) && !container.starts_with("debugger-")
 }

@@ -7,11 +7,11 @@ use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings, Target};
 use crate::look::{Look, Stacks, Want};
 use crate::memory::Memory;
 use crate::module::{Module, mapped_files};
-use crate::proc_file::ProcFile;
+use crate::proc_file::{ProcFile, number};
 use crate::rbspy_engine::RbspyEngine;
 use crate::survey::{self, Identity, Process};
 use crate::sys::CpuClock;
-use crate::tasks::{Tasks, number};
+use crate::tasks::Tasks;
 use crate::{python, ruby};
 
 /// How a process is read. Captures that agree on it share one reader.

@@ -25,6 +25,7 @@ pub mod survey;
 mod sys;
 mod tally;
 mod tasks;
+mod tid;
 
 pub use recording::Report;
 pub use session::{Budget, Progress, Session};

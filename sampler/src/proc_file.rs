@@ -2,6 +2,9 @@
 
 use std::fs::File;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 /// An open file holds a page of kernel memory, which counts against the sidecar. Past this, files are opened each time.
 const MOST_OPEN: usize = 512;
@@ -38,4 +41,20 @@ impl Drop for ProcFile {
     fn drop(&mut self) {
         self.take();
     }
+}
+
+/// The word at this position.
+pub fn number(text: &[u8], position: usize) -> Option<u64> {
+    let word = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(position)?;
+    std::str::from_utf8(word).ok()?.parse().ok()
+}
+
+/// /proc counts time in these.
+pub fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_nanos(ticks.saturating_mul(1_000_000_000 / rustix::param::clock_ticks_per_second()))
+}
+
+/// The clock of a process's start time.
+pub fn since_boot() -> Duration {
+    clock_gettime(ClockId::Boottime).try_into().unwrap_or(Duration::MAX)
 }

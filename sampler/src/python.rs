@@ -10,7 +10,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::look::{Look, Stacks, Thread};
 use crate::memory::Memory;
 use crate::stack::{Frame, Stack};
-use crate::tasks::{Tasks, TidFinder};
+use crate::tasks::Tasks;
+use crate::tid::TidFinder;
 
 const MOST_STRINGS: usize = 16384;
 

@@ -8,12 +8,11 @@ use rustc_hash::FxHashMap;
 
 use crate::follow::{Followed, Method};
 use crate::look::Want;
-use crate::proc_file::ProcFile;
+use crate::proc_file::{ProcFile, number};
 use crate::recording::{Recording, Report};
 use crate::rolling::Rolling;
 use crate::survey::{self, Identity, Process, Surveyor};
 use crate::sys::CpuClock;
-use crate::tasks::number;
 
 const SURVEY_GAP: Duration = Duration::from_millis(500);
 const HISTORY_SURVEY_GAP: Duration = Duration::from_secs(2);
@@ -22,6 +21,8 @@ const FORK_CHECK_GAP: Duration = Duration::from_millis(100);
 const EAGER_SURVEY_GAP: Duration = Duration::from_millis(25);
 const EAGERNESS: Duration = Duration::from_secs(2);
 const MOST_FOLLOWED: usize = 64;
+/// The rest is room for a capture that names one of the others.
+const MOST_FOLLOWED_BY_HISTORY: usize = 56;
 /// A process that has just started may not have loaded its interpreter yet.
 const START_UP: Duration = Duration::from_secs(1);
 /// Reading our own CPU time is a system call, so it is not done at each step.
@@ -136,7 +137,7 @@ impl Session {
         self.recordings.retain_mut(|recording| {
             recording.tally.is_full |= recording.tally.entries() > most_entries;
             let (id, is_final) = (recording.id, recording.is_over(now));
-            let is_segment = !is_final && recording.rolling.as_ref().is_some_and(|rolling| now >= rolling.segment_end);
+            let is_segment = !is_final && recording.is_segment_over(now);
             if is_final || is_segment || recording.take_checkpoint(now) {
                 let (report, profile) = recording.settle(now);
                 deliver(Progress { id, is_final, is_segment, report, profile });
@@ -146,7 +147,7 @@ impl Session {
             }
             !is_final
         });
-        self.followed.retain(|followed| self.recordings.iter().any(|recording| recording.samples(followed)));
+        self.followed.retain(|followed| self.recordings.iter().any(|recording| recording.has_member(followed)));
         let affordable_at = self.affordable_at(now);
         Some(self.recordings.iter().map(Recording::due).min()?.max(affordable_at))
     }
@@ -174,13 +175,15 @@ impl Session {
                 .recordings
                 .iter()
                 .zip(&is_due)
-                .filter(|(recording, is_due)| **is_due && recording.samples(followed));
-            let wants = due.map(|(recording, _)| recording.tally.want(followed.identity, recording.is_over(now)));
+                .filter(|(recording, is_due)| **is_due && recording.has_member(followed));
+            let wants = due.map(|(recording, _)| {
+                recording.tally.want(followed.identity, recording.is_over(now) || recording.is_segment_over(now))
+            });
             let Some(want) = wants.reduce(Want::and) else { return true };
             let look = followed.look(want);
             let is_same_process = look.is_ok() || Identity::of(followed.identity.pid) == Some(followed.identity);
             for (recording, &is_due) in
-                self.recordings.iter_mut().zip(&is_due).filter(|(recording, _)| recording.samples(followed))
+                self.recordings.iter_mut().zip(&is_due).filter(|(recording, _)| recording.has_member(followed))
             {
                 match &look {
                     Ok(look) if is_due => recording.add(followed, look, now),
@@ -213,7 +216,7 @@ impl Session {
         let living = survey::identities(Some(&wanted));
         self.known.retain(|identity, _| living.binary_search(identity).is_ok());
         for gone in self.followed.extract_if(.., |followed| living.binary_search(&followed.identity).is_err()) {
-            let members = self.recordings.iter_mut().filter(|recording| recording.samples(&gone));
+            let members = self.recordings.iter_mut().filter(|recording| recording.has_member(&gone));
             members.for_each(|recording| recording.lose(&gone, None, now));
         }
         for recording in &mut self.recordings {
@@ -234,7 +237,7 @@ impl Session {
                 if recording.met.contains(&identity) || !survey::matches(&process.target, &recording.settings) {
                     continue;
                 }
-                let outcome = follow(&mut self.followed, process, &recording.settings);
+                let outcome = follow(&mut self.followed, process, recording);
                 self.last_birth = (is_new && recording.has_ticked()).then_some(now).or(self.last_birth);
                 let may_wait = is_starting && recording.has_ticked();
                 if outcome.is_ok() || !may_wait {
@@ -255,16 +258,16 @@ impl Session {
 }
 
 /// Attaches to the process, unless that is done already.
-fn follow(followed: &mut Vec<Followed>, process: &Process, settings: &Settings) -> Result<Method, Problem> {
+fn follow(followed: &mut Vec<Followed>, process: &Process, recording: &Recording) -> Result<Method, Problem> {
     if let Some(problem) = &process.target.problem {
         return Err(problem.clone());
     }
-    let method = Method::choose(&process.target, settings)?;
+    let method = Method::choose(&process.target, &recording.settings)?;
+    let most = if recording.rolling.is_some() { MOST_FOLLOWED_BY_HISTORY } else { MOST_FOLLOWED };
     if !followed.iter().any(|followed| (followed.identity, followed.method) == (process.identity, method)) {
-        if followed.len() >= MOST_FOLLOWED {
-            let message = format!(
-                "podspy samples up to {MOST_FOLLOWED} processes at once. Narrow the capture with container or pid."
-            );
+        if followed.len() >= most {
+            let message =
+                format!("podspy samples up to {most} processes at once. Narrow the capture with container or pid.");
             return Err(Problem::new(Code::TooLarge, message));
         }
         followed.push(Followed::attach(process, method)?);

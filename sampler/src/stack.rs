@@ -2,6 +2,9 @@
 
 use std::rc::Rc;
 
+/// Stands for the outermost frames of a stack that is too deep.
+pub const TRUNCATED: &str = "[truncated]";
+
 use rustc_hash::FxHashSet;
 
 #[derive(Clone, Debug)]

@@ -6,21 +6,25 @@ use std::time::{Duration, SystemTime};
 use podspy_api::{Kind, Target};
 use podspy_profile::{Label, LabelsId, Profile, StackId, ValueType};
 use rustc_hash::FxHashMap;
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::look::{Look, Stacks, Thread, Want};
-use crate::stack::{Frame, Stack};
+use crate::proc_file::since_boot;
+use crate::stack::{Frame, Stack, TRUNCATED};
 use crate::survey::Identity;
 use crate::tasks::MOST_THREADS;
 
 const UNSAMPLED: &str = "[between samples]";
 const OVERFLOW: &str = "[too many stacks]";
+/// History finds a new process within this. An older one was running something else until now.
+const LONGEST_UNNOTICED: Duration = Duration::from_secs(3);
 
 pub struct Tally {
     kind: Kind,
     period: Duration,
     profile: Profile,
     processes: FxHashMap<Identity, ProcessState>,
+    /// The CPU time of processes that were let go and still run, as after `exec`, which keeps the clock.
+    let_go: Vec<(Identity, u64)>,
     accounts: FxHashMap<LabelsId, Account>,
     pub samples: u64,
     /// What the kernel charged the processes while they were watched.
@@ -30,6 +34,7 @@ pub struct Tally {
     began_after_boot: Duration,
     /// Once set, the profile takes no new stacks.
     pub is_full: bool,
+    pub has_truncated_stack: bool,
     /// For growth in history: only rises above the peak count.
     pub is_above_peak: bool,
     /// Looks are so far apart that the running code says nothing of what grew.
@@ -92,12 +97,14 @@ impl Tally {
             period,
             profile,
             processes,
+            let_go: Vec::new(),
             accounts,
             samples: 0,
             cpu_nanos: 0,
             unseen_children_nanos: 0,
             began_after_boot: Duration::MAX,
             is_full: false,
+            has_truncated_stack: false,
             is_above_peak: false,
             is_coarse: false,
             new_peak_bytes: 0,
@@ -106,14 +113,17 @@ impl Tally {
 
     pub fn begin(&mut self) {
         self.profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
-        self.began_after_boot = clock_gettime(ClockId::Boottime).try_into().unwrap_or(Duration::MAX);
+        self.began_after_boot = since_boot();
     }
 
     /// Starts a new profile, and keeps the processes' baselines.
     pub fn roll(&mut self, targets: impl Fn(Identity) -> Option<Target>) {
         self.profile = self.profile.empty_like();
         self.profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
-        (self.accounts, self.samples, self.cpu_nanos, self.unseen_children_nanos, self.is_full) = Default::default();
+        (self.accounts, self.samples, self.cpu_nanos, self.is_full, self.has_truncated_stack) = Default::default();
+        // A child that was watched may be waited for only in the next segment.
+        self.unseen_children_nanos = self.unseen_children_nanos.min(0);
+        self.began_after_boot = since_boot().saturating_sub(LONGEST_UNNOTICED);
         let mut processes = std::mem::take(&mut self.processes);
         processes.retain(|&identity, process| {
             let Some(target) = targets(identity) else { return false };
@@ -129,7 +139,7 @@ impl Tally {
         self.processes = processes;
     }
 
-    /// What the next look at a process must hold.
+    /// What the next look at a process must hold. `is_last` is of a capture, or of a segment.
     pub fn want(&self, identity: Identity, is_last: bool) -> Want {
         let process = self.processes.get(&identity);
         match self.kind {
@@ -152,7 +162,7 @@ impl Tally {
         let is_first = !self.processes.contains_key(&identity);
         let mut process = self.processes.remove(&identity).unwrap_or_else(|| ProcessState {
             labels: self.labels(target, None, ""),
-            cpu_nanos: if identity.began_since(self.began_after_boot) { 0 } else { look.cpu_nanos },
+            cpu_nanos: self.baseline(identity, look),
             path: Vec::new(),
             children_cpu_nanos: None,
             resident_bytes: None,
@@ -195,8 +205,19 @@ impl Tally {
     }
 
     pub fn forget(&mut self, identity: Identity) {
-        self.unseen_children_nanos -=
-            self.processes.remove(&identity).map_or(0, |process| process.cpu_nanos.cast_signed());
+        self.let_go.extend(self.processes.remove(&identity).map(|process| (identity, process.cpu_nanos)));
+        for (_, cpu_nanos) in self.let_go.extract_if(.., |(identity, _)| !identity.is_alive()) {
+            self.unseen_children_nanos -= cpu_nanos.cast_signed();
+        }
+    }
+
+    /// The CPU time of a new process that this profile is not to count.
+    fn baseline(&mut self, identity: Identity, look: &Look) -> u64 {
+        match self.let_go.iter().position(|(earlier, _)| earlier.is_same_process(identity)) {
+            Some(index) => self.let_go.swap_remove(index).1,
+            None if identity.began_since(self.began_after_boot) => 0,
+            None => look.cpu_nanos,
+        }
     }
 
     pub fn entries(&self) -> usize {
@@ -308,6 +329,7 @@ impl Tally {
             }
             path.truncate(index);
             let Frame { name, file, line } = &call.frame;
+            self.has_truncated_stack |= index == 0 && &**name == TRUNCATED;
             handle = if self.is_full {
                 match self.profile.find_frame(name, file, *line).and_then(|frame| self.profile.find_call(handle, frame))
                 {

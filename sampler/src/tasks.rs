@@ -5,8 +5,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use crate::look::{Look, Thread};
-use crate::memory::{Memory, pointer};
-use crate::proc_file::ProcFile;
+use crate::proc_file::{ProcFile, from_ticks, number};
 use crate::stack::{Frame, Stack};
 use crate::survey::numbered_entries;
 
@@ -183,7 +182,7 @@ impl Task {
         precise.filter(|&(_, arrivals)| arrivals > 0).or_else(|| {
             let ticks =
                 self.stat.parse(|text| number(after_name(text)?, 11)?.checked_add(number(after_name(text)?, 12)?))?;
-            Some((ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()), 0))
+            Some((from_ticks(ticks).as_nanos() as u64, 0))
         })
     }
 
@@ -214,36 +213,7 @@ impl Task {
     }
 }
 
-pub fn number(text: &[u8], position: usize) -> Option<u64> {
-    let word = text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(position)?;
-    std::str::from_utf8(word).ok()?.parse().ok()
-}
-
 /// A thread's name may itself hold spaces and brackets.
 fn after_name(stat: &[u8]) -> Option<&[u8]> {
     Some(&stat[stat.iter().rposition(|&byte| byte == b')')? + 1..])
-}
-
-/// Reads the kernel's id for a thread out of the C library's record of it. Interpreters' own copies go stale on fork.
-pub struct TidFinder {
-    memory: Memory,
-    offset: Option<u64>,
-}
-
-impl TidFinder {
-    /// glibc and musl, on x86-64 and arm64.
-    const OFFSETS: &[u64] = if cfg!(target_arch = "aarch64") { &[0xd0, 0x20] } else { &[0x2d0, 0x30, 0x38] };
-
-    pub fn new(memory: Memory) -> Self {
-        Self { memory, offset: None }
-    }
-
-    pub fn find(&mut self, pthread: u64) -> Option<u32> {
-        let Self { memory, offset } = *self;
-        let at = |offset: u64| memory.u32(pointer(pthread)? + offset).filter(|&tid| tid > 0 && tid <= 1 << 22);
-        let is_a_thread = |tid| std::path::Path::new(&format!("/proc/{}/task/{tid}", memory.pid)).exists();
-        self.offset =
-            offset.or_else(|| Self::OFFSETS.iter().copied().find(|&offset| at(offset).is_some_and(is_a_thread)));
-        at(self.offset?)
-    }
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::collector::Epoch;
+use super::gc::Epoch;
 
 const MOST_ENTRIES: usize = 8192;
 

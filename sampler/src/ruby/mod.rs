@@ -2,7 +2,7 @@
 
 mod cache;
 mod code;
-mod collector;
+mod gc;
 mod heap;
 mod layout;
 mod locate;
@@ -17,13 +17,14 @@ mod walk;
 use anyhow::Context;
 use podspy_api::{Code, Problem};
 
-use self::collector::{Collector, Epoch};
+use self::gc::{Collector, Epoch};
 use self::heap::Heap;
 use self::layout::Layout;
 pub use self::layout::Version;
 use self::names::Names;
 use self::resolver::Resolver;
-use self::snapshot::{MOST_FRAMES, Snapshot};
+pub use self::snapshot::MOST_FRAMES;
+use self::snapshot::Snapshot;
 use self::threads::{Sighting, Status, Threads};
 use self::walk::Walker;
 use crate::look::{Look, Stacks, Thread};
@@ -170,12 +171,6 @@ impl Reader {
         } else {
             (stack.depth() == 0).then_some(&self.markers.starting)
         };
-        if self.snapshot.is_truncated && self.notes.iter().all(|note| note.code != Code::Truncated) {
-            let message = format!(
-                "some stacks were over {MOST_FRAMES} frames deep, and begin with [truncated] in place of their outermost."
-            );
-            self.notes.push(Problem::new(Code::Truncated, message));
-        }
         let stack = leaf.cloned().into_iter().fold(stack, Stack::call);
         self.threads.known.get_mut(&sighting.address)?.parked =
             turns.filter(|_| !is_moving).map(|turns| (stack.clone(), turns));

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::cache::Cache;
 use super::code::Code;
-use super::collector::Epoch;
+use super::gc::Epoch;
 use super::heap::{Heap, Internal, Slot};
 use super::method::Method;
 use super::names::Names;

@@ -9,7 +9,8 @@ use super::layout::{Pthread, ThreadLists};
 use super::snapshot::Extent;
 use crate::memory::{Fields, pointer};
 use crate::stack::Stack;
-use crate::tasks::{MOST_THREADS, TidFinder};
+use crate::tasks::MOST_THREADS;
+use crate::tid::TidFinder;
 
 const MOST_RACTORS: usize = 256;
 

@@ -7,11 +7,11 @@
 use std::rc::Rc;
 
 use super::code::Role;
-use super::collector::Epoch;
+use super::gc::Epoch;
 use super::resolver::Resolver;
 use super::snapshot::Snapshot;
 use super::step::{Key, Step, Unreadable, identify, is_left_over, proves, resolve};
-use crate::stack::{Frame, Stack};
+use crate::stack::{Frame, Stack, TRUNCATED};
 
 /// More frames than can return in the time between two parts of a copy.
 const VOLATILE_FRAMES: usize = 16;
@@ -52,8 +52,7 @@ impl Walker {
             if is_running { depth.min(snapshot.lasting).saturating_sub(VOLATILE_FRAMES) } else { depth };
         self.by_depth.resize(depth.max(self.by_depth.len()), Remembered::default());
         if snapshot.is_truncated != (self.root.depth() > 0) {
-            (self.root, self.chain) =
-                (Stack::from_iter(snapshot.is_truncated.then(|| Frame::marker("[truncated]"))), 0);
+            (self.root, self.chain) = (Stack::from_iter(snapshot.is_truncated.then(|| Frame::marker(TRUNCATED))), 0);
         }
 
         let (mut end, mut doubts, mut caller) = (depth, Vec::new(), None::<Step>);

@@ -6,6 +6,7 @@ mod select;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::time::Duration;
 
 use podspy_api::{Runtime, Settings, Target, layout};
 use procfs::FromRead;
@@ -13,7 +14,10 @@ use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use runtime::interpreter;
-pub use select::{matches, select};
+pub(crate) use select::matches;
+pub use select::select;
+
+use crate::proc_file::from_ticks;
 
 const COMMAND_BYTES: u64 = 512;
 
@@ -32,26 +36,33 @@ impl Identity {
         Some(Self { pid, start_ticks: stat.starttime, stack_address: stat.startstack })
     }
 
-    pub(crate) fn began_since(self, after_boot: std::time::Duration) -> bool {
-        self.start_ticks as f64 / rustix::param::clock_ticks_per_second() as f64 >= after_boot.as_secs_f64() - 0.01
+    pub(crate) fn began_after_boot(self) -> Duration {
+        from_ticks(self.start_ticks)
+    }
+
+    pub(crate) fn began_since(self, after_boot: Duration) -> bool {
+        self.began_after_boot() >= after_boot.saturating_sub(from_ticks(1))
     }
 
     /// The CPU time of the children that it has waited for.
     pub(crate) fn children_cpu_nanos(self) -> Option<u64> {
-        let ticks = read_stat(self.pid).map(|stat| (stat.cutime + stat.cstime).unsigned_abs())?;
-        Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+        read_stat(self.pid).map(|stat| from_ticks((stat.cutime + stat.cstime).unsigned_abs()).as_nanos() as u64)
     }
 
     /// Its CPU time in seconds, and its resident memory in bytes.
     pub fn usage(self) -> Option<(f64, u64)> {
         let stat = read_stat(self.pid).filter(|stat| stat.starttime == self.start_ticks)?;
-        let seconds = (stat.utime + stat.stime) as f64 / rustix::param::clock_ticks_per_second() as f64;
-        Some((seconds, stat.rss * rustix::param::page_size() as u64))
+        Some((from_ticks(stat.utime + stat.stime).as_secs_f64(), stat.rss * rustix::param::page_size() as u64))
     }
 
     /// Goes by the start time alone, which unlike the address any user may read.
     pub fn is_alive(self) -> bool {
-        Self::of(self.pid).is_some_and(|now| now.start_ticks == self.start_ticks)
+        Self::of(self.pid).is_some_and(|now| now.is_same_process(self))
+    }
+
+    /// Whatever program it runs.
+    pub(crate) fn is_same_process(self, other: Self) -> bool {
+        (self.pid, self.start_ticks) == (other.pid, other.start_ticks)
     }
 }
 

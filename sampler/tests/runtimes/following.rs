@@ -53,6 +53,29 @@ fn a_process_that_replaces_itself_is_followed_into_its_new_program() {
 }
 
 #[test]
+fn the_time_before_an_exec_is_counted_once() {
+    let _turn = one_at_a_time();
+    // A capture needs a process to begin with.
+    let _first = Program::start("ruby-3.4", &["-e", "puts; $stdout.flush; sleep"]);
+    let mut sampling = Sampling::start(&["duration=60s".to_owned()]);
+    let script = format!("{SPIN} puts; $stdout.flush; spin until IO.select([$stdin], nil, nil, 0); exec(*ARGV)");
+    let mut program = Program::spawn(
+        interpreter("ruby-3.4")
+            .args(["-e", &script])
+            .arg(crate::prefix("ruby-3.4").join("bin/ruby"))
+            .args(["-e", &format!("{SPIN} def second; loop {{ spin }}; end; second")]),
+    );
+    sampling.until(|_| program.cpu_seconds() > 1.5);
+    program.send_line();
+    sampling.until(|sampling| sampling.captures[0].as_ref().is_some_and(|it| it.under("second") > 0.0));
+    let captured = sampling.stop().remove(0);
+    let pid = Some(program.pid().to_string());
+    let own = captured.profile.samples().filter(|&sample| captured.label(sample, "pid") == pid);
+    let (counted, used) = (own.map(|sample| sample.values[1]).sum::<i64>() as f64 / 1e9, program.cpu_seconds());
+    assert!((counted - used).abs() < 0.5, "{counted} s in the profile, and {used} s by the kernel");
+}
+
+#[test]
 fn short_threads_ractors_and_m_to_n_threads_are_all_seen() {
     let _turn = one_at_a_time();
     let short = format!("{SPIN} puts; $stdout.flush; loop {{ Thread.new {{ 10.times {{ spin }} }}.join }}");
