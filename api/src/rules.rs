@@ -10,7 +10,7 @@ use crate::settings::{parse_duration, parse_number};
 use crate::text::{choose, parse_switch, quote, tidy};
 
 const MOST_RULES: usize = 8;
-const LONGEST_HOLD: Duration = Duration::from_secs(600);
+pub const LONGEST_HOLD: Duration = Duration::from_secs(600);
 const WORDS: [&str; 6] = ["cpu", "memory", "start", "exit", "cooldown", "hourly"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -28,7 +28,7 @@ export class Processes {
             {},
             el("td", { className: "tight" }, index === 0 && (container ?? "unknown")),
             el("td", { className: "number" }, `${pid}`),
-            el("td", { className: "tight" }, runtime ? `${runtime} ${version?.replace(/^go/, "") ?? ""}` : "–"),
+            el("td", { className: "tight" }, runtime ? `${runtime} ${version ?? ""}` : "–"),
             el("td", { className: "number" }, cores >= 0 ? `${Math.round(100 * cores)}%` : "…"),
             el("td", { className: "number" }, amount(memory_bytes, "bytes")),
             el("td", {}, el("span", { className: "code" }, command), reason),

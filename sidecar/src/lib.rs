@@ -6,8 +6,6 @@
 mod budget;
 mod capture;
 mod config;
-#[cfg(test)]
-mod formats;
 mod history;
 mod http;
 mod metrics;
@@ -16,6 +14,8 @@ mod registry;
 mod rules;
 mod server;
 mod store;
+#[cfg(test)]
+mod store_versions;
 mod supervisor;
 mod trigger;
 mod visit;

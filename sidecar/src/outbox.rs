@@ -12,7 +12,6 @@ use crate::worker::upload::Job;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const FEED_GAP: Duration = Duration::from_secs(30);
 
 struct Failure {
     cause: String,
@@ -23,7 +22,7 @@ struct Failure {
 pub async fn keep_sending(capturer: Arc<Capturer>, wants_history: bool) {
     tokio::join!(send_captures(&capturer), async {
         if wants_history {
-            feed(&capturer).await;
+            crate::history::feed(&capturer).await;
         }
     });
 }
@@ -33,7 +32,7 @@ async fn send_captures(capturer: &Capturer) {
     let is_unsent = |record: &Record| record.state != State::Running && !record.archived;
     loop {
         let oldest = capturer.registry.wait_for(|| capturer.registry.find(is_unsent)).await;
-        // Each has its turn, so that one which is refused holds up no other.
+        // Each has its turn, so that one which is refused does not keep the others back for good.
         let record = capturer.registry.find(|it| is_unsent(it) && !failed.contains(&it.id)).unwrap_or_else(|| {
             failed.clear();
             oldest
@@ -84,24 +83,4 @@ async fn send(capturer: &Capturer, mut record: Record) -> Result<(), Failure> {
     // If this is not saved, it is sent again after a restart, and the collector stores it once.
     let _ = capturer.registry.update(id, |record| record.archived = true);
     Ok(())
-}
-
-/// A gap in it is not made up for: it is no archive, and Pyroscope refuses what is old.
-async fn feed(capturer: &Capturer) {
-    let (mut sent_up_to, mut is_failing) = (0, false);
-    loop {
-        capturer.history.switched_on().await;
-        sleep(FEED_GAP).await;
-        for (kind, file) in capturer.history.batches_after(capturer, &mut sent_up_to).await {
-            let job = Job { path: format!("/v1/history/{kind}"), first_line: String::new(), file: Some(file) };
-            let failure = match capturer.jobs.upload(&job).await {
-                Ok(reply) => (reply.status != 204).then_some(reply.text),
-                Err(problem) => Some(problem.message),
-            };
-            if let Some(cause) = failure.as_ref().filter(|_| !is_failing) {
-                tracing::warn!("history is not reaching the collector: {cause}");
-            }
-            is_failing = failure.is_some();
-        }
-    }
 }

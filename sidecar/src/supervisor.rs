@@ -1,4 +1,4 @@
-//! The container's first process. A sidecar that exits takes its pod out of service, so it does only on SIGTERM.
+//! The container's first process. A sidecar that exits takes its pod out of service, so it does only when told to.
 //! A visitor is no part of the pod's readiness, and also leaves when it is idle or in the way.
 
 use std::process::ExitStatus;

@@ -75,6 +75,10 @@ fn a_start_and_an_exit_are_captured_and_a_recycled_worker_is_neither() {
     web.exec(&["sh", "-c", ": > /tmp/seen"]).ok();
     eventually("the workers to end", || web.exec(&["cat", "/tmp/booted"]).succeeded.then_some(()));
     assert_eq!(rule(&sidecar, 1)["fired_at"], json!([]));
+    let no_growth = eventually("a segment with no growth", || {
+        Some(sidecar.get("/debug/pprof/growth?last=100ms")).filter(|answer| answer.status != 200)
+    });
+    assert_contains(&no_growth.text(), "passed no peak");
 
     web.exec(&["sh", "-c", ": > /tmp/go"]).ok();
     let exit = taken_by(&sidecar, "exit", "cpu");
@@ -101,5 +105,8 @@ fn gos_history_has_snapshots_and_holds_the_profiler_only_if_asked() {
         Some(sidecar.finished(&sidecar.start_capture("last=30s"))).filter(|it| it["samples"].as_u64() > Some(20))
     });
     sidecar.folded(id(&past)).assert_share_above(0.5, &[GO_HOT_FUNCTION]);
-    sidecar.capture("duration=1s");
+    // Long enough for history to wait for its turn in vain.
+    sidecar.capture("duration=11s");
+    let notes = sidecar.done(&sidecar.start_capture("last=60s"))["notes"].to_string();
+    assert_contains(&notes, "history has a gap: a capture or a scrape held");
 }

@@ -1,4 +1,4 @@
-//! Finds where a Go process serves pprof. This happens only for a capture, and only on that process's own ports.
+//! Finds where a Go process serves pprof, when a capture or history needs it. Only that process's own ports are tried.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};

@@ -26,6 +26,9 @@ use crate::worker::Jobs;
 
 const MOST_RUNNING: usize = 16;
 const MOST_SCRAPES: usize = 8;
+/// One result from Go may be the store's size over this, or for a scrape or history over the second.
+const ASKED_SHARE: u64 = 2;
+pub const UNATTENDED_SHARE: u64 = 16;
 
 pub struct Capturer {
     pub registry: Registry,
@@ -67,7 +70,7 @@ impl Capturer {
             let by = Some(record.trigger.author()).filter(|&author| author != record.trigger.name());
             tracing::info!(%id, %settings, trigger = %record.trigger.name(), by, "capture started");
         }
-        let most_go_bytes = self.registry.limit_bytes / if is_scrape { 16 } else { 2 };
+        let most_go_bytes = self.registry.limit_bytes / if is_scrape { UNATTENDED_SHARE } else { ASKED_SHARE };
         let run =
             Run { capturer: self.clone(), id, settings, most_go_bytes, stop: self.registry.insert(record.clone()) };
         let capturer = self.clone();
@@ -80,10 +83,12 @@ impl Capturer {
         Ok(record)
     }
 
-    /// Records a request that could not start, for a trigger that has nobody to answer.
-    pub fn refuse(&self, id: CaptureId, settings: Settings, trigger: Trigger, problem: Problem) {
-        self.registry.insert(Record::begin(id, settings, trigger, Timestamp::now()));
-        self.finish(id, Err(problem));
+    /// For a trigger that has nobody to answer: a request that cannot start is recorded as failed.
+    pub fn start_or_record(self: &Arc<Self>, id: CaptureId, settings: Result<Settings, Problem>, trigger: Trigger) {
+        if let Err(problem) = settings.clone().and_then(|settings| self.start(id, settings, trigger.clone())) {
+            self.registry.insert(Record::begin(id, settings.unwrap_or_default(), trigger, Timestamp::now()));
+            self.finish(id, Err(problem));
+        }
     }
 
     pub fn running(&self) -> usize {

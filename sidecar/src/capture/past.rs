@@ -9,16 +9,16 @@ use crate::worker::assemble::{Job, Part};
 
 /// `live` is `None` if the past alone was asked for.
 pub async fn join(run: &Run, past: Result<Past, Problem>, live: Option<Result<(), Problem>>) -> Result<(), Problem> {
+    let without_past = |problem: Problem, outcome| {
+        run.update(|record| record.notes.push(Problem { message: format!("it has no past: {problem}"), ..problem }));
+        outcome
+    };
     let mut past = match (past, &live) {
         (Ok(past), _) => past,
         (Err(problem), None) => return Err(problem),
-        (Err(problem), Some(outcome)) => {
-            run.update(|record| {
-                record.notes.push(Problem { message: format!("it has no past: {problem}"), ..problem })
-            });
-            return outcome.clone();
-        }
+        (Err(problem), Some(outcome)) => return without_past(problem, outcome.clone()),
     };
+    let has_live_part = matches!(live, Some(Ok(())));
     let (result, mut parts) = (run.capturer.registry.store.result(run.id), std::mem::take(&mut past.parts));
     match live {
         Some(Ok(())) => parts.push(Part { path: result.clone(), source: None }),
@@ -27,8 +27,11 @@ pub async fn join(run: &Run, past: Result<Past, Problem>, live: Option<Result<()
         }
         None => {}
     }
-    let samples = run.capturer.jobs.assemble(&Job { parts, result }).await?;
-    run.update(|record| describe(record, past, samples));
+    match run.capturer.jobs.assemble(&Job { parts, result }).await {
+        Ok(samples) => run.update(|record| describe(record, past, samples)),
+        Err(problem) if has_live_part => return without_past(problem, Ok(())),
+        Err(problem) => return Err(problem),
+    }
     Ok(())
 }
 

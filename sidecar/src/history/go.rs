@@ -8,20 +8,19 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use podspy_api::history::History;
 use podspy_api::record::Quality;
-use podspy_api::{Kind, Problem, Runtime, Settings, Target};
+use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target};
 use podspy_sampler::survey::Identity;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Segment;
-use crate::capture::{Capturer, Endpoint};
+use crate::capture::{Capturer, Endpoint, UNATTENDED_SHARE};
 use crate::store;
 
 const ROUND: Duration = Duration::from_secs(10);
 /// Most pods that keep history have no Go, and a survey is a process of its own.
 const ROUND_WITHOUT_GO: Duration = Duration::from_secs(60);
 const SNAPSHOTS_IN_A_HISTORY: u64 = 10;
-const SHARE_OF_STORE: u64 = 16;
 /// Each search for pprof is a stray request in the app's log, so they grow rare.
 const LONGEST_SEARCH_GAP: Duration = Duration::from_secs(600);
 
@@ -87,6 +86,8 @@ async fn take(capturer: &Capturer, source: &Source, kind: Kind) -> bool {
     // A person's capture has its turn between two of ours.
     let turn = if kind == Kind::Cpu { Some(timeout(ROUND, source.endpoint.cpu_turn.lock()).await) } else { None };
     if matches!(turn, Some(Err(_))) {
+        let cause = Problem::new(Code::ProfilerBusy, "a capture or a scrape held Go's one CPU profiler.");
+        history.add_gap(kind, Some(source.target.pid), &cause, registry.limit_bytes);
         return false;
     }
     let (began, stop, mut cuts) = (Instant::now(), CancellationToken::new(), history.cuts.subscribe());
@@ -94,7 +95,7 @@ async fn take(capturer: &Capturer, source: &Source, kind: Kind) -> bool {
         let settings =
             Settings { kind, seconds: (kind == Kind::Cpu).then_some(ROUND.as_secs_f64()), ..Settings::default() };
         let mut file = File::create(&path).map_err(|error| store::failure(&path, &error))?;
-        source.endpoint.client.capture(&settings, &mut file, registry.limit_bytes / SHARE_OF_STORE, &stop).await
+        source.endpoint.client.capture(&settings, &mut file, registry.limit_bytes / UNATTENDED_SHARE, &stop).await
     };
     let cutting = async {
         let _ = cuts.changed().await;

@@ -1,5 +1,6 @@
 //! The recent past, as small pprof files that are dropped as they age.
 
+mod feed;
 mod go;
 mod recall;
 mod sampling;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use tokio::sync::watch;
 use utoipa::ToSchema;
 
+pub use self::feed::feed;
 pub use self::recall::Past;
 use crate::capture::{COMMAND_CHARACTERS, Capturer};
 use crate::lock;
@@ -27,6 +29,8 @@ const MOST_TARGETS: usize = 128;
 const MOST_SEGMENTS: usize = 4096;
 /// Of the store's size, and beside it.
 const SHARE_OF_STORE: u64 = 4;
+/// The snapshots of one round, one for each Go process, end within this of each other.
+const SNAPSHOT_ROUND: Duration = Duration::from_secs(3);
 
 struct Segment {
     number: u64,
@@ -102,6 +106,12 @@ pub async fn keep(capturer: Arc<Capturer>) {
     }
 }
 
+impl Contents {
+    fn source_of(&self, segment: &Segment) -> Option<Target> {
+        self.targets.iter().map(|(target, _)| target).find(|target| Some(target.pid) == segment.go_pid).cloned()
+    }
+}
+
 impl History {
     pub fn configure(&self, wanted: Option<Settings>) {
         self.settings.send_if_modified(|settings| std::mem::replace(settings, wanted) != wanted);
@@ -148,6 +158,12 @@ impl History {
             known.push((target, Instant::now()));
         }
         known.drain(..known.len().saturating_sub(MOST_TARGETS));
+    }
+
+    fn add_gap(&self, kind: Kind, go_pid: Option<u32>, cause: &Problem, store_bytes: u64) {
+        let (quality, cost) = Default::default();
+        let empty = Segment { number: 0, kind, ended: Instant::now(), file: None, bytes: 0, go_pid, quality, cost };
+        self.add(empty, vec![gap(cause)], store_bytes);
     }
 
     /// Its number and size are filled in here.

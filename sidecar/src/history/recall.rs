@@ -1,15 +1,14 @@
-//! Takes part of history, for a capture or for the collector.
+//! Takes part of history for a capture.
 
 use std::fs;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use podspy_api::record::{Cost, Quality};
 use podspy_api::{CaptureId, Code, Kind, Problem, Runtime, Target};
 
-use super::{Contents, History, Segment};
+use super::{History, SNAPSHOT_ROUND, Segment};
 use crate::capture::Capturer;
-use crate::worker::assemble::{Job, Part};
+use crate::worker::assemble::Part;
 use crate::{lock, store};
 
 const CUT_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -42,7 +41,9 @@ impl History {
             // Of the processes that ran then, and not also of those that they replaced.
             let nearest =
                 chosen.iter().map(|it| age(it)).min_by(|a, b| (a - seconds).abs().total_cmp(&(b - seconds).abs()));
-            chosen.retain(|segment| nearest.is_some_and(|nearest| (age(segment) - nearest).abs() < 3.0));
+            chosen.retain(|segment| {
+                nearest.is_some_and(|nearest| (age(segment) - nearest).abs() < SNAPSHOT_ROUND.as_secs_f64())
+            });
         } else {
             chosen.retain(|segment| age(segment) < seconds);
         }
@@ -86,47 +87,6 @@ impl History {
         Ok(Past { parts, targets, notes, sampling: is_sampled.then(|| sum(&chosen)).flatten() })
     }
 
-    /// One file of each kind, of what has been added since `sent_up_to`, which is moved on.
-    pub async fn batches_after(&self, capturer: &Capturer, sent_up_to: &mut u64) -> Vec<(Kind, PathBuf)> {
-        let folder = capturer.registry.store.history();
-        let jobs: Vec<_> = {
-            let contents = lock(&self.contents);
-            // Numbers begin again when history is switched off.
-            let after = Some(std::mem::replace(sent_up_to, contents.last_number))
-                .filter(|&it| it <= contents.last_number)
-                .unwrap_or(0);
-            let job = |kind: Kind| {
-                let mut new: Vec<_> =
-                    contents.segments.iter().filter(|it| it.kind == kind && it.number > after).collect();
-                let newest = new.last().map(|segment| segment.ended);
-                new.retain(|it| {
-                    !kind.is_snapshot() || newest.is_some_and(|newest| newest - it.ended < Duration::from_secs(3))
-                });
-                let link = |(number, segment): (usize, &&Segment)| {
-                    let path = folder.join(format!("sending-{kind}-{number}"));
-                    let _ = fs::remove_file(&path);
-                    fs::hard_link(segment.file.as_ref()?, &path)
-                        .ok()
-                        .map(|()| Part { path, source: contents.source_of(segment) })
-                };
-                (
-                    kind,
-                    Job {
-                        parts: new.iter().enumerate().filter_map(link).collect(),
-                        result: folder.join(format!("batch-{kind}")),
-                    },
-                )
-            };
-            Kind::IN_HISTORY.into_iter().map(job).filter(|(_, job)| !job.parts.is_empty()).collect()
-        };
-        let mut batches = Vec::new();
-        for (kind, job) in jobs {
-            batches.extend(capturer.jobs.assemble(&job).await.is_ok().then(|| (kind, job.result.clone())));
-            job.parts.iter().for_each(|part| drop(fs::remove_file(&part.path)));
-        }
-        batches
-    }
-
     /// Ends the running segments, so that the past reaches up to now.
     async fn cut(&self, kind: Kind, waits_for_go: bool) {
         let (asked, mut arrivals) = (Instant::now(), self.arrivals.subscribe());
@@ -140,12 +100,6 @@ impl History {
         };
         // A source that has just died sends nothing more.
         let _ = tokio::time::timeout(CUT_TIMEOUT, arrivals.wait_for(has_arrived)).await;
-    }
-}
-
-impl Contents {
-    fn source_of(&self, segment: &Segment) -> Option<Target> {
-        self.targets.iter().map(|(target, _)| target).find(|target| Some(target.pid) == segment.go_pid).cloned()
     }
 }
 

@@ -32,12 +32,9 @@ pub async fn keep(capturer: &Capturer, kind: Kind, rate: u32) {
                 },
             }
         };
-        let note = super::gap(&death.unwrap_or_else(|| Problem::new(Code::Interrupted, "the sampler ended.")));
-        tracing::warn!("{note}");
-        let (quality, cost) = Default::default();
-        let empty =
-            Segment { number: 0, kind, ended: Instant::now(), file: None, bytes: 0, go_pid: None, quality, cost };
-        history.add(empty, vec![note], registry.limit_bytes);
+        let cause = death.unwrap_or_else(|| Problem::new(Code::Interrupted, "the sampler ended."));
+        tracing::warn!("{}", super::gap(&cause));
+        history.add_gap(kind, None, &cause, registry.limit_bytes);
         tokio::time::sleep(RESTART_PAUSE).await;
     }
 }

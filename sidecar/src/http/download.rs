@@ -95,7 +95,6 @@ impl Download {
         let headers = [
             (CONTENT_TYPE.as_str(), media_type.to_owned()),
             (CONTENT_DISPOSITION.as_str(), format!("inline; filename=\"{}-{id}.{extension}\"", record.kind)),
-            ("x-podspy-capture", id.to_string()),
         ];
         if matches!(output, Output::Raw | Output::As(Format::Pprof)) && self.base.is_none() {
             let file = tokio::fs::File::open(&result).await.map_err(|error| store::failure(&result, &error))?;

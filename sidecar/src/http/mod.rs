@@ -1,4 +1,4 @@
-//! The HTTP API. It listens on loopback alone, so Kubernetes' port-forward permission decides who may reach it.
+//! The HTTP API. But for the exposed port it is on loopback, so the right to port-forward decides who may reach it.
 
 mod captures;
 mod download;

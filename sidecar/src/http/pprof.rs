@@ -46,9 +46,10 @@ pub async fn answer(
     let id = capturer.start(crate::new_capture_id(), settings, trigger)?.id;
     let _end = EndOnDrop { registry: &capturer.registry, id, is_kept };
     let record = captures::finished(&capturer.registry, id).await?;
+    let has_result = capturer.registry.store.result(id).exists();
     match record.error.clone() {
         // As from Go itself. To a scraper an error would mean that the target is down.
-        Some(problem) if problem.code == Code::Idle && output == Output::Raw => {
+        Some(problem) if problem.code == Code::Idle && output == Output::Raw && has_result => {
             download.send(&capturer, record, output).await
         }
         Some(problem) => Err(problem),

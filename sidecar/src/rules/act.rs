@@ -95,8 +95,6 @@ async fn catch_start(capturer: &Arc<Capturer>, settings: Settings, trigger: &Tri
 
 fn start(capturer: &Arc<Capturer>, settings: Settings, trigger: &Trigger) -> CaptureId {
     let id = crate::new_capture_id();
-    if let Err(problem) = capturer.start(id, settings.clone(), trigger.clone()) {
-        capturer.refuse(id, settings, trigger.clone(), problem);
-    }
+    capturer.start_or_record(id, Ok(settings), trigger.clone());
     id
 }

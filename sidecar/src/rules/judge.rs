@@ -10,7 +10,7 @@ use podspy_sampler::containers::Reading;
 
 /// CPU is a rate, and over less than this one busy request would be 100%.
 const SHORTEST_CPU_SPAN: Duration = Duration::from_secs(3);
-const KEPT: Duration = Duration::from_secs(610);
+const KEPT: Duration = podspy_api::rules::LONGEST_HOLD.saturating_add(Duration::from_secs(10));
 const KEPT_GAP: Duration = Duration::from_millis(900);
 /// A container that is older when it is first seen was there before the rule.
 const FRESH_SECONDS: f64 = 5.0;

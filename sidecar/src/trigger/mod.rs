@@ -1,4 +1,4 @@
-//! Starts captures when the pod's annotations ask for them.
+//! Follows the pod's annotations: starts the captures that they ask for, and passes their settings on.
 
 mod downward;
 mod seen;
@@ -11,12 +11,13 @@ use std::time::Duration;
 use podspy_api::history::History;
 use podspy_api::rules::Rules;
 use podspy_api::text::one_line;
-use podspy_api::{Problem, Settings, Trigger, keys, layout};
+use podspy_api::{Problem, Trigger, keys, layout};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-pub use self::seen::{Asked, Seen};
+use self::seen::Asked;
+pub use self::seen::Seen;
 use crate::capture::Capturer;
 use crate::{rules, store};
 
@@ -81,8 +82,5 @@ fn start(asked: Asked, capturer: &Arc<Capturer>) {
         return;
     }
     let trigger = Trigger::Annotation { by: asked.by.map(|name| one_line(&name, 256)) };
-    let settings = asked.settings.parse::<Settings>();
-    if let Err(problem) = settings.clone().and_then(|settings| capturer.start(id, settings, trigger.clone())) {
-        capturer.refuse(id, settings.unwrap_or_default(), trigger, problem);
-    }
+    capturer.start_or_record(id, asked.settings.parse(), trigger);
 }

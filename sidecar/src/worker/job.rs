@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::{SURVEY, assemble, render, upload};
 
-/// For a job's first output, under a small CPU limit.
+/// For a job's work, and again for sending its output, under a small CPU limit.
 const WORK_TIMEOUT: Duration = Duration::from_secs(120);
 /// A client that stops reading must not hold up every other job.
 const STALL_TIMEOUT: Duration = Duration::from_secs(15);
