@@ -81,7 +81,7 @@ export class Tree {
     const captionOf = side.frames.map(([name, file, line, isLibrary]) => {
       const place = lines && line ? `${file}:${line}` : file;
       // A Go name holds its package, and its path differs from one build to the next.
-      const key = file.endsWith(".go") ? `${name}\n${lines && line}` : `${name}\n${place}`;
+      const key = /\.(go|s)$/.test(file) ? `${name}\n${lines && line}` : `${name}\n${place}`;
       const caption = known.get(key) ?? this.captions.push({ name, place, isLibrary }) - 1;
       known.set(key, caption);
       return caption;

@@ -19,6 +19,8 @@ pub struct Diff {
     new: Profile,
     /// What the base was multiplied by.
     pub scale: f64,
+    /// What would make its total the new one's. The page can switch to that.
+    ratio: f64,
     /// The larger total, before any filter.
     whole: u64,
     scaling: html::Scaling,
@@ -53,18 +55,18 @@ impl Diff {
         }
         let scaling = html::Scaling { is_on: normalise, is_required: other != measure, factor: None };
         let [base_total, new_total] = [&base, &new].map(|profile| profile.total(profile.default_column));
-        let scale =
-            if normalise && base_total > 0 && new_total > 0 { new_total as f64 / base_total as f64 } else { 1.0 };
+        let ratio = if base_total > 0 && new_total > 0 { new_total as f64 / base_total as f64 } else { 1.0 };
+        let scale = if normalise { ratio } else { 1.0 };
         base.sample_types[base.default_column] = measure.clone();
         let whole = ((base_total as f64 * scale).abs() as u64).max(new_total.unsigned_abs()).max(1);
-        Ok(Self { base, new, scale, whole, scaling })
+        Ok(Self { base, new, scale, ratio, whole, scaling })
     }
 
     /// As [`Profile::retain_stacks`]. Shares stay those of the whole.
     pub fn retain_stacks(&mut self, wanted: bool, matches: impl Fn(&str) -> bool) {
         self.base.retain_stacks(wanted, &matches);
         self.new.retain_stacks(wanted, &matches);
-        self.scaling.factor = Some(self.scale);
+        self.scaling.factor = Some(self.ratio);
     }
 
     pub fn is_empty(&self) -> bool {

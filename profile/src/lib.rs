@@ -1,5 +1,6 @@
 //! One profile model, and the formats that it is read from and written in. Knows no Kubernetes.
 
+mod cost;
 mod diff;
 mod file;
 mod filter;
@@ -11,6 +12,7 @@ mod merge;
 mod model;
 mod ordered;
 mod page;
+mod pieces;
 pub mod pprof;
 mod rbspy;
 mod speedscope;
@@ -21,13 +23,13 @@ mod tree;
 mod units;
 mod view;
 
+pub use cost::Cost;
 pub use diff::{Change, Diff};
 pub use file::{decode_text, read};
 pub use format::Format;
 pub use html::viewer;
 pub use model::{Frame, FrameId, Label, LabelValue, LabelsId, Profile, Sample, StackId, StrId, ValueType};
 pub use page::Page;
-pub use text::Cost;
 pub use timeline::{Moment, Timeline};
 pub use units::amount;
 pub use view::{View, printable};
@@ -38,7 +40,7 @@ pub enum Error {
     Malformed(String),
     #[error("{0}")]
     Mismatch(String),
-    #[error("the profile unpacks to more than {} MiB, which is the limit", .limit_bytes >> 20)]
+    #[error("the profile, once unpacked and read, is over the limit of {} MiB", .limit_bytes >> 20)]
     TooLarge { limit_bytes: u64 },
     #[error("the profile has no sample type {wanted:?}. Use one of: {}", .available.join(", "))]
     UnknownSampleType { wanted: String, available: Vec<String> },

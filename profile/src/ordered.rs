@@ -1,6 +1,6 @@
 //! A profile's samples in time order, for the formats that show time.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{LabelValue, LabelsId, Profile, StackId};
 
@@ -15,7 +15,6 @@ pub(crate) struct Event {
 /// The timeline, then the totals that it does not cover. The weights above zero add up to the column's.
 pub(crate) fn events(profile: &Profile, column: usize) -> Vec<Event> {
     let moments = if column == profile.default_column() { profile.timeline().moments() } else { &[] };
-    let covered: FxHashSet<_> = moments.iter().map(|moment| moment.labels).collect();
     let timed = moments.iter().map(|moment| Event {
         offset_micros: moment.offset_micros,
         stack: profile.sample(moment.row).stack,
@@ -23,12 +22,22 @@ pub(crate) fn events(profile: &Profile, column: usize) -> Vec<Event> {
         weight: moment.weight,
     });
     let offset_micros = moments.last().map_or(0, |moment| moment.offset_micros);
-    let untimed = profile.samples().filter(|sample| !covered.contains(&sample.labels));
-    let untimed = untimed.map(|sample| Event {
-        offset_micros,
-        stack: sample.stack,
-        labels: sample.labels,
-        weight: sample.values[column],
+    // Once the timeline is thinned, a row with no moment may still be in a neighbour's weight.
+    let mut owed = FxHashMap::<LabelsId, i64>::default();
+    let totals = profile.samples().map(|sample| (sample.labels, sample.values[column].max(0)));
+    for (labels, change) in totals.chain(moments.iter().map(|moment| (moment.labels, -moment.weight.max(0)))) {
+        let owed = owed.entry(labels).or_default();
+        *owed = owed.saturating_add(change);
+    }
+    let timed_rows: FxHashSet<_> = moments.iter().map(|moment| moment.row).collect();
+    let mut untimed: Vec<_> = (0..).zip(profile.samples()).filter(|(row, _)| !timed_rows.contains(row)).collect();
+    // One that counts no sample cannot have had a moment.
+    untimed.sort_by_key(|(_, sample)| sample.values[0] != 0);
+    let untimed = untimed.into_iter().map(|(_, sample)| {
+        let owed = owed.entry(sample.labels).or_default();
+        let weight = sample.values[column].min(*owed).max(0);
+        *owed -= weight;
+        Event { offset_micros, stack: sample.stack, labels: sample.labels, weight }
     });
     timed.chain(untimed).filter(|event| event.weight > 0).collect()
 }

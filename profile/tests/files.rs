@@ -148,6 +148,15 @@ fn a_diffs_picture_is_red_for_growth_and_blue_for_shrinking_and_says_what_it_can
 }
 
 #[test]
+fn the_page_of_an_absolute_and_filtered_diff_can_still_be_normalised() {
+    let [base, new] = ["a 10\nb 10\n", "a 10\nb 70\n"].map(|text| read(text.into(), 1 << 20).unwrap());
+    let (mut diff, mut page) = (Diff::new(base, new, &View::default(), false).unwrap(), Vec::new());
+    diff.retain_stacks(true, |name| name == "a");
+    diff.write(Format::Html, &View::default(), &mut page).unwrap();
+    assert!(String::from_utf8(page).unwrap().contains(r#""factor":4.0"#));
+}
+
+#[test]
 fn different_measures_are_not_compared() {
     let [time, space] = [("cpu", "nanoseconds"), ("inuse_space", "bytes")]
         .map(|(name, unit)| Profile::new(vec![ValueType::new(name, unit)]));

@@ -130,6 +130,22 @@ fn merging_labels_the_samples_and_interleaves_the_timelines() {
 }
 
 #[test]
+fn time_that_no_sample_saw_is_in_the_formats_that_show_time() {
+    for samples in [3, 200_000] {
+        let stacks: Vec<(&[&str], _)> =
+            (0..samples).map(|at| (if at == 1 { &["rare"] } else { &["usual"] } as _, 10)).collect();
+        let mut profile = profile_of(&stacks);
+        let frame = profile.intern_named_frame("[between samples]", "", 0);
+        let stack = profile.intern_call(StackId::default(), frame);
+        profile.add(stack, LabelsId::default(), &[0, 7]);
+        let file: serde_json::Value = serde_json::from_str(&show(&profile, Format::Speedscope)).unwrap();
+        let thread = &file["profiles"][0];
+        assert_eq!(thread["endValue"], 10 * samples + 7);
+        assert_eq!(thread["samples"].as_array().unwrap().last().unwrap()[0], 2);
+    }
+}
+
+#[test]
 fn the_size_limit_holds_after_decompression() {
     let file = stored(&profile_of(&[(&[&"x".repeat(1 << 20)], 1)]));
     assert!(file.len() < 1 << 16);
