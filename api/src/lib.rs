@@ -1,10 +1,10 @@
 //! podspy's vocabulary: keys, capture settings, records and reason codes. No I/O.
 
-pub mod allowance;
 pub mod archive;
 pub mod debug;
 pub mod history;
 pub mod id;
+pub mod json;
 pub mod keys;
 pub mod layout;
 pub mod options;
@@ -16,6 +16,7 @@ pub mod rules;
 pub mod settings;
 pub mod target;
 pub mod text;
+pub mod token_bucket;
 pub mod visit;
 
 pub use id::CaptureId;

@@ -141,14 +141,11 @@ impl Record {
         } else {
             format!("{} sample{}", self.samples, if self.samples == 1 { "" } else { "s" })
         };
-        let span = match (&self.quality, self.settings.seconds) {
+        let span = match (&self.quality, self.settings.go_seconds()) {
             (Some(Quality { seconds, rate, .. }), _) if !self.kind.is_snapshot() => {
                 format!(" in {seconds:.1} s at {rate:.0} Hz")
             }
-            (None, Some(seconds)) if !self.stopped_early => {
-                // Go counts whole seconds, except in a trace.
-                format!(" in {} s", if self.kind == Kind::Trace { seconds } else { seconds.ceil() })
-            }
+            (None, Some(seconds)) if !self.stopped_early => format!(" in {seconds} s"),
             _ => String::new(),
         };
         let dropped =
@@ -169,11 +166,7 @@ impl Record {
 
     /// Of its result's file.
     pub fn extension(&self) -> &'static str {
-        match self.kind {
-            Kind::Trace => "trace",
-            _ if self.settings.is_opaque() => "txt",
-            _ => "pb.gz",
-        }
+        self.settings.opaque_extension().unwrap_or("pb.gz")
     }
 
     pub fn finish(&mut self, outcome: Result<(), Problem>, now: Timestamp) {

@@ -12,11 +12,11 @@ use utoipa::ToSchema;
 use crate::text::{choose, closest, parse_switch, quote, split_list, tidy, unknown};
 use crate::{Problem, Runtime};
 
-pub const DEFAULT_DURATION: Duration = Duration::from_secs(30);
-pub const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
-pub const DEFAULT_RATE: u32 = 99;
+const DEFAULT_DURATION: Duration = Duration::from_secs(30);
+const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+const DEFAULT_RATE: u32 = 99;
 /// Memory grows in bursts, and a look that finds no growth reads no stack.
-pub const DEFAULT_GROWTH_RATE: u32 = 997;
+const DEFAULT_GROWTH_RATE: u32 = 997;
 pub const RATES: RangeInclusive<u32> = 1..=1000;
 pub const KEYS: [&str; 10] =
     ["duration", "seconds", "last", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
@@ -203,6 +203,16 @@ impl Settings {
     /// Whether the result is Go's own text or trace, which has no other format.
     pub fn is_opaque(&self) -> bool {
         self.kind == Kind::Trace || self.debug.is_some()
+    }
+
+    /// Of such a result's file.
+    pub fn opaque_extension(&self) -> Option<&'static str> {
+        self.is_opaque().then_some(if self.kind == Kind::Trace { "trace" } else { "txt" })
+    }
+
+    /// Only Go's trace handler reads a fraction. Its CPU handler would take one for 30 s.
+    pub fn go_seconds(&self) -> Option<f64> {
+        self.seconds.map(|seconds| if self.kind == Kind::Trace { seconds } else { seconds.ceil() })
     }
 
     /// What the reader of one of Go's deltas must know.

@@ -21,6 +21,12 @@ impl Serving {
         self.is_published.load(Ordering::Relaxed) && self.expiry().is_some_and(|expiry| expiry > now)
     }
 
+    pub fn server_config(self: Arc<Self>) -> Result<Arc<rustls::ServerConfig>, rustls::Error> {
+        let builder =
+            rustls::ServerConfig::builder_with_provider(crate::crypto()).with_safe_default_protocol_versions()?;
+        Ok(Arc::new(builder.with_no_client_auth().with_cert_resolver(self)))
+    }
+
     pub fn expiry(&self) -> Option<Timestamp> {
         self.leaf().map(|leaf| leaf.validity.until)
     }

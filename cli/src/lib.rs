@@ -23,7 +23,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use podspy_api::Problem;
-use serde_json::{Value, json};
+use podspy_api::json::{items, text};
+use serde_json::json;
 
 const TARGETS: &str = "\
 A TARGET is POD, pod/NAME, deploy/NAME, sts/NAME, ds/NAME, rs/NAME, job/NAME, svc/NAME or -l SELECTOR.
@@ -149,16 +150,6 @@ fn fail(problem: &Problem, as_json: bool) -> ExitCode {
         let _ = terminal::print_json(&json!({"error": problem}));
     }
     ExitCode::FAILURE
-}
-
-/// The members of a JSON list. An absent list has none.
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A JSON string. Anything else is empty.
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 fn random<const BYTES: usize>() -> Result<[u8; BYTES], Problem> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use podspy_api::allowance::Allowance;
+use podspy_api::token_bucket::TokenBucket;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::lock;
@@ -16,8 +16,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 const MOST_KIBIBYTES: usize = 128 << 10;
 
 struct Account {
-    uploads: Allowance,
-    bytes: Allowance,
+    uploads: TokenBucket,
+    bytes: TokenBucket,
     turn: Arc<Semaphore>,
     last_seen: Instant,
 }
@@ -43,8 +43,8 @@ impl Limits {
             accounts.retain(|_, account| now - account.last_seen < HOUR);
         }
         let account = accounts.entry(pod_uid.to_owned()).or_insert_with(|| Account {
-            uploads: Allowance::new(UPLOADS_A_MINUTE, Duration::from_secs(60), now),
-            bytes: Allowance::new(BYTES_AN_HOUR, HOUR, now),
+            uploads: TokenBucket::new(UPLOADS_A_MINUTE, Duration::from_secs(60), now),
+            bytes: TokenBucket::new(BYTES_AN_HOUR, HOUR, now),
             turn: Arc::new(Semaphore::new(1)),
             last_seen: now,
         });

@@ -40,14 +40,11 @@ pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
     tokio::spawn(axum::serve(loopback, browse::router(collector.clone())).into_future());
     tokio::spawn(axum::serve(bind(args.admin_port).await?, admin(collector.clone(), serving.clone())).into_future());
 
-    let tls = rustls::ServerConfig::builder_with_provider(podspy_certs::crypto())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_cert_resolver(serving);
+    let tls = serving.server_config()?;
     let (listener, mut connections) = (bind(args.port).await?, JoinSet::new());
     tracing::info!(port = args.port, version = env!("CARGO_PKG_VERSION"), "listening");
     tokio::select! {
-        () = accept(listener, Arc::new(tls).into(), upload::router(collector.clone()), &mut connections) => {}
+        () = accept(listener, tls.into(), upload::router(collector.clone()), &mut connections) => {}
         () = retention::keep_sweeping(&collector) => {}
         _ = terminate.recv() => {}
     }

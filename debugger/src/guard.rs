@@ -99,7 +99,7 @@ impl Guard {
     async fn tick(&mut self) -> Result<bool, Problem> {
         sleep(TICK).await;
         if !self.target.is_alive() {
-            return Err(Problem::new(Code::TargetExited, "the app has exited. Debug it again once it runs."));
+            return Err(crate::app_has_exited());
         }
         let is_standing = matches!(state_of(self.target.pid), Some('t' | 'T'));
         self.standstill.record(self.began.elapsed(), is_standing);

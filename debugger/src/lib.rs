@@ -19,6 +19,7 @@ mod trace;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use podspy_api::json::{items, text};
 use podspy_api::visit::{self, Visit};
 use podspy_api::{Problem, debug};
 
@@ -52,10 +53,6 @@ fn own_file(name: &str) -> PathBuf {
     std::env::current_exe().unwrap_or_default().with_file_name(name)
 }
 
-fn items(list: &serde_json::Value) -> &[serde_json::Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn text(value: &serde_json::Value) -> &str {
-    value.as_str().unwrap_or_default()
+fn app_has_exited() -> Problem {
+    Problem::new(podspy_api::Code::TargetExited, "the app has exited. Debug it again once it runs.")
 }

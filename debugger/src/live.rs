@@ -171,6 +171,5 @@ fn require_untraced(pid: u32) -> Result<(), Problem> {
 }
 
 fn status_of(pid: u32) -> Result<Status, Problem> {
-    Status::from_file(format!("/proc/{pid}/status"))
-        .map_err(|_| Problem::new(Code::TargetExited, "the app has exited. Debug it again once it runs."))
+    Status::from_file(format!("/proc/{pid}/status")).map_err(|_| crate::app_has_exited())
 }

@@ -67,7 +67,7 @@ async fn report_until_too_many(rpc: &mut Rpc, plugin: &Plugin) -> Result<Instant
         }
         stops += 1;
         if state["State"]["exited"] == true {
-            return Err(Problem::new(podspy_api::Code::TargetExited, "the app has exited."));
+            return Err(crate::app_has_exited());
         }
         for thread in items(&state["State"]["Threads"]).iter().filter(|thread| thread["breakPoint"]["continue"] == true)
         {

@@ -234,10 +234,8 @@ fn request_for(settings: &Settings) -> String {
         Kind::Threads => "goroutine",
         kind => kind.name(),
     };
-    // Only the trace handler reads a fraction. The CPU handler would take one for 30 s.
-    let seconds = settings.seconds.map(|seconds| if settings.kind == Kind::Trace { seconds } else { seconds.ceil() });
     let query = [
-        seconds.map(|seconds| format!("seconds={seconds}")),
+        settings.go_seconds().map(|seconds| format!("seconds={seconds}")),
         settings.debug.map(|level| format!("debug={level}")),
         settings.gc.then(|| "gc=1".to_owned()),
     ];

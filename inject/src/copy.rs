@@ -5,7 +5,7 @@ use podspy_api::visit::{self, Visit};
 use podspy_api::{debug, keys, layout};
 use serde_json::{Value, json};
 
-use crate::pod::{DEFAULT_CONTAINER, Pod, items};
+use crate::pod::{DEFAULT_CONTAINER, PROBES, Pod, items};
 use crate::privileges::{Privileges, identity};
 use crate::resources::Resource;
 use crate::{Config, Namespace};
@@ -13,7 +13,6 @@ use crate::{Config, Namespace};
 pub const COPY_LABEL: &str = "podspy/copy";
 const FOLDER: &str = "/podspy-debug";
 const VOLUME: &str = "podspy-debug";
-const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 /// What ties a pod to its node, its Service or its peers, or bounds it as a whole.
 const LEFT_OUT: [&str; 7] = [
     "ephemeralContainers",

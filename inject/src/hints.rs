@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use serde_json::{Map, Value};
 
 use crate::Skip;
-use crate::pod::{Pod, any_text, items, variables};
+use crate::pod::{PROBES, Pod, any_text, items, variables};
 
 const INIT_SYSTEMS: [&str; 7] = [
     "/init",
@@ -24,7 +24,7 @@ const S6_PUBLISHERS: [&str; 2] = ["linuxserver/", "hotio/"];
 const USES_S6: &str = "seems to use s6-overlay";
 const USES_PROC_1: &str = "uses /proc/1";
 const RUNS_COMMANDS: [&str; 6] = ["command", "args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
-const SPARE_PORTS: u16 = 16;
+const CANDIDATE_PORTS: u16 = 16;
 
 pub struct Hints {
     pub needs_pid_1: Option<Skip>,
@@ -58,14 +58,14 @@ struct Ports {
 
 impl Ports {
     fn from(wanted: u16) -> Self {
-        let last = wanted.saturating_add(SPARE_PORTS);
+        let last = wanted.saturating_add(CANDIDATE_PORTS);
         let hundreds = (wanted / 100..=last / 100).map(|hundred| hundred.to_string()).collect();
         Self { candidates: wanted..=last, hundreds, named: BTreeSet::new() }
     }
 
     fn note_container(&mut self, container: &Value) {
         items(&container["ports"]).iter().for_each(|declared| self.note(declared["containerPort"].as_u64()));
-        let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| container[probe].as_object());
+        let probes = PROBES.map(|probe| container[probe].as_object());
         probes.into_iter().flatten().flat_map(Map::values).for_each(|handler| self.note(handler["port"].as_u64()));
         let words = items(&container["command"]).iter().chain(items(&container["args"]));
         words.filter_map(Value::as_str).for_each(|word| self.note_text(word));

@@ -13,6 +13,7 @@ mod patch;
 mod pod;
 mod privileges;
 mod resources;
+mod room;
 mod sidecar;
 mod skip;
 mod update;

@@ -86,7 +86,7 @@ pub struct Edits {
 }
 
 impl Edits {
-    /// Sets a field that the pod leaves out.
+    /// Sets a field that the pod leaves out, or one of our own.
     pub(crate) fn add(&mut self, path: &[&str], value: Value) {
         self.additions.push((path.iter().map(|&step| step.to_owned()).collect(), value));
     }

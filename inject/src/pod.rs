@@ -1,11 +1,14 @@
 //! Reads a pod's JSON. Absent, null and empty all read the same.
 
+pub use podspy_api::json::items;
 use podspy_api::layout;
 use podspy_api::quantity::Quantity;
 use serde_json::Value;
 
 pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
-pub const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
+const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
+pub const MIRROR: &str = "kubernetes.io/config.mirror";
+pub const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 /// The API server's bound on all of an object's annotations.
 const ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -78,10 +81,6 @@ impl<'a> Pod<'a> {
             Some(Injected { list, index, container: &self.list(list)[index] })
         })
     }
-}
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// The names and literal values of a container's environment.

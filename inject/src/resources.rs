@@ -5,11 +5,12 @@ use podspy_api::quantity::Quantity;
 use serde_json::Value;
 
 use crate::config::{USUAL_CPU_LIMIT, USUAL_MEMORY_LIMIT};
-use crate::limit_range::{Bounds, LimitRange, Scope};
+use crate::limit_range::LimitRange;
 use crate::pod::{Pod, quantity};
+use crate::room::Room;
 use crate::{Config, Skip};
 
-const ZERO: Quantity = Quantity::whole(0);
+pub const ZERO: Quantity = Quantity::whole(0);
 const LEAST_DISK: Quantity = Quantity::whole(8 << 20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +31,7 @@ impl Resource {
         }
     }
 
-    fn least_limit(self) -> Quantity {
+    pub(crate) fn least_limit(self) -> Quantity {
         match self {
             Self::Cpu => LEAST_CPU,
             Self::Memory => LEAST_MEMORY,
@@ -44,7 +45,7 @@ impl Resource {
     }
 
     /// Kubernetes counts CPU in thousandths and the rest in whole bytes.
-    fn step(self) -> u128 {
+    pub(crate) fn step(self) -> u128 {
         if self == Self::Cpu { 1 } else { 1000 }
     }
 
@@ -136,110 +137,4 @@ fn wanted(resource: Resource, pod: Pod<'_>, class: Class, config: &Config, asked
         Class::Burstable if resource.of(pod.spec).request.is_some() => Amounts { request: Some(ZERO), limit },
         Class::Burstable => Amounts { request: asked.request.or(default.request).or(Some(ZERO)), limit },
     }
-}
-
-/// What one more container may have of one resource.
-struct Room {
-    resource: Resource,
-    container: Bounds,
-    /// A LimitRange's bounds on the sum of the containers.
-    sum: Bounds,
-    pod_level: Amounts,
-    /// The sums over the containers that run side by side, and the highest during the pod's start.
-    steady: Amounts,
-    starting: Amounts,
-}
-
-impl Room {
-    fn of(resource: Resource, pod: Pod<'_>, ranges: &[LimitRange]) -> Self {
-        let (sum, pod_level) = (LimitRange::bounds(ranges, Scope::Pod, resource), resource.of(pod.spec));
-        // Mostly nothing bounds the whole pod, and then the other containers need not be added up.
-        let is_shared = sum != Bounds::default() || pod_level != Amounts::default();
-        let others = |list| if is_shared { pod.list(list) } else { &[] };
-        let (mut sidecars, mut starting) = (Amounts::default(), Amounts::default());
-        for container in others("initContainers") {
-            let together = add(sidecars, resource.of(container));
-            starting =
-                Amounts { request: starting.request.max(together.request), limit: starting.limit.max(together.limit) };
-            if container["restartPolicy"] == "Always" {
-                sidecars = together;
-            }
-        }
-        Self {
-            resource,
-            container: LimitRange::bounds(ranges, Scope::Container, resource),
-            sum,
-            pod_level,
-            steady: others("containers").iter().map(|container| resource.of(container)).fold(sidecars, add),
-            starting,
-        }
-    }
-
-    /// The amounts nearest to `wanted` that fit. `is_locked` keeps the request equal to the limit.
-    fn fit(&self, wanted: Amounts, is_locked: bool) -> Result<Amounts, Skip> {
-        let Self { resource, container, sum, pod_level, steady, starting } = *self;
-        // Where nothing is wanted the app has none either, so no bound that would demand some is in force.
-        let Some(request) = wanted.request.or(wanted.limit) else { return Ok(wanted) };
-        let least = container.least.unwrap_or(ZERO);
-        let left = |most: Option<Quantity>, used: Option<Quantity>| {
-            most.map(|most| Quantity { millis: most.millis.saturating_sub(used.unwrap_or(ZERO).millis) })
-        };
-        let lowest = |bounds: &[Option<Quantity>]| bounds.iter().flatten().copied().min();
-        let limit_room = left(sum.most.filter(|_| pod_level.limit.is_none()), steady.limit);
-        let request_room = left(pod_level.request.or(sum.most), steady.request);
-        let ratio = lowest(&[container.ratio, sum.ratio.filter(|_| pod_level.limit.is_none())]);
-        let most_for = |request: Quantity| {
-            ratio.map(|ratio| Quantity { millis: request.millis.saturating_mul(ratio.millis) / 1000 })
-        };
-        let most_limit = lowest(&[
-            container.most,
-            pod_level.limit,
-            limit_room,
-            request_room.and_then(most_for),
-            request_room.filter(|_| is_locked),
-        ]);
-
-        // The pod's minimum applies to the sum of the limits as soon as one container has any.
-        let would_start_a_sum = sum.least.is_some() && steady.limit.or(starting.limit).or(pod_level.limit).is_none();
-        let limit = wanted.limit.or(most_limit).filter(|_| !would_start_a_sum);
-        let limit = limit.and_then(|limit| lowest(&[Some(limit.max(least)), most_limit]));
-        let limit = limit.map(|limit| Quantity { millis: limit.millis - limit.millis % resource.step() });
-        let least_for_ratio = limit.zip(ratio).map(|(limit, ratio)| {
-            let millis = (limit.millis * 1000).div_ceil(ratio.millis.max(1));
-            Quantity { millis: millis.next_multiple_of(resource.step()) }
-        });
-        let least_request = least.max(least_for_ratio.unwrap_or(ZERO)).max(limit.filter(|_| is_locked).unwrap_or(ZERO));
-        let request = lowest(&[Some(request), request_room, limit]).unwrap_or(request).max(least_request);
-
-        let amounts = Amounts { request: Some(request), limit };
-        let is_usable = limit.is_none_or(|limit| limit >= resource.least_limit().max(request));
-        if is_usable && request_room.is_none_or(|room| request <= room) && self.keeps_sum_ratio(amounts) {
-            return Ok(amounts);
-        }
-        let bound = if pod_level == Amounts::default() {
-            "the namespace's LimitRange leaves"
-        } else {
-            "the pod's own resources leave"
-        };
-        Err(Skip::NoRoom {
-            reason: format!(
-                "{bound} less {} than the {} that the sidecar needs",
-                resource.name(),
-                resource.least_limit().max(least)
-            ),
-        })
-    }
-
-    /// An init container may hold the pod's request up while the sidecar adds to its limit.
-    fn keeps_sum_ratio(&self, amounts: Amounts) -> bool {
-        let steady = add(self.steady, amounts);
-        let request = self.pod_level.request.or(steady.request.max(self.starting.request)).unwrap_or(ZERO);
-        let limit = self.pod_level.limit.or(steady.limit.max(self.starting.limit)).unwrap_or(ZERO);
-        self.sum.ratio.is_none_or(|ratio| limit.millis * 1000 <= request.millis.saturating_mul(ratio.millis))
-    }
-}
-
-fn add(a: Amounts, b: Amounts) -> Amounts {
-    let sum = |a: Option<Quantity>, b| a.into_iter().chain(b).reduce(|a, b| Quantity { millis: a.millis + b.millis });
-    Amounts { request: sum(a.request, b.request), limit: sum(a.limit, b.limit) }
 }

@@ -12,7 +12,7 @@ use crate::{Config, Edits, Mode};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
-const TOKEN_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const API_TOKEN_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TOKEN_VOLUME: &str = "kube-api-access-";
 /// The annotations by which Grafana Alloy and Parca are usually set up to find pods.
 const SCRAPERS: [[&str; 2]; 2] =
@@ -33,7 +33,7 @@ impl Volume {
     fn paths(self) -> &'static [&'static str] {
         match self {
             Self::Store => &[layout::STORE_DIR],
-            Self::PodInfo => &[layout::POD_INFO_DIR, TOKEN_DIR],
+            Self::PodInfo => &[layout::POD_INFO_DIR, API_TOKEN_DIR],
             Self::Token => &[layout::TOKEN_DIR],
         }
     }
@@ -185,7 +185,7 @@ pub fn mend(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Ed
     let volumes: Vec<_> = volumes.collect();
     // Kubernetes fills a gap at that path before any webhook is called, so here alone something is replaced.
     let is_api_token = |mount: &Value| {
-        mount["mountPath"] == TOKEN_DIR && mount["name"].as_str().is_some_and(|name| name.starts_with(TOKEN_VOLUME))
+        mount["mountPath"] == API_TOKEN_DIR && mount["name"].as_str().is_some_and(|name| name.starts_with(TOKEN_VOLUME))
     };
     if let Some(mount) = items(&sidecar.container["volumeMounts"]).iter().position(is_api_token) {
         let (_, pod_info) = &volumes[Volume::PodInfo as usize];

@@ -8,9 +8,8 @@ use serde_json::Value;
 
 use crate::Mode;
 use crate::hints::Hints;
-use crate::pod::{Pod, items};
+use crate::pod::{MIRROR, Pod, items};
 
-const MIRROR: &str = "kubernetes.io/config.mirror";
 const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

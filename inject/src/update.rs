@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use jiff::Timestamp;
 use podspy_api::request::{self, Request};
 use podspy_api::text::{one_line, quote};
-use podspy_api::{CaptureId, Kind, Problem, Settings, keys, options};
+use podspy_api::{CaptureId, Problem, Settings, keys, options};
 use serde_json::Value;
 
 use crate::Edits;
@@ -114,11 +114,7 @@ fn stamp(pod: Pod<'_>, earlier: &str, settings: &Settings, caller: &Caller<'_>) 
 /// A command that can be pasted as it is.
 fn directions(pod: Pod<'_>, id: CaptureId, settings: &Settings, port: u16) -> String {
     let [namespace, name] = ["namespace", "name"].map(|field| pod.metadata[field].as_str().unwrap_or_default());
-    let extension = match settings.kind {
-        Kind::Trace => "trace",
-        _ if settings.is_opaque() => "txt",
-        _ => "svg",
-    };
+    let extension = settings.opaque_extension().unwrap_or("svg");
     format!(
         "capture {id} requested. Fetch it: kubectl -n {namespace} port-forward pod/{name} {port} & \
          curl --retry 3 --retry-connrefused --fail-with-body -o {id}.{extension} http://localhost:{port}/v1/captures/{id}/profile"

@@ -6,7 +6,7 @@ use podspy_api::{Code, Problem, debug, keys, layout};
 use serde_json::{Value, json};
 
 use crate::options::Options;
-use crate::pod::{Pod, items};
+use crate::pod::{MIRROR, Pod, items};
 use crate::privileges::{Privileges, identity, reason_to_withhold};
 use crate::resources::Resource;
 use crate::skip::is_for_windows;
@@ -84,7 +84,7 @@ impl Visitor {
         if is_for_windows(pod) {
             return refusal("it is a Windows pod, and podspy runs on Linux alone.");
         }
-        if pod.annotation("kubernetes.io/config.mirror").is_some() {
+        if pod.annotation(MIRROR).is_some() {
             return refusal(
                 "it is a static pod, which takes no ephemeral container. If it is Go, name its port with --pprof.",
             );

@@ -51,13 +51,11 @@ pub async fn run(client: kube::Client, args: Serve) -> anyhow::Result<()> {
         let is_draining = is_draining.clone();
         move |request, next| bounded(request, next, is_draining.clone())
     }));
-    let tls =
-        rustls::ServerConfig::builder_with_provider(podspy_certs::crypto()).with_safe_default_protocol_versions()?;
-    let tls = tls.with_no_client_auth().with_cert_resolver(serving);
+    let tls = serving.server_config()?;
     let connections = GracefulShutdown::new();
     tracing::info!(port = args.port, version = env!("CARGO_PKG_VERSION"), "listening");
     tokio::select! {
-        () = accept(listener, Arc::new(tls).into(), router, &connections) => {}
+        () = accept(listener, tls.into(), router, &connections) => {}
         () = async {
             terminate.recv().await;
             tracing::info!("draining");

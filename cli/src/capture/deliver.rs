@@ -96,7 +96,7 @@ impl<'a> Delivery<'a> {
             true => show.require_raw(kind != Kind::Trace).map(|()| None)?,
             false => Some(show.format(if kind == Kind::Threads { Format::Text } else { Format::Svg })?),
         };
-        let extension = format.map_or(if kind == Kind::Trace { "trace" } else { "txt" }, Format::extension);
+        let extension = format.map(Format::extension).or(settings.opaque_extension()).unwrap_or_default();
         let fresh = Destination::fresh(&[subject, kind.name(), &at.strftime("%Y%m%d-%H%M%S").to_string()], extension);
         let destination = show.destination(fresh, wants_json)?;
         destination.check(format.map_or(kind != Kind::Trace, show::is_text))?;

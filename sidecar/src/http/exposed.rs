@@ -7,7 +7,7 @@ use axum::Router;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
 use axum::routing::get;
-use podspy_api::allowance::Allowance;
+use podspy_api::token_bucket::TokenBucket;
 use podspy_api::{Code, Problem, Trigger};
 
 use super::failure::Failure;
@@ -22,10 +22,9 @@ const MOST_SECONDS: u64 = 60;
 const REQUESTS_A_MINUTE: u64 = 60;
 
 pub fn router(capturer: Arc<Capturer>) -> Router {
-    let allowance =
-        Arc::new(Mutex::new(Allowance::new(REQUESTS_A_MINUTE / 3, Duration::from_secs(20), Instant::now())));
+    let bucket = Arc::new(Mutex::new(TokenBucket::new(REQUESTS_A_MINUTE / 3, Duration::from_secs(20), Instant::now())));
     let scrape = async move |Path(name): Path<String>, RawQuery(query): RawQuery| {
-        let is_allowed = lock(&allowance).take(1, Instant::now());
+        let is_allowed = lock(&bucket).take(1, Instant::now());
         answer(capturer, &name, query.as_deref(), is_allowed)
             .await
             .unwrap_or_else(|problem| Failure::from(problem).in_gos_form())

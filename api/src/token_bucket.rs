@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 /// A token bucket.
 #[derive(Clone, Debug)]
-pub struct Allowance {
+pub struct TokenBucket {
     most: f64,
     per_second: f64,
     left: f64,
     at: Instant,
 }
 
-impl Allowance {
+impl TokenBucket {
     /// Up to `most` at once, which takes `refill` to come back.
     pub fn new(most: u64, refill: Duration, now: Instant) -> Self {
         Self { most: most as f64, per_second: most as f64 / refill.as_secs_f64(), left: most as f64, at: now }
@@ -38,10 +38,10 @@ mod tests {
     #[test]
     fn it_comes_back_evenly_and_does_not_pile_up() {
         let start = Instant::now();
-        let (mut allowance, at) =
-            (Allowance::new(10, Duration::from_secs(10), start), |second| start + Duration::from_secs(second));
+        let (mut bucket, at) =
+            (TokenBucket::new(10, Duration::from_secs(10), start), |second| start + Duration::from_secs(second));
         let taken = [(10, 0), (1, 0), (3, 2), (3, 3), (11, 1000), (10, 1000)]
-            .map(|(amount, second)| allowance.take(amount, at(second)));
+            .map(|(amount, second)| bucket.take(amount, at(second)));
         assert_eq!(taken, [true, false, false, true, false, true]);
     }
 }
