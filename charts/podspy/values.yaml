@@ -1,4 +1,4 @@
-# One image holds the webhook and the sidecar. Every node that runs a labelled pod must be able to pull it.
+# One image holds the webhook, the sidecar and the collector. Every node that runs a labelled pod must be able to pull it.
 image:
   repository: localhost/podspy
   # Defaults to the chart's appVersion.
@@ -7,9 +7,10 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 
-# For the webhook's own pods, as [{name: ...}]. See sidecar.pullSecrets for the sidecar.
+# For the webhook's and the collector's pods, as [{name: ...}]. See sidecar.pullSecrets for the sidecar.
 imagePullSecrets: []
 
+# Replace the chart's name in labels, and the name of every object.
 nameOverride: ""
 fullnameOverride: ""
 
@@ -55,7 +56,7 @@ collector:
       existingClaim: ""
       # null on OpenShift, which assigns its own.
       fsGroup: 65532
-    # The oldest captures go first. Keep the size under the volume's.
+    # Past the size, the oldest captures of the namespace that holds most go first. Keep the size under the volume's.
     retention:
       age: 30d
       size: 8Gi
@@ -157,6 +158,8 @@ networkPolicy:
   webhookFrom: []
   # Who may read the metrics. Empty allows all.
   metricsFrom: []
+  # The webhook may connect only to these ports and to DNS. One must be the API server's own, as MicroK8s's 16443.
+  apiServerPorts: [443, 6443, 8443]
 
 # Needs the Prometheus Operator.
 podMonitor:

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use jiff::SignedDuration;
+use podspy_api::options::LEAST_CPU;
 use podspy_certs::Source;
 use tracing::Level;
 
@@ -119,5 +120,16 @@ fn life(text: &str) -> anyhow::Result<SignedDuration> {
 fn sidecar_config(text: &str) -> anyhow::Result<podspy_inject::Config> {
     let config: podspy_inject::Config = serde_json::from_str(text)?;
     anyhow::ensure!(!config.image.is_empty(), "it names no image");
+    anyhow::ensure!(config.guaranteed_cpu >= LEAST_CPU, "raise sidecar.guaranteedCpu to {LEAST_CPU} or more");
     Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn too_little_cpu_for_guaranteed_pods_is_refused_at_the_start() {
+        let parsed = |cpu| super::sidecar_config(&format!(r#"{{"image": "podspy", "guaranteedCpu": "{cpu}"}}"#));
+        assert!(parsed("20m").is_ok());
+        assert_eq!(parsed("10m").unwrap_err().to_string(), "raise sidecar.guaranteedCpu to 20m or more");
+    }
 }

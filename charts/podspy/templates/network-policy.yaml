@@ -29,9 +29,9 @@ spec:
   egress:
     # The API server, which no selector can name, and the webhook for the Job that checks it.
     - ports:
-        - port: 443
-        - port: 6443
-        - port: 8443
+        {{- range .Values.networkPolicy.apiServerPorts }}
+        - port: {{ . }}
+        {{- end }}
         - port: {{ .Values.webhook.port }}
     # Some clusters give the API server's address as a name.
     - ports:
