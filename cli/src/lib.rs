@@ -20,10 +20,12 @@ mod terminal;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 use podspy_api::Problem;
 use podspy_api::json::{items, text};
+use podspy_api::text::tidy;
 use serde_json::json;
 
 const TARGETS: &str = "\
@@ -66,6 +68,13 @@ fn parse_output(typed: &str) -> Result<Output, &'static str> {
         .eq_ignore_ascii_case("json")
         .then_some(Output::Json)
         .ok_or("-o takes json alone. Name a file with -f, and its format with --format")
+}
+
+fn parse_span(typed: &str) -> Result<Duration, String> {
+    let typed = tidy(typed).to_lowercase();
+    let span = typed.parse().map(Duration::from_secs).ok().or_else(|| humantime::parse_duration(&typed).ok());
+    span.filter(|span| (1..=24 * 3600).contains(&span.as_secs()))
+        .ok_or("write a time from 1s to 24h, such as 90s or 10m".into())
 }
 
 impl Common {

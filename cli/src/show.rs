@@ -71,6 +71,10 @@ impl Options {
 
     /// Fails if it asks for more than Go's own bytes of a trace or a text dump.
     pub fn require_raw(&self, is_text: bool) -> Result<(), Problem> {
+        if self.filters().next().is_some() || self.sample.is_some() {
+            let message = "a trace or a text dump is saved as Go wrote it. Leave out --focus, --ignore and --sample.";
+            return Err(Problem::new(Code::WrongFormat, message));
+        }
         let asked = if self.format == Some(Choice::Raw) { None } else { self.format(Format::Text).ok() };
         let is_named = self.format.is_some() || self.named_file().is_some();
         match asked.filter(|&format| is_named && format != Format::Text || self.format.is_some() && !is_text) {

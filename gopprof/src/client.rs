@@ -20,6 +20,8 @@ const STOP_GRACE: Duration = Duration::from_secs(5);
 pub const BUSY_WAIT: Duration = Duration::from_secs(65);
 /// Short, since a scraper that asks without a pause leaves only a short gap.
 const BUSY_RETRY: Duration = Duration::from_millis(50);
+const DISTANT_PROBE_TIMEOUT: Duration = Duration::from_secs(8);
+const DISTANT_BUSY_RETRY: Duration = Duration::from_secs(1);
 const HEAD_BYTES: usize = 4096;
 
 #[derive(Clone, Debug)]
@@ -27,6 +29,7 @@ pub struct Client<T> {
     transport: T,
     prefix: String,
     patience: Duration,
+    busy_retry: Duration,
 }
 
 #[derive(Debug, Default)]
@@ -39,12 +42,12 @@ pub struct Fetched {
 impl<T: Transport> Client<T> {
     /// `prefix` is what comes before `/debug/pprof`.
     pub fn new(transport: T, prefix: &str) -> Self {
-        Self { transport, prefix: prefix.to_owned(), patience: PROBE_TIMEOUT }
+        Self { transport, prefix: prefix.to_owned(), patience: PROBE_TIMEOUT, busy_retry: BUSY_RETRY }
     }
 
-    /// For a transport that takes longer to connect than loopback does.
-    pub fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    /// For a transport whose connections are slow and costly, as through the API server.
+    pub fn distant(self) -> Self {
+        Self { patience: DISTANT_PROBE_TIMEOUT, busy_retry: DISTANT_BUSY_RETRY, ..self }
     }
 
     pub fn transport(&self) -> &T {
@@ -99,7 +102,7 @@ impl<T: Transport> Client<T> {
                 Err(problem)
                     if problem.code == Code::ProfilerBusy && began.elapsed() < BUSY_WAIT && !stop.is_cancelled() =>
                 {
-                    sleep(BUSY_RETRY).await;
+                    sleep(self.busy_retry).await;
                 }
                 outcome => return outcome,
             }

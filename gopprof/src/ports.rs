@@ -1,6 +1,6 @@
 //! Which ports to try for pprof, and in which order. Every wrong try is a stray request in an app's log.
 
-const CONVENTIONAL: u16 = 6060;
+pub const CONVENTIONAL: u16 = 6060;
 /// Debug, admin and metrics ports of common frameworks, then their main ports.
 const COMMON: [u16; 12] = [6061, 6062, 7070, 8082, 8081, 8083, 9090, 9091, 2112, 8080, 8000, 3000];
 /// No more than this many ports are tried.

@@ -88,3 +88,20 @@ fn go_tool_pprof_reads_through_the_sidecar(sidecar: &Sidecar) {
     assert_contains(&pprof(&["-top", &sidecar.url("/debug/pprof/profile?seconds=2")]).ok(), GO_HOT_FUNCTION);
     assert_contains(&pprof(&["-top", &sidecar.url("/debug/pprof/heap")]).ok(), "main.fillCache");
 }
+
+#[test]
+fn a_pprof_that_hangs_redirects_or_never_ends_and_a_full_store_cost_only_that_capture() {
+    let namespace = Namespace::profiled("bad-pprof");
+    let api = namespace.start(&manifest::burstable(manifest::go("api", &["-misbehave", "-idle"])));
+    let sidecar = api.sidecar();
+    let hung = sidecar.start_capture("kind=heap");
+    assert_contains(&sidecar.failed(&sidecar.start_capture("kind=allocs"), "pprof_failed"), "follows no redirect");
+    assert_contains(&sidecar.failed(&sidecar.start_capture("kind=threadcreate"), "too_large"), "32 MiB");
+
+    let dumps: Vec<_> = (0..7).map(|_| sidecar.capture("kind=goroutine&debug=2")).collect();
+    dumps[..2].iter().for_each(|id| _ = sidecar.get(&format!("/v1/captures/{id}")).problem("unknown_capture"));
+    dumps[2..].iter().for_each(|id| assert_eq!(sidecar.profile(id, "raw").body.len(), 12 << 20));
+    assert_contains(&sidecar.failed(&hung, "pprof_failed"), "not frozen");
+    api.assert_sidecar_lasted_within_its_default_limits();
+    assert_eq!(api.get()["status"]["containerStatuses"][0]["restartCount"], 0);
+}

@@ -3,9 +3,8 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use podspy_tests::manifest::{self, annotated, with_app};
-use podspy_tests::{Namespace, Pod, Sidecar, assert_contains, eventually, is_ready, items, run, sidecar_of};
-use serde_json::{Value, json};
+use podspy_tests::manifest::{self, annotated, burstable};
+use podspy_tests::{Namespace, Sidecar, assert_contains, eventually, is_ready, items, run};
 
 /// Kills any of the sidecar's processes but the first, at moments that a seed fixes.
 const KILLER: &str = r#"random = Random.new(1); kills = 0
@@ -26,18 +25,6 @@ const GIANTS: &str = "def dive(depth) = depth.zero? ? sleep : dive(depth - 1)
     threads = Array.new(1000) { Thread.new { in_a_crowd } } << Thread.new { dive(10_000) }
     sleep 0.05 until threads.all?(&:stop?)
     File.write('/tmp/giants', Process.pid.to_s); sleep";
-
-/// A request makes the pod Burstable, in which the sidecar gets its default limits.
-fn burstable(pod: Value) -> Value {
-    with_app(pod, json!({"resources": {"requests": {"cpu": "100m"}}}))
-}
-
-#[track_caller]
-fn assert_sidecar_never_restarted(pod: &Pod) {
-    let pod = pod.get();
-    assert_eq!(sidecar_of(&pod).unwrap()["resources"]["limits"], json!({"cpu": "500m", "memory": "128Mi"}));
-    assert_eq!(pod["status"]["initContainerStatuses"][0]["restartCount"], 0, "{pod:#}");
-}
 
 /// Every capture ends, and each either has a whole result or says why not.
 fn assert_all_accounted_for(sidecar: &Sidecar) {
@@ -104,7 +91,7 @@ fn a_rails_app_loses_no_request_whatever_is_done_to_its_sidecar() {
 
     assert_all_accounted_for(&sidecar);
     assert!(sidecar.profile(&first, "raw").body == first_bytes);
-    assert_sidecar_never_restarted(&web);
+    web.assert_sidecar_lasted_within_its_default_limits();
 }
 
 fn two_hundred_at_once(sidecar: &Sidecar) {
@@ -127,21 +114,4 @@ fn stalled_clients_hold_up_nobody(sidecar: &Sidecar, id: &str) {
     };
     let _stalled: Vec<_> = requests.iter().cycle().take(40).map(connect).collect();
     sidecar.folded(&sidecar.capture("duration=1s")).assert_share_above(0.0, &["best_discount"]);
-}
-
-#[test]
-fn a_pprof_that_hangs_redirects_or_never_ends_and_a_full_store_cost_only_that_capture() {
-    let namespace = Namespace::profiled("bad-pprof");
-    let api = namespace.start(&burstable(manifest::go("api", &["-misbehave", "-idle"])));
-    let sidecar = api.sidecar();
-    let hung = sidecar.start_capture("kind=heap");
-    assert_contains(&sidecar.failed(&sidecar.start_capture("kind=allocs"), "pprof_failed"), "follows no redirect");
-    assert_contains(&sidecar.failed(&sidecar.start_capture("kind=threadcreate"), "too_large"), "32 MiB");
-
-    let dumps: Vec<_> = (0..7).map(|_| sidecar.capture("kind=goroutine&debug=2")).collect();
-    dumps[..2].iter().for_each(|id| _ = sidecar.get(&format!("/v1/captures/{id}")).problem("unknown_capture"));
-    dumps[2..].iter().for_each(|id| assert_eq!(sidecar.profile(id, "raw").body.len(), 12 << 20));
-    assert_contains(&sidecar.failed(&hung, "pprof_failed"), "not frozen");
-    assert_sidecar_never_restarted(&api);
-    assert_eq!(api.get()["status"]["containerStatuses"][0]["restartCount"], 0);
 }

@@ -1,25 +1,19 @@
 //! A test's turn with the installation.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use podspy_tests::manifest::merged;
 use podspy_tests::webhook::{NAME, Replica};
 use podspy_tests::{Outcome, helm, kubectl, run_with_input};
 use serde_json::Value;
 
-static TURN: Mutex<()> = Mutex::new(());
-
 /// When dropped, it restores the values and the replicas that it found.
 pub struct Installation {
     pub values: Value,
     replicas: usize,
-    _turn: MutexGuard<'static, ()>,
 }
 
 impl Installation {
     pub fn take() -> Self {
-        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        Self { values: current_values().json(), replicas: Replica::settled().len(), _turn: turn }
+        Self { values: current_values().json(), replicas: Replica::settled().len() }
     }
 
     /// Upgrades to the original values with `changes`, and waits until only new replicas answer.

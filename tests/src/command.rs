@@ -14,6 +14,8 @@ pub const CLUSTER_VARIABLE: &str = "PODSPY_INSIDE_CLUSTER";
 pub struct Outcome {
     pub command: String,
     pub succeeded: bool,
+    /// `None` if a signal ended it.
+    pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -99,6 +101,7 @@ fn finish(command: &mut Command, input: &str) -> Outcome {
     Outcome {
         command: line,
         succeeded: output.status.success(),
+        status: output.status.code(),
         stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
         stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
     }

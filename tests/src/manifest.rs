@@ -151,6 +151,11 @@ pub fn with_app(mut pod: Value, changes: Value) -> Value {
     pod
 }
 
+/// A request makes the pod Burstable, in which the sidecar gets its default limits.
+pub fn burstable(pod: Value) -> Value {
+    with_app(pod, json!({"resources": {"requests": {"cpu": "100m"}}}))
+}
+
 pub fn annotated(mut pod: Value, key: &str, value: &str) -> Value {
     pod["metadata"]["annotations"][key] = json!(value);
     pod

@@ -4,11 +4,14 @@ use std::fs;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::command::command;
 use crate::{Folded, Namespace, Outcome, eventually, run};
+
+const LONGEST_RUN: Duration = Duration::from_secs(300);
 
 pub struct Plugin {
     folder: TempDir,
@@ -97,8 +100,21 @@ impl Running {
     }
 
     pub fn finish(mut self) -> Outcome {
-        let succeeded = self.child.wait().expect("its status").success();
-        Outcome { command: self.command.clone(), succeeded, stdout: self.stdout(), stderr: self.stderr() }
+        let deadline = Instant::now() + LONGEST_RUN;
+        let status = loop {
+            if let Some(status) = self.child.try_wait().expect("its status") {
+                break status;
+            }
+            assert!(Instant::now() < deadline, "{} has not ended in {LONGEST_RUN:?}", self.command);
+            std::thread::sleep(Duration::from_millis(10));
+        };
+        Outcome {
+            command: self.command.clone(),
+            succeeded: status.success(),
+            status: status.code(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! A pod in a test's namespace.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::manifest::APP_CONTAINER;
 use crate::{Namespace, Outcome, PortForward, SIDECAR_PORT, Sidecar, eventually, items};
@@ -47,6 +47,14 @@ impl<'a> Pod<'a> {
     #[track_caller]
     pub fn wait_ready(&self) {
         self.wait_until("ready", is_ready);
+    }
+
+    #[track_caller]
+    pub fn assert_sidecar_lasted_within_its_default_limits(&self) {
+        let pod = self.get();
+        let limits = sidecar_of(&pod).map(|sidecar| &sidecar["resources"]["limits"]);
+        assert_eq!(limits, Some(&json!({"cpu": "500m", "memory": "128Mi"})));
+        assert_eq!(pod["status"]["initContainerStatuses"][0]["restartCount"], 0, "{pod:#}");
     }
 
     /// `kubectl annotate` with `key=value`, and without `--overwrite`.

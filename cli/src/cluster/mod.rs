@@ -53,6 +53,8 @@ pub struct Options {
 pub struct Cluster {
     pub client: kube::Client,
     pub namespace: String,
+    /// Those that chose it, each after a space, for a command that the user is to run.
+    pub flags: String,
     server: String,
 }
 
@@ -69,7 +71,22 @@ impl Options {
         }
         let namespace = object_name(self.namespace.as_ref().unwrap_or(&config.default_namespace))?;
         let server = config.cluster_url.to_string();
-        Ok(Cluster { client: config.try_into().map_err(|error| unusable(&error))?, namespace, server })
+        Ok(Cluster {
+            client: config.try_into().map_err(|error| unusable(&error))?,
+            namespace,
+            flags: self.flags(),
+            server,
+        })
+    }
+
+    fn flags(&self) -> String {
+        let file = self.kubeconfig.as_ref().map(|path| path.display().to_string());
+        let given =
+            [("kubeconfig", &file), ("context", &self.context), ("cluster", &self.cluster), ("user", &self.user)];
+        let flag = |(name, value): (&str, &Option<String>)| {
+            Some(format!(" --{name}='{}'", value.as_ref()?.replace('\'', r"'\''")))
+        };
+        given.into_iter().filter_map(flag).collect()
     }
 
     async fn load(&self) -> Result<kube::Config, kube::config::KubeconfigError> {

@@ -15,7 +15,9 @@ use crate::{interrupt, items, text};
 const MORE_MEMORY: u64 = 1 << 30;
 /// Between the copy's creation and the session's start.
 const START_SECONDS: u64 = 300;
-const SHARED_VOLUMES: [&str; 6] = ["persistentVolumeClaim", "hostPath", "nfs", "iscsi", "fc", "cephfs"];
+/// The kinds of which each pod has its own.
+const PRIVATE_VOLUMES: [&str; 8] =
+    ["emptyDir", "configMap", "secret", "projected", "downwardAPI", "ephemeral", "image", "gitRepo"];
 
 pub async fn debug(debugging: Debugging<'_>) -> Result<(), Problem> {
     let Debugging { cluster, pod: original, stop, .. } = &debugging;
@@ -27,6 +29,13 @@ pub async fn debug(debugging: Debugging<'_>) -> Result<(), Problem> {
     ];
     terms.extend(owners::how_to_pause(cluster, original).await);
     sweep(&debugging, &pods).await;
+    let others = other_containers(&manifest);
+    if !others.is_empty() {
+        say(format!(
+            "The copy also runs the original's other containers, and does not stop them: {}.",
+            others.join(", ")
+        ));
+    }
 
     let copy = Pod::new(cluster.send(Method::POST, &pods, Some(&manifest)).await?);
     say(format!("Created pod {}, a copy of {}.", copy.name, original.name));
@@ -78,13 +87,21 @@ async fn rehearse(debugging: &Debugging<'_>, pods: &str) -> Result<Value, Proble
     }
 }
 
+/// All but the installer, the debugger and the app's own.
+fn other_containers(copy: &Value) -> Vec<&str> {
+    let after = |list, own| items(&copy["spec"][list]).iter().skip(own);
+    after("initContainers", 1).chain(after("containers", 2)).map(|container| text(&container["name"])).collect()
+}
+
 fn shared_volume(pod: &Pod) -> Option<&str> {
     let containers = ["containers", "initContainers"].into_iter().flat_map(|list| items(&pod.object["spec"][list]));
     let uses: Vec<_> =
         containers.flat_map(|it| [items(&it["volumeMounts"]), items(&it["volumeDevices"])]).flatten().collect();
     items(&pod.object["spec"]["volumes"]).iter().find_map(|volume| {
         let is_written = uses.iter().any(|mount| mount["name"] == volume["name"] && mount["readOnly"] != true);
-        let is_shared = SHARED_VOLUMES.iter().any(|&kind| volume[kind].is_object() && volume[kind]["readOnly"] != true);
+        let is_shared = volume.as_object()?.iter().any(|(kind, source)| {
+            source.is_object() && !PRIVATE_VOLUMES.contains(&kind.as_str()) && source["readOnly"] != true
+        });
         volume["name"].as_str().filter(|_| is_written && is_shared)
     })
 }
@@ -97,5 +114,22 @@ async fn sweep(Debugging { cluster, .. }: &Debugging<'_>, pods: &str) {
         if has_ended && cluster.send(Method::DELETE, &copy.path(), None).await.is_ok() {
             say(format!("Deleted pod {}, a copy that had ended.", copy.name));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_volume_that_is_not_known_to_be_private_counts_as_shared() {
+        let is_shared = |(kind, source): (&str, Value)| {
+            let containers = [json!({"volumeMounts": [{"name": "data"}]})];
+            let spec = json!({"containers": containers, "volumes": [{"name": "data", kind: source}]});
+            shared_volume(&Pod::new(json!({"spec": spec}))).is_some()
+        };
+        let volumes =
+            [("csi", json!({})), ("azureFile", json!({})), ("nfs", json!({"readOnly": true})), ("emptyDir", json!({}))];
+        assert_eq!(volumes.map(is_shared), [true, true, false, false]);
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use podspy_api::debug::{self, Liveness, SHORTEST_USEFUL_STOP, delve_memory_bytes};
+use podspy_api::visit::LEAST_RESERVE_BYTES;
 use podspy_api::{Code, Problem};
 use podspy_inject::{Role, Visitor};
 use serde_json::Value;
@@ -15,8 +16,6 @@ use crate::{interrupt, items, text};
 
 const USUAL_LONGEST_STOP: Duration = Duration::from_secs(300);
 const USUAL_LEASE_SECONDS: u64 = 15;
-/// The least that the supervisor keeps free for the app.
-const LEAST_MEMORY: u64 = 16 << 20;
 
 pub async fn debug(mut debugging: Debugging<'_>) -> Result<(), Problem> {
     require_steady(&debugging)?;
@@ -94,7 +93,7 @@ fn require_steady(Debugging { pod, visit, .. }: &Debugging<'_>) -> Result<(), Pr
 /// The supervisor checks again, when it can see what the app uses.
 fn require_memory(container: &Value) -> Result<(), Problem> {
     match ephemeral::visit_of(container).and_then(|visit| visit.memory_bytes) {
-        Some(limit) if limit <= LEAST_MEMORY + delve_memory_bytes(0) => {
+        Some(limit) if limit <= LEAST_RESERVE_BYTES + delve_memory_bytes(0) => {
             let message = format!(
                 "Delve shares the pod's memory limit, and {} MiB is too little for both. Use --copy, which has memory of its own.",
                 limit >> 20

@@ -5,6 +5,7 @@ mod live;
 mod owners;
 mod relay;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,9 +18,9 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::cluster::{Cluster, Pod};
-use crate::reach::{Sidecar, ephemeral, parse_span};
+use crate::reach::{Sidecar, ephemeral};
 use crate::terminal::say;
-use crate::{Common, Ending, interrupt, offline, open, target, text};
+use crate::{Common, Ending, interrupt, offline, open, parse_span, target, text};
 
 /// How long a supervisor waits for the plugin to connect.
 const ARRIVAL_SECONDS: u64 = 120;
@@ -138,10 +139,16 @@ fn read_binary(path: &std::path::Path) -> Result<Vec<u8>, Problem> {
 
 /// Of an operator's replicas only the leader does anything.
 async fn choose(cluster: &Cluster, pods: Vec<Pod>) -> Result<(Pod, Vec<Value>), Problem> {
-    let path = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", pods[0].namespace);
-    let leases = cluster.list(&path, "").await.unwrap_or_default();
+    let mut leases = Vec::new();
+    for namespace in BTreeSet::from_iter(pods.iter().map(|pod| &pod.namespace)) {
+        let path = format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
+        leases.extend(cluster.list(&path, "").await.unwrap_or_default());
+    }
     let held_by = |pod: &Pod| {
-        let is_held = |lease: &&Value| text(&lease["spec"]["holderIdentity"]).split('_').next() == Some(&pod.name);
+        let is_held = |lease: &&Value| {
+            lease["metadata"]["namespace"] == pod.namespace
+                && text(&lease["spec"]["holderIdentity"]).split('_').next() == Some(&pod.name)
+        };
         leases.iter().filter(is_held).cloned().collect::<Vec<_>>()
     };
     let best = pods.iter().min_by_key(|pod| (held_by(pod).is_empty(), pod.object["status"]["phase"] != "Running"));

@@ -20,7 +20,7 @@ pub async fn how_to_pause(cluster: &Cluster, pod: &Pod) -> Vec<String> {
             }
         }
     }
-    let (stop, restore): (Vec<_>, Vec<_>) = steps(&workload, &pod.namespace).into_iter().unzip();
+    let (stop, restore): (Vec<_>, Vec<_>) = steps(&workload, &pod.namespace, &cluster.flags).into_iter().unzip();
     if stop.is_empty() {
         return vec!["The original has no workload that can be scaled, so only deleting it stops it.".to_owned()];
     }
@@ -42,10 +42,10 @@ fn word(value: &Value) -> String {
 }
 
 /// Each command with its undoing. What would scale the workload back comes first.
-fn steps(workload: &Value, namespace: &str) -> Vec<(String, String)> {
+fn steps(workload: &Value, namespace: &str, flags: &str) -> Vec<(String, String)> {
     let (metadata, kind) = (&workload["metadata"], word(&workload["kind"]));
     let (name, replicas) = (word(&metadata["name"]), workload["spec"]["replicas"].as_u64().unwrap_or(1));
-    let (kubectl, object) = (format!("kubectl -n {namespace}"), format!("{}/{name}", kind.to_lowercase()));
+    let (kubectl, object) = (format!("kubectl{flags} -n {namespace}"), format!("{}/{name}", kind.to_lowercase()));
     let own_step = match kind.as_str() {
         "Deployment" | "StatefulSet" | "ReplicaSet" => {
             [0, replicas].map(|count| format!("{kubectl} scale {object} --replicas={count}"))
@@ -66,7 +66,7 @@ fn steps(workload: &Value, namespace: &str) -> Vec<(String, String)> {
         let entry = json!({"kind": kind, "group": "apps", "namespace": namespace, "name": name, "unmanaged": true});
         let patch = |overrides| {
             format!(
-                "kubectl patch clusterversion version --type=merge -p '{}'",
+                "kubectl{flags} patch clusterversion version --type=merge -p '{}'",
                 json!({"spec": {"overrides": overrides}})
             )
         };
@@ -90,11 +90,9 @@ fn steps(workload: &Value, namespace: &str) -> Vec<(String, String)> {
     for (group, resource) in [("kustomize", "kustomization"), ("helm", "helmrelease")] {
         let [name, namespace] =
             ["name", "namespace"].map(|key| word(&metadata["labels"][format!("{group}.toolkit.fluxcd.io/{key}")]));
-        steps.extend(
-            (!name.is_empty()).then(|| {
-                ["suspend", "resume"].map(|verb| format!("flux {verb} {resource} {name} -n {namespace}")).into()
-            }),
-        );
+        steps.extend((!name.is_empty()).then(|| {
+            ["suspend", "resume"].map(|verb| format!("flux{flags} {verb} {resource} {name} -n {namespace}")).into()
+        }));
     }
     let tracked = [
         &metadata["annotations"]["argocd.argoproj.io/tracking-id"],
@@ -114,7 +112,7 @@ mod tests {
 
     fn stops(metadata: Value) -> Vec<String> {
         let workload = json!({"kind": "Deployment", "metadata": metadata, "spec": {"replicas": 2}});
-        steps(&workload, "ops").into_iter().map(|(stop, _)| stop).collect()
+        steps(&workload, "ops", "").into_iter().map(|(stop, _)| stop).collect()
     }
 
     #[test]

@@ -74,13 +74,21 @@ impl Component {
 async fn at_url(url: &Uri, options: &Options) -> Result<Go, Problem> {
     let is_tls = url.scheme_str() == Some("https");
     let (host, port) = (url.host().unwrap_or_default(), url.port_u16().unwrap_or(if is_tls { 443 } else { 80 }));
-    let route = Route {
+    let mut route = Route {
         place: Place::Address { host: host.to_owned(), port },
         tls: is_tls.then(|| options.connector()).transpose()?,
-        authorization: options.authorization()?,
+        authorization: None,
     };
     let prefix = url.path().split("/debug/pprof").next().unwrap_or_default().trim_end_matches('/');
-    Go::probe(&route, prefix).await.map_err(|absence| {
+    let mut found = Go::probe(&route, prefix).await;
+    // The token may be in the environment for the sake of another server.
+    if let Err(Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) = found
+        && let Some(token) = options.authorization()?
+    {
+        route.authorization = Some(token);
+        found = Go::probe(&route, prefix).await;
+    }
+    found.map_err(|absence| {
         let (cause, remedy) = match &absence {
             Absence::SpeaksTls => ("speaks TLS, and was asked in plain HTTP".to_owned(), "Begin the URL with https://"),
             Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {

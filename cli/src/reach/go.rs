@@ -1,7 +1,6 @@
 //! Go's pprof from outside: at a URL, through a port-forward, or through the API server.
 
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fmt, io};
 
 use http::header::{AUTHORIZATION, HOST};
@@ -22,8 +21,6 @@ use tokio_util::sync::CancellationToken;
 use super::Options;
 use crate::cluster::{Cluster, Pod, causes};
 use crate::offline::LIMIT_BYTES;
-
-const PROBE_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Clone)]
 pub enum Place {
@@ -58,7 +55,7 @@ pub struct Go {
 
 impl Go {
     pub async fn probe(route: &Route, prefix: &str) -> Result<Self, Absence> {
-        let client = Client::new(route.clone(), prefix).with_patience(PROBE_TIMEOUT);
+        let client = Client::new(route.clone(), prefix).distant();
         client.probe().await.map(|()| Self { client, contention_remedy: None })
     }
 

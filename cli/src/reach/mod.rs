@@ -10,10 +10,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use podspy_api::options::PprofLocation;
-use podspy_api::text::tidy;
 use podspy_api::visit::{Secret, Visit};
 use podspy_api::{Code, Problem, Runtime, Settings, keys, layout};
-use podspy_gopprof::ports::likelihood;
+use podspy_gopprof::ports::{CONVENTIONAL, likelihood};
 use podspy_inject::{Role, Visitor};
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -25,7 +24,6 @@ use crate::cluster::{Cluster, IMAGE_HELP, Pod};
 use crate::terminal::say;
 use crate::{items, text};
 
-const CONVENTIONAL_PORT: u16 = 6060;
 const MOST_PORTS: usize = 8;
 
 #[derive(clap::Args)]
@@ -50,7 +48,7 @@ pub struct Options {
     #[arg(long)]
     no_ephemeral: bool,
     /// How long an ephemeral container waits for more work, and keeps its captures
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::reach::parse_span)]
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = crate::parse_span)]
     linger: Duration,
 }
 
@@ -58,13 +56,6 @@ impl Options {
     pub fn names_pprof(&self) -> bool {
         self.pprof.is_some()
     }
-}
-
-pub fn parse_span(typed: &str) -> Result<Duration, String> {
-    let typed = tidy(typed).to_lowercase();
-    let span = typed.parse().map(Duration::from_secs).ok().or_else(|| humantime::parse_duration(&typed).ok());
-    span.filter(|span| (1..=24 * 3600).contains(&span.as_secs()))
-        .ok_or("write a time from 1s to 24h, such as 90s or 10m".into())
 }
 
 pub enum Way {
@@ -95,8 +86,9 @@ impl<'a> Reach<'a> {
     pub async fn find(&self, pod: &Pod, settings: &Settings) -> Result<Result<Way, Plan>, Problem> {
         let asked = settings.container.as_deref();
         let container = if pod.object.is_null() { String::new() } else { pod.chosen_container(asked)? };
-        // A sidecar knows of neither flag.
-        let is_pprof_first = self.options.pprof.is_some() || self.options.pprof_token.is_some();
+        // A sidecar knows of neither flag, but it alone has a past.
+        let is_pprof_first =
+            self.options.pprof.is_some() || self.options.pprof_token.is_some() && settings.last.is_none();
         if !is_pprof_first && let Some(sidecar) = self.sidecar(pod, &container).await? {
             return Ok(Ok(sidecar));
         }
@@ -179,7 +171,7 @@ impl<'a> Reach<'a> {
         let declared = items(&pod.container(container)["ports"]).iter().filter(|port| port["protocol"] == "TCP");
         let mut ports: Vec<_> =
             declared.filter_map(|port| u16::try_from(port["containerPort"].as_u64()?).ok()).collect();
-        ports.extend((is_alone && pod.object["spec"]["hostNetwork"] != true).then_some(CONVENTIONAL_PORT));
+        ports.extend((is_alone && pod.object["spec"]["hostNetwork"] != true).then_some(CONVENTIONAL));
         ports.sort_by_key(|&port| likelihood(port, false));
         ports.dedup();
         ports.into_iter().take(MOST_PORTS).map(|port| PprofLocation { port, prefix: String::new() }).collect()

@@ -1,4 +1,4 @@
-//! A client of the sidecar's HTTP API, injected or visiting. What it sends is untrusted.
+//! A client of a sidecar, injected or visiting, or of the collector, which answers alike. What it sends is untrusted.
 
 use std::time::Duration;
 
@@ -212,7 +212,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
     serde_json::from_slice(body).map_err(|error| {
         Problem::new(
             Code::Internal,
-            format!("cannot read the sidecar's answer ({error}). If it is newer, update this plugin."),
+            format!("cannot read podspy's answer ({error}). If the cluster's podspy is newer, update this plugin."),
         )
     })
 }

@@ -1,7 +1,7 @@
 //! `--copy`.
 
 use podspy_tests::manifest::{self, GO_PORT, operator};
-use podspy_tests::{Namespace, Plugin, assert_contains, eventually, items, run};
+use podspy_tests::{Namespace, Plugin, assert_contains, eventually, items, kubectl, run};
 use serde_json::{Value, json};
 
 use super::clients::{Dap, dlv};
@@ -25,13 +25,15 @@ fn a_copy_starts_stopped_with_the_originals_configuration_and_goes_with_the_user
     let plugin = Plugin::with(&["-n", namespace.name(), &namespace.user_with("developer", &rights)]);
     assert_contains(&plugin.run("debug deploy/operator --port 0").refusal(), "probe_too_tight");
 
-    let session = Session::start(&plugin, "deploy/operator --copy");
+    let context = kubectl(&["config", "current-context"]).ok().trim().to_owned();
+    let session = Session::start(&plugin, &format!("deploy/operator --copy --context {context}"));
     let said = session.plugin.stderr();
     for part in
         ["two will be running", "scale deployment/operator --replicas=0", "scale deployment/operator --replicas=1"]
     {
         assert_contains(&said, part);
     }
+    assert_contains(&said, &format!("kubectl --context='{context}' -n {}", namespace.name()));
     let copy = &copies(&namespace)[0];
     assert_eq!(copy["metadata"]["labels"], json!({"podspy/copy": "true", "profile": "disabled"}));
     assert!(copy["metadata"]["ownerReferences"].is_null() && !copy["spec"].to_string().contains("Probe"));

@@ -104,7 +104,7 @@ fn a_killed_plugin_a_lost_network_and_the_time_limit_each_let_the_app_go() {
     ));
     let plugin = Plugin::of(&namespace);
     // To the pod, a plugin that has frozen with its connections open is a network that has gone.
-    for (flags, signal) in [("", "KILL"), ("", "STOP"), ("--duration 12s", "CONT")] {
+    for (flags, signal) in [("", "KILL"), ("", "STOP"), ("--duration 20s", "CONT")] {
         let session = Session::start(&plugin, &format!("operator {flags}"));
         let _stopped = dlv_at_breakpoint(&session.address);
         session.plugin.signal(signal);

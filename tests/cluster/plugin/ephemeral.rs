@@ -34,13 +34,12 @@ fn a_running_pod_is_profiled_with_no_restart_and_the_visitor_is_reused_until_it_
     );
     assert!(ephemeral_containers(&web).is_empty());
 
-    plugin.folded("capture web -d 1 --linger 10s").assert_share_above(0.8, &[SPINNING_METHOD]);
+    plugin.folded("capture web -d 1 --linger 15s").assert_share_above(0.8, &[SPINNING_METHOD]);
     let visitors: Vec<_> =
         web.processes().into_iter().filter(|process| process.command.starts_with("/podspy-sidecar")).collect();
     assert!(visitors.len() >= 2, "{visitors:?}");
-    for process in visitors.iter().take(2) {
-        assert_eq!(web.exec(&["cat", &format!("/proc/{}/oom_score_adj", process.pid)]).ok(), "1000\n");
-    }
+    let [first, second] = [0, 1].map(|index| format!("/proc/{}/oom_score_adj", visitors[index].pid));
+    assert_eq!(web.exec(&["cat", &first, &second]).ok(), "1000\n1000\n");
     assert_eq!(plugin.run("capture web --kind threads -o json").json()["sources"][0]["via"], "ephemeral");
     assert_eq!(items(&plugin.run("list web -o json").json()).len(), 2);
     assert_eq!(ephemeral_containers(&web).len(), 1);

@@ -85,12 +85,18 @@ fn a_workload_is_merged_by_pod_and_a_pod_that_fails_is_named() {
     assert!(pods.iter().all(|pod| ephemeral_containers(pod).is_empty()));
 
     let partial = plugin.run("capture -l tier=back --kind goroutine --concurrency 1 -f all.txt");
+    assert_eq!([&partial, &plugin.run("capture --mistyped")].map(|outcome| outcome.status), [Some(3), Some(2)]);
     assert_contains(&partial.refusal(), "error (not_running): stuck: ");
     let text = fs::read_to_string(plugin.file("all.txt")).unwrap();
     assert_contains(&text, "2 of 3 pods, merged.\nNote: nothing is here of stuck (not_running).");
 
     let dumps = plugin.run("capture deploy/api --kind goroutine --debug 2 -o json").json();
     assert_eq!(items(&dumps["files"]).len(), 2, "{dumps:#}");
+
+    assert_contains(
+        &plugin.run("capture deploy/api --kind goroutine --debug 2 --focus main").refusal(),
+        "Leave out --focus",
+    );
 
     let mut capturing = plugin.start(&format!("capture {} -d 10m", pods[0].name()));
     capturing.wait_for("Capturing cpu", 1);
