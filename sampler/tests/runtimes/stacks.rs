@@ -95,7 +95,11 @@ fn classes_that_churn_and_compact_never_mix_in_a_stack() {
     let _turn = one_at_a_time();
     for runtime in RUBIES {
         let program = Program::start(runtime, &["churn.rb"]);
-        let captured = sample(program.pid(), "rate=997", 1200);
+        let mut sampling = Sampling::start(&[format!("pid={},rate=997,duration=60s", program.pid())]);
+        sampling.until_samples(1200);
+        // A program that the machine has held up gives many samples of few generations.
+        sampling.until(|sampling| sampling.captures[0].as_ref().is_some_and(|it| files_in(it) > 100));
+        let captured = sampling.stop().remove(0);
         let mut in_time_order = Vec::new();
         for moment in captured.profile.timeline().moments() {
             let frames = captured.frames(captured.profile.sample(moment.row));
@@ -117,8 +121,13 @@ fn classes_that_churn_and_compact_never_mix_in_a_stack() {
         // A stale name would be that of an earlier generation.
         assert!(in_time_order.is_sorted(), "{runtime}: {in_time_order:?}");
         in_time_order.dedup();
-        assert!(in_time_order.len() > 50, "{runtime}: only {} generations were seen", in_time_order.len());
+        assert!(in_time_order.len() > 50, "{runtime}: {in_time_order:?} {:?}\n{}", captured.report, captured.text());
     }
+}
+
+fn files_in(captured: &Captured) -> usize {
+    let frames = captured.profile.samples().flat_map(|sample| captured.frames(sample));
+    frames.map(|frame| frame.file).collect::<std::collections::BTreeSet<_>>().len()
 }
 
 #[test]
