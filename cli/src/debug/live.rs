@@ -7,20 +7,24 @@ use podspy_api::visit::LEAST_RESERVE_BYTES;
 use podspy_api::{Code, Problem};
 use podspy_inject::{Role, Visitor};
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
 use super::Debugging;
 use super::relay::Outcome;
+use crate::cluster::{Cluster, Pod};
 use crate::reach::ephemeral;
 use crate::terminal::say;
 use crate::{interrupt, items, text};
 
 const USUAL_LONGEST_STOP: Duration = Duration::from_secs(300);
 const USUAL_LEASE_SECONDS: u64 = 15;
+const HANDOVER: Duration = Duration::from_secs(8);
 
 pub async fn debug(mut debugging: Debugging<'_>) -> Result<(), Problem> {
     require_steady(&debugging)?;
     let terms = settle_stops(&mut debugging)?;
-    let (mut pod, mut user) = (debugging.pod.clone(), None);
+    let turn = wait_for_turn(&debugging.cluster, &debugging.pod, &debugging.visit.container);
+    let (mut pod, mut user) = (interrupt::unless(&debugging.stop, turn).await?, None);
     loop {
         // The first container may not have let go of its port yet.
         debugging.visit.port = ephemeral::random_port()?;
@@ -72,22 +76,30 @@ fn require_steady(Debugging { pod, visit, .. }: &Debugging<'_>) -> Result<(), Pr
         let message = "the app has not passed its startup probe, which a stop could fail. Wait, or use --copy.";
         return Err(Problem::new(Code::NotRunning, message));
     }
-    let is_at_work = |container: &&Value| {
-        container["command"][0] == debug::PROGRAM
-            && container["targetContainerName"] == visit.container
-            && pod.require_running(text(&container["name"])).is_ok()
-    };
-    match items(&pod.object["spec"]["ephemeralContainers"]).iter().find(is_at_work) {
-        Some(other) => {
+    Ok(())
+}
+
+/// The pod, once no other debugger has the container. The kubelet reports the end of one a few seconds late.
+async fn wait_for_turn(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Pod, Problem> {
+    let (began, mut pod) = (Instant::now(), pod.clone());
+    while let Some(other) = debugger_of(&pod, container) {
+        if began.elapsed() > HANDOVER {
             let message = format!(
-                "container {} is already debugging the app, and Linux allows one. It ends within seconds of its own \
-                 kubectl podspy debug. Wait for that, or use --copy.",
-                text(&other["name"])
+                "container {other} is already debugging the app, and Linux allows one. End its own kubectl podspy \
+                 debug, or use --copy."
             );
-            Err(Problem::new(Code::AlreadyTraced, message))
+            return Err(Problem::new(Code::AlreadyTraced, message));
         }
-        None => Ok(()),
+        sleep(Duration::from_millis(300)).await;
+        pod = cluster.reread(&pod).await?;
     }
+    Ok(pod)
+}
+
+fn debugger_of<'a>(pod: &'a Pod, container: &str) -> Option<&'a str> {
+    let is_ours = |it: &&Value| it["command"][0] == debug::PROGRAM && it["targetContainerName"] == container;
+    let ours = items(&pod.object["spec"]["ephemeralContainers"]).iter().filter(is_ours);
+    ours.map(|it| text(&it["name"])).find(|name| pod.require_running(name).is_ok())
 }
 
 /// The supervisor checks again, when it can see what the app uses.
