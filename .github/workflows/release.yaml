@@ -37,17 +37,11 @@ jobs:
   arm64:
     needs: version
     runs-on: ubuntu-24.04-arm
-    permissions:
-      contents: read
-      packages: write
     steps:
       - uses: actions/checkout@v5
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup default 1.95
-      - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
-        env:
-          TOKEN: ${{ github.token }}
-      - run: cargo xtask dist --push --repository "ghcr.io/${GITHUB_REPOSITORY,,}"
+      - run: cargo xtask dist
       - uses: actions/upload-artifact@v4
         with:
           name: linux-arm64
@@ -69,18 +63,14 @@ jobs:
       - run: docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<< "$TOKEN"
         env:
           TOKEN: ${{ github.token }}
-      - name: Build the rest, and give each image one tag for both architectures
+      - name: Build the rest, and push the images of both architectures
         run: |
-          repository="ghcr.io/${GITHUB_REPOSITORY,,}"
-          cargo xtask dist --push --repository "$repository" \
+          cargo xtask dist --push --repository "ghcr.io/${GITHUB_REPOSITORY,,}" \
             --url "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME" \
             --with target/built/linux-arm64 \
             --plugin darwin-amd64=target/built/darwin-amd64/kubectl-podspy \
             --plugin darwin-arm64=target/built/darwin-arm64/kubectl-podspy \
             --plugin windows-amd64=target/built/windows-amd64/kubectl-podspy.exe
-          for image in {"$repository","$repository-delve"}:"${GITHUB_REF_NAME#v}"; do
-            docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
-          done
       - run: gh release create "$GITHUB_REF_NAME" target/dist/* --verify-tag --generate-notes
         env:
           GH_TOKEN: ${{ github.token }}

@@ -24,7 +24,7 @@ pub struct Options {
     /// Where the files will be, for the krew manifest
     #[arg(long, default_value = "http://localhost:8000")]
     url: String,
-    /// Also upload the images, tagged VERSION-ARCHITECTURE
+    /// Also upload the images of every architecture, under the one tag VERSION
     #[arg(long)]
     push: bool,
     /// Also pack a plugin that was built elsewhere, as darwin-arm64=FILE
@@ -38,7 +38,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let (tools, folder) = (Tools::from_env()?, checkout::path("target/dist"));
     let architecture = oci_spec::image::Arch::default().to_string();
-    let destination = image::Destination::parse(&options.repository)?.with_tag(&format!("{VERSION}-{architecture}"));
+    let destination = image::Destination::parse(&options.repository)?.with_tag(VERSION);
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
     }
@@ -64,8 +64,8 @@ pub fn run(options: &Options) -> Result<()> {
     let sums: Result<String> = files_in(&folder)?.iter().filter(|file| *file != CHECKSUMS).map(line).collect();
     fs::write(folder.join(CHECKSUMS), sums?)?;
     if options.push {
-        destination.push(&podspy)?;
-        destination.for_delve().push(&delve)?;
+        destination.push_architectures(&images_in(&folder, "podspy")?)?;
+        destination.for_delve().push_architectures(&images_in(&folder, "podspy-delve")?)?;
     }
     step(format!("The release is in {}", folder.display()));
     Ok(())
@@ -87,6 +87,12 @@ fn pack_chart(tools: &Tools, repository: &str, folder: &Path) -> Result<()> {
         .args(["--version", VERSION, "--app-version", VERSION, "--destination"])
         .arg(folder)
         .run()
+}
+
+/// One for each architecture.
+fn images_in(folder: &Path, name: &str) -> Result<Vec<image::Archive>> {
+    let is_wanted = |file: &String| file.starts_with(&format!("{name}-{VERSION}-")) && file.ends_with(".oci.tar");
+    Ok(files_in(folder)?.into_iter().filter(is_wanted).map(|file| image::Archive::at(folder.join(file))).collect())
 }
 
 /// Their names, in order.

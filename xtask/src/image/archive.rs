@@ -8,8 +8,9 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use oci_spec::image::{
-    ANNOTATION_REF_NAME, Arch, ConfigBuilder, Descriptor, Digest, ImageConfigurationBuilder, ImageIndex,
-    ImageIndexBuilder, ImageManifestBuilder, MediaType, Os, RootFsBuilder, SCHEMA_VERSION,
+    ANNOTATION_REF_NAME, Arch, ConfigBuilder, Descriptor, Digest, ImageConfiguration, ImageConfigurationBuilder,
+    ImageIndex, ImageIndexBuilder, ImageManifest, ImageManifestBuilder, MediaType, Os, PlatformBuilder, RootFsBuilder,
+    SCHEMA_VERSION,
 };
 
 use super::{Layer, sha256};
@@ -128,6 +129,10 @@ pub struct Archive {
 }
 
 impl Archive {
+    pub fn at(path: PathBuf) -> Self {
+        Self { path }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -140,6 +145,16 @@ impl Archive {
     pub(super) fn manifest(&self) -> Result<Descriptor> {
         let index = ImageIndex::from_reader(&self.read("index.json".as_ref())?[..])?;
         index.manifests().first().cloned().with_context(|| format!("{} holds no image", self.path.display()))
+    }
+
+    /// The manifest, as an index of several architectures lists it.
+    pub(super) fn index_entry(&self) -> Result<(Arch, Descriptor)> {
+        let mut entry = self.manifest()?;
+        let manifest = ImageManifest::from_reader(&self.blob(&entry)?[..])?;
+        let architecture = ImageConfiguration::from_reader(&self.blob(manifest.config())?[..])?.architecture().clone();
+        entry.set_platform(Some(PlatformBuilder::default().os(Os::Linux).architecture(architecture.clone()).build()?));
+        entry.set_annotations(None);
+        Ok((architecture, entry))
     }
 
     pub(super) fn blob(&self, descriptor: &Descriptor) -> Result<Vec<u8>> {
@@ -184,6 +199,16 @@ mod tests {
         let build = || fs::read(IMAGE.write(layers(b"one").unwrap(), &folder.path().join("a.tar")).unwrap().path);
         let first = build().unwrap();
         assert!((0..8).all(|_| build().unwrap() == first));
+    }
+
+    #[test]
+    fn an_index_lists_the_image_by_its_platform_and_without_its_local_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let archive = IMAGE.write(layers(b"one").unwrap(), &folder.path().join("a.tar")).unwrap();
+        let entry = serde_json::to_value(archive.index_entry().unwrap().1).unwrap();
+        assert_eq!(entry["platform"], serde_json::json!({"os": "linux", "architecture": Arch::default()}));
+        assert_eq!(entry["digest"], format!("sha256:{}", archive.digest().unwrap()));
+        assert!(entry.get("annotations").is_none());
     }
 
     #[test]

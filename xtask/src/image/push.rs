@@ -5,9 +5,9 @@ use docker_credential::{CredentialRetrievalError, DockerCredential};
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
-use oci_spec::image::ImageManifest;
+use oci_spec::image::{ImageIndexBuilder, ImageManifest, MediaType, SCHEMA_VERSION};
 
-use super::Archive;
+use super::{Archive, sha256};
 use crate::process::step;
 
 /// A repository and a tag.
@@ -38,31 +38,55 @@ impl Destination {
     }
 
     pub fn push(&self, archive: &Archive) -> Result<()> {
+        self.upload(async |client| {
+            let descriptor = archive.manifest()?;
+            let bytes = archive.blob(&descriptor)?;
+            let manifest = ImageManifest::from_reader(&bytes[..])?;
+            for blob in manifest.layers().iter().chain([manifest.config()]) {
+                client.push_blob(&self.0, archive.blob(blob)?, blob.digest().as_ref()).await?;
+            }
+            Ok((descriptor.media_type().clone(), bytes))
+        })
+    }
+
+    /// Pushes each as `TAG-ARCHITECTURE`, and then all as `TAG`, from which a node picks its own.
+    pub fn push_architectures(&self, archives: &[Archive]) -> Result<()> {
+        let mut entries = Vec::new();
+        for archive in archives {
+            let (architecture, entry) = archive.index_entry()?;
+            self.with_tag(&format!("{}-{architecture}", self.0.tag().unwrap_or_default())).push(archive)?;
+            entries.push(entry);
+        }
+        let index = ImageIndexBuilder::default().schema_version(SCHEMA_VERSION).media_type(MediaType::ImageIndex);
+        let index = serde_json::to_vec(&index.manifests(entries).build()?)?;
+        self.upload(async |_| Ok((MediaType::ImageIndex, index)))
+    }
+
+    /// `contents` uploads the blobs, and returns the manifest that gets the tag.
+    fn upload(&self, contents: impl AsyncFnOnce(&Client) -> Result<(MediaType, Vec<u8>)>) -> Result<()> {
         step(format!("Pushing {}", self.0));
         // This fails only if an earlier push has installed it.
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc takes minutes to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(self.upload(archive)).with_context(|| {
+        let uploading = async {
+            let client = self.connect().await?;
+            let (media_type, manifest) = contents(&client).await?;
+            let digest = sha256(&manifest);
+            client.push_manifest_raw(&self.0, manifest, media_type.to_string().parse()?).await?;
+            step(format!("Pushed {}@sha256:{digest}", self.0));
+            anyhow::Ok(())
+        };
+        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(uploading).with_context(|| {
             format!("cannot push {} (if it needs a login, run `docker login {}`)", self.0, self.0.registry())
         })
     }
 
-    async fn upload(&self, archive: &Archive) -> Result<()> {
+    async fn connect(&self) -> Result<Client> {
         let protocol = if self.is_loopback() { ClientProtocol::Http } else { ClientProtocol::Https };
         // Not every registry takes a blob in chunks.
         let client = Client::try_from(ClientConfig { protocol, use_monolithic_push: true, ..ClientConfig::default() })?;
         client.auth(&self.0, &self.credentials()?, RegistryOperation::Push).await?;
-
-        let descriptor = archive.manifest()?;
-        let bytes = archive.blob(&descriptor)?;
-        let manifest = ImageManifest::from_reader(&bytes[..])?;
-        for blob in manifest.layers().iter().chain([manifest.config()]) {
-            client.push_blob(&self.0, archive.blob(blob)?, blob.digest().as_ref()).await?;
-        }
-        client.push_manifest_raw(&self.0, bytes, descriptor.media_type().to_string().parse()?).await?;
-        step(format!("Pushed {}@{}", self.0, descriptor.digest()));
-        Ok(())
+        Ok(client)
     }
 
     fn is_loopback(&self) -> bool {
