@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use podspy_profile::{Profile, StackId, pprof};
 
@@ -12,6 +12,8 @@ use crate::measure::{Report, median};
 
 pub const PARTS: &[Part] = &[("top", top)];
 const ROUNDS: usize = 5;
+/// No round begins after this, since one of the peer's can take minutes.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 fn top(report: &mut Report) {
     let folder = tempfile::tempdir().unwrap();
@@ -64,7 +66,8 @@ fn times_ten(profile: &Profile) -> Profile {
 }
 
 fn seconds(command: &mut Command) -> f64 {
-    median((0..ROUNDS).map(|_| {
+    let first = Instant::now();
+    median((0..ROUNDS).take_while(|_| first.elapsed() < PATIENCE).map(|_| {
         let began = Instant::now();
         assert!(command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success(), "{command:?}");
         began.elapsed().as_secs_f64()
