@@ -1,18 +1,15 @@
 //! Listens, and on SIGTERM finishes the uploads in progress.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use axum::Router;
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
-use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use podspy_admin::bind;
 use podspy_api::archive::BROWSE_PORT;
 use podspy_certs::Serving;
 use tokio::net::TcpListener;
@@ -38,7 +35,9 @@ pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
     tokio::spawn(podspy_certs::keep_lasting(collector.client.clone(), namespace, name, dns_name, serving.clone()));
     let loopback = TcpListener::bind((Ipv4Addr::LOCALHOST, BROWSE_PORT)).await?;
     tokio::spawn(axum::serve(loopback, browse::router(collector.clone())).into_future());
-    tokio::spawn(axum::serve(bind(args.admin_port).await?, admin(collector.clone(), serving.clone())).into_future());
+    let (trusted, counted) = (serving.clone(), collector.clone());
+    let is_trusted = move || trusted.is_trusted(jiff::Timestamp::now());
+    tokio::spawn(podspy_admin::serve(bind(args.admin_port).await?, is_trusted, move || counted.metrics.render()));
 
     let tls = serving.server_config()?;
     let (listener, mut connections) = (bind(args.port).await?, JoinSet::new());
@@ -51,22 +50,6 @@ pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
     // Whatever is cut off was not acknowledged, and is sent again.
     let _ = timeout(DRAIN, connections.join_all()).await;
     Ok(())
-}
-
-async fn bind(port: u16) -> anyhow::Result<TcpListener> {
-    let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];
-    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {port}"))
-}
-
-fn admin(collector: Arc<Collector>, serving: Arc<Serving>) -> Router {
-    let ready = async move || {
-        if serving.is_trusted(jiff::Timestamp::now()) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
-    };
-    let metrics = async move || {
-        let text = collector.metrics.render().map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-        Ok::<_, StatusCode>(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
-    };
-    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
 }
 
 /// One request on each connection, so that none is held open.

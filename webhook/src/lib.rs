@@ -1,6 +1,5 @@
 //! The admission server that adds the sidecar and stamps capture requests.
 
-mod admin;
 mod admission;
 mod args;
 mod config;

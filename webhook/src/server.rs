@@ -1,6 +1,5 @@
 //! Listens, and drains on SIGTERM so that a rolling restart fails no call.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -15,6 +14,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
+use podspy_admin::bind;
 use podspy_certs::Serving;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,7 +22,6 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::admin;
 use crate::admission::Admission;
 use crate::args::Serve;
 use crate::metrics::Metrics;
@@ -39,7 +38,9 @@ pub async fn run(client: kube::Client, args: Serve) -> anyhow::Result<()> {
     let (listener, admin_listener) = (bind(args.port).await?, bind(args.admin_port).await?);
     let (serving, metrics) = (Arc::new(Serving::default()), Arc::new(Metrics::new()));
     tokio::spawn(podspy_certs::keep(client.clone(), args.certificates(), serving.clone()));
-    tokio::spawn(axum::serve(admin_listener, admin::router(serving.clone(), metrics.clone())).into_future());
+    let (trusted, certificate, counted) = (serving.clone(), serving.clone(), metrics.clone());
+    let is_trusted = move || trusted.is_trusted(jiff::Timestamp::now());
+    tokio::spawn(podspy_admin::serve(admin_listener, is_trusted, move || counted.render(certificate.expiry())));
 
     let is_draining = Arc::new(AtomicBool::new(false));
     let admission = Admission {
@@ -64,12 +65,6 @@ pub async fn run(client: kube::Client, args: Serve) -> anyhow::Result<()> {
         } => {}
     }
     timeout(REQUEST_TIMEOUT, connections.shutdown()).await.context("some reviews were still open at the end")
-}
-
-async fn bind(port: u16) -> anyhow::Result<TcpListener> {
-    // The first takes both families, where the node has IPv6 at all.
-    let addresses = [(Ipv6Addr::UNSPECIFIED, port).into(), std::net::SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))];
-    TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on port {port}"))
 }
 
 async fn bounded(request: Request, next: Next, is_draining: Arc<AtomicBool>) -> impl IntoResponse {
