@@ -14,7 +14,7 @@ use crate::process::{Run, step};
 const NAME: &str = "localhost/podspy:dev";
 const DELVE_NAME: &str = "localhost/podspy-delve:dev";
 /// Built together, as each other choice would build the dependencies again with other features.
-const PROGRAMS: [&str; 4] = ["podspy-webhook", "podspy-sidecar", "podspy-collector", "podspy-debugger"];
+const PROGRAMS: [&str; 3] = ["podspy-control", "podspy-sidecar", "podspy-debugger"];
 /// Of the main image, compressed. Every node pulls it before a labelled pod can start.
 const MOST_BYTES: u64 = 15_000_000;
 const USER: &str = "65532:65532";
@@ -57,8 +57,10 @@ pub fn podspy(notices: Option<&str>) -> Result<Archive> {
     let profile = profile_for(notices);
     build(&PROGRAMS, profile)?;
     let mut layer = first_files(notices)?;
-    layer.add_program("podspy-webhook", &binary("podspy-webhook", profile))?;
-    layer.add_program("podspy-collector", &binary("podspy-collector", profile))?;
+    layer.add_program("podspy-control", &binary("podspy-control", profile))?;
+    for name in ["podspy-webhook", "podspy-collector"] {
+        layer.add_symlink(name.as_ref(), "podspy-control".as_ref())?;
+    }
     // For the collector's bucket.
     layer.add_data("etc/ssl/certs/ca-certificates.crt", &tools.folder().join("roots/ssl/cacert.pem"))?;
     // A non-root process gets a capability only if both its container and its file grant it.
