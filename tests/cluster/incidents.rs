@@ -69,7 +69,8 @@ fn a_start_and_an_exit_are_captured_and_a_recycled_worker_is_neither() {
         def boot = (spin(0.1) until File.exist?('/tmp/seen')); def last_words = spin(3)
         boot; 3.times { Process.wait(fork { spin(0.3) }) }; File.write('/tmp/booted', '')
         sleep 0.1 until File.exist?('/tmp/go'); last_words";
-    let web = namespace.start(&manifest::command("web", &["ruby", "-e", script]));
+    // On a slow node, loading RubyGems would fill the whole capture.
+    let web = namespace.start(&manifest::command("web", &["ruby", "--disable-gems", "-e", script]));
     let sidecar = web.sidecar();
     sidecar.folded(id(&taken_by(&sidecar, "start for 2s", "cpu"))).assert_share_above(0.4, &["boot"]);
     web.exec(&["sh", "-c", ": > /tmp/seen"]).ok();
