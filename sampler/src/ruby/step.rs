@@ -25,6 +25,7 @@ pub struct Key {
 }
 
 /// A frame, with what the next one is judged by.
+#[derive(Clone)]
 pub struct Step {
     raw: RawFrame,
     pub frame: Frame,
@@ -32,7 +33,7 @@ pub struct Step {
     method: Option<Rc<Method>>,
     /// The method's own environment.
     scope: Option<Environment>,
-    call: Option<Call>,
+    pub call: Option<Call>,
     /// Its parts agree with each other.
     pub is_sound: bool,
     /// Whether all that its key points to is old. `None` if the key does not determine it.
@@ -129,9 +130,9 @@ fn name(code: &Code, method: Option<Rc<Method>>) -> Option<SeenAs> {
 }
 
 /// Ruby raises the top of the stack before it fills in the new frame. A thread that was preempted in between keeps
-/// still, with the frame of an earlier call on top.
-pub fn is_left_over(resolver: &mut Resolver, caller: Option<&Step>, step: &Step) -> bool {
-    let (raw, call) = (step.raw, caller.and_then(|caller| caller.call));
+/// still, with the frame of an earlier call on top. `call` is where its caller is stopped.
+pub fn is_left_over(resolver: &mut Resolver, call: Option<Call>, step: &Step) -> bool {
+    let raw = step.raw;
     if raw.code != 0 {
         return resolver.code(raw.code).is_none_or(|code| !code.is_under_way_at(&resolver.heap, raw.pc));
     }

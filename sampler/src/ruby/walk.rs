@@ -55,7 +55,7 @@ impl Walker {
             (self.root, self.chain) = (Stack::from_iter(snapshot.is_truncated.then(|| Frame::marker(TRUNCATED))), 0);
         }
 
-        let (mut end, mut doubts, mut caller) = (depth, Vec::new(), None::<Step>);
+        let (mut end, mut doubts, mut unproven, mut caller) = (depth, Vec::new(), Vec::new(), None::<Step>);
         for index in 0..depth {
             // The frame before the first volatile one is needed in full, to judge that one by.
             let found = match self.find(snapshot, resolver, index, index + 1 < volatile_from) {
@@ -66,11 +66,10 @@ impl Walker {
                 let is_unproven =
                     index >= volatile_from && !caller.as_ref().is_some_and(|caller| proves(snapshot, caller, step));
                 doubts.extend((is_unproven || !step.is_sound).then_some(index));
-                if is_unproven && index + 1 == depth && is_left_over(resolver, caller.as_ref(), step) {
-                    end = index;
-                }
+                unproven
+                    .extend(is_unproven.then(|| (index, caller.as_ref().and_then(|caller| caller.call), step.clone())));
             }
-            let Some(found) = found.ok().filter(|_| index < end) else {
+            let Ok(found) = found else {
                 end = index;
                 break;
             };
@@ -80,6 +79,12 @@ impl Walker {
         if let Some(&first) = doubts.first().filter(|&&first| first < end) {
             let stable = snapshot.confirm(resolver.heap.memory, first);
             end = doubts.into_iter().find(|&index| index >= stable).map_or(end, |index| index.min(end));
+        }
+        // The thread may have been preempted after the copy, at a lesser depth than the copy has.
+        for (index, call, step) in unproven.iter().rev() {
+            if index + 1 == end && is_left_over(resolver, *call, step) {
+                end = *index;
+            }
         }
         (end >= volatile_from).then(|| self.callers(end).clone())
     }
