@@ -225,19 +225,23 @@ impl Snapshot {
         let low = frames.iter().map(|frame| frame.environment).find(|address| self.extent.values.contains(address));
         let values =
             low.map_or(self.extent.values.end, |low| self.extent.values.start.max(low - 16))..self.extent.values.end;
-        let mut ranges = vec![span(&values)];
-        ranges.extend([(self.extent.context + TOP_OFFSET, 8), window].repeat(CONFIRMATIONS));
+        let mut ranges = [(self.extent.context + TOP_OFFSET, 8), window].repeat(CONFIRMATIONS);
+        // Only between two readings of the frames are the values known to be theirs.
+        let earlier_rounds = CONFIRMATIONS / 2;
+        ranges.insert(2 * earlier_rounds, span(&values));
         if memory.gather(&ranges, &mut self.scratch).is_none() {
             return first;
         }
 
+        let (before, rest) = self.scratch.split_at(earlier_rounds * (8 + window.1));
+        let (values_now, after) = rest.split_at(span(&values).1);
         let has_changed = |frame: &RawFrame| {
             let start = frame.environment.wrapping_sub(16);
             let method = |bytes, range| environment_in(bytes, range, start).map(|environment| environment.method);
-            method(&self.scratch, &values).is_some_and(|now| Some(now) != method(&self.bytes, &self.extent.values))
+            method(values_now, &values).is_some_and(|now| Some(now) != method(&self.bytes, &self.extent.values))
         };
         let mut stable = frames.iter().position(has_changed).unwrap_or(frames.len());
-        for round in self.scratch[span(&values).1..].chunks(8 + window.1) {
+        for round in before.chunks(8 + window.1).chain(after.chunks(8 + window.1)) {
             let depth = (self.root.saturating_sub(round.word(0)) / self.frame_bytes) as usize;
             let pairs = frames.iter().zip(round[8..].rchunks(size).map(RawFrame::parse)).enumerate();
             // A frame that has moved on is still the same call, but its callee is not.
