@@ -80,6 +80,13 @@ impl Walker {
             let stable = snapshot.confirm(resolver.heap.memory, first);
             end = doubts.into_iter().find(|&index| index >= stable).map_or(end, |index| index.min(end));
         }
+        // A C method that was not the one called is seldom real, so it must stay in place twice over.
+        for (index, call, step) in unproven.iter().filter(|(_, _, step)| step.role.is_none()) {
+            let is_unlikely = index + 1 < end && is_left_over(resolver, *call, step);
+            if is_unlikely && snapshot.confirm(resolver.heap.memory, *index) <= *index {
+                end = *index;
+            }
+        }
         // The thread may have been preempted after the copy, at a lesser depth than the copy has.
         for (index, call, step) in unproven.iter().rev() {
             if index + 1 == end && is_left_over(resolver, *call, step) {
