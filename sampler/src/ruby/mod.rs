@@ -2,6 +2,7 @@
 
 mod cache;
 mod code;
+mod doubt;
 mod gc;
 mod heap;
 mod layout;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::code::{Call, Code, Role, SeenAs};
+use super::doubt::Doubt;
 use super::method::{Body, Method};
 use super::resolver::Resolver;
 use super::snapshot::{Environment, RawFrame, Snapshot};
@@ -25,7 +26,6 @@ pub struct Key {
 }
 
 /// A frame, with what the next one is judged by.
-#[derive(Clone)]
 pub struct Step {
     raw: RawFrame,
     pub frame: Frame,
@@ -33,9 +33,9 @@ pub struct Step {
     method: Option<Rc<Method>>,
     /// The method's own environment.
     scope: Option<Environment>,
-    pub call: Option<Call>,
+    call: Option<Call>,
     /// Its parts agree with each other.
-    pub is_sound: bool,
+    is_sound: bool,
     /// Whether all that its key points to is old. `None` if the key does not determine it.
     pub is_old: Option<bool>,
 }
@@ -129,21 +129,35 @@ fn name(code: &Code, method: Option<Rc<Method>>) -> Option<SeenAs> {
     seen_as.clone()
 }
 
-/// Ruby raises the top of the stack before it fills in the new frame. A thread that was preempted in between keeps
-/// still, with the frame of an earlier call on top. `call` is where its caller is stopped.
-pub fn is_left_over(resolver: &mut Resolver, call: Option<Call>, step: &Step) -> bool {
-    let raw = step.raw;
-    if raw.code != 0 {
-        return resolver.code(raw.code).is_none_or(|code| !code.is_under_way_at(&resolver.heap, raw.pc));
+/// Only a volatile frame, one that may have changed during the copy, needs its caller's word.
+pub fn doubt_of(
+    snapshot: &Snapshot,
+    resolver: &mut Resolver,
+    caller: Option<&Step>,
+    step: &Step,
+    is_volatile: bool,
+) -> Option<Doubt> {
+    if !is_volatile || caller.is_some_and(|caller| proves(snapshot, caller, step)) {
+        return (!step.is_sound).then_some(Doubt::Unsound);
     }
-    // A C frame has no position, so it goes by the name that was called, unless that passes any call on.
-    let called = call.filter(|call| step.method.as_ref().is_some_and(|method| method.called_id != call.name_id));
-    let name = called.and_then(|call| resolver.names.symbol(call.name_id));
-    name.is_some_and(|name| !["send", "__send__", "call"].contains(&&*name))
+    let is_contradicted = caller.is_some_and(|caller| contradicts(resolver, caller, step));
+    Some(if is_contradicted { Doubt::Contradicted } else { Doubt::Unproven(step.raw) })
+}
+
+/// A C frame has no position to tell by.
+pub fn has_returned(resolver: &mut Resolver, frame: RawFrame) -> bool {
+    frame.code != 0 && resolver.code(frame.code).is_none_or(|code| !code.is_under_way_at(&resolver.heap, frame.pc))
+}
+
+/// Whether the caller is stopped at a call of another name than this C method's, which passes no call on.
+fn contradicts(resolver: &mut Resolver, caller: &Step, callee: &Step) -> bool {
+    let (None, Some(call), Some(method)) = (callee.role, caller.call, &callee.method) else { return false };
+    call.name_id != method.called_id
+        && resolver.names.symbol(call.name_id).is_some_and(|name| !["send", "__send__", "call"].contains(&&*name))
 }
 
 /// Whether the caller is stopped at a call of this callee.
-pub fn proves(snapshot: &Snapshot, caller: &Step, callee: &Step) -> bool {
+fn proves(snapshot: &Snapshot, caller: &Step, callee: &Step) -> bool {
     let is_on_self = caller.raw.receiver == callee.raw.receiver;
     match (callee.role, caller.call, &callee.method) {
         (Some(Role::Block), call, _) => {

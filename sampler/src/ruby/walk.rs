@@ -1,16 +1,13 @@
-//! Makes a stack of a snapshot, and keeps out of it whatever the thread was not really doing.
-//!
-//! The thread calls and returns many times while it is copied, so the innermost frames may be left over from earlier
-//! calls. A frame is believed if its caller is stopped at a call of that very method or block, or else if it stays
-//! in place for a few microseconds. The stack ends before the first that does neither, so its time goes to its caller.
+//! Makes a stack of a snapshot.
 
 use std::rc::Rc;
 
 use super::code::Role;
+use super::doubt::believed_depth;
 use super::gc::Epoch;
 use super::resolver::Resolver;
 use super::snapshot::Snapshot;
-use super::step::{Key, Step, Unreadable, identify, is_left_over, proves, resolve};
+use super::step::{Key, Step, Unreadable, doubt_of, has_returned, identify, resolve};
 use crate::stack::{Frame, Stack, TRUNCATED};
 
 /// More frames than can return in the time between two parts of a copy.
@@ -55,44 +52,31 @@ impl Walker {
             (self.root, self.chain) = (Stack::from_iter(snapshot.is_truncated.then(|| Frame::marker(TRUNCATED))), 0);
         }
 
-        let (mut end, mut doubts, mut unproven, mut caller) = (depth, Vec::new(), Vec::new(), None::<Step>);
+        let (mut readable, mut doubts, mut caller) = (depth, Vec::new(), None::<Step>);
         for index in 0..depth {
             // The frame before the first volatile one is needed in full, to judge that one by.
             let found = match self.find(snapshot, resolver, index, index + 1 < volatile_from) {
+                Ok(found) => found,
                 Err(Unreadable) if index < volatile_from => return None,
-                found => found,
+                Err(Unreadable) => {
+                    readable = index;
+                    break;
+                }
             };
-            if let Ok(Found::New(_, step)) = &found {
-                let is_unproven =
-                    index >= volatile_from && !caller.as_ref().is_some_and(|caller| proves(snapshot, caller, step));
-                doubts.extend((is_unproven || !step.is_sound).then_some(index));
-                unproven
-                    .extend(is_unproven.then(|| (index, caller.as_ref().and_then(|caller| caller.call), step.clone())));
+            if let Found::New(_, step) = &found {
+                let doubt = doubt_of(snapshot, resolver, caller.as_ref(), step, index >= volatile_from);
+                doubts.extend(doubt.map(|doubt| (index, doubt)));
             }
-            let Ok(found) = found else {
-                end = index;
-                break;
-            };
             caller = self.remember(index, found, resolver);
         }
 
-        if let Some(&first) = doubts.first().filter(|&&first| first < end) {
-            let stable = snapshot.confirm(resolver.heap.memory, first);
-            end = doubts.into_iter().find(|&index| index >= stable).map_or(end, |index| index.min(end));
-        }
-        // A C method that was not the one called is seldom real, so it must stay in place twice over.
-        for (index, call, step) in unproven.iter().filter(|(_, _, step)| step.role.is_none()) {
-            let is_unlikely = index + 1 < end && is_left_over(resolver, *call, step);
-            if is_unlikely && snapshot.confirm(resolver.heap.memory, *index) <= *index {
-                end = *index;
-            }
-        }
-        // The thread may have been preempted after the copy, at a lesser depth than the copy has.
-        for (index, call, step) in unproven.iter().rev() {
-            if index + 1 == end && is_left_over(resolver, *call, step) {
-                end = *index;
-            }
-        }
+        let memory = resolver.heap.memory;
+        let end = believed_depth(
+            readable,
+            &doubts,
+            |first| snapshot.confirm(memory, first),
+            |frame| has_returned(resolver, frame),
+        );
         (end >= volatile_from).then(|| self.callers(end).clone())
     }
 
