@@ -16,9 +16,11 @@ pub struct Serving {
 }
 
 impl Serving {
-    /// Whether the API server would accept the certificate.
-    pub fn is_trusted(&self, now: Timestamp) -> bool {
-        self.is_published.load(Ordering::Relaxed) && self.expiry().is_some_and(|expiry| expiry > now)
+    /// Tells whether a client would accept the certificate at that moment.
+    pub fn trust_probe(self: Arc<Self>) -> impl Fn() -> bool + Clone {
+        move || {
+            self.is_published.load(Ordering::Relaxed) && self.expiry().is_some_and(|expiry| expiry > Timestamp::now())
+        }
     }
 
     pub fn server_config(self: Arc<Self>) -> Result<Arc<rustls::ServerConfig>, rustls::Error> {

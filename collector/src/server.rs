@@ -35,8 +35,7 @@ pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
     tokio::spawn(podspy_certs::keep_lasting(collector.client.clone(), namespace, name, dns_name, serving.clone()));
     let loopback = TcpListener::bind((Ipv4Addr::LOCALHOST, BROWSE_PORT)).await?;
     tokio::spawn(axum::serve(loopback, browse::router(collector.clone())).into_future());
-    let (trusted, counted) = (serving.clone(), collector.clone());
-    let is_trusted = move || trusted.is_trusted(jiff::Timestamp::now());
+    let (is_trusted, counted) = (serving.clone().trust_probe(), collector.clone());
     tokio::spawn(podspy_admin::serve(bind(args.admin_port).await?, is_trusted, move || counted.metrics.render()));
 
     let tls = serving.server_config()?;

@@ -38,8 +38,7 @@ pub async fn run(client: kube::Client, args: Serve) -> anyhow::Result<()> {
     let (listener, admin_listener) = (bind(args.port).await?, bind(args.admin_port).await?);
     let (serving, metrics) = (Arc::new(Serving::default()), Arc::new(Metrics::new()));
     tokio::spawn(podspy_certs::keep(client.clone(), args.certificates(), serving.clone()));
-    let (trusted, certificate, counted) = (serving.clone(), serving.clone(), metrics.clone());
-    let is_trusted = move || trusted.is_trusted(jiff::Timestamp::now());
+    let (is_trusted, certificate, counted) = (serving.clone().trust_probe(), serving.clone(), metrics.clone());
     tokio::spawn(podspy_admin::serve(admin_listener, is_trusted, move || counted.render(certificate.expiry())));
 
     let is_draining = Arc::new(AtomicBool::new(false));

@@ -139,18 +139,23 @@ impl Archive {
 
     /// The manifest's SHA-256 in hex, which changes whenever anything in the image does.
     pub fn digest(&self) -> Result<String> {
-        Ok(self.manifest()?.digest().digest().into())
+        Ok(self.descriptor()?.digest().digest().into())
     }
 
-    pub(super) fn manifest(&self) -> Result<Descriptor> {
+    pub(super) fn manifest(&self) -> Result<(Descriptor, ImageManifest)> {
+        let descriptor = self.descriptor()?;
+        let manifest = ImageManifest::from_reader(&self.blob(&descriptor)?[..])?;
+        Ok((descriptor, manifest))
+    }
+
+    fn descriptor(&self) -> Result<Descriptor> {
         let index = ImageIndex::from_reader(&self.read("index.json".as_ref())?[..])?;
         index.manifests().first().cloned().with_context(|| format!("{} holds no image", self.path.display()))
     }
 
     /// The manifest, as an index of several architectures lists it.
     pub(super) fn index_entry(&self) -> Result<(Arch, Descriptor)> {
-        let mut entry = self.manifest()?;
-        let manifest = ImageManifest::from_reader(&self.blob(&entry)?[..])?;
+        let (mut entry, manifest) = self.manifest()?;
         let architecture = ImageConfiguration::from_reader(&self.blob(manifest.config())?[..])?.architecture().clone();
         entry.set_platform(Some(PlatformBuilder::default().os(Os::Linux).architecture(architecture.clone()).build()?));
         entry.set_annotations(None);

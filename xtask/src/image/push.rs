@@ -5,7 +5,7 @@ use docker_credential::{CredentialRetrievalError, DockerCredential};
 use oci_client::client::{ClientConfig, ClientProtocol};
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
-use oci_spec::image::{ImageIndexBuilder, ImageManifest, MediaType, SCHEMA_VERSION};
+use oci_spec::image::{ImageIndexBuilder, MediaType, SCHEMA_VERSION};
 
 use super::{Archive, sha256};
 use crate::process::step;
@@ -39,13 +39,11 @@ impl Destination {
 
     pub fn push(&self, archive: &Archive) -> Result<()> {
         self.upload(async |client| {
-            let descriptor = archive.manifest()?;
-            let bytes = archive.blob(&descriptor)?;
-            let manifest = ImageManifest::from_reader(&bytes[..])?;
+            let (descriptor, manifest) = archive.manifest()?;
             for blob in manifest.layers().iter().chain([manifest.config()]) {
                 client.push_blob(&self.0, archive.blob(blob)?, blob.digest().as_ref()).await?;
             }
-            Ok((descriptor.media_type().clone(), bytes))
+            Ok((descriptor.media_type().clone(), archive.blob(&descriptor)?))
         })
     }
 
