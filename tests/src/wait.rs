@@ -1,5 +1,6 @@
 //! Waiting for the cluster to get somewhere.
 
+use std::env;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,8 @@ const DEADLINE: Duration = Duration::from_secs(90);
 /// Polls until `attempt` gives a value. `what` completes "waited for ...".
 #[track_caller]
 pub fn eventually<T>(what: &str, attempt: impl FnMut() -> Option<T>) -> T {
-    eventually_within(DEADLINE, what, attempt)
+    let seconds = env::var("PODSPY_CLUSTER_TIMEOUT").ok().and_then(|seconds| seconds.parse().ok());
+    eventually_within(seconds.map_or(DEADLINE, Duration::from_secs), what, attempt)
 }
 
 #[track_caller]

@@ -29,7 +29,7 @@ Environment:
   PODSPY_CACHE            Where tools and packages are kept [default: ~/.cache/podspy]
   PODSPY_CLUSTER          The test cluster's name, and its network namespace's [default: podspy]
   PODSPY_CLUSTER_STATE    The folder in which it gets a folder of that name [default: /var/tmp]
-  PODSPY_CLUSTER_TIMEOUT  Seconds allowed for each step of starting it [default: 120]";
+  PODSPY_CLUSTER_TIMEOUT  Seconds for each step of starting it [default: 120], and each wait in a test [default: 90]";
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about, after_help = ENVIRONMENT)]
