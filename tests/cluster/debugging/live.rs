@@ -117,11 +117,10 @@ fn a_killed_plugin_a_lost_network_and_the_time_limit_each_let_the_app_go() {
 }
 
 #[test]
-fn the_app_is_let_go_before_its_liveness_probe_or_its_memory_limit_kills_it() {
+fn the_app_is_let_go_before_its_liveness_probe_kills_it() {
     let namespace = Namespace::unlabelled("debug-guard");
     let probe = json!({"httpGet": {"path": "/health", "port": GO_PORT}, "periodSeconds": 4, "timeoutSeconds": 2});
-    let changes = json!({"livenessProbe": probe, "resources": {"limits": {"memory": "160Mi"}}});
-    let pod = namespace.start(&manifest::with_app(operator("operator"), changes));
+    let pod = namespace.start(&manifest::with_app(operator("operator"), json!({"livenessProbe": probe})));
     let lease = json!({"holderIdentity": "operator_1f0c", "leaseDurationSeconds": 60});
     namespace
         .create(&merged(manifest::object("Lease", "leader", lease), json!({"apiVersion": "coordination.k8s.io/v1"})))
@@ -134,6 +133,20 @@ fn the_app_is_let_go_before_its_liveness_probe_or_its_memory_limit_kills_it() {
     let _stopped = dlv_at_breakpoint(&session.address);
     session.plugin.wait_for("stood still for as long as it may", 1);
     assert_survived(&pod);
+
+    // The session goes on, for the next client.
+    let mut dlv = super::clients::dlv(&session.address);
+    dlv.type_line("break main.fillCache");
+    dlv.wait_for("Breakpoint 1 set", 1);
+}
+
+#[test]
+fn the_app_is_let_go_before_its_memory_limit_kills_it() {
+    let namespace = Namespace::unlabelled("debug-memory");
+    let limit = json!({"resources": {"limits": {"memory": "160Mi"}}});
+    let pod = namespace.start(&manifest::with_app(operator("operator"), limit));
+    let plugin = Plugin::of(&namespace);
+    let session = Session::start(&plugin, "operator");
 
     let mut dlv = super::clients::dlv(&session.address);
     ["break main.fillCache", "continue"].iter().for_each(|line| dlv.type_line(line));
