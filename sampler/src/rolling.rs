@@ -11,6 +11,8 @@ const CLOSE_FOR: Duration = Duration::from_secs(2);
 const STEP_BYTES: u64 = 2 << 20;
 const WAITING_PERIOD: Duration = Duration::from_millis(12);
 const LONGEST_STEP_GAP: Duration = Duration::from_secs(60);
+/// After a longer gap between looks, planned or not, the running code says nothing of what grew.
+pub const LONGEST_CLOSE_GAP: Duration = WAITING_PERIOD.saturating_mul(3);
 
 pub struct Rolling {
     pub segment_end: Instant,

@@ -37,7 +37,7 @@ pub struct Tally {
     pub has_truncated_stack: bool,
     /// For growth in history: only rises above the peak count.
     pub is_above_peak: bool,
-    /// Looks are so far apart that the running code says nothing of what grew.
+    /// For growth in history: this look is too long after the last to tell which code grew.
     pub is_coarse: bool,
     pub new_peak_bytes: u64,
 }

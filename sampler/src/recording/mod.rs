@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::follow::{Followed, Method};
 use crate::look::Look;
-use crate::rolling::Rolling;
+use crate::rolling::{LONGEST_CLOSE_GAP, Rolling};
 use crate::survey::Identity;
 use crate::sys::CpuClock;
 use crate::tally::Tally;
@@ -124,13 +124,6 @@ impl Recording {
             (self.started, self.due) = (now, now);
             self.tally.begin();
         }
-        if let Some(rolling) = self.rolling.as_mut().filter(|_| self.settings.kind == Kind::Growth) {
-            // Whatever is decided now, the coming look covers the gap that was decided before.
-            self.tally.is_coarse = rolling.growth_period(now).is_none();
-            rolling.note_growth(&mut self.tally.new_peak_bytes, now);
-            let period = rolling.growth_period(now).unwrap_or(Duration::from_secs(1) / self.settings.rate());
-            (self.period, self.due) = (period, self.due.min(now + period));
-        }
         if now + self.period / 2 < self.due() && !self.is_stopped {
             return false;
         }
@@ -138,8 +131,19 @@ impl Recording {
         let was_due = if now > self.due + self.period { now } else { self.due.min(now + self.period / 2) };
         self.due = was_due + self.period.mul_f64(stretch);
         self.interval = self.last_tick.replace(now).map_or(self.period, |last| now - last);
+        self.tally.is_coarse = self.rolling.is_some() && self.interval > LONGEST_CLOSE_GAP;
         self.ticks += 1;
         true
+    }
+
+    /// History looks at memory closely from the moment that it has seen it grow, and until that is over.
+    fn pace_growth(&mut self, now: Instant) {
+        let Some(rolling) = self.rolling.as_mut().filter(|_| self.settings.kind == Kind::Growth) else { return };
+        rolling.note_growth(&mut self.tally.new_peak_bytes, now);
+        let period = rolling.growth_period(now).unwrap_or(Duration::from_secs(1) / self.settings.rate());
+        if std::mem::replace(&mut self.period, period) != period {
+            self.due = now + period;
+        }
     }
 
     pub fn add(&mut self, followed: &Followed, look: &Look, now: Instant) {
@@ -150,6 +154,7 @@ impl Recording {
             }
         }
         self.tally.add(followed.identity, &followed.target, look, now - self.started, self.interval);
+        self.pace_growth(now);
     }
 
     pub fn is_over(&self, now: Instant) -> bool {
@@ -214,4 +219,28 @@ impl Recording {
 
 fn round(value: f64, digits: i32) -> f64 {
     (value * 10f64.powi(digits)).round() / 10f64.powi(digits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn history_follows_growth_at_once_and_blames_no_code_for_a_long_gap() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let mut history = Recording::new("0000000001".parse().unwrap(), "kind=growth,rate=5".parse().unwrap(), start);
+        history.rolling = Some(Rolling::new(start));
+        // Whether code is blamed for what the look finds, and the milliseconds until the next.
+        let look = |(millis, grown_bytes)| {
+            assert!(history.begin_tick(at(millis), 1.0));
+            history.tally.new_peak_bytes += grown_bytes;
+            history.pace_growth(at(millis));
+            (!history.tally.is_coarse, (history.due() - at(millis)).as_millis())
+        };
+        let (quiet, growing, held_up) = ([(0, 0), (200, 0)], [(400, 1 << 20), (404, 0)], [(500, 0), (504, 0)]);
+        let looks: Vec<_> = [quiet, growing, held_up, [(5000, 0), (5200, 0)]].into_iter().flatten().map(look).collect();
+        assert_eq!(looks[..4], [(false, 200), (false, 200), (false, 4), (true, 4)]);
+        assert_eq!(looks[4..], [(false, 4), (true, 4), (false, 200), (false, 200)]);
+    }
 }
