@@ -54,12 +54,17 @@ class ReportsController < ActionController::API
 
   # The leak: about 10 MB a request.
   def remember_rows
-    2_500.times { |row| ROWS << (1..200).sum { |column| row * column }.to_s.ljust(4_000) }
+    2_500.times { |row| ROWS << total_of(row).to_s.ljust(4_000) }
   end
 
   # It takes as long, and keeps nothing.
   def format_totals
-    2_500.times.sum { |row| (1..200).sum { |column| row * column } }.to_s
+    2_500.times.sum { |row| total_of(row) }.to_s
+  end
+
+  # Rails' `sum` would build an array each time, and garbage makes a process grow too.
+  def total_of(row)
+    (1..200).inject(0) { |total, column| total + (row * column) }
   end
 end
 
