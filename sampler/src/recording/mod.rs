@@ -133,6 +133,8 @@ impl Recording {
         self.interval = self.last_tick.replace(now).map_or(self.period, |last| now - last);
         self.tally.is_coarse = self.rolling.is_some() && self.interval > LONGEST_CLOSE_GAP;
         self.ticks += 1;
+        // Also when no look follows, as after an OOM kill.
+        self.pace_growth(now);
         true
     }
 
@@ -234,8 +236,10 @@ mod tests {
         // Whether code is blamed for what the look finds, and the milliseconds until the next.
         let look = |(millis, grown_bytes)| {
             assert!(history.begin_tick(at(millis), 1.0));
-            history.tally.new_peak_bytes += grown_bytes;
-            history.pace_growth(at(millis));
+            if grown_bytes > 0 {
+                history.tally.new_peak_bytes += grown_bytes;
+                history.pace_growth(at(millis));
+            }
             (!history.tally.is_coarse, (history.due() - at(millis)).as_millis())
         };
         let (quiet, growing, held_up) = ([(0, 0), (200, 0)], [(400, 1 << 20), (404, 0)], [(500, 0), (504, 0)]);
