@@ -4,7 +4,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use podspy_profile::{Diff, Error, Format, Profile, ValueType, View, read};
+use podspy_profile::{Diff, Error, Format, LabelsId, Profile, StackId, ValueType, View, read};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -81,6 +81,36 @@ fn every_format_that_is_read_is_known_by_its_content() {
     for file in [pprof, plain, write(&counted, Format::Rbspy)] {
         assert_eq!(folded(&open(file)), FOLDED);
     }
+}
+
+/// Samples of these stacks and weights in this order, written for rbspy and read back as folded lines.
+fn through_rbspy(samples: impl IntoIterator<Item = (String, i64)>) -> String {
+    let mut profile = Profile::new(vec![ValueType::new("cpu", "nanoseconds")]);
+    for (time, (names, weight)) in (0..).zip(samples) {
+        let stack = names.split(';').fold(StackId::default(), |callers, name| {
+            let frame = profile.intern_named_frame(name, "", 0);
+            profile.intern_call(callers, frame)
+        });
+        profile.add_at(time, stack, LabelsId::default(), &[weight]);
+    }
+    folded(&open(write(&profile, Format::Rbspy)))
+}
+
+#[test]
+fn rbspys_format_keeps_the_shares_of_stacks_that_take_turns() {
+    let turns = (0..50).flat_map(|_| [("main;a".to_owned(), 1400), ("main;b".to_owned(), 600)]);
+    assert_eq!(through_rbspy(turns), "main;a 70\nmain;b 30\n");
+}
+
+#[test]
+fn rbspys_format_keeps_the_share_of_a_caller_whose_stacks_each_weigh_less_than_a_trace() {
+    let turns = (0..50).flat_map(|leaf| [(format!("main;a;{leaf}"), 1700), (format!("main;b;{leaf}"), 300)]);
+    let lines = through_rbspy(turns);
+    let under = |caller| {
+        let counts = lines.lines().filter(|line| line.starts_with(caller)).filter_map(|line| line.rsplit_once(' '));
+        counts.map(|(_, count)| count.parse::<u32>().unwrap()).sum::<u32>()
+    };
+    assert_eq!([under("main;a;"), under("main;b;")], [85, 15]);
 }
 
 #[test]

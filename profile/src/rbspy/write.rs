@@ -5,6 +5,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde_json::json;
 
+use super::rounding::Rounding;
 use crate::ordered::{events, label};
 use crate::{Error, LabelValue, Profile, Timeline, View};
 
@@ -36,12 +37,8 @@ pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(
                 .to_string()
         })
         .collect();
-    // For each thread, since threads take turns in step with the rounding.
-    let mut remainders = rustc_hash::FxHashMap::default();
+    let mut rounding = Rounding::new(profile, &events, step);
     for event in events {
-        let remainder = remainders.entry(event.labels).or_insert(step / 2);
-        let owed = event.weight.saturating_add(*remainder);
-        *remainder = owed % step;
         let number = |key| match label(profile, event.labels, key) {
             Some(LabelValue::Number { value, .. }) => i32::try_from(value).ok().filter(|&value| value >= 0),
             _ => None,
@@ -50,7 +47,7 @@ pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(
         let trace: Vec<_> = profile.walk(event.stack).map(|frame| frames[frame.index()].as_str()).collect();
         let rest = json!({"pid": number("pid"), "thread_id": number("tid"), "time": time, "on_cpu": (measure.name == "cpu").then_some(true)});
         let line = format!("{{\"trace\":[{}],{}\n", trace.join(","), &rest.to_string()[1..]);
-        (0..owed / step).try_for_each(|_| out.write_all(line.as_bytes()))?;
+        (0..rounding.traces(&event)).try_for_each(|_| out.write_all(line.as_bytes()))?;
     }
     Ok(out.into_inner().map_err(std::io::Error::from)?.finish()?.flush()?)
 }
