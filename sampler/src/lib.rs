@@ -21,6 +21,7 @@ mod rolling;
 mod ruby;
 mod session;
 mod stack;
+mod step_cost;
 pub mod survey;
 mod sys;
 mod tally;

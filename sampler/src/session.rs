@@ -11,8 +11,8 @@ use crate::look::Want;
 use crate::proc_file::{ProcFile, number};
 use crate::recording::{Recording, Report};
 use crate::rolling::Rolling;
+use crate::step_cost::StepCost;
 use crate::survey::{self, Identity, Process, Surveyor};
-use crate::sys::CpuClock;
 
 const SURVEY_GAP: Duration = Duration::from_millis(500);
 const HISTORY_SURVEY_GAP: Duration = Duration::from_secs(2);
@@ -25,8 +25,6 @@ const MOST_FOLLOWED: usize = 64;
 const MOST_FOLLOWED_BY_HISTORY: usize = 56;
 /// A process that has just started may not have loaded its interpreter yet.
 const START_UP: Duration = Duration::from_secs(1);
-/// Reading our own CPU time is a system call, so it is not done at each step.
-const BUDGET_GAP: Duration = Duration::from_millis(50);
 const BYTES_PER_ENTRY: u64 = 100;
 /// Of a period, either way.
 const MOST_JITTER: f64 = 0.3;
@@ -63,11 +61,9 @@ pub struct Session {
     load_average: ProcFile,
     last_pid: Option<u64>,
     next_fork_check: Instant,
-    own_cpu: Duration,
-    /// When that was read, how many steps ago, and what a step cost before.
-    own_cpu_at: Instant,
-    steps: u32,
-    step_cost: Duration,
+    step_cost: StepCost,
+    /// The next step is a capture's first.
+    is_attaching: bool,
     random: fastrand::Rng,
 }
 
@@ -81,20 +77,18 @@ impl Session {
             followed: Vec::new(),
             recordings: Vec::new(),
             next_survey: Instant::now(),
-            own_cpu: CpuClock::OWN.read().unwrap_or_default(),
             last_birth: None,
             load_average: ProcFile::new("/proc/loadavg".to_owned()),
             last_pid: None,
             next_fork_check: Instant::now(),
-            own_cpu_at: Instant::now(),
-            steps: 0,
-            step_cost: Duration::ZERO,
+            step_cost: StepCost::new(),
+            is_attaching: false,
             random: fastrand::Rng::new(),
         }
     }
 
     pub fn start(&mut self, id: CaptureId, settings: Settings) {
-        self.next_survey = Instant::now();
+        (self.next_survey, self.is_attaching) = (Instant::now(), true);
         self.recordings.push(Recording::new(id, settings, self.next_survey));
     }
 
@@ -122,6 +116,9 @@ impl Session {
 
     /// Does what is due, and returns when to call again, or `None` if no capture is running.
     pub fn step(&mut self, mut deliver: impl FnMut(Progress<'_>)) -> Option<Instant> {
+        if std::mem::take(&mut self.is_attaching) {
+            self.step_cost.leave_out_this_step();
+        }
         if Instant::now() >= self.next_survey || self.has_pod_forked() {
             self.survey();
         }
@@ -148,7 +145,7 @@ impl Session {
             !is_final
         });
         self.followed.retain(|followed| self.recordings.iter().any(|recording| recording.has_member(followed)));
-        let affordable_at = self.affordable_at(now);
+        let affordable_at = now + self.step_cost.pause_after_step(now, self.budget.cores);
         Some(self.recordings.iter().map(Recording::due).min()?.max(affordable_at))
     }
 
@@ -194,20 +191,6 @@ impl Session {
             look.is_ok()
         });
         self.followed.len() == count
-    }
-
-    /// Being throttled would stall the sidecar's other work and space the samples unevenly, so the rate drops first.
-    fn affordable_at(&mut self, now: Instant) -> Instant {
-        // A cost that comes once, such as attaching, must not stall a whole capture.
-        const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-        self.steps += 1;
-        if now >= self.own_cpu_at + BUDGET_GAP {
-            let own_cpu = CpuClock::OWN.read().unwrap_or_default();
-            let cost = own_cpu.saturating_sub(self.own_cpu) / self.steps;
-            (self.own_cpu, self.own_cpu_at, self.steps, self.step_cost) =
-                (own_cpu, now, 0, (self.step_cost + cost) / 2);
-        }
-        now + self.step_cost.div_f64(self.budget.cores).min(LONGEST_PAUSE)
     }
 
     fn survey(&mut self) {

@@ -1,9 +1,10 @@
 //! Programs with a known split of CPU, waiting and allocation come out within 3 points.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use podspy_api::Code;
-use podspy_sampler::Budget;
+use podspy_sampler::{Budget, Session};
 
 use crate::program::Program;
 use crate::sampling::{Captured, Sampling, sample};
@@ -121,6 +122,15 @@ fn short_of_cpu_the_rate_drops_and_the_total_stays_right() {
         "{report:#?}"
     );
     assert!((captured.total() / 1e9 - kernel_seconds).abs() < 0.05, "{} ns for {kernel_seconds} s", captured.total());
+}
+
+#[test]
+fn the_cost_of_attaching_does_not_put_off_the_next_look() {
+    let program = Program::start("python-3.15", &["split.py", "wall"]);
+    let mut session = Session::new(Budget { cores: 0.005, memory_bytes: 1 << 28 });
+    session.start("0000000000".parse().unwrap(), format!("pid={},rate=100", program.pid()).parse().unwrap());
+    let pause = session.step(|_| {}).unwrap().saturating_duration_since(Instant::now());
+    assert!(pause < Duration::from_millis(20), "{pause:?}");
 }
 
 #[test]
