@@ -100,7 +100,7 @@ fn classes_that_churn_and_compact_never_mix_in_a_stack() {
         // A program that the machine has held up gives many samples of few generations.
         sampling.until(|sampling| sampling.captures[0].as_ref().is_some_and(|it| files_in(it) > 100));
         let captured = sampling.stop().remove(0);
-        let (mut in_time_order, mut without_line) = (Vec::new(), 0);
+        let (mut in_time_order, mut partial) = (Vec::new(), 0);
         for moment in captured.profile.timeline().moments() {
             let frames = captured.frames(captured.profile.sample(moment.row));
             let Some(start) =
@@ -110,20 +110,27 @@ fn classes_that_churn_and_compact_never_mix_in_a_stack() {
             };
             let number: u32 = frames[start].name.rsplit('_').next().unwrap().parse().unwrap();
             let own = frames[start..].iter().filter(|frame| frame.file.starts_with("generation_"));
-            let own: Vec<_> = own.map(|frame| format!("{} {}:{}", frame.name, frame.file, frame.line)).collect();
-            let mut whole = [("", "outer", 2), ("block in ", "outer", 2), ("", "inner", 3)];
-            // A frame that is copied while Ruby fills it in has no line yet.
-            if frames.last().is_some_and(|frame| frame.file.starts_with("generation_") && frame.line == 0) {
-                whole[own.len() - 1].2 = 0;
-                without_line += 1;
+            assert!(own.clone().count() <= 3, "{runtime}: {frames:#?}");
+            for (frame, (nesting, method, line)) in
+                own.zip([("", "outer", 2), ("block in ", "outer", 2), ("", "inner", 3)])
+            {
+                let whole = Frame {
+                    name: format!("{nesting}Generation{number}#{method}_{number}"),
+                    file: format!("generation_{number}.rb"),
+                    line,
+                };
+                // A frame that Ruby is still filling in may lack its class or its line, but has no wrong one.
+                let is_partial = frame != &whole
+                    && Some(frame) == frames.last()
+                    && [&whole.name, &without_class(&whole.name)].contains(&&frame.name)
+                    && frame.file == whole.file
+                    && [line, 0].contains(&frame.line);
+                assert!(frame == &whole || is_partial, "{runtime}: no {whole:?} in {frames:#?}");
+                partial += usize::from(is_partial);
             }
-            let whole = whole.map(|(nesting, method, line)| {
-                format!("{nesting}Generation{number}#{method}_{number} generation_{number}.rb:{line}")
-            });
-            assert_eq!(own, whole[..own.len()], "{runtime}");
             in_time_order.push(number);
         }
-        assert!(without_line <= in_time_order.len() / 50, "{runtime}: {without_line} of {}", in_time_order.len());
+        assert!(partial <= in_time_order.len() / 50, "{runtime}: {partial} of {}", in_time_order.len());
         // A stale name would be that of an earlier generation.
         assert!(in_time_order.is_sorted(), "{runtime}: {in_time_order:?}");
         in_time_order.dedup();
