@@ -1,4 +1,5 @@
-//! Turns weights into whole traces, so that every box of the flame graph is within one trace of its weight.
+//! Turns weights into whole traces, so that each stack, with all that it calls, is within one trace of its weight.
+//! A sum over several stacks, such as a thread's or that of a method's lines, can be further off.
 //!
 //! Carrying a remainder on to the next sample in time would give it to another stack, and to the same one each time
 //! in a program that has a rhythm. So the weights are laid end to end as the graph has them, and cut at every step.
