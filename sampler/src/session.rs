@@ -62,8 +62,6 @@ pub struct Session {
     last_pid: Option<u64>,
     next_fork_check: Instant,
     step_cost: StepCost,
-    /// The next step is a capture's first.
-    is_attaching: bool,
     random: fastrand::Rng,
 }
 
@@ -82,13 +80,13 @@ impl Session {
             last_pid: None,
             next_fork_check: Instant::now(),
             step_cost: StepCost::new(),
-            is_attaching: false,
             random: fastrand::Rng::new(),
         }
     }
 
     pub fn start(&mut self, id: CaptureId, settings: Settings) {
-        (self.next_survey, self.is_attaching) = (Instant::now(), true);
+        self.step_cost.leave_out_next_step();
+        self.next_survey = Instant::now();
         self.recordings.push(Recording::new(id, settings, self.next_survey));
     }
 
@@ -116,9 +114,6 @@ impl Session {
 
     /// Does what is due, and returns when to call again, or `None` if no capture is running.
     pub fn step(&mut self, mut deliver: impl FnMut(Progress<'_>)) -> Option<Instant> {
-        if std::mem::take(&mut self.is_attaching) {
-            self.step_cost.leave_out_this_step();
-        }
         if Instant::now() >= self.next_survey || self.has_pod_forked() {
             self.survey();
         }

@@ -17,7 +17,7 @@ pub struct StepCost {
     counted: Duration,
     read_at: Instant,
     steps: u32,
-    /// Our CPU time when a step that does not count began.
+    /// Our CPU time before a step that does not count.
     left_out_from: Option<Duration>,
 }
 
@@ -27,7 +27,7 @@ impl StepCost {
     }
 
     /// A capture's first step costs as much as hundreds of others. Pausing for it would leave the start unsampled.
-    pub fn leave_out_this_step(&mut self) {
+    pub fn leave_out_next_step(&mut self) {
         self.left_out_from = Some(own_cpu());
     }
 
