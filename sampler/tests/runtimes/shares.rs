@@ -126,6 +126,7 @@ fn short_of_cpu_the_rate_drops_and_the_total_stays_right() {
 
 #[test]
 fn the_cost_of_attaching_does_not_put_off_the_next_look() {
+    let _turn = one_at_a_time();
     let program = Program::start("python-3.15", &["split.py", "wall"]);
     let mut session = Session::new(Budget { cores: 0.005, memory_bytes: 1 << 28 });
     session.start("0000000000".parse().unwrap(), format!("pid={},rate=100", program.pid()).parse().unwrap());
