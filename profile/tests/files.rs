@@ -102,15 +102,29 @@ fn rbspys_format_keeps_the_shares_of_stacks_that_take_turns() {
     assert_eq!(through_rbspy(turns), "main;a 70\nmain;b 30\n");
 }
 
+/// The sum of the folded lines that hold this text.
+fn count_with(lines: &str, text: &str) -> u32 {
+    let counts = lines.lines().filter(|line| line.contains(text)).filter_map(|line| line.rsplit_once(' '));
+    counts.map(|(_, count)| count.parse::<u32>().unwrap()).sum()
+}
+
 #[test]
 fn rbspys_format_keeps_the_share_of_a_caller_whose_stacks_each_weigh_less_than_a_trace() {
     let turns = (0..50).flat_map(|leaf| [(format!("main;a;{leaf}"), 1700), (format!("main;b;{leaf}"), 300)]);
     let lines = through_rbspy(turns);
-    let under = |caller| {
-        let counts = lines.lines().filter(|line| line.starts_with(caller)).filter_map(|line| line.rsplit_once(' '));
-        counts.map(|(_, count)| count.parse::<u32>().unwrap()).sum::<u32>()
-    };
-    assert_eq!([under("main;a;"), under("main;b;")], [85, 15]);
+    assert_eq!([count_with(&lines, "main;a;"), count_with(&lines, "main;b;")], [85, 15]);
+}
+
+#[test]
+fn rbspys_format_keeps_the_share_of_a_method_that_many_callers_each_call_once() {
+    for percent in [55, 70, 85] {
+        let calls = |caller| [(format!("main;{caller};x"), percent), (format!("main;{caller};y"), 100 - percent)];
+        let lines = through_rbspy((0..900).flat_map(calls));
+        let (x, y) = (count_with(&lines, ";x"), count_with(&lines, ";y"));
+        assert_eq!(x + y, 1800);
+        // Four times the largest standard deviation that 900 draws can have.
+        assert!((i64::from(x) - percent * 18).abs() <= 60, "{percent}% came out as {x} of 1,800");
+    }
 }
 
 #[test]
