@@ -1,5 +1,6 @@
 //! The archive. docs/collector.md describes its layout.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -84,7 +85,11 @@ impl Archive {
         found.sort_unstable_by(|a, b| b.cmp(a));
         found.truncate(MOST_LISTED);
         let entries = futures_util::stream::iter(found).map(async |(_, path)| self.read_entry(&path).await);
-        Ok(entries.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+        let entries: Vec<_> = entries.buffered(READS_AT_ONCE).try_collect().await?;
+        let mut entries: Vec<_> = entries.into_iter().flatten().collect();
+        // Within a second, ids are in random order.
+        entries.sort_by_key(|entry| Reverse((entry.record.id.issued_at(), entry.record.started_at)));
+        Ok(entries)
     }
 
     pub async fn result(&self, entry: &Entry) -> Result<BoxStream<'static, Result<Bytes>>> {
@@ -198,5 +203,21 @@ pub mod tests {
             let expected: Vec<_> = expected.into_iter().map(|index| entries[index].clone()).collect();
             assert_eq!(archive.find(&query).await.unwrap(), expected);
         }
+    }
+
+    #[tokio::test]
+    async fn captures_of_one_second_are_found_in_the_order_that_they_started() {
+        let folder = tempfile::tempdir().unwrap();
+        let archive = Archive::open(folder.path().to_str().unwrap()).unwrap();
+        let newest_first = [(900, 2), (500, 3), (100, 1)].map(|(millis, random)| {
+            let mut entry = entry("shop", "web-0", 1);
+            entry.record.id = CaptureId::new(at(1), random);
+            entry.record.started_at += Duration::from_millis(millis);
+            entry
+        });
+        for entry in &newest_first {
+            archive.put(entry, "result".into()).await.unwrap();
+        }
+        assert_eq!(archive.find(&Query::default()).await.unwrap(), newest_first);
     }
 }
