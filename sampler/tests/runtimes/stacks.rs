@@ -149,7 +149,12 @@ fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
     let plain = RUBIES.map(|runtime| (runtime, "-W0"));
     for (runtime, option) in plain.into_iter().chain([("ruby-3.4", "--yjit")]) {
         let program = Program::start(runtime, &[option, "flicker.rb"]);
-        let captured = sample(program.pid(), "rate=997", 1500);
+        let mut sampling = Sampling::start(&[format!("pid={},rate=997,duration=60s", program.pid())]);
+        sampling.until_samples(1500);
+        // Compiled, `a1` may be in as few as 2 samples of 1,000, so a fixed number of them can miss it.
+        let shows_short_calls = |it: &Captured| it.under("a1") > 0.0 && it.under("e1") > 0.05 * it.total();
+        sampling.until(|sampling| sampling.captures[0].as_ref().is_some_and(shows_short_calls));
+        let captured = sampling.stop().remove(0);
         let paths = ["a1 a2 a3", "b1 b2", "c1", "d1 each_index d1 d2", "e1 count e1 e2"];
         for sample in captured.profile.samples() {
             let frames = captured.frames(sample);
@@ -157,7 +162,7 @@ fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
             let path = inner.map(|frame| frame.name.rsplit('#').next().unwrap()).collect::<Vec<_>>().join(" ");
             assert!(paths.iter().any(|whole| whole.starts_with(&path)), "{runtime} {option}: it never ran {path}");
         }
-        assert!(captured.under("a1") > 0.0 && captured.under("e1") > 0.0, "{runtime} {option}");
+        assert!(shows_short_calls(&captured), "{runtime} {option}: {}", captured.text());
         assert!(
             captured.report.quality.dropped < captured.report.samples / 20,
             "{runtime}: {:?}",
