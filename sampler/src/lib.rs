@@ -2,6 +2,7 @@
 //!
 //! Whatever is read from a target is untrusted: every length and every loop over it has a bound.
 
+mod accounts;
 pub mod cgroup;
 pub mod containers;
 mod follow;

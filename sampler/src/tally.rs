@@ -7,6 +7,7 @@ use podspy_api::{Kind, Target};
 use podspy_profile::{Label, LabelsId, Profile, StackId, ValueType};
 use rustc_hash::FxHashMap;
 
+use crate::accounts::{Accounts, Corrections};
 use crate::look::{Look, Stacks, Thread, Want};
 use crate::proc_file::since_boot;
 use crate::stack::{Frame, Stack, TRUNCATED};
@@ -25,7 +26,7 @@ pub struct Tally {
     processes: FxHashMap<Identity, ProcessState>,
     /// The CPU time of processes that were let go and still run, as after `exec`, which keeps the clock.
     let_go: Vec<(Identity, u64)>,
-    accounts: FxHashMap<LabelsId, Account>,
+    accounts: Accounts,
     pub samples: u64,
     /// What the kernel charged the processes while they were watched.
     pub cpu_nanos: u64,
@@ -62,24 +63,6 @@ struct ThreadState {
     sampled_at: Option<Duration>,
     /// Its last stack, which a thread that waits still has.
     last: (Stack, StackId),
-}
-
-/// Makes a thread's samples add up to its CPU time.
-///
-/// Samples say where the time went, and the kernel how much there was. Giving each sample the time since the
-/// last would charge a short burst that no sample saw to whatever ran next.
-struct Account {
-    cpu_nanos: i64,
-    sampled_nanos: f64,
-    /// The factor already applied to this thread's samples, which later ones must have too.
-    scale: f64,
-    unsampled_nanos: i64,
-}
-
-impl Default for Account {
-    fn default() -> Self {
-        Self { cpu_nanos: 0, sampled_nanos: 0.0, scale: 1.0, unsampled_nanos: 0 }
-    }
 }
 
 impl Tally {
@@ -177,8 +160,7 @@ impl Tally {
         }
         match self.kind {
             Kind::Cpu => {
-                // What no thread accounts for, such as the time of one that began and ended between looks, stays here.
-                self.charge(process.labels, used.cast_signed());
+                self.accounts.charge(process.labels, used);
                 look.threads
                     .iter()
                     .for_each(|thread| self.add_cpu(&mut process, target, thread, at, (!is_first).then_some(interval)));
@@ -233,10 +215,6 @@ impl Tally {
         &mut self.profile
     }
 
-    fn charge(&mut self, labels: LabelsId, cpu_nanos: i64) {
-        self.accounts.entry(labels).or_default().cpu_nanos += cpu_nanos;
-    }
-
     /// `interval` is `None` in the first look.
     fn add_cpu(
         &mut self,
@@ -246,19 +224,20 @@ impl Tally {
         at: Duration,
         interval: Option<Duration>,
     ) {
-        let process_labels = process.labels;
+        let (process_labels, known_as) = (process.labels, process.threads.get(&thread.id).map(|state| state.labels));
         let state = self.thread_state(process, target, thread, "");
         let used = thread.cpu_nanos.saturating_sub(state.cpu_nanos);
         state.cpu_nanos += used;
         let Some(interval) = interval else { return };
-        self.charge(process_labels, -used.cast_signed());
-        self.charge(state.labels, used.cast_signed());
+        self.accounts.transfer(process_labels, state.labels, used);
+        if let Some(labels) = known_as.filter(|&labels| used > 0 || !thread.is_on_cpu || labels != state.labels) {
+            self.accounts.drop_claim(labels);
+        }
         if thread.is_on_cpu && thread.stack.is_some() {
-            let account = self.accounts.entry(state.labels).or_default();
             // A look that was held up for long says no more than any other.
-            let weight = interval.clamp(self.period, 8 * self.period).as_nanos() as f64 * account.scale;
-            account.sampled_nanos += weight;
-            self.record(process, thread, at, &[1, weight as i64]);
+            let nanos = interval.clamp(self.period, 8 * self.period).as_nanos() as u64;
+            let weight = self.accounts.weigh_sample(process_labels, state.labels, nanos);
+            self.record(process, thread, at, &[1, weight]);
         }
     }
 
@@ -362,21 +341,9 @@ impl Tally {
     }
 
     fn balance_accounts(&mut self) {
-        let mut factors = FxHashMap::default();
-        let mut unsampled = Vec::new();
-        for (&labels, account) in &mut self.accounts {
-            let cpu_nanos = account.cpu_nanos.max(0);
-            let has_samples = account.sampled_nanos > 0.0;
-            if has_samples && cpu_nanos > 0 {
-                let factor = cpu_nanos as f64 / account.sampled_nanos;
-                (account.sampled_nanos, account.scale) = (cpu_nanos as f64, account.scale * factor);
-                factors.insert(labels, factor);
-            }
-            let wanted = if has_samples { 0 } else { cpu_nanos };
-            unsampled.push((labels, wanted - std::mem::replace(&mut account.unsampled_nanos, wanted)));
-        }
+        let Corrections { factors, unsampled } = self.accounts.balance();
         // Before scaling, so that an entry which is no longer needed goes back to exactly 0.
-        for (labels, change) in unsampled.into_iter().filter(|&(_, change)| change != 0) {
+        for (labels, change) in unsampled {
             let stack = self.marker(StackId::default(), UNSAMPLED);
             self.profile.add(stack, labels, &[0, change]);
         }
