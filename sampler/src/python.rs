@@ -20,6 +20,8 @@ pub struct Reader {
     tids: TidFinder,
     /// The kernel's id for each pthread, which Python itself notes only since 3.11.
     known: FxHashMap<u64, u32>,
+    /// Threads that ran on while a list of all Python's lacked them.
+    natives: FxHashSet<u32>,
     /// Equal names as one allocation, so that stacks compare quickly.
     strings: FxHashSet<Rc<str>>,
 }
@@ -35,7 +37,8 @@ impl Reader {
         };
         let spy = catch_unwind(|| PythonSpy::new(memory.pid.cast_signed(), &config));
         let spy = spy.unwrap_or_else(|_| Err(anyhow::anyhow!("py-spy could not make sense of it")))?;
-        Ok(Self { spy, tids: TidFinder::new(memory), known: FxHashMap::default(), strings: FxHashSet::default() })
+        let (known, natives, strings) = Default::default();
+        Ok(Self { spy, tids: TidFinder::new(memory), known, natives, strings })
     }
 
     pub fn version(&self) -> String {
@@ -46,6 +49,7 @@ impl Reader {
         if tasks.poll(look.cpu_nanos, [].into_iter(), true) {
             // A new thread may be given the pthread of one that has ended.
             self.known.retain(|_, tid| tasks.is_known(*tid));
+            self.natives.retain(|&tid| tasks.is_known(tid));
             self.spy.python_thread_names.retain(|pthread, _| self.known.contains_key(pthread));
         }
         // The kernel is asked first, since that costs a hundredth of a stack.
@@ -58,10 +62,12 @@ impl Reader {
         let holds_lock = |traces: &Option<Vec<(Option<u32>, StackTrace)>>, tid| {
             traces.iter().flatten().any(|(own, trace)| trace.owns_gil && *own == Some(tid))
         };
-        if wants_all || on_cpu.iter().any(|&tid| !holds_lock(&traces, tid) && self.is_pythons(tid)) {
+        if wants_all || on_cpu.iter().any(|&tid| !holds_lock(&traces, tid) && !self.is_native(tid)) {
             traces = self.traces(false, look);
             // That took a while, and one without the GIL may have been only just woken, or have gone to sleep since.
             on_cpu.retain(|&tid| holds_lock(&traces, tid) || tasks.is_on_cpu(tid, false));
+            let strangers: Vec<_> = on_cpu.iter().filter(|&&tid| traces.is_some() && !self.is_pythons(tid)).collect();
+            self.natives.extend(strangers);
         }
 
         let is_whole = traces.is_some();
@@ -78,8 +84,13 @@ impl Reader {
             look.threads.push(thread);
         }
         // A Python thread that was missed must not be passed off as a native one.
-        on_cpu.retain(|&tid| is_whole && !self.is_pythons(tid));
+        on_cpu.retain(|&tid| is_whole && self.is_native(tid));
         tasks.add_unclaimed(&on_cpu, look);
+    }
+
+    /// One that has called into Python since is no longer.
+    fn is_native(&self, tid: u32) -> bool {
+        self.natives.contains(&tid) && !self.is_pythons(tid)
     }
 
     fn is_pythons(&self, tid: u32) -> bool {

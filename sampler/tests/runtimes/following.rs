@@ -102,6 +102,43 @@ fn short_threads_ractors_and_m_to_n_threads_are_all_seen() {
 }
 
 #[test]
+fn threads_that_end_between_two_looks_keep_their_share_and_the_total_is_the_kernels() {
+    let _turn = one_at_a_time();
+    let script = format!(
+        "{SPIN} def now = Process.clock_gettime(Process::CLOCK_MONOTONIC); def work(till = now + 0.004) = (spin while now < till)
+         def steady = work; def brief = work; puts; $stdout.flush; loop {{ steady; Thread.new {{ brief }}.join }}"
+    );
+    // Earlier versions keep the kernel's thread for the next of their own.
+    let program = Program::start("ruby-4.0", &["-e", &script]);
+    let mut sampling = Sampling::start(&[format!("pid={},rate=99,duration=60s", program.pid())]);
+    let before = program.cpu_seconds();
+    sampling.until_samples(400);
+    let used = program.cpu_seconds() - before;
+    let captured = sampling.stop().remove(0);
+    let share = captured.under("brief") / (captured.under("brief") + captured.under("steady"));
+    assert!((share - 0.5).abs() < 0.1, "{share:.2}\n{}", captured.text());
+    let counted = captured.total() / 1e9;
+    assert!((counted / used - 1.0).abs() < 0.05, "{counted} s in the profile, and {used} s by the kernel");
+}
+
+#[test]
+fn a_native_thread_is_shown_as_one_and_a_python_thread_that_ends_as_it_is_read_is_not() {
+    let _turn = one_at_a_time();
+    let native = "import ctypes as c, time\nlibc, lock = c.CDLL(None), c.byref(c.c_int())\nlibc.pthread_spin_init(lock, 0); libc.pthread_spin_lock(lock)\nlibc.pthread_create(c.byref(c.c_void_p()), None, libc.pthread_spin_lock, lock)\nprint(flush=True); time.sleep(600)";
+    let brief = "import threading\ndef spin(): sum(range(100_000))\nprint(flush=True)\nwhile True: spin(); thread = threading.Thread(target=spin); thread.start(); thread.join()";
+    for runtime in crate::PYTHONS {
+        for (script, samples, expected) in [(native, 20, 0.9..=1.0), (brief, 300, 0.0..=0.1)] {
+            let program = Program::start(runtime, &["-c", script]);
+            let captured = sample(program.pid(), "rate=99", samples);
+            let is_native = |&sample: &_| captured.frames(sample)[0].name.starts_with("[native thread");
+            let nanos: i64 = captured.profile.samples().filter(is_native).map(|sample| sample.values[1]).sum();
+            let share = nanos as f64 / captured.total();
+            assert!(expected.contains(&share), "{runtime}: {share:.2} of {script}");
+        }
+    }
+}
+
+#[test]
 fn the_time_of_children_that_are_not_sampled_is_noted() {
     let _turn = one_at_a_time();
     let script =
