@@ -35,7 +35,8 @@ pub fn python(name: &str) -> Value {
 
 /// Keeps the Rails app at `host` busy, and is ready once it has had an answer. It opts out of podspy.
 pub fn rails_load(name: &str, host: &str) -> Value {
-    let mut pod = command(name, &["ruby", "load.rb", &format!("http://{host}:{RAILS_PORT}/checkout")]);
+    // Enough items that the hot method has most of the time, also on a host where the rest of a request is slow.
+    let mut pod = command(name, &["ruby", "load.rb", &format!("http://{host}:{RAILS_PORT}/checkout?items=500")]);
     pod["metadata"]["labels"]["profile"] = json!("disabled");
     pod["spec"]["containers"][0]["readinessProbe"] =
         json!({"exec": {"command": ["cat", "/tmp/served"]}, "periodSeconds": 1, "timeoutSeconds": 5});

@@ -26,7 +26,7 @@ end
 
 class OrdersController < ActionController::API
   def checkout
-    prices = Array.new(300) { |item| 100 + (item * 37 % 900) }
+    prices = Array.new(params.fetch(:items, 300).to_i) { |item| 100 + (item * 37 % 900) }
     render json: { saving: best_discount(prices), receipt: print_receipt(prices).bytesize }
   end
 
