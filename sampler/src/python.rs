@@ -14,14 +14,16 @@ use crate::tasks::Tasks;
 use crate::tid::TidFinder;
 
 const MOST_STRINGS: usize = 16384;
+/// A Python thread is off the list too, for a moment as it starts and as it ends.
+const ABSENCES_OF_A_NATIVE: u32 = 3;
 
 pub struct Reader {
     spy: PythonSpy,
     tids: TidFinder,
     /// The kernel's id for each pthread, which Python itself notes only since 3.11.
     known: FxHashMap<u64, u32>,
-    /// Threads that ran on while a list of all Python's lacked them.
-    natives: FxHashSet<u32>,
+    /// In how many looks a thread ran on while a list of all Python's lacked it.
+    absences: FxHashMap<u32, u32>,
     /// Equal names as one allocation, so that stacks compare quickly.
     strings: FxHashSet<Rc<str>>,
 }
@@ -37,8 +39,8 @@ impl Reader {
         };
         let spy = catch_unwind(|| PythonSpy::new(memory.pid.cast_signed(), &config));
         let spy = spy.unwrap_or_else(|_| Err(anyhow::anyhow!("py-spy could not make sense of it")))?;
-        let (known, natives, strings) = Default::default();
-        Ok(Self { spy, tids: TidFinder::new(memory), known, natives, strings })
+        let (known, absences, strings) = Default::default();
+        Ok(Self { spy, tids: TidFinder::new(memory), known, absences, strings })
     }
 
     pub fn version(&self) -> String {
@@ -49,7 +51,7 @@ impl Reader {
         if tasks.poll(look.cpu_nanos, [].into_iter(), true) {
             // A new thread may be given the pthread of one that has ended.
             self.known.retain(|_, tid| tasks.is_known(*tid));
-            self.natives.retain(|&tid| tasks.is_known(tid));
+            self.absences.retain(|&tid, _| tasks.is_known(tid));
             self.spy.python_thread_names.retain(|pthread, _| self.known.contains_key(pthread));
         }
         // The kernel is asked first, since that costs a hundredth of a stack.
@@ -66,8 +68,12 @@ impl Reader {
             traces = self.traces(false, look);
             // That took a while, and one without the GIL may have been only just woken, or have gone to sleep since.
             on_cpu.retain(|&tid| holds_lock(&traces, tid) || tasks.is_on_cpu(tid, false));
-            let strangers: Vec<_> = on_cpu.iter().filter(|&&tid| traces.is_some() && !self.is_pythons(tid)).collect();
-            self.natives.extend(strangers);
+            for &tid in &on_cpu {
+                if traces.is_some() && !self.is_pythons(tid) {
+                    let absences = self.absences.entry(tid).or_default();
+                    *absences = absences.saturating_add(1);
+                }
+            }
         }
 
         let is_whole = traces.is_some();
@@ -90,7 +96,7 @@ impl Reader {
 
     /// One that has called into Python since is no longer.
     fn is_native(&self, tid: u32) -> bool {
-        self.natives.contains(&tid) && !self.is_pythons(tid)
+        self.absences.get(&tid).is_some_and(|&count| count >= ABSENCES_OF_A_NATIVE) && !self.is_pythons(tid)
     }
 
     fn is_pythons(&self, tid: u32) -> bool {

@@ -127,7 +127,7 @@ fn a_native_thread_is_shown_as_one_and_a_python_thread_that_ends_as_it_is_read_i
     let native = "import ctypes as c, time\nlibc, lock = c.CDLL(None), c.byref(c.c_int())\nlibc.pthread_spin_init(lock, 0); libc.pthread_spin_lock(lock)\nlibc.pthread_create(c.byref(c.c_void_p()), None, libc.pthread_spin_lock, lock)\nprint(flush=True); time.sleep(600)";
     let brief = "import threading\ndef spin(): sum(range(100_000))\nprint(flush=True)\nwhile True: spin(); thread = threading.Thread(target=spin); thread.start(); thread.join()";
     for runtime in crate::PYTHONS {
-        for (script, samples, expected) in [(native, 20, 0.9..=1.0), (brief, 300, 0.0..=0.1)] {
+        for (script, samples, expected) in [(native, 20, 0.9..=1.0), (brief, 300, 0.0..=0.03)] {
             let program = Program::start(runtime, &["-c", script]);
             let captured = sample(program.pid(), "rate=99", samples);
             let is_native = |&sample: &_| captured.frames(sample)[0].name.starts_with("[native thread");
