@@ -61,6 +61,13 @@ impl RawFrame {
     }
 }
 
+/// The code of a block, and that of the frame which passed it on.
+#[derive(Clone, Copy)]
+pub struct GivenBlock {
+    pub code: u64,
+    pub giver: u64,
+}
+
 /// The three words that end a frame's local variables.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Environment {
@@ -207,13 +214,16 @@ impl Snapshot {
         Some(read)
     }
 
-    /// The code of the block that a method was given, if the frame that wrote the block is on this stack.
-    pub fn given_block(&self, method: Environment) -> Option<u64> {
+    /// The block that a method was given, if the frame that wrote the block is on this stack.
+    pub fn given_block(&self, method: Environment) -> Option<GivenBlock> {
         const TAG_MASK: u64 = 0b11;
-        // The handler points at a receiver, an environment and code, within a control frame.
-        let field = Some(method.link).filter(|handler| handler & TAG_MASK == 1)?.checked_add(15)?;
-        let offset = Some(field).filter(|field| self.extent.frames.contains(field))? - self.extent.frames.start;
-        Some(self.bytes.word(span(&self.extent.values).1 + CONTEXT_BYTES + offset as usize))
+        // The handler points at the receiver in a control frame, between the frame's own code and the block's.
+        let receiver = Some(method.link).filter(|handler| handler & TAG_MASK == 1)? - 1;
+        let word_at = |address: u64| {
+            let offset = self.extent.frames.contains(&address).then(|| address - self.extent.frames.start)?;
+            Some(self.bytes.word(span(&self.extent.values).1 + CONTEXT_BYTES + offset as usize))
+        };
+        Some(GivenBlock { code: word_at(receiver.checked_add(16)?)?, giver: word_at(receiver.checked_sub(8)?)? })
     }
 
     /// Looks at the frames from `first` on several more times, and returns the index of the first whose call did

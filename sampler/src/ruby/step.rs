@@ -6,7 +6,7 @@ use super::code::{Call, Code, Role, SeenAs};
 use super::doubt::Doubt;
 use super::method::{Body, Method};
 use super::resolver::Resolver;
-use super::snapshot::{Environment, RawFrame, Snapshot};
+use super::snapshot::{Environment, GivenBlock, RawFrame, Snapshot};
 use crate::stack::Frame;
 
 const DEEPEST_NESTING: usize = 64;
@@ -137,7 +137,7 @@ pub fn doubt_of(
     step: &Step,
     is_volatile: bool,
 ) -> Option<Doubt> {
-    if !is_volatile || caller.is_some_and(|caller| proves(snapshot, caller, step)) {
+    if !is_volatile || caller.is_some_and(|caller| proves(snapshot, resolver, caller, step)) {
         return (!step.is_sound).then_some(Doubt::Unsound);
     }
     let is_contradicted = caller.is_some_and(|caller| contradicts(resolver, caller, step));
@@ -157,12 +157,13 @@ fn contradicts(resolver: &mut Resolver, caller: &Step, callee: &Step) -> bool {
 }
 
 /// Whether the caller is stopped at a call of this callee.
-fn proves(snapshot: &Snapshot, caller: &Step, callee: &Step) -> bool {
+fn proves(snapshot: &Snapshot, resolver: &mut Resolver, caller: &Step, callee: &Step) -> bool {
     let is_on_self = caller.raw.receiver == callee.raw.receiver;
     match (callee.role, caller.call, &callee.method) {
         (Some(Role::Block), call, _) => {
             let is_yielding = caller.role.is_none() || call.is_some_and(|call| call.name_id == 0);
-            is_yielding && caller.scope.and_then(|scope| snapshot.given_block(scope)) == Some(callee.raw.code)
+            let given = caller.scope.filter(|_| is_yielding).and_then(|scope| snapshot.given_block(scope));
+            given.is_some_and(|given| is_the_block(given, callee.raw.code, |code| Some(resolver.code(code)?.outermost)))
         }
         (None | Some(Role::Method), Some(Call { name_id: 0, .. }), Some(method)) => {
             is_on_self
@@ -175,5 +176,25 @@ fn proves(snapshot: &Snapshot, caller: &Step, callee: &Step) -> bool {
             call.name_id == method.called_id && (is_on_self || !call.is_on_self)
         }
         _ => false,
+    }
+}
+
+/// Even one frame is not copied at one moment: its code may be of one call and its block of the next. So the block
+/// must also be part of the method that gave it.
+fn is_the_block(given: GivenBlock, code: u64, mut method_of: impl FnMut(u64) -> Option<u64>) -> bool {
+    given.code == code && method_of(code).is_some_and(|method| method_of(given.giver) == Some(method))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_is_proven_only_by_a_frame_of_the_method_that_it_is_part_of() {
+        // Method 10 has the blocks 11 and 12, and 0 cannot be read.
+        let method_of = |code: u64| (code > 0).then_some(code / 10 * 10);
+        let proofs = [(11, 10), (11, 12), (11, 20), (11, 0), (12, 10)]
+            .map(|(code, giver)| is_the_block(GivenBlock { code, giver }, 11, method_of));
+        assert_eq!(proofs, [true, true, false, false, false]);
     }
 }
