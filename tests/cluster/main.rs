@@ -2,6 +2,7 @@
 //!
 //! Starting a pod costs seconds, so a test that has one checks all that it can on it.
 
+mod abuse;
 mod debugging;
 mod failures;
 mod go;
@@ -9,6 +10,7 @@ mod incidents;
 mod injection;
 mod manual;
 mod openapi;
+mod pages;
 mod plugin;
 mod ruby;
 mod sampling;
