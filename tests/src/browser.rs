@@ -3,14 +3,13 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::{eventually, items};
+use crate::{checkout, eventually, items};
 
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
@@ -41,7 +40,10 @@ impl Browser {
         ];
         // Nothing but this machine resolves.
         flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1");
-        flags.extend(std::fs::metadata("/proc/self").is_ok_and(|own| own.uid() == 0).then_some("--no-sandbox"));
+        let is_root = std::fs::metadata("/proc/self").is_ok_and(|own| own.uid() == 0);
+        if is_root {
+            flags.push("--no-sandbox");
+        }
         let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let session = browser.post("", &json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session = format!("/session/{}", session["sessionId"].as_str().expect("a session"));
@@ -61,7 +63,7 @@ impl Browser {
         self.evaluate("location.href").as_str().expect("a URL").to_owned()
     }
 
-    /// A promise is waited for.
+    /// Evaluates JavaScript in the page. If it gives a promise, that is waited for.
     #[track_caller]
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("/execute/sync", &json!({"script": format!("return {expression}"), "args": []}))
@@ -82,7 +84,7 @@ impl Browser {
         self.post(&format!("/element/{}/click", self.find(selector)), &json!({}));
     }
 
-    /// In place of what a field held.
+    /// Types `text` in place of what a field held.
     #[track_caller]
     pub fn type_into(&self, selector: &str, text: &str) {
         const SELECT_ALL_AND_DELETE: &str = "\u{e009}a\u{e000}\u{e003}";
@@ -101,7 +103,9 @@ impl Browser {
             self.evaluate(&format!("document.querySelector({}).getBoundingClientRect().toJSON()", json!(selector)));
         let at = |side: &str, offset| corner[side].as_f64().expect("a box") as i64 + offset;
         let mut steps = vec![json!({"type": "pointerMove", "x": at("left", x), "y": at("top", y)})];
-        steps.extend(["pointerDown", "pointerUp"].iter().filter(|_| clicks).map(|it| json!({"type": it, "button": 0})));
+        if clicks {
+            steps.extend([json!({"type": "pointerDown", "button": 0}), json!({"type": "pointerUp", "button": 0})]);
+        }
         self.post("/actions", &json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}));
     }
 
@@ -116,8 +120,8 @@ impl Browser {
 
     /// Saves target/pages/NAME-light.png and NAME-dark.png, for a person to look at.
     pub fn photograph(&self, name: &str) {
-        let folder = Path::new("target/pages");
-        std::fs::create_dir_all(folder).expect("a folder for screenshots");
+        let folder = checkout().join("target/pages");
+        std::fs::create_dir_all(&folder).expect("a folder for screenshots");
         for scheme in ["dark", "light"] {
             let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
             self.post("/goog/cdp/execute", &json!({"cmd": "Emulation.setEmulatedMedia", "params": features}));
@@ -127,7 +131,7 @@ impl Browser {
         }
     }
 
-    /// Any WebDriver command of the session.
+    /// Sends any WebDriver command of the session.
     #[track_caller]
     pub fn post(&self, path: &str, body: &Value) -> Value {
         match self.send("POST", path, body) {
@@ -145,11 +149,13 @@ impl Browser {
     }
 
     fn send(&self, method: &str, path: &str, body: &Value) -> Result<Value, Box<dyn std::error::Error>> {
-        let (mut stream, body) = (TcpStream::connect(("127.0.0.1", self.port))?, body.to_string());
+        let mut stream = TcpStream::connect(("127.0.0.1", self.port))?;
+        let body = body.to_string();
         let head =
             format!("{method} {}{path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}", self.session, body.len());
         stream.write_all(format!("{head}\r\n\r\n{body}").as_bytes())?;
-        let (mut stream, mut head) = (BufReader::new(stream), String::new());
+        let mut stream = BufReader::new(stream);
+        let mut head = String::new();
         while stream.read_line(&mut head)? > 2 {}
         let length =
             head.to_lowercase().lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());

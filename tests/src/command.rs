@@ -1,6 +1,7 @@
 //! Running the programs that a user would run.
 
 use std::io::{Seek, Write};
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -14,7 +15,7 @@ pub const CLUSTER_VARIABLE: &str = "PODSPY_INSIDE_CLUSTER";
 pub struct Outcome {
     pub command: String,
     pub succeeded: bool,
-    /// `None` if a signal ended it.
+    /// The exit status, or `None` if a signal ended the program.
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -35,7 +36,7 @@ impl Outcome {
         serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in:\n{text}"))
     }
 
-    /// The objects that kubectl printed for a list, of which it may have been refused some.
+    /// The objects that kubectl printed for a list. Those that the API server refused are missing.
     #[track_caller]
     pub fn objects(&self) -> Vec<Value> {
         let objects = serde_json::Deserializer::from_str(&self.stdout).into_iter().collect::<Result<_, _>>();
@@ -66,16 +67,29 @@ pub fn kubectl(arguments: &[&str]) -> Outcome {
     run("kubectl", arguments)
 }
 
-/// Helm 4. Helm 3 is `run("helm3", ..)`. Tests start at the top of the source tree.
+/// Runs Helm 4. For Helm 3, use `run("helm3", ..)`.
 pub fn helm(arguments: &[&str]) -> Outcome {
     run("helm", arguments)
 }
 
-/// `go tool pprof`.
+/// Runs `go tool pprof`.
 pub fn pprof(arguments: &[&str]) -> Outcome {
-    // It saves each profile that it fetches, by default in the home folder.
+    // pprof saves each profile that it fetches, by default in the home folder.
     let saved = tempfile::tempdir().expect("a temporary folder");
-    finish(command("go").args(["tool", "pprof"]).args(arguments).env("PPROF_TMPDIR", saved.path()), "")
+    finish(Command::new("go").args(["tool", "pprof"]).args(arguments).env("PPROF_TMPDIR", saved.path()), "")
+}
+
+/// What `go tool pprof` prints for a profile.
+#[track_caller]
+pub fn pprof_of(profile: &[u8], arguments: &[&str]) -> String {
+    let mut file = tempfile::NamedTempFile::new().expect("a temporary file");
+    file.write_all(profile).expect("room for a temporary file");
+    pprof(&[arguments, &[&file.path().to_string_lossy()]].concat()).ok()
+}
+
+/// Runs a program that never speaks to Kubernetes, and so needs no test cluster.
+pub fn run_without_cluster(program: &str, arguments: &[&str]) -> Outcome {
+    finish(Command::new(program).args(arguments), "")
 }
 
 pub fn run(program: &str, arguments: &[&str]) -> Outcome {
@@ -89,7 +103,14 @@ pub fn run_with_input(program: &str, arguments: &[&str], input: &str) -> Outcome
 /// Refuses to run outside the test cluster, where kubectl would reach the developer's own.
 pub(crate) fn command(program: &str) -> Command {
     assert!(std::env::var_os(CLUSTER_VARIABLE).is_some(), "this test needs the test cluster: run `cargo xtask test`");
-    Command::new(program)
+    let mut command = Command::new(program);
+    command.current_dir(checkout());
+    command
+}
+
+/// The top of the source tree. Programs start there, so that a test can name the chart as a user would.
+pub fn checkout() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("a crate inside the source tree")
 }
 
 fn finish(command: &mut Command, input: &str) -> Outcome {

@@ -1,5 +1,8 @@
 //! Folded stacks, for assertions on frames.
 
+/// The frames that stand for time or memory whose stack was not read.
+const UNSAMPLED_FRAMES: [&str; 4] = ["[between samples]", "[no Ruby code]", "[no Python code]", "[no stack]"];
+
 /// Lines of `root;..;leaf weight`. Frames are matched by a part of their name.
 pub struct Folded {
     stacks: Vec<(String, u64)>,
@@ -36,6 +39,24 @@ impl Folded {
         assert!(share > floor, "{frames:?} has {share:.2} of {}, not over {floor}:\n{}", self.total(), self.heaviest());
     }
 
+    /// Asserts that `share` is within `tolerance` of the true share.
+    #[track_caller]
+    pub fn assert_share_near(&self, truth: f64, tolerance: f64, frames: &[&str]) {
+        let share = self.share(frames);
+        assert!(
+            (share - truth).abs() <= tolerance,
+            "{frames:?} has {share:.2}, not within {tolerance} of {truth:.2}:\n{}",
+            self.heaviest()
+        );
+    }
+
+    /// Asserts that the share of the weight whose stack was not read is below `ceiling`.
+    #[track_caller]
+    pub fn assert_unsampled_below(&self, ceiling: f64) {
+        let share: f64 = UNSAMPLED_FRAMES.iter().map(|frame| self.share(&[frame])).sum();
+        assert!(share < ceiling, "{share:.2} went unsampled, not under {ceiling}:\n{}", self.heaviest());
+    }
+
     fn heaviest(&self) -> String {
         let mut stacks: Vec<_> = self.stacks.iter().collect();
         stacks.sort_by_key(|(_, weight)| std::cmp::Reverse(weight));
@@ -54,5 +75,11 @@ mod tests {
         assert_eq!(folded.share(&["main", "checkout"]), 0.75);
         assert_eq!(folded.share(&["checkout", "main"]), 0.0);
         assert_eq!(Folded::parse("").share(&["main"]), 0.0);
+    }
+
+    #[test]
+    #[should_panic(expected = "0.50 went unsampled")]
+    fn every_frame_without_a_stack_counts_as_unsampled() {
+        Folded::parse("main;work 2\n[between samples] 1\n[no Python code] 1\n").assert_unsampled_below(0.3);
     }
 }

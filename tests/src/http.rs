@@ -1,18 +1,16 @@
-//! HTTP through curl and `kubectl port-forward`.
+//! HTTP through curl.
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::process::{Child, Stdio};
 
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::command::{command, run};
-use crate::{eventually, pprof};
+use crate::{pprof_of, run_without_cluster};
 
 pub struct Response {
     pub status: u16,
-    /// By lower-case name.
+    /// The headers, by their names in lower case.
     pub headers: BTreeMap<String, String>,
     pub body: Vec<u8>,
 }
@@ -53,21 +51,30 @@ impl Response {
     /// What `go tool pprof` prints for the body.
     #[track_caller]
     pub fn pprof(&self, arguments: &[&str]) -> String {
-        let file = NamedTempFile::new().expect("a temporary file");
-        fs::write(&file, &self.body).expect("room for a temporary file");
-        pprof(&[arguments, &[&file.path().to_string_lossy()]].concat()).ok()
+        pprof_of(&self.body, arguments)
     }
 }
 
-/// Fails, with curl's message, only where there is no answer at all.
+/// Runs curl. It fails, with curl's message, only if there is no answer at all.
 pub fn curl(arguments: &[&str]) -> Result<Response, String> {
     let body = NamedTempFile::new().expect("a temporary file");
-    let options = ["--disable", "-sS", "--max-time", "90", "--dump-header", "-", "-o", &body.path().to_string_lossy()];
-    let outcome = run("curl", &[&options, arguments].concat());
+    let options = [
+        "--disable",
+        "--noproxy",
+        "*",
+        "-sS",
+        "--max-time",
+        "90",
+        "--dump-header",
+        "-",
+        "-o",
+        &body.path().to_string_lossy(),
+    ];
+    let outcome = run_without_cluster("curl", &[&options, arguments].concat());
     if !outcome.succeeded {
         return Err(outcome.stderr);
     }
-    // The last block of headers: a `100 Continue` may come first.
+    // Only the last block of headers counts, because a `100 Continue` may come first.
     let mut lines = outcome.stdout.trim_end().rsplit("\r\n\r\n").next().unwrap_or_default().lines();
     let status = lines.next().and_then(|line| line.split(' ').nth(1)?.parse().ok()).expect("an HTTP status line");
     let headers = lines.filter_map(|line| line.split_once(':'));
@@ -75,34 +82,13 @@ pub fn curl(arguments: &[&str]) -> Result<Response, String> {
     Ok(Response { status, headers, body: fs::read(body).expect("curl's output") })
 }
 
-/// A `kubectl port-forward` from a free port. It ends when dropped, or when the pod refuses a connection.
-pub struct PortForward {
-    kubectl: Child,
-    port: u16,
+/// A client of the server on one loopback port.
+#[derive(Clone, Copy)]
+pub struct Client {
+    pub port: u16,
 }
 
-impl PortForward {
-    /// `target` is such as `pod/web` or `service/web`.
-    #[track_caller]
-    pub fn open(namespace: &str, target: &str, port: u16) -> Self {
-        let log = NamedTempFile::new().expect("a temporary file");
-        let output = log.reopen().expect("a temporary file");
-        let kubectl = command("kubectl")
-            .args(["-n", namespace, "port-forward", target, &format!(":{port}")])
-            .stdin(Stdio::null())
-            .stdout(output.try_clone().expect("a file descriptor"))
-            .stderr(output)
-            .spawn();
-        let mut forward = Self { kubectl: kubectl.expect("kubectl on PATH"), port: 0 };
-        forward.port = eventually("kubectl to forward a port", || {
-            let ended = forward.kubectl.try_wait().expect("kubectl's status").is_some();
-            let printed = fs::read_to_string(&log).expect("kubectl's output");
-            assert!(!ended, "cannot forward to {target}: {printed}");
-            printed.lines().find_map(forwarded_port)
-        });
-        forward
-    }
-
+impl Client {
     pub fn url(&self, path: &str) -> String {
         format!("http://localhost:{}{path}", self.port)
     }
@@ -134,16 +120,4 @@ impl PortForward {
             Err(error) => panic!("no answer to {path}: {error}"),
         }
     }
-}
-
-impl Drop for PortForward {
-    fn drop(&mut self) {
-        let _ = self.kubectl.kill();
-        let _ = self.kubectl.wait();
-    }
-}
-
-/// The local port in a line printed by `kubectl port-forward`.
-pub fn forwarded_port(line: &str) -> Option<u16> {
-    line.strip_prefix("Forwarding from 127.0.0.1:")?.split_once(' ')?.0.parse().ok()
 }

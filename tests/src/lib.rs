@@ -1,4 +1,4 @@
-//! The harness of the cluster tests. It drives kubectl, helm, curl and `go tool pprof` as a user would.
+//! What the test suites share. It drives kubectl, helm, curl and `go tool pprof` as a user would.
 //!
 //! Its functions panic where a test cannot go on, and wait by polling with a deadline.
 
@@ -11,20 +11,24 @@ pub mod manifest;
 mod namespace;
 mod plugin;
 mod pod;
+mod port_forward;
 mod sidecar;
-#[cfg(feature = "cluster")]
+#[cfg(any(feature = "cluster", feature = "sidecar"))]
 pub mod tls;
 mod wait;
 #[cfg(feature = "cluster")]
 pub mod webhook;
 
-pub use command::{CLUSTER_VARIABLE, Outcome, helm, kubectl, pprof, run, run_with_input};
+pub use command::{
+    CLUSTER_VARIABLE, Outcome, checkout, helm, kubectl, pprof, pprof_of, run, run_with_input, run_without_cluster,
+};
 pub use folded::Folded;
-pub use http::{PortForward, Response, curl, forwarded_port};
+pub use http::{Client, Response, curl};
 pub use namespace::Namespace;
 pub use plugin::{Plugin, Running};
 pub use pod::{Pod, Process, is_ready, requested_id, sidecar_of};
-pub use sidecar::{SIDECAR_PORT, Sidecar};
+pub use port_forward::{PortForward, forwarded_port};
+pub use sidecar::{SIDECAR_PORT, Sidecar, assert_note, id_of};
 pub use wait::{eventually, eventually_within};
 
 /// Asserts that `text` contains `part`, and shows the text if not.

@@ -136,7 +136,7 @@ pub fn copy_of(pod: &Value, name: &str) -> Value {
     copy
 }
 
-/// Objects are merged key by key. Anything else in `changes` replaces what was there.
+/// Merges objects key by key. Anything else in `changes` replaces what was there.
 pub fn merged(mut base: Value, changes: Value) -> Value {
     let Value::Object(members) = changes else { return changes };
     for (key, change) in members {
@@ -152,7 +152,7 @@ pub fn with_app(mut pod: Value, changes: Value) -> Value {
     pod
 }
 
-/// A request makes the pod Burstable, in which the sidecar gets its default limits.
+/// Adds a CPU request. That makes the pod Burstable, in which the sidecar gets its default limits.
 pub fn burstable(pod: Value) -> Value {
     with_app(pod, json!({"resources": {"requests": {"cpu": "100m"}}}))
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{Outcome, Pod, eventually, kubectl, manifest, run_with_input};
 
-/// It is removed when dropped. If the test is failing, its pods and their logs are printed first.
+/// A namespace, which is removed when dropped. If the test is failing, its pods and their logs are printed first.
 pub struct Namespace {
     name: String,
 }
@@ -26,7 +26,7 @@ impl Namespace {
         namespace
     }
 
-    /// Only a name, for a test that creates the namespace itself.
+    /// Reserves only a name, for a test that creates the namespace itself.
     pub fn reserved(topic: &str) -> Self {
         static NAMED: AtomicU32 = AtomicU32::new(0);
         Self { name: format!("{topic}-{}-{}", std::process::id(), NAMED.fetch_add(1, Ordering::Relaxed)) }
@@ -40,7 +40,7 @@ impl Namespace {
         namespace
     }
 
-    /// Pods are refused until it is there.
+    /// The API server refuses pods until the namespace has its default service account.
     pub fn wait_for_service_account(&self) {
         eventually("the default service account", || {
             self.kubectl(&["get", "serviceaccount", "default"]).succeeded.then_some(())
@@ -51,7 +51,7 @@ impl Namespace {
         &self.name
     }
 
-    /// Sets `key=value`.
+    /// Sets a label, given as `key=value`.
     #[track_caller]
     pub fn label(&self, label: &str) {
         kubectl(&["label", "--overwrite", "namespace", &self.name, label]).ok();
@@ -118,8 +118,8 @@ impl Namespace {
     pub fn user_with(&self, name: &str, rights: &[&str]) -> String {
         let user = format!("--as={name}-{}", self.name);
         for (index, right) in rights.iter().enumerate() {
-            let (role, (verbs, resources)) =
-                (format!("{name}-{index}"), right.split_once(' ').expect("verbs and resources"));
+            let role = format!("{name}-{index}");
+            let (verbs, resources) = right.split_once(' ').expect("verbs and resources");
             self.kubectl(&["create", "role", &role, "--verb", verbs, "--resource", resources]).ok();
             self.kubectl(&["create", "rolebinding", &role, "--role", &role, &user.replace("--as", "--user")]).ok();
         }

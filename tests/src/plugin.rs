@@ -11,7 +11,7 @@ use tempfile::{NamedTempFile, TempDir};
 use crate::command::command;
 use crate::{Folded, Namespace, Outcome, eventually, run};
 
-const LONGEST_RUN: Duration = Duration::from_secs(300);
+const MAX_RUN_TIME: Duration = Duration::from_secs(300);
 
 pub struct Plugin {
     folder: TempDir,
@@ -33,7 +33,7 @@ impl Plugin {
         self.folder.path().join(name)
     }
 
-    /// `line` is split at spaces.
+    /// Runs the plugin with `line`, which is split at spaces.
     pub fn run(&self, line: &str) -> Outcome {
         self.start(line).finish()
     }
@@ -78,7 +78,7 @@ impl Running {
         String::from_utf8_lossy(&fs::read(&self.outputs[1]).expect("its output")).into_owned()
     }
 
-    /// Waits until it has printed `part` this many times, on either output.
+    /// Waits until the program has printed `part` this many times, on either output.
     #[track_caller]
     pub fn wait_for(&mut self, part: &str, times: usize) {
         eventually(&format!("{} to print {part:?}", self.command), || {
@@ -94,18 +94,18 @@ impl Running {
         writeln!(self.child.stdin.as_ref().expect("its input"), "{line}").expect("a program that still reads");
     }
 
-    /// Such as `INT`.
+    /// Sends the signal with this name, such as `INT`.
     pub fn signal(&self, name: &str) {
         run("sh", &["-c", &format!("kill -{name} {}", self.child.id())]).ok();
     }
 
     pub fn finish(mut self) -> Outcome {
-        let deadline = Instant::now() + LONGEST_RUN;
+        let deadline = Instant::now() + MAX_RUN_TIME;
         let status = loop {
             if let Some(status) = self.child.try_wait().expect("its status") {
                 break status;
             }
-            assert!(Instant::now() < deadline, "{} has not ended in {LONGEST_RUN:?}", self.command);
+            assert!(Instant::now() < deadline, "{} has not ended in {MAX_RUN_TIME:?}", self.command);
             std::thread::sleep(Duration::from_millis(10));
         };
         Outcome {

@@ -57,7 +57,7 @@ impl<'a> Pod<'a> {
         assert_eq!(pod["status"]["initContainerStatuses"][0]["restartCount"], 0, "{pod:#}");
     }
 
-    /// `kubectl annotate` with `key=value`, and without `--overwrite`.
+    /// Runs `kubectl annotate` with `key=value`, and without `--overwrite`.
     pub fn annotate(&self, annotation: &str) -> Outcome {
         self.namespace.kubectl(&["annotate", "pod", &self.name, annotation])
     }

@@ -4,31 +4,48 @@ use std::ops::Deref;
 
 use serde_json::Value;
 
-use crate::{Folded, PortForward, Response, curl, eventually};
+use crate::{Client, Folded, PortForward, Response, curl, eventually, items};
 
 pub const SIDECAR_PORT: u16 = 7779;
 
-/// A port-forward to a sidecar, with short cuts for captures.
-pub struct Sidecar(PortForward);
+/// The durations to try, in turn, until a capture has enough samples.
+const CAPTURE_SECONDS: [u32; 5] = [2, 5, 12, 30, 60];
+
+/// A client of a sidecar, with short cuts for captures.
+pub struct Sidecar {
+    client: Client,
+    /// On a cluster, the client's port is open for as long as this forward lives.
+    _forward: Option<PortForward>,
+}
 
 impl Deref for Sidecar {
-    type Target = PortForward;
+    type Target = Client;
 
-    fn deref(&self) -> &PortForward {
-        &self.0
+    fn deref(&self) -> &Client {
+        &self.client
     }
 }
 
 impl Sidecar {
+    /// With this many samples, the standard error of a share is at most 0.05.
+    pub const ENOUGH_SAMPLES: u64 = 100;
+
+    /// Connects to a sidecar on the caller's own network, once it answers.
+    #[track_caller]
+    pub fn on_loopback() -> Self {
+        let client = Client { port: SIDECAR_PORT };
+        eventually("the sidecar to answer", || is_healthy(client).then_some(Self { client, _forward: None }))
+    }
+
     pub(crate) fn if_healthy(forward: PortForward) -> Option<Self> {
-        curl(&[&forward.url("/healthz")]).is_ok_and(|response| response.status == 200).then_some(Self(forward))
+        let client = *forward;
+        is_healthy(client).then_some(Self { client, _forward: Some(forward) })
     }
 
     /// Starts a capture with a query such as `kind=heap`, and returns its id.
     #[track_caller]
     pub fn start_capture(&self, query: &str) -> String {
-        let record = self.post(&format!("/v1/captures?{query}")).expect(202).json();
-        record["id"].as_str().unwrap_or_else(|| panic!("no id in {record}")).into()
+        id_of(&self.post(&format!("/v1/captures?{query}")).expect(202).json()).into()
     }
 
     /// Takes a capture that must succeed, and returns its id.
@@ -37,6 +54,72 @@ impl Sidecar {
         let id = self.start_capture(query);
         self.done(&id);
         id
+    }
+
+    /// Takes a capture that has enough samples for a bound on a share, and returns its id.
+    #[track_caller]
+    pub fn capture_enough(&self, query: &str) -> String {
+        self.repeat_until_enough(|seconds| self.start_capture(&format!("duration={seconds}s&{query}")))
+    }
+
+    /// Takes ever longer captures until one has enough samples, so that a slow machine makes a test longer and not red.
+    ///
+    /// `start` begins a capture of that many seconds, and returns its id.
+    #[track_caller]
+    pub fn repeat_until_enough(&self, start: impl Fn(u32) -> String) -> String {
+        for seconds in CAPTURE_SECONDS {
+            let id = start(seconds);
+            if self.done(&id)["samples"].as_u64() >= Some(Self::ENOUGH_SAMPLES) {
+                return id;
+            }
+        }
+        panic!("no capture had enough samples: {:#}", Value::from(self.records()));
+    }
+
+    /// Waits until a running capture of Ruby or Python has saved enough samples for a bound on a share.
+    #[track_caller]
+    pub fn wait_for_enough_samples(&self, id: &str) {
+        self.wait_for_record(id, "enough samples", |record| record["samples"].as_u64() >= Some(Self::ENOUGH_SAMPLES));
+    }
+
+    /// Polls until `holds` is true of a capture's record, and returns the record.
+    #[track_caller]
+    pub fn wait_for_record(&self, id: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("capture {id}: {what}"), || Some(self.record(id)).filter(&holds))
+    }
+
+    /// Ends a capture now, and returns its record.
+    #[track_caller]
+    pub fn stop(&self, id: &str) -> Value {
+        self.post(&format!("/v1/captures/{id}/stop")).expect(200).json()
+    }
+
+    /// Waits until `rule` has taken a capture of `kind`, which must succeed. Returns its record.
+    #[track_caller]
+    pub fn taken_by(&self, rule: &str, kind: &str) -> Value {
+        let record = eventually(&format!("the rule {rule} to take {kind}"), || {
+            self.records().into_iter().find(|record| record["trigger"]["rule"] == rule && record["kind"] == kind)
+        });
+        self.done(id_of(&record))
+    }
+
+    /// The status of the pod's rule `rule`, once the sidecar has it.
+    #[track_caller]
+    pub fn rule(&self, rule: &str) -> Value {
+        eventually(&format!("the sidecar to have the rule {rule}"), || {
+            self.list("/v1/rules").into_iter().find(|status| status["rule"] == rule)
+        })
+    }
+
+    #[track_caller]
+    pub fn targets(&self) -> Vec<Value> {
+        self.list("/v1/targets")
+    }
+
+    /// All records, newest first.
+    #[track_caller]
+    pub fn records(&self) -> Vec<Value> {
+        self.list("/v1/captures")
     }
 
     #[track_caller]
@@ -81,4 +164,28 @@ impl Sidecar {
     pub fn folded(&self, id: &str) -> Folded {
         Folded::parse(&self.profile(id, "folded").text())
     }
+
+    #[track_caller]
+    fn list(&self, path: &str) -> Vec<Value> {
+        match self.get(path).expect(200).json() {
+            Value::Array(members) => members,
+            other => panic!("{path} gave no list: {other:#}"),
+        }
+    }
+}
+
+#[track_caller]
+pub fn id_of(record: &Value) -> &str {
+    record["id"].as_str().unwrap_or_else(|| panic!("no id in {record:#}"))
+}
+
+/// Asserts that a record has a note with `code` whose message contains `part`.
+#[track_caller]
+pub fn assert_note(record: &Value, code: &str, part: &str) {
+    let is_it = |note: &Value| note["code"] == code && note["message"].as_str().is_some_and(|text| text.contains(part));
+    assert!(items(&record["notes"]).iter().any(is_it), "expected a note {code} with {part:?} in {record:#}");
+}
+
+fn is_healthy(client: Client) -> bool {
+    curl(&[&client.url("/healthz")]).is_ok_and(|response| response.status == 200)
 }

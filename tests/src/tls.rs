@@ -1,4 +1,4 @@
-//! Certificates for tests, and the little of HTTP over TLS that talking to a webhook, or being one, takes.
+//! Certificates for tests, and enough HTTP over TLS to call a webhook or to stand in for a server.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
@@ -27,7 +27,8 @@ impl Identity {
             let mut params = CertificateParams::default();
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
             params.distinguished_name.push(DnType::CommonName, "test CA");
-            let (ca, key) = (CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, KeyPair::generate()?);
+            let ca = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+            let key = KeyPair::generate()?;
             let certificate = CertificateParams::new([host.to_owned()])?.signed_by(&key, &ca)?;
             Ok(Self { ca: ca.pem(), certificate: certificate.pem(), key: key.serialize_pem() })
         };
@@ -36,27 +37,81 @@ impl Identity {
 
     /// Answers JSON with JSON on a loopback port, until the tests end. Returns the port.
     pub fn serve(&self, answer: fn(Value) -> Value) -> u16 {
-        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).expect("a key");
-        let config = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
-        let config = config.and_then(|it| it.with_no_client_auth().with_single_cert(parse(&self.certificate), key));
-        let config = Arc::new(config.expect("a server's settings"));
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let port = listener.local_addr().expect("a bound port").port();
-        let converse = move |config, socket| -> io::Result<()> {
-            let tls = ServerConnection::new(config).map_err(io::Error::other)?;
-            let mut stream = BufReader::new(StreamOwned::new(tls, socket));
-            loop {
-                let reply = answer(serde_json::from_slice(&read_message(&mut stream)?.1)?).to_string();
-                stream.get_mut().write_all(&message("HTTP/1.1 200 OK", reply.as_bytes()))?;
-            }
-        };
+        self.serve_on(listener, move |request| {
+            let question = serde_json::from_slice(&request.body).expect("a request in JSON");
+            (200, answer(question).to_string())
+        });
+        port
+    }
+
+    /// Answers each request with a status and a body, until the tests end.
+    pub fn serve_on(&self, listener: TcpListener, answer: impl Fn(Message) -> (u16, String) + Send + Sync + 'static) {
+        let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).expect("a key");
+        let config = ServerConfig::builder_with_provider(crypto())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(parse(&self.certificate), key));
+        let config = Arc::new(config.expect("a server's settings"));
+        let answer = Arc::new(answer);
         std::thread::spawn(move || {
             for socket in listener.incoming().flatten() {
                 let config = config.clone();
-                std::thread::spawn(move || converse(config, socket));
+                let answer = answer.clone();
+                std::thread::spawn(move || serve_connection(config, socket, &*answer));
             }
         });
-        port
+    }
+}
+
+fn serve_connection(
+    config: Arc<ServerConfig>,
+    socket: TcpStream,
+    answer: &dyn Fn(Message) -> (u16, String),
+) -> io::Result<()> {
+    let tls = ServerConnection::new(config).map_err(io::Error::other)?;
+    let mut stream = BufReader::new(StreamOwned::new(tls, socket));
+    loop {
+        let request = Message::read(&mut stream)?;
+        let is_last = request.header("connection") == Some("close");
+        let (status, body) = answer(request);
+        let stream = stream.get_mut();
+        stream.write_all(&encode(&format!("HTTP/1.1 {status} "), body.as_bytes()))?;
+        if is_last {
+            stream.conn.send_close_notify();
+            return stream.flush();
+        }
+    }
+}
+
+/// An HTTP request or response.
+pub struct Message {
+    head: String,
+    pub body: Vec<u8>,
+}
+
+impl Message {
+    fn read(stream: &mut impl BufRead) -> io::Result<Self> {
+        let mut message = Self { head: String::new(), body: Vec::new() };
+        while !message.head.ends_with("\r\n\r\n") {
+            if stream.read_line(&mut message.head)? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        let length = message.header("content-length").unwrap_or("0").parse().map_err(io::Error::other)?;
+        message.body.resize(length, 0);
+        stream.read_exact(&mut message.body)?;
+        Ok(message)
+    }
+
+    /// The request line or the status line.
+    pub fn start_line(&self) -> &str {
+        self.head.lines().next().unwrap_or_default()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let mut headers = self.head.lines().filter_map(|line| line.split_once(": "));
+        headers.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 }
 
@@ -82,35 +137,20 @@ impl Connection {
     /// Sends what `post` made, and returns the status and the body.
     #[track_caller]
     pub fn exchange(&mut self, request: &[u8]) -> (u16, Vec<u8>) {
-        let answer = self.0.get_mut().write_all(request).and_then(|()| read_message(&mut self.0));
-        let (line, body) = answer.expect("an answer");
-        (line.split(' ').nth(1).and_then(|status| status.parse().ok()).expect("an HTTP status line"), body)
+        let sent = self.0.get_mut().write_all(request);
+        let response = sent.and_then(|()| Message::read(&mut self.0)).expect("an answer");
+        let status = response.start_line().split(' ').nth(1).and_then(|status| status.parse().ok());
+        (status.expect("an HTTP status line"), response.body)
     }
 }
 
 pub fn post(path: &str, json: &[u8]) -> Vec<u8> {
-    message(&format!("POST {path} HTTP/1.1\r\nHost: webhook"), json)
+    encode(&format!("POST {path} HTTP/1.1\r\nHost: webhook"), json)
 }
 
-fn message(start: &str, json: &[u8]) -> Vec<u8> {
+fn encode(start: &str, json: &[u8]) -> Vec<u8> {
     let head = format!("{start}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n", json.len());
     [head.as_bytes(), json].concat()
-}
-
-/// The first line and the body.
-fn read_message(stream: &mut impl BufRead) -> io::Result<(String, Vec<u8>)> {
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        if stream.read_line(&mut head)? == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-    }
-    let mut headers = head.lines().filter_map(|line| line.split_once(": "));
-    let length = headers.find(|(name, _)| name.eq_ignore_ascii_case("content-length"));
-    let mut body = vec![0; length.map_or(Ok(0), |(_, length)| length.parse()).map_err(io::Error::other)?];
-    stream.read_exact(&mut body)?;
-    head.truncate(head.find('\r').unwrap_or(0));
-    Ok((head, body))
 }
 
 fn parse(pem: &str) -> Vec<CertificateDer<'static>> {

@@ -1,10 +1,10 @@
-//! Waiting for the cluster to get somewhere.
+//! Polling with a deadline.
 
 use std::env;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Generous, because it costs time only when a test fails.
+/// The deadline is generous, because it costs time only when a test fails.
 const DEADLINE: Duration = Duration::from_secs(90);
 
 /// Polls until `attempt` gives a value. `what` completes "waited for ...".
@@ -22,7 +22,7 @@ pub fn eventually_within<T>(limit: Duration, what: &str, mut attempt: impl FnMut
             return value;
         }
         assert!(started.elapsed() < limit, "waited {limit:?} for {what}");
-        // Each attempt tends to start a kubectl, which competes with the pods for CPU.
+        // Each attempt tends to start kubectl or curl, which competes with the pods for CPU.
         sleep((started.elapsed() / 5).clamp(Duration::from_millis(100), Duration::from_secs(1)));
     }
 }

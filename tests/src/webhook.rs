@@ -18,7 +18,7 @@ const ADMIN_PORT: u16 = 8080;
 pub struct Replica(pub Value);
 
 impl Replica {
-    /// Those that are not being deleted, ready or not.
+    /// The replicas that are not being deleted, ready or not.
     pub fn all() -> Vec<Self> {
         pods().into_iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_null()).map(Self).collect()
     }
@@ -113,12 +113,12 @@ pub fn review(namespace: &str, pod: &Value) -> Value {
     }})
 }
 
-/// Text as Kubernetes holds bytes in JSON.
+/// Encodes text in the way that Kubernetes holds bytes in JSON.
 pub fn encode(text: &str) -> Value {
     BASE64_STANDARD.encode(text).into()
 }
 
-/// An absent field is empty.
+/// The text in such a field. An absent field is empty.
 #[track_caller]
 pub fn decode(field: &Value) -> String {
     String::from_utf8_lossy(&BASE64_STANDARD.decode(field.as_str().unwrap_or_default()).expect("base64")).into_owned()

@@ -1,0 +1,171 @@
+//! What to run in a container: the sidecar, or one of the sample apps.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::path_from;
+
+pub const MEBIBYTE: u64 = 1 << 20;
+pub const SIDECAR_CONTAINER: &str = "podspy";
+
+/// The sidecar's own waits are this many times shorter, so a segment of history lasts a second.
+const SPEEDUP: u32 = 10;
+
+/// How to tell that an app has started, as a startup probe would.
+#[derive(Clone, Copy)]
+pub enum Probe {
+    None,
+    Prints(&'static str),
+    Listens(u16),
+}
+
+#[derive(Clone)]
+pub struct Spec {
+    pub(super) name: String,
+    pub(super) command: Vec<OsString>,
+    pub(super) environment: Vec<(String, OsString)>,
+    pub(super) cores: Option<f64>,
+    pub(super) memory_bytes: Option<u64>,
+    pub(super) probe: Probe,
+}
+
+impl Spec {
+    /// Any program, in a container named `app` that has no limits.
+    pub fn command(program: impl Into<OsString>, arguments: &[&str]) -> Self {
+        let mut command = vec![program.into()];
+        command.extend(arguments.iter().map(OsString::from));
+        Self {
+            name: "app".into(),
+            command,
+            environment: Vec::new(),
+            cores: None,
+            memory_bytes: None,
+            probe: Probe::None,
+        }
+    }
+
+    /// The sidecar, with the limits that the webhook gives it by default.
+    pub fn sidecar() -> Self {
+        Self::command(path_from("PODSPY_PROGRAMS").join("podspy-sidecar"), &[])
+            .named(SIDECAR_CONTAINER)
+            .cores(0.5)
+            .memory(128 * MEBIBYTE)
+            .speedup(SPEEDUP)
+    }
+
+    /// tests/apps/scripts/worker.rb on the newest Ruby. It begins with `orders`.
+    pub fn ruby(orders: &[&str]) -> Self {
+        Interpreter::newest("ruby").worker(orders)
+    }
+
+    /// tests/apps/scripts/worker.py on the newest Python. It begins with `orders`.
+    pub fn python(orders: &[&str]) -> Self {
+        Interpreter::newest("python").worker(orders)
+    }
+
+    /// The Go app, with the flags in tests/apps/go/main.go.
+    pub fn go(flags: &[&str]) -> Self {
+        Self {
+            probe: Probe::Listens(podspy_tests::manifest::GO_PORT),
+            ..Self::command(path_from("PODSPY_GO_APP"), flags)
+        }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn cores(self, limit: f64) -> Self {
+        Self { cores: Some(limit), ..self }
+    }
+
+    pub fn memory(self, limit_bytes: u64) -> Self {
+        Self { memory_bytes: Some(limit_bytes), ..self }
+    }
+
+    pub fn probe(self, probe: Probe) -> Self {
+        Self { probe, ..self }
+    }
+
+    /// Sets a variable. The last value for a name wins.
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Divides the sidecar's own waits by `factor`.
+    pub fn speedup(self, factor: u32) -> Self {
+        self.env("PODSPY_SPEEDUP", factor.to_string())
+    }
+}
+
+/// One installed version of a runtime that has a worker in tests/apps/scripts.
+#[derive(Clone)]
+pub struct Interpreter {
+    pub runtime: &'static str,
+    /// The minor version, such as `3.4`.
+    pub version: String,
+}
+
+/// Each runtime that has a worker, with the worker's file.
+const WORKERS: [(&str, &str); 2] = [("ruby", "worker.rb"), ("python", "worker.py")];
+
+impl Interpreter {
+    /// The oldest and the newest of each runtime, or every version if `PODSPY_ALL_VERSIONS` is set.
+    pub fn all() -> Vec<Self> {
+        let wants_all = std::env::var_os("PODSPY_ALL_VERSIONS").is_some();
+        let versions = |runtime| {
+            if wants_all { Self::installed(runtime) } else { vec![Self::oldest(runtime), Self::newest(runtime)] }
+        };
+        WORKERS.iter().flat_map(|(runtime, _)| versions(runtime)).collect()
+    }
+
+    /// The newest version of each runtime.
+    pub fn newest_of_each() -> Vec<Self> {
+        WORKERS.iter().map(|(runtime, _)| Self::newest(runtime)).collect()
+    }
+
+    pub fn oldest(runtime: &'static str) -> Self {
+        Self::installed(runtime).remove(0)
+    }
+
+    pub fn newest(runtime: &'static str) -> Self {
+        Self::installed(runtime).pop().expect("at least one version")
+    }
+
+    /// The runtime's worker on this version. It begins with `orders`.
+    pub fn worker(&self, orders: &[&str]) -> Spec {
+        let (_, file) = WORKERS.iter().find(|(runtime, _)| *runtime == self.runtime).expect("a runtime with a worker");
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("apps/scripts").join(file);
+        Spec::command(self.program(), &[&[&*script.to_string_lossy()], orders].concat())
+            // On a slow machine, loading RubyGems would fill a capture of the start.
+            .env("RUBYOPT", "--disable-gems")
+            .probe(Probe::Prints("ready"))
+    }
+
+    fn program(&self) -> PathBuf {
+        path_from("PODSPY_TOOLS").join(self.to_string()).join("bin").join(self.runtime)
+    }
+
+    /// The versions among the tools, oldest first. There is at least one.
+    fn installed(runtime: &'static str) -> Vec<Self> {
+        let tools = path_from("PODSPY_TOOLS");
+        let mut versions = Vec::new();
+        for entry in fs::read_dir(&tools).expect("the folder of tools").flatten() {
+            if let Some(version) = entry.file_name().to_string_lossy().strip_prefix(&format!("{runtime}-")) {
+                versions.push(Self { runtime, version: version.into() });
+            }
+        }
+        assert!(!versions.is_empty(), "{} has no {runtime}: run `cargo xtask test`", tools.display());
+        versions.sort_by_key(|it| it.version.split('.').map(|part| part.parse::<u32>().ok()).collect::<Vec<_>>());
+        versions
+    }
+}
+
+impl fmt::Display for Interpreter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.runtime, self.version)
+    }
+}

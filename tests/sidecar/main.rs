@@ -1,0 +1,24 @@
+//! The sidecar as a program, beside real apps, in a pod that is made without Kubernetes. The tests need root.
+//!
+//! Whatever Kubernetes itself decides is tested in tests/cluster.
+
+mod captures;
+mod failures;
+mod go;
+mod harness;
+mod history;
+mod openapi;
+mod outbox;
+mod rules;
+mod sampling;
+mod store;
+
+use podspy_tests::Folded;
+use podspy_tests::manifest::SPINNING_METHOD;
+
+/// Asserts that a CPU profile shows an app that did nothing but `spin_forever`.
+#[track_caller]
+fn assert_spinning(folded: &Folded) {
+    folded.assert_share_above(0.9, &[SPINNING_METHOD]);
+    folded.assert_unsampled_below(0.1);
+}
