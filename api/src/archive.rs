@@ -5,12 +5,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::Record;
 
-/// Of the token that a sidecar shows. The API server takes no such token, so it is good for nothing else.
+/// The audience of the token that a sidecar shows. The API server takes no such token, so it is good for nothing else.
 pub const AUDIENCE: &str = "podspy-collector";
-/// On the collector's loopback address.
+/// The port at which the archive is read, on the collector's loopback address.
 pub const BROWSE_PORT: u16 = 7780;
-pub const MOST_LISTED: usize = 500;
-pub const MOST_UPLOAD_BYTES: u64 = 40 << 20;
+/// A listing has this header if some entries match and cannot be read. It gives their number.
+pub const UNREADABLE_HEADER: &str = "x-podspy-unreadable";
+pub const MAX_LISTED: usize = 500;
+#[doc(hidden)]
+pub use self::MAX_LISTED as MOST_LISTED;
+pub const MAX_UPLOAD_BYTES: u64 = 40 << 20;
+#[doc(hidden)]
+pub use self::MAX_UPLOAD_BYTES as MOST_UPLOAD_BYTES;
 
 /// Where a sidecar sends its captures.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,7 +25,7 @@ pub struct Collector {
     pub namespace: String,
     /// The name of its Service, and of the ConfigMap with its CA.
     pub name: String,
-    /// In PEM.
+    /// The CA's certificate, in PEM.
     pub authority: String,
     /// Whether history is sent too, for Pyroscope.
     pub wants_history: bool,
@@ -44,13 +50,13 @@ pub struct Entry {
 
 /// A pod's name without what its controller added. Reading its owner instead would need the right to read every pod.
 pub fn workload_of(pod: &str) -> &str {
-    // Kubernetes makes up names of these, so that they spell no word.
-    let is_made_up = |word: &str| word.bytes().all(|byte| b"bcdfghjklmnpqrstvwxz2456789".contains(&byte));
+    // Kubernetes generates suffixes from these characters, so that they spell no word.
+    let is_generated = |word: &str| word.bytes().all(|byte| b"bcdfghjklmnpqrstvwxz2456789".contains(&byte));
     let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit());
     match pod.rsplit_once('-') {
         // A ReplicaSet's hash, or a CronJob's minute.
-        Some((rest, last)) if last.len() == 5 && is_made_up(last) => match rest.rsplit_once('-') {
-            Some((name, middle)) if (7..=10).contains(&middle.len()) && (is_made_up(middle) || is_number(middle)) => {
+        Some((rest, last)) if last.len() == 5 && is_generated(last) => match rest.rsplit_once('-') {
+            Some((name, middle)) if (7..=10).contains(&middle.len()) && (is_generated(middle) || is_number(middle)) => {
                 name
             }
             _ => rest,

@@ -10,17 +10,21 @@ use serde::{Deserialize, Serialize};
 use crate::Problem;
 
 pub const PROGRAM: &str = "/podspy-debugger";
-/// Its first argument: put its files into the folder that follows.
+/// With this first argument, the program copies its files into the folder that follows.
 pub const INSTALL: &str = "install";
-/// Its first argument: run the app anew, in a copy of the pod.
+/// With this first argument, the program runs the app anew, in a copy of the pod.
 pub const COPY: &str = "copy";
 
 pub const BEAT: u8 = b'.';
 pub const END: u8 = b'!';
 pub const BEAT_GAP: Duration = Duration::from_secs(1);
-pub const MOST_BINARY_BYTES: u64 = 1 << 30;
+pub const MAX_BINARY_BYTES: u64 = 1 << 30;
+#[doc(hidden)]
+pub use self::MAX_BINARY_BYTES as MOST_BINARY_BYTES;
 /// With less time than this, attaching alone could get the app killed.
-pub const SHORTEST_USEFUL_STOP: Duration = Duration::from_secs(2);
+pub const MIN_USEFUL_STOP: Duration = Duration::from_secs(2);
+#[doc(hidden)]
+pub use self::MIN_USEFUL_STOP as SHORTEST_USEFUL_STOP;
 
 /// What Delve takes for a program of this size, measured on Go 1.26 with some to spare.
 pub fn delve_memory_bytes(program_bytes: u64) -> u64 {
@@ -57,7 +61,7 @@ pub struct Liveness {
 }
 
 impl Liveness {
-    /// From one probe to the next while they time out.
+    /// The time from one probe to the next while they time out.
     pub fn gap(self) -> Duration {
         Duration::from_secs(self.period_seconds.max(self.timeout_seconds))
     }
@@ -67,7 +71,7 @@ impl Liveness {
         (self.soonest_kill() / 4).clamp(Duration::from_secs(1), Duration::from_secs(3))
     }
 
-    /// For an app that has been passing its probes.
+    /// How long an app that has been passing its probes may be stopped.
     pub fn longest_stop(self) -> Duration {
         self.soonest_kill().saturating_sub(self.margin())
     }
@@ -100,7 +104,7 @@ pub enum Event {
     Ended {
         problem: Option<Problem>,
     },
-    /// Also any event from a newer release.
+    /// A heartbeat. An event from a newer release reads as one too.
     #[serde(other)]
     Beat,
 }

@@ -10,28 +10,28 @@ use crate::Problem;
 use crate::settings::{parse_duration, parse_number};
 use crate::text::{choose, parse_switch, quote, split_list, tidy};
 
-const USUAL_LENGTH: Duration = Duration::from_secs(300);
-const SHORTEST: Duration = Duration::from_secs(10);
-const USUAL_RATE: u32 = 7;
+const DEFAULT_LENGTH: Duration = Duration::from_secs(300);
+const MIN_LENGTH: Duration = Duration::from_secs(10);
+const DEFAULT_RATE: u32 = 7;
 const RATES: RangeInclusive<u32> = 1..=99;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct History {
     pub seconds: u64,
-    /// Samples a second, of Ruby and Python.
+    /// Samples a second, of the runtimes that are sampled.
     pub rate: u32,
-    /// Whether it holds Go's one CPU profiler.
+    /// Whether history also takes Go's CPU profiles, which keeps Go's one CPU profiler busy.
     pub go_cpu: bool,
 }
 
 impl History {
     pub fn of_length(length: Duration) -> Self {
-        Self { seconds: length.as_secs(), rate: USUAL_RATE, go_cpu: false }
+        Self { seconds: length.as_secs(), rate: DEFAULT_RATE, go_cpu: false }
     }
 
     /// `5m`, `5m,rate=19,go-cpu=true` or `off`.
     pub fn parse(text: &str) -> Result<Option<Self>, Problem> {
-        let mut history = Self::of_length(USUAL_LENGTH);
+        let mut history = Self::of_length(DEFAULT_LENGTH);
         if tidy(text).is_empty() {
             return Ok(None);
         }
@@ -49,7 +49,7 @@ impl History {
                 _ => history.seconds = parse_duration(value)?.as_secs(),
             }
         }
-        if history.seconds < SHORTEST.as_secs() {
+        if history.seconds < MIN_LENGTH.as_secs() {
             return Err(Problem::bad_setting(format!("{} is too short a history. Keep from 10s to 1h.", quote(text))));
         }
         Ok(Some(history))

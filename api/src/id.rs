@@ -31,12 +31,12 @@ impl CaptureId {
         Self((seconds * RANDOM_VALUES + u64::from(random) % RANDOM_VALUES) % 36u64.pow(LENGTH))
     }
 
-    /// By the issuer's clock.
+    /// When it was issued, by the issuer's clock.
     pub fn issued_at(self) -> Timestamp {
         Timestamp::from_second(EPOCH_SECONDS + (self.0 / RANDOM_VALUES).cast_signed()).unwrap_or(Timestamp::MAX)
     }
 
-    /// Negative if the issuer's clock is ahead.
+    /// The age is negative if the issuer's clock is ahead.
     pub fn age_seconds(self, now: Timestamp) -> i64 {
         now.as_second() - EPOCH_SECONDS - (self.0 / RANDOM_VALUES).cast_signed()
     }

@@ -9,17 +9,21 @@ pub const SPARE_PORTS: u16 = 20;
 pub const DEFAULT_PORT: u16 = 7779;
 
 /// Ephemeral containers are named with these and a number, since a name cannot be used again.
-pub const VISITOR_PREFIX: &str = "podspy-visit-";
+pub const EPHEMERAL_PREFIX: &str = "podspy-visit-";
+#[doc(hidden)]
+pub use self::EPHEMERAL_PREFIX as VISITOR_PREFIX;
 pub const DEBUGGER_PREFIX: &str = "podspy-debug-";
 
 pub fn is_debugger(container: &str) -> bool {
     container.strip_prefix(DEBUGGER_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-/// An ephemeral sidecar, or a debugger.
-pub fn is_visitor(container: &str) -> bool {
-    container.starts_with(VISITOR_PREFIX) || is_debugger(container)
+/// Whether the plugin added this container: an ephemeral sidecar, or a debugger.
+pub fn is_ephemeral(container: &str) -> bool {
+    container.starts_with(EPHEMERAL_PREFIX) || is_debugger(container)
 }
+#[doc(hidden)]
+pub use self::is_ephemeral as is_visitor;
 
 pub const STORE_DIR: &str = "/podspy/store";
 pub const DEFAULT_STORE_BYTES: u64 = 64 << 20;
@@ -30,7 +34,7 @@ pub const ANNOTATIONS_FILE: &str = "annotations";
 
 pub const ENV_PORT: &str = "PODSPY_PORT";
 pub const ENV_STORE_BYTES: &str = "PODSPY_STORE_BYTES";
-/// These three are the namespace's settings. The pod's own annotations win.
+/// The next three variables hold the namespace's settings. The pod's own annotations win over them.
 pub const ENV_PPROF: &str = "PODSPY_PPROF";
 pub const ENV_HISTORY: &str = "PODSPY_HISTORY";
 pub const ENV_WHEN: &str = "PODSPY_WHEN";

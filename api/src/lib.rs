@@ -1,26 +1,35 @@
 //! podspy's vocabulary: keys, capture settings, records and reason codes. No I/O.
 
 pub mod archive;
+pub mod compat;
 pub mod debug;
+pub mod engine;
 pub mod history;
 pub mod id;
 pub mod json;
 pub mod keys;
+pub mod kind;
 pub mod layout;
+pub mod name;
 pub mod options;
 pub mod problem;
 pub mod quantity;
 pub mod record;
 pub mod request;
 pub mod rules;
+pub mod runtime;
 pub mod settings;
 pub mod target;
 pub mod text;
 pub mod token_bucket;
 pub mod visit;
 
+pub use engine::{Abilities, Engine, Mode};
 pub use id::CaptureId;
+pub use kind::Kind;
+pub use name::Name;
 pub use problem::{Code, Problem};
 pub use record::{Record, State, Trigger};
-pub use settings::{Engine, Kind, Settings};
-pub use target::{Runtime, Target};
+pub use runtime::Runtime;
+pub use settings::Settings;
+pub use target::Target;

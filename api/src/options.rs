@@ -11,9 +11,13 @@ use crate::text::{choose, parse_switch, quote, split_list, tidy};
 use crate::{Problem, keys};
 
 /// With less, the sidecar's processes cannot keep themselves below the limit.
-pub const LEAST_MEMORY: Quantity = Quantity::whole(48 << 20);
+pub const MIN_MEMORY: Quantity = Quantity::whole(48 << 20);
+#[doc(hidden)]
+pub use self::MIN_MEMORY as LEAST_MEMORY;
 /// With less, the sidecar starts and stops so slowly that it holds up its pod.
-pub const LEAST_CPU: Quantity = Quantity { millis: 20 };
+pub const MIN_CPU: Quantity = Quantity { millis: 20 };
+#[doc(hidden)]
+pub use self::MIN_CPU as LEAST_CPU;
 
 /// Checks the value of one of these annotations. Any other key passes.
 pub fn check(key: &str, value: &str) -> Result<(), Problem> {
@@ -89,13 +93,13 @@ impl Resources {
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
         let key = choose("resource", key, &Self::KEYS, |key| key)?;
-        let (amounts, least) =
-            if key.ends_with("cpu") { (&mut self.cpu, LEAST_CPU) } else { (&mut self.memory, LEAST_MEMORY) };
+        let (amounts, min) =
+            if key.ends_with("cpu") { (&mut self.cpu, MIN_CPU) } else { (&mut self.memory, MIN_MEMORY) };
         let quantity: Quantity = value.parse()?;
         if key.starts_with("requests") {
             amounts.request = Some(quantity);
-        } else if quantity < least {
-            return Err(Problem::bad_setting(format!("{key}={} is too little. Give at least {least}.", quote(value))));
+        } else if quantity < min {
+            return Err(Problem::bad_setting(format!("{key}={} is too little. Give at least {min}.", quote(value))));
         } else {
             amounts.limit = Some(quantity);
         }

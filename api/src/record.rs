@@ -66,7 +66,7 @@ impl Trigger {
 pub struct Quality {
     /// How long it sampled.
     pub seconds: f64,
-    /// How many times a second it looked at each process.
+    /// How many times a second it sampled each process.
     pub rate: f64,
     /// Stacks that changed while they were read, and were left out.
     pub dropped: u64,
@@ -131,40 +131,47 @@ impl Record {
 
     /// What was sampled, what it cost and what was missed, as sentences.
     pub fn summary(&self) -> Vec<String> {
-        let covered: Vec<_> = self.targets.iter().filter(|target| target.problem.is_none()).collect();
-        let source = match covered[..] {
-            [only] => only.to_string(),
-            _ => format!("{} processes", covered.len()),
-        };
-        let amount = if self.settings.is_opaque() {
+        let mut sentences = vec![self.headline()];
+        if let Trigger::Rule { rule, container, cause } = &self.trigger {
+            sentences.push(format!("Taken by the rule {rule}: in container {container}, {cause}."));
+        }
+        sentences.extend(self.notes.iter().map(|note| format!("Note: {note}")));
+        sentences
+    }
+
+    fn headline(&self) -> String {
+        let mut line = if self.settings.is_opaque() {
             format!("{} bytes", self.bytes)
         } else {
             format!("{} sample{}", self.samples, if self.samples == 1 { "" } else { "s" })
         };
-        let span = match (&self.quality, self.settings.go_seconds()) {
+        let covered: Vec<_> = self.targets.iter().filter(|target| target.problem.is_none()).collect();
+        line += &match covered[..] {
+            [only] => format!(" of {only}"),
+            _ => format!(" of {} processes", covered.len()),
+        };
+        line += &match (&self.quality, self.settings.go_seconds()) {
+            // A newer kind may be a snapshot, for which a span and a rate would mislead.
+            _ if !self.kind.is_known() => String::new(),
             (Some(Quality { seconds, rate, .. }), _) if !self.kind.is_snapshot() => {
                 format!(" in {seconds:.1} s at {rate:.0} Hz")
             }
             (None, Some(seconds)) if !self.stopped_early => format!(" in {seconds} s"),
             _ => String::new(),
         };
-        let dropped =
-            self.quality.as_ref().filter(|it| it.dropped > 0).map(|it| format!(", {} more dropped", it.dropped));
-        let dropped = dropped.unwrap_or_default();
-        let early = if self.stopped_early { ", stopped early" } else { "" };
-        let cost =
-            self.cost.as_ref().map(|cost| format!(", for {:.0} ms of the sidecar's CPU", cost.cpu_seconds * 1e3));
-        let headline = format!("{amount} of {source}{span}{dropped}{early}{}.", cost.unwrap_or_default());
-        let cause = match &self.trigger {
-            Trigger::Rule { rule, container, cause } => {
-                Some(format!("Taken by the rule {rule}: in container {container}, {cause}."))
-            }
-            _ => None,
-        };
-        [headline].into_iter().chain(cause).chain(self.notes.iter().map(|note| format!("Note: {note}"))).collect()
+        if let Some(Quality { dropped: dropped @ 1.., .. }) = self.quality {
+            line += &format!(", {dropped} more dropped");
+        }
+        if self.stopped_early {
+            line += ", stopped early";
+        }
+        if let Some(cost) = &self.cost {
+            line += &format!(", for {:.0} ms of the sidecar's CPU", cost.cpu_seconds * 1e3);
+        }
+        line + "."
     }
 
-    /// Of its result's file.
+    /// The extension of its result's file.
     pub fn extension(&self) -> &'static str {
         self.settings.opaque_extension().unwrap_or("pb.gz")
     }

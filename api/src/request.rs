@@ -15,7 +15,7 @@ pub struct Request {
     pub at: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
-    /// In the annotation's form. The sidecar checks it again, as it may be of another release than the webhook.
+    /// The settings, in the annotation's form. The sidecar checks them again, as its release may not be the webhook's.
     pub settings: String,
 }
 

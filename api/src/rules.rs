@@ -9,13 +9,15 @@ use crate::quantity::Quantity;
 use crate::settings::{parse_duration, parse_number};
 use crate::text::{choose, parse_switch, quote, tidy};
 
-const MOST_RULES: usize = 8;
-pub const LONGEST_HOLD: Duration = Duration::from_secs(600);
+const MAX_RULES: usize = 8;
+pub const MAX_SPAN: Duration = Duration::from_secs(600);
+#[doc(hidden)]
+pub use self::MAX_SPAN as LONGEST_HOLD;
 const WORDS: [&str; 6] = ["cpu", "memory", "start", "exit", "cooldown", "hourly"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
-    /// Of the container's limit.
+    /// A percentage of the container's limit.
     Percent(u32),
     Amount(Quantity),
 }
@@ -38,7 +40,7 @@ pub struct Rule {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rules {
     pub rules: Vec<Rule>,
-    /// These two apply to each rule apart.
+    /// The cooldown and the hourly cap apply to each rule by itself.
     pub cooldown: Duration,
     pub hourly: u32,
 }
@@ -71,13 +73,15 @@ impl FromStr for Rules {
                 "hourly" => parsed.hourly = parse_number("hourly", setting(), 1..=60)?,
                 word => {
                     let rule = parse_rule(word, rest)?;
-                    parsed.rules.extend((!parsed.rules.contains(&rule)).then_some(rule));
+                    if !parsed.rules.contains(&rule) {
+                        parsed.rules.push(rule);
+                    }
                 }
             }
         }
-        if parsed.rules.len() > MOST_RULES {
+        if parsed.rules.len() > MAX_RULES {
             return Err(Problem::bad_setting(format!(
-                "there are over {MOST_RULES} rules, which is the limit. Leave some out."
+                "there are over {MAX_RULES} rules, which is the limit. Leave some out."
             )));
         }
         Ok(parsed)
@@ -94,35 +98,39 @@ fn parse_rule(word: &str, rest: &str) -> Result<Rule, Problem> {
         ("start", _) => return Err(malformed("start, or start for 10s")),
         ("exit", "") if span.is_none() => Condition::Exit,
         ("exit", _) => return Err(malformed("exit alone, and ; between rules")),
-        (_, level) => {
-            let is_cpu = word == "cpu";
-            let level = level
-                .strip_prefix(['>', '≥'])
-                .and_then(|level| parse_level(tidy(level.trim_start_matches('=')), is_cpu));
-            let form = if is_cpu { "cpu>80%, or cpu>500m for 30s" } else { "memory>90%, or memory>1Gi for 30s" };
-            (if is_cpu { Condition::Cpu } else { Condition::Memory })(level.ok_or_else(|| malformed(form))?)
+        ("cpu", text) => {
+            Condition::Cpu(parse_level(text, parse_cores).ok_or_else(|| malformed("cpu>80%, or cpu>500m for 30s"))?)
         }
+        (_, text) => Condition::Memory(
+            parse_level(text, parse_bytes).ok_or_else(|| malformed("memory>90%, or memory>1Gi for 30s"))?,
+        ),
     };
-    if span > Some(LONGEST_HOLD) {
+    if span > Some(MAX_SPAN) {
         return Err(Problem::bad_setting("a rule's span may be up to 10m. Shorten it."));
     }
     Ok(Rule { condition, span })
 }
 
-/// `text` is in lower case. A number that has most likely lost its % is refused.
-fn parse_level(text: &str, is_cpu: bool) -> Option<Level> {
-    if let Some(percent) = text.strip_suffix('%') {
-        return percent.trim().parse().ok().filter(|percent| (1..100).contains(percent)).map(Level::Percent);
+/// Reads `>80%` or `>AMOUNT`, in lower case.
+fn parse_level(text: &str, parse_amount: fn(&str) -> Option<Quantity>) -> Option<Level> {
+    let text = tidy(text.strip_prefix(['>', '≥'])?.trim_start_matches('='));
+    match text.strip_suffix('%') {
+        Some(percent) => percent.trim().parse().ok().filter(|percent| (1..100).contains(percent)).map(Level::Percent),
+        None => parse_amount(text).map(Level::Amount),
     }
-    // Memory is never meant in thousandths of a byte.
-    let text = if is_cpu { text.to_owned() } else { text.trim_end_matches('b').to_uppercase().replace('I', "i") };
-    let amount: Quantity = text.parse().ok()?;
-    let is_likely = if is_cpu {
-        amount.millis > 0 && (amount.units() < 50 || text.ends_with('m'))
-    } else {
-        amount.units() >= 1 << 20
-    };
-    is_likely.then_some(Level::Amount(if is_cpu { amount } else { Quantity::whole(amount.units()) }))
+}
+
+/// Refuses 50 cores or more, which is most likely a percentage that has lost its sign.
+fn parse_cores(text: &str) -> Option<Quantity> {
+    let cores: Quantity = text.parse().ok()?;
+    (cores.millis > 0 && (cores.units() < 50 || text.ends_with('m'))).then_some(cores)
+}
+
+/// Refuses less than a mebibyte, which is most likely a percentage that has lost its sign.
+fn parse_bytes(text: &str) -> Option<Quantity> {
+    // "m" is mega here, since memory is never meant in thousandths of a byte.
+    let bytes = text.trim_end_matches('b').to_uppercase().replace('I', "i").parse::<Quantity>().ok()?.units();
+    (bytes >= 1 << 20).then_some(Quantity::whole(bytes))
 }
 
 impl fmt::Display for Level {

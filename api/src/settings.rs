@@ -9,111 +9,26 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::text::{choose, closest, parse_switch, quote, split_list, tidy, unknown};
-use crate::{Problem, Runtime};
+use crate::Problem;
+pub use crate::engine::Engine;
+pub use crate::kind::Kind;
+use crate::text::{choose, closest, enumerate, parse_switch, quote, split_list, tidy, unknown};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 const DEFAULT_RATE: u32 = 99;
-/// Memory grows in bursts, and a look that finds no growth reads no stack.
+/// Memory grows in bursts, so it is sampled often. That is cheap, as a sample that finds no growth reads no stack.
 const DEFAULT_GROWTH_RATE: u32 = 997;
 pub const RATES: RangeInclusive<u32> = 1..=1000;
 pub const KEYS: [&str; 10] =
     ["duration", "seconds", "last", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    #[default]
-    Cpu,
-    Wall,
-    Growth,
-    Threads,
-    Heap,
-    Allocs,
-    Goroutine,
-    Block,
-    Mutex,
-    Threadcreate,
-    Trace,
-}
-
-impl Kind {
-    pub const ALL: [Self; 11] = {
-        use Kind::*;
-        [Cpu, Wall, Growth, Threads, Heap, Allocs, Goroutine, Block, Mutex, Threadcreate, Trace]
-    };
-
-    pub const IN_HISTORY: [Self; 4] = [Self::Cpu, Self::Growth, Self::Heap, Self::Goroutine];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Cpu => "cpu",
-            Self::Wall => "wall",
-            Self::Growth => "growth",
-            Self::Threads => "threads",
-            Self::Heap => "heap",
-            Self::Allocs => "allocs",
-            Self::Goroutine => "goroutine",
-            Self::Block => "block",
-            Self::Mutex => "mutex",
-            Self::Threadcreate => "threadcreate",
-            Self::Trace => "trace",
-        }
-    }
-
-    /// Whether it shows an instant, and so needs no duration.
-    pub fn is_snapshot(self) -> bool {
-        !matches!(self, Self::Cpu | Self::Wall | Self::Growth | Self::Trace)
-    }
-
-    pub fn suits(self, runtime: Runtime) -> bool {
-        match self {
-            Self::Cpu | Self::Threads => true,
-            Self::Wall | Self::Growth => runtime != Runtime::Go,
-            _ => runtime == Runtime::Go,
-        }
-    }
-}
-
-impl FromStr for Kind {
-    type Err = Problem;
-
-    fn from_str(text: &str) -> Result<Self, Problem> {
-        choose("kind", text, &Self::ALL, Self::name)
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-/// What reads Ruby's stacks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Engine {
-    #[default]
-    Auto,
-    Rbspy,
-}
-
-impl Engine {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Auto => "auto",
-            Self::Rbspy => "rbspy",
-        }
-    }
-}
 
 /// Checked settings. Parse them, or build them with [`Settings::from_pairs`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Settings {
     #[serde(default)]
     pub kind: Kind,
-    /// Always there unless `last` is, or the kind is a snapshot, where it asks for Go's delta.
+    /// The duration. A snapshot needs none; given one, Go returns the change over that time. `last` needs none either.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seconds: Option<f64>,
     /// How many seconds of the past to take from history. For a snapshot, how long ago.
@@ -171,8 +86,10 @@ impl Settings {
         if !settings.kind.is_snapshot() && settings.last.is_none() {
             settings.seconds.get_or_insert(DEFAULT_DURATION.as_secs_f64());
         }
-        settings.check()?;
-        Ok(settings)
+        match settings.clash() {
+            Some(clash) => Err(Problem::bad_setting(clash)),
+            None => Ok(settings),
+        }
     }
 
     /// The members of a JSON object as pairs. Numbers may come as text, and `null` means "not given".
@@ -205,12 +122,13 @@ impl Settings {
         self.kind == Kind::Trace || self.debug.is_some()
     }
 
-    /// Of such a result's file.
+    /// The extension of such a result's file.
     pub fn opaque_extension(&self) -> Option<&'static str> {
         self.is_opaque().then_some(if self.kind == Kind::Trace { "trace" } else { "txt" })
     }
 
-    /// Only Go's trace handler reads a fraction. Its CPU handler would take one for 30 s.
+    /// The duration as Go is told it. Only its trace handler reads a fraction.
+    /// Its CPU handler would take one for 30 s.
     pub fn go_seconds(&self) -> Option<f64> {
         self.seconds.map(|seconds| if self.kind == Kind::Trace { seconds } else { seconds.ceil() })
     }
@@ -231,35 +149,66 @@ impl Settings {
             "pid" => self.pid = Some(parse_number(key, value, 1..=1 << 22)?),
             "debug" => self.debug = Some(parse_number(key, value, 0..=2)? as u8).filter(|&level| level > 0),
             "gc" => self.gc = parse_switch(key, value)?,
-            "engine" => self.engine = choose(key, value, &[Engine::Auto, Engine::Rbspy], Engine::name)?,
+            "engine" => self.engine = choose(key, value, &Engine::selectable(), Engine::name)?,
             _ => return Err(unknown("setting", key, &KEYS)),
         }
         Ok(())
     }
 
-    fn check(&self) -> Result<(), Problem> {
-        let kind = self.kind;
-        let clash = if self.debug.is_some() && !kind.is_snapshot() {
-            format!("debug asks for one of Go's text dumps, and kind={kind} has none. Try kind=goroutine,debug=2.")
-        } else if self.debug.is_some() && self.seconds.is_some() {
-            "a text dump shows one instant, so debug cannot have a duration. Leave one of them out.".to_owned()
-        } else if self.last.is_some() && !Kind::IN_HISTORY.contains(&kind) {
-            format!("history holds cpu, growth, heap and goroutine, not {kind}. Leave out last, or take one of those.")
-        } else if self.last.is_some()
-            && (self.container.is_some() || self.pid.is_some() || self.debug.is_some() || self.gc)
-        {
-            "history is of the whole pod as it was, so last cannot go with container, pid, debug or gc. Leave those out.".to_owned()
-        } else if self.last.is_some() && kind.is_snapshot() && self.seconds.is_some() {
-            "a snapshot from history shows one instant, so last cannot have a duration. Leave one of them out."
-                .to_owned()
-        } else if self.gc && kind != Kind::Heap {
-            format!("gc applies to kind=heap, not kind={kind}. Leave it out.")
-        } else if self.engine == Engine::Rbspy && !matches!(kind, Kind::Cpu | Kind::Wall) {
-            format!("engine=rbspy can take cpu and wall, not {kind}. Leave engine out.")
-        } else {
-            return Ok(());
-        };
-        Err(Problem::bad_setting(clash))
+    /// Says why two of the settings cannot go together, if any cannot.
+    fn clash(&self) -> Option<String> {
+        let Self { kind, engine, .. } = *self;
+        let has_duration = self.seconds.is_some();
+        if self.debug.is_some() {
+            if !kind.is_snapshot() {
+                return Some(format!(
+                    "debug asks for one of Go's text dumps, and kind={kind} has none. Try kind=goroutine,debug=2."
+                ));
+            }
+            if has_duration {
+                return Some(
+                    "a text dump shows one instant, so debug cannot have a duration. Leave one of them out.".into(),
+                );
+            }
+        }
+        if self.last.is_some() {
+            if !Kind::IN_HISTORY.contains(&kind) {
+                let kept = enumerate(Kind::IN_HISTORY, "and");
+                return Some(format!("history holds {kept}, not {kind}. Leave out last, or take one of those."));
+            }
+            if self.container.is_some() || self.pid.is_some() || self.debug.is_some() || self.gc {
+                return Some(
+                    "history is of the whole pod as it was, so last cannot go with container, pid, debug or gc. \
+                     Leave those out."
+                        .into(),
+                );
+            }
+            if kind.is_snapshot() && has_duration {
+                return Some(
+                    "a snapshot from history shows one instant, so last cannot have a duration. Leave one of them out."
+                        .into(),
+                );
+            }
+        }
+        if self.gc && kind != Kind::Heap {
+            return Some(format!("gc applies to kind=heap, not kind={kind}. Leave it out."));
+        }
+        let kinds = engine.abilities().kinds;
+        if engine != Engine::Auto && !kinds.contains(&kind) {
+            return Some(format!(
+                "engine={engine} can take {}, not {kind}. Leave engine out.",
+                enumerate(kinds, "and")
+            ));
+        }
+        None
+    }
+}
+
+impl Engine {
+    /// Whether it can give what the settings ask for.
+    pub fn can_take(self, settings: &Settings) -> bool {
+        let abilities = self.abilities();
+        abilities.kinds.contains(&settings.kind) && (settings.debug.is_none() || abilities.has_text_dumps)
     }
 }
 
@@ -284,9 +233,14 @@ impl fmt::Display for Settings {
             ("pid", self.pid.map(|pid| pid.to_string())),
             ("debug", self.debug.map(|level| level.to_string())),
             ("gc", self.gc.then(|| "true".to_owned())),
-            ("engine", (self.engine != Engine::Auto).then(|| self.engine.name().to_owned())),
+            ("engine", (self.engine != Engine::Auto).then(|| self.engine.to_string())),
         ];
-        optional.iter().try_for_each(|(key, value)| value.iter().try_for_each(|value| write!(f, ",{key}={value}")))
+        for (key, value) in optional {
+            if let Some(value) = value {
+                write!(f, ",{key}={value}")?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -315,16 +269,16 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, Problem> {
         return Err(Problem::bad_setting(format!("{} is not a duration{hint} Write 30, 30s or 1m30s.", quote(text))));
     };
     if !DURATIONS.contains(&duration) {
-        let [least, most] = [DURATIONS.start(), DURATIONS.end()].map(|&limit| humantime::format_duration(limit));
-        return Err(Problem::bad_setting(format!("duration {} is out of range. Use {least} to {most}.", quote(text))));
+        let [min, max] = [DURATIONS.start(), DURATIONS.end()].map(|&limit| humantime::format_duration(limit));
+        return Err(Problem::bad_setting(format!("duration {} is out of range. Use {min} to {max}.", quote(text))));
     }
     Ok(Duration::from_millis(duration.as_millis() as u64))
 }
 
 pub(crate) fn parse_number(what: &str, text: &str, range: RangeInclusive<u32>) -> Result<u32, Problem> {
     text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
-        let (least, most) = range.into_inner();
-        Problem::bad_setting(format!("{what} cannot be {}. Use a whole number from {least} to {most}.", quote(text)))
+        let (min, max) = range.into_inner();
+        Problem::bad_setting(format!("{what} cannot be {}. Use a whole number from {min} to {max}.", quote(text)))
     })
 }
 

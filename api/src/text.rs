@@ -1,8 +1,8 @@
 //! Handles text that people typed, or that came out of a pod.
 
-use crate::Problem;
+use crate::problem::Problem;
 
-const QUOTE_LIMIT: usize = 60;
+const MAX_QUOTED_CHARACTERS: usize = 60;
 
 /// Removes surrounding space, a byte-order mark, and quotes that a shell or a word processor left on.
 pub fn tidy(text: &str) -> &str {
@@ -27,12 +27,21 @@ pub fn one_line(text: &str, limit: usize) -> String {
 
 /// Quotes a user's text for a message. kubectl drops a warning that holds a control character.
 pub fn quote(text: &str) -> String {
-    format!("\"{}\"", one_line(text, QUOTE_LIMIT))
+    format!("\"{}\"", one_line(text, MAX_QUOTED_CHARACTERS))
+}
+
+/// Lists items as a sentence does: "a, b and c".
+pub fn enumerate(items: impl IntoIterator<Item = impl ToString>, conjunction: &str) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    match &items[..] {
+        [others @ .., last] if !others.is_empty() => format!("{} {conjunction} {last}", others.join(", ")),
+        _ => items.concat(),
+    }
 }
 
 /// The choice that `typed` most likely stands for.
 pub fn closest<'a>(typed: &str, choices: &[&'a str]) -> Option<&'a str> {
-    let typed: String = typed.chars().take(QUOTE_LIMIT).collect::<String>().to_lowercase();
+    let typed: String = typed.chars().take(MAX_QUOTED_CHARACTERS).collect::<String>().to_lowercase();
     let allowed = (typed.len() / 3).clamp(1, 3);
     let distance = |choice: &str| strsim::damerau_levenshtein(&typed, choice);
     let is_near = |choice: &&str| distance(choice) <= allowed || typed.len() >= 3 && choice.starts_with(&typed);
@@ -91,6 +100,6 @@ mod tests {
     #[test]
     fn quoted_text_is_one_short_line() {
         assert_eq!(quote("a\nb\x1b[2J"), r#""a\nb\u{1b}[2J""#);
-        assert_eq!(quote(&"é".repeat(500)).chars().count(), QUOTE_LIMIT + 5);
+        assert_eq!(quote(&"é".repeat(500)).chars().count(), MAX_QUOTED_CHARACTERS + 5);
     }
 }

@@ -5,24 +5,32 @@ use std::time::{Duration, Instant};
 /// A token bucket.
 #[derive(Clone, Debug)]
 pub struct TokenBucket {
-    most: f64,
+    capacity: f64,
     per_second: f64,
     left: f64,
     at: Instant,
 }
 
 impl TokenBucket {
-    /// Up to `most` at once, which takes `refill` to come back.
-    pub fn new(most: u64, refill: Duration, now: Instant) -> Self {
-        Self { most: most as f64, per_second: most as f64 / refill.as_secs_f64(), left: most as f64, at: now }
+    /// A full bucket, which takes `refill` to fill up again from empty.
+    pub fn new(capacity: u64, refill: Duration, now: Instant) -> Self {
+        Self {
+            capacity: capacity as f64,
+            per_second: capacity as f64 / refill.as_secs_f64(),
+            left: capacity as f64,
+            at: now,
+        }
     }
 
-    /// Returns whether there was that much.
+    /// Takes `amount` if the bucket holds that much, and returns whether it did.
     pub fn take(&mut self, amount: u64, now: Instant) -> bool {
-        self.left = self.most.min(self.left + self.per_second * now.saturating_duration_since(self.at).as_secs_f64());
+        self.left =
+            self.capacity.min(self.left + self.per_second * now.saturating_duration_since(self.at).as_secs_f64());
         self.at = now;
         let is_enough = self.left >= amount as f64;
-        self.left -= if is_enough { amount as f64 } else { 0.0 };
+        if is_enough {
+            self.left -= amount as f64;
+        }
         is_enough
     }
 

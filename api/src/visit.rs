@@ -1,25 +1,29 @@
-//! The terms on which the plugin adds a container to a running pod. Such a *visitor* has no limits of its own.
+//! The terms on which the plugin adds an ephemeral container to a running pod. It has no limits of its own.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 /// The variable that holds a [`Visit`], as JSON.
 pub const ENV: &str = "PODSPY_VISIT";
-/// A visitor that gives up writes its [`crate::Problem`] here, and the kubelet copies it into the pod's status.
-pub const FAREWELL_FILE: &str = "/dev/termination-log";
-/// Of the memory limit that they share, a visitor always leaves the app at least this.
-pub const LEAST_RESERVE_BYTES: u64 = 16 << 20;
+/// A container that gives up writes its [`crate::Problem`] here, and the kubelet copies it into the pod's status.
+pub const TERMINATION_MESSAGE_FILE: &str = "/dev/termination-log";
+#[doc(hidden)]
+pub use self::TERMINATION_MESSAGE_FILE as FAREWELL_FILE;
+/// The container always leaves the app at least this much of the memory limit that they share.
+pub const MIN_RESERVE_BYTES: u64 = 16 << 20;
+#[doc(hidden)]
+pub use self::MIN_RESERVE_BYTES as LEAST_RESERVE_BYTES;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Visit {
     /// The app's container.
     pub container: String,
-    /// On the pod's loopback address.
+    /// The port to listen at, on the pod's loopback address.
     pub port: u16,
-    /// What the app's container and the visitor may use together, if the pod has a memory limit.
+    /// The memory that the app's container and this one may use together, if the pod has a memory limit.
     pub memory_bytes: Option<u64>,
-    /// The same for CPU.
+    /// The CPU that they may use together, if the pod has a CPU limit.
     pub cores: Option<f64>,
     /// It exits once it has had nothing to do for this long.
     pub idle_seconds: u64,
@@ -34,7 +38,7 @@ impl Visit {
     }
 }
 
-/// Known only to the plugin that started a visitor. The pod's spec, which many can read, holds its hash.
+/// Only the plugin that started the container knows this. The pod's spec, which many can read, holds its hash.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 

@@ -1,0 +1,116 @@
+//! How a process is read, and the one table of what each engine can do.
+//!
+//! Plans, history, the page, the help and messages all go by this table, so that none of them names a runtime.
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumCount, IntoStaticStr};
+
+use crate::kind::Kind;
+use crate::name::{Name, open_enum};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, EnumCount, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Engine {
+    /// The setting that leaves the choice to podspy. It reads nothing itself.
+    #[default]
+    Auto,
+    /// podspy's own reader of Ruby.
+    Ruby,
+    Rbspy,
+    PySpy,
+    /// Go's `net/http/pprof`.
+    GoPprof,
+    /// An engine from a newer release.
+    Unknown(Name),
+}
+
+open_enum!(Engine, Self::selectable());
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// The sampler reads the process's memory, and the process takes no part.
+    Sampled,
+    /// The process is asked, and makes the profile itself.
+    Asked,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Abilities {
+    pub mode: Mode,
+    pub kinds: &'static [Kind],
+    /// The kinds that history keeps with it.
+    pub in_history: &'static [Kind],
+    /// The kinds of which a process gives only one at a time.
+    pub exclusive: &'static [Kind],
+    /// The kinds that give the same as another of its kinds, so that a menu leaves them out.
+    pub aliases: &'static [Kind],
+    /// Whether the setting `rate` has an effect.
+    pub takes_rate: bool,
+    /// Whether it answers the setting `debug` with the runtime's own text.
+    pub has_text_dumps: bool,
+    /// Whether the setting `engine` may name it.
+    pub is_selectable: bool,
+}
+
+const NOTHING: Abilities = Abilities {
+    mode: Mode::Sampled,
+    kinds: &[],
+    in_history: &[],
+    exclusive: &[],
+    aliases: &[],
+    takes_rate: false,
+    has_text_dumps: false,
+    is_selectable: false,
+};
+
+/// What the sampler can do with any interpreter whose threads and stacks it can read.
+const INTERPRETER: Abilities = Abilities {
+    kinds: &[Kind::Cpu, Kind::Wall, Kind::Growth, Kind::Threads],
+    in_history: &[Kind::Cpu, Kind::Growth],
+    takes_rate: true,
+    ..NOTHING
+};
+
+impl Engine {
+    pub const ALL: [Self; Self::COUNT - 1] = [Self::Auto, Self::Ruby, Self::Rbspy, Self::PySpy, Self::GoPprof];
+
+    pub const fn abilities(self) -> &'static Abilities {
+        match self {
+            Self::Auto => &Abilities { is_selectable: true, ..NOTHING },
+            Self::Ruby | Self::PySpy => &INTERPRETER,
+            Self::Rbspy => &Abilities {
+                kinds: &[Kind::Cpu, Kind::Wall],
+                in_history: &[Kind::Cpu],
+                takes_rate: true,
+                is_selectable: true,
+                ..NOTHING
+            },
+            Self::GoPprof => &Abilities {
+                mode: Mode::Asked,
+                kinds: &[
+                    Kind::Cpu,
+                    Kind::Threads,
+                    Kind::Heap,
+                    Kind::Allocs,
+                    Kind::Goroutine,
+                    Kind::Block,
+                    Kind::Mutex,
+                    Kind::Threadcreate,
+                    Kind::Trace,
+                ],
+                in_history: &[Kind::Cpu, Kind::Heap, Kind::Goroutine],
+                exclusive: &[Kind::Cpu, Kind::Trace],
+                aliases: &[Kind::Threads],
+                has_text_dumps: true,
+                ..NOTHING
+            },
+            Self::Unknown(_) => &NOTHING,
+        }
+    }
+
+    /// The values of the setting `engine`.
+    pub fn selectable() -> Vec<Self> {
+        Self::ALL.into_iter().filter(|engine| engine.abilities().is_selectable).collect()
+    }
+}

@@ -1,0 +1,87 @@
+//! What a process is. How it is read is in [`crate::engine`].
+
+use strum::{EnumCount, IntoStaticStr};
+
+use crate::engine::{Engine, Mode};
+use crate::kind::Kind;
+use crate::name::{Name, open_enum};
+use crate::text::enumerate;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, EnumCount, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Runtime {
+    Ruby,
+    Python,
+    Go,
+    /// A runtime from a newer release.
+    Unknown(Name),
+}
+
+open_enum!(Runtime, Self::ALL);
+
+impl Runtime {
+    pub const ALL: [Self; Self::COUNT - 1] = [Self::Ruby, Self::Python, Self::Go];
+
+    /// The engines that can read it, best first.
+    pub const fn engines(self) -> &'static [Engine] {
+        match self {
+            Self::Ruby => &[Engine::Ruby, Engine::Rbspy],
+            Self::Python => &[Engine::PySpy],
+            Self::Go => &[Engine::GoPprof],
+            Self::Unknown(_) => &[],
+        }
+    }
+
+    /// Its name in a sentence.
+    pub const fn title(self) -> &'static str {
+        match self {
+            Self::Ruby => "Ruby",
+            Self::Python => "Python",
+            Self::Go => "Go",
+            Self::Unknown(_) => "a runtime of a newer podspy",
+        }
+    }
+
+    /// The kinds that any of its engines can take.
+    pub fn kinds(self) -> Vec<Kind> {
+        Kind::ALL.into_iter().filter(|kind| kind.suits(self)).collect()
+    }
+
+    /// Whether one of its engines works in this mode.
+    pub fn has_mode(self, mode: Mode) -> bool {
+        self.engines().iter().any(|engine| engine.abilities().mode == mode)
+    }
+
+    /// The best engine of this mode with which history records it, if there is one.
+    pub fn history_engine(self, mode: Mode) -> Option<Engine> {
+        let keeps_history = |engine: &Engine| engine.abilities().mode == mode && !engine.abilities().in_history.is_empty();
+        self.engines().iter().copied().find(keeps_history)
+    }
+
+    /// Whether it can be asked for a profile, as Go can.
+    pub fn is_asked(self) -> bool {
+        self.has_mode(Mode::Asked)
+    }
+}
+
+impl Kind {
+    /// Whether one of the runtime's engines can take it.
+    pub fn suits(self, runtime: Runtime) -> bool {
+        runtime.engines().iter().any(|engine| engine.abilities().kinds.contains(&self))
+    }
+
+    /// Whether history keeps it with an engine of this mode.
+    pub fn is_in_history_by(self, mode: Mode) -> bool {
+        Engine::ALL.iter().map(|engine| engine.abilities()).any(|it| it.mode == mode && it.in_history.contains(&self))
+    }
+}
+
+/// Names every runtime: `titles("or")` gives "Ruby, Python or Go".
+pub fn titles(conjunction: &str) -> String {
+    titles_where(conjunction, |_| true)
+}
+
+/// Names the runtimes that pass `test`.
+pub fn titles_where(conjunction: &str, test: impl Fn(Runtime) -> bool) -> String {
+    enumerate(Runtime::ALL.into_iter().filter(|&runtime| test(runtime)).map(Runtime::title), conjunction)
+}
