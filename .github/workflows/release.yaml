@@ -15,6 +15,16 @@ jobs:
       - uses: actions/checkout@v5
       - run: grep -qx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
 
+  # Everyday CI tests unoptimised programs, on the oldest and newest version of each runtime.
+  test:
+    needs: version
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup default 1.95
+      - run: sudo --preserve-env env "PATH=$PATH" cargo xtask test --release --all-versions
+
   plugin:
     needs: version
     strategy:
@@ -48,7 +58,7 @@ jobs:
           path: target/dist
 
   publish:
-    needs: [plugin, arm64]
+    needs: [test, plugin, arm64]
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -9,8 +9,9 @@ use serde_json::Value;
 use crate::checkout::{self, cargo};
 use crate::cluster::Cluster;
 use crate::deploy::{Images, deploy};
-use crate::install::{Tools, apt};
+use crate::install::{Tools, Versions, apt};
 use crate::process::{Run, catch_interrupts, step};
+use crate::programs::Profile;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
@@ -45,18 +46,18 @@ pub fn run(options: &Options) -> Result<()> {
     match options.benchmark {
         Benchmark::Admission => on_a_cluster(&arguments, options.keep),
         Benchmark::Sampler | Benchmark::History | Benchmark::Soak => on_this_machine(&arguments, |tools| {
-            tools.install_interpreters()?;
+            tools.install_interpreters(Versions::All)?;
             tools.install_peers()?;
-            crate::image::podspy(None).map(drop)
+            Profile::Release.build_image_programs()
         }),
         Benchmark::Page => on_this_machine(&arguments, |tools| {
             apt::install(&apt::BROWSER)?;
             tools.install_peers()?;
-            crate::image::podspy(None).map(drop)
+            Profile::Release.build_image_programs()
         }),
         Benchmark::Report => on_this_machine(&arguments, |tools| {
             tools.prepare_pprof()?;
-            crate::plugin::build_for_release()
+            Profile::Release.build_plugin()
         }),
     }
 }
@@ -66,7 +67,9 @@ fn on_a_cluster(arguments: &[&str], keep: bool) -> Result<()> {
     let cluster = Cluster::from_env()?.sibling("bench");
     cluster.prepare_host()?;
     apt::install(&[apt::CURL])?;
-    let (program, images) = (build()?, Images::build(cluster.tools())?);
+    let program = build()?;
+    Profile::Release.build_image_programs()?;
+    let images = Images::pack(cluster.tools(), Profile::Release)?;
     cluster.run_fresh(keep, "a benchmark needs one", || {
         deploy(&cluster, &images)?;
         step("Running the benchmark");
@@ -74,7 +77,7 @@ fn on_a_cluster(arguments: &[&str], keep: bool) -> Result<()> {
     })
 }
 
-/// A cluster beside it would only add noise.
+/// Runs a benchmark without a cluster, which would only add noise.
 fn on_this_machine(arguments: &[&str], prepare: fn(&Tools) -> Result<()>) -> Result<()> {
     let tools = Tools::from_env()?;
     prepare(&tools)?;
@@ -85,6 +88,7 @@ fn on_this_machine(arguments: &[&str], prepare: fn(&Tools) -> Result<()>) -> Res
     command
         .args(["--pid", "--mount-proc", "--kill-child"])
         .arg(program)
+        .env("PODSPY_PROGRAMS", Profile::Release.folder())
         .current_dir(checkout::root())
         .args(arguments)
         .run()

@@ -15,7 +15,12 @@ pub fn root() -> &'static Path {
 
 /// Cargo, as if typed at the top of the tree.
 pub fn cargo() -> Command {
-    let mut cargo = Command::new("cargo");
+    cargo_tool("cargo")
+}
+
+/// A program that is cargo or runs it, as if typed at the top of the tree.
+pub fn cargo_tool(program: impl AsRef<Path>) -> Command {
+    let mut cargo = Command::new(program.as_ref());
     cargo.current_dir(root());
     // `cargo run` describes xtask in these. Some build scripts watch them, and would rebuild on every switch
     // between `cargo xtask` and plain cargo.

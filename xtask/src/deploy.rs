@@ -6,9 +6,10 @@ use anyhow::{Context, Result};
 
 use crate::checkout;
 use crate::cluster::Cluster;
-use crate::image::{self, Archive};
+use crate::image::{self, Archive, Product, Purpose};
 use crate::install::Tools;
 use crate::process::{Run, step};
+use crate::programs::Profile;
 
 pub struct Images {
     podspy: Archive,
@@ -16,10 +17,12 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn build(tools: &Tools) -> Result<Self> {
-        let (podspy, mut apps) = (image::podspy(None)?, image::sample_apps(tools)?);
-        apps.extend([image::without_file_capability()?, image::delve(tools, None)?]);
-        Ok(Self { podspy, apps })
+    /// Packs every image that the tests use, from the programs that have been built with `profile`.
+    pub fn pack(tools: &Tools, profile: Profile) -> Result<Self> {
+        let product = Product { tools, profile, purpose: Purpose::Test, notices: None };
+        let mut apps = image::sample_apps(tools, Purpose::Test)?;
+        apps.extend([product.without_file_capability()?, product.delve()?]);
+        Ok(Self { podspy: product.podspy()?, apps })
     }
 }
 
@@ -34,7 +37,11 @@ pub fn deploy(cluster: &Cluster, images: &Images) -> Result<()> {
         let deployments = kubectl(cluster).args(["get", "deployments", "--output=name"]).capture()?.stdout;
         deployments.lines().try_for_each(|deployment| kubectl(cluster).args(["rollout", "restart", deployment]).run())
     })?;
+    install_chart(cluster)
+}
 
+/// Installs the chart with its default values, in place of any others.
+pub fn install_chart(cluster: &Cluster) -> Result<()> {
     step("Installing the chart");
     let installed = cluster
         .command("helm")

@@ -3,92 +3,105 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use crate::checkout::{self, cargo};
 use crate::install::{CLIENTS, GO, LINTERS, PAGE_LINTERS, Tools};
-use crate::process::{Run, step};
+use crate::process::{Run, check_interrupt, step};
+use crate::programs::{WHOLE_WORKSPACE, statically};
 
 type Check = fn(&Tools) -> Result<()>;
 
-const CHECKS: [(&str, Check); 10] = [
+const CHECKS: [(&str, Check); 12] = [
     ("rustfmt", rustfmt),
     ("clippy", clippy),
     ("licences", licences),
     ("chart", chart),
-    ("pages", pages),
+    ("the pages' style", page_style),
+    ("the pages' types", page_types),
     ("Go", go),
     ("Ruby", ruby),
     ("Python", python),
+    ("Python's format", python_format),
     ("shell", shell),
     ("workflows", workflows),
 ];
 
 pub fn run() -> Result<()> {
     let tools = Tools::from_env()?;
-    tools.install(&[&CLIENTS, &GO, &LINTERS, &PAGE_LINTERS])?;
+    install(&tools)?;
     let mut failed = Vec::new();
-    for (name, check) in CHECKS {
+    for (name, run_check) in CHECKS {
         step(format!("Linting: {name}"));
-        if let Err(error) = check(&tools) {
+        if let Err(error) = run_check(&tools) {
+            check_interrupt()?;
             eprintln!("{error:#}");
             failed.push(name);
         }
     }
     ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
+    step("Linting found nothing");
     Ok(())
 }
 
-fn rustfmt(_: &Tools) -> Result<()> {
-    cargo().args(["fmt", "--all", "--check"]).run()
+/// Lowers the calling thread's priority for good, and lints. The linters inherit the priority.
+pub fn run_at_idle_priority() -> Result<()> {
+    const LOWEST_PRIORITY: i32 = 19;
+    // On Linux a priority belongs to a thread, so the rest of xtask keeps its own.
+    rustix::process::setpriority_process(Some(rustix::thread::gettid()), LOWEST_PRIORITY)?;
+    run()
 }
 
+pub fn install(tools: &Tools) -> Result<()> {
+    tools.install(&[&CLIENTS, &GO, &LINTERS, &PAGE_LINTERS])
+}
+
+fn rustfmt(_: &Tools) -> Result<()> {
+    check(cargo().args(["fmt", "--all", "--check"]))
+}
+
+/// With the flags of the test build, clippy reuses the macros and build scripts that it has compiled.
 fn clippy(_: &Tools) -> Result<()> {
-    cargo().args(["clippy", "--workspace", "--all-targets", "--all-features", "--locked", "--", "-Dwarnings"]).run()
+    let mut clippy = cargo();
+    statically(clippy.arg("clippy")).args(WHOLE_WORKSPACE);
+    // Its first run takes minutes, so it shows its progress.
+    clippy.args(["--all-targets", "--keep-going", "--", "-Dwarnings"]).run()
 }
 
 fn licences(tools: &Tools) -> Result<()> {
-    let mut deny = tools.command("cargo-deny");
-    deny.args(["--locked", "--all-features", "check", "licenses", "sources"]).current_dir(checkout::root()).run()
+    check(tools.command("cargo-deny").args(["--locked", "--all-features", "check", "licenses", "sources"]))
 }
 
 fn workflows(tools: &Tools) -> Result<()> {
-    tools.command("actionlint").args(source_files(&checkout::path(".github/workflows"))?).run()
+    check(tools.command("actionlint").args(source_files(&checkout::path(".github/workflows"))?))
 }
 
-/// With the defaults, and with every optional template.
+/// Lints the chart with its defaults, and again with every optional template.
 fn chart(tools: &Tools) -> Result<()> {
-    let all =
-        ["collector", "networkPolicy", "podMonitor", "openshift.scc"].map(|part| format!("--set={part}.enabled=true"));
-    let lint = |values: &[String]| {
-        tools
-            .command("helm")
-            .args(["lint", "--strict", "charts/podspy"])
-            .args(values)
-            .current_dir(checkout::root())
-            .run()
-    };
-    lint(&[]).and(lint(&all))
+    let optional_parts = ["collector", "networkPolicy", "podMonitor", "openshift.scc"];
+    let everything = optional_parts.map(|part| format!("--set={part}.enabled=true"));
+    let lint =
+        |values: &[String]| check(tools.command("helm").args(["lint", "--strict", "charts/podspy"]).args(values));
+    lint(&[])?;
+    lint(&everything)
 }
 
-fn pages(tools: &Tools) -> Result<()> {
-    let linted = tools.command("biome").args(["ci", "--error-on-warnings"]).current_dir(checkout::root()).run();
+fn page_style(tools: &Tools) -> Result<()> {
+    check(tools.command("biome").args(["ci", "--error-on-warnings"]))
+}
+
+fn page_types(tools: &Tools) -> Result<()> {
     let checker = tools.folder().join("page-linters/lib/node_modules/typescript/bin/tsc");
-    tools
-        .command("node")
-        .arg(checker)
-        .args(["--project", "jsconfig.json"])
-        .current_dir(checkout::root())
-        .run()
-        .and(linted)
+    check(tools.command("node").arg(checker).args(["--project", "jsconfig.json"]))
 }
 
 fn go(tools: &Tools) -> Result<()> {
     let app = checkout::path("tests/apps/go");
     let unformatted = tools.command("gofmt").arg("-l").arg(&app).capture()?.stdout;
     ensure!(unformatted.is_empty(), "run `gofmt -w` on:\n{unformatted}");
-    tools.command("go").args(["vet", "./..."]).current_dir(app).run()
+    check(tools.command("go").args(["vet", "-C"]).arg(app).arg("./..."))
 }
 
 fn ruby(tools: &Tools) -> Result<()> {
@@ -101,17 +114,27 @@ fn ruby(tools: &Tools) -> Result<()> {
 }
 
 fn python(tools: &Tools) -> Result<()> {
-    let files: Vec<_> =
-        source_files(checkout::root())?.into_iter().filter(|file| has_extension(file, &["py"])).collect();
-    let ruff = |action: &[&str]| {
-        tools.command("ruff").args(action).args(["--no-cache", "--line-length=120"]).args(&files).run()
-    };
-    ruff(&["check"]).and(ruff(&["format", "--check"]))
+    ruff(tools, &["check"])
+}
+
+fn python_format(tools: &Tools) -> Result<()> {
+    ruff(tools, &["format", "--check"])
+}
+
+fn ruff(tools: &Tools, action: &[&str]) -> Result<()> {
+    let files = source_files(checkout::root())?.into_iter().filter(|file| has_extension(file, &["py"]));
+    check(tools.command("ruff").args(action).args(["--no-cache", "--line-length=120"]).args(files))
 }
 
 fn shell(tools: &Tools) -> Result<()> {
     let scripts = source_files(checkout::root())?.into_iter().filter(|file| is_shell_script(file));
-    tools.command("shellcheck").args(scripts).run()
+    check(tools.command("shellcheck").args(scripts))
+}
+
+/// Runs a linter at the top of the tree. It prints only if it fails, and then all at once, since tests may print beside it.
+fn check(linter: &mut Command) -> Result<()> {
+    linter.current_dir(checkout::root()).capture()?;
+    Ok(())
 }
 
 fn is_shell_script(file: &Path) -> bool {

@@ -9,10 +9,11 @@ mod dist;
 mod image;
 mod install;
 mod lint;
-mod plugin;
 mod process;
+mod programs;
 mod test;
 
+use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -22,7 +23,10 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 use crate::cluster::Cluster;
+use crate::image::{Product, Purpose};
 use crate::install::Tools;
+use crate::process::step;
+use crate::programs::Profile;
 
 const ENVIRONMENT: &str = "\
 Environment:
@@ -36,7 +40,7 @@ Environment:
 enum Task {
     /// Profile a Rails app and a Go app on a cluster, and leave the flame graphs in target/demo
     Demo(demo::Options),
-    /// Run the unit tests, then the cluster tests
+    /// Run the tests: those of each crate, the sidecar's, and then those on a cluster
     Test(test::Options),
     /// Run a benchmark (needs root)
     Bench(bench::Options),
@@ -58,6 +62,17 @@ enum Task {
     Cluster(ClusterTask),
 }
 
+impl Task {
+    fn pushes(&self) -> bool {
+        match self {
+            Self::Demo(options) => options.pushes(),
+            Self::Dist(options) => options.pushes(),
+            Self::Image { push, .. } => push.is_some(),
+            Self::Test(_) | Self::Bench(_) | Self::Lint | Self::Cluster(_) => false,
+        }
+    }
+}
+
 #[derive(Subcommand)]
 enum ClusterTask {
     /// Install what is missing, start the cluster and wait until it is ready
@@ -75,7 +90,7 @@ enum ClusterTask {
         #[arg(required = true)]
         archives: Vec<PathBuf>,
     },
-    /// Build the plugin, build and load every image, and install or upgrade the chart
+    /// Make the test build, load every image, and install or upgrade the chart
     Deploy,
     #[command(hide = true)]
     Boot { stage: cluster::Stage },
@@ -92,6 +107,9 @@ fn main() -> ExitCode {
 }
 
 fn run(task: Task) -> Result<()> {
+    if task.pushes() && !cfg!(feature = "push") {
+        return run_again_with_push();
+    }
     match task {
         Task::Demo(options) => demo::run(&options),
         Task::Test(options) => test::run(&options),
@@ -103,15 +121,34 @@ fn run(task: Task) -> Result<()> {
     }
 }
 
-fn build_images(repository: Option<&str>, apps: bool) -> Result<()> {
+/// Replaces this process with an xtask that has the registry's client, and gives it the same arguments.
+fn run_again_with_push() -> Result<()> {
+    step("Building xtask again, with the client that --push needs");
+    let mut cargo = checkout::cargo();
+    // Relative paths among the arguments must keep their meaning.
+    cargo.current_dir(env::current_dir()?);
+    cargo.args(["run", "--locked", "--package=xtask", "--features=push", "--"]).args(env::args_os().skip(1));
+    Err(cargo.exec()).context("cannot run cargo")
+}
+
+fn build_images(repository: Option<&str>, with_apps: bool) -> Result<()> {
     let destination = repository.map(image::Destination::parse).transpose()?;
-    let (podspy, delve) = (image::podspy(None)?, image::delve(&Tools::from_env()?, None)?);
+    let tools = Tools::from_env()?;
+    Profile::Release.build_image_programs()?;
+    let product = Product { tools: &tools, profile: Profile::Release, purpose: Purpose::Publish, notices: None };
+    let podspy = product.podspy()?;
+    let delve = product.delve()?;
     println!("{}\n{}", podspy.path().display(), delve.path().display());
-    if apps {
-        image::sample_apps(&Tools::from_env()?)?.iter().for_each(|app| println!("{}", app.path().display()));
+    if with_apps {
+        for app in image::sample_apps(&tools, Purpose::Publish)? {
+            println!("{}", app.path().display());
+        }
     }
-    destination
-        .map_or(Ok(()), |destination| destination.push(&podspy).and_then(|()| destination.for_delve().push(&delve)))
+    if let Some(destination) = destination {
+        destination.push(&podspy)?;
+        destination.for_delve().push(&delve)?;
+    }
+    Ok(())
 }
 
 fn manage_cluster(cluster: &Cluster, task: ClusterTask) -> Result<()> {
@@ -129,8 +166,8 @@ fn manage_cluster(cluster: &Cluster, task: ClusterTask) -> Result<()> {
         ClusterTask::Load { archives } => archives.iter().try_for_each(|archive| cluster.load(archive)),
         ClusterTask::Deploy => {
             cluster.require_running()?;
-            plugin::build_for_tests()?;
-            deploy::deploy(cluster, &deploy::Images::build(cluster.tools())?)
+            programs::build_tests()?;
+            deploy::deploy(cluster, &deploy::Images::pack(cluster.tools(), Profile::Test)?)
         }
         ClusterTask::Boot { stage } => cluster.boot(stage),
     }

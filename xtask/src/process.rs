@@ -2,12 +2,14 @@
 
 use std::fmt::Display;
 use std::io::{Read, Seek};
+use std::panic::resume_unwind;
 use std::process::{Command, ExitStatus};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
@@ -17,14 +19,15 @@ pub fn catch_interrupts() -> Result<()> {
     ctrlc::set_handler(|| INTERRUPTED.store(true, Ordering::Relaxed)).context("cannot handle Ctrl-C")
 }
 
-/// Each interrupt fails one step only: the clean-up that follows runs programs too.
-fn take_interrupt() -> bool {
-    INTERRUPTED.swap(false, Ordering::Relaxed)
+/// An interrupt fails every step, on every thread, until `finally` begins to clean up.
+pub fn check_interrupt() -> Result<()> {
+    ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
+    Ok(())
 }
 
 /// Runs `clean_up` whatever the outcome, and reports the earlier failure.
 pub fn finally(outcome: Result<()>, clean_up: impl FnOnce() -> Result<()>) -> Result<()> {
-    take_interrupt();
+    INTERRUPTED.store(false, Ordering::Relaxed);
     let cleaned = clean_up();
     if let (Err(_), Err(error)) = (&outcome, &cleaned) {
         eprintln!("error while cleaning up: {error:#}");
@@ -32,9 +35,19 @@ pub fn finally(outcome: Result<()>, clean_up: impl FnOnce() -> Result<()>) -> Re
     outcome.and(cleaned)
 }
 
-/// Announces a step that takes a while.
+/// Announces a step that takes a while, with the minutes and seconds since the first step.
 pub fn step(what: impl Display) {
-    eprintln!("==> {what}");
+    static FIRST_STEP: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let seconds = FIRST_STEP.elapsed().as_secs();
+    eprintln!("==> [{}:{:02}] {what}", seconds / 60, seconds % 60);
+}
+
+/// Runs two jobs at once and waits for both, such as a build and the downloads that can go beside it.
+pub fn both<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send) -> (A, B) {
+    thread::scope(|scope| {
+        let second = scope.spawn(second);
+        (first(), second.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 pub fn is_root() -> bool {
@@ -45,7 +58,7 @@ pub fn is_root() -> bool {
 pub fn wait_for<T>(what: &str, limit: Duration, mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let started = Instant::now();
     loop {
-        ensure!(!take_interrupt(), "interrupted");
+        check_interrupt()?;
         if let Some(value) = attempt()? {
             return Ok(value);
         }
@@ -62,11 +75,11 @@ pub struct Printed {
 
 /// Ways to run a command, in each of which a failure is an error that quotes the command.
 pub trait Run {
-    /// Lets it print to the terminal.
+    /// Runs the command, and lets it print to the terminal.
     fn run(&mut self) -> Result<()>;
-    /// Collects what it prints, which an error then includes.
+    /// Collects what the command prints, which an error then includes.
     fn capture(&mut self) -> Result<Printed>;
-    /// Whether it succeeds, for commands that are questions.
+    /// Returns whether the command succeeds. Use it for commands that are questions.
     fn succeeds(&mut self) -> Result<bool>;
 }
 
@@ -90,14 +103,15 @@ impl Run for Command {
 }
 
 fn complete(command: &mut Command) -> Result<ExitStatus> {
+    check_interrupt()?;
     let mut child = command
         .spawn()
         .with_context(|| format!("cannot run {}: is it installed and on PATH?", command.get_program().display()))?;
     loop {
-        if take_interrupt() {
+        if let Err(interrupted) = check_interrupt() {
             kill_process(Pid::from_child(&child), Signal::TERM)?;
             child.wait()?;
-            bail!("interrupted");
+            return Err(interrupted);
         }
         if let Some(status) = child.try_wait()? {
             return Ok(status);
@@ -108,7 +122,8 @@ fn complete(command: &mut Command) -> Result<ExitStatus> {
 
 /// Collects into files, because pipes would fill up while `complete` watches for interrupts.
 fn complete_quietly(command: &mut Command) -> Result<(ExitStatus, Printed)> {
-    let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    let stdout = tempfile::tempfile()?;
+    let stderr = tempfile::tempfile()?;
     let status = complete(command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?))?;
     let text = |mut file: std::fs::File| -> Result<String> {
         let mut bytes = Vec::new();
@@ -124,7 +139,7 @@ fn command_line(command: &Command) -> String {
     shell_words(words.map(|word| word.to_string_lossy()))
 }
 
-/// The words as one would type them into a shell.
+/// Joins words as one would type them into a shell.
 pub fn shell_words(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let quote = |word: &str| {
         let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_=/.,:@+".contains(c));

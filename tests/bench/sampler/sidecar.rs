@@ -24,8 +24,8 @@ impl Sidecar {
     pub fn annotated(annotations: &str) -> Self {
         let (port, store) = (free_port(), tempfile::tempdir().unwrap());
         fs::write(store.path().join("annotations"), annotations).unwrap();
-        let mut command =
-            Command::new(format!("target/static/{}-unknown-linux-gnu/release/podspy-sidecar", std::env::consts::ARCH));
+        let programs = std::env::var("PODSPY_PROGRAMS").expect("`cargo xtask bench` sets PODSPY_PROGRAMS");
+        let mut command = Command::new(format!("{programs}/podspy-sidecar"));
         command
             .env("PODSPY_PORT", port.to_string())
             .env("PODSPY_STORE_DIR", store.path())

@@ -17,7 +17,7 @@ pub enum Stage {
     JoinCgroups,
     /// Enters the network namespace, and makes the others.
     Unshare,
-    /// Is PID 1 of the node.
+    /// Runs as PID 1 of the node.
     Init,
 }
 

@@ -79,7 +79,7 @@ pub fn mount_v1() -> Result<()> {
     Ok(())
 }
 
-/// Whether the node's cgroups are gone. The kernel keeps them for as long as they hold a process.
+/// Removes the node's cgroups, and returns whether they are gone. The kernel keeps them for as long as they hold a process.
 pub fn remove(cluster: &Cluster) -> bool {
     roots(cluster).iter().all(|root| remove_tree(root).is_ok() || !root.exists())
 }
@@ -113,7 +113,7 @@ fn write(file: &Path, value: &str) -> Result<()> {
 }
 
 struct Hierarchy<'a> {
-    /// Such as `cpu,cpuacct`, or `name=systemd` for a hierarchy that has none.
+    /// The controllers are written as `cpu,cpuacct`, or as `name=systemd` for a hierarchy that has none.
     controllers: &'a str,
     own_cgroup: &'a str,
 }

@@ -96,7 +96,7 @@ impl Cluster {
 }
 
 fn make_mounts() -> Result<()> {
-    // Asked first, because a new /sys hides the answer.
+    // The version is asked for first, because a new /sys hides the answer.
     let mount_cgroups = if cgroups::is_v2() { cgroups::mount_v2 } else { cgroups::mount_v1 };
     mount(&["-t", "proc", "proc"], "/proc")?;
     // A new sysfs lists the node's network devices. Where a sandbox refuses one, the host's will do.
@@ -112,7 +112,8 @@ fn make_mounts() -> Result<()> {
         mount(&["-t", "tmpfs", "tmpfs"], folder)?;
     }
     for setting in HOST_WIDE_SETTINGS {
-        let (real, copy) = (format!("/proc/sys/{setting}"), format!("/run/{}", setting.replace('/', ".")));
+        let real = format!("/proc/sys/{setting}");
+        let copy = format!("/run/{}", setting.replace('/', "."));
         fs::write(&copy, fs::read(&real).with_context(|| format!("cannot read {real}"))?)?;
         mount(&["--bind", &copy], real)?;
     }

@@ -26,7 +26,7 @@ const HOST_PACKAGES: &[Package] = &[
     Package { name: "libc6-dev", provides: "/usr/include/signal.h" },
 ];
 
-/// Marks the state folder as ours, since `down` deletes it.
+/// This file marks the state folder as ours, since `down` deletes it.
 const MARKER: &str = ".podspy-cluster";
 
 impl Cluster {
@@ -95,7 +95,7 @@ impl Cluster {
             "network namespace {0} exists already: run `ip netns delete {0}`, or set PODSPY_CLUSTER to another name",
             self.name
         );
-        // It will hold the administrator's credentials.
+        // The folder will hold the administrator's credentials.
         DirBuilder::new().recursive(true).mode(0o700).create(self.file("log"))?;
         fs::write(self.file(MARKER), "")?;
         self.create_network().context("cannot make a network namespace: a container must be privileged for that")?;
@@ -144,7 +144,8 @@ impl Cluster {
 
     /// Builds the image that holds each pod's namespaces, as there is no registry to pull it from.
     fn load_pause_image(&self) -> Result<()> {
-        let (source, binary) = (self.file("pause.c"), self.file("pause"));
+        let source = self.file("pause.c");
+        let binary = self.file("pause");
         fs::write(&source, include_str!("templates/pause.c"))?;
         self.local_command("gcc").args(["-Os", "-static", "-s", "-o"]).args([&binary, &source]).capture()?;
         let mut layer = Layer::default();

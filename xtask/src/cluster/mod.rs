@@ -55,7 +55,7 @@ impl Cluster {
         Ok(Self { name, state, step_timeout, tools: Tools::from_env()? })
     }
 
-    /// Another cluster with the same settings, named `NAME-suffix`.
+    /// Returns another cluster with the same settings, named `NAME-suffix`.
     pub fn sibling(self, suffix: &str) -> Self {
         let name = format!("{}-{suffix}", self.name);
         Self { state: self.state.with_file_name(&name), name, ..self }
@@ -65,12 +65,12 @@ impl Cluster {
         &self.tools
     }
 
-    /// A file that lasts as long as the cluster.
+    /// Returns the path of a file that lasts as long as the cluster.
     pub fn file(&self, name: &str) -> PathBuf {
         self.state.join(name)
     }
 
-    /// A command on the cluster's network, as its administrator.
+    /// Makes a command that runs on the cluster's network, as its administrator.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = self.local_command("nsenter");
         command.arg(format!("--net={}", self.network_namespace().display())).arg("--").arg(program.as_ref());
@@ -90,13 +90,15 @@ impl Cluster {
         self.ctr()?.args(["images", "import", "--all-platforms", "-"]).stdin(file).capture().map(drop)
     }
 
-    /// A command with the cluster's environment, in the caller's namespaces.
+    /// Makes a command with the cluster's environment, in the caller's namespaces.
     fn local_command(&self, program: &str) -> Command {
         let mut command = self.tools.command(program);
         command.env("KUBECONFIG", self.file("super-admin.conf")).env(podspy_tests::CLUSTER_VARIABLE, &self.name);
         // Each stage of the boot is this program again, and must arrive at this same cluster.
         command.env("PODSPY_CLUSTER", &self.name);
         command.env("KUBECACHEDIR", self.file("kubectl-cache"));
+        // The daemons and kubectl are Go programs. Collecting less often leaves more of a small machine to the tests.
+        command.env("GOGC", "300");
         // No proxy can be reached from inside, and Helm's variables could point it at another cluster.
         for (name, _) in env::vars_os() {
             let upper = name.to_string_lossy().to_uppercase();
@@ -107,7 +109,7 @@ impl Cluster {
         command
     }
 
-    /// containerd's client, inside the node, where its socket is.
+    /// Makes a command for containerd's client. It runs inside the node, where the socket is.
     fn ctr(&self) -> Result<Command> {
         let init = self.init_pid().context("the node has stopped")?;
         let mut command = self.local_command("nsenter");
@@ -120,7 +122,7 @@ impl Cluster {
         Path::new("/run/netns").join(&self.name)
     }
 
-    /// The node's first process, if it lives. The recorded id may have gone to another process since.
+    /// Returns the node's first process, if it lives. The recorded id may have gone to another process since.
     fn init_pid(&self) -> Option<Pid> {
         let pid: i32 = fs::read_to_string(self.file("pid")).ok()?.parse().ok()?;
         let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));

@@ -9,9 +9,10 @@ use podspy_tests::manifest::{GO_IMAGE, RAILS_IMAGE};
 use self::terminal::Terminal;
 use self::tour::{Plan, Tour};
 use crate::cluster::Cluster;
-use crate::image::{self, Archive, Destination};
+use crate::image::{self, Archive, Destination, Product, Purpose};
 use crate::install::{CLIENTS, Tools, apt};
-use crate::process::{Run, catch_interrupts, finally};
+use crate::process::{Run, both, catch_interrupts, finally};
+use crate::programs::Profile;
 
 const WITHOUT_CLUSTER: &str = "`cargo xtask demo --context NAME --push REPOSITORY` uses a cluster of yours";
 
@@ -28,6 +29,12 @@ pub struct Options {
     push: Option<String>,
 }
 
+impl Options {
+    pub fn pushes(&self) -> bool {
+        self.push.is_some()
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
     catch_interrupts()?;
     match options.context.as_deref().zip(options.push.as_deref()) {
@@ -38,6 +45,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn on_test_cluster(keep: bool) -> Result<()> {
     let cluster = Cluster::from_env()?;
+    // This comes before the long build, so that a host that cannot run the cluster says so at once.
     cluster.prepare_host().with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
     let images = build(cluster.tools())?;
     cluster.run_fresh(keep, WITHOUT_CLUSTER, || {
@@ -62,14 +70,14 @@ fn on_named_cluster(context: &str, destination: &Destination, keep: bool) -> Res
         format!("cannot reach the cluster of context {context}: `kubectl config get-contexts` lists the names")
     })?;
 
-    // Tagged by content, so that no node runs an older image that it has kept.
+    // Each image is tagged by its content, so that no node runs an older image that it has kept.
     let push = |role: &str, archive: &Archive| -> Result<String> {
         let tag = format!("{role}-{}", &archive.digest()?[..12]);
         destination.with_tag(&tag).push(archive)?;
         Ok(tag)
     };
     let [podspy, rails, go] = build(&tools)?;
-    let repository = destination.repository();
+    let repository = destination.repository().to_owned();
     let plan = Plan {
         podspy_namespace: "podspy-demo",
         app_namespace: "podspy-demo-shop",
@@ -82,8 +90,16 @@ fn on_named_cluster(context: &str, destination: &Destination, keep: bool) -> Res
     finally(tour.give(), || if keep { tour.explain_clean_up() } else { tour.clean_up() })
 }
 
+/// Builds the images of podspy and of the two apps. The downloads go beside the compiling.
 fn build(tools: &Tools) -> Result<[Archive; 3]> {
-    apt::install(&[apt::CURL])?;
-    tools.prepare_pprof()?;
-    Ok([image::podspy(None)?, image::rails_app()?, image::go_app(tools)?])
+    let build_apps = || {
+        apt::install(&[apt::CURL])?;
+        tools.prepare_pprof()?;
+        anyhow::Ok([image::rails_app(Purpose::Publish)?, image::go_app(tools, Purpose::Publish)?])
+    };
+    let (built, apps) = both(|| Profile::Release.build_image_programs(), build_apps);
+    built?;
+    let [rails, go] = apps?;
+    let product = Product { tools, profile: Profile::Release, purpose: Purpose::Publish, notices: None };
+    Ok([product.podspy()?, rails, go])
 }

@@ -27,7 +27,9 @@ impl Terminal<'_> {
     pub fn run(self, words: &[&str]) -> Result<Printed> {
         println!("$ {}", self.typed(words));
         let printed = with_stopwatch(|| self.command(words).capture())?;
-        printed.stderr.lines().chain(printed.stdout.lines()).for_each(|line| println!("  {line}"));
+        for line in printed.stderr.lines().chain(printed.stdout.lines()) {
+            println!("  {line}");
+        }
         Ok(printed)
     }
 
@@ -51,7 +53,7 @@ impl Terminal<'_> {
     }
 
     pub fn typed(self, words: &[&str]) -> String {
-        shell_words(self.aimed(words))
+        shell_words(self.with_context_flag(words))
     }
 
     pub fn command(self, words: &[&str]) -> Command {
@@ -59,21 +61,21 @@ impl Terminal<'_> {
             Self::TestCluster(cluster) => cluster.command(words[0]),
             Self::NamedCluster { tools, .. } => tools.command(words[0]),
         };
-        command.args(&self.aimed(words)[1..]).current_dir(checkout::root()).stdin(Stdio::null());
+        command.args(&self.with_context_flag(words)[1..]).current_dir(checkout::root()).stdin(Stdio::null());
         // pprof would keep a copy of each profile in the home folder.
         command.env("PPROF_TMPDIR", checkout::path(super::tour::OUTPUT));
         command
     }
 
     /// Names the context in every command, so that the current one is never used.
-    fn aimed(self, words: &[&str]) -> Vec<String> {
-        let mut aimed: Vec<_> = words.iter().map(ToString::to_string).collect();
+    fn with_context_flag(self, words: &[&str]) -> Vec<String> {
+        let mut line: Vec<_> = words.iter().map(ToString::to_string).collect();
         match (self, words[0]) {
-            (Self::NamedCluster { context, .. }, "kubectl") => aimed.insert(1, format!("--context={context}")),
-            (Self::NamedCluster { context, .. }, "helm") => aimed.insert(1, format!("--kube-context={context}")),
+            (Self::NamedCluster { context, .. }, "kubectl") => line.insert(1, format!("--context={context}")),
+            (Self::NamedCluster { context, .. }, "helm") => line.insert(1, format!("--kube-context={context}")),
             _ => {}
         }
-        aimed
+        line
     }
 }
 

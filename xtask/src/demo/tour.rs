@@ -65,7 +65,9 @@ impl<'a> Tour<'a> {
 
     pub fn explain_clean_up(&self) -> Result<()> {
         heading("Everything is still running. To remove it");
-        self.undo.iter().rev().for_each(|words| println!("{}", self.terminal.typed(words)));
+        for words in self.undo.iter().rev() {
+            println!("{}", self.terminal.typed(words));
+        }
         Ok(())
     }
 

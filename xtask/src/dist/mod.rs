@@ -6,15 +6,19 @@ mod plugin;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use self::plugin::Build;
+use crate::image::{Product, Purpose};
 use crate::install::{CLIENTS, Tools};
 use crate::process::{Run, step};
+use crate::programs::{PLUGIN, Profile};
 use crate::{checkout, image};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CHECKSUMS: &str = "SHA256SUMS";
+/// The limit of the main image, compressed. Every node pulls it before a labelled pod can start.
+const MAX_IMAGE_BYTES: u64 = 15_000_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,9 +39,16 @@ pub struct Options {
     with: Vec<PathBuf>,
 }
 
+impl Options {
+    pub fn pushes(&self) -> bool {
+        self.push
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
-    let (tools, folder) = (Tools::from_env()?, checkout::path("target/dist"));
-    let architecture = oci_spec::image::Arch::default().to_string();
+    let tools = Tools::from_env()?;
+    let folder = checkout::path("target/dist");
+    let architecture = image::architecture();
     let destination = image::Destination::parse(&options.repository)?.with_tag(VERSION);
     if folder.exists() {
         fs::remove_dir_all(&folder)?;
@@ -51,11 +62,16 @@ pub fn run(options: &Options) -> Result<()> {
 
     let notices = notices::gather()?;
     fs::write(folder.join(notices::FILE), &notices)?;
-    let (podspy, delve) = (image::podspy(Some(&notices))?, image::delve(&tools, Some(&notices))?);
+    Profile::Dist.build_image_programs()?;
+    let product = Product { tools: &tools, profile: Profile::Dist, purpose: Purpose::Publish, notices: Some(&notices) };
+    let podspy = product.podspy()?;
+    ensure!(podspy.size()? < MAX_IMAGE_BYTES, "a release's image must be under {} MB", MAX_IMAGE_BYTES / 1_000_000);
+    let delve = product.delve()?;
     for (name, archive) in [("podspy", &podspy), ("podspy-delve", &delve)] {
         fs::copy(archive.path(), folder.join(format!("{name}-{VERSION}-{architecture}.oci.tar")))?;
     }
-    let own = Build { os: "linux".into(), architecture, program: image::static_plugin()? };
+    Profile::Dist.build_plugin()?;
+    let own = Build { os: "linux".into(), architecture: architecture.into(), program: Profile::Dist.program(PLUGIN) };
     options.plugins.iter().chain([&own]).try_for_each(|build| build.pack(&notices, &folder))?;
     fs::write(folder.join("podspy.yaml"), plugin::krew_manifest(&folder, &options.url)?)?;
     pack_chart(&tools, &options.repository, &folder)?;
@@ -89,13 +105,13 @@ fn pack_chart(tools: &Tools, repository: &str, folder: &Path) -> Result<()> {
         .run()
 }
 
-/// One for each architecture.
+/// Finds the archives of an image, one for each architecture.
 fn images_in(folder: &Path, name: &str) -> Result<Vec<image::Archive>> {
     let is_wanted = |file: &String| file.starts_with(&format!("{name}-{VERSION}-")) && file.ends_with(".oci.tar");
     Ok(files_in(folder)?.into_iter().filter(is_wanted).map(|file| image::Archive::at(folder.join(file))).collect())
 }
 
-/// Their names, in order.
+/// Returns the names of the files in a folder, sorted.
 fn files_in(folder: &Path) -> Result<Vec<String>> {
     let entries = fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
     let mut names =

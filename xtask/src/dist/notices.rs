@@ -28,7 +28,8 @@ pub fn gather() -> Result<String> {
     let metadata = cargo().args(["metadata", "--locked", "--format-version=1"]).capture()?.stdout;
     let metadata: Value = serde_json::from_str(&metadata)?;
 
-    let (mut list, mut texts) = (String::new(), BTreeMap::<String, BTreeSet<String>>::new());
+    let mut list = String::new();
+    let mut texts = BTreeMap::<String, BTreeSet<String>>::new();
     for package in metadata["packages"].as_array().into_iter().flatten().filter(|it| !it["source"].is_null()) {
         let [name, version, licence, manifest] =
             ["name", "version", "license", "manifest_path"].map(|key| package[key].as_str().unwrap_or("see below"));

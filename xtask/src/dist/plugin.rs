@@ -12,7 +12,7 @@ use crate::image::{self, Layer};
 
 #[derive(Clone)]
 pub struct Build {
-    /// These two are Go's names, which krew uses.
+    /// The system and the architecture go by Go's names, which krew uses.
     pub os: String,
     pub architecture: String,
     pub program: PathBuf,
@@ -43,7 +43,7 @@ fn program_name(os: &str) -> &'static str {
     if os == "windows" { "kubectl-podspy.exe" } else { "kubectl-podspy" }
 }
 
-/// Of every archive in the folder.
+/// Writes the manifest that lists every archive of the plugin in the folder.
 pub fn krew_manifest(folder: &Path, url: &str) -> Result<String> {
     let mut manifest = format!(
         "apiVersion: krew.googlecontainertools.github.com/v1alpha2
@@ -63,7 +63,8 @@ spec:
         let platform =
             file.strip_prefix(&format!("kubectl-podspy-{VERSION}-")).and_then(|it| it.strip_suffix(".tar.gz"));
         let Some((os, architecture)) = platform.and_then(|platform| platform.split_once('-')) else { continue };
-        let (url, sha256) = (url.trim_end_matches('/'), image::sha256(&fs::read(folder.join(&file))?));
+        let url = url.trim_end_matches('/');
+        let sha256 = image::sha256(&fs::read(folder.join(&file))?);
         manifest += &format!(
             "    - selector:
         matchLabels: {{os: {os}, arch: {architecture}}}

@@ -1,13 +1,13 @@
 //! The images of the sample apps in tests/apps. None holds a profiler.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use podspy_tests::manifest::{GO_IMAGE, OPERATOR_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
 
 use super::debian::Debian;
-use super::{Archive, Image, Layer, output};
+use super::{Archive, Image, Layer, Purpose};
 use crate::checkout;
 use crate::install::{GO, Tools};
 use crate::process::{Run, step};
@@ -20,29 +20,31 @@ const PYTHON_BASE: Debian = Debian { release: "bookworm", packages: &["busybox",
 
 const BUSYBOX_PROGRAMS: &[&str] = &["cat", "env", "grep", "id", "kill", "ls", "ps", "sh", "sleep", "true", "wget"];
 
-pub fn sample_apps(tools: &Tools) -> Result<Vec<Archive>> {
-    Ok(vec![rails_app()?, python_app()?, go_app(tools)?, operator(tools)?])
+pub fn sample_apps(tools: &Tools, purpose: Purpose) -> Result<Vec<Archive>> {
+    Ok(vec![rails_app(purpose)?, python_app(purpose)?, go_app(tools, purpose)?, operator(tools, purpose)?])
 }
 
-pub fn rails_app() -> Result<Archive> {
+pub fn rails_app(purpose: Purpose) -> Result<Archive> {
     let image = Image {
         name: RAILS_IMAGE,
         user: "1000:1000",
         command: &["puma", "--config", "puma.rb"],
         environment: &["PATH=/usr/bin:/bin", "HOME=/tmp", "LANG=C.UTF-8", "RAILS_ENV=production"],
         working_folder: "/app",
+        purpose,
         ..Image::default()
     };
     write_on_debian(&image, &RAILS_BASE, "rails")
 }
 
-fn python_app() -> Result<Archive> {
+pub fn python_app(purpose: Purpose) -> Result<Archive> {
     let image = Image {
         name: PYTHON_IMAGE,
         user: "1000:1000",
         command: &["python3", "-m", "gunicorn", "--workers=2", "--bind=0.0.0.0:3000", "search:app"],
         environment: &["PATH=/usr/bin:/bin", "HOME=/tmp"],
         working_folder: "/app",
+        purpose,
         ..Image::default()
     };
     write_on_debian(&image, &PYTHON_BASE, "python")
@@ -50,7 +52,7 @@ fn python_app() -> Result<Archive> {
 
 fn write_on_debian(image: &Image, base: &Debian, app: &str) -> Result<Archive> {
     let inputs = [format!("{base:?}").into_bytes(), app_layer(app)?.into_tar()?];
-    image.write_once(&[&inputs[0], &inputs[1]], &output(&format!("podspy-{app}.tar"))?, || {
+    image.write_once(&[&inputs[0], &inputs[1]], &image.purpose.output(&format!("podspy-{app}.tar"))?, || {
         step(format!("Building {}", image.name));
         Ok(vec![base.layer()?, app_layer(app)?])
     })
@@ -67,30 +69,41 @@ fn app_layer(app: &str) -> Result<Layer> {
     Ok(layer)
 }
 
-/// Stripped, as deployed binaries tend to be.
-pub fn go_app(tools: &Tools) -> Result<Archive> {
-    build_go(tools, GO_IMAGE, "podspy-go", "-ldflags=-s -w")
+/// Packs the Go app stripped, as deployed programs tend to be.
+pub fn go_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
+    let program = go_app_program(purpose)?;
+    build_go(tools, "-ldflags=-s -w", &program)?;
+    pack_go(GO_IMAGE, &program, purpose)
 }
 
-/// The same program with its debug information, as most operators are built.
-fn operator(tools: &Tools) -> Result<Archive> {
-    build_go(tools, OPERATOR_IMAGE, "podspy-operator", "-ldflags=")
+/// Returns where `go_app` leaves the program, for tests that run it without a container.
+pub fn go_app_program(purpose: Purpose) -> Result<PathBuf> {
+    purpose.output("podspy-go")
 }
 
-fn build_go(tools: &Tools, name: &str, file_name: &str, flag: &str) -> Result<Archive> {
+/// Packs the same program with its debug information, as most operators are built.
+fn operator(tools: &Tools, purpose: Purpose) -> Result<Archive> {
+    let program = purpose.output("podspy-operator")?;
+    build_go(tools, "-ldflags=", &program)?;
+    pack_go(OPERATOR_IMAGE, &program, purpose)
+}
+
+fn build_go(tools: &Tools, linker_flags: &str, program: &Path) -> Result<()> {
     tools.install(&[&GO])?;
-    step(format!("Building {name}"));
-    let binary = output(file_name)?;
+    step(format!("Building the sample app {}", program.file_name().unwrap_or_default().display()));
     tools
         .command("go")
         .current_dir(checkout::path("tests/apps/go"))
-        .args(["build", "-trimpath", "-buildvcs=false", flag, "-o"])
-        .arg(&binary)
-        .run()?;
-    let image = Image { name, user: "1000:1000", entrypoint: &["/app"], ..Image::default() };
-    image.write_once(&[&fs::read(&binary)?], &output(&format!("{file_name}.tar"))?, || {
+        .args(["build", "-trimpath", "-buildvcs=false", linker_flags, "-o"])
+        .arg(program)
+        .run()
+}
+
+fn pack_go(name: &str, program: &Path, purpose: Purpose) -> Result<Archive> {
+    let image = Image { name, user: "1000:1000", entrypoint: &["/app"], purpose, ..Image::default() };
+    image.write_once(&[&fs::read(program)?], &program.with_extension("tar"), || {
         let mut layer = Layer::default();
-        layer.add_program("app", &binary)?;
+        layer.add_program("app", program)?;
         Ok(vec![layer])
     })
 }

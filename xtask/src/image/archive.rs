@@ -1,58 +1,67 @@
 //! The OCI archive: writing one from layers, and reading it back.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
-use oci_spec::image::{
-    ANNOTATION_REF_NAME, Arch, ConfigBuilder, Descriptor, Digest, ImageConfiguration, ImageConfigurationBuilder,
-    ImageIndex, ImageIndexBuilder, ImageManifest, ImageManifestBuilder, MediaType, Os, PlatformBuilder, RootFsBuilder,
-    SCHEMA_VERSION,
-};
+use serde_json::{Value, json};
 
-use super::{Layer, sha256};
+use super::{Layer, Purpose, sha256};
 use crate::process::Run;
+
+pub(super) const INDEX_TYPE: &str = "application/vnd.oci.image.index.v1+json";
+pub(super) const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONFIG_TYPE: &str = "application/vnd.oci.image.config.v1+json";
+const LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar";
+const GZIP_LAYER_TYPE: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+
+/// Returns this machine's architecture by Go's name for it, which images and krew use.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
 
 /// What an image says about itself.
 #[derive(Debug, Default)]
 pub struct Image<'a> {
-    /// With its tag, such as `localhost/podspy:dev`.
+    /// The name includes the tag, as in `localhost/podspy:dev`.
     pub name: &'a str,
     pub user: &'a str,
     pub entrypoint: &'a [&'a str],
     pub command: &'a [&'a str],
     pub environment: &'a [&'a str],
     pub working_folder: &'a str,
+    pub purpose: Purpose,
 }
 
 impl Image<'_> {
     pub fn write(&self, layers: Vec<Layer>, path: &Path) -> Result<Archive> {
         let mut blobs = Blobs::default();
-        let (mut diff_ids, mut descriptors) = (Vec::new(), Vec::new());
+        let mut diff_ids = Vec::new();
+        let mut descriptors = Vec::new();
         for layer in layers {
             let tar = layer.into_tar()?;
             diff_ids.push(format!("sha256:{}", sha256(&tar)));
-            descriptors.push(blobs.add(MediaType::ImageLayerGzip, gzip(&tar)?)?);
+            descriptors.push(match self.purpose {
+                Purpose::Publish => blobs.add(GZIP_LAYER_TYPE, gzip(&tar)?),
+                Purpose::Test => blobs.add(LAYER_TYPE, tar),
+            });
         }
-        let manifest = ImageManifestBuilder::default()
-            .schema_version(SCHEMA_VERSION)
-            .media_type(MediaType::ImageManifest)
-            .config(blobs.add(MediaType::ImageConfig, self.configuration(diff_ids)?)?)
-            .layers(descriptors)
-            .build()?;
-        let mut manifest = blobs.add(MediaType::ImageManifest, serde_json::to_vec(&manifest)?)?;
-        let names = [ANNOTATION_REF_NAME, "io.containerd.image.name"].map(|key| (key.into(), self.name.into()));
-        manifest.set_annotations(Some(HashMap::from(names)));
-        let index = ImageIndexBuilder::default().schema_version(SCHEMA_VERSION).manifests([manifest]).build()?;
+        let config = blobs.add(CONFIG_TYPE, canonical(self.configuration(&diff_ids)));
+        let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": descriptors});
+        let mut entry = blobs.add(MANIFEST_TYPE, canonical(manifest));
+        entry["annotations"] =
+            json!({"org.opencontainers.image.ref.name": self.name, "io.containerd.image.name": self.name});
 
         let mut archive = Layer::default();
         archive.add_file("oci-layout".as_ref(), 0o644, br#"{"imageLayoutVersion":"1.0.0"}"#)?;
-        let mut index = serde_json::to_value(index)?;
-        index.sort_all_objects();
-        archive.add_file("index.json".as_ref(), 0o644, index.to_string().as_bytes())?;
+        archive.add_file("index.json".as_ref(), 0o644, &index_of(&[entry]))?;
         for (path, blob) in blobs.0 {
             archive.add_file(&path, 0o644, &blob)?;
         }
@@ -70,7 +79,8 @@ impl Image<'_> {
         layers: impl FnOnce() -> Result<Vec<Layer>>,
     ) -> Result<Archive> {
         let inputs: Vec<_> = inputs.iter().map(|input| sha256(input)).collect();
-        let (receipt, recipe) = (path.with_extension("inputs"), format!("{self:?}\n{inputs:?}\n"));
+        let receipt = path.with_extension("inputs");
+        let recipe = format!("{self:?}\n{inputs:?}\n");
         if path.exists() && fs::read_to_string(&receipt).is_ok_and(|used| used == recipe) {
             return Ok(Archive { path: path.into() });
         }
@@ -79,44 +89,58 @@ impl Image<'_> {
         Ok(archive)
     }
 
-    fn configuration(&self, diff_ids: Vec<String>) -> Result<Vec<u8>> {
-        let owned = |words: &[&str]| words.iter().map(ToString::to_string).collect::<Vec<_>>();
-        let process = ConfigBuilder::default()
-            .user(self.user)
-            .entrypoint(owned(self.entrypoint))
-            .cmd(owned(self.command))
-            .env(owned(self.environment))
-            .working_dir(self.working_folder)
-            .build()?;
-        let configuration = ImageConfigurationBuilder::default()
-            .architecture(Arch::default())
-            .os(Os::Linux)
-            .config(process)
-            .rootfs(RootFsBuilder::default().typ("layers").diff_ids(diff_ids).build()?)
-            .build()?;
-        Ok(serde_json::to_vec(&configuration)?)
+    fn configuration(&self, diff_ids: &[String]) -> Value {
+        json!({
+            "architecture": architecture(),
+            "os": "linux",
+            "config": {
+                "User": self.user,
+                "Entrypoint": self.entrypoint,
+                "Cmd": self.command,
+                "Env": self.environment,
+                "WorkingDir": self.working_folder,
+            },
+            "rootfs": {"type": "layers", "diff_ids": diff_ids},
+        })
     }
+}
+
+/// Writes the index that lists these manifests, each given by its descriptor.
+pub(super) fn index_of(manifests: &[Value]) -> Vec<u8> {
+    canonical(json!({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": manifests}))
+}
+
+/// Writes JSON with sorted keys, so that a digest does not depend on serde_json's features.
+fn canonical(mut document: Value) -> Vec<u8> {
+    document.sort_all_objects();
+    document.to_string().into_bytes()
 }
 
 #[derive(Default)]
 struct Blobs(BTreeMap<PathBuf, Vec<u8>>);
 
 impl Blobs {
-    fn add(&mut self, media_type: MediaType, blob: Vec<u8>) -> Result<Descriptor> {
-        let digest: Digest = format!("sha256:{}", sha256(&blob)).parse()?;
-        let descriptor = Descriptor::new(media_type, blob.len() as u64, digest);
-        self.0.insert(blob_path(&descriptor), blob);
-        Ok(descriptor)
+    /// Stores a blob, and returns its descriptor.
+    fn add(&mut self, media_type: &str, blob: Vec<u8>) -> Value {
+        let digest = format!("sha256:{}", sha256(&blob));
+        let descriptor = json!({"mediaType": media_type, "digest": digest, "size": blob.len()});
+        self.0.insert(blob_path(&digest), blob);
+        descriptor
     }
 }
 
-fn blob_path(blob: &Descriptor) -> PathBuf {
-    Path::new("blobs/sha256").join(blob.digest().digest())
+fn blob_path(digest: &str) -> PathBuf {
+    Path::new("blobs").join(digest.replace(':', "/"))
+}
+
+fn digest_of(descriptor: &Value) -> Result<&str> {
+    descriptor["digest"].as_str().with_context(|| format!("a descriptor has no digest: {descriptor}"))
 }
 
 /// Uses the system's gzip, as a Rust one would run unoptimised here and take many times as long.
 pub fn gzip(bytes: &[u8]) -> Result<Vec<u8>> {
-    let (mut input, output) = (tempfile::tempfile()?, tempfile::NamedTempFile::new()?);
+    let mut input = tempfile::tempfile()?;
+    let output = tempfile::NamedTempFile::new()?;
     input.write_all(bytes)?;
     input.rewind()?;
     Command::new("gzip").arg("--no-name").stdin(input).stdout(output.reopen()?).run()?;
@@ -137,33 +161,46 @@ impl Archive {
         &self.path
     }
 
-    /// The manifest's SHA-256 in hex, which changes whenever anything in the image does.
+    pub fn size(&self) -> Result<u64> {
+        Ok(self.path.metadata()?.len())
+    }
+
+    /// Returns the manifest's SHA-256 in hex, which changes whenever anything in the image does.
     pub fn digest(&self) -> Result<String> {
-        Ok(self.descriptor()?.digest().digest().into())
+        Ok(digest_of(&self.descriptor()?)?.trim_start_matches("sha256:").into())
     }
 
-    pub(super) fn manifest(&self) -> Result<(Descriptor, ImageManifest)> {
+    pub(super) fn manifest(&self) -> Result<Vec<u8>> {
+        self.blob(&self.descriptor()?)
+    }
+
+    /// Returns the layers and the configuration, to which the manifest refers.
+    pub(super) fn blobs(&self) -> Result<Vec<Vec<u8>>> {
+        let manifest: Value = serde_json::from_slice(&self.manifest()?)?;
+        let layers = manifest["layers"].as_array().context("the manifest lists no layers")?;
+        layers.iter().chain([&manifest["config"]]).map(|descriptor| self.blob(descriptor)).collect()
+    }
+
+    /// Returns the manifest's descriptor, as an index of several architectures lists it.
+    pub(super) fn index_entry(&self) -> Result<Value> {
+        let manifest: Value = serde_json::from_slice(&self.manifest()?)?;
+        let config: Value = serde_json::from_slice(&self.blob(&manifest["config"])?)?;
         let descriptor = self.descriptor()?;
-        let manifest = ImageManifest::from_reader(&self.blob(&descriptor)?[..])?;
-        Ok((descriptor, manifest))
+        Ok(json!({
+            "mediaType": descriptor["mediaType"],
+            "digest": descriptor["digest"],
+            "size": descriptor["size"],
+            "platform": {"os": config["os"], "architecture": config["architecture"]},
+        }))
     }
 
-    fn descriptor(&self) -> Result<Descriptor> {
-        let index = ImageIndex::from_reader(&self.read("index.json".as_ref())?[..])?;
-        index.manifests().first().cloned().with_context(|| format!("{} holds no image", self.path.display()))
+    fn descriptor(&self) -> Result<Value> {
+        let index: Value = serde_json::from_slice(&self.read("index.json".as_ref())?)?;
+        index["manifests"].get(0).cloned().with_context(|| format!("{} holds no image", self.path.display()))
     }
 
-    /// The manifest, as an index of several architectures lists it.
-    pub(super) fn index_entry(&self) -> Result<(Arch, Descriptor)> {
-        let (mut entry, manifest) = self.manifest()?;
-        let architecture = ImageConfiguration::from_reader(&self.blob(manifest.config())?[..])?.architecture().clone();
-        entry.set_platform(Some(PlatformBuilder::default().os(Os::Linux).architecture(architecture.clone()).build()?));
-        entry.set_annotations(None);
-        Ok((architecture, entry))
-    }
-
-    pub(super) fn blob(&self, descriptor: &Descriptor) -> Result<Vec<u8>> {
-        self.read(&blob_path(descriptor))
+    fn blob(&self, descriptor: &Value) -> Result<Vec<u8>> {
+        self.read(&blob_path(digest_of(descriptor)?))
     }
 
     fn read(&self, name: &Path) -> Result<Vec<u8>> {
@@ -190,6 +227,7 @@ mod tests {
         command: &[],
         environment: &[],
         working_folder: "",
+        purpose: Purpose::Publish,
     };
 
     fn layers(content: &[u8]) -> Result<Vec<Layer>> {
@@ -210,10 +248,22 @@ mod tests {
     fn an_index_lists_the_image_by_its_platform_and_without_its_local_name() {
         let folder = tempfile::tempdir().unwrap();
         let archive = IMAGE.write(layers(b"one").unwrap(), &folder.path().join("a.tar")).unwrap();
-        let entry = serde_json::to_value(archive.index_entry().unwrap().1).unwrap();
-        assert_eq!(entry["platform"], serde_json::json!({"os": "linux", "architecture": Arch::default()}));
+        let entry = archive.index_entry().unwrap();
+        assert_eq!(entry["platform"], json!({"os": "linux", "architecture": architecture()}));
         assert_eq!(entry["digest"], format!("sha256:{}", archive.digest().unwrap()));
         assert!(entry.get("annotations").is_none());
+    }
+
+    #[test]
+    fn a_layer_is_compressed_only_for_publishing_and_its_type_says_so() {
+        let folder = tempfile::tempdir().unwrap();
+        for (purpose, media_type) in [(Purpose::Publish, GZIP_LAYER_TYPE), (Purpose::Test, LAYER_TYPE)] {
+            let image = Image { purpose, ..IMAGE };
+            let archive = image.write(layers(b"one").unwrap(), &folder.path().join("a.tar")).unwrap();
+            let manifest: Value = serde_json::from_slice(&archive.manifest().unwrap()).unwrap();
+            assert_eq!(manifest["layers"][0]["mediaType"], media_type);
+            assert_eq!(archive.blobs().unwrap()[0].starts_with(b"\x1f\x8b"), purpose == Purpose::Publish);
+        }
     }
 
     #[test]

@@ -12,11 +12,11 @@ use crate::process::{Run, step};
 #[derive(Debug)]
 pub struct Debian {
     pub release: &'static str,
-    /// These and their dependencies are unpacked. None of their scripts run.
+    /// These packages and their dependencies are unpacked. None of their scripts run.
     pub packages: &'static [&'static str],
 }
 
-/// Documentation, and what mmdebstrap leaves of the host and of its own work.
+/// The layer leaves out documentation, and what mmdebstrap leaves of the host and of its own work.
 const OMITTED: &[&str] = &[
     "dev",
     "etc/apt",

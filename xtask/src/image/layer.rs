@@ -53,13 +53,15 @@ impl Layer {
         Ok(self.tar.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?)
     }
 
-    /// Adds the contents of `source` under `path`, but for the paths in `omitted`.
+    /// Adds the contents of `source` under `path`, except the paths in `omitted`.
     pub fn add_tree(&mut self, path: &Path, source: &Path, omitted: &[&str]) -> Result<()> {
         let entries = fs::read_dir(source).with_context(|| format!("cannot list {}", source.display()))?;
         let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
-            let (path, source, metadata) = (path.join(entry.file_name()), entry.path(), entry.metadata()?);
+            let path = path.join(entry.file_name());
+            let source = entry.path();
+            let metadata = entry.metadata()?;
             if omitted.iter().any(|omitted| path == Path::new(omitted)) {
                 continue;
             }

@@ -3,15 +3,17 @@
 mod apps;
 mod archive;
 mod debian;
+mod destination;
 mod layer;
 mod product;
-mod push;
+#[cfg(feature = "push")]
+mod registry;
 
-pub use apps::{go_app, rails_app, sample_apps};
-pub use archive::{Archive, Image, gzip};
+pub use apps::{go_app, go_app_program, python_app, rails_app, sample_apps};
+pub use archive::{Archive, Image, architecture, gzip};
+pub use destination::Destination;
 pub use layer::Layer;
-pub use product::{delve, podspy, static_plugin, without_file_capability};
-pub use push::Destination;
+pub use product::Product;
 
 use std::fs;
 use std::path::PathBuf;
@@ -20,10 +22,25 @@ use anyhow::Result;
 
 use crate::checkout;
 
-fn output(file_name: &str) -> Result<PathBuf> {
-    let folder = checkout::path("target/images");
-    fs::create_dir_all(&folder)?;
-    Ok(folder.join(file_name))
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Purpose {
+    /// The image may go to a registry, so its layers are compressed.
+    #[default]
+    Publish,
+    /// The image goes only into the test cluster, which would unpack it at once, so it is not compressed.
+    Test,
+}
+
+impl Purpose {
+    /// Returns a path in the folder for images of this purpose, which it creates.
+    fn output(self, file_name: &str) -> Result<PathBuf> {
+        let folder = checkout::path(match self {
+            Self::Publish => "target/images",
+            Self::Test => "target/test-images",
+        });
+        fs::create_dir_all(&folder)?;
+        Ok(folder.join(file_name))
+    }
 }
 
 pub fn sha256(bytes: &[u8]) -> String {

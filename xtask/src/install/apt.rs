@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
 
@@ -16,6 +17,7 @@ pub struct Package {
 }
 
 pub const CURL: Package = Package { name: "curl", provides: "curl" };
+pub const STRIP: Package = Package { name: "binutils", provides: "strip" };
 pub const BROWSER: [Package; 2] = [
     Package { name: "chromium-driver", provides: "chromedriver" },
     Package { name: "fonts-dejavu-core", provides: "/usr/share/fonts/truetype/dejavu" },
@@ -64,9 +66,13 @@ pub fn unpack(names: &[&str], folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// One unreachable third-party source fails the update, though the lists that matter may have arrived.
+/// Updates apt's lists, once in each run of xtask.
 fn refresh_lists() {
-    if let Err(error) = Command::new("apt-get").args(["update", "-qq"]).capture() {
-        eprintln!("warning: {error:#}");
-    }
+    static REFRESH: Once = Once::new();
+    REFRESH.call_once(|| {
+        // One unreachable third-party source fails the update, though the lists that matter may have arrived.
+        if let Err(error) = Command::new("apt-get").args(["update", "-qq"]).capture() {
+            eprintln!("warning: {error:#}");
+        }
+    });
 }

@@ -5,19 +5,20 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{cache, is_on_path, system_path};
 use crate::checkout;
-use crate::plugin::PLUGIN_FOLDER;
 use crate::process::{Run, step};
+use crate::programs::PLUGIN_FOLDER;
 
 pub struct Toolset {
     prefix: &'static str,
     packages: &'static [&'static str],
     programs: &'static [&'static str],
-    /// Added to each program's name, so that two versions can be on PATH.
+    /// This is added to each program's name, so that two versions can be on PATH.
     suffix: &'static str,
 }
 
@@ -48,6 +49,7 @@ pub const GO: Toolset = Toolset { prefix: "go", packages: &["go-nocgo=1.26"], pr
 pub const DELVE: Toolset = Toolset { prefix: "delve", packages: &["delve=1.26"], programs: &["dlv"], suffix: "" };
 pub const ROOTS: Toolset = Toolset::unlinked("roots", &["ca-certificates"]);
 pub const S3: Toolset = Toolset { prefix: "s3", packages: &["seaweedfs=4.18"], programs: &["weed"], suffix: "" };
+const NEXTEST: Toolset = Toolset::unlinked("nextest", &["cargo-nextest=0.9"]);
 pub const PAGE_LINTERS: Toolset = Toolset {
     prefix: "page-linters",
     packages: &["biome=2.4", "typescript=5.9"],
@@ -62,7 +64,7 @@ pub const LINTERS: Toolset = Toolset {
 };
 
 impl Toolset {
-    /// One whose programs are run from its own prefix.
+    /// Makes a set whose programs are run from its own prefix.
     pub const fn unlinked(prefix: &'static str, packages: &'static [&'static str]) -> Self {
         Self { prefix, packages, programs: &[], suffix: "" }
     }
@@ -86,16 +88,18 @@ impl Tools {
         &self.folder
     }
 
-    /// A command that finds these tools before the host's.
-    pub fn command(&self, program: &str) -> Command {
+    /// Makes a command that finds these tools before the host's.
+    pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let path = [checkout::path(PLUGIN_FOLDER), self.folder.join("bin")].into_iter().chain(system_path());
-        let mut command = Command::new(program);
+        let mut command = Command::new(program.as_ref());
         command.env("PATH", env::join_paths(path).expect("PODSPY_CACHE must not contain a colon"));
         command
             .env("PODSPY_TOOLS", &self.folder)
             .env_remove("GOROOT")
             .env("GOTOOLCHAIN", "local")
             .env("CGO_ENABLED", "0");
+        // Go's cache is keyed by this flag, so every Go command has it and the standard library is compiled once.
+        command.env("GOFLAGS", "-trimpath");
         command
     }
 
@@ -111,17 +115,31 @@ impl Tools {
             .try_for_each(|toolset| self.install_one(toolset))
     }
 
+    /// Returns the host's cargo-nextest, or installs one if the host has none.
+    pub fn nextest(&self) -> Result<PathBuf> {
+        const PROGRAM: &str = "cargo-nextest";
+        if is_on_path(PROGRAM) {
+            return Ok(PROGRAM.into());
+        }
+        self.install(&[&NEXTEST])?;
+        Ok(self.folder.join(NEXTEST.prefix).join("bin").join(PROGRAM))
+    }
+
     /// Go compiles pprof on first use, which would otherwise eat into a test's deadline.
     pub fn prepare_pprof(&self) -> Result<()> {
         self.install(&[&GO])?;
-        step("Preparing `go tool pprof`");
+        step("Building `go tool pprof`");
         self.command("go").args(["tool", "-n", "pprof"]).capture().map(drop)
     }
 
     fn install_one(&self, toolset: &Toolset) -> Result<()> {
+        // Two threads may want the same tools, and micromamba's package cache serves one install at a time.
+        static INSTALLING: Mutex<()> = Mutex::new(());
+        let _turn = INSTALLING.lock().unwrap_or_else(PoisonError::into_inner);
+
         let prefix = self.folder.join(toolset.prefix);
         let packages = toolset.packages.join(" ");
-        // Written last, so that an interrupted or outdated install is done again.
+        // The receipt is written last, so that an interrupted or outdated install is done again.
         let receipt = prefix.join(".installed");
         if fs::read_to_string(&receipt).is_ok_and(|installed| installed == packages) {
             return Ok(());

@@ -9,26 +9,38 @@ use super::{Tools, apt};
 use crate::checkout::cargo;
 use crate::process::{Run, step};
 
-/// Each Ruby minor version that conda-forge has, and the oldest and newest Python.
-const INTERPRETERS: [Toolset; 8] = [
+/// The oldest and the newest version of each runtime, which every test run uses.
+const ALWAYS: [Toolset; 4] = [
     Toolset::unlinked("ruby-2.7", &["ruby=2.7.2"]),
+    Toolset::unlinked("ruby-4.0", &["ruby=4.0.6"]),
+    Toolset::unlinked("python-3.8", &["python=3.8"]),
+    Toolset::unlinked("python-3.15", &["python=3.15"]),
+];
+/// The other minor versions of Ruby that conda-forge has.
+const IN_BETWEEN: [Toolset; 4] = [
     Toolset::unlinked("ruby-3.1", &["ruby=3.1.2"]),
     Toolset::unlinked("ruby-3.2", &["ruby=3.2.2"]),
     Toolset::unlinked("ruby-3.3", &["ruby=3.3.6"]),
     Toolset::unlinked("ruby-3.4", &["ruby=3.4.8"]),
-    Toolset::unlinked("ruby-4.0", &["ruby=4.0.6"]),
-    Toolset::unlinked("python-3.8", &["python=3.8"]),
-    Toolset::unlinked("python-3.15", &["python=3.15"]),
 ];
 const SCHEMAS: Toolset = Toolset::unlinked("schemas", &["check-jsonschema", "nodejs"]);
 const PEERS: Toolset = Toolset::unlinked("peers", &["py-spy=0.4", "python=3.13"]);
 const SPEEDSCOPE: &str = "speedscope@1.22.2";
 const RBSPY: &str = "rbspy@0.55.0";
 
+#[derive(Clone, Copy)]
+pub enum Versions {
+    OldestAndNewest,
+    All,
+}
+
 impl Tools {
-    pub fn install_interpreters(&self) -> Result<()> {
-        apt::install(&[apt::Package { name: "binutils", provides: "strip" }])?;
-        self.install(&INTERPRETERS.each_ref())
+    pub fn install_interpreters(&self, versions: Versions) -> Result<()> {
+        self.install(&ALWAYS.each_ref())?;
+        match versions {
+            Versions::OldestAndNewest => Ok(()),
+            Versions::All => self.install(&IN_BETWEEN.each_ref()),
+        }
     }
 
     /// speedscope publishes its file format's schema in its npm package.
@@ -55,7 +67,7 @@ impl Tools {
         Ok(fs::write(prefix.join("speedscope.json"), schema.stdout)?)
     }
 
-    /// Stock rbspy and py-spy, and Rails.
+    /// Installs what the benchmarks compare with and profile: stock rbspy and py-spy, and Rails.
     pub fn install_peers(&self) -> Result<()> {
         apt::install(&[
             apt::Package { name: "puma", provides: "/usr/bin/puma" },

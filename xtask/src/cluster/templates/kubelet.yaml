@@ -5,19 +5,24 @@ authentication:
     clientCAFile: ${STATE}/pki/ca.crt
 volumePluginDir: ${STATE}/volume-plugins
 enableContentionProfiling: true
-# Nearly one for each address of the pod network.
+# This allows nearly one pod for each address of the pod network.
 maxPods: 250
 
 clusterDomain: cluster.local
 clusterDNS: ["${NODE_IP}"]
 resolvConf: ""
 
-# Take the host as it comes. The gate makes a refused rlimit or OOM score a warning.
+# Take the host as it comes. The first gate makes a refused rlimit or OOM score a warning.
 cgroupDriver: cgroupfs
 failCgroupV1: false
 failSwapOn: false
 featureGates:
   KubeletInUserNamespace: true
+  KubeletCrashLoopBackOffMax: true
+
+# Tests that kill a container would otherwise wait ten seconds or more for its restart.
+crashLoopBackOff:
+  maxContainerRestartPeriod: 2s
 
 # The disk is the developer's and may be nearly full, and a collected image could not be pulled again.
 imageGCHighThresholdPercent: 100
