@@ -5,7 +5,7 @@ use podspy_tests::webhook::{NAME, Replica, reviews};
 use podspy_tests::{Namespace, run_with_input, sidecar_of};
 use serde_json::{Value, json};
 
-use crate::installation::Installation;
+use crate::installation;
 
 fn labelled(value: &str) -> Value {
     merged(manifest::sleeper("web"), json!({"metadata": {"labels": {"profile": value}}}))
@@ -20,8 +20,9 @@ fn calls_during(action: impl FnOnce()) -> f64 {
 
 #[test]
 fn it_is_not_called_for_unlabelled_pods_or_in_its_own_namespace_or_kube_system() {
-    let _installation = Installation::take();
-    let (unlabelled, profiled) = (Namespace::unlabelled("calls"), Namespace::profiled("calls"));
+    installation::use_defaults();
+    let unlabelled = Namespace::unlabelled("calls");
+    let profiled = Namespace::profiled("calls");
     let dry_run = |namespace: &str, pod: Value| {
         let arguments = ["-n", namespace, "create", "--dry-run=server", "-o", "json", "-f", "-"];
         run_with_input("kubectl", &arguments, &pod.to_string()).json()
@@ -39,7 +40,7 @@ fn it_is_not_called_for_unlabelled_pods_or_in_its_own_namespace_or_kube_system()
 
 #[test]
 fn it_is_called_only_for_updates_that_touch_its_annotations() {
-    let _installation = Installation::take();
+    installation::use_defaults();
     let namespace = Namespace::profiled("updates");
     let pod = annotated(manifest::sleeper("web"), "podspy/pprof", "6060");
     // A kubelet's updates could make the API server try one of ours twice.

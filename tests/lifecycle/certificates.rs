@@ -7,7 +7,7 @@ use podspy_tests::webhook::{DNS_NAME, NAME, Replica, ca_bundles, decode, encode}
 use podspy_tests::{Namespace, eventually, eventually_within, is_ready, kubectl, manifest, run_with_input, sidecar_of};
 use serde_json::{Value, json};
 
-use crate::installation::Installation;
+use crate::installation;
 use crate::traffic;
 
 const OWN_SECRET: &str = "podspy-ca";
@@ -32,22 +32,28 @@ fn next_ca(old: &str) -> String {
     })
 }
 
+/// Deletes the stored CA, waits until every replica serves under a new one, and returns that.
+pub fn replace_ca() -> String {
+    let old = own_ca().unwrap();
+    kubectl(&["-n", NAME, "delete", "secret", OWN_SECRET]).ok();
+    next_ca(&old)
+}
+
 #[test]
 fn a_deleted_secret_rotates_the_ca_and_no_pod_is_rejected_or_missed() {
-    let _installation = Installation::take();
+    installation::use_defaults();
     let old = own_ca().unwrap();
-    let tally = traffic::during(|| {
-        kubectl(&["-n", NAME, "delete", "secret", OWN_SECRET]).ok();
-        let new = next_ca(&old);
+    let admissions = traffic::during(|| {
+        let new = replace_ca();
         assert!(ca_bundles().iter().all(|bundle| bundle.contains(&new) && bundle.contains(&old)));
     });
-    tally.assert_all_injected();
+    admissions.assert_all_injected();
 }
 
 /// An upgrade finds the Secret as the last release wrote it.
 #[test]
 fn the_secret_has_format_version_1() {
-    let _installation = Installation::take();
+    installation::use_defaults();
     let data = own_secret().unwrap()["data"].take();
     assert_eq!(data.as_object().unwrap().keys().collect::<Vec<_>>(), ["ca.crt", "ca.key", "version"]);
     assert_eq!(decode(&data["version"]), "1");
@@ -56,28 +62,20 @@ fn the_secret_has_format_version_1() {
 
 #[test]
 fn short_lived_certificates_renew_themselves_and_no_pod_is_missed() {
-    let installation = Installation::take();
-    installation.change(json!({"certificates": {"caLife": "40s", "certificateLife": "30s"}}));
-    let long_lived = own_ca().unwrap();
-    let tally = traffic::during(|| {
-        // A stored CA keeps the life that it was made with.
-        kubectl(&["-n", NAME, "delete", "secret", OWN_SECRET]).ok();
-        next_ca(&next_ca(&long_lived));
+    installation::use_values(json!({"certificates": {"caLife": "40s", "certificateLife": "30s"}}));
+    let admissions = traffic::during(|| {
+        // The stored CA keeps the long life that it was made with.
+        let short_lived = replace_ca();
+        next_ca(&short_lived);
     });
-    tally.assert_all_injected();
-    drop(installation);
-
-    // Or the tests that follow would meet this CA's renewal.
-    let _installation = Installation::take();
-    let short_lived = own_ca().unwrap();
-    kubectl(&["-n", NAME, "delete", "secret", OWN_SECRET]).ok();
-    next_ca(&short_lived);
+    admissions.assert_all_injected();
 }
 
 #[test]
 fn an_overwritten_or_removed_ca_bundle_heals() {
-    let _installation = Installation::take();
-    let (namespace, ca) = (Namespace::profiled("bundle"), own_ca().unwrap());
+    installation::use_defaults();
+    let namespace = Namespace::profiled("bundle");
+    let ca = own_ca().unwrap();
     for value in [encode(&Identity::new(DNS_NAME).ca), encode("not a certificate"), Value::Null] {
         let replace =
             |n| json!({"op": "replace", "path": format!("/webhooks/{n}/clientConfig/caBundle"), "value": value});
@@ -91,23 +89,22 @@ fn an_overwritten_or_removed_ca_bundle_heals() {
 #[test]
 fn a_supplied_secret_is_served_and_can_be_replaced_and_an_unusable_one_makes_no_replica_ready() {
     let secret = SuppliedSecret;
-    let installation = Installation::take();
     let [first, second, misnamed] = [DNS_NAME, DNS_NAME, "another.podspy.svc"].map(Identity::new);
     secret.store(&first);
-    let old = installation.change(json!({"certificates": {"source": "secret", "secretName": SUPPLIED_SECRET}}));
+    let old = installation::use_values(json!({"certificates": {"source": "secret", "secretName": SUPPLIED_SECRET}}));
     assert!(all_serve_under(&first.ca));
 
-    let tally = traffic::during(|| {
+    let admissions = traffic::during(|| {
         secret.store(&second);
         eventually("the new certificate to be served", || all_serve_under(&second.ca).then_some(()));
 
         secret.store(&misnamed);
-        installation.scale(old.len() + 1).ok();
+        installation::scale(old.len() + 1);
         let newcomer = eventually("a new replica to complain twice", || {
             let new = Replica::all().into_iter().find(|new| old.iter().all(|old| old.name() != new.name()))?;
-            (new.logs().matches("the certificate cannot be served").count() >= 2
-                && new.0["status"]["podIP"].is_string())
-            .then_some(new)
+            let complaints = new.logs().matches("the certificate cannot be served").count();
+            let has_address = new.0["status"]["podIP"].is_string();
+            (complaints >= 2 && has_address).then_some(new)
         });
         assert!(!is_ready(&newcomer.0));
         assert_eq!((newcomer.probe("/healthz"), newcomer.probe("/readyz")), (Some(200), Some(503)));
@@ -115,11 +112,12 @@ fn a_supplied_secret_is_served_and_can_be_replaced_and_an_unusable_one_makes_no_
 
         secret.store(&second);
         eventually("the new replica to be ready", || (newcomer.probe("/readyz") == Some(200)).then_some(()));
-        installation.scale(old.len()).ok();
+        installation::scale(old.len());
     });
-    tally.assert_all_injected();
+    admissions.assert_all_injected();
 }
 
+/// The Secret with a certificate from elsewhere. It is deleted when this is dropped.
 struct SuppliedSecret;
 
 impl SuppliedSecret {

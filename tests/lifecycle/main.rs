@@ -1,4 +1,4 @@
-//! Tests that disturb the installation or need it quiet. They run one at a time, and each puts it back as it was.
+//! Tests that change the installation or count its calls. They run one at a time, after all other tests.
 
 mod availability;
 mod calls;

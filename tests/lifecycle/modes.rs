@@ -5,12 +5,11 @@ use podspy_tests::webhook::{Replica, reviews};
 use podspy_tests::{Namespace, assert_contains, eventually, sidecar_of};
 use serde_json::{Value, json};
 
-use crate::installation::Installation;
+use crate::installation;
 
 #[test]
 fn the_charts_values_choose_classic_mode_root_pull_secrets_and_the_default_level() {
-    let installation = Installation::take();
-    installation.change(json!({
+    installation::use_values(json!({
         "sidecar": {"mode": "classic", "runAsRoot": true, "pullSecrets": ["mirror"], "resources": {"limits": null}},
         "podSecurity": {"defaultLevel": "baseline"},
     }));

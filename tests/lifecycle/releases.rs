@@ -2,24 +2,24 @@
 
 use podspy_tests::manifest::{self, merged};
 use podspy_tests::webhook::NAME;
-use podspy_tests::{Namespace, assert_contains, eventually, helm, kubectl, run, sidecar_of};
+use podspy_tests::{Namespace, assert_contains, eventually, kubectl, run, sidecar_of};
 use serde_json::{Value, json};
 
-use crate::installation::{Installation, deploy};
+use crate::installation::{self, deploy};
 use crate::traffic;
 
 #[test]
 fn helm_3_and_4_install_under_restricted_upgrade_roll_back_test_and_uninstall_without_a_trace() {
-    let installation = Installation::take();
-    helm(&["uninstall", NAME, "-n", NAME, "--wait"]).ok();
+    installation::uninstall();
     for program in ["helm3", "helm"] {
-        one_release(program, &installation.values);
+        one_release(program, &installation::default_values());
     }
 }
 
 fn one_release(program: &str, values: &Value) {
     let labels = json!({"labels": {manifest::POD_SECURITY_LABEL: "restricted"}});
-    let (home, shop) = (Namespace::profiled_with("home", labels), Namespace::profiled("shop"));
+    let home = Namespace::profiled_with("home", labels);
+    let shop = Namespace::profiled("shop");
     let release = Release { program, namespace: home.name() };
     let wait_for_port = |port: &str| {
         eventually(&format!("sidecars to get port {port}"), || {
@@ -33,13 +33,13 @@ fn one_release(program: &str, values: &Value) {
     assert_contains(&installed.ok(), "kubectl label namespace");
     assert!(sidecar_of(&shop.create(&manifest::go("api", &["-idle"])).json()).is_some(), "the first pod was missed");
 
-    let tally = traffic::during(|| {
+    let admissions = traffic::during(|| {
         deploy(program, home.name(), &merged(values.clone(), json!({"sidecar": {"port": 7100}}))).ok();
         wait_for_port("7100");
         release.run(&["rollback", NAME, "1", "--wait"]);
         wait_for_port("7779");
     });
-    tally.assert_all_injected();
+    admissions.assert_all_injected();
     assert_contains(&release.run(&["test", NAME]), "Succeeded");
 
     release.run(&["uninstall", NAME, "--wait"]);
@@ -66,7 +66,7 @@ fn leftovers(home: &Namespace) -> Vec<String> {
     names.lines().filter(|name| !of_every_namespace.contains(name)).map(String::from).collect()
 }
 
-/// Uninstalled when dropped, since a failed test's cluster-wide objects would keep the default release out.
+/// The release is uninstalled when this is dropped, since a failed test's cluster-wide objects would keep the default release out.
 struct Release<'a> {
     program: &'a str,
     namespace: &'a str,

@@ -8,15 +8,15 @@ use podspy_tests::{Namespace, manifest, sidecar_of};
 const BATCH: usize = 25;
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct Admissions {
     pub sent: usize,
     pub rejected: usize,
-    /// Accepted, but without the sidecar.
+    /// These pods were accepted, but without the sidecar.
     pub missed: usize,
     complaints: String,
 }
 
-impl Tally {
+impl Admissions {
     #[track_caller]
     pub fn assert_all_injected(&self) {
         assert_eq!((self.rejected, self.missed), (0, 0), "rejected and missed of {}\n{}", self.sent, self.complaints);
@@ -33,7 +33,7 @@ impl Tally {
 }
 
 /// Creates pods from before `disturbance` begins until after it has ended.
-pub fn during(disturbance: impl FnOnce()) -> Tally {
+pub fn during(disturbance: impl FnOnce()) -> Admissions {
     struct SetOnDrop<'a>(&'a AtomicBool);
     impl Drop for SetOnDrop<'_> {
         fn drop(&mut self) {
@@ -41,20 +41,21 @@ pub fn during(disturbance: impl FnOnce()) -> Tally {
         }
     }
 
-    let (namespace, is_over) = (Namespace::profiled("traffic"), AtomicBool::new(false));
-    let mut tally = Tally::default();
-    tally.send_batch(&namespace);
+    let namespace = Namespace::profiled("traffic");
+    let is_over = AtomicBool::new(false);
+    let mut admissions = Admissions::default();
+    admissions.send_batch(&namespace);
     thread::scope(|scope| {
-        // Also when the disturbance panics, or the scope would never end.
+        // The traffic must end also if the disturbance panics, or the scope would never end.
         let _end = SetOnDrop(&is_over);
         scope.spawn(|| {
             while !is_over.load(Ordering::Relaxed) {
-                tally.send_batch(&namespace);
+                admissions.send_batch(&namespace);
             }
         });
         disturbance();
     });
-    tally.send_batch(&namespace);
-    println!("{} pods: {} rejected, {} missed", tally.sent, tally.rejected, tally.missed);
-    tally
+    admissions.send_batch(&namespace);
+    println!("{} pods: {} rejected, {} missed", admissions.sent, admissions.rejected, admissions.missed);
+    admissions
 }

@@ -1,18 +1,19 @@
-//! `podspy/expose`.
+//! The port that `podspy/expose` opens to scrapers.
 
 use podspy_tests::manifest::SPINNING_METHOD;
 use podspy_tests::{Pod, assert_contains, curl, items, sidecar_of};
 
 pub fn scrapers_get_live_profiles_and_nothing_else(worker: &Pod) {
     let pod = worker.get();
-    let (port, annotations) =
-        (&sidecar_of(&pod).unwrap()["ports"][0]["containerPort"], &pod["metadata"]["annotations"]);
+    let port = &sidecar_of(&pod).unwrap()["ports"][0]["containerPort"];
+    let annotations = &pod["metadata"]["annotations"];
     for (switch, named_port) in
         [("profiles.grafana.com/cpu.scrape", "profiles.grafana.com/cpu.port"), ("parca.dev/scrape", "parca.dev/port")]
     {
         assert_eq!([&annotations[switch], &annotations[named_port]], ["true", &port.to_string()]);
     }
-    let (ip, sidecar) = (worker.ip(), worker.sidecar());
+    let ip = worker.ip();
+    let sidecar = worker.sidecar();
     let get = |path: &str| curl(&[&format!("http://{ip}:{port}{path}")]).unwrap();
     let before = items(&sidecar.get("/v1/captures").expect(200).json()).len();
 

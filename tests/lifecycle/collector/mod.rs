@@ -1,4 +1,4 @@
-//! The collector and the exposed port. An upgrade takes a while, so each serves many checks.
+//! The collector and the exposed port. An upgrade takes a while, so each test makes many checks.
 
 mod exposed;
 mod services;
@@ -16,7 +16,7 @@ use podspy_tests::{
 use serde_json::{Value, json};
 
 use self::services::{Bucket, Pyroscope};
-use crate::installation::Installation;
+use crate::installation;
 
 const COLLECTOR: &str = "podspy-collector";
 
@@ -48,12 +48,13 @@ fn kill_collectors() {
 
 #[test]
 fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
-    let (installation, mut bucket, pyroscope) = (Installation::take(), Bucket::create(), Pyroscope::start());
+    let mut bucket = Bucket::create();
+    let pyroscope = Pyroscope::start();
     let env = json!({
         "AWS_ENDPOINT": bucket.endpoint, "AWS_ALLOW_HTTP": true, "AWS_ACCESS_KEY_ID": Bucket::KEY, "AWS_SECRET_ACCESS_KEY": Bucket::KEY,
         "PYROSCOPE_USERNAME": "me", "PYROSCOPE_PASSWORD": "secret",
     });
-    installation.change(json!({
+    installation::use_values(json!({
         "sidecar": {"allowExpose": true},
         "collector": {
             "enabled": true, "replicas": 2, "env": env,
@@ -79,17 +80,19 @@ fn a_leak_is_named_after_its_pod_is_gone(namespace: &Namespace) {
     let web = &namespace.deploy(&merged(rails, json!({"spec": {"terminationGracePeriodSeconds": 30}})), 1)[0];
     namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when-"]).ok();
     let ip = web.ip();
-    let told = eventually("a worker to be killed, and an Event", || {
+    let event = eventually("a worker to be killed, and an Event", || {
         // The kernel may pick the idle worker, so a request need not fail.
-        (0..3).for_each(|_| drop(curl(&[&format!("http://{ip}:{RAILS_PORT}/report")])));
+        for _ in 0..3 {
+            let _ = curl(&[&format!("http://{ip}:{RAILS_PORT}/report")]);
+        }
         let described = namespace.kubectl(&["describe", "pod", web.name()]).ok();
         described.lines().find(|line| line.contains("growth capture")).map(String::from)
     });
-    assert!(told.contains("ProfileCaptured") && told.contains("by the rule exit"), "{told}");
+    assert!(event.contains("ProfileCaptured") && event.contains("by the rule exit"), "{event}");
     namespace.kubectl(&["delete", "deployment", "web", "--cascade=foreground"]).ok();
 
     let plugin = Plugin::of(namespace);
-    let id = told.rsplit(' ').next().unwrap();
+    let id = event.rsplit(' ').next().unwrap();
     plugin.folded(&format!("get {} {id}", web.name())).assert_share_above(0.5, &["remember_rows"]);
     let listed = plugin.run("list deploy/web --kind cpu -o json").json();
     let [at_shutdown, .., at_kill] = items(&listed) else { panic!("the pod's end was not sent: {listed:#}") };
@@ -137,7 +140,8 @@ fn no_pod_reads_the_archive_or_speaks_for_another(namespace: &Namespace, worker:
     let of_pod = ["--bound-object-kind=Pod", "--bound-object-name=worker"];
     let own = token(&[&of_pod[..], &["--audience=podspy-collector"]].concat());
     let ask = |token: &str, path: &str, options: &[&str]| {
-        let (header, url) = (format!("authorization: Bearer {}", token.trim()), format!("https://{ip}:8443{path}"));
+        let header = format!("authorization: Bearer {}", token.trim());
+        let url = format!("https://{ip}:8443{path}");
         curl(&[&["--insecure", "-H", &header, &url], options].concat()).unwrap()
     };
     ask(&own, "/v1/archive", &[]).expect(404);
@@ -145,7 +149,9 @@ fn no_pod_reads_the_archive_or_speaks_for_another(namespace: &Namespace, worker:
 
     let sidecar = worker.sidecar();
     let mut record = sidecar.record(&sidecar.capture("kind=threads"));
-    (record["id"], record["namespace"], record["pod"]) = (json!("0000000001"), json!("kube-system"), json!("other"));
+    record["id"] = json!("0000000001");
+    record["namespace"] = json!("kube-system");
+    record["pod"] = json!("other");
     let body = format!("{record}\nresult");
     let upload = ["-X", "PUT", "--data-binary", &body];
     for refused in [String::new(), token(&of_pod), token(&["--audience=podspy-collector"])] {
@@ -194,11 +200,13 @@ fn outages_lose_and_double_nothing(namespace: &Namespace, worker: &Pod, bucket: 
     assert!(!is_archived(&ids[17]), "it was acknowledged with the bucket down");
     bucket.start();
     eventually("every capture to be archived", || {
-        is_archived(&ids[17]).then(|| ids.iter().all(is_archived).then_some(()))?
+        // The newest is archived last, so asking for it first spares requests.
+        ids.iter().rev().all(is_archived).then_some(())
     });
 
     wait_for_collectors();
-    let (keys, plugin) = (bucket.keys(), Plugin::of(namespace));
+    let keys = bucket.keys();
+    let plugin = Plugin::of(namespace);
     let events = namespace.kubectl(&["get", "events", "-o", "name"]).ok();
     for id in &ids {
         let stem = format!("fleet/v1/{}/worker/worker/{id}-wall", namespace.name());
@@ -214,7 +222,7 @@ fn outages_lose_and_double_nothing(namespace: &Namespace, worker: &Pod, bucket: 
 
 #[test]
 fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
-    let (installation, folder) = (Installation::take(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
     std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o777)).unwrap();
     let spec =
         json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "hostPath": {"path": folder.path()}});
@@ -224,7 +232,7 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
         &manifest::object("PersistentVolume", COLLECTOR, spec).to_string(),
     )
     .ok();
-    installation.change(json!({"collector": {"enabled": true}}));
+    installation::use_values(json!({"collector": {"enabled": true}}));
 
     let namespace = Namespace::profiled("volume");
     assert_contains(
@@ -243,6 +251,6 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
     let file = folder.path().join(format!("v1/{}/web/web/{first}-cpu.pb.gz", namespace.name()));
     assert_contains(&run("go", &["tool", "pprof", "-top", file.to_str().unwrap()]).ok(), SPINNING_METHOD);
 
-    drop(installation);
+    // Both go once the next test has replaced the collector that uses them.
     kubectl(&["-n", NAME, "delete", "pvc,pv", COLLECTOR, "--wait=false"]).ok();
 }

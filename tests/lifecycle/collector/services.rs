@@ -32,7 +32,7 @@ impl Bucket {
         bucket
     }
 
-    /// With what it held before.
+    /// Starts the server, with whatever the bucket held before.
     pub fn start(&mut self) {
         let words = [
             format!("AWS_ACCESS_KEY_ID={}", Self::KEY),
@@ -64,7 +64,8 @@ impl Bucket {
     }
 
     fn request(&self, path: &str, options: &[&str]) -> Option<(u16, String)> {
-        let (user, url) = (format!("{0}:{0}", Self::KEY), format!("{}/{}{path}", self.endpoint, Self::NAME));
+        let user = format!("{0}:{0}", Self::KEY);
+        let url = format!("{}/{}{path}", self.endpoint, Self::NAME);
         let signing = [
             "--max-time",
             "5",
@@ -88,11 +89,13 @@ pub struct Pyroscope {
 
 impl Pyroscope {
     pub fn start() -> Self {
-        let (listener, (sender, pushes)) = (TcpListener::bind((node_address(), 0)).unwrap(), mpsc::channel());
+        let listener = TcpListener::bind((node_address(), 0)).unwrap();
+        let (sender, pushes) = mpsc::channel();
         let url = format!("http://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             listener.incoming().try_for_each(|stream| {
-                let (mut stream, mut head) = (BufReader::new(stream.ok()?), String::new());
+                let mut stream = BufReader::new(stream.ok()?);
+                let mut head = String::new();
                 while stream.read_line(&mut head).ok()? > 2 {}
                 let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
                 let body = serde_json::from_reader(stream.by_ref().take(length.unwrap_or(0))).unwrap_or_default();
