@@ -12,12 +12,13 @@ const MINUTES: usize = 5;
 
 /// The history is a minute long, so that for most of the run it is full and drops as much as it adds.
 fn workers(report: &mut Report) {
-    let (_rails, sidecar) = (Rails::start(4, 4, Duration::ZERO), Sidecar::annotated("podspy/history=\"1m\"\n"));
-    // Attaching, and the app's own warming up.
+    let _rails = Rails::start(4, 4, Duration::ZERO);
+    let sidecar = Sidecar::annotated("podspy/history=\"1m\"\n");
+    // Attaching and the app's own warming up are left out of the measurement.
     sleep(Duration::from_secs(30));
     let minute = |_| {
         let before = sidecar.cpu_seconds();
-        let peak = (0..12).map(|_| sleep(Duration::from_secs(5))).map(|()| sidecar.mebibytes()).fold(0.0, f64::max);
+        let peak = sidecar.peak_mebibytes(12, Duration::from_secs(5));
         (100.0 * (sidecar.cpu_seconds() - before) / 60.0, peak)
     };
     let (percents, peaks): (Vec<_>, Vec<_>) = (0..MINUTES).map(minute).unzip();

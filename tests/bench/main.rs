@@ -36,7 +36,9 @@ fn main() -> ExitCode {
         return ExitCode::FAILURE;
     };
     let mut report = Report::begin();
-    parts.iter().for_each(|(_, measure)| measure(&mut report));
+    for (_, measure) in parts {
+        measure(&mut report);
+    }
     report.end()
 }
 

@@ -34,14 +34,14 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// The time that a process's living threads have spent on a CPU. Unlike `stat`, it is not counted in ticks.
+/// Returns the time that a process's living threads have spent on a CPU. Unlike `stat`, it is not counted in ticks.
 pub fn cpu_time(pid: u32) -> Duration {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("a running process").flatten();
     let stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
     Duration::from_nanos(stats.filter_map(|stat| stat.split(' ').next()?.parse::<u64>().ok()).sum())
 }
 
-/// The most memory that a process has had resident, its program's pages included.
+/// Returns the most memory that a process has had resident, its program's pages included.
 pub fn peak_mebibytes(pid: u32) -> f64 {
     let peak = field(&format!("/proc/{pid}/status"), "VmHWM").expect("a running process");
     peak.trim_end_matches(" kB").parse::<f64>().expect("a number of kibibytes") / 1024.0

@@ -23,7 +23,8 @@ const WORKER: &str =
     300.times { Shop.call(Rack::MockRequest.env_for(%w[/health /missing /health.json].sample)) }; exit!\nRUBY\n";
 
 fn rails(report: &mut Report) {
-    let (profile, folder) = (large_profile(), tempfile::tempdir().unwrap());
+    let profile = large_profile();
+    let folder = tempfile::tempdir().unwrap();
     let view = View { lines: true, title: "Rails, starting and serving".into(), ..View::default() };
     let [page, picture] = [Format::Html, Format::Svg].map(|format| {
         let path = folder.path().join("rails").with_extension(format.extension());
@@ -32,7 +33,7 @@ fn rails(report: &mut Report) {
         format!("file://{}", path.display())
     });
     let browser = Browser::start();
-    // Up to the end of the next frame, so that drawing counts.
+    // Each action is timed up to the end of the next frame, so that drawing counts.
     let milliseconds = |action: &str| {
         let script = format!("(async () => {{ const began = performance.now(); {action};
             await new Promise((done) => requestAnimationFrame(() => setTimeout(done))); return performance.now() - began }})()");
@@ -83,7 +84,8 @@ fn rails(report: &mut Report) {
 fn large_profile() -> Profile {
     let mut ruby = Command::new("/usr/bin/ruby");
     ruby.args(["-e", WORKER]).env("RAILS_ENV", "production").current_dir("tests/apps/rails");
-    let (_workers, sidecar) = ([(); 2].map(|()| Process(ruby.spawn().unwrap())), Sidecar::start());
+    let _workers = [(); 2].map(|()| Process(ruby.spawn().unwrap()));
+    let sidecar = Sidecar::start();
     let mut merged: Option<Profile> = None;
     for round in 1..=20 {
         let part = podspy_profile::read(sidecar.result(&sidecar.begin("duration=20s&rate=1000")), 1 << 30).unwrap();

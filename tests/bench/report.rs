@@ -13,7 +13,7 @@ use crate::measure::{Report, median};
 pub const PARTS: &[Part] = &[("top", top)];
 const ROUNDS: usize = 5;
 /// No round begins after this, since one of the peer's can take minutes.
-const PATIENCE: Duration = Duration::from_secs(60);
+const MAX_WAIT: Duration = Duration::from_secs(60);
 
 fn top(report: &mut Report) {
     let folder = tempfile::tempdir().unwrap();
@@ -22,7 +22,7 @@ fn top(report: &mut Report) {
     let larger = folder.path().join("larger.pb.gz");
     pprof::write(&times_ten(&profile), File::create(&larger).unwrap()).unwrap();
 
-    // The program itself, so that its time does not include finding it.
+    // The peer is run as a program of its own, so that its time does not include finding it.
     let peer = String::from_utf8(Command::new("go").args(["tool", "-n", "pprof"]).output().unwrap().stdout).unwrap();
     let [small, large] = [(&real, 1), (&larger, 10)].map(|(file, times)| {
         let own = seconds(Command::new("kubectl-podspy").args(["report", "--sample=alloc_space"]).arg(file));
@@ -38,14 +38,14 @@ fn top(report: &mut Report) {
     report.at_most("growth of the time a stack, at ten times the size", large / small / 10.0, 1.5);
 }
 
-/// Go's compiler at work on net/http, with a sample for every 64 bytes that it allocates.
+/// Profiles Go's compiler at work on net/http, with a sample for every 64 bytes that it allocates.
 fn compilers_heap(folder: &Path) -> PathBuf {
     let flags = format!("-gcflags=-memprofile={} -memprofilerate=64", folder.display());
     assert!(Command::new("go").args(["build", &flags, "net/http"]).status().unwrap().success());
     fs::read_dir(folder).unwrap().next().expect("the compiler's profile").unwrap().path()
 }
 
-/// Under ten different roots, so that there are ten times as many distinct stacks.
+/// Copies a profile under ten different roots, so that there are ten times as many distinct stacks.
 fn times_ten(profile: &Profile) -> Profile {
     let mut larger = profile.empty_like();
     for copy in 0..10 {
@@ -67,7 +67,7 @@ fn times_ten(profile: &Profile) -> Profile {
 
 fn seconds(command: &mut Command) -> f64 {
     let first = Instant::now();
-    median((0..ROUNDS).take_while(|_| first.elapsed() < PATIENCE).map(|_| {
+    median((0..ROUNDS).take_while(|_| first.elapsed() < MAX_WAIT).map(|_| {
         let began = Instant::now();
         assert!(command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success(), "{command:?}");
         began.elapsed().as_secs_f64()

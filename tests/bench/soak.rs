@@ -14,11 +14,15 @@ const FORMATS: [&str; 5] = ["svg", "html", "speedscope", "text", "folded"];
 
 fn captures(report: &mut Report) {
     let annotations = "podspy/history=\"1m\"\npodspy/when=\"exit\"\n";
-    let (_rails, sidecar) = (Rails::start(2, 2, Duration::from_millis(10)), Sidecar::annotated(annotations));
-    let (began, mut readings) = (Instant::now(), Vec::new());
+    let _rails = Rails::start(2, 2, Duration::from_millis(10));
+    let sidecar = Sidecar::annotated(annotations);
+    let began = Instant::now();
+    let mut readings = Vec::new();
     while began.elapsed() < LENGTH {
         let paths = SETTINGS.map(|settings| sidecar.begin(settings));
-        paths.iter().zip(FORMATS).for_each(|(path, format)| sidecar.download(path, format));
+        for (path, format) in paths.iter().zip(FORMATS) {
+            sidecar.download(path, format);
+        }
         readings.push([sidecar.mebibytes(), sidecar.descriptors()]);
     }
     // In the first fifth the store and the history are still filling.

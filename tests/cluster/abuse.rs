@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use podspy_tests::manifest::{self, annotated, burstable};
 use podspy_tests::{Namespace, Sidecar, assert_contains, eventually, is_ready, items, run};
 
-/// Kills any of the sidecar's processes but the first, at moments that a seed fixes.
+/// This script kills any of the sidecar's processes but the first, at moments that a seed fixes.
 const KILLER: &str = r#"random = Random.new(1); kills = 0
     until kills == 12
       sleep random.rand(0.05..0.6)
@@ -26,7 +26,7 @@ const GIANTS: &str = "def dive(depth) = depth.zero? ? sleep : dive(depth - 1)
     sleep 0.05 until threads.all?(&:stop?)
     File.write('/tmp/giants', Process.pid.to_s); sleep";
 
-/// Every capture ends, and each either has a whole result or says why not.
+/// Asserts that every capture ends, and that each either has a whole result or says why not.
 fn assert_all_accounted_for(sidecar: &Sidecar) {
     for record in items(&sidecar.get("/v1/captures").expect(200).json()) {
         let id = record["id"].as_str().unwrap();
@@ -52,9 +52,11 @@ fn a_rails_app_loses_no_request_whatever_is_done_to_its_sidecar() {
         let ids: Vec<_> = (0..10).map(|second| web.request_capture(&format!("{}ms", 500 + 500 * second))).collect();
         killer.join().unwrap();
         let sidecar = web.sidecar();
-        ids.iter().for_each(|id| _ = sidecar.finished(id));
+        for id in &ids {
+            sidecar.finished(id);
+        }
     });
-    // Each has a port-forward of its own, as kubectl ends one at the first broken connection.
+    // Each flood has a port-forward of its own, as kubectl ends one at the first broken connection.
     two_hundred_at_once(&web.sidecar());
     stalled_clients_hold_up_nobody(&web.sidecar(), &first);
 
@@ -77,7 +79,9 @@ fn a_rails_app_loses_no_request_whatever_is_done_to_its_sidecar() {
     sidecar.folded(&giants).assert_share_above(0.99, &["in_a_crowd"]);
     sidecar.folded(&giants).assert_share_above(0.0, &["[truncated]", "dive"]);
     assert_contains(&sidecar.record(&giants)["notes"].to_string(), "over 4096 frames");
-    ["svg", "html", "speedscope"].iter().for_each(|format| _ = sidecar.profile(&giants, format));
+    for format in ["svg", "html", "speedscope"] {
+        sidecar.profile(&giants, format);
+    }
     web.exec(&["kill", "-KILL", &pid]).ok();
 
     assert_eq!(namespace.pod("web-load").logs("app"), "", "the app lost requests");

@@ -10,16 +10,16 @@ use serde_json::json;
 /// A line that holds one of these is not run here. Any other is, so a new command is tested or gets a reason.
 const LEFT_OUT: [(&str, &str); 5] = [
     ("cargo ", "it builds, or runs these tests"),
-    ("helm ", "it would disturb the other tests: see lifecycle/installation.rs"),
+    ("helm ", "it would disturb the other tests: see lifecycle/releases.rs"),
     ("rollout restart", "the pod is injected from the start"),
     ("--binary", "it needs a Go build: see debugging/copies.rs"),
     ("--kind growth", "it needs an OOM kill: see lifecycle/collector"),
 ];
-/// Its commands need the collector, and lifecycle/collector runs the like.
+/// This page's commands need the collector, and lifecycle/collector runs the like.
 const LEFT_OUT_PAGE: &str = "docs/collector.md";
 
 /// Commands that go on until Ctrl-C, and what each prints once it is at work.
-const LASTING: [(&str, &str); 3] =
+const LONG_RUNNING: [(&str, &str); 3] =
     [("--trace", "main.reconcile(name="), ("podspy debug", "\"substitutePath\""), ("podspy open", "Forwarding")];
 
 fn commands_in(page: &Path) -> Vec<String> {
@@ -29,7 +29,7 @@ fn commands_in(page: &Path) -> Vec<String> {
     lines.map(String::from).collect()
 }
 
-/// With the examples' names changed to what exists here, and their captures shortened.
+/// Changes an example's names to what exists here, and shortens its capture.
 fn adapted(line: &str, namespace: &str, pod: &str, node: &str) -> String {
     let changes = [
         (" shop ", format!(" {namespace} ")),
@@ -46,7 +46,7 @@ fn adapted(line: &str, namespace: &str, pod: &str, node: &str) -> String {
     changes.iter().fold(line.into(), |line, (from, to)| line.replace(from, to))
 }
 
-/// A shell in `folder`, whose kubectl defaults to the namespace, and whose curl fails on an error's status.
+/// Returns a shell in `folder`, whose kubectl defaults to the namespace, and whose curl fails on an error's status.
 fn shell(folder: &Path, namespace: &Namespace) -> impl Fn(&str) -> Running + use<> {
     let config = folder.join("kubeconfig");
     fs::write(&config, kubectl(&["config", "view", "--raw"]).ok()).unwrap();
@@ -76,11 +76,12 @@ fn the_commands_in_the_docs_work_as_they_are_written() {
     }
     let start = shell(&plugin.file(""), &namespace);
 
-    let mut pages: Vec<PathBuf> = fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path()).collect();
-    pages.retain(|page| page.extension().is_some_and(|it| it == "md") && page != Path::new(LEFT_OUT_PAGE));
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let mut pages: Vec<PathBuf> = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    pages.retain(|page| page.extension().is_some_and(|it| it == "md") && !page.ends_with(LEFT_OUT_PAGE));
     pages.sort();
     let mut background = Vec::new();
-    for line in [PathBuf::from("README.md")].iter().chain(&pages).flat_map(|page| commands_in(page)) {
+    for line in [root.join("README.md")].iter().chain(&pages).flat_map(|page| commands_in(page)) {
         let line = adapted(&line, namespace.name(), web.name(), node.trim());
         let mut running = start(line.trim_end_matches('&'));
         if line.ends_with('&') {
@@ -88,7 +89,7 @@ fn the_commands_in_the_docs_work_as_they_are_written() {
             background.push(running);
             continue;
         }
-        if let Some((_, at_work)) = LASTING.iter().find(|(part, _)| line.contains(part)) {
+        if let Some((_, at_work)) = LONG_RUNNING.iter().find(|(part, _)| line.contains(part)) {
             running.wait_for(at_work, 1);
             running.signal("INT");
         }

@@ -1,4 +1,4 @@
-//! The pages, in Chromium, against a real sidecar. It drops its connections when another test's pod changes the network.
+//! The pages, in Chromium, against a real sidecar.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -10,7 +10,7 @@ use serde_json::json;
 
 const MARKUP: &str = "</script><img src=x onerror=alert(1)>\"&amp;";
 
-/// The first percentage in a text.
+/// Returns the first percentage in a text.
 #[track_caller]
 fn share_in(text: &str) -> f64 {
     let (before, _) = text.split_once('%').unwrap_or_else(|| panic!("no share in {text:?}"));
@@ -22,7 +22,7 @@ fn search(browser: &Browser, text: &str) -> f64 {
     share_in(browser.wait_for("#totals", "Matches:").split_once("Matches:").unwrap().1)
 }
 
-/// The share of the stacks that hold `part`, by the folded format.
+/// Returns the share of the stacks that hold `part`, by the folded format.
 fn true_share(sidecar: &Sidecar, id: &str, part: &str) -> f64 {
     let folded = sidecar.profile(id, "folded").text();
     let sum = |part| {
@@ -40,7 +40,8 @@ fn a_person_captures_explores_and_saves_a_rails_profile() {
     let namespace = Namespace::profiled("pages");
     let web = namespace.start(&annotated(manifest::rails("web"), "podspy/when", "memory>90%"));
     namespace.send_load_to(&web);
-    let (sidecar, browser) = (web.sidecar(), Browser::start());
+    let sidecar = web.sidecar();
+    let browser = Browser::start();
     browser.open(&sidecar.url("/"));
     let processes = browser.wait_for("#processes", "%");
     assert!(["app", "ruby 3.1", "MiB", "cluster worker 1"].iter().all(|part| processes.contains(part)), "{processes}");
@@ -103,7 +104,9 @@ fn a_person_captures_explores_and_saves_a_rails_profile() {
     assert_contains(&browser.wait_for("[id='only.thread']", "puma"), "%");
     let links = browser.evaluate("[...document.querySelectorAll('a[download]')].map((it) => it.pathname + it.search)");
     assert_eq!(items(&links).len(), 7);
-    items(&links).iter().for_each(|link| _ = sidecar.get(link.as_str().unwrap()).expect(200));
+    for link in items(&links) {
+        sidecar.get(link.as_str().unwrap()).expect(200);
+    }
 
     let plugin = Plugin::of(&namespace);
     plugin.run(&format!("get web {id} -f saved.html")).ok();
@@ -132,15 +135,18 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
         json!({"resources": {"limits": {"cpu": "300m"}}}),
     );
     let web = namespace.start(&pod);
-    let (sidecar, browser) = (web.sidecar(), Browser::start());
+    let sidecar = web.sidecar();
+    let browser = Browser::start();
     let base = sidecar.capture("duration=2s");
     web.exec(&["sh", "-c", ": > /tmp/go"]).ok();
     let new = sidecar.capture("duration=3s");
 
     browser.open(&sidecar.url("/"));
-    // With its CPU, which comes a moment later and may move what is below.
+    // This waits for the process's CPU, which comes a moment later and may move what is below.
     assert_contains(&browser.wait_for("#processes", "%"), MARKUP);
-    [&base, &new].iter().for_each(|id| browser.click(&format!("#tick-{id}")));
+    for id in [&base, &new] {
+        browser.click(&format!("#tick-{id}"));
+    }
     browser.click("#compare");
     browser.wait_for("#totals", "scaled by");
     browser.photograph("diff");
@@ -169,7 +175,7 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
     browser.open(&sidecar.url("/v1/captures/latest/profile?format=html"));
     assert_contains(&browser.url(), &threads);
     browser.open(&page.replace("html", "svg"));
-    // It is drawn from folded stacks, in which a name can have no semicolon.
+    // The SVG is drawn from folded stacks, in which a name can have no semicolon.
     assert_eq!(
         browser.evaluate(&format!(
             "document.documentElement.textContent.includes({})",
@@ -203,7 +209,8 @@ fn two_captures_are_compared_markup_stays_text_and_another_site_gets_nothing() {
 
 #[test]
 fn a_report_of_a_delta_with_recursion_has_the_figures_of_the_table() {
-    let (plugin, browser) = (Plugin::with(&[]), Browser::start());
+    let plugin = Plugin::with(&[]);
+    let browser = Browser::start();
     std::fs::write(plugin.file("base"), "main;walk;walk;leaf 10\nmain;gone 990\n").unwrap();
     std::fs::write(plugin.file("new"), "main;walk;walk;leaf 1010\n").unwrap();
     plugin.run("diff base new --absolute -f delta.pb.gz").ok();
@@ -226,7 +233,7 @@ fn a_report_of_a_delta_with_recursion_has_the_figures_of_the_table() {
     assert_eq!(browser.errors(), [""; 0]);
 }
 
-/// Another site, on loopback.
+/// Serves another site on loopback, and returns its URL.
 fn serve_empty_page() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/", listener.local_addr().unwrap());

@@ -10,19 +10,19 @@ use serde_json::{Value, json};
 
 use crate::measure::{Report, cpu_time, median};
 
-/// The last makes a pod just under the API server's bound of 3 MiB.
+/// The numbers of environment variables in the pods. The last makes a pod just under the API server's bound of 3 MiB.
 const VARIABLES: [usize; 6] = [0, 40, 400, 4_000, 15_000, 45_000];
 const ROUNDS: usize = 41;
-/// Each arm's turn in a round: long enough to read CPU time, short enough for both to meet the same noise.
+/// Each side sends this much in a round: enough to read CPU time, and little enough for both to meet the same noise.
 const BYTES_PER_TURN: usize = 1 << 20;
-const MOST_RATIO: f64 = 1.5;
-/// Of the cost per byte, between the smallest size at which fixed costs no longer count and any larger one.
-const MOST_GROWTH: f64 = 1.5;
+const MAX_RATIO: f64 = 1.5;
+/// The cost per byte may grow by this factor, from the smallest size at which fixed costs vanish to any larger one.
+const MAX_GROWTH: f64 = 1.5;
 const FIXED_COSTS_VANISH_AT: usize = 100 << 10;
 /// For this long after a namespace has changed, the webhook asks the API server about it on each review.
 const UNSETTLED: Duration = Duration::from_secs(6);
 
-/// Microseconds for one review.
+/// The cost of one review, in microseconds.
 #[derive(Clone, Copy)]
 struct Cost {
     round_trip: f64,
@@ -32,7 +32,7 @@ struct Cost {
 pub fn measure(report: &mut Report) {
     let namespace = Namespace::profiled("bench");
     let replica = Replica::settled().remove(0);
-    // With the defaults and the managed fields that the API server fills in before it calls a webhook.
+    // A dry run gives the pod the defaults and the managed fields that the API server fills in before it calls a webhook.
     let dry_run = ["create", "--dry-run=server", "--show-managed-fields"];
     let mut small = namespace.submit(&dry_run, &labelled(super::pod(0), "disabled")).json();
     small["status"] = json!({});
@@ -61,26 +61,46 @@ pub fn measure(report: &mut Report) {
     println!("\nMedians of {ROUNDS} rounds, in microseconds a review\n");
     println!("| Review | Round trip: passed | injected | ratio | Server CPU: passed | injected | ratio | ns a byte |");
     println!("|---|---|---|---|---|---|---|---|");
-    let (mut ratios, mut per_byte) = (Vec::new(), Vec::new());
+    let mut worst_trip_ratio: f64 = 0.0;
+    let mut worst_cpu_ratio: f64 = 0.0;
+    let mut per_byte = Vec::new();
     for ([passed, _], rounds) in reviews.iter().zip(costs) {
-        let summary = |of: fn(Cost) -> f64| {
-            let ratio = median(rounds.iter().map(|&[passed, injected]| of(injected) / of(passed)));
-            (median(rounds.iter().map(|costs| of(costs[0]))), median(rounds.iter().map(|costs| of(costs[1]))), ratio)
-        };
-        let (trip, cpu) = (summary(|cost| cost.round_trip), summary(|cost| cost.server_cpu));
-        let (size, nanoseconds) = (passed.len() as f64 / 1024.0, cpu.1 * 1e3 / passed.len() as f64);
+        let trip = Medians::of(&rounds, |cost| cost.round_trip);
+        let cpu = Medians::of(&rounds, |cost| cost.server_cpu);
+        let size = passed.len() as f64 / 1024.0;
+        let nanoseconds = cpu.injected * 1e3 / passed.len() as f64;
         println!(
             "| {size:.1} KiB | {:.0} | {:.0} | {:.2} | {:.0} | {:.0} | {:.2} | {nanoseconds:.1} |",
-            trip.0, trip.1, trip.2, cpu.0, cpu.1, cpu.2
+            trip.passed, trip.injected, trip.ratio, cpu.passed, cpu.injected, cpu.ratio
         );
-        ratios.push((trip.2, cpu.2));
-        per_byte.extend((passed.len() >= FIXED_COSTS_VANISH_AT).then_some(nanoseconds));
+        worst_trip_ratio = worst_trip_ratio.max(trip.ratio);
+        worst_cpu_ratio = worst_cpu_ratio.max(cpu.ratio);
+        if passed.len() >= FIXED_COSTS_VANISH_AT {
+            per_byte.push(nanoseconds);
+        }
     }
     println!();
-    report.at_most("worst ratio of round trips", ratios.iter().map(|it| it.0).fold(0.0, f64::max), MOST_RATIO);
-    report.at_most("worst ratio of the server's CPU", ratios.iter().map(|it| it.1).fold(0.0, f64::max), MOST_RATIO);
+    report.at_most("worst ratio of round trips", worst_trip_ratio, MAX_RATIO);
+    report.at_most("worst ratio of the server's CPU", worst_cpu_ratio, MAX_RATIO);
     let growth = per_byte.iter().copied().fold(0.0, f64::max) / per_byte[0];
-    report.at_most("growth of the cost per byte", growth, MOST_GROWTH);
+    report.at_most("growth of the cost per byte", growth, MAX_GROWTH);
+}
+
+/// The medians of one measure over all rounds.
+struct Medians {
+    passed: f64,
+    injected: f64,
+    ratio: f64,
+}
+
+impl Medians {
+    fn of(rounds: &[[Cost; 2]], measure: fn(Cost) -> f64) -> Self {
+        Self {
+            passed: median(rounds.iter().map(|&[passed, _]| measure(passed))),
+            injected: median(rounds.iter().map(|&[_, injected]| measure(injected))),
+            ratio: median(rounds.iter().map(|&[passed, injected]| measure(injected) / measure(passed))),
+        }
+    }
 }
 
 fn labelled(pod: Value, value: &str) -> Value {
@@ -99,7 +119,7 @@ impl Server {
         reply["response"]["patch"].is_string()
     }
 
-    /// The costs of both arms, which take turns to go first.
+    /// Returns the costs of both sides, which take turns to go first.
     fn round(&mut self, passed: &[u8], injected: &[u8], is_passed_first: bool) -> [Cost; 2] {
         if is_passed_first {
             return [self.turn(passed), self.turn(injected)];

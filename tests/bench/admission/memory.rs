@@ -10,29 +10,33 @@ use serde_json::{Value, json};
 use crate::measure::{Report, peak_mebibytes};
 
 const NAMESPACES: usize = 5000;
-const MOST_MEBIBYTES: f64 = 32.0;
+const MAX_MEBIBYTES: f64 = 32.0;
 const MEMORY_LIMIT: &str = "100Mi";
 
 pub fn measure(report: &mut Report) {
-    // A peak lasts as long as its process, and the largest pods have been through these.
+    // A peak lasts as long as its process, and the largest pods have been through the running replicas.
     let watchers = restart();
     println!("\nPeak resident memory with no namespaces to speak of: {:.1} MiB", highest_peak(&watchers));
 
     let objects = manifest::list((0..NAMESPACES).flat_map(tenant)).to_string();
     run_with_input("kubectl", &["create", "--validate=false", "-o", "name", "-f", "-"], &objects).ok();
-    for (how, replicas) in [("watched them appear", Some(watchers)), ("listed them at its start", None)] {
-        let replicas = replicas.unwrap_or_else(restart);
-        replicas.iter().for_each(inject_in_every_namespace);
-        let what = format!("peak MiB of a replica with {NAMESPACES} namespaces, which {how}");
-        report.at_most(&what, highest_peak(&replicas), MOST_MEBIBYTES);
+    report_peak(report, &watchers, "watched them appear");
+    report_peak(report, &restart(), "listed them at its start");
+}
+
+fn report_peak(report: &mut Report, replicas: &[Replica], how: &str) {
+    for replica in replicas {
+        inject_in_every_namespace(replica);
     }
+    let what = format!("peak MiB of a replica with {NAMESPACES} namespaces, which {how}");
+    report.at_most(&what, highest_peak(replicas), MAX_MEBIBYTES);
 }
 
 fn name(number: usize) -> String {
     format!("tenant-{number:04}-production")
 }
 
-/// A namespace with the usual labels and a setting of podspy's, and its LimitRange.
+/// Makes a namespace with the usual labels and a setting of podspy's, and its LimitRange.
 fn tenant(number: usize) -> [Value; 2] {
     let metadata = json!({
         "labels": {manifest::POD_SECURITY_LABEL: "baseline", "team": format!("team-{number}")},
@@ -50,9 +54,10 @@ fn restart() -> Vec<Replica> {
 }
 
 fn inject_in_every_namespace(replica: &Replica) {
-    // Time for its watches to catch up, so that the answers come from its memory.
+    // The replica's watches need time to catch up, so that the answers come from its memory.
     std::thread::sleep(Duration::from_secs(6));
-    let (mut connection, pod) = (replica.connect(&ca_bundles()[0]).expect("TLS"), super::pod(40));
+    let mut connection = replica.connect(&ca_bundles()[0]).expect("TLS");
+    let pod = super::pod(40);
     for number in 0..NAMESPACES {
         let (_, reply) = connection.exchange(&post("/namespace", review(&name(number), &pod).to_string().as_bytes()));
         let reply: Value = serde_json::from_slice(&reply).expect("a review");

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use crate::Part;
 
-/// Memory is last, as its namespaces stay.
+/// The memory part comes last, because the namespaces that it makes stay.
 pub const PARTS: &[Part] = &[("cost", cost::measure), ("memory", memory::measure)];
 
-/// A Deployment's pod with one container, and this many environment variables in it.
+/// Makes a Deployment's pod with one container, and this many environment variables in it.
 fn pod(variables: usize) -> Value {
     let variable = |n| json!({"name": format!("SETTING_{n}"), "value": format!("a-value-of-ordinary-length-{n}")});
     let resources = json!({"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"memory": "512Mi"}});

@@ -25,7 +25,7 @@ pub const PARTS: &[Part] = &[
     ("workers", workers),
 ];
 
-/// Those of a default capture.
+/// The duration and the rate are those of a default capture.
 const SECONDS: &str = "30";
 const RATE: &str = "99";
 const RUBY: &str = "ruby-3.4/bin/ruby";
@@ -65,13 +65,13 @@ fn py_spy(output: &str) -> Command {
 }
 
 /// Each side is timed from its start to its exit, so attaching and writing the result count.
-fn compare(report: &mut Report, target: &str, pid: u32, peer: fn(&str) -> Command, most: f64) {
-    let own = micros_a_sample(|| {
+fn compare(report: &mut Report, target: &str, pid: u32, peer: fn(&str) -> Command, max_ratio: f64) {
+    let own = micros_per_sample(|| {
         let sidecar = Sidecar::start();
         let record = sidecar.finish(&sidecar.begin(&format!("pid={pid}&seconds={SECONDS}&rate={RATE}")));
         record["samples"].as_f64().unwrap()
     });
-    let theirs = micros_a_sample(|| {
+    let theirs = micros_per_sample(|| {
         let folder = tempfile::tempdir().unwrap();
         let output = folder.path().join("folded");
         let ran = peer(output.to_str().unwrap())
@@ -85,11 +85,11 @@ fn compare(report: &mut Report, target: &str, pid: u32, peer: fn(&str) -> Comman
         "{target}: {own:.0} µs of CPU a sample, and the peer {theirs:.0} µs, which is {:.1} times as much",
         theirs / own
     );
-    report.at_most(&format!("{target}, percent of the peer's CPU a sample"), 100.0 * own / theirs, 100.0 * most);
+    report.at_most(&format!("{target}, percent of the peer's CPU a sample"), 100.0 * own / theirs, 100.0 * max_ratio);
 }
 
 /// `profile` runs a profiler to its end, and returns its number of samples.
-fn micros_a_sample(profile: impl FnOnce() -> f64) -> f64 {
+fn micros_per_sample(profile: impl FnOnce() -> f64) -> f64 {
     let spent = || {
         getrusage(UsageWho::RUSAGE_CHILDREN)
             .map(|usage| (usage.user_time() + usage.system_time()).num_microseconds())
@@ -103,7 +103,8 @@ fn micros_a_sample(profile: impl FnOnce() -> f64) -> f64 {
 /// Each sampled second lies between two that are not, and the noise is what two of those differ by.
 fn slowdown(report: &mut Report) {
     const ROUNDS: usize = 30;
-    let (mut deep, sidecar) = (Deep::start(RUBY, "deep.rb"), Sidecar::start());
+    let mut deep = Deep::start(RUBY, "deep.rb");
+    let sidecar = Sidecar::start();
     let query = format!("pid={}&seconds=1", deep.pid());
     let mut alone = vec![deep.speed(|| sleep(Duration::from_secs(1)))];
     let mut sampled = Vec::new();
@@ -122,9 +123,10 @@ fn slowdown(report: &mut Report) {
 }
 
 fn idle(report: &mut Report) {
-    let (deep, sidecar) = (Deep::start(RUBY, "deep.rb"), Sidecar::start());
+    let deep = Deep::start(RUBY, "deep.rb");
+    let sidecar = Sidecar::start();
     sidecar.finish(&sidecar.begin(&format!("pid={}&seconds=2", deep.pid())));
-    // Past the last of its timers.
+    // This waits out the last of the sidecar's timers.
     sleep(Duration::from_secs(30));
     let before = sidecar.wake_ups();
     sleep(Duration::from_secs(30));
@@ -134,11 +136,10 @@ fn idle(report: &mut Report) {
 
 fn workers(report: &mut Report) {
     const MINUTES: usize = 10;
-    let (_rails, sidecar) = (Rails::start(16, 16, Duration::from_millis(300)), Sidecar::start());
+    let _rails = Rails::start(16, 16, Duration::from_millis(300));
+    let sidecar = Sidecar::start();
     let capture = sidecar.begin(&format!("duration={MINUTES}m"));
-    let peak_of_a_minute =
-        |_| (0..59).map(|_| sleep(Duration::from_secs(1))).map(|()| sidecar.mebibytes()).fold(0.0, f64::max);
-    let peaks: Vec<_> = (0..MINUTES).map(peak_of_a_minute).collect();
+    let peaks: Vec<_> = (0..MINUTES).map(|_| sidecar.peak_mebibytes(59, Duration::from_secs(1))).collect();
     let record = sidecar.finish(&capture);
     let cores = record["cost"]["cpu_seconds"].as_f64().unwrap() / (60 * MINUTES) as f64;
     println!(

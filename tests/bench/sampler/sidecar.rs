@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use podspy_tests::eventually;
 use serde_json::Value;
@@ -22,7 +23,8 @@ impl Sidecar {
 
     /// `annotations` are as the kubelet writes them.
     pub fn annotated(annotations: &str) -> Self {
-        let (port, store) = (free_port(), tempfile::tempdir().unwrap());
+        let port = free_port();
+        let store = tempfile::tempdir().unwrap();
         fs::write(store.path().join("annotations"), annotations).unwrap();
         let programs = std::env::var("PODSPY_PROGRAMS").expect("`cargo xtask bench` sets PODSPY_PROGRAMS");
         let mut command = Command::new(format!("{programs}/podspy-sidecar"));
@@ -48,7 +50,7 @@ impl Sidecar {
         record
     }
 
-    /// The same, once nothing else is running.
+    /// Like `record`, but also waits until every worker has ended.
     pub fn finish(&self, path: &str) -> Value {
         let record = self.record(path);
         // The time of a worker counts only once the server has waited for it.
@@ -69,12 +71,12 @@ impl Sidecar {
         self.pids().iter().flat_map(|pid| fs::read_dir(format!("/proc/{pid}/fd"))).flatten().count() as f64
     }
 
-    /// Of all its processes, with the pages that they share counted once.
+    /// Returns the memory of all its processes, with the pages that they share counted once.
     pub fn mebibytes(&self) -> f64 {
         self.sum("smaps_rollup", "Pss:") / 1024.0
     }
 
-    /// Of the processes that run, and of those that they have waited for.
+    /// Returns the CPU time of the processes that run, and of those that they have waited for.
     pub fn cpu_seconds(&self) -> f64 {
         let of = |pid: &String| {
             let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
@@ -89,6 +91,16 @@ impl Sidecar {
         self.pids().iter().filter_map(of).sum()
     }
 
+    /// Reads the memory this many times, each after `gap`, and returns the highest reading.
+    pub fn peak_mebibytes(&self, readings: usize, gap: Duration) -> f64 {
+        let mut peak: f64 = 0.0;
+        for _ in 0..readings {
+            std::thread::sleep(gap);
+            peak = peak.max(self.mebibytes());
+        }
+        peak
+    }
+
     pub fn wake_ups(&self) -> f64 {
         self.sum("status", "voluntary_ctxt_switches:")
     }
@@ -98,7 +110,8 @@ impl Sidecar {
     }
 
     fn pids(&self) -> Vec<String> {
-        let (mut pids, mut next) = (vec![self.supervisor.0.id().to_string()], 0);
+        let mut pids = vec![self.supervisor.0.id().to_string()];
+        let mut next = 0;
         while let Some(pid) = pids.get(next) {
             let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
             pids.extend(children.split_whitespace().map(String::from));

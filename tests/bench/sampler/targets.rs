@@ -19,7 +19,7 @@ pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// The body of the answer. A curl would count as a child of ours, and so as a profiler's cost.
+/// Returns the body of the answer. A curl would count as a child of ours, and so as a profiler's cost.
 pub fn request(port: u16, method: &str, path: &str) -> Option<Vec<u8>> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
     stream.write_all(format!("{method} {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes()).ok()?;
@@ -28,7 +28,7 @@ pub fn request(port: u16, method: &str, path: &str) -> Option<Vec<u8>> {
     Some(answer.split_off(answer.windows(4).position(|bytes| bytes == b"\r\n\r\n")? + 4))
 }
 
-/// Ends when it is dropped.
+/// A child process that is ended when this is dropped.
 pub struct Process(pub Child);
 
 impl Drop for Process {
@@ -54,7 +54,7 @@ impl Deep {
         self.0.0.id()
     }
 
-    /// Rounds of work a second while `meanwhile` runs.
+    /// Returns the rounds of work a second while `meanwhile` runs.
     pub fn speed(&mut self, meanwhile: impl FnOnce()) -> f64 {
         let (began, before) = self.progress();
         meanwhile();
@@ -84,9 +84,12 @@ impl Rails {
         puma.args(["--config=-", "--environment=production", "--threads=5:5", "--preload"]);
         puma.args([format!("--workers={workers}"), format!("--bind=tcp://127.0.0.1:{port}")]);
         let puma = Process(puma.current_dir("tests/apps/rails").stdout(Stdio::null()).spawn().unwrap());
-        (0..20).for_each(|_| drop(eventually("Rails to answer", || request(port, "GET", "/checkout"))));
+        for _ in 0..20 {
+            eventually("Rails to answer", || request(port, "GET", "/checkout"));
+        }
         let is_running = Arc::new(AtomicBool::new(true));
-        for is_running in std::iter::repeat_n(is_running.clone(), clients) {
+        for _ in 0..clients {
+            let is_running = is_running.clone();
             std::thread::spawn(move || {
                 while is_running.load(Ordering::Relaxed) && request(port, "GET", "/checkout").is_some() {
                     std::thread::sleep(pause);

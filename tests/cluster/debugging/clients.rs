@@ -14,11 +14,18 @@ pub fn dlv(address: &str) -> Running {
 #[track_caller]
 pub fn dlv_at_breakpoint(address: &str) -> Running {
     let mut dlv = dlv(address);
-    ["break main.reconcile", "continue", "print name"].iter().for_each(|line| dlv.type_line(line));
+    type_lines(&mut dlv, &["break main.reconcile", "continue", "print name"]);
     dlv.wait_for("\"cart\"", 1);
     dlv
 }
 
+pub fn type_lines(dlv: &mut Running, lines: &[&str]) {
+    for line in lines {
+        dlv.type_line(line);
+    }
+}
+
+/// A client of the Debug Adapter Protocol.
 pub struct Dap {
     stream: BufReader<TcpStream>,
     sequence: u64,
@@ -26,7 +33,7 @@ pub struct Dap {
 }
 
 impl Dap {
-    /// It attaches with the entry that the plugin printed, as VS Code would.
+    /// Attaches with the entry that the plugin printed, as VS Code would.
     #[track_caller]
     pub fn at_breakpoint(address: &str, launch: &Value) -> Self {
         let stream = TcpStream::connect(address).unwrap();
@@ -81,7 +88,10 @@ impl Dap {
     fn receive(&mut self, is_wanted: impl Fn(&Value) -> bool) -> Value {
         loop {
             let mut header = String::new();
-            (0..2).for_each(|_| _ = self.stream.read_line(&mut header).unwrap());
+            // The header is one line, and an empty line ends it.
+            for _ in 0..2 {
+                self.stream.read_line(&mut header).unwrap();
+            }
             let length = header.trim().strip_prefix("Content-Length: ").expect("Delve has gone").parse().unwrap();
             let mut body = vec![0; length];
             self.stream.read_exact(&mut body).unwrap();

@@ -1,4 +1,4 @@
-//! `--copy`.
+//! `kubectl podspy debug --copy`, which debugs a copy of the pod.
 
 use podspy_tests::manifest::{self, GO_PORT, operator};
 use podspy_tests::{Namespace, Plugin, assert_contains, eventually, items, kubectl, run};
@@ -27,13 +27,13 @@ fn a_copy_starts_stopped_with_the_originals_configuration_and_goes_with_the_user
 
     let context = kubectl(&["config", "current-context"]).ok().trim().to_owned();
     let session = Session::start(&plugin, &format!("deploy/operator --copy --context {context}"));
-    let said = session.plugin.stderr();
+    let printed = session.plugin.stderr();
     for part in
         ["two will be running", "scale deployment/operator --replicas=0", "scale deployment/operator --replicas=1"]
     {
-        assert_contains(&said, part);
+        assert_contains(&printed, part);
     }
-    assert_contains(&said, &format!("kubectl --context='{context}' -n {}", namespace.name()));
+    assert_contains(&printed, &format!("kubectl --context='{context}' -n {}", namespace.name()));
     let copy = &copies(&namespace)[0];
     assert_eq!(copy["metadata"]["labels"], json!({"podspy/copy": "true", "profile": "disabled"}));
     assert!(copy["metadata"]["ownerReferences"].is_null() && !copy["spec"].to_string().contains("Probe"));

@@ -1,10 +1,13 @@
 //! However a session with the running app ends, the app runs on.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use podspy_tests::manifest::{self, GO_PORT, merged, operator};
 use podspy_tests::{Namespace, Plugin, Pod, Running, assert_contains, curl, items};
 use serde_json::{Value, json};
 
-use super::clients::{Dap, dlv_at_breakpoint};
+use super::clients::{Dap, dlv_at_breakpoint, type_lines};
 use super::{Session, assert_runs_on, progress};
 
 #[track_caller]
@@ -37,8 +40,8 @@ fn both_clients_hit_a_breakpoint_and_neither_can_leave_the_app_stopped_or_dead()
     assert_eq!(progress(&pod.ip()), None);
     dlv.type_line("call main.fillCache()");
     dlv.wait_for("podspy_runs_no_function", 1);
-    // Yes to killing the server, and yes to killing the process.
-    ["exit", "y", "y"].iter().for_each(|line| dlv.type_line(line));
+    // The two answers agree to kill the server and to kill the process.
+    type_lines(&mut dlv, &["exit", "y", "y"]);
     session.plugin.wait_for("Delve has let go", 1);
     assert_survived(pod);
 
@@ -55,22 +58,22 @@ fn both_clients_hit_a_breakpoint_and_neither_can_leave_the_app_stopped_or_dead()
     session.plugin.wait_for("Delve has let go", 3);
     assert_survived(pod);
 
-    // A halt while it stands leaves a signal pending, which would kill it.
+    // A halt while the app is stopped leaves a signal pending, which would kill the app.
     let dlv = dlv_at_breakpoint(&session.address);
-    let mut halter = std::net::TcpStream::connect(&session.address).unwrap();
+    let mut halter = TcpStream::connect(&session.address).unwrap();
     let halt = json!({"id": 1, "method": "RPCServer.Command", "params": [{"name": "halt"}]});
-    std::io::Write::write_all(&mut halter, halt.to_string().as_bytes()).unwrap();
-    assert_eq!(std::io::Read::read(&mut halter, &mut [0]).unwrap(), 1);
+    halter.write_all(halt.to_string().as_bytes()).unwrap();
+    assert_eq!(halter.read(&mut [0]).unwrap(), 1);
     drop((dlv, halter));
     session.plugin.wait_for("Delve has let go", 4);
     assert_survived(pod);
 
-    // So would the breakpoints of a step that another goroutine's breakpoint has cut short.
+    // A step that another goroutine's breakpoint cuts short leaves breakpoints behind, which would kill it too.
     let mut dlv = dlv_at_breakpoint(&session.address);
-    ["clear 1", "break main.grow", "continue"].iter().for_each(|line| dlv.type_line(line));
+    type_lines(&mut dlv, &["clear 1", "break main.grow", "continue"]);
     dlv.wait_for("Breakpoint 2 set", 1);
     let request = Running::program("curl", &["-sf", &format!("http://{}:{GO_PORT}/grow?mib=4", pod.ip())]);
-    ["break main.reconcile", "stepout"].iter().for_each(|line| dlv.type_line(line));
+    type_lines(&mut dlv, &["break main.reconcile", "stepout"]);
     dlv.wait_for("hit during stepout", 1);
     dlv.signal("KILL");
     session.plugin.wait_for("Delve has let go", 5);
@@ -87,11 +90,11 @@ fn a_stranger_gets_no_answer(pod: &Pod) {
     let terms = &pod.get()["spec"]["ephemeralContainers"][0]["env"][0]["value"];
     let terms: Value = serde_json::from_str(terms.as_str().unwrap()).unwrap();
     let forward = pod.port_forward(terms["port"].as_u64().unwrap() as u16);
-    let mut stream = std::net::TcpStream::connect(forward.url("").trim_start_matches("http://")).unwrap();
+    let mut stream = TcpStream::connect(forward.url("").trim_start_matches("http://")).unwrap();
     let request = json!({"id": 1, "method": "RPCServer.GetVersion", "params": [{}]});
     let greeting = format!("{}\n\"client\"\n{request}\n", terms["secret_sha256"].as_str().unwrap());
-    std::io::Write::write_all(&mut stream, greeting.as_bytes()).unwrap();
-    assert_eq!(std::io::Read::read(&mut stream, &mut [0]).unwrap_or(0), 0, "the hash in the spec is not the secret");
+    stream.write_all(greeting.as_bytes()).unwrap();
+    assert_eq!(stream.read(&mut [0]).unwrap_or(0), 0, "the hash in the spec is not the secret");
 }
 
 #[test]
@@ -149,7 +152,7 @@ fn the_app_is_let_go_before_its_memory_limit_kills_it() {
     let session = Session::start(&plugin, "operator");
 
     let mut dlv = super::clients::dlv(&session.address);
-    ["break main.fillCache", "continue"].iter().for_each(|line| dlv.type_line(line));
+    type_lines(&mut dlv, &["break main.fillCache", "continue"]);
     dlv.wait_for("Breakpoint 1 set", 1);
     curl(&[&format!("http://{}:{GO_PORT}/grow?mib=135", pod.ip())]).unwrap().expect(200);
     assert_contains(&session.plugin.finish().refusal(), "so it has let go. Use --copy");

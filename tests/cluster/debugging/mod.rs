@@ -27,12 +27,12 @@ impl Session {
     }
 }
 
-/// How often the operator has reconciled, unless it stands still.
+/// Returns how often the operator has reconciled, or `None` while it is stopped.
 fn progress(ip: &str) -> Option<u64> {
     curl(&["--max-time", "1", &format!("http://{ip}:{GO_PORT}/progress")]).ok()?.text().parse().ok()
 }
 
-/// Further than it could get with a breakpoint left in.
+/// Asserts that the operator gets further than it could with a breakpoint left in.
 #[track_caller]
 fn assert_runs_on(ip: &str) {
     let first = eventually("the app to answer", || progress(ip));

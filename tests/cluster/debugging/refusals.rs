@@ -7,7 +7,8 @@ use serde_json::json;
 #[test]
 fn a_missing_right_and_a_pod_with_no_go_leave_the_pod_as_it_was() {
     let namespace = Namespace::profiled("debug-no");
-    let (web, plugin) = (namespace.start(&manifest::sleeper("web")), Plugin::of(&namespace));
+    let web = namespace.start(&manifest::sleeper("web"));
+    let plugin = Plugin::of(&namespace);
     assert_contains(&plugin.run("debug web --port 0").refusal(), "container app has no Go process. It runs: pid");
 
     let pod = namespace.start(&merged(operator("operator"), json!({"metadata": {"labels": {"profile": "disabled"}}})));
@@ -37,7 +38,7 @@ fn pod_security_that_refuses_the_debugger_is_quoted() {
 #[test]
 fn of_several_go_processes_the_user_chooses() {
     let namespace = Namespace::unlabelled("debug-two");
-    // The app's program, run a second time in its container.
+    // The app's program is run a second time in its container.
     namespace.start(&operator("operator"));
     let second = ["-n", namespace.name(), "exec", "operator", "--", "/app", "-idle", "-pprof=none", "-listen=:8081"];
     let _second = podspy_tests::Running::program("kubectl", &second);

@@ -8,7 +8,7 @@ use super::{sidecar, sleeper_with};
 
 const FORGED: &str = r#"[{"id":"0000000001","at":"2027-01-01T00:00:00Z","by":"the-boss","settings":"1s"}]"#;
 
-/// Admission is the same for a pod that never runs.
+/// Creates a pod that never runs, which costs nothing and is admitted like any other.
 fn pending(namespace: &Namespace) -> Pod<'_> {
     namespace.create(&sleeper_with(json!({"spec": {"schedulerName": "none"}}))).ok();
     namespace.pod("web")

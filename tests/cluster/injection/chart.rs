@@ -59,7 +59,7 @@ fn every_optional_template_renders_and_the_api_server_accepts_the_kinds_that_it_
     let namespace = Namespace::profiled_with("chart", json!({"labels": {manifest::POD_SECURITY_LABEL: "restricted"}}));
     for helm in HELMS {
         let yaml = render(helm, namespace.name(), &everything(namespace.name())).ok();
-        // The one kubectl command that reads kinds which the cluster lacks.
+        // This is the one kubectl command that reads kinds which the cluster lacks.
         let parsed = run_with_input("kubectl", &["label", "--local", "-f", "-", "-o", "json", "trial=true"], &yaml);
         let (custom, built_in): (Vec<_>, Vec<_>) = parsed.objects().into_iter().partition(|object| {
             object["apiVersion"].as_str().is_some_and(|version| version.contains('.') && !version.contains(".k8s.io"))

@@ -34,7 +34,9 @@ fn a_copy_of_a_running_pod_is_made_whole_whatever_it_has_lost_and_replays_no_req
     ];
     let damaged = |lost: &[&str]| {
         let mut copy = copy_of(&original, "copy");
-        lost.iter().for_each(|part| *copy.pointer_mut(part).unwrap() = Value::Null);
+        for part in lost {
+            *copy.pointer_mut(part).unwrap() = Value::Null;
+        }
         copy
     };
     for lost in losses {
@@ -80,7 +82,8 @@ fn the_newest_fields_that_the_api_server_knows_survive() {
         "securityContext": {"supplementalGroupsPolicy": "Strict", "seLinuxChangePolicy": "Recursive"},
     }}));
     let pod = with_app(pod, json!({"lifecycle": {"preStop": {"sleep": {"seconds": 0}}}}));
-    let (plain, mut injected) = (namespace.dry_run(&opted_out(&pod)).json(), namespace.dry_run(&pod).json());
+    let plain = namespace.dry_run(&opted_out(&pod)).json();
+    let mut injected = namespace.dry_run(&pod).json();
     assert_eq!(plain["spec"]["securityContext"]["seLinuxChangePolicy"], "Recursive");
     for added in ["initContainers", "volumes", "shareProcessNamespace"] {
         injected["spec"].as_object_mut().unwrap().remove(added).unwrap();
@@ -102,7 +105,7 @@ fn a_later_webhooks_edits_are_kept_and_the_restart_policy_that_it_drops_is_put_b
     assert_eq!(names(&pod["spec"]["volumes"]).iter().filter(|name| name.starts_with("podspy")).count(), 2);
 }
 
-/// Like a mesh's injector from before native sidecars, which also points images at a mirror.
+/// A webhook like a mesh's injector from before native sidecars, which also points images at a mirror.
 struct OtherWebhook(String);
 
 impl OtherWebhook {
@@ -136,7 +139,8 @@ impl OtherWebhook {
             {"op": "add", "path": "/spec/initContainers/0", "value": {"name": "proxy-init", "image": "proxy"}},
             {"op": "add", "path": "/spec/containers/-", "value": {"name": "proxy", "image": "proxy"}},
         ]);
-        let (uid, patch) = (&review["request"]["uid"], encode(&patch.to_string()));
+        let uid = &review["request"]["uid"];
+        let patch = encode(&patch.to_string());
         let response = json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch});
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
     }

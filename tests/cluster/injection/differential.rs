@@ -12,7 +12,7 @@ use super::{limit_range, opted_out};
 
 const PODS_PER_NAMESPACE: usize = 60;
 
-/// Each namespace's Pod Security level, the `limits` of each of its LimitRanges, and its quota.
+/// Lists each namespace's Pod Security level, the `limits` of each of its LimitRanges, and its quota.
 fn policies() -> Value {
     let amounts = |cpu, memory| json!({"cpu": cpu, "memory": memory});
     let all = json!({"requests.cpu": "99", "requests.memory": "99Gi", "limits.cpu": "99", "limits.memory": "99Gi"});
@@ -57,13 +57,16 @@ fn namespace_with(policy: &Value) -> Namespace {
 fn whatever_is_accepted_unlabelled_is_accepted_labelled_in_the_same_qos_class() {
     let seed = std::env::var("PODSPY_SEED").map_or(1, |seed| seed.parse().expect("PODSPY_SEED must be a number"));
     let mut generator = Generator(Rng::with_seed(seed));
-    let (mut generated, mut accepted, mut injected, mut faults) = (0, 0, 0, Vec::new());
+    let mut generated = 0;
+    let mut accepted = 0;
+    let mut injected = 0;
+    let mut faults = Vec::new();
     for policy in podspy_tests::items(&policies()) {
         let namespace = namespace_with(policy);
         let pods: Vec<_> = (0..PODS_PER_NAMESPACE).map(|number| generator.pod(&format!("pod-{number}-x"))).collect();
         let labelled = namespace.dry_run(&manifest::list(pods.iter().cloned()));
-        let (with, without) =
-            (labelled.objects(), namespace.dry_run(&manifest::list(pods.iter().map(opted_out))).objects());
+        let with = labelled.objects();
+        let without = namespace.dry_run(&manifest::list(pods.iter().map(opted_out))).objects();
         assert!(without.len() >= PODS_PER_NAMESPACE / 6, "{policy} accepts only {} pods", without.len());
         generated += pods.len();
         accepted += without.len();

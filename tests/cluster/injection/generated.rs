@@ -9,7 +9,7 @@ pub struct Generator(pub Rng);
 
 impl Generator {
     pub fn pod(&mut self, name: &str) -> Value {
-        // One style for the whole pod, or hardly any would be Guaranteed or pass a quota.
+        // The whole pod has one style of resources, or hardly any would be Guaranteed or pass a quota.
         let style = self.0.u8(..10);
         let containers: Vec<_> = (0..self.0.usize(1..3)).map(|n| self.container(&format!("app{n}"), style)).collect();
         let mut pod = merged(manifest::sleeper(name), json!({"spec": {"containers": containers}}));
@@ -51,7 +51,8 @@ impl Generator {
     }
 
     fn resources(&mut self, style: u8) -> Value {
-        let (millis, mebibytes) = (*self.choice(&[50, 100, 125, 250, 333]), *self.choice(&[32, 64, 100, 128, 250]));
+        let millis = *self.choice(&[50, 100, 125, 250, 333]);
+        let mebibytes = *self.choice(&[32, 64, 100, 128, 250]);
         let times = |n: u32| json!({"cpu": format!("{}m", millis * n), "memory": format!("{}Mi", mebibytes * n)});
         match style {
             0 => json!({}),
@@ -71,7 +72,8 @@ impl Generator {
     }
 
     fn pod_level_resources(&mut self) -> Value {
-        let (small, large) = (json!({"cpu": "500m", "memory": "512Mi"}), json!({"cpu": "1", "memory": "1Gi"}));
+        let small = json!({"cpu": "500m", "memory": "512Mi"});
+        let large = json!({"cpu": "1", "memory": "1Gi"});
         self.pick(json!([
             {},
             {"limits": small},
@@ -123,7 +125,7 @@ impl Generator {
 
     fn annotations(&mut self) -> Value {
         if self.one_in(30) {
-            // Up to the last byte that the API server allows.
+            // The annotations may fill up to the last byte that the API server allows.
             return json!({"notes": "x".repeat((256 << 10) - "notes".len() - self.0.usize(..120))});
         }
         let annotations = json!([

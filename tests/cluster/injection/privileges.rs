@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{enforcing, has_ptrace, limit_range, sidecar, sleeper_with};
 
-/// The app then runs as its image's user, which the webhook cannot know.
+/// Takes the user out of a pod's spec. The app then runs as its image's user, which the webhook cannot know.
 fn without_user(mut pod: Value) -> Value {
     pod["spec"]["securityContext"] = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
     pod
@@ -74,7 +74,8 @@ fn without_the_capability_go_works_fully_even_under_another_uid() {
 fn under_restricted_ruby_of_the_same_user_is_read_unless_yama_is_named_as_the_obstacle() {
     let namespace = enforcing("restricted");
     let worker = namespace.start(&spinning_ruby("worker"));
-    let (http, id) = (worker.sidecar(), worker.request_capture("2s"));
+    let http = worker.sidecar();
+    let id = worker.request_capture("2s");
     // A kernel without Yama has no such file.
     match std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map_or("0", str::trim) {
         "0" => http.folded(&id).assert_share_above(0.8, &[SPINNING_METHOD]),

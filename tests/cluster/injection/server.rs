@@ -94,13 +94,14 @@ fn its_account_may_do_what_it_needs_and_nothing_else() {
         assert_eq!(can(question), "no", "{question}");
     }
 
-    // All that it may do beyond what any account may.
+    // The rest compares all that the webhook's account may do with what any account may.
     let rights = |account: &str| {
         let user = format!("--as=system:serviceaccount:podspy:{account}");
         let table = kubectl(&["auth", "can-i", "--list", "--no-headers", "-n", "podspy", &user]).ok();
         table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect::<Vec<_>>()
     };
-    let (mut own, common) = (rights("podspy"), rights("default"));
+    let mut own = rights("podspy");
+    let common = rights("default");
     own.retain(|right| !common.contains(right));
     own.sort();
     let expected = [

@@ -1,4 +1,4 @@
-//! `check`, `inject` and completion.
+//! The plugin's `check` and `inject`, and its completion in a shell.
 
 use std::fs;
 
@@ -6,7 +6,7 @@ use podspy_tests::manifest::{self, merged, sleeper};
 use podspy_tests::{Namespace, Plugin, assert_contains, eventually, items, kubectl, run, run_with_input, sidecar_of};
 use serde_json::{Value, json};
 
-/// It is never scheduled, so it costs nothing.
+/// Makes a pod that is never scheduled, and so costs nothing.
 fn pending(name: &str) -> Value {
     merged(sleeper(name), json!({"spec": {"nodeSelector": {"no": "such-node"}}}))
 }
@@ -102,10 +102,11 @@ fn inject_prints_what_the_webhook_would_do_and_kubectl_reads_it_back_unchanged()
 
     let dry_run = ["-n", namespace.name(), "create", "--dry-run=server", "-o", "json", "-f", "-"];
     eventually("the webhook to know of the LimitRange", || {
-        let (ours, webhooks) = (run_with_input("kubectl", &dry_run, &yaml).json(), namespace.dry_run(&pod));
+        let ours = run_with_input("kubectl", &dry_run, &yaml).json();
+        let admitted = namespace.dry_run(&pod);
         assert_eq!(ours["spec"]["containers"][0]["args"], json!(awkward), "{yaml}");
-        let webhooks = Some(webhooks).filter(|outcome| outcome.succeeded)?.json();
-        (sidecar_of(&ours).unwrap() == sidecar_of(&webhooks).unwrap()).then_some(())
+        let admitted = Some(admitted).filter(|outcome| outcome.succeeded)?.json();
+        (sidecar_of(&ours).unwrap() == sidecar_of(&admitted).unwrap()).then_some(())
     });
     assert_contains(&yaml, "/podspy-sidecar");
 }

@@ -1,4 +1,4 @@
-//! The real kubelet and API server.
+//! Profiles of the real kubelet and API server.
 
 use std::fs;
 
@@ -30,7 +30,10 @@ fn the_kubelet_and_the_api_server_give_every_kind_or_say_why_not() {
 
     let mut capturing = plugin.start("capture apiserver -d 2 -f - --format text");
     capturing.wait_for("Capturing cpu", 1);
-    (0..5).for_each(|_| drop(kubectl(&["get", "--raw", "/metrics"]).ok()));
+    // These requests give the API server some work to be seen at.
+    for _ in 0..5 {
+        kubectl(&["get", "--raw", "/metrics"]).ok();
+    }
     assert_contains(&capturing.finish().ok(), "Total cpu");
 }
 

@@ -15,7 +15,7 @@ fn limited(pod: Value, memory: &str) -> Value {
 }
 
 #[test]
-fn a_running_pod_is_profiled_with_no_restart_and_the_visitor_is_reused_until_it_leaves() {
+fn a_running_pod_is_profiled_with_no_restart_and_the_ephemeral_container_is_reused_until_it_ends() {
     let namespace = Namespace::unlabelled("visit");
     let web = namespace
         .start(&merged(limited(spinning_ruby("web"), "256Mi"), json!({"spec": {"shareProcessNamespace": false}})));
@@ -35,16 +35,16 @@ fn a_running_pod_is_profiled_with_no_restart_and_the_visitor_is_reused_until_it_
     assert!(ephemeral_containers(&web).is_empty());
 
     plugin.folded("capture web -d 1 --linger 15s").assert_share_above(0.8, &[SPINNING_METHOD]);
-    let visitors: Vec<_> =
+    let sidecars: Vec<_> =
         web.processes().into_iter().filter(|process| process.command.starts_with("/podspy-sidecar")).collect();
-    assert!(visitors.len() >= 2, "{visitors:?}");
-    let [first, second] = [0, 1].map(|index| format!("/proc/{}/oom_score_adj", visitors[index].pid));
+    assert!(sidecars.len() >= 2, "{sidecars:?}");
+    let [first, second] = [0, 1].map(|index| format!("/proc/{}/oom_score_adj", sidecars[index].pid));
     assert_eq!(web.exec(&["cat", &first, &second]).ok(), "1000\n1000\n");
     assert_eq!(plugin.run("capture web --kind threads -o json").json()["sources"][0]["via"], "ephemeral");
     assert_eq!(items(&plugin.run("list web -o json").json()).len(), 2);
     assert_eq!(ephemeral_containers(&web).len(), 1);
 
-    web.wait_until("the visitor to leave", |pod| {
+    web.wait_until("the ephemeral container to end", |pod| {
         pod["status"]["ephemeralContainerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
     });
     let refusal = plugin.run("capture web --image localhost/no-such-image:1").refusal();
@@ -65,7 +65,7 @@ fn under_pod_security_it_goes_without_the_capability_even_for_a_user_who_cannot_
 }
 
 #[test]
-fn in_a_tight_pod_the_visitor_gives_way_and_the_app_lives() {
+fn in_a_tight_pod_the_ephemeral_container_gives_way_and_the_app_lives() {
     let namespace = Namespace::unlabelled("visit-tight");
     let api = namespace.start(&limited(manifest::go("api", &["-idle", "-pprof=127.0.0.1:41234"]), "96Mi"));
     let plugin = Plugin::of(&namespace);

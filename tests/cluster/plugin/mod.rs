@@ -1,4 +1,4 @@
-//! `kubectl podspy`, but for `debug`. What needs no cluster is in cli/tests.
+//! `kubectl podspy`, except `debug`. What needs no cluster is in cli/tests.
 
 mod checking;
 mod components;
