@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use podspy_tests::manifest::{self, SPINNING_METHOD};
-use podspy_tests::{Namespace, Plugin, Running, assert_contains, kubectl, run};
+use podspy_tests::{Namespace, Plugin, Running, assert_contains, checkout, kubectl, run};
 use serde_json::json;
 
 /// A line that holds one of these is not run here. Any other is, so a new command is tested or gets a reason.
@@ -76,12 +76,12 @@ fn the_commands_in_the_docs_work_as_they_are_written() {
     }
     let start = shell(&plugin.file(""), &namespace);
 
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
-    let mut pages: Vec<PathBuf> = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut pages: Vec<PathBuf> =
+        fs::read_dir(checkout().join("docs")).unwrap().map(|entry| entry.unwrap().path()).collect();
     pages.retain(|page| page.extension().is_some_and(|it| it == "md") && !page.ends_with(LEFT_OUT_PAGE));
     pages.sort();
     let mut background = Vec::new();
-    for line in [root.join("README.md")].iter().chain(&pages).flat_map(|page| commands_in(page)) {
+    for line in [checkout().join("README.md")].iter().chain(&pages).flat_map(|page| commands_in(page)) {
         let line = adapted(&line, namespace.name(), web.name(), node.trim());
         let mut running = start(line.trim_end_matches('&'));
         if line.ends_with('&') {

@@ -18,7 +18,7 @@ const HOST_PACKAGES: &[Package] = &[
     Package { name: "containerd", provides: "containerd" },
     Package { name: "runc", provides: "runc" },
     Package { name: "containernetworking-plugins", provides: "/usr/lib/cni/ptp" },
-    Package { name: "iproute2", provides: "ip" },
+    apt::IP,
     Package { name: "iptables", provides: "iptables" },
     Package { name: "conntrack", provides: "conntrack" },
     Package { name: "util-linux", provides: "nsenter" },

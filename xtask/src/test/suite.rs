@@ -55,7 +55,7 @@ fn prepare_from_debian(suites: &[Suite], cluster: &Cluster) -> Result<()> {
         apt::install(&[apt::STRIP])?;
     }
     if suites.iter().any(|suite| *suite != Suite::Unit) {
-        apt::install(&[apt::CURL])?;
+        apt::install(&[apt::CURL, apt::IP])?;
     }
     if suites.iter().any(|suite| suite.needs_cluster()) {
         cluster.prepare_host().with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
