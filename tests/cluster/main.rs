@@ -1,6 +1,7 @@
 //! podspy on a real cluster, used as a person would use it. `cargo xtask test` installs it and runs these.
 //!
-//! Starting a pod costs seconds, so a test that has one checks all that it can on it.
+//! These tests are of what Kubernetes decides, with one from end to end for each runtime. The sidecar's own behaviour
+//! is tested in tests/sidecar. Starting a pod costs seconds, so a test that has one checks all that it can on it.
 
 mod abuse;
 mod debugging;
@@ -9,11 +10,8 @@ mod go;
 mod incidents;
 mod injection;
 mod manual;
-mod openapi;
 mod pages;
 mod plugin;
 mod ruby;
 mod sampling;
 mod store;
-
-use podspy_tests::manifest::{SPINNING_METHOD, spinning_ruby};

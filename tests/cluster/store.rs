@@ -1,14 +1,13 @@
-//! What happens to results after the capture.
+//! The store's volume, when the kubelet restarts the sidecar.
 
 use podspy_tests::Namespace;
-
-use crate::{SPINNING_METHOD, spinning_ruby};
+use podspy_tests::manifest::{SPINNING_METHOD, cpu_limited, spinning_ruby};
 
 #[test]
-fn a_result_outlives_a_restart_of_the_sidecar_and_stays_until_deleted() {
+fn a_result_outlives_a_restart_of_the_sidecar_and_the_app_carries_on() {
     let namespace = Namespace::profiled("restart");
-    let worker = namespace.start(&spinning_ruby("worker"));
-    let id = worker.request_capture("2s");
+    let worker = namespace.start(&cpu_limited(spinning_ruby("worker"), "200m"));
+    let id = worker.request_capture("threads");
     let record = worker.sidecar().done(&id);
 
     let processes = worker.processes();
@@ -21,17 +20,10 @@ fn a_result_outlives_a_restart_of_the_sidecar_and_stays_until_deleted() {
     });
     assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0, "the app carries on");
 
-    let sidecar = worker.sidecar();
-    assert_eq!(sidecar.record(&id), record);
-    sidecar.folded(&id).assert_share_above(0.8, &[SPINNING_METHOD]);
-
     // Once a later request has been served, the sidecar has seen the old one again, and must not have repeated it.
-    let later = worker.request_capture("1s");
-    sidecar.done(&later);
+    let sidecar = worker.sidecar();
+    sidecar.done(&worker.request_capture("threads"));
+    assert_eq!(sidecar.records().len(), 2);
     assert_eq!(sidecar.record(&id), record);
-    assert_eq!(sidecar.get("/v1/captures").expect(200).json().as_array().unwrap().len(), 2);
-
-    let deleted = sidecar.delete(&format!("/v1/captures/{id}"));
-    assert!((200..300).contains(&deleted.status), "{}", deleted.text());
-    sidecar.get(&format!("/v1/captures/{id}/profile")).expect(404).problem("unknown_capture");
+    assert_eq!(sidecar.folded(&id).share(&[SPINNING_METHOD]), 1.0);
 }

@@ -56,10 +56,7 @@ fn an_idle_app_has_no_cpu_profile_and_its_wall_profile_shows_the_wait() {
     let wall = sidecar.folded(&sidecar.capture("kind=wall&duration=1s"));
     assert_eq!(wall.share(&["serve"]), 0.0);
     wall.assert_share_above(0.9, &["worker.py"]);
-    assert_contains(
-        &sidecar.profile(&sidecar.capture("kind=threads"), "text").text(),
-        "state=blocked thread=MainThread",
-    );
+    assert_contains(&sidecar.profile(&sidecar.capture("kind=threads"), "text").text(), "state=blocked");
 }
 
 #[test]

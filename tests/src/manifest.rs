@@ -157,6 +157,11 @@ pub fn burstable(pod: Value) -> Value {
     with_app(pod, json!({"resources": {"requests": {"cpu": "100m"}}}))
 }
 
+/// Limits the app's CPU, which leaves some for the pods of other tests. The pod is then Burstable too.
+pub fn cpu_limited(pod: Value, limit: &str) -> Value {
+    with_app(pod, json!({"resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": limit}}}))
+}
+
 pub fn annotated(mut pod: Value, key: &str, value: &str) -> Value {
     pod["metadata"]["annotations"][key] = json!(value);
     pod
