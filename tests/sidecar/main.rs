@@ -12,6 +12,7 @@ mod outbox;
 mod rules;
 mod sampling;
 mod store;
+mod versions;
 
 use podspy_tests::Folded;
 use podspy_tests::manifest::SPINNING_METHOD;
