@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use podspy_api::text::{choose, quote, tidy};
+use podspy_api::text::{quote, tidy};
 use podspy_api::{Code, Problem};
-use podspy_profile::{Error, Format, Profile, View};
+use podspy_profile::{Error, Format, Opaque, Output, Profile, Remedies, View};
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ pub struct Options {
     output_file: Option<PathBuf>,
     /// svg, html, pprof, folded, speedscope, rbspy, text or raw
     #[arg(long, value_parser = parse_format)]
-    format: Option<Choice>,
+    format: Option<Output>,
     /// Replace the file if it exists
     #[arg(long)]
     overwrite: bool,
@@ -40,16 +40,17 @@ pub struct Options {
     ignore: Option<Regex>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Choice {
-    Raw,
-    As(Format),
-}
+const REMEDIES: Remedies = Remedies {
+    malformed_code: Code::BadFile,
+    malformed: "podspy reads whole pprof, rbspy raw and folded files.",
+    mismatch: "Compare profiles of one kind.",
+    limit_for: None,
+    too_large: "Use go tool pprof, or a shorter capture.",
+    empty: "Take --format text, or another type with --sample.",
+};
 
-fn parse_format(typed: &str) -> Result<Choice, Problem> {
-    let choices: Vec<_> = Format::ALL.iter().copied().map(Choice::As).chain([Choice::Raw]).collect();
-    let typed = if tidy(typed).eq_ignore_ascii_case("table") { "text" } else { typed };
-    choose("format", typed, &choices, |choice| if let Choice::As(format) = choice { format.name() } else { "raw" })
+fn parse_format(typed: &str) -> Result<Output, Problem> {
+    if tidy(typed).eq_ignore_ascii_case("table") { Ok(Output::As(Format::Text)) } else { typed.parse() }
 }
 
 impl Options {
@@ -57,8 +58,8 @@ impl Options {
     pub fn format(&self, default: Format) -> Result<Format, Problem> {
         let name = self.named_file().and_then(|path| path.file_name()).map(|name| name.to_string_lossy());
         match (self.format, name.filter(|name| name.contains('.'))) {
-            (Some(Choice::As(format)), _) => Ok(format),
-            (Some(Choice::Raw), _) => Ok(Format::Pprof),
+            (Some(Output::As(format)), _) => Ok(format),
+            (Some(Output::Raw), _) => Ok(Format::Pprof),
             (None, None) => Ok(default),
             (None, Some(name)) => Format::of_file_name(&name).ok_or_else(|| {
                 let known: Vec<_> = Format::ALL.iter().map(|format| format!(".{}", format.extension())).collect();
@@ -70,25 +71,22 @@ impl Options {
     }
 
     /// Fails if it asks for more than Go's own bytes of a trace or a text dump.
-    pub fn require_raw(&self, is_text: bool) -> Result<(), Problem> {
+    pub fn require_raw(&self, opaque: Opaque) -> Result<(), Problem> {
         if self.filters().next().is_some() || self.sample.is_some() {
             let message = "a trace or a text dump is saved as Go wrote it. Leave out --focus, --ignore and --sample.";
             return Err(Problem::new(Code::WrongFormat, message));
         }
-        let asked = if self.format == Some(Choice::Raw) { None } else { self.format(Format::Text).ok() };
-        let is_named = self.format.is_some() || self.named_file().is_some();
-        match asked.filter(|&format| is_named && format != Format::Text || self.format.is_some() && !is_text) {
-            Some(format) => {
-                let (what, remedy) =
-                    if is_text { ("a text dump", ".txt") } else { ("a trace", ".trace, for go tool trace") };
-                let message = format!(
-                    "{what} cannot be shown as {}. Leave out --format, and end the file in {remedy}.",
-                    format.name()
-                );
-                Err(Problem::new(Code::WrongFormat, message))
-            }
-            None => Ok(()),
-        }
+        let output = match (self.format, self.format(Format::Text)) {
+            (Some(output), _) => output,
+            // A file's name matters only if it promises a profile.
+            (None, Ok(Format::Text) | Err(_)) => Output::Raw,
+            (None, Ok(format)) => Output::As(format),
+        };
+        let remedy = match opaque {
+            Opaque::Trace => "Leave out --format, and end the file in .trace, for go tool trace.",
+            Opaque::TextDump => "Leave out --format, and end the file in .txt.",
+        };
+        opaque.require_raw(output, remedy)
     }
 
     /// The one that was named, or else `default`.
@@ -152,18 +150,5 @@ pub fn describe(profile: &Profile, view: &View) -> Result<Value, Problem> {
 }
 
 pub fn problem(error: Error) -> Problem {
-    match error {
-        Error::UnknownSampleType { .. } => Problem::bad_setting(format!("{error}.")),
-        Error::Empty(_) => {
-            Problem::new(Code::Idle, format!("{error}. Take --format text, or another type with --sample."))
-        }
-        Error::Mismatch(_) => Problem::new(Code::WrongFormat, format!("{error}. Compare profiles of one kind.")),
-        Error::TooLarge { .. } => {
-            Problem::new(Code::TooLarge, format!("{error}. Use go tool pprof, or a shorter capture."))
-        }
-        Error::Malformed(_) => {
-            Problem::new(Code::BadFile, format!("{error}. podspy reads whole pprof, rbspy raw and folded files."))
-        }
-        Error::Write(_) => Problem::internal("write a profile", error),
-    }
+    error.into_problem(&REMEDIES)
 }

@@ -2,6 +2,7 @@
 
 mod absence;
 mod client;
+pub mod notes;
 pub mod ports;
 mod transport;
 

@@ -103,7 +103,9 @@ impl Diff {
     pub fn write(&self, format: Format, view: &View, mut out: impl Write) -> Result<(), Error> {
         match format {
             Format::Svg => self.draw(view, out),
-            Format::Html => html::write_both(&self.base, &self.new, self.scaling, view, out),
+            Format::Html => {
+                html::write_both(&self.base.without_addresses(), &self.new.without_addresses(), self.scaling, view, out)
+            }
             Format::Text => self.write_table(view, out),
             Format::Folded => {
                 let mut stacks = self.stacks(view, 0)?.into_iter();

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::io::{ErrorKind, Read};
 
+use encoding_rs::{Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
+use crate::pprof::Addresses;
 use crate::{Error, Profile, folded, pprof, rbspy};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
@@ -27,6 +29,15 @@ const FOREIGN: [(&[u8], &str); 11] = [
 
 /// Reads pprof, rbspy's raw format or folded stacks, gzipped or not. `limit_bytes` applies after decompression.
 pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
+    read_any(file, limit_bytes, Addresses::Keep)
+}
+
+/// Like [`read`] followed by [`Profile::without_addresses`], in less time and memory.
+pub fn read_without_addresses(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
+    read_any(file, limit_bytes, Addresses::Drop)
+}
+
+fn read_any(file: Vec<u8>, limit_bytes: u64, addresses: Addresses) -> Result<Profile, Error> {
     let unpacked = unpack(file, limit_bytes)?;
     if unpacked.is_empty() {
         return Err(Error::Malformed("it is empty".to_owned()));
@@ -35,27 +46,24 @@ pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
         return rbspy::read(&unpacked);
     }
     let foreign = FOREIGN.iter().find(|(start, _)| unpacked.starts_with(start));
-    let profile =
-        if is_text(&unpacked) { folded::read(&decode_text(&unpacked)) } else { pprof::decode(unpacked, limit_bytes) };
+    let profile = if is_text(&unpacked) {
+        folded::read(&decode_text(&unpacked))
+    } else {
+        pprof::decode(unpacked, limit_bytes, addresses)
+    };
     // Asked last, since a stack may begin with any of these too.
     profile.map_err(|error| foreign.map_or(error, |(_, what)| Error::Malformed(format!("it is {what}"))))
 }
 
-/// Text as an editor or a shell saves it: UTF-8, or with a byte-order mark UTF-16, as from PowerShell's `>`.
+/// Decodes text as an editor or a shell saves it: as UTF-8, or as UTF-16 with a byte-order mark, as PowerShell does.
 pub fn decode_text(bytes: &[u8]) -> Cow<'_, str> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).into()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest),
-    }
+    let (text, _encoding, _has_errors) = UTF_8.decode(bytes);
+    text
 }
 
-/// Protobuf has bytes below a tab from its first fields on.
+/// Protobuf has bytes below a tab from its first fields on. Of text, only UTF-16 has them.
 fn is_text(bytes: &[u8]) -> bool {
-    matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) || bytes.iter().take(SNIFFED_BYTES).all(|&byte| byte >= b'\t')
+    Encoding::for_bom(bytes).is_some() || bytes.iter().take(SNIFFED_BYTES).all(|&byte| byte >= b'\t')
 }
 
 pub(crate) fn unpack(mut file: Vec<u8>, limit_bytes: u64) -> Result<Vec<u8>, Error> {

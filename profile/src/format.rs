@@ -1,11 +1,29 @@
 //! The formats that a profile can be written in.
 
+use std::borrow::Cow;
 use std::io::Write;
+
+use serde::{Deserialize, Serialize};
+use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use crate::tree::Tree;
 use crate::{Error, Profile, View, folded, html, pprof, rbspy, speedscope, svg, text};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Extensions that people use, beside the one that podspy gives each format.
+const OTHER_EXTENSIONS: [(&str, Format); 8] = [
+    ("htm", Format::Html),
+    ("pprof", Format::Pprof),
+    ("pprof.gz", Format::Pprof),
+    ("prof", Format::Pprof),
+    ("pb", Format::Pprof),
+    ("collapsed", Format::Folded),
+    ("json", Format::Speedscope),
+    ("text", Format::Text),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, EnumString, IntoStaticStr, VariantArray)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Format {
     Svg,
     Html,
@@ -17,52 +35,59 @@ pub enum Format {
 }
 
 impl Format {
-    pub const ALL: &[Self] =
-        &[Self::Svg, Self::Html, Self::Pprof, Self::Folded, Self::Speedscope, Self::Rbspy, Self::Text];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub fn name(self) -> &'static str {
-        self.describe().0
+        self.into()
     }
 
     pub fn extension(self) -> &'static str {
-        self.describe().1
+        match self {
+            Self::Svg => "svg",
+            Self::Html => "html",
+            Self::Pprof => "pb.gz",
+            Self::Folded => "folded",
+            Self::Speedscope => "speedscope.json",
+            Self::Rbspy => "raw.gz",
+            Self::Text => "txt",
+        }
     }
 
     pub fn media_type(self) -> &'static str {
-        self.describe().2
+        match self {
+            Self::Svg => "image/svg+xml",
+            Self::Html => "text/html; charset=utf-8",
+            Self::Pprof => "application/octet-stream",
+            Self::Folded | Self::Text => "text/plain; charset=utf-8",
+            Self::Speedscope => "application/json",
+            Self::Rbspy => "application/gzip",
+        }
+    }
+
+    /// Whether it is fit to be printed on a terminal.
+    pub fn is_text(self) -> bool {
+        match self {
+            Self::Svg | Self::Html | Self::Folded | Self::Speedscope | Self::Text => true,
+            Self::Pprof | Self::Rbspy => false,
+        }
+    }
+
+    /// Whether it holds the addresses of frames. For any other format, a profile may be read without them.
+    pub fn keeps_addresses(self) -> bool {
+        self == Self::Pprof
     }
 
     /// The format that a file's name asks for.
     pub fn of_file_name(name: &str) -> Option<Self> {
-        const ALSO: [(&str, Format); 8] = [
-            ("htm", Format::Html),
-            ("pprof", Format::Pprof),
-            ("pprof.gz", Format::Pprof),
-            ("prof", Format::Pprof),
-            ("pb", Format::Pprof),
-            ("collapsed", Format::Folded),
-            ("json", Format::Speedscope),
-            ("text", Format::Text),
-        ];
         let name = name.to_lowercase();
-        let mut known = Self::ALL.iter().map(|&format| (format.extension(), format)).chain(ALSO);
+        let mut known = Self::ALL.iter().map(|&format| (format.extension(), format)).chain(OTHER_EXTENSIONS);
         known.find(|(end, _)| name.strip_suffix(end).is_some_and(|rest| rest.ends_with('.'))).map(|(_, format)| format)
-    }
-
-    fn describe(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::Svg => ("svg", "svg", "image/svg+xml"),
-            Self::Html => ("html", "html", "text/html; charset=utf-8"),
-            Self::Pprof => ("pprof", "pb.gz", "application/octet-stream"),
-            Self::Folded => ("folded", "folded", "text/plain; charset=utf-8"),
-            Self::Speedscope => ("speedscope", "speedscope.json", "application/json"),
-            Self::Rbspy => ("rbspy", "raw.gz", "application/gzip"),
-            Self::Text => ("text", "txt", "text/plain; charset=utf-8"),
-        }
     }
 
     /// An error that is not [`Error::Write`] comes before any output.
     pub fn write(self, profile: &Profile, view: &View, out: impl Write) -> Result<(), Error> {
+        let shown = if self.keeps_addresses() { Cow::Borrowed(profile) } else { profile.without_addresses() };
+        let profile = &*shown;
         match self {
             Self::Svg => svg::write(profile, view, out),
             Self::Html => html::write(profile, view, out),

@@ -129,8 +129,8 @@ fn side(profile: &Profile, columns: Vec<usize>) -> impl Serialize {
     let types =
         columns.iter().map(kind).map(|kind| json!({"name": printable(&kind.name), "unit": kind.unit})).collect();
     // With no file at all, nothing tells a library's code from the app's.
-    let has_files = profile.frames.iter().any(|frame| !profile.string(frame.file).is_empty());
-    let frame_rows = used(&profile.frames, frames.clone()).map(move |(_, frame)| describe(profile, *frame, has_files));
+    let has_files = profile.frames().any(|frame| !profile.string(frame.file).is_empty());
+    let frame_rows = used(profile.frames(), frames.clone()).map(move |(_, frame)| describe(profile, frame, has_files));
     let label_rows = used(&profile.label_sets, labels.clone())
         .map(|(_, set)| Vec::from_iter(set.iter().filter_map(|label| pair(profile, label))));
     let numbers = stacks.clone();

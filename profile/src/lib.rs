@@ -1,7 +1,9 @@
 //! One profile model, and the formats that it is read from and written in. Knows no Kubernetes.
 
+mod address;
 mod cost;
 mod diff;
+mod error;
 mod file;
 mod filter;
 mod folded;
@@ -11,6 +13,7 @@ mod library;
 mod merge;
 mod model;
 mod ordered;
+mod output;
 mod page;
 mod pieces;
 pub mod pprof;
@@ -23,29 +26,17 @@ mod tree;
 mod units;
 mod view;
 
+pub use address::{Address, Mapping};
 pub use cost::Cost;
 pub use diff::{Change, Diff};
-pub use file::{decode_text, read};
+pub use error::{Error, Remedies};
+pub use file::{decode_text, read, read_without_addresses};
 pub use format::Format;
 pub use html::viewer;
-pub use model::{Frame, FrameId, Label, LabelValue, LabelsId, Profile, Sample, StackId, StrId, ValueType};
+pub use merge::Merger;
+pub use model::{Frame, FrameId, Label, LabelValue, LabelsId, MappingId, Profile, Sample, StackId, StrId, ValueType};
+pub use output::{Opaque, Output};
 pub use page::Page;
 pub use timeline::{Moment, Timeline};
 pub use units::amount;
 pub use view::{View, printable};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Malformed(String),
-    #[error("{0}")]
-    Mismatch(String),
-    #[error("the profile, once unpacked and read, is over the limit of {} MiB", .limit_bytes >> 20)]
-    TooLarge { limit_bytes: u64 },
-    #[error("the profile has no sample type {wanted:?}. Use one of: {}", .available.join(", "))]
-    UnknownSampleType { wanted: String, available: Vec<String> },
-    #[error("the profile has no {0} above zero, so there is nothing to draw")]
-    Empty(String),
-    #[error("cannot write the profile: {0}")]
-    Write(#[from] std::io::Error),
-}

@@ -2,15 +2,33 @@
 
 use crate::{Label, LabelValue, LabelsId, Moment, Profile, StackId};
 
+/// Merges the profiles of several sources, such as processes or pods, and labels each sample with its source.
+#[derive(Default)]
+pub struct Merger {
+    merged: Option<Profile>,
+}
+
+impl Merger {
+    /// The first profile decides the sample types. `labels` interns the source's labels in the profile that it is given.
+    pub fn add(&mut self, profile: &Profile, labels: impl FnOnce(&mut Profile) -> Vec<Label>) {
+        let merged = self.merged.get_or_insert_with(|| profile.empty_like());
+        let labels = labels(merged);
+        merged.merge(profile, &labels);
+    }
+
+    /// Returns `None` if nothing was added.
+    pub fn finish(self) -> Option<Profile> {
+        self.merged
+    }
+}
+
 impl Profile {
     /// Adds `other`, with `extra_labels`, which are of this profile, on each of its samples.
     ///
     /// Columns are matched by name and unit, and one that this profile lacks is left out. The default columns
     /// count as the same where their units agree, so that goroutines and threads add up.
     pub fn merge(&mut self, other: &Profile, extra_labels: &[Label]) {
-        let frames: Vec<_> = (other.frames.iter())
-            .map(|frame| self.intern_named_frame(other.string(frame.name), other.string(frame.file), frame.line))
-            .collect();
+        let frames = self.adopt_frames(other);
         let mut stacks = vec![StackId::default()];
         for &(callers, frame) in other.stacks.iter().skip(1) {
             stacks.push(self.intern_call(stacks[callers.index()], frames[frame.index()]));

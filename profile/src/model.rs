@@ -1,11 +1,13 @@
 //! The model: totals by stack and labels, with strings, frames and stacks interned behind small handles.
 
+use std::num::NonZeroU32;
+
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use crate::{Moment, Timeline};
+use crate::{Address, Mapping, Moment, Timeline};
 
-type Table<T> = IndexSet<T, FxBuildHasher>;
+pub(crate) type Table<T> = IndexSet<T, FxBuildHasher>;
 
 macro_rules! handle {
     ($(#[$doc:meta])* $name:ident) => {
@@ -26,6 +28,7 @@ handle!(
     StrId
 );
 handle!(FrameId);
+handle!(MappingId);
 handle!(
     /// A frame with all its callers. The default is the empty stack.
     StackId
@@ -39,8 +42,32 @@ handle!(
 pub struct Frame {
     pub name: StrId,
     pub file: StrId,
-    /// 0 if unknown.
+    /// The line is 0 if it is not known.
     pub line: u32,
+}
+
+/// An entry of the table of frames. The address fits in the padding beside the entry's hash, so it costs nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Location {
+    frame: Frame,
+    /// The position in the table of addresses, counted from 1.
+    address: Option<NonZeroU32>,
+}
+
+impl Location {
+    pub(crate) fn at(frame: Frame, address_index: usize) -> Self {
+        Self { frame, address: NonZeroU32::new(address_index as u32 + 1) }
+    }
+
+    pub(crate) fn address_index(self) -> Option<usize> {
+        self.address.map(|position| position.get() as usize - 1)
+    }
+}
+
+impl From<Frame> for Location {
+    fn from(frame: Frame) -> Self {
+        Self { frame, address: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -87,7 +114,9 @@ pub struct Profile {
     pub duration_nanos: i64,
     pub comments: Vec<String>,
     pub(crate) strings: Table<Box<str>>,
-    pub(crate) frames: Table<Frame>,
+    pub(crate) frames: Table<Location>,
+    pub(crate) addresses: Table<Address>,
+    pub(crate) mappings: Table<Mapping>,
     /// A tree of (callers, frame), in which a parent always comes before its children.
     pub(crate) stacks: Table<(StackId, FrameId)>,
     pub(crate) label_sets: Table<Box<[Label]>>,
@@ -112,6 +141,8 @@ impl Profile {
             comments: Vec::new(),
             strings: Table::from_iter([Box::from("")]),
             frames: Table::default(),
+            addresses: Table::default(),
+            mappings: Table::default(),
             stacks: Table::from_iter([(StackId(u32::MAX), FrameId(u32::MAX))]),
             label_sets: Table::from_iter([Box::from([])]),
             samples: Table::default(),
@@ -126,7 +157,11 @@ impl Profile {
     }
 
     pub fn intern_frame(&mut self, frame: Frame) -> FrameId {
-        FrameId(self.frames.insert_full(frame).0 as u32)
+        self.intern_location(frame.into())
+    }
+
+    pub(crate) fn intern_location(&mut self, location: Location) -> FrameId {
+        FrameId(self.frames.insert_full(location).0 as u32)
     }
 
     pub fn intern_named_frame(&mut self, name: &str, file: &str, line: u32) -> FrameId {
@@ -142,9 +177,8 @@ impl Profile {
     /// Like [`Self::intern_named_frame`], for a caller that must not grow the profile.
     pub fn find_frame(&self, name: &str, file: &str, line: u32) -> Option<FrameId> {
         let find = |text: &str| self.strings.get_index_of(text).map(|index| StrId(index as u32));
-        self.frames
-            .get_index_of(&Frame { name: find(name)?, file: find(file)?, line })
-            .map(|index| FrameId(index as u32))
+        let frame = Frame { name: find(name)?, file: find(file)?, line };
+        self.frames.get_index_of(&Location::from(frame)).map(|index| FrameId(index as u32))
     }
 
     /// Like [`Self::intern_call`], for a caller that must not grow the profile.
@@ -215,7 +249,12 @@ impl Profile {
     }
 
     pub fn frame(&self, id: FrameId) -> Frame {
-        self.frames[id.index()]
+        self.frames[id.index()].frame
+    }
+
+    /// Every frame, in the order of their handles.
+    pub(crate) fn frames(&self) -> impl Iterator<Item = Frame> {
+        self.frames.iter().map(|location| location.frame)
     }
 
     pub fn labels(&self, id: LabelsId) -> &[Label] {
@@ -263,12 +302,24 @@ impl Profile {
             Some(column) => {
                 self.samples().map(|sample| sample.values[column].unsigned_abs()).fold(0, u64::saturating_add)
             }
-            None => self.samples.len() as u64,
+            None => self.distinct_source_samples() as u64,
         }
     }
 
     /// The number of entries in the tables that grow with what is sampled. Each takes about 50 bytes.
     pub fn entries(&self) -> usize {
-        2 * self.strings.len() + self.frames.len() + self.stacks.len() + self.samples.len()
+        2 * self.strings.len() + self.frames.len() + self.addresses.len() + self.stacks.len() + self.samples.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[cfg(target_pointer_width = "64")]
+    fn the_room_for_an_address_makes_no_entry_larger() {
+        // An `IndexSet` stores each entry beside its hash.
+        assert_eq!(size_of::<(usize, Location)>(), size_of::<(usize, Frame)>());
     }
 }

@@ -46,7 +46,7 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
         r#"{{"$schema":"{SCHEMA}","exporter":"podspy","name":{},"activeProfileIndex":0,"shared":{{"frames":"#,
         json!(view.title)
     )?;
-    list(&mut out, &profile.frames, |out, frame| {
+    list(&mut out, profile.frames(), |out, frame| {
         let mut described = json!({"name": printable(profile.string(frame.name))});
         if !profile.string(frame.file).is_empty() {
             described["file"] = printable(profile.string(frame.file)).into();
@@ -76,7 +76,7 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
 /// For each frame, the first that is shown the same.
 fn same_functions(profile: &Profile, view: &View) -> Vec<usize> {
     let mut firsts = rustc_hash::FxHashMap::default();
-    let shown = profile.frames.iter().map(|frame| (frame.name, frame.file, if view.lines { frame.line } else { 0 }));
+    let shown = profile.frames().map(|frame| (frame.name, frame.file, if view.lines { frame.line } else { 0 }));
     shown.enumerate().map(|(index, shown)| *firsts.entry(shown).or_insert(index)).collect()
 }
 

@@ -37,7 +37,7 @@ impl<'a> Tree<'a> {
         let column = view.column(profile)?;
         let mut captions = IndexSet::default();
         let mut intern = |caption| captions.insert_full(caption).0 as u32;
-        let frames: Vec<_> = profile.frames.iter().map(|&frame| intern(view.caption(profile, frame))).collect();
+        let frames: Vec<_> = profile.frames().map(|frame| intern(view.caption(profile, frame))).collect();
         let no_stack = intern("[no stack]".to_owned());
 
         // (parent, caption) for each node. A parent comes before its children.

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use podspy_api::{Code, Kind, Problem, Record, Settings};
-use podspy_profile::{Format, Profile, View, pprof};
+use podspy_gopprof::notes::{self, Spelling};
+use podspy_profile::{Format, Merger, Opaque, Profile, View, pprof};
 use serde_json::{Value, json};
 
 use crate::cluster::Pod;
@@ -46,13 +47,9 @@ impl Part {
     /// Its bytes as a profile. If they are none, or an empty one, the part has failed.
     fn open(&mut self, settings: &Settings) -> Option<Profile> {
         let profile = pprof::read(self.outcome.as_ref().ok()?.bytes.clone(), LIMIT_BYTES).map_err(show::problem);
-        let profile = profile.and_then(|profile| match profile.sample_count() {
-            0 => {
-                let remedy = settings.delta_note().unwrap_or_else(|| "Capture under load, or for longer.".to_owned());
-                let message = format!("Go recorded no {} sample. {remedy}", settings.kind);
-                Err(Problem::new(Code::Idle, message))
-            }
-            _ => Ok(profile),
+        let profile = profile.and_then(|profile| {
+            notes::require_samples(profile.sample_count(), settings, Spelling::Flag)?;
+            Ok(profile)
         });
         profile.map_err(|problem| self.outcome = Err(problem)).ok()
     }
@@ -92,9 +89,9 @@ impl<'a> Delivery<'a> {
         common: &Common,
     ) -> Result<Self, Problem> {
         let (kind, wants_json) = (settings.kind, common.wants_json());
-        let format = match settings.is_opaque() {
-            true => show.require_raw(kind != Kind::Trace).map(|()| None)?,
-            false => Some(show.format(if kind == Kind::Threads { Format::Text } else { Format::Svg })?),
+        let format = match Opaque::of(settings) {
+            Some(opaque) => show.require_raw(opaque).map(|()| None)?,
+            None => Some(show.format(if kind == Kind::Threads { Format::Text } else { Format::Svg })?),
         };
         let extension = format.map(Format::extension).or(settings.opaque_extension()).unwrap_or_default();
         let fresh = Destination::fresh(&[subject, kind.name(), &at.strftime("%Y%m%d-%H%M%S").to_string()], extension);
@@ -165,18 +162,18 @@ impl<'a> Delivery<'a> {
     }
 
     fn merge(&self, parts: &mut [Part]) -> Option<Profile> {
-        let mut merged: Option<Profile> = None;
+        let mut merger = Merger::default();
         for part in parts {
             let Some(profile) = part.open(&self.settings) else { continue };
             if !self.labels_pods {
                 return Some(profile);
             }
-            let merged = merged.get_or_insert_with(|| profile.empty_like());
             let namespace = part.namespace.as_deref().unwrap_or_default();
-            let labels = [merged.text_label("namespace", namespace), merged.text_label("pod", &part.name)];
-            merged.merge(&profile, &labels);
+            merger.add(&profile, |merged| {
+                vec![merged.text_label("namespace", namespace), merged.text_label("pod", &part.name)]
+            });
         }
-        merged
+        merger.finish()
     }
 
     /// Says how each part went, and returns the same for the picture. An idle pod among busy ones is no failure.

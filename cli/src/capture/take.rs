@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use podspy_api::{Code, Problem, Record, Settings, State};
+use podspy_gopprof::notes::{self, Spelling};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -67,9 +68,8 @@ pub async fn from_go(go: &Go, settings: &Settings, clock: &Clock, stop: &Cancell
     let (bytes, fetched) = go.capture(settings, stop).await?;
     let early = if fetched.stopped_early { ", stopped early" } else { "" };
     let mut notes = vec![format!("From Go's own pprof at {}{early}.", go.route())];
-    notes.extend(settings.delta_note().map(|note| format!("Note: {note}")));
-    notes.extend(fetched.notes.iter().map(|note| format!("Note: {note}")));
-    notes.extend(settings.rate.map(|_| "Note: Go samples at its own rate, so --rate does not apply.".to_owned()));
+    let caveats = fetched.notes.into_iter().chain(notes::of_settings(settings, Spelling::Flag));
+    notes.extend(caveats.map(|note| format!("Note: {note}")));
     Ok(Taken { bytes, via: "pprof", notes, record: None })
 }
 

@@ -10,6 +10,7 @@ use kube::client::ConfigExt;
 use podspy_api::options::PprofLocation;
 use podspy_api::text::tidy;
 use podspy_api::{Code, Kind, Problem, Settings};
+use podspy_gopprof::ports::Search;
 use podspy_gopprof::{Absence, Body, Client, Fetched, Transport, get_over};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
@@ -59,18 +60,18 @@ impl Go {
         client.probe().await.map(|()| Self { client, contention_remedy: None })
     }
 
-    /// The inner error says what was at that port instead.
     pub async fn in_pod(
         cluster: &Cluster,
         pod: &Pod,
-        location: &PprofLocation,
+        location: PprofLocation,
         options: &Options,
-    ) -> Result<Result<Self, String>, Problem> {
+    ) -> Result<Search<Self>, Problem> {
+        let missed = |answer: &str| Ok(Search::missed(format!("port {location}"), answer));
         let place = Place::PodPort { cluster: cluster.clone(), pod: pod.clone(), port: location.port };
         let mut route = Route { place, tls: None, authorization: None };
         loop {
             let absence = match Self::probe(&route, &location.prefix).await {
-                Ok(go) => return Ok(Ok(go)),
+                Ok(go) => return Ok(Search::Found(go)),
                 Err(absence) => absence,
             };
             if let Some(problem) = cluster_problem(&absence) {
@@ -84,12 +85,12 @@ impl Go {
                 Absence::Answer(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
                     match (route.authorization.is_some(), options.authorization()?) {
                         (false, Some(token)) => route.authorization = Some(token),
-                        (false, None) => return Ok(Err(format!("answers {status}, so give --pprof-token"))),
-                        (true, _) => return Ok(Err(format!("answers {status} to the token"))),
+                        (false, None) => return missed(&format!("answers {status}, so give --pprof-token")),
+                        (true, _) => return missed(&format!("answers {status} to the token")),
                     }
                 }
-                Absence::Broken(_) => return Ok(Err("speaks neither HTTP nor HTTPS".to_owned())),
-                other => return Ok(Err(other.to_string())),
+                Absence::Broken(_) => return missed("speaks neither HTTP nor HTTPS"),
+                other => return missed(&other.to_string()),
             }
         }
     }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use podspy_api::options::PprofLocation;
 use podspy_api::visit::{Secret, Visit};
 use podspy_api::{Code, Problem, Runtime, Settings, keys, layout};
-use podspy_gopprof::ports::{CONVENTIONAL, likelihood};
+use podspy_gopprof::ports::{self, CONVENTIONAL, Misses, Search, likelihood};
 use podspy_inject::{Role, Visitor};
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -68,7 +68,7 @@ pub struct Plan {
     pub container: Value,
     secret: Option<Secret>,
     /// What the pod's ports answered.
-    tried: Vec<String>,
+    tried: Misses,
 }
 
 pub struct Reach<'a> {
@@ -98,13 +98,12 @@ impl<'a> Reach<'a> {
         if asked.is_none() && pod.lasting_containers().filter(|it| it["name"] != layout::CONTAINER).count() > 1 {
             say(format!("{}: taking container {container}. Choose another with -c.", pod.name));
         }
-        let mut tried = Vec::new();
-        for location in self.pprof_locations(pod, &container, settings) {
-            match Go::in_pod(self.cluster, pod, &location, self.options).await? {
-                Ok(go) => return Ok(Ok(Way::Go(Box::new(go)))),
-                Err(answer) => tried.push(format!("port {location} {answer}")),
-            }
-        }
+        let locations = self.pprof_locations(pod, &container, settings);
+        let probe = |location| Go::in_pod(self.cluster, pod, location, self.options);
+        let tried = match ports::search(locations, probe).await? {
+            Search::Found(go) => return Ok(Ok(Way::Go(Box::new(go)))),
+            Search::Missed(misses) => misses,
+        };
         if is_pprof_first
             && self.options.pprof.is_none()
             && let Some(sidecar) = self.sidecar(pod, &container).await?
@@ -112,7 +111,7 @@ impl<'a> Reach<'a> {
             return Ok(Ok(sidecar));
         }
         if self.options.pprof.is_some() || self.options.no_ephemeral {
-            let tried = if tried.is_empty() { "it has no sidecar".to_owned() } else { tried.join(", ") };
+            let tried = if tried.is_empty() { "it has no sidecar".to_owned() } else { tried.to_string() };
             let message =
                 format!("found no pprof: {tried}. Leave out --pprof and --no-ephemeral, to look from inside the pod.");
             return Err(Problem::new(Code::NoPprof, message));
@@ -138,7 +137,7 @@ impl<'a> Reach<'a> {
         Ok(sidecar)
     }
 
-    async fn plan(&self, pod: &Pod, container: String, tried: Vec<String>) -> Result<Plan, Problem> {
+    async fn plan(&self, pod: &Pod, container: String, tried: Misses) -> Result<Plan, Problem> {
         let config =
             self.config.get_or_try_init(|| self.cluster.config(self.options.image.as_deref(), |it| &mut it.image));
         // Every process of the node can reach such a pod's loopback address.
@@ -179,9 +178,9 @@ impl<'a> Reach<'a> {
 }
 
 /// Adds what the pod's ports answered, which may hold the easier remedy.
-pub fn with_tries(problem: Problem, tried: &[String]) -> Problem {
-    match tried {
-        [] => problem,
-        _ => Problem { message: format!("{problem} As for Go's own pprof, {}.", tried.join(", ")), ..problem },
+pub fn with_tries(problem: Problem, tried: &Misses) -> Problem {
+    if tried.is_empty() {
+        return problem;
     }
+    Problem { message: format!("{problem} As for Go's own pprof, {tried}."), ..problem }
 }

@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Empty, Limited};
 use hyper_util::rt::TokioIo;
 use podspy_api::visit::Secret;
 use podspy_api::{CaptureId, Code, Problem, Record, layout};
+use podspy_gopprof::ports::Misses;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
@@ -37,7 +38,7 @@ pub struct Sidecar {
     /// The one container that a visitor sees.
     visited: Option<String>,
     /// What the pod's ports answered, if that is why it was added.
-    pub tried_from_outside: Vec<String>,
+    pub tried_from_outside: Misses,
 }
 
 impl Sidecar {
@@ -101,7 +102,7 @@ impl Sidecar {
 
     fn on(cluster: &Cluster, pod: &Pod, port: u16) -> Self {
         let (cluster, pod, name) = (cluster.clone(), pod.clone(), layout::CONTAINER.to_owned());
-        Self { cluster, pod, name, port, secret: None, visited: None, tried_from_outside: Vec::new() }
+        Self { cluster, pod, name, port, secret: None, visited: None, tried_from_outside: Misses::default() }
     }
 
     /// Another of podspy's servers, which answers in the same way.

@@ -4,6 +4,6 @@ mod read;
 mod wire;
 mod write;
 
-pub(crate) use read::decode;
-pub use read::read;
+pub(crate) use read::{Addresses, decode};
+pub use read::{read, read_without_addresses};
 pub use write::write;

@@ -1,21 +1,36 @@
+//! Reads pprof into the model.
+
 use bytes::Bytes;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
 use super::wire;
 use crate::file::unpack;
-use crate::{Error, Frame, FrameId, Label, LabelValue, Moment, Profile, StackId, StrId, ValueType};
+use crate::{
+    Address, Error, Frame, FrameId, Label, LabelValue, Mapping, MappingId, Moment, Profile, StackId, StrId, ValueType,
+};
 
 /// Reads a profile, gzipped or not. `limit_bytes` applies after decompression.
 pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
-    decode(unpack(file, limit_bytes)?, limit_bytes)
+    decode(unpack(file, limit_bytes)?, limit_bytes, Addresses::Keep)
 }
 
-pub(crate) fn decode(unpacked: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
+/// Like [`read`] followed by [`Profile::without_addresses`], in less time and memory.
+pub fn read_without_addresses(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
+    decode(unpack(file, limit_bytes)?, limit_bytes, Addresses::Drop)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Addresses {
+    Keep,
+    Drop,
+}
+
+pub(crate) fn decode(unpacked: Vec<u8>, limit_bytes: u64, addresses: Addresses) -> Result<Profile, Error> {
     let message = wire::Profile::decode(Bytes::from(unpacked)).map_err(malformed)?;
     let mut profile = read_header(&message)?;
     let strings = Strings(message.strings.iter().map(|text| profile.intern(&String::from_utf8_lossy(text))).collect());
-    let locations = read_locations(&message, &strings, &mut profile)?;
+    let locations = read_locations(&message, &strings, addresses, &mut profile)?;
 
     let mut rows = Vec::with_capacity(message.samples.len());
     let mut walked = 0;
@@ -93,23 +108,60 @@ impl Strings {
     }
 }
 
-/// The frames of each location, the outermost first.
+/// Returns the handle of each of the file's mappings, by its id.
+fn read_mappings(message: &wire::Profile, strings: &Strings, profile: &mut Profile) -> FxHashMap<u64, MappingId> {
+    let mut mappings = FxHashMap::default();
+    for mapping in &message.mappings {
+        // The samples can be shown without these names, so a missing one does not spoil the file.
+        let read = Mapping {
+            file: strings.get(mapping.file).unwrap_or_default(),
+            build_id: strings.get(mapping.build_id).unwrap_or_default(),
+            start: mapping.start,
+            limit: mapping.limit,
+            offset: mapping.offset,
+        };
+        // A blank mapping is a placeholder, such as the one that podspy writes for interpreted code.
+        if read != Mapping::default() {
+            mappings.insert(mapping.id, profile.intern_mapping(read));
+        }
+    }
+    mappings
+}
+
+/// Returns the frames of each location, the outermost first.
 fn read_locations(
     message: &wire::Profile,
     strings: &Strings,
+    addresses: Addresses,
     profile: &mut Profile,
 ) -> Result<FxHashMap<u64, Vec<FrameId>>, Error> {
     let functions: FxHashMap<_, _> = message.functions.iter().map(|function| (function.id, function)).collect();
+    let mappings = match addresses {
+        Addresses::Keep => read_mappings(message, strings, profile),
+        Addresses::Drop => FxHashMap::default(),
+    };
     let mut locations = FxHashMap::default();
     for location in &message.locations {
+        let intern = |profile: &mut Profile, frame| {
+            if addresses == Addresses::Drop || location.address == 0 {
+                return profile.intern_frame(frame);
+            }
+            let mapping = mappings.get(&location.mapping).copied();
+            profile.intern_frame_at(frame, Address { value: location.address, mapping })
+        };
         let mut frames = Vec::with_capacity(location.lines.len());
         for line in location.lines.iter().rev() {
             let function = functions.get(&line.function).ok_or_else(|| malformed("it names a missing function"))?;
-            let (name, file) = (strings.get(function.name)?, strings.get(function.file)?);
-            frames.push(profile.intern_frame(Frame { name, file, line: line.line.try_into().unwrap_or(0) }));
+            let frame = Frame {
+                name: strings.get(function.name)?,
+                file: strings.get(function.file)?,
+                line: line.line.try_into().unwrap_or(0),
+            };
+            frames.push(intern(profile, frame));
         }
         if frames.is_empty() {
-            frames.push(profile.intern_named_frame(&format!("{:#x}", location.address), "", 0));
+            let name = profile.intern(&format!("{:#x}", location.address));
+            frames.push(intern(profile, Frame { name, ..Frame::default() }));
         }
         locations.insert(location.id, frames);
     }

@@ -1,3 +1,5 @@
+//! Writes the model as pprof. The id of a location or a mapping is its handle plus 1, since pprof reserves 0.
+
 use std::io::{self, BufWriter, Write};
 
 use bytes::Bytes;
@@ -8,13 +10,12 @@ use prost::Message;
 use prost::encoding::{bytes as bytes_field, message as message_field};
 
 use super::wire;
-use crate::{Label, LabelValue, Profile, Timeline, ValueType};
+use crate::{FrameId, Label, LabelValue, Mapping, Profile, Timeline, ValueType};
 
 const SAMPLE_TAG: u32 = 2;
 const LOCATION_TAG: u32 = 4;
 const FUNCTION_TAG: u32 = 5;
 const STRING_TAG: u32 = 6;
-const MAPPING_ID: u64 = 1;
 
 /// Writes gzipped pprof, one field at a time, so that it needs little memory beside the profile.
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
@@ -28,15 +29,22 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
         fields.message(SAMPLE_TAG, &sample)?;
     }
     let mut functions = IndexSet::new();
-    for (id, frame) in (1..).zip(&profile.frames) {
+    for (handle, frame) in (0..).map(FrameId).zip(profile.frames()) {
         let (index, is_new) = functions.insert_full((frame.name, frame.file));
         let function = index as u64 + 1;
         if is_new {
             let (name, file) = (frame.name.0.into(), frame.file.0.into());
             fields.message(FUNCTION_TAG, &wire::Function { id: function, name, file })?;
         }
-        let lines = vec![wire::Line { function, line: frame.line.into() }];
-        fields.message(LOCATION_TAG, &wire::Location { id, mapping: MAPPING_ID, address: 0, lines })?;
+        let address = profile.address(handle);
+        let mapping = address.and_then(|address| address.mapping);
+        let location = wire::Location {
+            id: u64::from(handle.0) + 1,
+            mapping: mapping.map_or(profile.mappings.len(), |mapping| mapping.index()) as u64 + 1,
+            address: address.map_or(0, |address| address.value),
+            lines: vec![wire::Line { function, line: frame.line.into() }],
+        };
+        fields.message(LOCATION_TAG, &location)?;
     }
     for text in &profile.strings {
         fields.write(|buffer| bytes_field::encode(STRING_TAG, &text.as_bytes().to_vec(), buffer))?;
@@ -87,18 +95,30 @@ fn header(profile: &Profile) -> wire::Profile {
         period: profile.period.as_ref().map_or(0, |&(_, period)| period),
         comments,
         strings,
-        // Says that names are resolved, or `go tool pprof` would look for a binary.
-        mappings: vec![wire::Mapping {
-            id: MAPPING_ID,
-            has_functions: true,
-            has_filenames: true,
-            has_line_numbers: true,
-        }],
+        mappings: mappings(profile),
         time_nanos: profile.start_unix_nanos,
         duration_nanos: profile.duration_nanos,
         timeline: (!profile.timeline.moments.is_empty()).then(|| timeline(&profile.timeline)),
         ..Default::default()
     }
+}
+
+/// The profile's mappings, and after them a blank one for the frames that have none.
+fn mappings(profile: &Profile) -> Vec<wire::Mapping> {
+    let all = profile.mappings.iter().copied().chain([Mapping::default()]);
+    let encode = |(id, mapping): (u64, Mapping)| wire::Mapping {
+        id,
+        start: mapping.start,
+        limit: mapping.limit,
+        offset: mapping.offset,
+        file: mapping.file.0.into(),
+        build_id: mapping.build_id.0.into(),
+        // These say that names are resolved, or `go tool pprof` would look for a binary.
+        has_functions: true,
+        has_filenames: true,
+        has_line_numbers: true,
+    };
+    (1..).zip(all).map(encode).collect()
 }
 
 fn timeline(timeline: &Timeline) -> wire::Timeline {

@@ -29,7 +29,8 @@ pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(
 
     let mut out = BufWriter::new(GzEncoder::new(out, Compression::fast()));
     writeln!(out, "{TAG}\n{}", json!({"sample_rate": rate, "rbspy_version": null, "start_time": start}))?;
-    let frames: Vec<_> = (profile.frames.iter())
+    let frames: Vec<_> = profile
+        .frames()
         .map(|frame| {
             let (file, line) = (profile.string(frame.file), Some(frame.line).filter(|&line| line > 0));
             let file = if file.is_empty() { "(unknown)" } else { file };

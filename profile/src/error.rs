@@ -1,0 +1,48 @@
+//! Why a profile cannot be read, compared or written, and how a user is told.
+
+use podspy_api::{Code, Problem};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("{0}")]
+    Mismatch(String),
+    #[error("the profile, once unpacked and read, is over the limit of {} MiB", .limit_bytes >> 20)]
+    TooLarge { limit_bytes: u64 },
+    #[error("the profile has no sample type {wanted:?}. Use one of: {}", .available.join(", "))]
+    UnknownSampleType { wanted: String, available: Vec<String> },
+    #[error("the profile has no {0} above zero, so there is nothing to draw")]
+    Empty(String),
+    #[error("cannot write the profile: {0}")]
+    Write(#[from] std::io::Error),
+}
+
+/// What a program tells its user to do about each [`Error`]. Each remedy is one or more whole sentences.
+#[derive(Clone, Copy, Debug)]
+pub struct Remedies {
+    /// The code of a malformed profile, which depends on whether the user or the app supplied it.
+    pub malformed_code: Code,
+    pub malformed: &'static str,
+    pub mismatch: &'static str,
+    /// What the size limit protects, such as "the sidecar's memory", if the user can change it.
+    pub limit_for: Option<&'static str>,
+    pub too_large: &'static str,
+    pub empty: &'static str,
+}
+
+impl Error {
+    pub fn into_problem(self, remedies: &Remedies) -> Problem {
+        match self {
+            Self::Malformed(_) => Problem::new(remedies.malformed_code, format!("{self}. {}", remedies.malformed)),
+            Self::Mismatch(_) => Problem::new(Code::WrongFormat, format!("{self}. {}", remedies.mismatch)),
+            Self::TooLarge { .. } => {
+                let purpose = remedies.limit_for.map(|what| format!(" for {what}")).unwrap_or_default();
+                Problem::new(Code::TooLarge, format!("{self}{purpose}. {}", remedies.too_large))
+            }
+            Self::UnknownSampleType { .. } => Problem::bad_setting(format!("{self}.")),
+            Self::Empty(_) => Problem::new(Code::Idle, format!("{self}. {}", remedies.empty)),
+            Self::Write(_) => Problem::internal("write a profile", self),
+        }
+    }
+}
