@@ -23,21 +23,30 @@ pub enum Method {
 }
 
 impl Method {
-    pub fn choose(target: &Target, settings: &Settings) -> Result<Self, Problem> {
-        if target.runtime == Some(Runtime::Python) {
-            return Ok(Self::Python);
-        }
-        let version = target.version.as_deref().and_then(ruby::Version::parse);
-        let version = version
-            .ok_or_else(|| unreadable(target, "it does not state its version, as a process that is still starting"))?;
-        match settings.kind {
-            _ if settings.engine == Engine::Auto && !version.is_before_the_layouts() => Ok(Self::Ruby(version)),
-            Kind::Cpu | Kind::Wall => {
-                Ok(Self::Rbspy { rate: settings.rate(), is_on_cpu_only: settings.kind == Kind::Cpu })
+    pub fn of(engine: Engine, target: &Target, settings: &Settings) -> Result<Self, Problem> {
+        match engine {
+            Engine::Ruby => ruby_version(target).map(Self::Ruby).map_err(|cause| unreadable(target, cause)),
+            Engine::Rbspy => Ok(Self::Rbspy { rate: settings.rate(), is_on_cpu_only: settings.kind == Kind::Cpu }),
+            Engine::PySpy => Ok(Self::Python),
+            Engine::Auto | Engine::GoPprof | Engine::Unknown(_) => {
+                Err(unreadable(target, "its engine does not sample"))
             }
-            kind => Err(unreadable(target, format_args!("kind={kind} needs Ruby 2.7 or later"))),
         }
     }
+}
+
+/// Says why the engine cannot read this build of its runtime.
+pub fn check_engine(engine: Engine, target: &Target, settings: &Settings) -> Result<(), String> {
+    if target.runtime == Some(Runtime::Ruby) && ruby_version(target)?.is_before_the_layouts() && engine == Engine::Ruby
+    {
+        return Err(format!("kind={} needs Ruby 2.7 or later", settings.kind));
+    }
+    Ok(())
+}
+
+fn ruby_version(target: &Target) -> Result<ruby::Version, &'static str> {
+    let version = target.version.as_deref().and_then(ruby::Version::parse);
+    version.ok_or("it does not state its version, as a process that is still starting")
 }
 
 enum Reader {
@@ -114,7 +123,7 @@ fn open(memory: Memory, method: Method) -> anyhow::Result<Reader> {
     })
 }
 
-fn unreadable(target: &Target, cause: impl std::fmt::Display) -> Problem {
+pub fn unreadable(target: &Target, cause: impl std::fmt::Display) -> Problem {
     let version = target.version.as_deref().unwrap_or("unknown");
     let cause = one_line(cause.to_string().lines().next().unwrap_or_default().trim_end_matches('.'), 200);
     let message = format!(

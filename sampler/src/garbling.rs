@@ -60,7 +60,7 @@ fn no_memory_makes_the_ruby_reader_panic_or_hang() {
         let mut ruby = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         BufReader::new(ruby.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
         let process = Surveyor::default().inspect(Identity::of(ruby.id()).unwrap()).unwrap();
-        let method = Method::choose(&process.target, &Settings::default()).unwrap();
+        let method = Method::of(podspy_api::Engine::Ruby, &process.target, &Settings::default()).unwrap();
 
         let (mut whole, mut dropped) = (0, 0);
         for seed in 0..cases {

@@ -13,6 +13,7 @@ mod look;
 mod mem_file;
 mod memory;
 mod module;
+pub mod plan;
 pub mod privilege;
 mod proc_file;
 mod python;

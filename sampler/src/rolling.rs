@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-const SEGMENT: Duration = Duration::from_secs(10);
+pub const SEGMENT: Duration = Duration::from_secs(10);
 /// The app must pass its peak by this much to be looked at closely.
 const NOTABLE_BYTES: u64 = 1 << 20;
 const CLOSE_PERIOD: Duration = Duration::from_millis(4);
@@ -16,6 +16,7 @@ pub const LONGEST_CLOSE_GAP: Duration = WAITING_PERIOD.saturating_mul(3);
 
 pub struct Rolling {
     pub segment_end: Instant,
+    segment: Duration,
     close_until: Instant,
     waiting_until: Instant,
     /// Since it was last quiet.
@@ -24,12 +25,19 @@ pub struct Rolling {
 }
 
 impl Rolling {
-    pub fn new(now: Instant) -> Self {
-        Self { segment_end: now + SEGMENT, close_until: now, waiting_until: now, risen_bytes: 0, last_step: None }
+    pub fn new(now: Instant, segment: Duration) -> Self {
+        Self {
+            segment_end: now + segment,
+            segment,
+            close_until: now,
+            waiting_until: now,
+            risen_bytes: 0,
+            last_step: None,
+        }
     }
 
     pub fn begin_segment(&mut self, now: Instant) {
-        self.segment_end = now + SEGMENT;
+        self.segment_end = now + self.segment;
     }
 
     /// The time between looks at memory, if it is short enough to tell which code made it grow.
@@ -60,7 +68,7 @@ mod tests {
     #[test]
     fn from_its_third_step_a_leak_is_seen_closely_and_one_spike_costs_little() {
         let start = Instant::now();
-        let (mut rolling, at) = (Rolling::new(start), |second| start + Duration::from_secs(second));
+        let (mut rolling, at) = (Rolling::new(start, SEGMENT), |second| start + Duration::from_secs(second));
         let step = |second| {
             let was_watched = rolling.growth_period(at(second)).is_some();
             rolling.note_growth(&mut (4 << 20), at(second));

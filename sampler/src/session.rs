@@ -2,15 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use podspy_api::{CaptureId, Code, Problem, Runtime, Settings};
+use podspy_api::{CaptureId, Code, Engine, Problem, Settings};
 use podspy_profile::Profile;
 use rustc_hash::FxHashMap;
 
 use crate::follow::{Followed, Method};
 use crate::look::Want;
+use crate::plan::{Decision, Plan, decide};
 use crate::proc_file::{ProcFile, number};
 use crate::recording::{Recording, Report};
-use crate::rolling::Rolling;
+use crate::rolling::{Rolling, SEGMENT};
 use crate::step_cost::StepCost;
 use crate::survey::{self, Identity, Process, Surveyor};
 
@@ -85,16 +86,38 @@ impl Session {
     }
 
     pub fn start(&mut self, id: CaptureId, settings: Settings) {
+        self.start_planned(id, settings, Plan::default());
+    }
+
+    /// Starts a capture of the plan's processes, and of those that appear later.
+    pub fn start_planned(&mut self, id: CaptureId, settings: Settings, plan: Plan) {
         self.step_cost.leave_out_next_step();
         self.next_survey = Instant::now();
-        self.recordings.push(Recording::new(id, settings, self.next_survey));
+        let mut recording = Recording::new(id, settings, self.next_survey);
+        recording.met.extend(plan.asked.iter().map(|asked| asked.process.identity));
+        let sampled = plan.sampled.into_iter().map(|sampled| (sampled.process, sampled.engine));
+        let mut planned: Vec<_> = sampled.chain(plan.left_out.into_iter().map(|it| (it, Engine::Auto))).collect();
+        planned.sort_by_key(|(process, _)| process.identity);
+        for (process, engine) in planned {
+            if Identity::of(process.identity.pid) == Some(process.identity) {
+                let outcome = follow(&mut self.followed, &process, engine, &recording);
+                recording.meet(process.identity, &process.target, outcome);
+            }
+        }
+        self.recordings.push(recording);
+    }
+
+    /// Starts history with segments of ten seconds.
+    pub fn start_rolling(&mut self, id: CaptureId, settings: Settings) {
+        self.start_history(id, settings, SEGMENT);
     }
 
     /// Samples until it is stopped, and delivers a segment at a time. The settings' duration does not count.
-    pub fn start_rolling(&mut self, id: CaptureId, settings: Settings) {
+    pub fn start_history(&mut self, id: CaptureId, settings: Settings, segment: Duration) {
         self.start(id, settings);
         if let Some(recording) = self.recordings.last_mut() {
-            (recording.rolling, recording.tally.is_above_peak) = (Some(Rolling::new(self.next_survey)), true);
+            recording.rolling = Some(Rolling::new(self.next_survey, segment));
+            recording.tally.is_above_peak = true;
         }
     }
 
@@ -207,15 +230,13 @@ impl Session {
             if is_starting && known.process.as_ref().is_none_or(|process| process.target.version.is_none()) {
                 known.process = self.surveyor.inspect(identity);
             }
-            let Some(process) = known.process.as_ref().filter(|process| process.target.runtime != Some(Runtime::Go))
-            else {
-                continue;
-            };
-            for recording in &mut self.recordings {
-                if recording.met.contains(&identity) || !survey::matches(&process.target, &recording.settings) {
-                    continue;
-                }
-                let outcome = follow(&mut self.followed, process, recording);
+            let Some(process) = &known.process else { continue };
+            for recording in self.recordings.iter_mut().filter(|recording| !recording.met.contains(&identity)) {
+                let outcome = match decide(&process.target, &recording.settings) {
+                    Decision::Sample(engine) => follow(&mut self.followed, process, engine, recording),
+                    Decision::LeaveOut(problem) => Err(problem),
+                    Decision::Ask(_) | Decision::Ignore => continue,
+                };
                 self.last_birth = (is_new && recording.has_ticked()).then_some(now).or(self.last_birth);
                 let may_wait = is_starting && recording.has_ticked();
                 if outcome.is_ok() || !may_wait {
@@ -236,11 +257,16 @@ impl Session {
 }
 
 /// Attaches to the process, unless that is done already.
-fn follow(followed: &mut Vec<Followed>, process: &Process, recording: &Recording) -> Result<Method, Problem> {
+fn follow(
+    followed: &mut Vec<Followed>,
+    process: &Process,
+    engine: Engine,
+    recording: &Recording,
+) -> Result<Method, Problem> {
     if let Some(problem) = &process.target.problem {
         return Err(problem.clone());
     }
-    let method = Method::choose(&process.target, &recording.settings)?;
+    let method = Method::of(engine, &process.target, &recording.settings)?;
     let most = if recording.rolling.is_some() { MOST_FOLLOWED_BY_HISTORY } else { MOST_FOLLOWED };
     if !followed.iter().any(|followed| (followed.identity, followed.method) == (process.identity, method)) {
         if followed.len() >= most {

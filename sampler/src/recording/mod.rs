@@ -232,7 +232,7 @@ mod tests {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
         let mut history = Recording::new("0000000001".parse().unwrap(), "kind=growth,rate=5".parse().unwrap(), start);
-        history.rolling = Some(Rolling::new(start));
+        history.rolling = Some(Rolling::new(start, crate::rolling::SEGMENT));
         // Whether code is blamed for what the look finds, and the milliseconds until the next.
         let look = |(millis, grown_bytes)| {
             assert!(history.begin_tick(at(millis), 1.0));

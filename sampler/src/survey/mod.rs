@@ -2,20 +2,17 @@
 
 mod listeners;
 mod runtime;
-mod select;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::time::Duration;
 
-use podspy_api::{Runtime, Settings, Target, layout};
+use podspy_api::{Problem, Runtime, Settings, Target, layout};
 use procfs::FromRead;
 use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use runtime::interpreter;
-pub(crate) use select::matches;
-pub use select::select;
 
 use crate::proc_file::from_ticks;
 
@@ -80,16 +77,20 @@ pub struct Process {
 pub fn survey(only: Option<u32>) -> Vec<Process> {
     let surveyor = Surveyor::default();
     let named = only.and_then(Identity::of).and_then(|identity| surveyor.inspect(identity));
-    if let Some(process) = named.filter(|process| process.target.runtime.is_some_and(|runtime| runtime != Runtime::Go))
-    {
+    if let Some(process) = named.filter(|process| process.target.runtime.is_some_and(|runtime| !runtime.is_asked())) {
         return vec![process];
     }
     let mut processes: Vec<_> =
         identities(None).into_iter().filter_map(|identity| surveyor.inspect(identity)).collect();
-    for process in processes.iter_mut().filter(|process| process.target.runtime == Some(Runtime::Go)) {
+    for process in processes.iter_mut().filter(|process| process.target.runtime.is_some_and(Runtime::is_asked)) {
         process.listeners = listeners::of(process.target.pid);
     }
     processes
+}
+
+/// The processes that the capture wants, of which at least one can be profiled.
+pub fn select(processes: Vec<Process>, settings: &Settings) -> Result<Vec<Process>, Problem> {
+    crate::plan::select(processes, settings)
 }
 
 /// The running processes, or where all of `wanted` name a PID, only those.

@@ -1,0 +1,200 @@
+//! Decides which processes a capture covers, and which engine reads each. Nothing here does any I/O.
+
+mod refusal;
+mod scope;
+
+use podspy_api::engine::Mode;
+use podspy_api::{Engine, Problem, Settings, Target};
+use serde::{Deserialize, Serialize};
+
+use self::scope::is_wanted;
+use crate::follow::{check_engine, unreadable};
+use crate::survey::Process;
+
+/// A process, and the engine that is to read it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub process: Process,
+    pub engine: Engine,
+}
+
+/// What a capture does with each process that it wants. Each list keeps the order of the survey.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Plan {
+    /// The processes whose memory the sampler reads.
+    pub sampled: Vec<Assignment>,
+    /// The processes that are asked for a profile of their own.
+    pub asked: Vec<Assignment>,
+    /// The processes that cannot be read. The target of each carries its problem.
+    pub left_out: Vec<Process>,
+}
+
+/// Plans a capture of the surveyed `processes`. A plan has at least one process that is sampled or asked.
+///
+/// # Errors
+/// If the capture can cover no process. The problem names the nearest obstacle.
+pub fn plan(processes: Vec<Process>, settings: &Settings) -> Result<Plan, Problem> {
+    let mut plan = Plan::default();
+    for mut process in select(processes, settings)? {
+        match decide(&process.target, settings) {
+            Decision::Sample(engine) => plan.sampled.push(Assignment { process, engine }),
+            Decision::Ask(engine) => plan.asked.push(Assignment { process, engine }),
+            Decision::LeaveOut(problem) => {
+                process.target.problem = Some(problem);
+                plan.left_out.push(process);
+            }
+            Decision::Ignore => {}
+        }
+    }
+    let is_empty = plan.sampled.is_empty() && plan.asked.is_empty();
+    match plan.left_out.iter().find_map(|process| process.target.problem.as_ref()) {
+        Some(problem) if is_empty => Err(problem.clone()),
+        _ => Ok(plan),
+    }
+}
+
+/// The processes that a capture wants, of which at least one can be profiled.
+pub(crate) fn select(mut processes: Vec<Process>, settings: &Settings) -> Result<Vec<Process>, Problem> {
+    let can_profile = |target: &Target| is_wanted(target, settings) && target.problem.is_none();
+    if !processes.iter().any(|process| can_profile(&process.target)) {
+        let targets: Vec<_> = processes.iter().map(|process| &process.target).collect();
+        return Err(refusal::explain(&targets, settings));
+    }
+    processes.retain(|process| is_wanted(&process.target, settings));
+    Ok(processes)
+}
+
+/// What a capture does with one process.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Decision {
+    Sample(Engine),
+    Ask(Engine),
+    /// The capture wants the process, but cannot read it.
+    LeaveOut(Problem),
+    /// The capture does not want the process.
+    Ignore,
+}
+
+/// Gives a process to the best engine that can read it. Plans, history and late processes all go through here.
+pub(crate) fn decide(target: &Target, settings: &Settings) -> Decision {
+    let Some(runtime) = target.runtime.filter(|_| is_wanted(target, settings)) else { return Decision::Ignore };
+    if let Some(problem) = &target.problem {
+        return Decision::LeaveOut(problem.clone());
+    }
+    // The setting `engine` has no effect on the runtimes that the named engine does not read.
+    let is_engine_named = runtime.engines().contains(&settings.engine);
+    let is_candidate = |engine: &Engine| engine.can_take(settings) && (!is_engine_named || *engine == settings.engine);
+    let mut first_obstacle = None;
+    for engine in runtime.engines().iter().copied().filter(is_candidate) {
+        match (check_engine(engine, target, settings), engine.abilities().mode) {
+            (Ok(()), Mode::Sampled) => return Decision::Sample(engine),
+            (Ok(()), Mode::Asked) => return Decision::Ask(engine),
+            (Err(obstacle), _) => first_obstacle = first_obstacle.or(Some(obstacle)),
+        }
+    }
+    let obstacle =
+        first_obstacle.unwrap_or_else(|| format!("engine={} cannot take kind={}", settings.engine, settings.kind));
+    Decision::LeaveOut(unreadable(target, obstacle))
+}
+
+#[cfg(test)]
+mod tests {
+    use podspy_api::{Code, Runtime};
+
+    use super::*;
+    use crate::survey::Identity;
+
+    fn process(pid: u32, runtime: Option<Runtime>, version: Option<&str>, problem: Option<Code>) -> Process {
+        let target = Target {
+            pid,
+            container: Some("web".into()),
+            runtime,
+            version: version.map(str::to_owned),
+            command: "app".into(),
+            problem: problem.map(|code| Problem::new(code, "")),
+        };
+        // A plan only passes the identity on.
+        Process { identity: Identity::of(std::process::id()).unwrap(), target, listeners: Vec::new() }
+    }
+
+    fn readable(pid: u32, runtime: Runtime, version: &str) -> Process {
+        process(pid, Some(runtime), Some(version), None)
+    }
+
+    fn planned(processes: &[&Process], settings: &str) -> Result<Plan, Problem> {
+        plan(processes.iter().copied().cloned().collect(), &settings.parse().unwrap())
+    }
+
+    fn engines(assignments: &[Assignment]) -> Vec<(u32, Engine)> {
+        assignments.iter().map(|assignment| (assignment.process.target.pid, assignment.engine)).collect()
+    }
+
+    #[test]
+    fn a_capture_takes_what_suits_it_or_names_the_nearest_obstacle() {
+        let shell = process(1, None, None, Some(Code::UnsupportedRuntime));
+        let hidden = process(2, None, None, Some(Code::NoPrivilege));
+        let ruby = readable(3, Runtime::Ruby, "3.4.1");
+        let closed_ruby = process(4, Some(Runtime::Ruby), None, Some(Code::NoPrivilege));
+        let go = readable(5, Runtime::Go, "1.26.1");
+        let cases = [
+            (vec![&shell, &ruby, &closed_ruby, &go], "cpu", Ok(vec![3, 4, 5])),
+            (vec![&ruby, &go], "heap", Ok(vec![5])),
+            (vec![&ruby, &go], "threads,debug=1", Ok(vec![5])),
+            (vec![&ruby, &go], "pid=3", Ok(vec![3])),
+            (vec![&ruby], "heap", Err(Code::WrongKind)),
+            (vec![&ruby], "container=db", Err(Code::NoProcess)),
+            (vec![&closed_ruby, &go], "wall", Err(Code::NoPrivilege)),
+            (vec![&shell, &hidden], "cpu", Err(Code::NoPrivilege)),
+            (vec![&shell], "cpu", Err(Code::NoProcess)),
+        ];
+        for (processes, settings, expected) in cases {
+            let pids = planned(&processes, settings).map(|plan| {
+                let assigned = plan.sampled.iter().chain(&plan.asked).map(|assignment| &assignment.process);
+                let mut pids: Vec<_> = assigned.chain(&plan.left_out).map(|process| process.target.pid).collect();
+                pids.sort_unstable();
+                pids
+            });
+            assert_eq!(pids.map_err(|problem| problem.code), expected, "{settings}");
+        }
+    }
+
+    #[test]
+    fn each_process_gets_the_best_engine_unless_the_settings_name_one_of_its_own() {
+        let pod = [
+            &readable(1, Runtime::Ruby, "3.4.1"),
+            &readable(2, Runtime::Ruby, "2.6.10"),
+            &readable(3, Runtime::Python, "3.12.0"),
+            &readable(4, Runtime::Go, "1.26.1"),
+        ];
+        for (settings, newer_rubys) in [("cpu", Engine::Ruby), ("engine=rbspy", Engine::Rbspy)] {
+            let plan = planned(&pod, settings).unwrap();
+            assert_eq!(engines(&plan.sampled), [(1, newer_rubys), (2, Engine::Rbspy), (3, Engine::PySpy)]);
+            assert_eq!(engines(&plan.asked), [(4, Engine::GoPprof)]);
+        }
+    }
+
+    #[test]
+    fn a_process_that_no_engine_can_read_is_left_out_and_alone_it_is_the_problem() {
+        let old = readable(1, Runtime::Ruby, "2.6.10");
+        let starting = process(2, Some(Runtime::Ruby), None, None);
+        let python = readable(3, Runtime::Python, "3.12.0");
+
+        let plan = planned(&[&old, &starting, &python], "growth").unwrap();
+        assert_eq!(engines(&plan.sampled), [(3, Engine::PySpy)]);
+        let problems: Vec<_> = plan.left_out.into_iter().map(|process| process.target.problem.unwrap()).collect();
+        assert!(problems[0].message.contains("kind=growth needs Ruby 2.7 or later"), "{problems:?}");
+        assert!(problems[1].message.contains("does not state its version"), "{problems:?}");
+        assert_eq!(planned(&[&old], "growth").unwrap_err(), problems[0]);
+    }
+
+    #[test]
+    fn a_wrong_kind_is_answered_with_the_runtimes_own_kind_for_that_purpose() {
+        let message = |runtime, settings| planned(&[&readable(1, runtime, "3.4.1")], settings).unwrap_err().message;
+        assert_eq!(
+            message(Runtime::Ruby, "heap"),
+            "kind=heap is not for ruby, which has: cpu, wall, growth, threads. For memory, take kind=growth."
+        );
+        assert!(message(Runtime::Go, "growth").ends_with(" For memory, take kind=heap."));
+        assert!(message(Runtime::Python, "threads,debug=1").starts_with("debug is not for python"));
+    }
+}

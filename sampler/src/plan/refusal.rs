@@ -1,0 +1,79 @@
+//! Explains why a capture can cover no process.
+
+use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, runtime};
+
+use super::scope::{is_in_scope, is_wanted};
+
+const MAX_LISTED_PROCESSES: usize = 8;
+
+/// Names the obstacle that is nearest to what the user asked for. `all` holds every process of the pod.
+pub fn explain(all: &[&Target], settings: &Settings) -> Problem {
+    let in_scope: Vec<_> = all.iter().copied().filter(|target| is_in_scope(target, settings)).collect();
+    if let Some(problem) = in_scope.iter().filter(|target| is_wanted(target, settings)).find_map(|it| denial(it)) {
+        return problem;
+    }
+    if let Some(runtime) = in_scope.iter().find_map(|target| target.runtime) {
+        return wrong_kind(runtime, settings);
+    }
+    // A process that cannot even be inspected may well be the app.
+    if let Some(problem) = in_scope.iter().find_map(|target| denial(target)) {
+        return problem;
+    }
+    let message = if all.is_empty() {
+        "the sidecar sees no other process. Wait until the app runs, and check that the pod has \
+         shareProcessNamespace: true."
+            .to_owned()
+    } else if in_scope.is_empty() {
+        format!(
+            "no process matches {}. The pod runs: {}. Name one of those, or leave it out.",
+            scope(settings),
+            list(all)
+        )
+    } else {
+        format!(
+            "there is no {} process to profile. The pod runs: {}. If the app is starting, try again.",
+            runtime::titles("or"),
+            list(all)
+        )
+    };
+    Problem::new(Code::NoProcess, message)
+}
+
+fn denial(target: &Target) -> Option<Problem> {
+    target.problem.clone().filter(|problem| problem.code == Code::NoPrivilege)
+}
+
+fn wrong_kind(runtime: Runtime, settings: &Settings) -> Problem {
+    let kinds: Vec<_> = runtime.kinds().iter().map(ToString::to_string).collect();
+    let asked = if settings.kind.suits(runtime) { "debug".to_owned() } else { format!("kind={}", settings.kind) };
+    let advice = advice(runtime, settings.kind).unwrap_or_default();
+    Problem::new(Code::WrongKind, format!("{asked} is not for {runtime}, which has: {}.{advice}", kinds.join(", ")))
+}
+
+/// Names the runtime's own kind for the purpose that `asked` serves in others.
+fn advice(runtime: Runtime, asked: Kind) -> Option<String> {
+    const MEMORY_KINDS: [Kind; 3] = [Kind::Growth, Kind::Heap, Kind::Allocs];
+    const DUMP_KINDS: [Kind; 2] = [Kind::Threads, Kind::Goroutine];
+    let first_suitable = |kinds: &[Kind]| kinds.iter().copied().find(|kind| kind.suits(runtime));
+    if MEMORY_KINDS.contains(&asked) {
+        Some(format!(" For memory, take kind={}.", first_suitable(&MEMORY_KINDS)?))
+    } else if DUMP_KINDS.contains(&asked) {
+        Some(format!(" For a dump, take kind={} with format=text.", first_suitable(&DUMP_KINDS)?))
+    } else {
+        None
+    }
+}
+
+fn scope(settings: &Settings) -> String {
+    let pid = settings.pid.map(|pid| format!("pid={pid}"));
+    let container = settings.container.as_ref().map(|name| format!("container={name}"));
+    [pid, container].into_iter().flatten().collect::<Vec<_>>().join(" and ")
+}
+
+fn list(targets: &[&Target]) -> String {
+    let mut names: Vec<_> = targets.iter().take(MAX_LISTED_PROCESSES).map(ToString::to_string).collect();
+    if targets.len() > MAX_LISTED_PROCESSES {
+        names.push(format!("{} more", targets.len() - MAX_LISTED_PROCESSES));
+    }
+    names.join(", ")
+}
