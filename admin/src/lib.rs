@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const BUFFER_BYTES: usize = 16 << 10;
 
@@ -33,9 +33,10 @@ pub async fn serve(
     is_trusted: impl Fn() -> bool + Clone + Send + Sync + 'static,
     metrics: impl Fn() -> Result<String, fmt::Error> + Clone + Send + Sync + 'static,
 ) {
-    let ready = async move || match is_trusted() {
-        true => (StatusCode::OK, "ok\n"),
-        false => {
+    let ready = async move || {
+        if is_trusted() {
+            (StatusCode::OK, "ok\n")
+        } else {
             (StatusCode::SERVICE_UNAVAILABLE, "this replica's certificate is not trusted yet. The log says why.\n")
         }
     };
@@ -57,7 +58,7 @@ async fn accept(listener: TcpListener, router: Router) {
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        if connections.len() >= MOST_CONNECTIONS
+        if connections.len() >= MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
         {
             oldest.abort();
@@ -84,7 +85,7 @@ mod tests {
         address
     }
 
-    /// Empty if the connection was closed.
+    /// The answer is empty if the connection was closed.
     async fn ask(mut stream: TcpStream, path: &str) -> String {
         let mut answer = String::new();
         let _ = stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: pod\r\n\r\n").as_bytes()).await;
@@ -103,8 +104,9 @@ mod tests {
 
     #[tokio::test]
     async fn stalled_clients_are_dropped_from_the_oldest_and_hold_up_no_probe() {
-        let (address, mut stalled) = (start(true).await, Vec::new());
-        for _ in 0..MOST_CONNECTIONS {
+        let address = start(true).await;
+        let mut stalled = Vec::new();
+        for _ in 0..MAX_CONNECTIONS {
             stalled.push(TcpStream::connect(address).await.unwrap());
         }
         assert!(ask(TcpStream::connect(address).await.unwrap(), "/readyz").await.starts_with("HTTP/1.1 200"));

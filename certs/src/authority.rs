@@ -22,7 +22,7 @@ const KEY: &str = "ca.key";
 pub type SecretData = BTreeMap<String, ByteString>;
 
 pub struct Authority {
-    /// Its one certificate.
+    /// This bundle holds the CA's own certificate and no other.
     pub anchors: Bundle,
     pub validity: Validity,
     issuer: Issuer<'static, KeyPair>,
@@ -55,7 +55,7 @@ impl Authority {
         fields.into_iter().map(|(name, value)| (name.to_owned(), ByteString(value.into_bytes()))).collect()
     }
 
-    /// A certificate whose key never leaves this replica.
+    /// Issues a certificate whose key never leaves this replica.
     pub fn issue(&self, dns_name: &str, now: Timestamp, life: SignedDuration) -> Result<Leaf, Error> {
         let key = KeyPair::generate()?;
         let life = life.min(self.validity.until.duration_since(now));
@@ -78,7 +78,8 @@ fn parameters(common_name: &str, dns_names: Vec<String>, validity: Validity) -> 
     let time = |at: Timestamp| OffsetDateTime::from_unix_timestamp(at.as_second()).map_err(|_| rcgen::Error::Time);
     let mut params = CertificateParams::new(dns_names)?;
     params.distinguished_name.push(DnType::CommonName, common_name);
-    (params.not_before, params.not_after) = (time(validity.from)?, time(validity.until)?);
+    params.not_before = time(validity.from)?;
+    params.not_after = time(validity.until)?;
     Ok(params)
 }
 

@@ -8,8 +8,8 @@ use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-/// Bounds the list when CAs change faster than they retire.
-const MOST_RETIRING: usize = 8;
+/// At most this many earlier CAs stay published, even if CAs change faster than they retire.
+const MAX_RETIRING: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Validity {
@@ -25,12 +25,12 @@ impl Validity {
         Some(Self { from: from.ok()?, until: until.ok()? })
     }
 
-    /// A little of it lies in the past, for an API server whose clock is behind.
+    /// The validity begins a little in the past, for an API server whose clock is behind.
     pub fn starting(now: Timestamp, life: SignedDuration) -> Self {
         Self { from: now - (life / 10).min(SignedDuration::from_hours(1)), until: now + life }
     }
 
-    /// At two thirds of its life.
+    /// A certificate is renewed at two thirds of its life.
     pub fn renewal(self) -> Timestamp {
         self.from + self.until.duration_since(self.from) * 2 / 3
     }
@@ -68,7 +68,7 @@ impl Bundle {
         other.0.iter().all(|certificate| self.0.contains(certificate))
     }
 
-    /// What this published bundle should become, if it is to hold all of `needed`.
+    /// Returns what this published bundle should become, if it is to hold all of `needed`.
     ///
     /// Other replicas may still serve under an earlier CA, so the rest stays until `may_retire`. The order is kept,
     /// so that replicas which agree on the content do not rewrite each other.
@@ -79,7 +79,7 @@ impl Bundle {
             |certificate: &CertificateDer<'_>| Validity::of(certificate).is_some_and(|validity| validity.until > now);
         let others =
             self.0.iter().rev().filter(|certificate| !may_retire && !is_needed(certificate) && is_current(certificate));
-        let retiring: Vec<_> = others.take(MOST_RETIRING).collect();
+        let retiring: Vec<_> = others.take(MAX_RETIRING).collect();
         let mut revised = Self::default();
         for certificate in self.0.iter().chain(needed.iter().flat_map(|bundle| &bundle.0)) {
             if (is_needed(certificate) || retiring.contains(&certificate)) && !revised.0.contains(certificate) {

@@ -46,13 +46,13 @@ impl Leaf {
         Ok(Self { key: Arc::new(CertifiedKey::from_der(chain, key, &crate::crypto())?), anchors, validity })
     }
 
-    /// Its own or its CA's. One that was issued late in the CA's life would alone come due too near the end.
+    /// The earlier of its own renewal and its CA's. A leaf that was issued late in the CA's life comes due too late.
     pub fn next_renewal(&self) -> Timestamp {
         let authorities = self.anchors.0.iter().filter_map(Validity::of);
         authorities.map(Validity::renewal).fold(self.validity.renewal(), Timestamp::min)
     }
 
-    /// From a `kubernetes.io/tls` Secret. Without `ca.crt`, the last of the chain is what is trusted.
+    /// Reads a `kubernetes.io/tls` Secret. Without `ca.crt`, the last of the chain is what is trusted.
     pub fn from_secret(data: &SecretData, dns_name: &str, now: Timestamp) -> Result<Self, Error> {
         let field = |name| data.get(name).map_or(&[][..], |value| &value.0);
         let chain = Bundle::parse(field(CHAIN)).0;

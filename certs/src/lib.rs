@@ -4,42 +4,20 @@
 
 mod authority;
 mod bundle;
-mod keeper;
-mod lasting;
+mod error;
 mod leaf;
+mod reconcile;
 mod serving;
+mod static_ca;
+mod tls;
 
 pub use bundle::Bundle;
-pub use keeper::{Config, Source, bundles_of, keep};
-pub use lasting::{PUBLISHED_KEY, keep_lasting};
+pub use error::Error;
+#[doc(hidden)]
+pub use reconcile::run as keep;
+pub use reconcile::{Config, Source, bundles_of, run};
 pub use serving::Serving;
-
-use std::sync::Arc;
-
-use rustls::crypto::CryptoProvider;
-
-/// The one crypto provider that podspy and kube share.
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but it is what kube and rcgen build with")]
-pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("cannot {doing}: {source}")]
-    Api { doing: &'static str, source: Box<kube::Error> },
-    #[error("cannot make a certificate: {0}")]
-    Generate(#[from] rcgen::Error),
-    #[error(
-        "the certificate cannot be served: {0}. It must be valid now, name its Service, match its key and be signed by ca.crt"
-    )]
-    Unusable(#[from] rustls::Error),
-    #[error("the Secret has no usable {0}")]
-    Missing(&'static str),
-}
-
-impl Error {
-    fn is_conflict(&self) -> bool {
-        matches!(self, Self::Api { source, .. } if matches!(&**source, kube::Error::Api(status) if status.code == 409))
-    }
-}
+#[doc(hidden)]
+pub use static_ca::run_static_ca as keep_lasting;
+pub use static_ca::{PUBLISHED_KEY, run_static_ca};
+pub use tls::crypto;

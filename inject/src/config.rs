@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::PodSecurity;
 
-pub(crate) const USUAL_CPU_LIMIT: Quantity = Quantity { millis: 500 };
-pub(crate) const USUAL_MEMORY_LIMIT: Quantity = Quantity::whole(128 << 20);
+pub(crate) const DEFAULT_CPU_LIMIT: Quantity = Quantity { millis: 500 };
+pub(crate) const DEFAULT_MEMORY_LIMIT: Quantity = Quantity::whole(128 << 20);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -63,8 +63,8 @@ impl Default for Config {
             run_as_root: false,
             port: layout::DEFAULT_PORT,
             resources: Resources {
-                cpu: amounts(Quantity { millis: 5 }, USUAL_CPU_LIMIT),
-                memory: amounts(Quantity::whole(16 << 20), USUAL_MEMORY_LIMIT),
+                cpu: amounts(Quantity { millis: 5 }, DEFAULT_CPU_LIMIT),
+                memory: amounts(Quantity::whole(16 << 20), DEFAULT_MEMORY_LIMIT),
             },
             guaranteed_cpu: Quantity { millis: 100 },
             store_size: Quantity::whole(layout::DEFAULT_STORE_BYTES),

@@ -13,8 +13,8 @@ use crate::{Config, Namespace};
 pub const COPY_LABEL: &str = "podspy/copy";
 const FOLDER: &str = "/podspy-debug";
 const VOLUME: &str = "podspy-debug";
-/// What ties a pod to its node, its Service or its peers, or bounds it as a whole.
-const LEFT_OUT: [&str; 7] = [
+/// These fields tie a pod to its node, its Service or its peers, or bound it as a whole.
+const OMITTED_FIELDS: [&str; 7] = [
     "ephemeralContainers",
     "nodeName",
     "subdomain",
@@ -23,8 +23,8 @@ const LEFT_OUT: [&str; 7] = [
     "resources",
     "overhead",
 ];
-/// Annotations that are about that one pod. A network plugin would give the copy the same address by them.
-const OF_THE_ORIGINAL: [&str; 8] = [
+/// These annotations are about the original alone. A network plugin would give the copy the same address by them.
+const ORIGINALS_ANNOTATIONS: [&str; 8] = [
     keys::PREFIX,
     "kubernetes.io/config.",
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -35,32 +35,36 @@ const OF_THE_ORIGINAL: [&str; 8] = [
     "k8s.v1.cni.cncf.io/networks-status",
 ];
 
-/// The debugger's container is the first. It may use `more_memory` beyond the app's limit.
+/// Returns the copy. Its first container is the debugger, which may use `extra_memory_bytes` more than the app.
 pub fn debug_copy(
     original: &Value,
     visit: &Visit,
     deadline_seconds: u64,
-    more_memory: u64,
+    extra_memory_bytes: u64,
     namespace: &Namespace,
     config: &Config,
 ) -> Value {
     let pod = Pod::new(original);
     let app = pod.containers().find(|container| container["name"] == visit.container).unwrap_or(&Value::Null);
-    let (mut spec, mount) = (pod.spec.clone(), json!({"name": VOLUME, "mountPath": FOLDER}));
-    remove(&mut spec, &LEFT_OUT);
-    spec.get_mut("affinity").into_iter().for_each(|affinity| remove(affinity, &["podAntiAffinity"]));
+    let mount = json!({"name": VOLUME, "mountPath": FOLDER});
+    let mut spec = pod.spec.clone();
+    remove(&mut spec, &OMITTED_FIELDS);
+    if let Some(affinity) = spec.get_mut("affinity") {
+        remove(affinity, &["podAntiAffinity"]);
+    }
 
-    let mut debugger = calmed(app);
+    let mut debugger = without_probes_and_ports(app);
     remove(&mut debugger, &["args", "lifecycle", "restartPolicy"]);
     debugger["name"] = format!("{}1", layout::DEBUGGER_PREFIX).into();
     debugger["command"] = json!([format!("{FOLDER}{}", debug::PROGRAM), debug::COPY]);
-    // The app's own stay, since its mounts may refer to them.
+    // The app's own variables stay, since its mounts may refer to them.
     let terms = json!({"name": visit::ENV, "value": json!(visit).to_string()});
     debugger["env"] = items(&app["env"]).iter().cloned().chain([terms]).collect();
-    debugger["terminationMessagePath"] = visit::FAREWELL_FILE.into();
+    debugger["terminationMessagePath"] = visit::TERMINATION_MESSAGE_FILE.into();
     debugger["volumeMounts"] = items(&app["volumeMounts"]).iter().chain([&mount]).cloned().collect();
     if let Some(limit) = Resource::Memory.of(app).limit {
-        debugger["resources"]["limits"]["memory"] = Quantity::whole(limit.units() + more_memory).to_string().into();
+        debugger["resources"]["limits"]["memory"] =
+            Quantity::whole(limit.units() + extra_memory_bytes).to_string().into();
     }
     let privileges = Privileges::of_user(identity(pod, app, namespace), pod, namespace, Some(String::new()));
     let installer = json!({
@@ -74,13 +78,14 @@ pub fn debug_copy(
     });
 
     let sidecar = pod.injected().map(|injected| injected.container);
-    let kept = |list| pod.list(list).iter().filter(move |&it| Some(it) != sidecar && it != app).map(calmed);
-    // Its hooks would act for a start and a stop that are not the app's.
-    let mut scout = calmed(app);
-    remove(&mut scout, &["lifecycle", "restartPolicy"]);
+    let kept =
+        |list| pod.list(list).iter().filter(move |&it| Some(it) != sidecar && it != app).map(without_probes_and_ports);
+    // The hooks are removed, since they would act for a start and a stop that are not the app's.
+    let mut app_container = without_probes_and_ports(app);
+    remove(&mut app_container, &["lifecycle", "restartPolicy"]);
     let name = debugger["name"].clone();
     spec["initContainers"] = [installer].into_iter().chain(kept("initContainers")).collect();
-    spec["containers"] = [debugger, scout].into_iter().chain(kept("containers")).collect();
+    spec["containers"] = [debugger, app_container].into_iter().chain(kept("containers")).collect();
     spec["volumes"] = pod.list("volumes").iter().cloned().chain([json!({"name": VOLUME, "emptyDir": {}})]).collect();
     let secrets = config.pull_secrets.iter().map(|name| json!({"name": name}));
     let new_secrets = secrets.filter(|secret| !pod.list("imagePullSecrets").contains(secret));
@@ -89,18 +94,19 @@ pub fn debug_copy(
     spec["restartPolicy"] = "Never".into();
     spec["activeDeadlineSeconds"] = deadline_seconds.into();
 
-    let is_kept = |key: &str| !OF_THE_ORIGINAL.iter().any(|start| key.starts_with(start));
+    let is_kept = |key: &str| !ORIGINALS_ANNOTATIONS.iter().any(|start| key.starts_with(start));
     let mut annotations: Value = pod.annotations().filter(|(key, _)| is_kept(key)).collect();
     annotations[DEFAULT_CONTAINER] = name;
     let stem: String = pod.metadata["name"].as_str().unwrap_or_default().chars().take(45).collect();
     // With none of the original's labels, no Service or controller selects it.
     let labels = json!({keys::LABEL: keys::DISABLED, COPY_LABEL: "true"});
-    let metadata = json!({"generateName": format!("{}-debug-", stem.trim_end_matches(['.', '-'])), "labels": labels, "annotations": annotations});
+    let name_prefix = format!("{}-debug-", stem.trim_end_matches(['.', '-']));
+    let metadata = json!({"generateName": name_prefix, "labels": labels, "annotations": annotations});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
 }
 
-/// Without probes, and without declared ports, by which it could claim the original's on the node.
-fn calmed(container: &Value) -> Value {
+/// A probe could kill a stopped copy, and a declared port could claim the original's port on the node.
+fn without_probes_and_ports(container: &Value) -> Value {
     let mut container = container.clone();
     remove(&mut container, &PROBES);
     remove(&mut container, &["ports", "resizePolicy", "restartPolicyRules"]);
@@ -108,5 +114,7 @@ fn calmed(container: &Value) -> Value {
 }
 
 fn remove(object: &mut Value, keys: &[&str]) {
-    object.as_object_mut().into_iter().for_each(|members| members.retain(|key, _| !keys.contains(&key.as_str())));
+    if let Some(members) = object.as_object_mut() {
+        members.retain(|key, _| !keys.contains(&key.as_str()));
+    }
 }

@@ -7,10 +7,11 @@ use crate::hints::Hints;
 use crate::options::Options;
 use crate::pod::Pod;
 use crate::privileges::Privileges;
-use crate::resources::{Allowance, Class};
+use crate::resources::{Allowance, QosClass};
 use crate::sidecar::{self, Sidecar};
 use crate::{Config, Edits, LimitRange, Namespace, Skip};
 
+/// The exposed port is this far from the sidecar's own, beyond the ports that the sidecar falls back on.
 const EXPOSED_PORT_OFFSET: u16 = 100;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -19,7 +20,7 @@ pub enum Outcome {
     Injected {
         has_ptrace: bool,
     },
-    /// It came with the sidecar, as a copy does, or a pod that the API server shows us twice.
+    /// The pod came with the sidecar, as a copy does, or a pod that the API server shows us twice.
     AlreadyInjected,
     Skipped(Skip),
 }
@@ -33,7 +34,8 @@ pub struct Decision {
 
 pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange], config: &Config) -> Decision {
     let pod = Pod::new(pod);
-    let (mut edits, mut warnings) = (Edits::default(), Vec::new());
+    let mut edits = Edits::default();
+    let mut warnings = Vec::new();
     let is_labelled = match pod.label(keys::LABEL) {
         Some(keys::ENABLED) => true,
         Some(keys::DISABLED) => false,
@@ -54,7 +56,7 @@ pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange]
     }
     let outcome = match pod.injected() {
         Some(injected) => {
-            sidecar::mend(pod, injected, config, &mut edits);
+            sidecar::repair(pod, injected, config, &mut edits);
             Outcome::AlreadyInjected
         }
         None => match design(pod, namespace, limit_ranges, config, &mut warnings) {
@@ -85,9 +87,11 @@ fn design<'a>(
 ) -> Result<Sidecar<'a>, Skip> {
     let options = Options::read(pod, namespace, warnings);
     let hints = Hints::read(pod, config.port);
-    Skip::find(pod, &hints, config.mode, options.force).map_or(Ok(()), Err)?;
+    if let Some(skip) = Skip::find(pod, &hints, config.mode, options.force) {
+        return Err(skip);
+    }
     let allowance = Allowance::plan(pod, limit_ranges, config, options.resources.unwrap_or_default())?;
-    if allowance.class == Class::BestEffort && pod.annotation(keys::RESOURCES).is_some() {
+    if allowance.class == QosClass::BestEffort && pod.annotation(keys::RESOURCES).is_some() {
         warnings.push(format!(
             "{} is not applied, as it would change this pod's QoS class from BestEffort.",
             keys::RESOURCES
@@ -95,13 +99,13 @@ fn design<'a>(
     }
     let privileges = Privileges::choose(pod, namespace, config, options.ptrace);
     let port = options.port.unwrap_or(hints.free_port);
-    if options.expose && !config.allow_expose {
+    let mut exposed_port = None;
+    if options.expose && config.allow_expose {
+        let wanted = port.checked_add(EXPOSED_PORT_OFFSET).unwrap_or_else(|| port - EXPOSED_PORT_OFFSET);
+        exposed_port = Some(Hints::read(pod, wanted).free_port);
+    } else if options.expose {
         warnings.push(format!("{} is not applied, as the chart's sidecar.allowExpose is false.", keys::EXPOSE));
     }
-    // Beyond the ports that the sidecar falls back on.
-    let exposed_port = (options.expose && config.allow_expose).then(|| {
-        Hints::read(pod, port.checked_add(EXPOSED_PORT_OFFSET).unwrap_or_else(|| port - EXPOSED_PORT_OFFSET)).free_port
-    });
     let collector = config.collector.as_ref().filter(|collector| !collector.authority.is_empty());
     if config.collector.is_some() && collector.is_none() {
         warnings.push("the collector's CA is not known here, so this pod's captures will not be archived.".to_owned());

@@ -19,11 +19,11 @@ const INIT_SYSTEMS: [&str; 7] = [
     "systemd",
     "s6-overlay-suexec",
 ];
-/// Their images are built on s6-overlay.
+/// These publishers build their images on s6-overlay.
 const S6_PUBLISHERS: [&str; 2] = ["linuxserver/", "hotio/"];
 const USES_S6: &str = "seems to use s6-overlay";
 const USES_PROC_1: &str = "uses /proc/1";
-const RUNS_COMMANDS: [&str; 6] = ["command", "args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
+const COMMAND_FIELDS: [&str; 6] = ["command", "args", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe"];
 const CANDIDATE_PORTS: u16 = 16;
 
 pub struct Hints {
@@ -34,7 +34,8 @@ pub struct Hints {
 
 impl Hints {
     pub fn read(pod: Pod<'_>, wanted_port: u16) -> Self {
-        let (mut needs_pid_1, mut ports) = (None, Ports::from(wanted_port));
+        let mut needs_pid_1 = None;
+        let mut ports = Ports::starting_at(wanted_port);
         for container in pod.containers() {
             let mut sign = sign_in_commands(container);
             ports.note_container(container);
@@ -42,13 +43,18 @@ impl Hints {
                 sign = sign.or_else(|| sign_in_variable(name, value));
                 ports.note_text(value);
             }
-            let name = || container["name"].as_str().unwrap_or_default().to_owned();
-            needs_pid_1 = needs_pid_1.or_else(|| sign.map(|sign| Skip::NeedsPid1 { container: name(), sign }));
+            if needs_pid_1.is_none()
+                && let Some(sign) = sign
+            {
+                let container = container["name"].as_str().unwrap_or_default().to_owned();
+                needs_pid_1 = Some(Skip::NeedsPid1 { container, sign });
+            }
         }
         Self { needs_pid_1, free_port: ports.first_free().unwrap_or(wanted_port) }
     }
 }
 
+/// The ports that the sidecar could take, and those of them that the pod names.
 struct Ports {
     candidates: RangeInclusive<u16>,
     /// Each candidate starts with one of these, and a search for them is much faster than splitting every text.
@@ -57,29 +63,38 @@ struct Ports {
 }
 
 impl Ports {
-    fn from(wanted: u16) -> Self {
+    fn starting_at(wanted: u16) -> Self {
         let last = wanted.saturating_add(CANDIDATE_PORTS);
         let hundreds = (wanted / 100..=last / 100).map(|hundred| hundred.to_string()).collect();
         Self { candidates: wanted..=last, hundreds, named: BTreeSet::new() }
     }
 
     fn note_container(&mut self, container: &Value) {
-        items(&container["ports"]).iter().for_each(|declared| self.note(declared["containerPort"].as_u64()));
-        let probes = PROBES.map(|probe| container[probe].as_object());
-        probes.into_iter().flatten().flat_map(Map::values).for_each(|handler| self.note(handler["port"].as_u64()));
-        let words = items(&container["command"]).iter().chain(items(&container["args"]));
-        words.filter_map(Value::as_str).for_each(|word| self.note_text(word));
+        for declared in items(&container["ports"]) {
+            self.note(declared["containerPort"].as_u64());
+        }
+        for handler in PROBES.iter().filter_map(|probe| container[probe].as_object()).flat_map(Map::values) {
+            self.note(handler["port"].as_u64());
+        }
+        for word in items(&container["command"]).iter().chain(items(&container["args"])).filter_map(Value::as_str) {
+            self.note_text(word);
+        }
     }
 
     fn note_text(&mut self, text: &str) {
         if self.hundreds.iter().any(|digits| text.contains(digits)) {
-            text.split(|c: char| !c.is_ascii_alphanumeric()).for_each(|word| self.note(word.parse().ok()));
+            for word in text.split(|c: char| !c.is_ascii_alphanumeric()) {
+                self.note(word.parse().ok());
+            }
         }
     }
 
     fn note(&mut self, number: Option<u64>) {
-        let port = number.and_then(|number| u16::try_from(number).ok());
-        self.named.extend(port.filter(|port| self.candidates.contains(port)));
+        if let Some(port) = number.and_then(|number| u16::try_from(number).ok())
+            && self.candidates.contains(&port)
+        {
+            self.named.insert(port);
+        }
     }
 
     fn first_free(mut self) -> Option<u16> {
@@ -92,14 +107,20 @@ fn uses_proc_1(text: &str) -> bool {
 }
 
 fn sign_in_variable(name: &str, value: &str) -> Option<&'static str> {
-    name.starts_with("S6_").then_some(USES_S6).or_else(|| uses_proc_1(value).then_some(USES_PROC_1))
+    if name.starts_with("S6_") {
+        Some(USES_S6)
+    } else if uses_proc_1(value) {
+        Some(USES_PROC_1)
+    } else {
+        None
+    }
 }
 
 fn sign_in_commands(container: &Value) -> Option<&'static str> {
     let image = container["image"].as_str().unwrap_or_default();
     let is_s6_image =
         S6_PUBLISHERS.iter().any(|name| image.match_indices(name).any(|(at, _)| at == 0 || image[..at].ends_with('/')));
-    let commands = || RUNS_COMMANDS.iter().filter_map(|&field| container.get(field));
+    let commands = || COMMAND_FIELDS.iter().filter_map(|&field| container.get(field));
     let program = container["command"][0].as_str().or(container["args"][0].as_str());
 
     if program.is_some_and(|program| INIT_SYSTEMS.contains(&program)) {

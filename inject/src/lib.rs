@@ -5,6 +5,7 @@
 mod config;
 mod copy;
 mod create;
+mod ephemeral;
 mod hints;
 mod limit_range;
 mod namespace;
@@ -17,15 +18,16 @@ mod room;
 mod sidecar;
 mod skip;
 mod update;
-mod visitor;
 
 pub use config::{Config, Mode};
 pub use copy::{COPY_LABEL, debug_copy};
 pub use create::{Decision, Outcome, on_create};
+#[doc(hidden)]
+pub use ephemeral::EphemeralRequest as Visitor;
+pub use ephemeral::{EphemeralRequest, Role, main_container};
 pub use limit_range::LimitRange;
 pub use namespace::{Namespace, PodSecurity};
 pub use patch::{Edits, Patch, PatchFailed};
 pub use sidecar::sidecar_port;
 pub use skip::Skip;
 pub use update::{Caller, Update, on_update};
-pub use visitor::{Role, Visitor, main_container};

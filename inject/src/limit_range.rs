@@ -8,20 +8,16 @@ use crate::resources::Resource;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Bounds {
-    pub least: Option<Quantity>,
-    pub most: Option<Quantity>,
-    /// Of the limit to the request.
+    pub min: Option<Quantity>,
+    pub max: Option<Quantity>,
+    /// The highest ratio of the limit to the request.
     pub ratio: Option<Quantity>,
 }
 
 impl Bounds {
     fn tighten(self, other: Self) -> Self {
         let lower = |a: Option<Quantity>, b| a.into_iter().chain(b).min();
-        Self {
-            least: self.least.max(other.least),
-            most: lower(self.most, other.most),
-            ratio: lower(self.ratio, other.ratio),
-        }
+        Self { min: self.min.max(other.min), max: lower(self.max, other.max), ratio: lower(self.ratio, other.ratio) }
     }
 }
 
@@ -44,15 +40,15 @@ impl LimitRange {
                 _ => continue,
             };
             for resource in Resource::ALL {
-                let [least, most, ratio] =
+                let [min, max, ratio] =
                     ["min", "max", "maxLimitRequestRatio"].map(|key| quantity(&item[key][resource.name()]));
-                rules.push((scope, resource, Bounds { least, most, ratio }));
+                rules.push((scope, resource, Bounds { min, max, ratio }));
             }
         }
         Self(rules.into_iter().filter(|&(_, _, bounds)| bounds != Bounds::default()).collect())
     }
 
-    /// What satisfies all of `ranges`.
+    /// Returns the bounds that satisfy all of `ranges`.
     pub(crate) fn bounds(ranges: &[Self], scope: Scope, resource: Resource) -> Bounds {
         let rules = ranges.iter().flat_map(|range| &range.0).filter(|rule| (rule.0, rule.1) == (scope, resource));
         rules.fold(Bounds::default(), |bounds, rule| bounds.tighten(rule.2))

@@ -32,7 +32,7 @@ pub struct Namespace {
     pub name: String,
     pub is_enabled: bool,
     pub pod_security: Option<PodSecurity>,
-    /// Set on OpenShift alone.
+    /// The UIDs that its pods may run as. Only OpenShift sets this.
     pub uid_range: Option<RangeInclusive<u64>>,
     /// Its `podspy/` annotations.
     pub options: Vec<(String, String)>,
@@ -56,7 +56,7 @@ impl Namespace {
     }
 }
 
-/// `FIRST/COUNT` or `FIRST-LAST`.
+/// Reads `FIRST/COUNT` or `FIRST-LAST`.
 fn parse_uid_range(text: &str) -> Option<RangeInclusive<u64>> {
     let (first, second) = text.split_once(['/', '-'])?;
     let (first, second): (u64, u64) = (first.parse().ok()?, second.parse().ok()?);

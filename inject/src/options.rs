@@ -13,7 +13,7 @@ pub struct Options {
     pub port: Option<u16>,
     pub resources: Option<Resources>,
     pub expose: bool,
-    /// These are the namespace's alone. The sidecar reads the pod's, which may change while it runs.
+    /// This and the next two are the namespace's settings. The sidecar reads the pod's, which may change while it runs.
     pub pprof: Option<PprofLocation>,
     pub history: Option<String>,
     pub when: Option<String>,
@@ -55,7 +55,7 @@ fn first_valid<'a, T>(
     values.find_map(|value| parse(value).ok())
 }
 
-/// The warning for a `podspy/` key that means nothing.
+/// Returns the warning for a `podspy/` key that means nothing.
 pub fn unknown_key(key: &str) -> Option<String> {
     let name = key.strip_prefix(keys::PREFIX).filter(|_| !keys::ALL.contains(&key))?;
     let names = keys::ALL.map(|known| &known[keys::PREFIX.len()..]);

@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 
 use crate::pod::Pod;
 
-/// Enough for a whole injection.
-const USUAL_PATCH_BYTES: usize = 2048;
+/// A patch's buffer starts with room for a whole injection.
+const INITIAL_PATCH_BYTES: usize = 2048;
 
 #[derive(Debug, thiserror::Error)]
 #[error("the patch does not apply at {0}")]
@@ -15,7 +15,7 @@ pub struct PatchFailed(String);
 /// A JSON Patch that has been seen to apply.
 #[derive(Debug, Default)]
 pub struct Patch {
-    /// Without the closing bracket.
+    /// The JSON list of operations, without its closing bracket.
     open_list: Vec<u8>,
 }
 
@@ -51,10 +51,12 @@ impl Patch {
         });
         let pointer = pointer(&path[..=existing]);
         self.record(&Operation { op: "add", path: &pointer, value: Some(&value) })?;
-        // Moved, since copying the sidecar's container would cost about as much as building it.
+        // The value is moved, since copying the sidecar's container would cost about as much as building it.
         match (parent, path[existing].as_ref()) {
             (Value::Array(list), "-") => list.push(value),
-            (Value::Object(members), key) if key != "-" => drop(members.insert(key.to_owned(), value)),
+            (Value::Object(members), key) if key != "-" => {
+                members.insert(key.to_owned(), value);
+            }
             _ => return Err(PatchFailed(pointer)),
         }
         Ok(())
@@ -71,7 +73,7 @@ impl Patch {
 
     fn record(&mut self, operation: &Operation<'_>) -> Result<(), PatchFailed> {
         if self.is_empty() {
-            self.open_list.reserve(USUAL_PATCH_BYTES);
+            self.open_list.reserve(INITIAL_PATCH_BYTES);
         }
         self.open_list.push(if self.is_empty() { b'[' } else { b',' });
         serde_json::to_writer(&mut self.open_list, operation).map_err(|_| PatchFailed(operation.path.to_owned()))
@@ -80,7 +82,7 @@ impl Patch {
 
 #[derive(Debug, Default)]
 pub struct Edits {
-    /// A path of `-` appends to a list.
+    /// Each path with its value. A step of `-` appends to a list.
     additions: Vec<(Vec<String>, Value)>,
     annotations: Vec<(&'static str, Option<String>)>,
 }
@@ -109,7 +111,7 @@ impl Edits {
             let size = |value: &str| key.len() + value.len();
             let room_without = room + old.and_then(Value::as_str).map_or(0, size);
             match value {
-                // An annotation is never worth the pod.
+                // An annotation that does not fit is left out, since it would get the pod rejected.
                 Some(value) if size(&value) > room_without || old.is_some_and(|old| *old == value) => {}
                 Some(value) => {
                     room = room_without - size(&value);
@@ -133,7 +135,7 @@ fn child<'a>(parent: &'a mut Value, step: &str) -> Option<&'a mut Value> {
     }
 }
 
-/// As RFC 6901 writes a path.
+/// Writes a path as a JSON Pointer (RFC 6901).
 fn pointer(path: &[impl AsRef<str>]) -> String {
     let mut pointer = String::with_capacity(96);
     for step in path {

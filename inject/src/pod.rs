@@ -9,8 +9,8 @@ pub const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 pub const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
-/// The API server's bound on all of an object's annotations.
-const ANNOTATION_BYTES: usize = 256 << 10;
+/// The API server allows this much for all of an object's annotations together.
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub struct Pod<'a> {
@@ -44,21 +44,21 @@ impl<'a> Pod<'a> {
         members.map(|(key, value)| (key.as_str(), value.as_str().unwrap_or_default()))
     }
 
-    /// In bytes, of keys and values.
+    /// How many more bytes of keys and values the annotations may take.
     pub fn room_for_annotations(self) -> usize {
-        ANNOTATION_BYTES.saturating_sub(self.annotations().map(|(key, value)| key.len() + value.len()).sum())
+        MAX_ANNOTATION_BYTES.saturating_sub(self.annotations().map(|(key, value)| key.len() + value.len()).sum())
     }
 
     pub fn list(self, name: &str) -> &'a [Value] {
         items(&self.spec[name])
     }
 
-    /// Init containers included.
+    /// The ordinary containers, then the init containers.
     pub fn containers(self) -> impl Iterator<Item = &'a Value> + Clone {
         CONTAINER_LISTS.into_iter().flat_map(move |list| self.list(list))
     }
 
-    /// The one that kubectl picks.
+    /// The container that kubectl picks when none is named.
     pub fn main_container(self) -> &'a Value {
         let named = self.annotation(DEFAULT_CONTAINER);
         let found = named.and_then(|name| self.list("containers").iter().find(|container| container["name"] == name));
@@ -72,7 +72,7 @@ impl<'a> Pod<'a> {
             .unwrap_or(&self.spec["securityContext"][field])
     }
 
-    /// Goes by what the container runs. Its name alone could be the user's, and a mirror may rewrite its image.
+    /// Finds our sidecar by what it runs. Its name alone could be the user's, and a mirror may rewrite its image.
     pub fn injected(self) -> Option<Injected<'a>> {
         let is_ours =
             |container: &Value| container["name"] == layout::CONTAINER && container["command"][0] == layout::PROGRAM;

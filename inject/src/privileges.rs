@@ -27,7 +27,8 @@ impl Privileges {
     }
 
     pub fn of_user((uid, gid): User, pod: Pod<'_>, namespace: &Namespace, ptrace_withheld: Option<String>) -> Self {
-        let (is_root, is_openshift) = (uid == 0, namespace.uid_range.is_some());
+        let is_root = uid == 0;
+        let is_openshift = namespace.uid_range.is_some();
         let mut context = json!({
             "runAsUser": uid,
             "runAsNonRoot": !is_root,
@@ -63,12 +64,14 @@ pub fn reason_to_withhold(namespace: &Namespace, config: &Config, wants_ptrace: 
         Some(format!("the chart's openshift.scc.namespaces does not list namespace {name}"))
     } else if !config.ptrace {
         Some("the chart's sidecar.ptrace is false".to_owned())
+    } else if wants_ptrace == Some(false) {
+        Some(format!("{} is false", keys::PTRACE))
     } else {
-        (wants_ptrace == Some(false)).then(|| format!("{} is false", keys::PTRACE))
+        None
     }
 }
 
-/// The app's own user where it is not root, since that can read it even without the capability.
+/// Chooses the app's own user unless that is root, since that user can read the app even without the capability.
 pub fn identity<'a>(pod: Pod<'a>, preferred: &'a Value, namespace: &Namespace) -> User {
     let id = |container, field| pod.security(container, field).as_u64();
     let mut containers = [preferred].into_iter().chain(pod.list("containers"));

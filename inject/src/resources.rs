@@ -1,17 +1,17 @@
 //! The sidecar's requests and limits: such that the pod keeps its QoS class and passes what it passed before.
 
-use podspy_api::options::{Amounts, LEAST_CPU, LEAST_MEMORY, Resources};
+use podspy_api::options::{Amounts, MIN_CPU, MIN_MEMORY, Resources};
 use podspy_api::quantity::Quantity;
 use serde_json::Value;
 
-use crate::config::{USUAL_CPU_LIMIT, USUAL_MEMORY_LIMIT};
+use crate::config::{DEFAULT_CPU_LIMIT, DEFAULT_MEMORY_LIMIT};
 use crate::limit_range::LimitRange;
 use crate::pod::{Pod, quantity};
 use crate::room::Room;
 use crate::{Config, Skip};
 
 pub const ZERO: Quantity = Quantity::whole(0);
-const LEAST_DISK: Quantity = Quantity::whole(8 << 20);
+const MIN_DISK: Quantity = Quantity::whole(8 << 20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
@@ -31,17 +31,17 @@ impl Resource {
         }
     }
 
-    pub(crate) fn least_limit(self) -> Quantity {
+    pub(crate) fn min_limit(self) -> Quantity {
         match self {
-            Self::Cpu => LEAST_CPU,
-            Self::Memory => LEAST_MEMORY,
-            Self::Disk => LEAST_DISK,
+            Self::Cpu => MIN_CPU,
+            Self::Memory => MIN_MEMORY,
+            Self::Disk => MIN_DISK,
         }
     }
 
-    /// Of CPU or memory, where a limit is needed and the chart sets none.
-    fn usual_limit(self) -> Quantity {
-        if self == Self::Cpu { USUAL_CPU_LIMIT } else { USUAL_MEMORY_LIMIT }
+    /// The limit on CPU or memory, where one is needed and the chart sets none.
+    fn default_limit(self) -> Quantity {
+        if self == Self::Cpu { DEFAULT_CPU_LIMIT } else { DEFAULT_MEMORY_LIMIT }
     }
 
     /// Kubernetes counts CPU in thousandths and the rest in whole bytes.
@@ -49,7 +49,7 @@ impl Resource {
         if self == Self::Cpu { 1 } else { 1000 }
     }
 
-    /// Of a container, or of a pod's spec. A limit without a request is the request too.
+    /// Reads the amounts of a container, or of a pod's spec. A limit without a request is the request too.
     pub(crate) fn of(self, holder: &Value) -> Amounts {
         let Some(resources) = holder.get("resources") else { return Amounts::default() };
         let [request, limit] = ["requests", "limits"].map(|key| quantity(&resources[key][self.name()]));
@@ -58,16 +58,17 @@ impl Resource {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum QosClass {
     BestEffort,
     Burstable,
     Guaranteed,
 }
 
-impl Class {
-    /// As the containers alone decide it.
+impl QosClass {
+    /// Returns the class that the containers give the pod, whatever its pod-level resources.
     fn of(pod: Pod<'_>) -> Self {
-        let (mut has_any, mut is_guaranteed) = (false, true);
+        let mut has_any = false;
+        let mut is_guaranteed = true;
         for amounts in
             pod.containers().flat_map(|container| [Resource::Cpu.of(container), Resource::Memory.of(container)])
         {
@@ -82,8 +83,9 @@ impl Class {
     }
 }
 
+/// The resources that the sidecar gets, and the size of the store that fits them.
 pub struct Allowance {
-    pub class: Class,
+    pub class: QosClass,
     pub amounts: [(Resource, Amounts); 3],
     pub store_bytes: u64,
 }
@@ -93,24 +95,25 @@ impl Allowance {
         let has_pod_level =
             [Resource::Cpu, Resource::Memory].iter().any(|resource| resource.of(pod.spec) != Amounts::default());
         // With pod-level resources the containers do not decide the class.
-        let class = if has_pod_level { Class::Burstable } else { Class::of(pod) };
+        let class = if has_pod_level { QosClass::Burstable } else { QosClass::of(pod) };
         let mut amounts = Resource::ALL.map(|resource| (resource, Amounts::default()));
         for (resource, amounts) in &mut amounts {
             let wanted = wanted(*resource, pod, class, config, asked);
-            let is_locked = class == Class::Guaranteed && *resource != Resource::Disk;
+            let is_guaranteed = class == QosClass::Guaranteed && *resource != Resource::Disk;
             *amounts = match class {
-                Class::BestEffort if *resource != Resource::Disk => wanted,
-                _ => Room::of(*resource, pod, ranges).fit(wanted, is_locked)?,
+                QosClass::BestEffort if *resource != Resource::Disk => wanted,
+                _ => Room::of(*resource, pod, ranges).fit(wanted, is_guaranteed)?,
             };
         }
-        let store_bytes = amounts[2].1.limit.map_or(u64::MAX, |limit| limit.units() / 2).min(config.store_size.units());
+        let [_, _, (_, disk)] = amounts;
+        let store_bytes = disk.limit.map_or(u64::MAX, |limit| limit.units() / 2).min(config.store_size.units());
         Ok(Self { class, amounts, store_bytes })
     }
 }
 
-fn wanted(resource: Resource, pod: Pod<'_>, class: Class, config: &Config, asked: Resources) -> Amounts {
+fn wanted(resource: Resource, pod: Pod<'_>, class: QosClass, config: &Config, asked: Resources) -> Amounts {
     let (asked, default) = match resource {
-        Resource::Cpu if class == Class::Guaranteed => {
+        Resource::Cpu if class == QosClass::Guaranteed => {
             (asked.cpu, Amounts { request: None, limit: Some(config.guaranteed_cpu) })
         }
         Resource::Cpu => (asked.cpu, config.resources.cpu),
@@ -121,20 +124,20 @@ fn wanted(resource: Resource, pod: Pod<'_>, class: Class, config: &Config, asked
         }
         Resource::Disk => return Amounts::default(),
     };
-    // What every container states, a quota may demand of ours, or a LimitRange may fill in.
+    // If every container states an amount, a quota may demand it of ours too, or a LimitRange may fill it in.
     let all_state =
         |amount: fn(Amounts) -> Option<Quantity>| pod.containers().all(|it| amount(resource.of(it)).is_some());
-    let usual = default.limit.or_else(|| all_state(|it| it.limit).then(|| resource.usual_limit()));
-    let limit = asked.limit.or(usual.map(|limit| limit.max(asked.request.or(default.request).unwrap_or(ZERO))));
+    let default_limit = default.limit.or_else(|| all_state(|it| it.limit).then(|| resource.default_limit()));
+    let limit = asked.limit.or(default_limit.map(|limit| limit.max(asked.request.or(default.request).unwrap_or(ZERO))));
     match class {
-        // A stated zero satisfies both, and counts as nothing.
-        Class::BestEffort => Amounts {
+        // A stated zero satisfies a quota and a LimitRange, and keeps the pod BestEffort.
+        QosClass::BestEffort => Amounts {
             request: all_state(|it| it.request).then_some(ZERO),
             limit: all_state(|it| it.limit).then_some(ZERO),
         },
-        Class::Guaranteed => Amounts { request: None, limit },
+        QosClass::Guaranteed => Amounts { request: None, limit },
         // The pod's own request already stands for all its containers.
-        Class::Burstable if resource.of(pod.spec).request.is_some() => Amounts { request: Some(ZERO), limit },
-        Class::Burstable => Amounts { request: asked.request.or(default.request).or(Some(ZERO)), limit },
+        QosClass::Burstable if resource.of(pod.spec).request.is_some() => Amounts { request: Some(ZERO), limit },
+        QosClass::Burstable => Amounts { request: asked.request.or(default.request).or(Some(ZERO)), limit },
     }
 }

@@ -14,18 +14,21 @@ pub struct Room {
     /// A LimitRange's bounds on the sum of the containers.
     sum: Bounds,
     pod_level: Amounts,
-    /// The sums over the containers that run side by side, and the highest during the pod's start.
+    /// The sums over the containers that run side by side once the pod has started.
     steady: Amounts,
+    /// The highest sums while the init containers run.
     starting: Amounts,
 }
 
 impl Room {
     pub fn of(resource: Resource, pod: Pod<'_>, ranges: &[LimitRange]) -> Self {
-        let (sum, pod_level) = (LimitRange::bounds(ranges, Scope::Pod, resource), resource.of(pod.spec));
-        // Mostly nothing bounds the whole pod, and then the other containers need not be added up.
+        let sum = LimitRange::bounds(ranges, Scope::Pod, resource);
+        let pod_level = resource.of(pod.spec);
+        // Usually nothing bounds the whole pod, and then the other containers need not be added up.
         let is_shared = sum != Bounds::default() || pod_level != Amounts::default();
         let others = |list| if is_shared { pod.list(list) } else { &[] };
-        let (mut sidecars, mut starting) = (Amounts::default(), Amounts::default());
+        let mut sidecars = Amounts::default();
+        let mut starting = Amounts::default();
         for container in others("initContainers") {
             let together = add(sidecars, resource.of(container));
             starting =
@@ -44,44 +47,45 @@ impl Room {
         }
     }
 
-    /// The amounts nearest to `wanted` that fit. `is_locked` keeps the request equal to the limit.
-    pub fn fit(&self, wanted: Amounts, is_locked: bool) -> Result<Amounts, Skip> {
+    /// Returns the amounts nearest to `wanted` that fit. `is_guaranteed` keeps the request equal to the limit.
+    pub fn fit(&self, wanted: Amounts, is_guaranteed: bool) -> Result<Amounts, Skip> {
         let Self { resource, container, sum, pod_level, steady, starting } = *self;
         // Where nothing is wanted the app has none either, so no bound that would demand some is in force.
         let Some(request) = wanted.request.or(wanted.limit) else { return Ok(wanted) };
-        let least = container.least.unwrap_or(ZERO);
-        let left = |most: Option<Quantity>, used: Option<Quantity>| {
-            most.map(|most| Quantity { millis: most.millis.saturating_sub(used.unwrap_or(ZERO).millis) })
+        let min = container.min.unwrap_or(ZERO);
+        let left = |max: Option<Quantity>, used: Option<Quantity>| {
+            max.map(|max| Quantity { millis: max.millis.saturating_sub(used.unwrap_or(ZERO).millis) })
         };
         let lowest = |bounds: &[Option<Quantity>]| bounds.iter().flatten().copied().min();
-        let limit_room = left(sum.most.filter(|_| pod_level.limit.is_none()), steady.limit);
-        let request_room = left(pod_level.request.or(sum.most), steady.request);
+        let limit_room = left(sum.max.filter(|_| pod_level.limit.is_none()), steady.limit);
+        let request_room = left(pod_level.request.or(sum.max), steady.request);
         let ratio = lowest(&[container.ratio, sum.ratio.filter(|_| pod_level.limit.is_none())]);
-        let most_for = |request: Quantity| {
+        let max_limit_for = |request: Quantity| {
             ratio.map(|ratio| Quantity { millis: request.millis.saturating_mul(ratio.millis) / 1000 })
         };
-        let most_limit = lowest(&[
-            container.most,
+        let max_limit = lowest(&[
+            container.max,
             pod_level.limit,
             limit_room,
-            request_room.and_then(most_for),
-            request_room.filter(|_| is_locked),
+            request_room.and_then(max_limit_for),
+            request_room.filter(|_| is_guaranteed),
         ]);
 
         // The pod's minimum applies to the sum of the limits as soon as one container has any.
-        let would_start_a_sum = sum.least.is_some() && steady.limit.or(starting.limit).or(pod_level.limit).is_none();
-        let limit = wanted.limit.or(most_limit).filter(|_| !would_start_a_sum);
-        let limit = limit.and_then(|limit| lowest(&[Some(limit.max(least)), most_limit]));
+        let would_start_a_sum = sum.min.is_some() && steady.limit.or(starting.limit).or(pod_level.limit).is_none();
+        let limit = wanted.limit.or(max_limit).filter(|_| !would_start_a_sum);
+        let limit = limit.and_then(|limit| lowest(&[Some(limit.max(min)), max_limit]));
         let limit = limit.map(|limit| Quantity { millis: limit.millis - limit.millis % resource.step() });
-        let least_for_ratio = limit.zip(ratio).map(|(limit, ratio)| {
+        let min_request_for_ratio = limit.zip(ratio).map(|(limit, ratio)| {
             let millis = (limit.millis * 1000).div_ceil(ratio.millis.max(1));
             Quantity { millis: millis.next_multiple_of(resource.step()) }
         });
-        let least_request = least.max(least_for_ratio.unwrap_or(ZERO)).max(limit.filter(|_| is_locked).unwrap_or(ZERO));
-        let request = lowest(&[Some(request), request_room, limit]).unwrap_or(request).max(least_request);
+        let min_request =
+            min.max(min_request_for_ratio.unwrap_or(ZERO)).max(limit.filter(|_| is_guaranteed).unwrap_or(ZERO));
+        let request = lowest(&[Some(request), request_room, limit]).unwrap_or(request).max(min_request);
 
         let amounts = Amounts { request: Some(request), limit };
-        let is_usable = limit.is_none_or(|limit| limit >= resource.least_limit().max(request));
+        let is_usable = limit.is_none_or(|limit| limit >= resource.min_limit().max(request));
         if is_usable && request_room.is_none_or(|room| request <= room) && self.keeps_sum_ratio(amounts) {
             return Ok(amounts);
         }
@@ -94,7 +98,7 @@ impl Room {
             reason: format!(
                 "{bound} less {} than the {} that the sidecar needs",
                 resource.name(),
-                resource.least_limit().max(least)
+                resource.min_limit().max(min)
             ),
         })
     }

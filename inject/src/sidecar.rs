@@ -40,7 +40,7 @@ impl Volume {
 
     fn definition(self, name: &str) -> Value {
         match self {
-            // No sizeLimit: passing one evicts the pod, and the store bounds itself.
+            // It has no sizeLimit, since going over one evicts the pod. The store bounds itself.
             Self::Store => json!({"name": name, "emptyDir": {}}),
             Self::PodInfo => json!({"name": name, "downwardAPI": {"items": [
                 {"path": layout::ANNOTATIONS_FILE, "fieldRef": {"fieldPath": "metadata.annotations"}},
@@ -55,7 +55,7 @@ impl Volume {
         json!({"name": name, "mountPath": path, "readOnly": !matches!(self, Self::Store)})
     }
 
-    /// The usual name, or the next one if the user has a volume of that name.
+    /// Returns the usual name, or a numbered one if the user has a volume of that name.
     fn choose_name(self, pod: Pod<'_>) -> String {
         let stem = match self {
             Self::Store => "podspy-store",
@@ -126,10 +126,10 @@ impl Sidecar<'_> {
             ("volumeMounts", mounts.collect()),
         ];
         let container = fields.into_iter().filter(|(_, value)| !value.is_null()).collect();
-        // Last in its list, so that it holds up no init container and never becomes the default.
+        // The sidecar goes last in its list, so that it holds up no init container and never becomes the default.
         let list = if config.mode == Mode::Native { "initContainers" } else { "containers" };
         edits.add(&["spec", list, "-"], container);
-        // Or kubectl would start to say which container it picked, in every script's output.
+        // Without a default, kubectl would start to say which container it picked, in every script's output.
         if let ([only], [], None) =
             (pod.list("containers"), pod.list("initContainers"), pod.annotation(DEFAULT_CONTAINER))
         {
@@ -150,7 +150,7 @@ impl Sidecar<'_> {
     fn environment(&self) -> Value {
         let store_bytes = Some(self.allowance.store_bytes).filter(|&bytes| bytes != layout::DEFAULT_STORE_BYTES);
         let variables = [
-            // Always set: a Service named "podspy" would give the container a PODSPY_PORT of its own.
+            // The port is always set, since a Service named "podspy" would give the container a PODSPY_PORT.
             (layout::ENV_PORT, Some(self.port.to_string())),
             (layout::ENV_STORE_BYTES, store_bytes.map(|bytes| bytes.to_string())),
             (layout::ENV_PPROF, self.options.pprof.as_ref().map(ToString::to_string)),
@@ -165,25 +165,25 @@ impl Sidecar<'_> {
 }
 
 /// Adds what a copy, a restore or another webhook has lost.
-pub fn mend(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Edits) {
+pub fn repair(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Edits) {
     let index = sidecar.index.to_string();
-    // Without it the pod would wait for ever for the sidecar to finish.
+    // Without this policy the pod would wait for ever for the sidecar to finish.
     if sidecar.list == "initContainers" && sidecar.container["restartPolicy"].is_null() {
         edits.add(&["spec", sidecar.list, &index, "restartPolicy"], "Always".into());
     }
     let mounted_at =
         |path: &str| items(&sidecar.container["volumeMounts"]).iter().find(|mount| mount["mountPath"] == path);
     let has_collector = variables(sidecar.container).any(|(name, _)| name == layout::ENV_COLLECTOR);
-    let volumes = Volume::needed(has_collector).iter().map(|&volume| {
+    let mut volumes = Vec::new();
+    for &volume in Volume::needed(has_collector) {
         let own_name = mounted_at(volume.paths()[0]).and_then(|mount| mount["name"].as_str());
         let name = own_name.map_or_else(|| volume.choose_name(pod), str::to_owned);
         for path in volume.paths().iter().filter(|path| mounted_at(path).is_none()) {
             edits.add(&["spec", sidecar.list, &index, "volumeMounts", "-"], volume.mount(&name, path));
         }
-        (volume, name)
-    });
-    let volumes: Vec<_> = volumes.collect();
-    // Kubernetes fills a gap at that path before any webhook is called, so here alone something is replaced.
+        volumes.push((volume, name));
+    }
+    // Kubernetes mounts the API token before any webhook is called, so this is the one mount that is replaced.
     let is_api_token = |mount: &Value| {
         mount["mountPath"] == API_TOKEN_DIR && mount["name"].as_str().is_some_and(|name| name.starts_with(TOKEN_VOLUME))
     };
@@ -220,7 +220,7 @@ pub fn port_of(sidecar: Injected<'_>) -> u16 {
     variable.and_then(|variable| variable["value"].as_str()?.parse().ok()).unwrap_or(layout::DEFAULT_PORT)
 }
 
-/// The same of a pod, if it has the sidecar.
+/// The port that a pod's sidecar was told to use, if the pod has the sidecar.
 pub fn sidecar_port(pod: &Value) -> Option<u16> {
     Pod::new(pod).injected().map(port_of)
 }

@@ -65,7 +65,7 @@ impl Skip {
     }
 }
 
-/// The cause and the remedy.
+/// Gives the cause and the remedy.
 impl fmt::Display for Skip {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -48,28 +48,33 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
         }
     }
 
-    // These two are ours, so whatever the update says of them is undone.
+    // The requests and the reason for a skip are ours, so whatever the update says of them is undone.
     let mut requests = old(keys::REQUESTS).map(str::to_owned);
     update.edits.annotate(keys::SKIPPED, old(keys::SKIPPED).map(str::to_owned));
     update.edits.annotate(keys::CAPTURE, None);
     match pod.annotation(keys::CAPTURE) {
         None => {}
         Some(value) if old(keys::CAPTURE) == Some(value) => update.warnings.push(format!(
-            "{}={} was set while the webhook was away, and the sidecar has acted on it. It is now cleared: set it again for a new capture.",
+            "{}={} was set while the webhook was away, and the sidecar has acted on it. It is now \
+             cleared: set it again for a new capture.",
             keys::CAPTURE,
             quote(value)
         )),
         Some(value) => {
             let settings: Settings = value.parse().map_err(|problem| in_key(keys::CAPTURE, problem))?;
             match usable_port(object, old(keys::SKIPPED)) {
-                Ok(_) if caller.is_dry_run => update.warnings.push(format!("this is a dry run, so {settings} is not captured.")),
+                Ok(_) if caller.is_dry_run => {
+                    update.warnings.push(format!("this is a dry run, so {settings} is not captured."));
+                }
                 Ok(port) => {
                     let earlier = requests.as_deref().unwrap_or_default();
                     let request = stamp(pod, earlier, &settings, caller);
-                    let (id, appended) = (request.id, request::append(earlier, request));
+                    let id = request.id;
+                    let appended = request::append(earlier, request);
                     if has_room_for(pod, &appended) {
-                        update.warnings.push(directions(pod, id, &settings, port));
-                        (update.requested, requests) = (Some(id), Some(appended));
+                        update.warnings.push(fetch_instructions(pod, id, &settings, port));
+                        update.requested = Some(id);
+                        requests = Some(appended);
                     } else {
                         update.warnings.push(NO_ROOM.to_owned());
                     }
@@ -103,7 +108,7 @@ fn usable_port(object: &Value, skipped: Option<&str>) -> Result<u16, String> {
 }
 
 fn stamp(pod: Pod<'_>, earlier: &str, settings: &Settings, caller: &Caller<'_>) -> Request {
-    // Not at random: after a conflict the API server asks again and prints both answers, which should agree.
+    // The id is not random: after a conflict the API server asks again and prints both answers, which should agree.
     let mut hasher = DefaultHasher::new();
     (pod.metadata["uid"].as_str(), earlier, settings.to_string(), caller.username).hash(&mut hasher);
     let at = Timestamp::from_second(caller.now.as_second()).unwrap_or(caller.now);
@@ -111,8 +116,8 @@ fn stamp(pod: Pod<'_>, earlier: &str, settings: &Settings, caller: &Caller<'_>) 
     Request { id: CaptureId::new(at, hasher.finish() as u32), at, by, settings: settings.to_string() }
 }
 
-/// A command that can be pasted as it is.
-fn directions(pod: Pod<'_>, id: CaptureId, settings: &Settings, port: u16) -> String {
+/// The warning that `kubectl annotate` prints, with a command that can be pasted as it is.
+fn fetch_instructions(pod: Pod<'_>, id: CaptureId, settings: &Settings, port: u16) -> String {
     let [namespace, name] = ["namespace", "name"].map(|field| pod.metadata[field].as_str().unwrap_or_default());
     let extension = settings.opaque_extension().unwrap_or("svg");
     format!(

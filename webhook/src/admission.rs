@@ -24,10 +24,10 @@ use crate::namespaces::Namespaces;
 use crate::review::{Answer, Request, Review};
 
 /// An update holds the pod twice, and the API server takes objects of up to 3 MiB.
-const BODY_BYTES: usize = 8 << 20;
-/// For pods that are labelled themselves.
+const MAX_BODY_BYTES: usize = 8 << 20;
+/// The API server calls this path for a pod that has the label itself.
 pub const POD_PATH: &str = "/pod";
-/// For pods of a labelled namespace. That the API server calls it shows a cached namespace without the label to be stale.
+/// It calls this one for a pod in a labelled namespace. If our copy of that namespace lacks the label, it is stale.
 const NAMESPACE_PATH: &str = "/namespace";
 
 pub struct Admission {
@@ -47,7 +47,7 @@ impl Admission {
                 NAMESPACE_PATH,
                 post(|State(admission): State<Arc<Self>>, body| async move { admission.review(body, true).await }),
             )
-            .layer(DefaultBodyLimit::max(BODY_BYTES))
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .with_state(Arc::new(self))
     }
 
@@ -110,8 +110,8 @@ impl Admission {
         };
         if !patch.is_empty() {
             let name = pod["metadata"]["name"].as_str().or(pod["metadata"]["generateName"].as_str());
-            let (reason, dry_run) =
-                (Some(verdict.reason).filter(|reason| !reason.is_empty()), request.dry_run.filter(|&is_dry| is_dry));
+            let reason = Some(verdict.reason).filter(|reason| !reason.is_empty());
+            let dry_run = request.dry_run.filter(|&is_dry| is_dry);
             tracing::info!(namespace = request.namespace, pod = name, reason, dry_run, "{}", verdict.outcome);
         }
         Ok((verdict, Answer { patch, warnings: decision.warnings, refusal: None }))

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::{Parser, Subcommand};
 use jiff::SignedDuration;
-use podspy_api::options::LEAST_CPU;
+use podspy_api::options::MIN_CPU;
 use podspy_certs::Source;
 use tracing::Level;
 
@@ -62,7 +62,7 @@ pub struct Serve {
     pub sidecar: podspy_inject::Config,
     #[arg(long, default_value_t = 10250)]
     pub port: u16,
-    /// For probes and metrics, in plain HTTP.
+    /// The port of probes and metrics, in plain HTTP.
     #[arg(long, default_value_t = 8080)]
     pub admin_port: u16,
     #[arg(long)]
@@ -109,7 +109,7 @@ fn duration(text: &str) -> Result<Duration, jiff::Error> {
     text.parse::<SignedDuration>()?.try_into()
 }
 
-/// A new CA must be published and settled within the last third of the old one's life.
+/// A life must be long enough that a new CA is published and trusted within the last third of the old one's.
 fn life(text: &str) -> anyhow::Result<SignedDuration> {
     let life = text.parse()?;
     let allowed = SignedDuration::from_secs(30)..=SignedDuration::from_hours(100 * 8760);
@@ -120,7 +120,7 @@ fn life(text: &str) -> anyhow::Result<SignedDuration> {
 fn sidecar_config(text: &str) -> anyhow::Result<podspy_inject::Config> {
     let config: podspy_inject::Config = serde_json::from_str(text)?;
     anyhow::ensure!(!config.image.is_empty(), "it names no image");
-    anyhow::ensure!(config.guaranteed_cpu >= LEAST_CPU, "raise sidecar.guaranteedCpu to {LEAST_CPU} or more");
+    anyhow::ensure!(config.guaranteed_cpu >= MIN_CPU, "raise sidecar.guaranteedCpu to {MIN_CPU} or more");
     Ok(config)
 }
 

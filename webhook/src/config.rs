@@ -10,10 +10,11 @@ use kube::{Api, Client};
 use podspy_inject::Config;
 use tokio::sync::watch;
 
-/// A pod that is injected before the CA is known never sends its captures.
+/// The server waits this long for the CA, since a pod that is injected without it never sends its captures.
 const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn keep_current(client: &Client, mut config: Config) -> watch::Receiver<Arc<Config>> {
+/// Returns the settings, which change whenever the collector publishes a CA.
+pub async fn watch_collector_ca(client: &Client, mut config: Config) -> watch::Receiver<Arc<Config>> {
     let (sender, mut current) = watch::channel(Arc::new(config.clone()));
     let Some(collector) = config.collector.clone() else { return current };
     let named = watcher::Config::default().fields(&format!("metadata.name={}", collector.name));
@@ -21,12 +22,11 @@ pub async fn keep_current(client: &Client, mut config: Config) -> watch::Receive
     tokio::spawn(maps.default_backoff().applied_objects().for_each(move |map| {
         match map {
             Ok(map) => {
-                let authority = map.data.and_then(|mut data| data.remove(podspy_certs::PUBLISHED_KEY));
-                config
-                    .collector
-                    .iter_mut()
-                    .zip(authority)
-                    .for_each(|(collector, authority)| collector.authority = authority);
+                if let Some(collector) = &mut config.collector
+                    && let Some(authority) = map.data.and_then(|mut data| data.remove(podspy_certs::PUBLISHED_KEY))
+                {
+                    collector.authority = authority;
+                }
                 sender.send_replace(Arc::new(config.clone()));
             }
             Err(error) => tracing::warn!("cannot read the collector's CA: {error}"),

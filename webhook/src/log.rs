@@ -8,12 +8,12 @@ use tracing::Level;
 use tracing_subscriber::fmt::MakeWriter;
 
 const BUFFER_BYTES: usize = 32 << 10;
-const FLUSH_GAP: Duration = Duration::from_millis(250);
+const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
 static OUTPUT: LazyLock<Mutex<BufWriter<Stdout>>> =
     LazyLock::new(|| Mutex::new(BufWriter::with_capacity(BUFFER_BYTES, io::stdout())));
 
-/// Writes what is left when dropped.
+/// Dropping this guard writes what is left in the buffer.
 pub struct Log(());
 
 impl Log {
@@ -26,7 +26,7 @@ impl Log {
             .init();
         tokio::spawn(async {
             loop {
-                tokio::time::sleep(FLUSH_GAP).await;
+                tokio::time::sleep(FLUSH_INTERVAL).await;
                 flush();
             }
         });

@@ -17,9 +17,10 @@ use kube::{Api, Client, Resource, ResourceExt};
 use podspy_inject::{LimitRange, Namespace};
 use serde::de::DeserializeOwned;
 
-/// `kubectl apply` of a folder changes a namespace, its LimitRange and its pods within moments of each other.
-const UNSETTLED: Duration = Duration::from_secs(5);
-/// Well within the API server's patience, so that the pod gets our warning and not a timeout.
+/// A summary is not used for this long after a change, since `kubectl apply` of a folder changes a namespace, its
+/// LimitRange and its pods within moments of each other.
+const DISTRUST_AFTER_CHANGE: Duration = Duration::from_secs(5);
+/// This is well within the API server's timeout, so that the pod gets our warning.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 const PAGE_SIZE: u32 = 250;
 
@@ -28,7 +29,7 @@ struct Summary<T> {
     changed_at: Option<Instant>,
 }
 
-/// Summaries by namespace and name. `None` while the watch is not known to be whole.
+/// Summaries by namespace and name. There are none until the watch has listed every object.
 type Table<T> = Mutex<Option<BTreeMap<(String, String), Summary<T>>>>;
 
 pub struct Namespaces {
@@ -42,7 +43,8 @@ impl Namespaces {
         let this = Arc::new(Self { client, namespaces: Table::default(), limit_ranges: Table::default() });
         let shared = this.clone();
         tokio::spawn(async move {
-            let (namespaces, limit_ranges) = (Api::all(shared.client.clone()), Api::all(shared.client.clone()));
+            let namespaces = Api::all(shared.client.clone());
+            let limit_ranges = Api::all(shared.client.clone());
             tokio::join!(
                 mirror(namespaces, &shared.namespaces, summarise),
                 mirror(limit_ranges, &shared.limit_ranges, bounds)
@@ -53,13 +55,14 @@ impl Namespaces {
 
     /// `is_labelled` says that the API server sees the namespace as opted in.
     pub async fn get(&self, name: &str, is_labelled: bool) -> anyhow::Result<(Arc<Namespace>, Vec<LimitRange>)> {
-        let namespace = settled(&self.namespaces, name).and_then(|mut found| found.pop());
-        if let Some(known) =
-            namespace.filter(|namespace| namespace.is_enabled || !is_labelled).zip(settled(&self.limit_ranges, name))
+        if let Some(namespace) = cached(&self.namespaces, name).and_then(|mut found| found.pop())
+            && (namespace.is_enabled || !is_labelled)
+            && let Some(limit_ranges) = cached(&self.limit_ranges, name)
         {
-            return Ok(known);
+            return Ok((namespace, limit_ranges));
         }
-        let (namespaces, limit_ranges) = (Api::all(self.client.clone()), Api::namespaced(self.client.clone(), name));
+        let namespaces = Api::all(self.client.clone());
+        let limit_ranges = Api::namespaced(self.client.clone(), name);
         let all = ListParams::default();
         let lookup = async { tokio::try_join!(namespaces.get(name), limit_ranges.list(&all)) };
         let found = tokio::time::timeout(LOOKUP_TIMEOUT, lookup)
@@ -83,13 +86,18 @@ fn lock<T>(table: &Mutex<T>) -> MutexGuard<'_, T> {
     table.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// What the table holds for a namespace, unless that may be out of date.
-fn settled<T: Clone>(table: &Table<T>, namespace: &str) -> Option<Vec<T>> {
+/// Returns what the table holds for a namespace, unless that may be out of date.
+fn cached<T: Clone>(table: &Table<T>, namespace: &str) -> Option<Vec<T>> {
     let table = lock(table);
     let from = table.as_ref()?.range((namespace.to_owned(), String::new())..);
-    from.take_while(|((own, _), _)| own == namespace)
-        .map(|(_, summary)| summary.changed_at.is_none_or(|at| at.elapsed() > UNSETTLED).then(|| summary.value.clone()))
-        .collect()
+    let mut values = Vec::new();
+    for (_, summary) in from.take_while(|((own, _), _)| own == namespace) {
+        if summary.changed_at.is_some_and(|at| at.elapsed() <= DISTRUST_AFTER_CHANGE) {
+            return None;
+        }
+        values.push(summary.value.clone());
+    }
+    Some(values)
 }
 
 async fn mirror<K, T>(api: Api<K>, table: &Table<T>, summarise: fn(&K) -> T)
@@ -101,23 +109,29 @@ where
     loop {
         let mut events = watcher(api.clone(), watcher::Config::default().page_size(PAGE_SIZE)).boxed();
         let mut listed = BTreeMap::new();
-        while let Some(Ok(event)) =
-            events.next().await.map(|event| event.inspect_err(|error| tracing::warn!("a watch failed: {error}")))
-        {
+        while let Some(event) = events.next().await {
+            let Ok(event) = event.inspect_err(|error| tracing::warn!("a watch failed: {error}")) else { break };
             let mut table = lock(table);
             match (event, table.as_mut()) {
-                (Event::Init, _) => (*table, listed) = (None, BTreeMap::new()),
-                (Event::InitApply(object), _) => drop(listed.insert(key(&object), summary(&object, None))),
+                (Event::Init, _) => {
+                    *table = None;
+                    listed.clear();
+                }
+                (Event::InitApply(object), _) => {
+                    listed.insert(key(&object), summary(&object, None));
+                }
                 (Event::InitDone, _) => *table = Some(std::mem::take(&mut listed)),
                 (Event::Apply(object), Some(all)) => {
-                    drop(all.insert(key(&object), summary(&object, Some(Instant::now()))))
+                    all.insert(key(&object), summary(&object, Some(Instant::now())));
                 }
-                (Event::Delete(object), Some(all)) => drop(all.remove(&key(&object))),
+                (Event::Delete(object), Some(all)) => {
+                    all.remove(&key(&object));
+                }
                 (Event::Apply(_) | Event::Delete(_), None) => {}
             }
         }
-        // A watch that resumes gives no sign of having caught up, and a new one does.
+        // A new watch is started, since one that resumes gives no sign of having caught up.
         *lock(table) = None;
-        tokio::time::sleep(UNSETTLED).await;
+        tokio::time::sleep(DISTRUST_AFTER_CHANGE).await;
     }
 }

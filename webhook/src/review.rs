@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-/// A reply without its patch and its warnings.
+/// This is room for a reply without its patch and its warnings.
 const ENVELOPE_BYTES: usize = 256;
 const REPLY_START: &str = r#"{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{"#;
 
@@ -65,7 +65,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// Written piece by piece, so that the patch is encoded in place and is not searched for characters to escape.
+    /// Writes the reply piece by piece, so that the patch is encoded in place and not searched for what to escape.
     pub fn encode(self, uid: &str) -> serde_json::Result<String> {
         let patch = if self.patch.is_empty() { Vec::new() } else { self.patch.into_json() };
         let mut reply = String::with_capacity(ENVELOPE_BYTES + patch.len() * 4 / 3);

@@ -27,29 +27,35 @@ use crate::args::Serve;
 use crate::metrics::Metrics;
 use crate::namespaces::Namespaces;
 
-const MOST_CONNECTIONS: usize = 1024;
+const MAX_CONNECTIONS: usize = 1024;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
-/// Longer than the API server's 90 s, so that it is never we who close a connection as it is about to be used.
+/// This is longer than the API server's 90 s, so that we never close a connection that it is about to use.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub async fn run(client: kube::Client, args: Serve) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let (listener, admin_listener) = (bind(args.port).await?, bind(args.admin_port).await?);
-    let (serving, metrics) = (Arc::new(Serving::default()), Arc::new(Metrics::new()));
-    tokio::spawn(podspy_certs::keep(client.clone(), args.certificates(), serving.clone()));
-    let (is_trusted, certificate, counted) = (serving.clone().trust_probe(), serving.clone(), metrics.clone());
-    tokio::spawn(podspy_admin::serve(admin_listener, is_trusted, move || counted.render(certificate.expiry())));
+    let listener = bind(args.port).await?;
+    let admin_listener = bind(args.admin_port).await?;
+    let serving = Arc::new(Serving::default());
+    let metrics = Arc::new(Metrics::new());
+    tokio::spawn(podspy_certs::run(client.clone(), args.certificates(), serving.clone()));
+    let render_metrics = {
+        let serving = serving.clone();
+        let metrics = metrics.clone();
+        move || metrics.render(serving.expiry())
+    };
+    tokio::spawn(podspy_admin::serve(admin_listener, serving.clone().trust_probe(), render_metrics));
 
     let is_draining = Arc::new(AtomicBool::new(false));
     let admission = Admission {
-        config: crate::config::keep_current(&client, args.sidecar).await,
+        config: crate::config::watch_collector_ca(&client, args.sidecar).await,
         namespaces: Namespaces::watch(client),
         metrics,
     };
     let router = admission.into_router().layer(from_fn({
         let is_draining = is_draining.clone();
-        move |request, next| bounded(request, next, is_draining.clone())
+        move |request, next| with_timeout(request, next, is_draining.clone())
     }));
     let tls = serving.server_config()?;
     let connections = GracefulShutdown::new();
@@ -66,7 +72,7 @@ pub async fn run(client: kube::Client, args: Serve) -> anyhow::Result<()> {
     timeout(REQUEST_TIMEOUT, connections.shutdown()).await.context("some reviews were still open at the end")
 }
 
-async fn bounded(request: Request, next: Next, is_draining: Arc<AtomicBool>) -> impl IntoResponse {
+async fn with_timeout(request: Request, next: Next, is_draining: Arc<AtomicBool>) -> impl IntoResponse {
     let mut response =
         timeout(REQUEST_TIMEOUT, next.run(request)).await.map_err(|_| StatusCode::REQUEST_TIMEOUT).into_response();
     // The API server would keep using an open connection, whatever the Service says.
@@ -77,17 +83,18 @@ async fn bounded(request: Request, next: Next, is_draining: Arc<AtomicBool>) -> 
 }
 
 async fn accept(listener: TcpListener, tls: TlsAcceptor, router: axum::Router, connections: &GracefulShutdown) {
-    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await.inspect_err(|error| tracing::warn!("cannot accept: {error}"))
         else {
             sleep(Duration::from_millis(100)).await;
             continue;
         };
-        // Without it, a reply in several records waits 40 ms for an acknowledgement.
+        // With Nagle's algorithm, a reply in several TLS records waits 40 ms for an acknowledgement.
         let _ = stream.set_nodelay(true);
-        let (handshake, service, watcher) =
-            (tls.accept(stream), TowerToHyperService::new(router.clone()), connections.watcher());
+        let handshake = tls.accept(stream);
+        let service = TowerToHyperService::new(router.clone());
+        let watcher = connections.watcher();
         tokio::spawn(async move {
             match timeout(REQUEST_TIMEOUT, handshake).await.map_err(std::io::Error::from).flatten() {
                 Ok(stream) => {

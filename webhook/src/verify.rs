@@ -22,9 +22,9 @@ use crate::admission::POD_PATH;
 use crate::args::Installation;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
-const PAUSE: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
-pub async fn run(client: Client, installation: &Installation, patience: Duration) -> anyhow::Result<()> {
+pub async fn run(client: Client, installation: &Installation, time_limit: Duration) -> anyhow::Result<()> {
     let began = Instant::now();
     loop {
         match timeout(ATTEMPT_TIMEOUT, attempt(&client, installation))
@@ -33,12 +33,12 @@ pub async fn run(client: Client, installation: &Installation, patience: Duration
             .flatten()
         {
             Ok(()) => break,
-            Err(error) if began.elapsed() < patience => tracing::info!("not yet: {error:#}"),
+            Err(error) if began.elapsed() < time_limit => tracing::info!("not yet: {error:#}"),
             Err(error) => {
                 return Err(error.context("injection does not work. The webhook's pods and their logs will say why"));
             }
         }
-        sleep(PAUSE).await;
+        sleep(RETRY_INTERVAL).await;
     }
     tracing::info!("injection works");
     Ok(())
@@ -71,7 +71,12 @@ async fn attempt(client: &Client, installation: &Installation) -> anyhow::Result
         "spec": {"containers": [{"name": "app", "image": "app"}]},
     });
     let review = json!({"request": {
-        "uid": "verify", "operation": "CREATE", "kind": {"kind": "Pod"}, "namespace": installation.namespace, "dryRun": true, "object": pod,
+        "uid": "verify",
+        "operation": "CREATE",
+        "kind": {"kind": "Pod"},
+        "namespace": installation.namespace,
+        "dryRun": true,
+        "object": pod,
     }});
     let request = Request::post(POD_PATH).header(HOST, name).header(CONTENT_TYPE, "application/json");
     let response = sender.send_request(request.body(Full::new(Bytes::from(review.to_string())))?).await?;

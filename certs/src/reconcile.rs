@@ -15,16 +15,17 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::authority::Authority;
+use crate::error::failed;
 use crate::leaf::Leaf;
 use crate::{Bundle, Error, Serving};
 
 /// How long a CA is published before it is used: each API server reads the bundle from a cache.
-const SETTLE: Duration = Duration::from_secs(3);
+const PROPAGATION_DELAY: Duration = Duration::from_secs(3);
 /// How long after that an earlier CA stays, for a replica that is slow to follow.
-const RETIRE: Duration = Duration::from_secs(600);
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_secs(1);
-const ROUND_TIMEOUT: Duration = Duration::from_secs(20);
+const RETIREMENT_DELAY: Duration = Duration::from_secs(600);
+const MAX_INTERVAL: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(20);
 const MANAGER: &str = "podspy-webhook";
 
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +46,7 @@ pub struct Config {
     pub source: Source,
 }
 
-struct Keeper {
+struct Reconciler {
     config: Config,
     secrets: Api<Secret>,
     registrations: Api<Registration>,
@@ -55,22 +56,23 @@ struct Keeper {
 }
 
 /// Runs for ever. While the API server is away, the last certificate stays in use.
-pub async fn keep(client: Client, config: Config, serving: Arc<Serving>) {
-    let (secrets, registrations) = (Api::namespaced(client.clone(), &config.namespace), Api::all(client));
+pub async fn run(client: Client, config: Config, serving: Arc<Serving>) {
+    let secrets = Api::namespaced(client.clone(), &config.namespace);
+    let registrations = Api::all(client);
     let mut changes = stream::select(changes(&secrets, &config.secret), changes(&registrations, &config.registration));
-    let mut keeper = Keeper { config, secrets, registrations, serving, published: None };
+    let mut reconciler = Reconciler { config, secrets, registrations, serving, published: None };
     loop {
-        let pause = match timeout(ROUND_TIMEOUT, keeper.reconcile()).await {
+        let pause = match timeout(RECONCILE_TIMEOUT, reconciler.reconcile()).await {
             Ok(Ok(pause)) => pause,
             // Another replica was first, and its change is on its way.
-            Ok(Err(error)) if error.is_conflict() => RETRY / 10,
+            Ok(Err(error)) if error.is_conflict() => RETRY_INTERVAL / 10,
             Ok(Err(error)) => {
-                tracing::warn!(secret = keeper.config.secret, "{error}");
-                RETRY
+                tracing::warn!(secret = reconciler.config.secret, "{error}");
+                RETRY_INTERVAL
             }
             Err(_) => {
                 tracing::warn!("the API server did not answer in time about the certificates");
-                RETRY
+                RETRY_INTERVAL
             }
         };
         tokio::select! {
@@ -89,12 +91,8 @@ where
     watcher(api.clone(), config).default_backoff().map(drop).boxed()
 }
 
-pub(crate) fn failed(doing: &'static str) -> impl Fn(kube::Error) -> Error {
-    move |source| Error::Api { doing, source: Box::new(source) }
-}
-
-impl Keeper {
-    /// Returns how long nothing is due.
+impl Reconciler {
+    /// Returns how long it will be until something is due.
     async fn reconcile(&mut self) -> Result<Duration, Error> {
         let now = Timestamp::now();
         let registration = self
@@ -109,7 +107,7 @@ impl Keeper {
         let needed: Vec<_> = in_use.iter().chain(&newest).map(|leaf| &leaf.anchors).collect();
         let since =
             self.published.take().filter(|(anchors, _)| newest.as_ref().is_ok_and(|leaf| leaf.anchors == *anchors));
-        let may_retire = since.as_ref().is_some_and(|(_, since)| since.elapsed() > RETIRE);
+        let may_retire = since.as_ref().is_some_and(|(_, since)| since.elapsed() > RETIREMENT_DELAY);
         let bundles = bundles_of(&registration);
         let all_include = |anchors: &Bundle| bundles.iter().all(|bundle| bundle.includes(anchors));
         if let Err(error) = self.publish(&registration, &bundles, &needed, may_retire, now).await {
@@ -123,18 +121,18 @@ impl Keeper {
         let newest = newest?;
         let since = since.filter(|(anchors, _)| all_include(anchors)).map_or_else(Instant::now, |(_, since)| since);
         self.published = Some((newest.anchors.clone(), since));
-        if let Some(unsettled) = SETTLE.checked_sub(since.elapsed()) {
-            return Ok(unsettled);
+        if let Some(remaining) = PROPAGATION_DELAY.checked_sub(since.elapsed()) {
+            return Ok(remaining);
         }
-        let until_renewal = Duration::try_from(newest.next_renewal().duration_since(now)).unwrap_or(LONGEST_SLEEP);
+        let until_renewal = Duration::try_from(newest.next_renewal().duration_since(now)).unwrap_or(MAX_INTERVAL);
         if in_use.is_none_or(|leaf| leaf.key.cert != newest.key.cert) {
             tracing::info!(expires = %newest.validity.until, "serving a new certificate");
             self.serving.replace(newest);
         }
-        Ok(until_renewal.clamp(RETRY, LONGEST_SLEEP))
+        Ok(until_renewal.clamp(RETRY_INTERVAL, MAX_INTERVAL))
     }
 
-    /// The certificate that should be served once its CA is trusted. It is `in_use` if that is still right.
+    /// Returns the certificate that should be served once its CA is trusted. It is `in_use` if that is still right.
     async fn newest_leaf(
         &self,
         registration: &Registration,
@@ -150,7 +148,7 @@ impl Keeper {
 
         let stored = Authority::from_secret(&data).and_then(|authority| {
             let kept = in_use.filter(|leaf| leaf.anchors == authority.anchors && now < leaf.validity.renewal());
-            // Dated no earlier than the CA, which a replica whose clock is ahead may have made.
+            // The leaf is dated no earlier than the CA, which a replica whose clock is ahead may have made.
             let leaf = kept
                 .cloned()
                 .map_or_else(|| authority.issue(dns_name, now.max(authority.validity.from), leaf_life), Ok)?;
@@ -170,16 +168,21 @@ impl Keeper {
 
     /// Fails with a conflict if another replica has written since `old` was read.
     async fn store(&self, authority: &Authority, old: Option<Secret>, owner: &Registration) -> Result<(), Error> {
-        let (name, data) = (&self.config.secret, authority.to_secret());
+        let name = &self.config.secret;
+        let data = authority.to_secret();
         let (params, patch) = match old {
             Some(old) => (
-                patching(),
+                patch_params(),
                 Patch::Merge(json!({"metadata": {"resourceVersion": old.resource_version()}, "data": data})),
             ),
-            // Created by an apply, which unlike a POST a Role can limit to one name. Under a manager of its own
-            // it conflicts with any other replica's. It goes when its owner does.
+            // The Secret is created by an apply, since a Role can limit that to one name and cannot so limit a POST.
+            // Each apply has a field manager of its own, so that it conflicts with any other replica's.
             None => {
-                let metadata = json!({"name": name, "ownerReferences": [owner.owner_ref(&())], "labels": {"app.kubernetes.io/managed-by": MANAGER}});
+                let metadata = json!({
+                    "name": name,
+                    "ownerReferences": [owner.owner_ref(&())],
+                    "labels": {"app.kubernetes.io/managed-by": MANAGER},
+                });
                 let manager = format!("{MANAGER}-{}", Timestamp::now().as_nanosecond());
                 (
                     PatchParams::apply(&manager),
@@ -211,7 +214,7 @@ impl Keeper {
             json!({"metadata": {"resourceVersion": registration.resource_version()}, "webhooks": webhooks}),
         );
         self.registrations
-            .patch(&self.config.registration, &patching(), &patch)
+            .patch(&self.config.registration, &patch_params(), &patch)
             .await
             .map_err(failed("set the caBundle"))?;
         tracing::info!(certificates = revised.0.len(), "published the caBundle");
@@ -219,11 +222,11 @@ impl Keeper {
     }
 }
 
-fn patching() -> PatchParams {
+fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() }
 }
 
-/// The `caBundle` of each webhook of a registration.
+/// Returns the `caBundle` of each webhook of a registration.
 pub fn bundles_of(registration: &Registration) -> Vec<Bundle> {
     let pems = registration.webhooks.iter().flatten().map(|webhook| webhook.client_config.ca_bundle.as_ref());
     pems.map(|pem| pem.map_or_else(Bundle::default, |pem| Bundle::parse(&pem.0))).collect()

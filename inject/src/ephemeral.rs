@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::options::Options;
 use crate::pod::{MIRROR, Pod, items};
-use crate::privileges::{Privileges, identity, reason_to_withhold};
+use crate::privileges::{Privileges, User, identity, reason_to_withhold};
 use crate::resources::Resource;
 use crate::skip::is_for_windows;
 use crate::{Config, Namespace};
@@ -18,9 +18,10 @@ pub enum Role {
     Debugger,
 }
 
-pub struct Visitor {
+/// What the plugin wants of an ephemeral container.
+pub struct EphemeralRequest {
     pub role: Role,
-    /// Its `memory_bytes` and `cores` are worked out here.
+    /// The container's terms. [`Self::design`] works out their `memory_bytes` and `cores`.
     pub visit: Visit,
     /// Why it must go without `SYS_PTRACE`, if the API server has refused that, as a clause that follows "because".
     pub ptrace_refused: Option<String>,
@@ -28,18 +29,18 @@ pub struct Visitor {
     pub user: Option<(u32, u32)>,
 }
 
-/// The name of the container that kubectl would pick.
+/// Returns the name of the container that kubectl would pick.
 pub fn main_container(pod: &Value) -> &str {
     Pod::new(pod).main_container()["name"].as_str().unwrap_or_default()
 }
 
-impl Visitor {
-    /// The container, under a name that the pod has not used.
+impl EphemeralRequest {
+    /// Returns the container, under a name that the pod has not used.
     pub fn design(&self, whole_pod: &Value, namespace: &Namespace, config: &Config) -> Result<Value, Problem> {
         let pod = Pod::new(whole_pod);
         let app = self.check(pod)?;
         let (prefix, image, program) = match self.role {
-            Role::Sidecar => (layout::VISITOR_PREFIX, &config.image, layout::PROGRAM),
+            Role::Sidecar => (layout::EPHEMERAL_PREFIX, &config.image, layout::PROGRAM),
             Role::Debugger => (layout::DEBUGGER_PREFIX, &config.delve_image, debug::PROGRAM),
         };
         let is_free =
@@ -50,7 +51,7 @@ impl Visitor {
         let withheld = reason_to_withhold(namespace, config, options.ptrace).or(self.ptrace_refused.clone());
         let user = self.user(whole_pod, app, namespace, config.run_as_root && withheld.is_none());
         let mut privileges = Privileges::of_user(user, pod, namespace, withheld);
-        // It can be given no volume, so it writes to its own root.
+        // An ephemeral container can be given no new volume, so it writes to its own root.
         privileges.security_context["readOnlyRootFilesystem"] = false.into();
 
         let visit = Visit {
@@ -78,7 +79,7 @@ impl Visitor {
         }))
     }
 
-    /// Returns the app's container.
+    /// Refuses a pod that cannot take the container, and otherwise returns the app's container.
     fn check<'a>(&self, pod: Pod<'a>) -> Result<&'a Value, Problem> {
         let refusal = |reason: &str| Err(Problem::new(Code::Refused, reason));
         if is_for_windows(pod) {
@@ -101,7 +102,7 @@ impl Visitor {
         })
     }
 
-    fn user(&self, whole_pod: &Value, app: &Value, namespace: &Namespace, wants_root: bool) -> (u64, Option<u64>) {
+    fn user(&self, whole_pod: &Value, app: &Value, namespace: &Namespace, wants_root: bool) -> User {
         let pod = Pod::new(whole_pod);
         // Newer kubelets report the user, which the spec leaves to the image.
         let status = items(&whole_pod["status"]["containerStatuses"]).iter().find(|it| it["name"] == app["name"]);
@@ -118,13 +119,14 @@ impl Visitor {
     }
 }
 
-/// What the app's container and a visitor may use together, such that the pod stays within its limit whatever its
-/// other containers do. A pod has a limit only if it states one, or all its containers do.
+/// Returns what the app's container and an ephemeral one may use together, such that the pod stays within its limit
+/// whatever its other containers do. A pod has a limit only if it states one, or all its containers do.
 fn shared_limit(pod: Pod<'_>, app: &Value, resource: Resource) -> Option<Quantity> {
     let limit = |holder| resource.of(holder).limit.filter(|limit| limit.millis > 0);
     let Some(whole) = limit(pod.spec) else {
-        // Some kubelets go without the init containers that have ended, so those are not counted on.
-        return pod.list("containers").iter().all(|container| limit(container).is_some()).then(|| limit(app))?;
+        // Some kubelets leave init containers that have ended out of the pod's limit, so those are not checked.
+        let all_have_limits = pod.list("containers").iter().all(|container| limit(container).is_some());
+        return if all_have_limits { limit(app) } else { None };
     };
     let sidecars = pod.list("initContainers").iter().filter(|container| container["restartPolicy"] == "Always");
     let others = pod.list("containers").iter().chain(sidecars).filter(|container| container["name"] != app["name"]);
@@ -132,7 +134,7 @@ fn shared_limit(pod: Pod<'_>, app: &Value, resource: Resource) -> Option<Quantit
     Some(Quantity { millis: whole.millis.saturating_sub(taken) }.max(limit(app).unwrap_or_default()).min(whole))
 }
 
-/// What a visitor writes counts towards the disk limits of the pod, past which it is evicted.
+/// The store is kept small, since it counts towards the pod's disk limits, past which the pod is evicted.
 fn store_bytes(pod: Pod<'_>, config: &Config) -> u64 {
     let limits = pod.containers().filter_map(|container| Resource::Disk.of(container).limit);
     limits.map(|limit| limit.units() / 20).max().unwrap_or(u64::MAX).min(config.store_size.units())

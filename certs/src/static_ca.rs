@@ -10,25 +10,26 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use crate::authority::{Authority, CERTIFICATE};
-use crate::keeper::failed;
+use crate::error::failed;
 use crate::{Error, Serving};
 
 /// The ConfigMap's key for the CA's certificate.
 pub const PUBLISHED_KEY: &str = CERTIFICATE;
 const CA_LIFE: SignedDuration = SignedDuration::from_hours(30 * 8760);
 const LEAF_LIFE: SignedDuration = SignedDuration::from_hours(30 * 24);
-const ROUND_GAP: Duration = Duration::from_secs(600);
-const RETRY: Duration = Duration::from_secs(1);
+const RECONCILE_INTERVAL: Duration = Duration::from_secs(600);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs for ever. The Secret and the ConfigMap have one name, and the chart makes both, empty.
-pub async fn keep_lasting(client: Client, namespace: String, name: String, dns_name: String, serving: Arc<Serving>) {
-    let (secrets, maps) = (Api::namespaced(client.clone(), &namespace), Api::namespaced(client, &namespace));
+pub async fn run_static_ca(client: Client, namespace: String, name: String, dns_name: String, serving: Arc<Serving>) {
+    let secrets = Api::namespaced(client.clone(), &namespace);
+    let maps = Api::namespaced(client, &namespace);
     loop {
         let outcome = reconcile(&secrets, &maps, &name, &dns_name, &serving).await;
         if let Some(error) = outcome.as_ref().err().filter(|error| !error.is_conflict()) {
             tracing::warn!(secret = name, "{error}");
         }
-        tokio::time::sleep(if outcome.is_ok() { ROUND_GAP } else { RETRY }).await;
+        tokio::time::sleep(if outcome.is_ok() { RECONCILE_INTERVAL } else { RETRY_INTERVAL }).await;
     }
 }
 
@@ -39,8 +40,9 @@ async fn reconcile(
     dns_name: &str,
     serving: &Serving,
 ) -> Result<(), Error> {
-    let (now, secret) = (Timestamp::now(), secrets.get(name).await.map_err(failed("read the Secret"))?);
-    // A damaged one is left for a person, since running pods trust no other.
+    let now = Timestamp::now();
+    let secret = secrets.get(name).await.map_err(failed("read the Secret"))?;
+    // A damaged CA is left for a person to repair, since running pods trust no other.
     let authority = match secret.data.as_ref().filter(|data| !data.is_empty()) {
         Some(data) => Authority::from_secret(data)?,
         None => {
