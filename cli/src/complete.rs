@@ -5,28 +5,33 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::CommandFactory;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use podspy_api::Kind;
 use podspy_profile::Format;
+use serde::Deserialize;
 
-use crate::target::WORKLOAD_TYPES;
-use crate::{Arguments, cluster, terminal, text};
+use crate::arguments::Arguments;
+use crate::target::WorkloadType;
+use crate::{cluster, terminal};
 
-const PATIENCE: Duration = Duration::from_secs(3);
-/// The last line tells the shell what else to do, in Cobra's numbers.
+const TIMEOUT: Duration = Duration::from_secs(3);
+// The last line of an answer tells the shell what else to do, in Cobra's numbers.
 const OFFER_FILES: &str = ":0";
 const NO_FILES: &str = ":4";
 const NO_FILES_OR_SPACE: &str = ":6";
 
-/// The words so far, the last of which is being typed.
+/// If kubectl is asking for completions, returns the words so far. The last is the one being typed.
 pub fn request(arguments: &[OsString]) -> Option<Vec<String>> {
     let (program, words) = arguments.split_first()?;
-    let is_asked = Path::new(program).file_stem()? == "kubectl_complete-podspy";
-    is_asked.then(|| words.iter().map(|word| word.to_string_lossy().into_owned()).collect())
+    if Path::new(program).file_stem()? != "kubectl_complete-podspy" {
+        return None;
+    }
+    Some(words.iter().map(|word| word.to_string_lossy().into_owned()).collect())
 }
 
 pub async fn answer(mut words: Vec<String>) {
     let typed = words.pop().unwrap_or_default();
-    let offered = tokio::time::timeout(PATIENCE, candidates(&words, &typed)).await.unwrap_or(Some(Vec::new()));
+    let offered = tokio::time::timeout(TIMEOUT, candidates(&words, &typed)).await.unwrap_or(Some(Vec::new()));
     let mut lines: Vec<_> = offered.iter().flatten().map(String::as_str).filter(|it| it.starts_with(&typed)).collect();
     lines.push(match (&offered, &lines[..]) {
         (None, _) => OFFER_FILES,
@@ -37,7 +42,7 @@ pub async fn answer(mut words: Vec<String>) {
     let _ = lines.into_iter().try_for_each(terminal::print_line);
 }
 
-/// `None` where a file's name belongs.
+/// Returns `None` where a file's name belongs, which the shell completes by itself.
 async fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
     let mut root = Arguments::command();
     root.build();
@@ -71,23 +76,29 @@ async fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
 }
 
 async fn targets(before: &[String], typed: &str) -> Vec<String> {
-    let kind = typed.split_once('/').map(|(kind, _)| kind);
-    let workload = WORKLOAD_TYPES.iter().find(|it| [Some(it.short), Some(it.singular)].contains(&kind));
-    let path = |namespace: &str| match workload {
-        Some(workload) => format!("{}/namespaces/{namespace}/{}s", workload.api, workload.singular),
-        None if kind == Some("node") => "/api/v1/nodes".to_owned(),
-        None => format!("/api/v1/namespaces/{namespace}/pods"),
+    let pods = |namespace: &str| format!("/api/v1/namespaces/{namespace}/pods");
+    let Some((kind, _)) = typed.split_once('/') else {
+        let mut offered = names(before, pods).await;
+        offered.extend(WorkloadType::ALL.iter().map(|workload| format!("{}/", workload.short())));
+        offered.push("node/".to_owned());
+        return offered;
     };
-    let names = names(before, path).await.into_iter();
-    match kind {
-        Some(kind) => names.map(|name| format!("{kind}/{name}")).collect(),
-        None => {
-            names.chain(WORKLOAD_TYPES.iter().map(|it| it.short).chain(["node"]).map(|it| format!("{it}/"))).collect()
-        }
-    }
+    let workload = WorkloadType::ALL.iter().find(|workload| [workload.short(), workload.singular()].contains(&kind));
+    let path = |namespace: &str| match workload {
+        Some(workload) => workload.path(namespace),
+        None if kind == "node" => "/api/v1/nodes".to_owned(),
+        None => pods(namespace),
+    };
+    names(before, path).await.into_iter().map(|name| format!("{kind}/{name}")).collect()
 }
 
+/// Lists the objects at the `path` for a namespace, in the cluster that the words `before` choose.
 async fn names(before: &[String], path: impl Fn(&str) -> String) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Object {
+        metadata: ObjectMeta,
+    }
+
     let words: Vec<_> = before.iter().flat_map(|word| word.splitn(2, '=')).collect();
     let value = |flags: &[&str]| words.windows(2).rfind(|pair| flags.contains(&pair[0])).map(|pair| pair[1].to_owned());
     let options = cluster::Options {
@@ -97,6 +108,6 @@ async fn names(before: &[String], path: impl Fn(&str) -> String) -> Vec<String> 
         ..cluster::Options::default()
     };
     let Ok(cluster) = options.connect().await else { return Vec::new() };
-    let objects = cluster.list(&path(&cluster.namespace), "").await.unwrap_or_default();
-    objects.iter().map(|object| text(&object["metadata"]["name"]).to_owned()).collect()
+    let objects: Vec<Object> = cluster.list(&path(&cluster.namespace), "").await.unwrap_or_default();
+    objects.into_iter().filter_map(|object| object.metadata.name).collect()
 }

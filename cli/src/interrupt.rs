@@ -3,6 +3,7 @@
 use podspy_api::{Code, Problem};
 use tokio_util::sync::CancellationToken;
 
+/// Runs the command with a token that the first Ctrl-C cancels.
 pub async fn guard<T, F: Future<Output = Result<T, Problem>>>(
     command: impl FnOnce(CancellationToken) -> F,
 ) -> Result<T, Problem> {

@@ -6,9 +6,10 @@ use std::fmt;
 use http::Uri;
 use podspy_api::Problem;
 use podspy_api::text::{quote, tidy, unknown};
+use strum::{IntoStaticStr, VariantArray};
 
 #[derive(clap::Args, Clone)]
-#[group(id = "aim")]
+#[group(id = "targeting")]
 pub struct Options {
     /// POD, or TYPE/NAME such as deploy/web
     pub target: Option<String>,
@@ -20,22 +21,47 @@ pub struct Options {
     pub all_namespaces: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WorkloadType {
-    pub short: &'static str,
-    pub singular: &'static str,
-    /// The path of its API group.
-    pub api: &'static str,
+/// A type of object that stands for several pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum WorkloadType {
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+    ReplicaSet,
+    Job,
+    Service,
 }
 
-pub const WORKLOAD_TYPES: [WorkloadType; 6] = [
-    WorkloadType { short: "deploy", singular: "deployment", api: "/apis/apps/v1" },
-    WorkloadType { short: "sts", singular: "statefulset", api: "/apis/apps/v1" },
-    WorkloadType { short: "ds", singular: "daemonset", api: "/apis/apps/v1" },
-    WorkloadType { short: "rs", singular: "replicaset", api: "/apis/apps/v1" },
-    WorkloadType { short: "job", singular: "job", api: "/apis/batch/v1" },
-    WorkloadType { short: "svc", singular: "service", api: "/api/v1" },
-];
+impl WorkloadType {
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    pub fn singular(self) -> &'static str {
+        self.into()
+    }
+
+    /// kubectl's short name for it.
+    pub fn short(self) -> &'static str {
+        match self {
+            Self::Deployment => "deploy",
+            Self::StatefulSet => "sts",
+            Self::DaemonSet => "ds",
+            Self::ReplicaSet => "rs",
+            Self::Job => "job",
+            Self::Service => "svc",
+        }
+    }
+
+    /// The API server's path for the objects of this type in a namespace.
+    pub fn path(self, namespace: &str) -> String {
+        let group = match self {
+            Self::Deployment | Self::StatefulSet | Self::DaemonSet | Self::ReplicaSet => "/apis/apps/v1",
+            Self::Job => "/apis/batch/v1",
+            Self::Service => "/api/v1",
+        };
+        format!("{group}/namespaces/{namespace}/{}s", self.singular())
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -53,7 +79,7 @@ pub enum Pods {
 }
 
 impl Options {
-    /// With nothing named, every pod of the namespace.
+    /// If nothing is named, the target is every pod of the namespace.
     pub fn or_all(&self) -> Result<Target, Problem> {
         if self.target.is_some() && (self.selector.is_some() || self.all_namespaces) {
             return Err(Problem::bad_setting("a name cannot go with -l or -A. Leave one of them out."));
@@ -65,7 +91,7 @@ impl Options {
 
     pub fn required(&self) -> Result<Target, Problem> {
         match self.or_all()? {
-            Target::Pods(Pods::Selected { selector, .. }) if selector.is_empty() => Err(Problem::bad_setting(
+            Target::Pods(pods) if pods.is_all() => Err(Problem::bad_setting(
                 "there is no target. Name a pod, a workload such as deploy/web, or -l app=web.",
             )),
             target => Ok(target),
@@ -82,23 +108,29 @@ impl Target {
     }
 }
 
-/// Makes `deploy/web` of kubectl's other spelling, `deploy web`.
+impl Pods {
+    /// Whether nothing was named or selected, so that every pod is meant.
+    pub fn is_all(&self) -> bool {
+        matches!(self, Self::Selected { selector, .. } if selector.is_empty())
+    }
+}
+
+/// Turns kubectl's other spelling, `deploy web`, into `deploy/web`.
 pub fn join_type_and_name(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let words: Vec<_> = arguments.iter().map(|word| word.to_str().unwrap_or("-")).collect();
-    let is_pair = |three: &[&str]| {
-        !three[0].starts_with('-')
-            && !three[2].starts_with('-')
-            && !three[2].contains('/')
-            && !three[1].contains(':')
-            && parse(&format!("{}/a", three[1])).is_ok()
-    };
-    if let Some(at) = words
-        .windows(3)
-        .position(is_pair)
-        .filter(|&at| at > 0 && !words.iter().any(|it| ["report", "diff"].contains(it)))
+    // These two commands take files, which may have any name.
+    if words.contains(&"report") || words.contains(&"diff") {
+        return arguments;
+    }
+    let is_type = |word: &str| !word.contains(':') && parse(&format!("{word}/a")).is_ok();
+    let is_name = |word: &str| !word.starts_with('-') && !word.contains('/');
+    // The first word is the program and the second a subcommand or a flag. A word after a flag is its value.
+    let mut positions = 2..words.len().saturating_sub(1);
+    if let Some(at) =
+        positions.find(|&at| !words[at - 1].starts_with('-') && is_type(words[at]) && is_name(words[at + 1]))
     {
-        let joined = format!("{}/{}", words[at + 1], words[at + 2]);
-        arguments.splice(at + 1..=at + 2, [joined.into()]);
+        let joined = format!("{}/{}", words[at], words[at + 1]);
+        arguments.splice(at..=at + 1, [joined.into()]);
     }
     arguments
 }
@@ -114,16 +146,18 @@ pub fn parse(typed: &str) -> Result<Target, Problem> {
         return Ok(if is_api_server { Target::ApiServer } else { Target::Pods(Pods::Named(object_name(&typed)?)) });
     };
     // kubectl prints the group after a dot.
-    let (kind, name) = (kind.split('.').next().unwrap_or_default(), object_name(name)?);
+    let kind = kind.split('.').next().unwrap_or_default();
+    let name = object_name(name)?;
     let is = |short: &str, singular: &str| kind == short || kind.strip_suffix('s').unwrap_or(kind) == singular;
     if is("po", "pod") {
         Ok(Target::Pods(Pods::Named(name)))
     } else if is("no", "node") {
         Ok(Target::Node(name))
-    } else if let Some(&workload) = WORKLOAD_TYPES.iter().find(|it| is(it.short, it.singular)) {
+    } else if let Some(&workload) = WorkloadType::ALL.iter().find(|it| is(it.short(), it.singular())) {
         Ok(Target::Pods(Pods::Workload(workload, name)))
     } else {
-        let types: Vec<_> = ["pod", "node"].into_iter().chain(WORKLOAD_TYPES.map(|it| it.singular)).collect();
+        let mut types = vec!["pod", "node"];
+        types.extend(WorkloadType::ALL.iter().map(|it| it.singular()));
         Err(unknown("type", kind, &types))
     }
 }
@@ -134,21 +168,21 @@ fn parse_url(typed: &str) -> Result<Uri, Problem> {
         _ if typed.starts_with(':') => format!("http://localhost{typed}"),
         _ => format!("http://{typed}"),
     };
-    let is_sound = |url: &Uri| {
+    let is_valid = |url: &Uri| {
         let port = url.authority().and_then(|it| it.as_str().rsplit(']').next()?.split_once(':'));
         matches!(url.scheme_str(), Some("http" | "https"))
             && url.host().is_some_and(|host| !host.is_empty())
             && !whole.contains('@')
             && port.is_some() == url.port().is_some()
     };
-    whole.parse().ok().filter(is_sound).ok_or_else(|| {
+    whole.parse().ok().filter(is_valid).ok_or_else(|| {
         Problem::bad_setting(
             "the target has a colon, but is not a URL such as http://127.0.0.1:6060 (with no password).",
         )
     })
 }
 
-/// Names go into the paths of requests.
+/// Checks a name strictly, since it goes into the path of a request.
 pub fn object_name(typed: &str) -> Result<String, Problem> {
     let name = tidy(typed).to_lowercase();
     let is_name = name.len() <= 253
@@ -162,7 +196,7 @@ impl fmt::Display for Pods {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Named(name) => f.write_str(name),
-            Self::Workload(kind, name) => write!(f, "{}/{name}", kind.short),
+            Self::Workload(kind, name) => write!(f, "{}/{name}", kind.short()),
             Self::Selected { selector, .. } => f.write_str(selector),
         }
     }
@@ -193,7 +227,9 @@ mod tests {
             (&[":6060", "localhost:6060", "http://localhost:6060/debug/pprof/"], "localhost:6060"),
             (&["https://[::1]:8443"], "[::1]:8443"),
         ] {
-            spellings.iter().for_each(|typed| assert_eq!(parse(typed).unwrap().to_string(), expected));
+            for typed in spellings {
+                assert_eq!(parse(typed).unwrap().to_string(), expected);
+            }
         }
         assert_eq!(parse("pod/apiserver"), Ok(Target::Pods(Pods::Named("apiserver".into()))));
     }

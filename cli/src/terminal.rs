@@ -9,9 +9,10 @@ use podspy_api::{Code, Problem};
 use podspy_profile::printable;
 use serde::Serialize;
 
+/// The bar that is being shown, which a line of text must first clear.
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
-/// A line of progress.
+/// Prints a line for people on standard error.
 pub fn say(line: impl AsRef<str>) {
     // With standard error closed there is nobody to tell.
     let write = || drop(writeln!(io::stderr(), "{}", printable(line.as_ref())));
@@ -26,7 +27,7 @@ pub fn complain(subject: Option<&str>, problem: &Problem) {
     say(format!("error ({}): {subject}{problem}", problem.code));
 }
 
-/// A reader that has had enough, as `head` has, is no failure.
+/// A closed pipe is no failure, since a reader such as `head` may have had enough.
 pub fn print(bytes: &[u8]) -> Result<(), Problem> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
@@ -41,12 +42,12 @@ pub fn print_line(line: &str) -> Result<(), Problem> {
     print(format!("{}\n", printable(line)).as_bytes())
 }
 
-/// Returns whether anyone still reads.
-pub fn print_while_read(line: &str) -> bool {
+/// Prints a line, and returns whether standard output is still open.
+pub fn try_print_line(line: &str) -> bool {
     writeln!(io::stdout(), "{}", printable(line)).is_ok()
 }
 
-/// A pod's own text of many lines. A pipe gets it as it is.
+/// Prints a pod's own text of many lines. It is escaped for a terminal, and a pipe gets it as it is.
 pub fn print_dump(bytes: &[u8]) -> Result<(), Problem> {
     if !io::stdout().is_terminal() {
         return print(bytes);
@@ -67,7 +68,7 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Problem> {
     print((escaped + "\n").as_bytes())
 }
 
-/// Columns as kubectl sets them.
+/// Prints rows in aligned columns, as kubectl does.
 pub fn print_table(rows: &[Vec<String>]) -> Result<(), Problem> {
     let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let width = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max();
@@ -78,10 +79,10 @@ pub fn print_table(rows: &[Vec<String>]) -> Result<(), Problem> {
     })
 }
 
-/// A bar that fills with time, on a terminal alone. It is cleared when dropped.
-pub struct Progress(ProgressBar);
+/// A progress bar that fills with time, and is shown only on a terminal. It is cleared when dropped.
+pub struct Bar(ProgressBar);
 
-impl Progress {
+impl Bar {
     pub fn begin() -> Self {
         let bar = ProgressBar::no_length();
         bar.set_style(ProgressStyle::with_template("{spinner} {msg}").unwrap_or_else(|_| ProgressStyle::default_bar()));
@@ -104,7 +105,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for Bar {
     fn drop(&mut self) {
         self.0.finish_and_clear();
         *BAR.lock().unwrap_or_else(PoisonError::into_inner) = None;

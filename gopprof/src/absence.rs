@@ -4,30 +4,29 @@ use std::{fmt, io};
 
 use http::StatusCode;
 
-/// Its `Display` follows the name of an address.
+use crate::exchange::root_error_kind;
+
+/// Why there is no pprof at an address. Its `Display` continues a sentence that the address begins.
 #[derive(Debug)]
 pub enum Absence {
     Closed,
     Silent,
     SpeaksTls,
-    /// An answer of something else, with the start of its body.
+    /// Something else answered, with this status and this start of a body.
     Answer(StatusCode, String),
     Broken(io::Error),
 }
 
 impl Absence {
     pub(crate) fn of_answer(status: StatusCode, text: String) -> Self {
-        // As Go and nginx put it.
+        // These are the words in which Go and nginx turn plain HTTP away.
         let is_tls =
             ["HTTP request to an HTTPS server", "HTTP request was sent to HTTPS"].iter().any(|it| text.contains(it));
         if is_tls { Self::SpeaksTls } else { Self::Answer(status, text) }
     }
 
     pub(crate) fn of_error(error: io::Error) -> Self {
-        let first: &(dyn std::error::Error + 'static) = error.get_ref().map_or(&error, |inner| inner);
-        let causes = std::iter::successors(Some(first), |cause| cause.source());
-        let kind = causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last().unwrap_or(&error).kind();
-        match kind {
+        match root_error_kind(&error) {
             io::ErrorKind::ConnectionRefused => Self::Closed,
             io::ErrorKind::TimedOut => Self::Silent,
             _ => Self::Broken(error),

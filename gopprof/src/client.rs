@@ -10,26 +10,29 @@ use podspy_api::{Code, Kind, Problem, Settings};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Absence, Body, Transport};
+use crate::absence::Absence;
+use crate::exchange::Body;
+use crate::transport::Transport;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long Go may take to answer once the duration is up.
 const GRACE: Duration = Duration::from_secs(30);
+/// How long Go may take to answer once it has been asked to stop.
 const STOP_GRACE: Duration = Duration::from_secs(5);
-/// Covers two of Go's default 30 s profiles.
+/// How long to wait for Go's one profiler. This covers two of Go's default 30 s profiles.
 pub const BUSY_WAIT: Duration = Duration::from_secs(65);
-/// Short, since a scraper that asks without a pause leaves only a short gap.
-const BUSY_RETRY: Duration = Duration::from_millis(50);
+/// The interval is short, since a scraper that asks without a pause leaves only a short gap.
+const BUSY_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 const DISTANT_PROBE_TIMEOUT: Duration = Duration::from_secs(8);
-const DISTANT_BUSY_RETRY: Duration = Duration::from_secs(1);
-const HEAD_BYTES: usize = 4096;
+const DISTANT_BUSY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_HEAD_BYTES: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub struct Client<T> {
     transport: T,
     prefix: String,
-    patience: Duration,
-    busy_retry: Duration,
+    probe_timeout: Duration,
+    busy_retry_interval: Duration,
 }
 
 #[derive(Debug, Default)]
@@ -42,12 +45,17 @@ pub struct Fetched {
 impl<T: Transport> Client<T> {
     /// `prefix` is what comes before `/debug/pprof`.
     pub fn new(transport: T, prefix: &str) -> Self {
-        Self { transport, prefix: prefix.to_owned(), patience: PROBE_TIMEOUT, busy_retry: BUSY_RETRY }
+        Self {
+            transport,
+            prefix: prefix.to_owned(),
+            probe_timeout: PROBE_TIMEOUT,
+            busy_retry_interval: BUSY_RETRY_INTERVAL,
+        }
     }
 
-    /// For a transport whose connections are slow and costly, as through the API server.
+    /// Waits longer and retries less often, for a transport whose connections are slow, as through the API server.
     pub fn distant(self) -> Self {
-        Self { patience: DISTANT_PROBE_TIMEOUT, busy_retry: DISTANT_BUSY_RETRY, ..self }
+        Self { probe_timeout: DISTANT_PROBE_TIMEOUT, busy_retry_interval: DISTANT_BUSY_RETRY_INTERVAL, ..self }
     }
 
     pub fn transport(&self) -> &T {
@@ -64,7 +72,7 @@ impl<T: Transport> Client<T> {
         }
     }
 
-    /// The start of the process's arguments, joined by spaces, if it serves them.
+    /// Returns the start of the process's arguments, joined by spaces, if it serves them.
     pub async fn command_line(&self) -> Option<String> {
         let (status, text) = self.head("cmdline").await.ok()?;
         status.is_success().then(|| text.replace('\0', " "))
@@ -102,7 +110,7 @@ impl<T: Transport> Client<T> {
                 Err(problem)
                     if problem.code == Code::ProfilerBusy && began.elapsed() < BUSY_WAIT && !stop.is_cancelled() =>
                 {
-                    sleep(self.busy_retry).await;
+                    sleep(self.busy_retry_interval).await;
                 }
                 outcome => return outcome,
             }
@@ -148,7 +156,7 @@ impl<T: Transport> Client<T> {
             }
             out.write_all(&chunk)
                 .map_err(|error| Problem::new(Code::StoreFailed, format!("cannot save the result: {error}.")))?;
-            // The other half is room for what Go still has to flush.
+            // A trace is ended at half the limit, which leaves room for what Go still has to flush.
             if settings.kind == Kind::Trace && fetched.bytes > limit_bytes / 2 && !finish.is_cancelled() {
                 let message = format!("the trace was ended early to stay under {} MiB.", limit_bytes >> 20);
                 fetched.notes.push(Problem::new(Code::Truncated, message));
@@ -217,13 +225,13 @@ impl<T: Transport> Client<T> {
             let response = self.transport.get(&self.path(request), CancellationToken::new()).await?;
             Ok((response.status(), read_head(response.into_body()).await?))
         };
-        timeout(self.patience, exchange).await?
+        timeout(self.probe_timeout, exchange).await?
     }
 }
 
 async fn read_head(mut body: Body) -> io::Result<String> {
     let mut head = Vec::new();
-    while head.len() < HEAD_BYTES
+    while head.len() < MAX_HEAD_BYTES
         && let Some(frame) = body.frame().await
     {
         head.extend(frame?.into_data().unwrap_or_default());
@@ -237,11 +245,15 @@ fn request_for(settings: &Settings) -> String {
         Kind::Threads => "goroutine",
         kind => kind.name(),
     };
-    let query = [
-        settings.go_seconds().map(|seconds| format!("seconds={seconds}")),
-        settings.debug.map(|level| format!("debug={level}")),
-        settings.gc.then(|| "gc=1".to_owned()),
-    ];
-    let query: Vec<_> = query.into_iter().flatten().collect();
+    let mut query = Vec::new();
+    if let Some(seconds) = settings.go_seconds() {
+        query.push(format!("seconds={seconds}"));
+    }
+    if let Some(level) = settings.debug {
+        query.push(format!("debug={level}"));
+    }
+    if settings.gc {
+        query.push("gc=1".to_owned());
+    }
     if query.is_empty() { name.to_owned() } else { format!("{name}?{}", query.join("&")) }
 }

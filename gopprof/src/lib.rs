@@ -2,10 +2,12 @@
 
 mod absence;
 mod client;
+mod exchange;
 pub mod notes;
 pub mod ports;
 mod transport;
 
 pub use absence::Absence;
 pub use client::{BUSY_WAIT, Client, Fetched};
-pub use transport::{Body, Tcp, Transport, get_over};
+pub use exchange::{Body, root_error_kind, send_over};
+pub use transport::{Tcp, Transport, get_over};

@@ -9,8 +9,8 @@ pub const CONVENTIONAL: u16 = 6060;
 const COMMON: [u16; 12] = [6061, 6062, 7070, 8082, 8081, 8083, 9090, 9091, 2112, 8080, 8000, 3000];
 /// No more than this many ports are tried.
 pub const MAX_TRIES: usize = 32;
-/// The former name of [`MAX_TRIES`].
-pub const MOST_TRIES: usize = MAX_TRIES;
+#[doc(hidden)]
+pub use self::MAX_TRIES as MOST_TRIES;
 
 /// A key that sorts the likeliest port first. A port bound to loopback alone is usually there for debugging.
 pub fn likelihood(port: u16, is_loopback_only: bool) -> impl Ord {

@@ -6,21 +6,17 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use http::header::{HOST, USER_AGENT};
 use http::{Request, Response};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Empty};
-use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+use crate::exchange::{Body, send_over};
 
 /// Sends GET requests to one server, which its `Display` names. It follows no redirect.
 pub trait Transport: fmt::Display + Sync {
-    /// When `stop` fires, a transport that can asks Go to finish at once and send what it has.
+    /// When `stop` fires, the transport asks Go to finish at once and send what it has, if it is able to.
     fn get(&self, path: &str, stop: CancellationToken) -> impl Future<Output = io::Result<Response<Body>>> + Send;
 }
 
@@ -40,20 +36,14 @@ impl Transport for Tcp {
     }
 }
 
-/// Sends one HTTP/1.1 request over a stream of its own.
+/// Sends one request to Go over a stream of its own. When `stop` fires, Go is asked to finish at once.
 pub async fn get_over(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: http::request::Builder,
     stop: CancellationToken,
 ) -> io::Result<Response<Body>> {
-    let request = request.header(USER_AGENT, "podspy").body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
     let stream = HalfClosing { stream, stop: Some(Box::pin(stop.cancelled_owned())), has_written: false };
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-    // It ends when the response is dropped, and its errors reach us through the response.
-    tokio::spawn(connection);
-    let response = sender.send_request(request).await.map_err(io::Error::other)?;
-    Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync()))
+    send_over(stream, request.header(USER_AGENT, "podspy")).await
 }
 
 /// Closes its sending half on `stop`. Go takes that for a client that left, so it ends a CPU profile or a

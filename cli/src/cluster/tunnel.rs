@@ -13,20 +13,20 @@ use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 
 use super::{Cluster, Pod};
 
-/// It cannot be half closed: closing it for writing ends it.
+/// A tunnel cannot be half closed: closing it for writing ends it.
 pub struct Tunnel {
     stream: DuplexStream,
-    /// The node's complaint, which comes just before the end.
-    complaint: Option<BoxFuture<'static, Option<String>>>,
+    /// The kubelet's error, if there is one, comes on a channel of its own just before the stream ends.
+    error: Option<BoxFuture<'static, Option<String>>>,
 }
 
 impl Cluster {
     pub async fn tunnel(&self, pod: &Pod, port: u16) -> Result<Tunnel, Problem> {
         let pods = Api::<v1::Pod>::namespaced(self.client.clone(), &pod.namespace);
-        let mut forwarder = self.within_time(pods.portforward(&pod.name, &[port])).await?;
+        let mut forwarder = self.with_timeout(pods.portforward(&pod.name, &[port])).await?;
         let stream =
             forwarder.take_stream(port).ok_or_else(|| Problem::internal("forward a port", "it has no stream"))?;
-        Ok(Tunnel { stream, complaint: forwarder.take_error(port).map(FutureExt::boxed) })
+        Ok(Tunnel { stream, error: forwarder.take_error(port).map(FutureExt::boxed) })
     }
 }
 
@@ -35,12 +35,14 @@ impl AsyncRead for Tunnel {
         let room = buffer.remaining();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         let has_ended = room > 0 && buffer.remaining() == room;
-        match self.complaint.take_if(|_| has_ended).and_then(FutureExt::now_or_never).flatten() {
-            Some(complaint) if complaint.contains("refused") => {
-                Poll::Ready(Err(io::ErrorKind::ConnectionRefused.into()))
-            }
-            _ => Poll::Ready(Ok(())),
+        // The protocol gives the error only as text. It becomes a kind here, so that no caller has to read it.
+        if has_ended
+            && let Some(error) = self.error.take().and_then(FutureExt::now_or_never).flatten()
+            && error.contains("refused")
+        {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionRefused.into()));
         }
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -1,24 +1,29 @@
-//! Go's pprof where there is no pod: a kubelet, the API server, or a URL.
+//! Finds Go's pprof where there is no pod: a kubelet, the API server, or a URL.
+
+use std::io;
 
 use http::{StatusCode, Uri};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
 use podspy_gopprof::Absence;
-use serde_json::Value;
 
 use super::Options;
-use super::go::{Go, Place, Route, cluster_problem};
-use crate::cluster::{self, Cluster, causes, forbidden};
+use crate::clients::pprof::{Place, Pprof, Route, cluster_problem};
+use crate::cluster::refusal::{causes, forbidden};
+use crate::cluster::{self, Cluster};
 use crate::target::Target;
 
+/// A part of Kubernetes itself, which is reached through the API server.
 struct Component {
     name: String,
     prefix: String,
+    /// What must be set for it to serve pprof.
     switch: &'static str,
     contention_remedy: &'static str,
 }
 
-pub async fn find_component(target: &Target, cluster: &cluster::Options, options: &Options) -> Result<Go, Problem> {
+pub async fn find_component(target: &Target, cluster: &cluster::Options, options: &Options) -> Result<Pprof, Problem> {
     let component = match target {
         Target::Url(url) => return at_url(url, options).await,
         Target::Node(node) => Component {
@@ -28,7 +33,8 @@ pub async fn find_component(target: &Target, cluster: &cluster::Options, options
             contention_remedy: "It records blocking only with enableContentionProfiling: true, and mutex contention \
                                 never. Take --kind goroutine to see what waits now.",
         },
-        _ => Component {
+        Target::Pods(pods) => return Err(Problem::internal("find a component", format!("{pods} names pods"))),
+        Target::ApiServer => Component {
             name: "the API server".to_owned(),
             prefix: String::new(),
             switch: "--profiling=true on it, which a managed control plane may not allow",
@@ -40,12 +46,11 @@ pub async fn find_component(target: &Target, cluster: &cluster::Options, options
 }
 
 impl Component {
-    async fn find(self, cluster: Cluster) -> Result<Go, Problem> {
-        let route =
-            Route { place: Place::ApiServer { cluster, name: self.name.clone() }, tls: None, authorization: None };
-        let mut go = Go::probe(&route, &self.prefix).await.map_err(|absence| self.explain(&absence))?;
-        go.contention_remedy = Some(self.contention_remedy);
-        Ok(go)
+    async fn find(self, cluster: Cluster) -> Result<Pprof, Problem> {
+        let route = Route::new(Place::ApiServer { cluster, name: self.name.clone() });
+        let mut pprof = Pprof::probe(&route, &self.prefix).await.map_err(|absence| self.explain(&absence))?;
+        pprof.contention_remedy = Some(self.contention_remedy);
+        Ok(pprof)
     }
 
     fn explain(&self, absence: &Absence) -> Problem {
@@ -56,11 +61,12 @@ impl Component {
         let Absence::Answer(status, body) = absence else {
             return cluster_problem(absence).unwrap_or_else(|| unreachable(&absence.to_string()));
         };
-        let answer: Value = serde_json::from_str(body).unwrap_or_default();
-        let said = one_line(answer["message"].as_str().unwrap_or(body).trim(), 300);
+        let answer: Status = serde_json::from_str(body).unwrap_or_default();
+        let said = one_line(answer.message.as_ref().unwrap_or(body).trim(), 300);
+        let is_about_node = answer.details.is_some_and(|details| details.kind.as_deref() == Some("nodes"));
         match *status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => forbidden(&said),
-            StatusCode::NOT_FOUND if answer["details"]["kind"] == "nodes" => {
+            StatusCode::NOT_FOUND if is_about_node => {
                 Problem::new(Code::NotFound, format!("{said}. kubectl get nodes lists them."))
             }
             StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
@@ -71,46 +77,54 @@ impl Component {
     }
 }
 
-async fn at_url(url: &Uri, options: &Options) -> Result<Go, Problem> {
+async fn at_url(url: &Uri, options: &Options) -> Result<Pprof, Problem> {
     let is_tls = url.scheme_str() == Some("https");
-    let (host, port) = (url.host().unwrap_or_default(), url.port_u16().unwrap_or(if is_tls { 443 } else { 80 }));
-    let mut route = Route {
-        place: Place::Address { host: host.to_owned(), port },
-        tls: is_tls.then(|| options.connector()).transpose()?,
-        authorization: None,
-    };
+    let mut route = Route::new(Place::Address {
+        host: url.host().unwrap_or_default().to_owned(),
+        port: url.port_u16().unwrap_or(if is_tls { 443 } else { 80 }),
+    });
+    if is_tls {
+        route.tls = Some(options.trust()?.connector()?);
+    }
     let prefix = url.path().split("/debug/pprof").next().unwrap_or_default().trim_end_matches('/');
-    let mut found = Go::probe(&route, prefix).await;
-    // The token may be in the environment for the sake of another server.
+    let mut found = Pprof::probe(&route, prefix).await;
+    // The token is sent only on demand, since it may be in the environment for the sake of another server.
     if let Err(Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) = found
         && let Some(token) = options.authorization()?
     {
         route.authorization = Some(token);
-        found = Go::probe(&route, prefix).await;
+        found = Pprof::probe(&route, prefix).await;
     }
-    found.map_err(|absence| {
-        let (cause, remedy) = match &absence {
-            Absence::SpeaksTls => ("speaks TLS, and was asked in plain HTTP".to_owned(), "Begin the URL with https://"),
-            Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
-                (absence.to_string(), "Give a token that it accepts, with --pprof-token")
-            }
-            Absence::Answer(..) => (
-                format!("{absence} at {prefix}/debug/pprof/"),
-                "Import net/http/pprof in the program, and put any path prefix in the URL",
-            ),
-            Absence::Broken(error) => {
-                let cause = causes(error);
-                let remedy = match (is_tls, cause.contains("certificate")) {
-                    (true, true) => "Name its authority with --pprof-ca, or trust it with --pprof-insecure",
-                    (true, false) => "Check the address, and if it speaks plain HTTP begin the URL with http://",
-                    (false, _) => "Check the address, and if it speaks TLS begin the URL with https://",
-                };
-                (format!("gave no answer ({cause})"), remedy)
-            }
-            Absence::Closed | Absence::Silent => (absence.to_string(), "Check the address, and that the program runs"),
-        };
-        Problem::new(Code::NoPprof, format!("{route} {cause}. {remedy}."))
-    })
+    found.map_err(|absence| explain_at_url(&absence, &route, prefix))
+}
+
+fn explain_at_url(absence: &Absence, route: &Route, prefix: &str) -> Problem {
+    let (cause, remedy) = match absence {
+        Absence::SpeaksTls => ("speaks TLS, and was asked in plain HTTP".to_owned(), "Begin the URL with https://"),
+        Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
+            (absence.to_string(), "Give a token that it accepts, with --pprof-token")
+        }
+        Absence::Answer(..) => (
+            format!("{absence} at {prefix}/debug/pprof/"),
+            "Import net/http/pprof in the program, and put any path prefix in the URL",
+        ),
+        Absence::Broken(error) => {
+            let remedy = if is_untrusted_certificate(error) {
+                "Name its authority with --pprof-ca, or trust it with --pprof-insecure"
+            } else if route.tls.is_some() {
+                "Check the address, and if it speaks plain HTTP begin the URL with http://"
+            } else {
+                "Check the address, and if it speaks TLS begin the URL with https://"
+            };
+            (format!("gave no answer ({})", causes(error)), remedy)
+        }
+        Absence::Closed | Absence::Silent => (absence.to_string(), "Check the address, and that the program runs"),
+    };
+    Problem::new(Code::NoPprof, format!("{route} {cause}. {remedy}."))
+}
+
+fn is_untrusted_certificate(error: &io::Error) -> bool {
+    matches!(error.get_ref().and_then(|cause| cause.downcast_ref()), Some(rustls::Error::InvalidCertificate(_)))
 }
 
 #[cfg(test)]

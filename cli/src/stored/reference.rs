@@ -1,13 +1,13 @@
-//! A capture, named where a file could be.
+//! A capture that is named where a file could be: by its id, or as `TARGET@TIME`.
 
 use jiff::Timestamp;
 use podspy_api::text::tidy;
 use podspy_api::{CaptureId, Code, Kind, Problem};
 
-use super::holdings::{held, once_ended, unknown};
-use crate::Common;
-use crate::archive::{Archive, Filter, parse_time};
-use crate::capture::Taken;
+use super::archive::{Archive, Filter, parse_time};
+use super::in_pods::{self, Found, unknown_capture};
+use crate::cluster::Cluster;
+use crate::result::Captured;
 use crate::target::{self, Pods};
 
 pub enum Reference {
@@ -23,32 +23,35 @@ impl Reference {
         }
     }
 
-    pub async fn fetch(&self, kind: Kind, common: &Common) -> Result<Taken, Problem> {
-        let (cluster, all) =
-            (common.cluster.connect().await?, Pods::Selected { selector: String::new(), everywhere: false });
-        let id = match self {
+    /// `kind` is the kind that `TARGET@TIME` looks for.
+    pub async fn fetch(&self, cluster: &Cluster, kind: Kind) -> Result<Captured, Problem> {
+        match self {
+            Self::Id(id) => fetch_by_id(cluster, *id).await,
             Self::At(wanted, time) => {
-                let (entry, mut taken) =
-                    Archive::require(&cluster).await?.one(wanted, None, &Filter::latest(kind, *time)).await?;
-                taken
-                    .notes
-                    .insert(0, format!("{} of {} at {:.0}.", entry.record.id, entry.pod, entry.record.started_at));
-                return Ok(taken);
-            }
-            Self::Id(id) => Some(*id),
-        };
-        // One question there is cheaper than one to every pod.
-        if let Ok(Some(archive)) = Archive::find(&cluster).await
-            && let Ok((_, taken)) = archive.one(&all, id, &Filter::default()).await
-        {
-            return Ok(taken);
-        }
-        match held(&cluster, &all, id, None).await {
-            Ok((sidecar, Some(record), _)) => once_ended(&sidecar, record).await,
-            Err(problem) if !matches!(problem.code, Code::NotFound | Code::UnknownCapture) => Err(problem),
-            _ => {
-                Err(unknown(&format!("there is no such file, and no such capture in namespace {}.", cluster.namespace)))
+                let archive = Archive::require(cluster).await?;
+                let (entry, mut captured) = archive.fetch(wanted, None, &Filter::latest(kind, *time)).await?;
+                let origin = format!("{} of {} at {:.0}.", entry.record.id, entry.pod, entry.record.started_at);
+                captured.notes.insert(0, origin);
+                Ok(captured)
             }
         }
+    }
+}
+
+async fn fetch_by_id(cluster: &Cluster, id: CaptureId) -> Result<Captured, Problem> {
+    let all = Pods::Selected { selector: String::new(), everywhere: false };
+    // One request to the archive is cheaper than one to every pod.
+    if let Ok(Some(archive)) = Archive::find(cluster).await
+        && let Ok((_, captured)) = archive.fetch(&all, Some(id), &Filter::default()).await
+    {
+        return Ok(captured);
+    }
+    match in_pods::find(cluster, &all, Some(id), None).await {
+        Ok(Found { sidecar, record: Some(record), .. }) => in_pods::wait_for_result(&sidecar, record).await,
+        Err(problem) if !matches!(problem.code, Code::NotFound | Code::UnknownCapture) => Err(problem),
+        _ => Err(unknown_capture(&format!(
+            "there is no such file, and no such capture in namespace {}.",
+            cluster.namespace
+        ))),
     }
 }

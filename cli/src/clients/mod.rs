@@ -1,0 +1,4 @@
+//! HTTP clients. They are given a place to speak to, which `crate::reach` finds.
+
+pub mod pprof;
+pub mod sidecar;

@@ -1,0 +1,238 @@
+//! A client of a sidecar, or of the collector, which answers in the same way. What either sends is untrusted.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{HOST, USER_AGENT};
+use http::{Method, Request, Response};
+use http_body_util::{BodyExt, Limited};
+use podspy_api::archive::UNREADABLE_HEADER;
+use podspy_api::visit::Secret;
+use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, layout};
+use podspy_gopprof::{root_error_kind, send_over};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::cluster::refusal::causes;
+use crate::cluster::{Cluster, Pod, Tunnel};
+use crate::input::MAX_PROFILE_BYTES;
+use crate::result::{Captured, Via};
+use crate::terminal::say;
+
+/// A server takes a client without this header for the first release's plugin, and hides newer kinds from it.
+const PLUGIN: &str = concat!("kubectl-podspy/", env!("CARGO_PKG_VERSION"));
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
+/// A container runs a moment before it listens, and the kubelet reports its end a moment late.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(8);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Sidecar {
+    cluster: Cluster,
+    pub pod: Pod,
+    /// The name of the container that the server runs in.
+    pub container: String,
+    port: u16,
+    secret: Option<Secret>,
+    /// An ephemeral sidecar sees only this container. An injected one sees the whole pod.
+    target_container: Option<String>,
+}
+
+/// The body of an answer that is not a success.
+#[derive(Deserialize)]
+struct Failure {
+    code: Option<Code>,
+    detail: Option<String>,
+}
+
+impl Sidecar {
+    pub fn new(cluster: &Cluster, pod: &Pod, container: &str, port: u16) -> Self {
+        Self {
+            cluster: cluster.clone(),
+            pod: pod.clone(),
+            container: container.to_owned(),
+            port,
+            secret: None,
+            target_container: None,
+        }
+    }
+
+    /// Marks it as an ephemeral sidecar, which may answer only those who know its secret.
+    pub fn ephemeral(self, target_container: String, secret: Option<Secret>) -> Self {
+        Self { target_container: Some(target_container), secret, ..self }
+    }
+
+    pub fn sees(&self, container: &str) -> bool {
+        self.target_container.as_ref().is_none_or(|target| target == container)
+    }
+
+    /// Asks once whether the server is there. It fails with [`Code::NotRunning`] if nothing listens at the port.
+    pub async fn probe(&self) -> Result<(), Problem> {
+        self.send(Method::GET, "/healthz", HEALTH_TIMEOUT).await.map(drop)
+    }
+
+    pub async fn wait_until_healthy(&self) -> Result<(), Problem> {
+        self.get_with_retries("/healthz", HEALTH_TIMEOUT).await.map(drop)
+    }
+
+    pub async fn targets(&self) -> Result<Vec<Target>, Problem> {
+        self.list("/v1/targets").await
+    }
+
+    pub async fn records(&self) -> Result<Vec<Record>, Problem> {
+        self.list("/v1/captures").await
+    }
+
+    pub async fn record(&self, id: CaptureId) -> Result<Record, Problem> {
+        parse(self.get_with_retries(&format!("/v1/captures/{id}"), ANSWER_TIMEOUT).await?.body())
+    }
+
+    pub async fn start(&self, settings: &Settings) -> Result<Record, Problem> {
+        // The annotation's form has the query's keys, and no value in it needs escaping.
+        let query = settings.to_string().replace(',', "&");
+        self.post(&format!("/v1/captures?{query}")).await
+    }
+
+    pub async fn stop(&self, id: CaptureId) -> Result<Record, Problem> {
+        self.post(&format!("/v1/captures/{id}/stop")).await
+    }
+
+    /// Downloads the result of a capture that has ended, or returns the capture's error.
+    pub async fn result(&self, record: Record) -> Result<Captured, Problem> {
+        if let Some(error) = record.error {
+            return Err(error);
+        }
+        let bytes = self.download(&format!("/v1/captures/{}/profile?format=raw", record.id)).await?;
+        let via = if self.target_container.is_some() { Via::Ephemeral } else { Via::Sidecar };
+        Ok(Captured::of_record(record, bytes, via))
+    }
+
+    pub async fn download(&self, path: &str) -> Result<Vec<u8>, Problem> {
+        Ok(self.get_with_retries(path, DOWNLOAD_TIMEOUT).await?.into_body().into())
+    }
+
+    /// Returns the entries that can be read, and tells the user of those that the server or this plugin cannot read.
+    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Problem> {
+        let response = self.get_with_retries(path, ANSWER_TIMEOUT).await?;
+        let Pod { namespace, name, .. } = &self.pod;
+        let unreadable = response.headers().get(UNREADABLE_HEADER).and_then(|count| count.to_str().ok()?.parse().ok());
+        if let Some(count @ 1..) = unreadable {
+            say(format!(
+                "Note: the collector left out {} that it cannot read. kubectl logs -n {namespace} {name} says which.",
+                entries(count)
+            ));
+        }
+        let (mut readable, mut errors) = (Vec::new(), Vec::new());
+        for entry in parse::<Vec<Box<RawValue>>>(response.body())? {
+            match serde_json::from_str(entry.get()) {
+                Ok(entry) => readable.push(entry),
+                Err(error) => errors.push(error),
+            }
+        }
+        if let Some(first) = errors.first() {
+            say(format!(
+                "Note: this plugin left out {} from {name} that it cannot read ({first}). If the cluster's podspy is \
+                 newer, update this plugin.",
+                entries(errors.len())
+            ));
+        }
+        Ok(readable)
+    }
+
+    /// Opens a connection that is ready for HTTP.
+    pub async fn connect(&self) -> Result<Tunnel, Problem> {
+        let mut tunnel = self.cluster.tunnel(&self.pod, self.port).await?;
+        if let Some(secret) = &self.secret {
+            // If the tunnel has ended, reading from it says why.
+            let _ = tunnel.write_all(secret.greeting()).await;
+        }
+        Ok(tunnel)
+    }
+
+    /// A POST is never repeated, since it may have arrived although no answer came.
+    async fn post(&self, path: &str) -> Result<Record, Problem> {
+        match self.send(Method::POST, path, ANSWER_TIMEOUT).await {
+            Err(problem) if is_transient(&problem) => {
+                // If the container has gone, this says why.
+                self.wait_until_healthy().await?;
+                Err(problem)
+            }
+            answer => parse(answer?.body()),
+        }
+    }
+
+    /// Outlasts a dropped connection and a restart of the server, and says why if its container has gone.
+    async fn get_with_retries(&self, path: &str, time_limit: Duration) -> Result<Response<Bytes>, Problem> {
+        let mut failing_since = None;
+        loop {
+            let problem = match self.send(Method::GET, path, time_limit).await {
+                Err(problem) if is_transient(&problem) => problem,
+                outcome => return outcome,
+            };
+            if let Ok(pod) = self.cluster.refresh(&self.pod).await
+                && let Some(failure) = pod.container_failure(&self.container)
+            {
+                return Err(failure);
+            }
+            if failing_since.get_or_insert_with(Instant::now).elapsed() > RETRY_TIMEOUT {
+                return Err(problem);
+            }
+            sleep(RETRY_INTERVAL).await;
+        }
+    }
+
+    async fn send(&self, method: Method, path: &str, time_limit: Duration) -> Result<Response<Bytes>, Problem> {
+        let tunnel = self.connect().await?;
+        let outcome = timeout(time_limit, exchange(tunnel, method, path)).await.map_err(io::Error::other).flatten();
+        let response = outcome.map_err(|error| self.no_answer(&error))?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let failure: Failure = parse(response.body())?;
+        Err(Problem::new(failure.code.unwrap_or(Code::Unknown), failure.detail.unwrap_or_default()))
+    }
+
+    fn no_answer(&self, error: &io::Error) -> Problem {
+        let is_closed = root_error_kind(error) == io::ErrorKind::ConnectionRefused;
+        let message = format!(
+            "podspy does not answer on port {} ({}). See kubectl logs {} -c {}.",
+            self.port,
+            causes(error),
+            self.pod.name,
+            self.container
+        );
+        Problem::new(if is_closed { Code::NotRunning } else { Code::Unreachable }, message)
+    }
+}
+
+async fn exchange(tunnel: Tunnel, method: Method, path: &str) -> io::Result<Response<Bytes>> {
+    let request = Request::builder().method(method).uri(path).header(HOST, "localhost").header(USER_AGENT, PLUGIN);
+    let (head, body) = send_over(tunnel, request).await?.into_parts();
+    if !head.headers.contains_key(layout::VERSION_HEADER) {
+        return Err(io::Error::other("something else has its port"));
+    }
+    let body = Limited::new(body, MAX_PROFILE_BYTES as usize).collect().await.map_err(io::Error::other)?;
+    Ok(Response::from_parts(head, body.to_bytes()))
+}
+
+fn is_transient(problem: &Problem) -> bool {
+    matches!(problem.code, Code::Unreachable | Code::NotRunning)
+}
+
+fn entries(count: usize) -> String {
+    if count == 1 { "1 entry".to_owned() } else { format!("{count} entries") }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    serde_json::from_slice(body).map_err(|error| {
+        let message =
+            format!("cannot read podspy's answer ({error}). If the cluster's podspy is newer, update this plugin.");
+        Problem::new(Code::Internal, message)
+    })
+}

@@ -1,0 +1,60 @@
+//! Shows how far a capture has come.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use podspy_api::{Kind, Settings};
+use tokio::time::{Instant, sleep};
+
+use crate::terminal::{Bar, say};
+
+const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Progress {
+    kind: Kind,
+    duration: Option<Duration>,
+    /// When each source began to sample.
+    starts: RefCell<Vec<Instant>>,
+}
+
+impl Progress {
+    pub fn new(settings: &Settings) -> Self {
+        Self { kind: settings.kind, duration: settings.duration(), starts: RefCell::default() }
+    }
+
+    pub fn source_began(&self) {
+        let mut starts = self.starts.borrow_mut();
+        if starts.is_empty()
+            && let Some(duration) = self.duration
+        {
+            say(format!("Capturing {} for {}.", self.kind, humantime::format_duration(duration)));
+        }
+        starts.push(Instant::now());
+    }
+
+    /// Draws a bar until `work` is done. It is full when this many `sources` have sampled for the whole duration.
+    pub async fn show_during<T>(&self, sources: usize, work: impl Future<Output = T>) -> T {
+        let bar = Bar::begin();
+        let drawing = async {
+            loop {
+                self.draw(&bar, sources as u32);
+                sleep(REDRAW_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            never = drawing => never,
+        }
+    }
+
+    fn draw(&self, bar: &Bar, sources: u32) {
+        let each = self.duration.unwrap_or_default();
+        let done: Duration = self.starts.borrow().iter().map(|began| began.elapsed().min(each)).sum();
+        let message = if done.is_zero() {
+            "connecting".to_owned()
+        } else {
+            format!("{} {}s of {}s", self.kind, (done / sources).as_secs(), each.as_secs())
+        };
+        bar.show(done, each * sources, message);
+    }
+}

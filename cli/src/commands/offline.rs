@@ -1,0 +1,62 @@
+//! What `report` and `diff` share. Both read files, and print a table unless told otherwise.
+
+use std::path::Path;
+
+use podspy_api::Problem;
+use podspy_profile::{Format, Profile};
+use serde_json::Value;
+
+use crate::common::Common;
+use crate::exit::Exit;
+use crate::input::{self, MAX_PROFILE_BYTES};
+use crate::result::{Destination, show};
+use crate::terminal;
+
+pub struct Output {
+    pub format: Format,
+    destination: Destination,
+}
+
+impl Output {
+    /// Fails now if the result could not be saved later.
+    pub fn plan(show: &show::Options, common: &Common) -> Result<Self, Problem> {
+        let format = show.format(Format::Text)?;
+        let destination = show.destination(Destination::Stdout, common.wants_json())?;
+        destination.check()?;
+        if !format.is_text() {
+            destination.require_no_terminal()?;
+        }
+        Ok(Self { format, destination })
+    }
+
+    pub fn read_file(&self, path: &Path) -> Result<Profile, Problem> {
+        self.read(input::read(path, MAX_PROFILE_BYTES)?).map_err(|problem| input::in_file(path, problem))
+    }
+
+    /// Reads no more of a profile than this output shows.
+    pub fn read(&self, bytes: Vec<u8>) -> Result<Profile, Problem> {
+        let profile = if self.format.keeps_addresses() {
+            podspy_profile::read(bytes, MAX_PROFILE_BYTES)
+        } else {
+            podspy_profile::read_without_addresses(bytes, MAX_PROFILE_BYTES)
+        };
+        profile.map_err(show::problem)
+    }
+
+    /// A `description`, as `-o json` asks for, takes the place of the result on standard output.
+    pub fn deliver(
+        &self,
+        description: Option<Value>,
+        render: impl FnOnce() -> Result<Vec<u8>, Problem>,
+    ) -> Result<Exit, Problem> {
+        if (description.is_none() || self.destination != Destination::Stdout)
+            && let Some(path) = self.destination.save(&render()?)?
+        {
+            terminal::say(format!("Saved {}", path.display()));
+        }
+        if let Some(description) = description {
+            terminal::print_json(&description)?;
+        }
+        Ok(Exit::Success)
+    }
+}

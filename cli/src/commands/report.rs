@@ -1,0 +1,30 @@
+//! `report`: shows a file, with no cluster.
+
+use std::path::PathBuf;
+
+use podspy_api::Problem;
+
+use super::offline::Output;
+use crate::common::Common;
+use crate::exit::Exit;
+use crate::input;
+use crate::result::show;
+
+#[derive(clap::Args)]
+#[group(id = "report")]
+pub struct Options {
+    /// A pprof, rbspy raw or folded file, or - for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    show: show::Options,
+}
+
+pub fn run(Options { file, show }: Options, common: &Common) -> Result<Exit, Problem> {
+    let output = Output::plan(&show, common)?;
+    let mut profile = output.read_file(&file)?;
+    show.filter(&mut profile)?;
+    let view = show.view(input::title(&file), profile.comments.clone());
+    profile.comments.clone_from(&view.notes);
+    let description = if common.wants_json() { Some(show::describe(&profile, &view)?) } else { None };
+    output.deliver(description, || show::render(&profile, output.format, &view))
+}

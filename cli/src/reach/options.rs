@@ -1,0 +1,71 @@
+//! The flags for reaching a process that has no sidecar.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http::HeaderValue;
+use podspy_api::options::PprofLocation;
+use podspy_api::text::tidy;
+use podspy_api::{Code, Problem};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use crate::clients::pprof::Trust;
+use crate::cluster::installation::IMAGE_HELP;
+use crate::common::parse_duration;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Without the sidecar")]
+#[group(id = "reach")]
+pub struct Options {
+    /// Where a pod serves Go's pprof: 6060, or 8080/internal for a path prefix
+    #[arg(long, value_name = "PORT")]
+    pub pprof: Option<PprofLocation>,
+    /// A bearer token, for a pprof that asks for one. Your credentials for the cluster are never sent to it
+    #[arg(long, value_name = "TOKEN", env = "PODSPY_PPROF_TOKEN", hide_env_values = true)]
+    pub(super) pprof_token: Option<String>,
+    /// The authority that vouches for an https:// URL, in PEM
+    #[arg(long, value_name = "FILE")]
+    pprof_ca: Option<PathBuf>,
+    /// Do not verify the certificate of an https:// URL
+    #[arg(long, conflicts_with = "pprof_ca")]
+    pprof_insecure: bool,
+    #[arg(long, env = "PODSPY_IMAGE", help = IMAGE_HELP)]
+    pub(super) image: Option<String>,
+    /// Fail rather than add an ephemeral container, which can never be removed
+    #[arg(long)]
+    pub(super) no_ephemeral: bool,
+    /// How long an ephemeral container waits for more work, and keeps its captures
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
+    pub(super) linger: Duration,
+}
+
+impl Options {
+    pub(super) fn authorization(&self) -> Result<Option<HeaderValue>, Problem> {
+        let Some(token) = self.pprof_token.as_deref().map(tidy).filter(|token| !token.is_empty()) else {
+            return Ok(None);
+        };
+        let header = HeaderValue::from_str(&format!("Bearer {}", token.trim_start_matches("Bearer ")));
+        let mut header = header.map_err(|_| Problem::bad_setting("the token must be one line of plain text."))?;
+        header.set_sensitive(true);
+        Ok(Some(header))
+    }
+
+    pub(super) fn trust(&self) -> Result<Trust, Problem> {
+        match &self.pprof_ca {
+            Some(path) => read_certificates(path).map(Trust::Roots).ok_or_else(|| {
+                Problem::new(Code::BadFile, "--pprof-ca must name a readable file of certificates in PEM.")
+            }),
+            None if self.pprof_insecure => Ok(Trust::Anyone),
+            None => Ok(Trust::System),
+        }
+    }
+}
+
+fn read_certificates(path: &Path) -> Option<Vec<Vec<u8>>> {
+    let mut certificates = Vec::new();
+    for certificate in CertificateDer::pem_file_iter(path).ok()? {
+        certificates.push(certificate.ok()?.to_vec());
+    }
+    if certificates.is_empty() { None } else { Some(certificates) }
+}

@@ -1,0 +1,10 @@
+//! What becomes of a result: it is merged, filtered, drawn and saved.
+
+mod delivery;
+mod destination;
+pub mod show;
+mod source;
+
+pub use self::delivery::{Content, Delivery, Scope};
+pub use self::destination::Destination;
+pub use self::source::{Captured, Source, Via};

@@ -1,0 +1,163 @@
+//! An API server on loopback that serves fixed objects, and forwards ports to a sidecar that serves fixed answers.
+
+use std::collections::HashMap;
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::{fs, thread};
+
+use podspy_api::layout::VERSION_HEADER;
+use serde_json::{Value, json};
+use tungstenite::handshake::derive_accept_key;
+use tungstenite::protocol::Role;
+use tungstenite::{Message, WebSocket};
+
+/// The channels of Kubernetes' port-forward protocol.
+const DATA: u8 = 0;
+const ERROR: u8 = 1;
+
+#[derive(Default)]
+struct State {
+    /// The API server's objects, by their paths.
+    objects: HashMap<String, Value>,
+    /// The extra headers and the body of what a pod answers, by its port and the path.
+    answers: HashMap<(u16, String), (String, Vec<u8>)>,
+    /// The head of each request that reached a pod.
+    requests: Vec<String>,
+}
+
+pub struct Cluster {
+    state: Arc<Mutex<State>>,
+    folder: tempfile::TempDir,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let kubeconfig = json!({
+            "current-context": "mock",
+            "contexts": [{"name": "mock", "context": {"cluster": "mock", "namespace": "shop"}}],
+            "clusters": [{"name": "mock", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+        });
+        fs::write(folder.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
+        let state = Arc::<Mutex<State>>::default();
+        let shared = state.clone();
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let state = shared.clone();
+                thread::spawn(move || serve(stream, &state));
+            }
+        });
+        Self { state, folder }
+    }
+
+    pub fn add_object(&self, path: &str, object: Value) {
+        self.state.lock().unwrap().objects.insert(path.to_owned(), object);
+    }
+
+    /// Each of the `headers` ends in CRLF. A port with no answer at all is closed.
+    pub fn add_answer(&self, port: u16, path: &str, headers: &str, body: impl Into<Vec<u8>>) {
+        self.state.lock().unwrap().answers.insert((port, path.to_owned()), (headers.to_owned(), body.into()));
+    }
+
+    pub fn requests_to_pods(&self) -> Vec<String> {
+        self.state.lock().unwrap().requests.clone()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn run(&self, line: &str) -> Outcome {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-podspy"));
+        // The environment is cleared so that no proxy comes between.
+        command.args(line.split(' ')).current_dir(&self.folder).env_clear().env("KUBECONFIG", self.file("kubeconfig"));
+        let output = command.output().unwrap();
+        Outcome {
+            status: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Outcome {
+        let outcome = self.run(line);
+        assert_eq!(outcome.status, Some(0), "{outcome:?}");
+        outcome
+    }
+}
+
+fn serve(mut stream: TcpStream, state: &Mutex<State>) {
+    let mut reader = BufReader::new(stream.try_clone().unwrap());
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        assert!(reader.read_line(&mut head).unwrap() > 0, "the request ends within its head: {head}");
+    }
+    let (path, query) = path_and_query(&head);
+    if path.ends_with("/portforward") {
+        return forward(stream, &head, query.rsplit('=').next().unwrap().parse().unwrap(), state);
+    }
+    let not_found = json!({"kind": "Status", "status": "Failure", "code": 404, "message": "not found"});
+    let object = state.lock().unwrap().objects.get(path).cloned();
+    let (status, body) = object.map_or(("404 Not Found", not_found), |object| ("200 OK", object));
+    stream.write_all(&response(status, "", body.to_string().as_bytes())).unwrap();
+    // Closing with a part of the request unread would reset the connection.
+    let _ = std::io::copy(&mut reader, &mut std::io::sink());
+}
+
+fn forward(mut stream: TcpStream, head: &str, port: u16, state: &Mutex<State>) {
+    let key = head.lines().find_map(|line| line.strip_prefix("sec-websocket-key: ")).unwrap();
+    let accepted = format!(
+        "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\
+         Sec-WebSocket-Protocol: v4.channel.k8s.io\r\nSec-WebSocket-Accept: {}\r\n\r\n",
+        derive_accept_key(key.as_bytes())
+    );
+    stream.write_all(accepted.as_bytes()).unwrap();
+    let mut socket = WebSocket::from_raw_socket(stream, Role::Server, None);
+    let frame = |channel: u8, bytes: &[u8]| Message::binary([&[channel], bytes].concat());
+    for channel in [DATA, ERROR] {
+        socket.send(frame(channel, &port.to_le_bytes())).unwrap();
+    }
+    let mut request = String::new();
+    while !request.ends_with("\r\n\r\n") {
+        request += str::from_utf8(&socket.read().unwrap().into_data()[1..]).unwrap();
+    }
+    let reply = {
+        let mut state = state.lock().unwrap();
+        state.requests.push(request.clone());
+        match state.answers.get(&(port, path_and_query(&request).0.to_owned())) {
+            Some((headers, body)) => {
+                frame(DATA, &response("200 OK", &format!("{VERSION_HEADER}: 9.0.0\r\n{headers}"), body))
+            }
+            None if state.answers.keys().any(|(open, _)| *open == port) => {
+                frame(DATA, &response("404 Not Found", "", b""))
+            }
+            None => frame(ERROR, b"dial tcp: connect: connection refused"),
+        }
+    };
+    socket.send(reply).unwrap();
+    // The plugin may already have gone.
+    let _ = socket.close(None);
+    while socket.read().is_ok() {}
+}
+
+fn path_and_query(head: &str) -> (&str, &str) {
+    let target = head.split(' ').nth(1).unwrap();
+    target.split_once('?').unwrap_or((target, ""))
+}
+
+fn response(status: &str, headers: &str, body: &[u8]) -> Vec<u8> {
+    let head = format!("HTTP/1.1 {status}\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n", body.len());
+    [head.as_bytes(), body].concat()
+}

@@ -1,0 +1,184 @@
+//! The plugin with a sidecar and a collector of a newer release, which has runtimes, kinds and engines that it lacks.
+
+mod mock;
+
+use std::fs;
+
+use podspy_api::archive::{BROWSE_PORT, UNREADABLE_HEADER};
+use podspy_api::layout::{CONTAINER, DEFAULT_PORT, PROGRAM};
+use podspy_profile::pprof;
+use serde_json::{Value, json};
+
+use self::mock::Cluster;
+
+const CPU: &str = "3n70jtmjxi";
+/// The capture of a newer kind whose result is pprof.
+const NEWER_PROFILE: &str = "3n70jvcw30";
+/// The capture of a newer kind whose result is not.
+const NEWER_DUMP: &str = "3n70jw84t1";
+const DUMP: &[u8] = b"\x00\x01 a format of the future";
+const FOLDED: &str = "main;work 3\n";
+
+fn target() -> Value {
+    json!({"pid": 7, "container": "app", "runtime": "cobol", "version": "85", "command": "ledger"})
+}
+
+fn record(id: &str, kind: &str) -> Value {
+    json!({
+        "id": id,
+        "state": "done",
+        "kind": kind,
+        "settings": {"kind": kind, "seconds": 1.0, "engine": "punch-card"},
+        "trigger": {"type": "http"},
+        "started_at": "2027-03-01T00:00:00Z",
+        "stopped_early": false,
+        "samples": 3,
+        "bytes": 100,
+        "targets": [target()],
+        "notes": [],
+        "a_newer_field": {},
+    })
+}
+
+fn records() -> [Value; 3] {
+    [record(CPU, "cpu"), record(NEWER_PROFILE, "punches"), record(NEWER_DUMP, "core-dump")]
+}
+
+fn entry(record: Value) -> Value {
+    json!({
+        "namespace": "shop",
+        "workload": "gone",
+        "pod": "gone",
+        "pod_uid": "1",
+        "received_at": "2027-03-01T00:00:02Z",
+        "record": record,
+    })
+}
+
+fn running_pod(namespace: &str, name: &str, containers: &[Value]) -> Value {
+    let running = |container: &Value| json!({"name": container["name"], "state": {"running": {}}});
+    json!({
+        "metadata": {"namespace": namespace, "name": name},
+        "spec": {"containers": containers},
+        "status": {"phase": "Running", "containerStatuses": containers.iter().map(running).collect::<Value>()},
+    })
+}
+
+fn profile() -> Vec<u8> {
+    let mut file = Vec::new();
+    pprof::write(&podspy_profile::read(FOLDED.into(), 1 << 20).unwrap(), &mut file).unwrap();
+    file
+}
+
+/// A cluster with the pod `web`, whose sidecar holds the [`records`], and with a collector that has archived them.
+fn newer_cluster() -> Cluster {
+    let cluster = Cluster::start();
+    let containers = [json!({"name": "app"}), json!({"name": CONTAINER, "command": [PROGRAM]})];
+    cluster.add_object("/api/v1/namespaces/shop/pods/web", running_pod("shop", "web", &containers));
+    cluster.add_answer(DEFAULT_PORT, "/healthz", "", "ok");
+    cluster.add_answer(DEFAULT_PORT, "/v1/targets", "", json!([target()]).to_string());
+    cluster.add_answer(DEFAULT_PORT, "/v1/captures", "", json!(records()).to_string());
+    for (id, result) in [(CPU, profile()), (NEWER_PROFILE, profile()), (NEWER_DUMP, DUMP.to_vec())] {
+        cluster.add_answer(DEFAULT_PORT, &format!("/v1/captures/{id}/profile"), "", result);
+    }
+
+    let config = json!({"image": "podspy", "collector": {"namespace": "podspy", "name": "archive"}});
+    let published = json!({"data": {"sidecar.json": config.to_string()}});
+    cluster.add_object("/api/v1/namespaces/kube-public/configmaps/podspy", published);
+    let collector = running_pod("podspy", "archive-0", &[json!({"name": "collector"})]);
+    cluster.add_object("/api/v1/namespaces/podspy/pods", json!({"items": [collector]}));
+    cluster.add_answer(BROWSE_PORT, "/v1/archive", "", json!(records().map(entry)).to_string());
+    cluster
+}
+
+fn kinds(table: &str) -> Vec<&str> {
+    table.lines().skip(1).map(|row| row.split_whitespace().nth(2).unwrap()).collect()
+}
+
+#[test]
+fn newer_kinds_runtimes_and_engines_are_listed_by_their_own_words() {
+    let cluster = newer_cluster();
+    for list in ["list web", "list --archive"] {
+        let listed = cluster.ok(list);
+        assert_eq!(kinds(&listed.stdout), ["cpu", "punches", "core-dump"]);
+        assert_eq!(listed.stderr, "");
+        let rows: Value = serde_json::from_str(&cluster.ok(&format!("{list} -o json")).stdout).unwrap();
+        assert_eq!(rows[1]["record"]["settings"], json!({"kind": "punches", "seconds": 1.0, "engine": "punch-card"}));
+        assert_eq!(rows[1]["record"]["targets"], json!([target()]));
+    }
+    assert!(cluster.ok("check web").stdout.contains("which sees pid 7 (cobol, container app)"));
+}
+
+#[test]
+fn a_newer_kind_is_drawn_if_it_is_a_profile() {
+    let cluster = newer_cluster();
+    assert_eq!(cluster.ok(&format!("get web {NEWER_PROFILE} --format folded -f -")).stdout, FOLDED);
+    let saved = cluster.ok(&format!("get web {NEWER_PROFILE}"));
+    assert!(saved.stderr.contains("3 samples of pid 7 (cobol, container app)"), "{saved:?}");
+    let picture = fs::read_to_string(cluster.file("web-punches-20270301-000000.svg")).unwrap();
+    assert!(picture.contains("punches of web"));
+}
+
+#[test]
+fn a_newer_kind_that_is_no_profile_is_saved_as_it_came() {
+    let cluster = newer_cluster();
+    cluster.ok(&format!("get web {NEWER_DUMP}"));
+    assert_eq!(fs::read(cluster.file("web-core-dump-20270301-000000.bin")).unwrap(), DUMP);
+    let refusal = cluster.run(&format!("get web {NEWER_DUMP} -f dump.svg"));
+    assert!(refusal.status == Some(1) && refusal.stderr.contains("only save a core-dump capture"), "{refusal:?}");
+
+    cluster.add_answer(BROWSE_PORT, "/v1/archive", "", json!([entry(record(NEWER_DUMP, "core-dump"))]).to_string());
+    cluster.add_answer(BROWSE_PORT, "/v1/archive/result", "", DUMP);
+    cluster.ok("get gone --format raw -f archived");
+    assert_eq!(fs::read(cluster.file("archived")).unwrap(), DUMP);
+}
+
+#[test]
+fn an_entry_that_cannot_be_read_is_reported_and_the_rest_are_listed() {
+    let cluster = newer_cluster();
+    let mut strange = record(NEWER_PROFILE, "cpu");
+    strange["state"] = "paused".into();
+    let records = [strange, record(CPU, "cpu")];
+    cluster.add_answer(DEFAULT_PORT, "/v1/captures", "", json!(records).to_string());
+    let header = format!("{UNREADABLE_HEADER}: 2\r\n");
+    cluster.add_answer(BROWSE_PORT, "/v1/archive", &header, json!(records.map(entry)).to_string());
+
+    let in_pod = cluster.ok("list web");
+    assert_eq!(kinds(&in_pod.stdout), ["cpu"]);
+    assert!(in_pod.stderr.contains("this plugin left out 1 entry from web"), "{in_pod:?}");
+    let archived = cluster.ok("list --archive");
+    assert_eq!(kinds(&archived.stdout), ["cpu"]);
+    for note in ["this plugin left out 1 entry", "collector left out 2 entries", "kubectl logs -n podspy archive-0"] {
+        assert!(archived.stderr.contains(note), "{archived:?}");
+    }
+}
+
+#[test]
+fn every_request_says_that_it_is_from_this_plugin() {
+    let cluster = newer_cluster();
+    cluster.ok("check web");
+    cluster.ok("list --archive");
+    cluster.add_answer(DEFAULT_PORT, "/v1/captures", "", record(CPU, "cpu").to_string());
+    cluster.ok("capture web -d 1");
+
+    let requests = cluster.requests_to_pods();
+    for start in ["GET /healthz", "GET /v1/targets", "GET /v1/archive", "POST /v1/captures", "GET /v1/captures/"] {
+        assert!(requests.iter().any(|request| request.starts_with(start)), "no {start} in {requests:?}");
+    }
+    let header = format!("\r\nuser-agent: kubectl-podspy/{}\r\n", env!("CARGO_PKG_VERSION"));
+    assert!(requests.iter().all(|request| request.contains(&header)), "{requests:?}");
+}
+
+#[test]
+fn a_sidecar_is_looked_for_past_a_port_that_the_app_took_but_not_past_a_closed_one() {
+    let cluster = Cluster::start();
+    let containers = [json!({"name": "app"}), json!({"name": CONTAINER, "command": [PROGRAM]})];
+    cluster.add_object("/api/v1/namespaces/shop/pods/web", running_pod("shop", "web", &containers));
+    cluster.add_answer(DEFAULT_PORT + 1, "/healthz", "", "ok");
+    cluster.add_answer(DEFAULT_PORT + 1, "/v1/captures", "", json!([record(CPU, "cpu")]).to_string());
+    let closed = cluster.run("list web");
+    assert!(closed.stderr.contains("error (not_running): podspy does not answer on port 7779"), "{closed:?}");
+
+    cluster.add_answer(DEFAULT_PORT, "/the-apps-own", "", "");
+    assert_eq!(kinds(&cluster.ok("list web").stdout), ["cpu"]);
+}
