@@ -15,7 +15,13 @@ spec:
     matchLabels:
       podspy/collector: {{ $name }}
   strategy:
-    type: {{ $archive.url | empty | ternary "Recreate" "RollingUpdate" }}
+    {{- if $archive.url }}
+    type: RollingUpdate
+    {{- /* These are the defaults. Helm 4 removes only fields that it has set, and Recreate forbids them. */}}
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}
+    {{- else }}
+    type: Recreate
+    {{- end }}
   template:
     metadata:
       {{- $labels := merge (dict "podspy/collector" $name) $collector.podLabels }}
