@@ -10,6 +10,9 @@ use super::{VERSION, files_in, notices};
 use crate::checkout;
 use crate::image::{self, Layer};
 
+/// The runtimes are spelled out, because podspy-api would lengthen xtask's build. A test holds them to its table.
+const SHORT_DESCRIPTION: &str = "Profile Ruby, Python and Go pods, and debug Go";
+
 #[derive(Clone)]
 pub struct Build {
     /// The system and the architecture go by Go's names, which krew uses.
@@ -52,7 +55,7 @@ metadata:
   name: podspy
 spec:
   version: v{VERSION}
-  shortDescription: Profile Ruby, Python and Go pods, and debug Go
+  shortDescription: {SHORT_DESCRIPTION}
   description: |
     Takes a flame graph of a pod, a workload, a kubelet or the API server, with
     no restart, and attaches Delve to a running Go process.
@@ -76,4 +79,17 @@ spec:
         );
     }
     Ok(manifest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_krew_manifest_names_every_runtime() {
+        let folder = tempfile::tempdir().unwrap();
+        let manifest = krew_manifest(folder.path(), "http://localhost").unwrap();
+        let expected = format!("shortDescription: Profile {} pods", podspy_api::runtime::titles("and"));
+        assert!(manifest.contains(&expected), "expected {expected:?} in:\n{manifest}");
+    }
 }
