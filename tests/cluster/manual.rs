@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use podspy_tests::manifest::{self, SPINNING_METHOD};
+use podspy_tests::manifest::{self, SPINNING_METHOD, cpu_limited};
 use podspy_tests::{Namespace, Plugin, Running, assert_contains, checkout, kubectl, run};
 use serde_json::json;
 
@@ -63,7 +63,7 @@ fn shell(folder: &Path, namespace: &Namespace) -> impl Fn(&str) -> Running + use
 #[test]
 fn the_commands_in_the_docs_work_as_they_are_written() {
     let namespace = Namespace::profiled("manual");
-    let mut both = manifest::spinning_ruby("web");
+    let mut both = cpu_limited(manifest::spinning_ruby("web"), "300m");
     let go = manifest::with_app(manifest::go("api", &["-idle"]), json!({"name": "go"}));
     both["spec"]["containers"].as_array_mut().unwrap().push(go["spec"]["containers"][0].clone());
     let web = &namespace.deploy(&both, 1)[0];

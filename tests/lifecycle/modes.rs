@@ -1,6 +1,6 @@
 //! The chart's settings for the sidecar. An upgrade takes a while, so one serves them all.
 
-use podspy_tests::manifest::{self, SPINNING_METHOD, copy_of, merged, spinning_ruby, with_app};
+use podspy_tests::manifest::{self, SPINNING_METHOD, copy_of, cpu_limited, merged, spinning_ruby, with_app};
 use podspy_tests::webhook::{Replica, reviews};
 use podspy_tests::{Namespace, assert_contains, eventually, sidecar_of};
 use serde_json::{Value, json};
@@ -32,7 +32,7 @@ fn a_namespace_with_no_level_gets_neither_the_capability_nor_root() {
 }
 
 fn a_root_sidecar_reads_ruby_without_its_file_capability(namespace: &Namespace) {
-    let mut pod = copy_of(&namespace.dry_run(&spinning_ruby("worker")).json(), "worker");
+    let mut pod = copy_of(&namespace.dry_run(&cpu_limited(spinning_ruby("worker"), "300m")).json(), "worker");
     assert_eq!(pod["spec"]["initContainers"], Value::Null);
     let sidecar = &mut pod["spec"]["containers"][1];
     assert_eq!(sidecar["securityContext"]["runAsUser"], 0);

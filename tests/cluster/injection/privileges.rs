@@ -1,6 +1,8 @@
 //! Where the sidecar goes in without `SYS_PTRACE`, and what it can do there.
 
-use podspy_tests::manifest::{self, GO_HOT_FUNCTION, SPINNING_METHOD, annotated, copy_of, merged, spinning_ruby};
+use podspy_tests::manifest::{
+    self, GO_HOT_FUNCTION, SPINNING_METHOD, annotated, copy_of, cpu_limited, merged, spinning_ruby,
+};
 use podspy_tests::{Namespace, assert_contains};
 use serde_json::{Value, json};
 
@@ -53,8 +55,8 @@ fn a_pod_that_comes_in_one_file_with_its_namespace_and_limit_range_is_accepted_a
 #[test]
 fn without_the_capability_go_works_fully_even_under_another_uid() {
     let namespace = Namespace::profiled("go-no-ptrace");
-    let same_user = manifest::go("same", &["-pprof=127.0.0.1:41234"]);
-    let other_user = without_user(manifest::go("other", &["-pprof=127.0.0.1:41234"]));
+    let same_user = cpu_limited(manifest::go("same", &["-pprof=127.0.0.1:41234"]), "300m");
+    let other_user = without_user(cpu_limited(manifest::go("other", &["-pprof=127.0.0.1:41234"]), "300m"));
     for (pod, uid) in [(same_user, 1000), (other_user, 65532)] {
         let api = namespace.start(&annotated(pod, "podspy/ptrace", "false"));
         let admitted = api.get();
@@ -73,7 +75,7 @@ fn without_the_capability_go_works_fully_even_under_another_uid() {
 #[test]
 fn under_restricted_ruby_of_the_same_user_is_read_unless_yama_is_named_as_the_obstacle() {
     let namespace = enforcing("restricted");
-    let worker = namespace.start(&spinning_ruby("worker"));
+    let worker = namespace.start(&cpu_limited(spinning_ruby("worker"), "300m"));
     let http = worker.sidecar();
     let id = worker.request_capture("2s");
     // A kernel without Yama has no such file.
@@ -88,7 +90,7 @@ fn a_group_that_differs_is_named_as_the_obstacle() {
     let namespace = enforcing("baseline");
     // The image has no such user, so the runtime gives it group 0.
     let user = json!({"spec": {"securityContext": {"runAsUser": 4321, "runAsGroup": null}}});
-    let worker = namespace.start(&merged(spinning_ruby("worker"), user));
+    let worker = namespace.start(&merged(cpu_limited(spinning_ruby("worker"), "300m"), user));
     let message = worker.sidecar().failed(&worker.request_capture("1s"), "no_privilege");
     assert_contains(&message, r#"enforces Pod Security "baseline""#);
     assert_contains(&message, "GID 4321, not 0. Set runAsGroup: 0");
@@ -97,7 +99,8 @@ fn a_group_that_differs_is_named_as_the_obstacle() {
 #[test]
 fn a_lost_file_capability_is_named_as_the_obstacle() {
     let namespace = Namespace::profiled("lost-capability");
-    let mut pod = copy_of(&namespace.dry_run(&without_user(spinning_ruby("worker"))).json(), "worker");
+    let mut pod =
+        copy_of(&namespace.dry_run(&without_user(cpu_limited(spinning_ruby("worker"), "300m"))).json(), "worker");
     pod["spec"]["initContainers"][0]["image"] = json!(manifest::IMAGE_WITHOUT_FILE_CAPABILITY);
     let worker = namespace.start(&pod);
     let message = worker.sidecar().failed(&worker.request_capture("1s"), "no_privilege");

@@ -1,6 +1,6 @@
 //! What an injected pod's owner would notice.
 
-use podspy_tests::manifest::{self, GO_HOT_FUNCTION, annotated, merged, with_app};
+use podspy_tests::manifest::{self, GO_HOT_FUNCTION, annotated, cpu_limited, merged, with_app};
 use podspy_tests::{Namespace, assert_contains, curl, items};
 use serde_json::json;
 
@@ -70,6 +70,7 @@ fn an_app_that_declares_the_sidecars_port_keeps_it_and_the_directions_name_the_n
 fn a_namespaces_settings_are_the_defaults_of_its_pods() {
     let defaults = json!({"annotations": {"podspy/port": "7100", "podspy/pprof": "9000/internal"}});
     let namespace = Namespace::profiled_with("defaults", defaults);
-    let api = namespace.start(&manifest::go("api", &["-pprof=127.0.0.1:9000", "-pprof-prefix=/internal"]));
+    let api = namespace
+        .start(&cpu_limited(manifest::go("api", &["-pprof=127.0.0.1:9000", "-pprof-prefix=/internal"]), "300m"));
     api.sidecar_on(7100).folded(&api.request_capture("2s")).assert_share_above(0.5, &[GO_HOT_FUNCTION]);
 }

@@ -1,6 +1,6 @@
 //! Pods without the sidecar, profiled from an ephemeral container.
 
-use podspy_tests::manifest::{self, SPINNING_METHOD, merged, spinning_ruby};
+use podspy_tests::manifest::{self, SPINNING_METHOD, cpu_limited, merged, spinning_ruby};
 use podspy_tests::{Namespace, Plugin, Pod, assert_contains, curl, items};
 use serde_json::{Value, json};
 
@@ -56,7 +56,7 @@ fn a_running_pod_is_profiled_with_no_restart_and_the_ephemeral_container_is_reus
 fn under_pod_security_it_goes_without_the_capability_even_for_a_user_who_cannot_read_the_level() {
     let namespace = Namespace::unlabelled("visit-pss");
     namespace.label(&format!("{}=restricted", manifest::POD_SECURITY_LABEL));
-    let api = namespace.start(&manifest::go("api", &["-pprof=127.0.0.1:41234"]));
+    let api = namespace.start(&cpu_limited(manifest::go("api", &["-pprof=127.0.0.1:41234"]), "500m"));
     let user =
         namespace.user_with("oncall", &["get,create pods/portforward", "get pods", "patch pods/ephemeralcontainers"]);
     let plugin = Plugin::with(&["-n", namespace.name(), &user]);
@@ -81,7 +81,8 @@ fn in_a_tight_pod_the_ephemeral_container_gives_way_and_the_app_lives() {
 #[test]
 fn on_the_hosts_network_it_answers_only_the_plugin_that_started_it() {
     let namespace = Namespace::unlabelled("visit-host");
-    let web = namespace.start(&merged(spinning_ruby("web"), json!({"spec": {"hostNetwork": true}})));
+    let web =
+        namespace.start(&merged(cpu_limited(spinning_ruby("web"), "500m"), json!({"spec": {"hostNetwork": true}})));
     let plugin = Plugin::of(&namespace);
     plugin.folded("capture web -d 1").assert_share_above(0.8, &[SPINNING_METHOD]);
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use podspy_tests::manifest::{self, GO_HOT_FUNCTION, SPINNING_METHOD, spinning_ruby};
+use podspy_tests::manifest::{self, GO_HOT_FUNCTION, SPINNING_METHOD, cpu_limited, spinning_ruby};
 use podspy_tests::{Folded, Namespace, Plugin, assert_contains, curl, items, pprof};
 use serde_json::json;
 
@@ -11,7 +11,7 @@ use super::ephemeral_containers;
 #[test]
 fn a_pod_with_the_sidecar_needs_only_the_right_to_forward_ports() {
     let namespace = Namespace::profiled("cli");
-    let web = namespace.start(&spinning_ruby("web"));
+    let web = namespace.start(&cpu_limited(spinning_ruby("web"), "300m"));
     let user = namespace.user_with("oncall", &["get,create pods/portforward"]);
     let plugin = Plugin::with(&["-n", namespace.name(), &user]);
 
@@ -70,8 +70,13 @@ fn a_workload_is_merged_by_pod_and_a_pod_that_fails_is_named() {
             }),
         ))
         .ok();
-    let pods = namespace
-        .deploy(&manifest::merged(manifest::go("api", &[]), json!({"metadata": {"labels": {"tier": "back"}}})), 2);
+    let pods = namespace.deploy(
+        &manifest::merged(
+            cpu_limited(manifest::go("api", &[]), "300m"),
+            json!({"metadata": {"labels": {"tier": "back"}}}),
+        ),
+        2,
+    );
     let user = namespace.user_with("oncall", &["get,create pods/portforward", "get,list pods", "get deployments"]);
     let plugin = Plugin::with(&["-n", namespace.name(), &user]);
 
@@ -107,7 +112,8 @@ fn a_workload_is_merged_by_pod_and_a_pod_that_fails_is_named() {
 #[test]
 fn pprof_behind_https_and_a_token_is_reached_in_a_pod_and_by_url() {
     let namespace = Namespace::unlabelled("cli-tls");
-    let pod = manifest::go("api", &["-pprof=:8443", "-pprof-token=sesame", "-mutex-profile=false"]);
+    let pod =
+        cpu_limited(manifest::go("api", &["-pprof=:8443", "-pprof-token=sesame", "-mutex-profile=false"]), "300m");
     let api =
         namespace.start(&manifest::with_app(pod, json!({"ports": [{"containerPort": 8080}, {"containerPort": 8443}]})));
     let plugin = Plugin::of(&namespace);

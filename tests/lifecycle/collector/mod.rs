@@ -7,7 +7,9 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use podspy_tests::manifest::{self, RAILS_PORT, SPINNING_METHOD, annotated, merged, spinning_ruby, with_app};
+use podspy_tests::manifest::{
+    self, RAILS_PORT, SPINNING_METHOD, annotated, cpu_limited, merged, spinning_ruby, with_app,
+};
 use podspy_tests::webhook::NAME;
 use podspy_tests::{
     Namespace, Plugin, Pod, assert_contains, curl, eventually, is_ready, items, kubectl, run, run_with_input,
@@ -63,7 +65,11 @@ fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
         },
     }));
     let namespace = Namespace::profiled("archive");
-    let worker = annotated(annotated(spinning_ruby("worker"), "podspy/history", "1m"), "podspy/expose", "true");
+    let worker = annotated(
+        annotated(cpu_limited(spinning_ruby("worker"), "300m"), "podspy/history", "1m"),
+        "podspy/expose",
+        "true",
+    );
     let worker = namespace.start(&worker);
     assert!(!sidecar_of(&worker.get()).unwrap().to_string().contains(Bucket::KEY));
 
@@ -239,7 +245,7 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
         &namespace.dry_run(&annotated(spinning_ruby("web"), "podspy/expose", "true")).warnings(),
         "sidecar.allowExpose is false",
     );
-    let web = namespace.start(&spinning_ruby("web"));
+    let web = namespace.start(&cpu_limited(spinning_ruby("web"), "300m"));
     let first = web.request_capture("1s");
     web.wait_for_sidecar_log(&["capture archived", &first]);
     kill_collectors();
