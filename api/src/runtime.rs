@@ -54,7 +54,8 @@ impl Runtime {
 
     /// The best engine of this mode with which history records it, if there is one.
     pub fn history_engine(self, mode: Mode) -> Option<Engine> {
-        let keeps_history = |engine: &Engine| engine.abilities().mode == mode && !engine.abilities().in_history.is_empty();
+        let keeps_history =
+            |engine: &Engine| engine.abilities().mode == mode && !engine.abilities().in_history.is_empty();
         self.engines().iter().copied().find(keeps_history)
     }
 
