@@ -15,7 +15,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, Result, RetryConfig};
-use podspy_api::archive::{Entry, MOST_LISTED, workload_of};
+use podspy_api::archive::{Entry, MAX_LISTED, workload_of};
 use podspy_api::{CaptureId, Kind};
 use serde::Deserialize;
 
@@ -23,6 +23,7 @@ const FORMAT_VERSION: &str = "v1";
 const ENTRY_EXTENSION: &str = "json";
 const READS_AT_ONCE: usize = 16;
 
+#[derive(Clone)]
 pub struct Archive {
     store: Arc<dyn ObjectStore>,
     root: Path,
@@ -41,6 +42,14 @@ pub struct Query {
     pub until: Option<Timestamp>,
 }
 
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// The newest comes first.
+    pub entries: Vec<Entry>,
+    /// How many more match and cannot be read. The log names each.
+    pub unreadable: usize,
+}
+
 impl Archive {
     pub fn open(location: &str) -> anyhow::Result<Self> {
         // A sidecar tries again by itself, and must hear of a failure before it gives up waiting.
@@ -57,7 +66,7 @@ impl Archive {
         Ok(Self { store, root: Path::parse(prefix)?.join(FORMAT_VERSION) })
     }
 
-    /// Returns whether it is new. The entry is written last, so one that is there has its result.
+    /// Returns whether the capture is new. The entry is written last, so one that is there has its result.
     pub async fn put(&self, entry: &Entry, result: Bytes) -> Result<bool> {
         let entry_path = self.path_of(entry, ENTRY_EXTENSION);
         match self.store.head(&entry_path).await {
@@ -70,26 +79,28 @@ impl Archive {
         self.store.put(&entry_path, serde_json::json!(entry).to_string().into()).await.map(|_| true)
     }
 
-    /// Newest first.
-    pub async fn find(&self, query: &Query) -> Result<Vec<Entry>> {
-        let workload = query.pod.as_deref().map(workload_of).or(query.workload.as_deref());
-        let wanted = [query.namespace.as_deref(), workload, query.pod.as_deref()];
-        let folder = wanted.iter().map_while(|part| *part).fold(self.root.clone(), Path::join);
-        let matching = self.store.list(Some(&folder)).try_filter_map(async |object| {
-            let parts: Vec<_> = object.location.prefix_match(&self.root).into_iter().flatten().collect();
-            let is_in_place =
-                wanted.iter().zip(&parts).all(|(wanted, part)| wanted.is_none_or(|it| it == part.as_ref()));
-            Ok(query.id_of(&object.location).filter(|_| is_in_place).map(|id| (id, object.location.clone())))
-        });
-        let mut found: Vec<_> = matching.try_collect().await?;
+    pub async fn find(&self, query: &Query) -> Result<Listing> {
+        let mut found = self.entry_files(query).await?;
         found.sort_unstable_by(|a, b| b.cmp(a));
-        found.truncate(MOST_LISTED);
-        let entries = futures_util::stream::iter(found).map(async |(_, path)| self.read_entry(&path).await);
-        let entries: Vec<_> = entries.buffered(READS_AT_ONCE).try_collect().await?;
-        let mut entries: Vec<_> = entries.into_iter().flatten().collect();
+        found.truncate(MAX_LISTED);
+        let reads =
+            futures_util::stream::iter(found).map(async |(_, path)| Ok::<_, Error>((self.read(&path).await?, path)));
+        let mut files = reads.buffered(READS_AT_ONCE);
+        let mut listing = Listing::default();
+        while let Some((bytes, path)) = files.try_next().await? {
+            // A sweep may have removed the entry since it was listed.
+            let Some(bytes) = bytes else { continue };
+            match serde_json::from_slice(&bytes) {
+                Ok(entry) => listing.entries.push(entry),
+                Err(error) => {
+                    tracing::warn!("cannot read the entry {path}, which is damaged or from a newer release: {error}");
+                    listing.unreadable += 1;
+                }
+            }
+        }
         // Within a second, ids are in random order.
-        entries.sort_by_key(|entry| Reverse((entry.record.id.issued_at(), entry.record.started_at)));
-        Ok(entries)
+        listing.entries.sort_by_key(|entry| Reverse((entry.record.id.issued_at(), entry.record.started_at)));
+        Ok(listing)
     }
 
     pub async fn result(&self, entry: &Entry) -> Result<BoxStream<'static, Result<Bytes>>> {
@@ -116,12 +127,25 @@ impl Archive {
         Ok(())
     }
 
-    async fn read_entry(&self, path: &Path) -> Result<Option<Entry>> {
-        let bytes = match self.store.get(path).await {
-            Err(Error::NotFound { .. }) => return Ok(None),
-            outcome => outcome?.bytes().await?,
-        };
-        Ok(serde_json::from_slice(&bytes).inspect_err(|error| tracing::warn!("passing over {path}: {error}")).ok())
+    /// The entries whose paths match, each with its id. None is opened.
+    async fn entry_files(&self, query: &Query) -> Result<Vec<(CaptureId, Path)>> {
+        let workload = query.pod.as_deref().map(workload_of).or(query.workload.as_deref());
+        let wanted = [query.namespace.as_deref(), workload, query.pod.as_deref()];
+        let folder = wanted.iter().map_while(|part| *part).fold(self.root.clone(), Path::join);
+        let matching = self.store.list(Some(&folder)).try_filter_map(async |object| {
+            let parts: Vec<_> = object.location.prefix_match(&self.root).into_iter().flatten().collect();
+            let is_in_place =
+                wanted.iter().zip(&parts).all(|(wanted, part)| wanted.is_none_or(|it| it == part.as_ref()));
+            Ok(query.id_of(&object.location).filter(|_| is_in_place).map(|id| (id, object.location.clone())))
+        });
+        matching.try_collect().await
+    }
+
+    async fn read(&self, path: &Path) -> Result<Option<Bytes>> {
+        match self.store.get(path).await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            outcome => outcome?.bytes().await.map(Some),
+        }
     }
 
     fn path_of(&self, entry: &Entry, extension: &str) -> Path {
@@ -133,13 +157,14 @@ impl Archive {
 }
 
 impl Query {
-    /// Of an entry whose name matches.
+    /// The capture's id, if the file is an entry and its name matches.
     fn id_of(&self, file: &Path) -> Option<CaptureId> {
         let (id, kind) = file.filename()?.strip_suffix(ENTRY_EXTENSION)?.strip_suffix('.')?.split_once('-')?;
         let id: CaptureId = id.parse().ok()?;
         let is_in_time = self.since.is_none_or(|since| since <= id.issued_at())
             && self.until.is_none_or(|until| id.issued_at() <= until);
-        (is_in_time && self.id.is_none_or(|it| it == id) && self.kind.is_none_or(|it| it.name() == kind)).then_some(id)
+        let is_of_kind = self.kind.is_none_or(|wanted| wanted.to_string() == kind);
+        (is_in_time && is_of_kind && self.id.is_none_or(|wanted| wanted == id)).then_some(id)
     }
 }
 
@@ -164,7 +189,9 @@ pub mod tests {
     #[tokio::test]
     async fn an_archive_of_version_1_opens_whole() {
         let archive = Archive::open("fixtures").unwrap();
-        let [entry] = &archive.find(&Query { pod: Some("web-0".into()), ..Query::default() }).await.unwrap()[..] else {
+        let [entry] =
+            &archive.find(&Query { pod: Some("web-0".into()), ..Query::default() }).await.unwrap().entries[..]
+        else {
             panic!("it has one capture")
         };
         let chunks: Vec<_> = archive.result(entry).await.unwrap().try_collect().await.unwrap();
@@ -201,7 +228,7 @@ pub mod tests {
             (Query { namespace: text("../v1/shop"), ..Query::default() }, vec![]),
         ] {
             let expected: Vec<_> = expected.into_iter().map(|index| entries[index].clone()).collect();
-            assert_eq!(archive.find(&query).await.unwrap(), expected);
+            assert_eq!(archive.find(&query).await.unwrap().entries, expected);
         }
     }
 
@@ -218,6 +245,6 @@ pub mod tests {
         for entry in &newest_first {
             archive.put(entry, "result".into()).await.unwrap();
         }
-        assert_eq!(archive.find(&Query::default()).await.unwrap(), newest_first);
+        assert_eq!(archive.find(&Query::default()).await.unwrap().entries, newest_first);
     }
 }

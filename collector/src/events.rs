@@ -9,10 +9,10 @@ use podspy_api::{Code, Trigger};
 use serde_json::json;
 
 const MESSAGE_CHARACTERS: usize = 700;
-/// It leaves room in a name for the rest.
+/// An Event's name takes this much of the pod's, which leaves room for the capture's id.
 const NAME_CHARACTERS: usize = 200;
 
-/// Its name comes from the capture, so a repeated upload makes no second one.
+/// The Event is named after the capture, so a repeated upload makes no second one.
 pub async fn report(client: &Client, entry: &Entry) -> Result<(), kube::Error> {
     let Entry { namespace, pod, pod_uid, record, received_at, .. } = entry;
     let (id, kind) = (record.id, record.kind);

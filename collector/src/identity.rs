@@ -13,10 +13,10 @@ use tokio::sync::Semaphore;
 use crate::lock;
 
 const REMEMBERED_FOR: Duration = Duration::from_secs(60);
-const MOST_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED: usize = 4096;
 /// Anyone who can connect can cause a review, and must not thereby flood the API server.
-const MOST_REVIEWS: usize = 4;
-const MOST_TOKEN_BYTES: usize = 8 << 10;
+const MAX_REVIEWS: usize = 4;
+const MAX_TOKEN_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
@@ -33,12 +33,12 @@ pub struct Identities {
 
 impl Identities {
     pub fn new(client: Client) -> Self {
-        Self { reviews: Api::all(client), turns: Semaphore::new(MOST_REVIEWS), known: Mutex::default() }
+        Self { reviews: Api::all(client), turns: Semaphore::new(MAX_REVIEWS), known: Mutex::default() }
     }
 
-    /// `None` for a token that is not valid, is for another audience, or is of no pod.
+    /// Returns `None` for a token that is not valid, is for another audience, or is of no pod.
     pub async fn of(&self, token: &str) -> Result<Option<Pod>, kube::Error> {
-        if token.is_empty() || token.len() > MOST_TOKEN_BYTES {
+        if token.is_empty() || token.len() > MAX_TOKEN_BYTES {
             return Ok(None);
         }
         if let Some((pod, _)) = lock(&self.known).get(token).filter(|(_, at)| at.elapsed() < REMEMBERED_FOR) {
@@ -48,10 +48,14 @@ impl Identities {
         let spec = TokenReviewSpec { token: Some(token.to_owned()), audiences: Some(vec![AUDIENCE.to_owned()]) };
         let review =
             self.reviews.create(&PostParams::default(), &TokenReview { spec, ..TokenReview::default() }).await?;
-        let (pod, mut known) = (review.status.and_then(pod_of), lock(&self.known));
+        let pod = review.status.and_then(pod_of);
+        let mut known = lock(&self.known);
         known.retain(|_, (_, at)| at.elapsed() < REMEMBERED_FOR);
-        let has_room = known.len() < MOST_REMEMBERED;
-        known.extend(pod.clone().filter(|_| has_room).map(|pod| (token.to_owned(), (pod, Instant::now()))));
+        if let Some(pod) = &pod
+            && known.len() < MAX_REMEMBERED
+        {
+            known.insert(token.to_owned(), (pod.clone(), Instant::now()));
+        }
         Ok(pod)
     }
 }

@@ -30,12 +30,12 @@ use crate::retention::Retention;
 pub struct Args {
     #[arg(long)]
     namespace: String,
-    /// Of its Service, and of the Secret and the ConfigMap of its CA.
+    /// The name of its Service, and of the Secret and the ConfigMap of its CA.
     #[arg(long)]
     name: String,
     #[arg(long, default_value_t = 8443)]
     port: u16,
-    /// For probes and metrics, in plain HTTP.
+    /// The port for probes and metrics, in plain HTTP.
     #[arg(long, default_value_t = 8080)]
     admin_port: u16,
     /// A folder, or s3://, gs:// or az:// with a bucket and a prefix. Credentials come from the environment.
@@ -62,7 +62,7 @@ struct Collector {
 impl Args {
     pub async fn run(self) -> anyhow::Result<()> {
         tracing_subscriber::fmt().json().flatten_event(true).with_max_level(tracing::Level::INFO).init();
-        // It fails only if there is one already.
+        // This fails only if a provider is installed already.
         let _ = Arc::unwrap_or_clone(podspy_certs::crypto()).install_default();
         let client = kube::Client::try_default().await.context("cannot find the API server. Run this in a pod")?;
         let metrics = Metrics::default();

@@ -12,8 +12,8 @@ use crate::lock;
 const UPLOADS_A_MINUTE: u64 = 30;
 const BYTES_AN_HOUR: u64 = 256 << 20;
 const HOUR: Duration = Duration::from_secs(3600);
-/// Of all the bodies in memory.
-const MOST_KIBIBYTES: usize = 128 << 10;
+/// All the bodies in memory together stay within this.
+const MAX_KIBIBYTES: usize = 128 << 10;
 
 struct Account {
     uploads: TokenBucket,
@@ -27,12 +27,12 @@ pub struct Limits {
     memory: Arc<Semaphore>,
 }
 
-/// Held while the upload is in memory.
+/// A pod's turn and its share of memory, which are held while its upload is in memory.
 pub struct Admission(#[expect(dead_code, reason = "they are given back when dropped")] [OwnedSemaphorePermit; 2]);
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { accounts: Mutex::default(), memory: Arc::new(Semaphore::new(MOST_KIBIBYTES)) }
+        Self { accounts: Mutex::default(), memory: Arc::new(Semaphore::new(MAX_KIBIBYTES)) }
     }
 }
 
@@ -64,9 +64,11 @@ impl Limits {
         Ok(Admission([turn, memory]))
     }
 
-    /// For an upload that failed through no fault of the pod's.
+    /// Gives back the bytes of an upload that failed through no fault of the pod's.
     pub fn refund(&self, pod_uid: &str, bytes: u64) {
-        lock(&self.accounts).get_mut(pod_uid).into_iter().for_each(|account| account.bytes.give_back(bytes));
+        if let Some(account) = lock(&self.accounts).get_mut(pod_uid) {
+            account.bytes.give_back(bytes);
+        }
     }
 }
 

@@ -24,7 +24,7 @@ impl Metrics {
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {
-        let (mut registry, mut text) = (Registry::with_prefix("podspy_collector"), String::new());
+        let mut registry = Registry::with_prefix("podspy_collector");
         registry.register(
             "uploads",
             "Uploads, by `stored`, `repeated`, `history` or why they were refused",
@@ -32,6 +32,7 @@ impl Metrics {
         );
         registry.register("exports", "Profiles for Pyroscope, by `sent`, `dropped` or `failed`", self.exports.clone());
         registry.register("archive_bytes", "The archive's size when it was last swept", self.archive_bytes.clone());
+        let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
     }
 }

@@ -16,15 +16,15 @@ use crate::identity::Pod;
 use crate::metrics::Metrics;
 
 const PUSH_PATH: &str = "/push.v1.PusherService/Push";
-const MOST_SAMPLES: usize = 16_000;
-/// Unpacked.
-const MOST_PIECE_BYTES: u64 = 4 << 20;
-const MOST_AGE: Duration = Duration::from_secs(3500);
-const MOST_PACKED_BYTES: usize = 2 << 20;
-const MOST_UNPACKED_BYTES: u64 = 8 << 20;
-/// In all stacks together, since pieces share none.
-const MOST_FRAMES: usize = 4 << 20;
-const MOST_QUEUED: usize = 64;
+const MAX_SAMPLES: usize = 16_000;
+/// Pyroscope takes no piece that is larger than this once unpacked.
+const MAX_PIECE_BYTES: u64 = 4 << 20;
+const MAX_AGE: Duration = Duration::from_secs(3500);
+const MAX_PACKED_BYTES: usize = 2 << 20;
+const MAX_UNPACKED_BYTES: u64 = 8 << 20;
+/// The frames of all stacks are counted together, since pieces share none.
+const MAX_FRAMES: usize = 4 << 20;
+const MAX_QUEUED: usize = 64;
 const ATTEMPTS: u32 = 3;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -71,7 +71,8 @@ impl Pyroscope {
         if let Some(username) = &args.pyroscope_username {
             request = request.basic_auth(username.trim(), args.pyroscope_password.as_deref().map(str::trim));
         }
-        let ((queue, mut waiting), counts) = (mpsc::channel::<Export>(MOST_QUEUED), metrics.clone());
+        let (queue, mut waiting) = mpsc::channel::<Export>(MAX_QUEUED);
+        let counts = metrics.clone();
         tokio::spawn(async move {
             while let Some(export) = waiting.recv().await {
                 let pod = export.pod.clone();
@@ -86,7 +87,8 @@ impl Pyroscope {
     }
 
     pub fn export(&self, export: Export) {
-        if export.profile.len() > MOST_PACKED_BYTES || self.queue.try_send(export).is_err() {
+        // A kind's word names a series there, so with unknown ones any pod could make up any number of series.
+        if !export.kind.is_known() || export.profile.len() > MAX_PACKED_BYTES || self.queue.try_send(export).is_err() {
             self.metrics.count_export("dropped");
         }
     }
@@ -96,7 +98,7 @@ async fn push(request: &reqwest::RequestBuilder, export: Export) -> anyhow::Resu
     for body in tokio::task::spawn_blocking(move || bodies(&export, SystemTime::now())).await?? {
         for attempt in 1.. {
             let answer = request.try_clone().context("the request cannot be built")?.body(body.clone()).send().await;
-            // Only where it cannot have been taken, since a profile that is sent twice counts twice.
+            // A push is repeated only if it cannot have been taken, since a profile that is sent twice counts twice.
             let is_worth_repeating =
                 answer.as_ref().map_or_else(reqwest::Error::is_connect, |it| matches!(it.status().as_u16(), 429 | 503));
             if attempt < ATTEMPTS && is_worth_repeating {
@@ -114,16 +116,16 @@ async fn push(request: &reqwest::RequestBuilder, export: Export) -> anyhow::Resu
 }
 
 fn bodies(export: &Export, now: SystemTime) -> anyhow::Result<Vec<String>> {
-    let mut profile = pprof::read(export.profile.to_vec(), MOST_UNPACKED_BYTES)?;
+    let mut profile = pprof::read_without_addresses(export.profile.to_vec(), MAX_UNPACKED_BYTES)?;
     let mut frames = profile.samples().flat_map(|sample| profile.walk(sample.stack));
-    ensure!(frames.nth(MOST_FRAMES).is_none(), "its stacks have over {MOST_FRAMES} frames in all");
+    ensure!(frames.nth(MAX_FRAMES).is_none(), "its stacks have over {MAX_FRAMES} frames in all");
     drop(frames);
     let start = SystemTime::UNIX_EPOCH + Duration::from_nanos(profile.start_unix_nanos.max(0).unsigned_abs());
     ensure!(
-        now.duration_since(start).unwrap_or_default() < MOST_AGE,
+        now.duration_since(start).unwrap_or_default() < MAX_AGE,
         "it began an hour ago or more, which Pyroscope refuses"
     );
-    // Pyroscope makes a profile's type of its period's, too.
+    // Pyroscope builds a profile's type from the type of its period too, so it must have one.
     profile.period.get_or_insert_with(|| (ValueType::new("space", "bytes"), 1));
     let name = match export.kind {
         Kind::Cpu => "process_cpu",
@@ -142,12 +144,13 @@ fn bodies(export: &Export, now: SystemTime) -> anyhow::Result<Vec<String>> {
     let labels = labels.map(|(name, value)| json!({"name": name, "value": value}));
 
     // Each other label, such as a thread's name, would be a series of its own there.
-    let (mut pieces, mut bodies) = (profile.pieces(MOST_SAMPLES, "container"), Vec::new());
+    let mut pieces = profile.pieces(MAX_SAMPLES, "container");
+    let mut bodies = Vec::new();
     while let Some(piece) = pieces.pop() {
         let mut packed = Vec::new();
         pprof::write(&piece, &mut packed)?;
         // Gzip ends with the unpacked size.
-        if packed.last_chunk().is_some_and(|&size| u64::from(u32::from_le_bytes(size)) > MOST_PIECE_BYTES) {
+        if packed.last_chunk().is_some_and(|&size| u64::from(u32::from_le_bytes(size)) > MAX_PIECE_BYTES) {
             ensure!(piece.samples().len() > 1, "one of its stacks is over Pyroscope's limit");
             pieces.extend(piece.pieces(piece.samples().len().div_ceil(2), "container"));
         } else {
@@ -184,9 +187,9 @@ mod tests {
             let series = &serde_json::from_str::<serde_json::Value>(body).unwrap()["series"][0];
             assert_eq!(series["labels"][1], json!({"name": "service_name", "value": "shop/web"}));
             let raw = BASE64_STANDARD.decode(series["samples"][0]["rawProfile"].as_str().unwrap()).unwrap();
-            let piece = pprof::read(raw, MOST_PIECE_BYTES).unwrap();
+            let piece = pprof::read(raw, MAX_PIECE_BYTES).unwrap();
             assert!(
-                piece.samples().len() <= MOST_SAMPLES && piece.samples().all(|it| piece.labels(it.labels).is_empty())
+                piece.samples().len() <= MAX_SAMPLES && piece.samples().all(|it| piece.labels(it.labels).is_empty())
             );
             piece.total(0)
         };

@@ -9,14 +9,14 @@ use futures_util::TryStreamExt;
 use object_store::path::Path;
 use tokio::sync::Notify;
 
-use crate::Collector;
 use crate::archive::Archive;
+use crate::metrics::Metrics;
 
 const SWEEP_GAP: Duration = Duration::from_secs(600);
 /// A volume must not fill up between two sweeps, so one also comes once this share of the size has been added.
 const SHARE_BETWEEN_SWEEPS: u64 = 20;
-/// A volume runs out of inodes, and a sweep out of memory, long before small files add up to the size.
-const LEAST_FILE_BYTES: u64 = 32 << 10;
+/// Each file counts as at least this, since small files would use up inodes, and a sweep's memory, long before the size.
+const MIN_FILE_BYTES: u64 = 32 << 10;
 
 pub struct Retention {
     age: Duration,
@@ -27,20 +27,10 @@ pub struct Retention {
 
 #[derive(Default)]
 struct Capture {
-    /// By the store's clock, since a pod's is not to be trusted.
+    /// The time is by the store's clock, since a pod's is not to be trusted.
     written_at: Option<SystemTime>,
     bytes: u64,
     files: Vec<Path>,
-}
-
-pub async fn keep_sweeping(Collector { retention, archive, metrics, .. }: &Collector) {
-    loop {
-        match retention.sweep(archive, SystemTime::now()).await {
-            Ok(bytes) => drop(metrics.archive_bytes.set(bytes.cast_signed())),
-            Err(error) => tracing::warn!("cannot sweep the archive: {error}"),
-        }
-        let _ = tokio::time::timeout(SWEEP_GAP, retention.is_due.notified()).await;
-    }
 }
 
 impl Retention {
@@ -48,8 +38,19 @@ impl Retention {
         Self { age, bytes, added_bytes: AtomicU64::new(0), is_due: Notify::new() }
     }
 
+    /// Sweeps for ever.
+    pub async fn run(&self, archive: &Archive, metrics: &Metrics) {
+        loop {
+            match self.sweep(archive, SystemTime::now()).await {
+                Ok(bytes) => drop(metrics.archive_bytes.set(bytes.cast_signed())),
+                Err(error) => tracing::warn!("cannot sweep the archive: {error}"),
+            }
+            let _ = tokio::time::timeout(SWEEP_GAP, self.is_due.notified()).await;
+        }
+    }
+
     pub fn note_added(&self, bytes: u64) {
-        let bytes = bytes.max(LEAST_FILE_BYTES) + LEAST_FILE_BYTES;
+        let bytes = bytes.max(MIN_FILE_BYTES) + MIN_FILE_BYTES;
         if self.added_bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > self.bytes / SHARE_BETWEEN_SWEEPS {
             self.added_bytes.store(0, Ordering::Relaxed);
             self.is_due.notify_one();
@@ -64,12 +65,13 @@ impl Retention {
             let capture =
                 captures.entry(format!("{folder}/{}", name.split('.').next().unwrap_or_default())).or_default();
             capture.written_at = capture.written_at.max(Some(object.last_modified.into()));
-            capture.bytes += object.size.max(LEAST_FILE_BYTES);
+            capture.bytes += object.size.max(MIN_FILE_BYTES);
             capture.files.push(object.location);
         }
         let mut captures: Vec<_> = captures.into_values().collect();
         captures.sort_by_key(|capture| Reverse(capture.written_at));
-        // Each is ranked by what its namespace holds that is as new, so that one namespace cannot push out the others.
+        // A capture's rank is the size of it and of the newer ones in its namespace. So the largest namespace loses
+        // its oldest first, and cannot push out the others.
         let (mut held, oldest) = (HashMap::<String, u64>::new(), now.checked_sub(self.age));
         let rank = |capture: Capture| {
             let held = held.entry(archive.namespace_of(&capture.files[0])).or_default();
@@ -107,8 +109,8 @@ mod tests {
             std::thread::sleep(Duration::from_millis(20));
         }
         let retention = Retention::new(DAY, 200_000);
-        assert_eq!(retention.sweep(&archive, SystemTime::now()).await.unwrap(), 6 * LEAST_FILE_BYTES);
-        let left = archive.find(&Query::default()).await.unwrap();
+        assert_eq!(retention.sweep(&archive, SystemTime::now()).await.unwrap(), 6 * MIN_FILE_BYTES);
+        let left = archive.find(&Query::default()).await.unwrap().entries;
         assert_eq!(left.iter().map(|entry| &entry.pod).collect::<Vec<_>>(), ["a.3", "a.2", "b"]);
 
         assert_eq!(retention.sweep(&archive, SystemTime::now() + 2 * DAY).await.unwrap(), 0);

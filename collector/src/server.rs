@@ -18,11 +18,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Args, Collector, browse, retention, upload};
+use crate::{Args, Collector, browse, upload};
 
-const MOST_CONNECTIONS: usize = 512;
+const MAX_CONNECTIONS: usize = 512;
 /// Pods may share an address, that of their node.
-const MOST_FROM_ONE_ADDRESS: usize = 32;
+const MAX_FROM_ONE_ADDRESS: usize = 32;
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(90);
 const DRAIN: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
     let dns_name = format!("{name}.{namespace}.svc");
     tokio::spawn(podspy_certs::keep_lasting(collector.client.clone(), namespace, name, dns_name, serving.clone()));
     let loopback = TcpListener::bind((Ipv4Addr::LOCALHOST, BROWSE_PORT)).await?;
-    tokio::spawn(axum::serve(loopback, browse::router(collector.clone())).into_future());
+    tokio::spawn(axum::serve(loopback, browse::router(collector.archive.clone())).into_future());
     let (is_trusted, counted) = (serving.clone().trust_probe(), collector.clone());
     tokio::spawn(podspy_admin::serve(bind(args.admin_port).await?, is_trusted, move || counted.metrics.render()));
 
@@ -43,7 +43,7 @@ pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
     tracing::info!(port = args.port, version = env!("CARGO_PKG_VERSION"), "listening");
     tokio::select! {
         () = accept(listener, tls.into(), upload::router(collector.clone()), &mut connections) => {}
-        () = retention::keep_sweeping(&collector) => {}
+        () = collector.retention.run(&collector.archive, &collector.metrics) => {}
         _ = terminate.recv() => {}
     }
     // Whatever is cut off was not acknowledged, and is sent again.
@@ -51,12 +51,12 @@ pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// One request on each connection, so that none is held open.
+/// Serves one request on each connection, so that none is held open.
 async fn accept(listener: TcpListener, tls: TlsAcceptor, router: Router, connections: &mut JoinSet<Option<()>>) {
     let mut peers = HashMap::<IpAddr, Arc<()>>::new();
     loop {
         while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
+        if connections.len() >= MAX_CONNECTIONS {
             connections.join_next().await;
         }
         let Ok((stream, peer)) = listener.accept().await else {
@@ -65,7 +65,7 @@ async fn accept(listener: TcpListener, tls: TlsAcceptor, router: Router, connect
         };
         peers.retain(|_, count| Arc::strong_count(count) > 1);
         let count = peers.entry(peer.ip()).or_default().clone();
-        if Arc::strong_count(&count) > MOST_FROM_ONE_ADDRESS + 1 {
+        if Arc::strong_count(&count) > MAX_FROM_ONE_ADDRESS + 1 {
             continue;
         }
         let (handshake, service) = (tls.accept(stream), TowerToHyperService::new(router.clone()));

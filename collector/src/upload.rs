@@ -10,8 +10,9 @@ use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use axum::routing::put;
 use jiff::Timestamp;
-use podspy_api::archive::{Entry, MOST_UPLOAD_BYTES, workload_of};
-use podspy_api::{CaptureId, Kind, Record, State as Progress};
+use podspy_api::archive::{Entry, MAX_UPLOAD_BYTES, workload_of};
+use podspy_api::text::one_line;
+use podspy_api::{CaptureId, Kind, Record, State as RecordState};
 use tokio::time::timeout;
 
 use crate::identity::Pod;
@@ -21,7 +22,8 @@ use crate::{Collector, events};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 const EVENT_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_RECORD_BYTES: usize = 256 << 10;
+const MAX_RECORD_BYTES: usize = 256 << 10;
+const MALFORMED: &str = "the body is not this capture's finished record and its result";
 
 struct Refusal {
     status: StatusCode,
@@ -48,6 +50,19 @@ pub fn router(collector: Arc<Collector>) -> Router {
         .with_state(collector)
 }
 
+/// Splits an upload into the record and the result, or says why it cannot be.
+fn split_upload(id: CaptureId, body: &Bytes) -> Result<(Record, Bytes), String> {
+    let end = body.iter().take(MAX_RECORD_BYTES).position(|&byte| byte == b'\n');
+    let end = end.ok_or_else(|| format!("no line ends within {} KiB", MAX_RECORD_BYTES >> 10))?;
+    let record: Record = serde_json::from_slice(&body[..end]).map_err(|error| one_line(&error.to_string(), 200))?;
+    let result = body.slice(end + 1..);
+    let expected = if result.is_empty() { RecordState::Failed } else { RecordState::Done };
+    if record.id != id || record.state != expected {
+        return Err("the record has another id, or a state that does not go with the result".to_owned());
+    }
+    Ok((record, result))
+}
+
 impl Collector {
     fn answer(&self, outcome: Result<&'static str, Refusal>) -> Answer {
         self.metrics.count_upload(outcome.as_ref().copied().unwrap_or_else(|refusal| refusal.outcome));
@@ -57,21 +72,10 @@ impl Collector {
     /// The body is the record on one line, and then the result. It is acknowledged only once it is stored.
     async fn take_capture(&self, id: CaptureId, request: Request) -> Result<&'static str, Refusal> {
         let (pod, body, _admission) = self.receive(request).await?;
-        let end = body.iter().take(MOST_RECORD_BYTES).position(|&byte| byte == b'\n');
-        let parsed =
-            end.and_then(|end| Some((serde_json::from_slice::<Record>(&body[..end]).ok()?, body.slice(end + 1..))));
-        let (mut record, result) = parsed
-            .filter(|(record, result)| {
-                record.id == id && record.state == if result.is_empty() { Progress::Failed } else { Progress::Done }
-            })
-            .ok_or_else(|| {
-                refusal(
-                    StatusCode::BAD_REQUEST,
-                    "malformed",
-                    "the body is not this capture's finished record and its result",
-                )
-            })?;
-        (record.archived, record.bytes) = (true, result.len() as u64);
+        let (mut record, result) = split_upload(id, &body)
+            .map_err(|cause| refusal(StatusCode::BAD_REQUEST, "malformed", format!("{MALFORMED}: {cause}")))?;
+        record.archived = true;
+        record.bytes = result.len() as u64;
         let entry = Entry {
             namespace: pod.namespace.clone(),
             workload: workload_of(&pod.name).to_owned(),
@@ -83,14 +87,14 @@ impl Collector {
         let is_new = self.archive.put(&entry, result.clone()).await.map_err(|error| {
             tracing::error!(namespace = pod.namespace, pod = pod.name, %id, "cannot store a capture: {error}");
             self.limits.refund(&pod.uid, body.len() as u64);
-            // The error may name the bucket.
+            // The pod is not told the error, which may name the bucket.
             refusal(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "store_failed",
                 "the archive cannot be written. The collector's log says why",
             )
         })?;
-        // Also for a repeat, since the first may have been cut off just here.
+        // A repeat makes the Event too, since the first upload may have been cut off just here.
         if let Ok(Err(error)) = timeout(EVENT_TIMEOUT, events::report(&self.client, &entry)).await {
             tracing::warn!(namespace = pod.namespace, pod = pod.name, %id, "cannot make an Event: {error}");
         }
@@ -99,9 +103,8 @@ impl Collector {
         }
         tracing::info!(namespace = pod.namespace, pod = pod.name, %id, bytes = result.len(), "stored");
         self.retention.note_added(body.len() as u64);
-        if let Some(pyroscope) =
-            self.pyroscope.as_ref().filter(|_| !result.is_empty() && !entry.record.settings.is_opaque())
-        {
+        let is_profile = !result.is_empty() && !entry.record.settings.is_opaque();
+        if is_profile && let Some(pyroscope) = &self.pyroscope {
             pyroscope.export(Export { pod, kind: entry.record.kind, source: "capture", profile: result });
         }
         Ok("stored")
@@ -128,11 +131,11 @@ impl Collector {
             refusal(StatusCode::UNAUTHORIZED, "unauthenticated", "the token is not a pod's, for the collector")
         })?;
         let bytes =
-            header(CONTENT_LENGTH).parse().ok().filter(|&bytes| bytes <= MOST_UPLOAD_BYTES).ok_or_else(|| {
+            header(CONTENT_LENGTH).parse().ok().filter(|&bytes| bytes <= MAX_UPLOAD_BYTES).ok_or_else(|| {
                 refusal(
                     StatusCode::PAYLOAD_TOO_LARGE,
                     "too_large",
-                    format!("state a length of up to {} MiB", MOST_UPLOAD_BYTES >> 20),
+                    format!("state a length of up to {} MiB", MAX_UPLOAD_BYTES >> 20),
                 )
             })?;
         let admission = self.limits.admit(&pod.uid, bytes, Instant::now());
@@ -141,5 +144,42 @@ impl Collector {
             Ok(Ok(body)) => Ok((pod, body, admission)),
             _ => Err(refusal(StatusCode::REQUEST_TIMEOUT, "cut_short", "the body did not arrive whole in time")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn released_records() -> Vec<Value> {
+        serde_json::from_str(include_str!("../../api/fixtures/6aef954/captures.json")).unwrap()
+    }
+
+    fn upload(record: &Value) -> Result<Value, String> {
+        let result = if record["state"] == "done" { "result" } else { "" };
+        let id = record["id"].as_str().unwrap().parse().unwrap();
+        split_upload(id, &format!("{record}\n{result}").into()).map(|(record, _)| json!(record))
+    }
+
+    #[test]
+    fn records_of_the_first_release_and_of_a_later_one_are_taken_whole() {
+        let mut records = released_records();
+        let mut later = records[0].clone();
+        later["kind"] = json!("retained");
+        later["settings"]["engine"] = json!("heap-walk");
+        later["targets"][0]["runtime"] = json!("jvm");
+        records.push(later);
+        for record in records {
+            assert_eq!(upload(&record), Ok(record));
+        }
+    }
+
+    #[test]
+    fn a_kind_that_would_leave_its_folder_is_refused_with_the_cause() {
+        let mut record = released_records().remove(0);
+        record["kind"] = json!("../../other/cpu");
+        assert!(upload(&record).unwrap_err().contains("is not a name"));
     }
 }
