@@ -31,7 +31,7 @@
 
 /** @typedef {{rule: string, state: string, ready_at: string | null, fired_at: string[], problem: Problem | null}} Rule */
 /** @typedef {{settings: {seconds: number} | null, seconds: number}} Past */
-/** @typedef {{name: string, runtimes: string[], isSnapshot: boolean, isInHistory: boolean}} Kind */
+/** @typedef {{name: string, purpose: string, runtimes: string[], isSnapshot: boolean, isInHistory: boolean}} Kind */
 
 let skew = 0;
 

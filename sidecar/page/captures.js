@@ -53,7 +53,8 @@ export class Captures {
     // A running capture's counts change all the time, and a button that is replaced loses its click.
     const key = JSON.stringify(captures.map(({ id, state }) => [id, state]));
     if (key === this.drawn) return;
-    [this.drawn, this.countdowns] = [key, []];
+    this.drawn = key;
+    this.countdowns = [];
     const none = "None yet. Take one above, or with kubectl annotate pod NAME podspy/capture=30s.";
     fill(
       this.list,

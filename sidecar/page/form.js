@@ -5,20 +5,6 @@ import { span } from "./api.js";
 
 /** @import { Kind, Past, Process } from "./api.js" */
 
-const PURPOSES = new Map([
-  ["cpu", "where CPU time goes"],
-  ["wall", "all time, waiting too"],
-  ["growth", "what grows memory"],
-  ["threads", "every stack, now"],
-  ["heap", "live memory"],
-  ["allocs", "all allocations"],
-  ["goroutine", "every goroutine, now"],
-  ["block", "time blocked"],
-  ["mutex", "lock contention"],
-  ["threadcreate", "what started threads"],
-  ["trace", "for go tool trace"],
-]);
-
 export class Form {
   kind = el("select", { id: "kind", onchange: () => this.adapt() });
   when = el("select", { id: "when", onchange: () => this.adapt() });
@@ -63,7 +49,7 @@ export class Form {
     const containers = [...new Set(usable.flatMap((it) => it.container ?? []))];
     setOptions(
       this.kind,
-      kinds.map(({ name }) => [name, `${name}: ${PURPOSES.get(name)}`]),
+      kinds.map(({ name, purpose }) => [name, `${name}: ${purpose}`]),
     );
     setOptions(this.when, [
       ["duration", "from now"],

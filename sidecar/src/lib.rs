@@ -1,29 +1,40 @@
-//! The sidecar: triggers, workers, the store and the HTTP API.
+//! The sidecar: one program in several roles.
 //!
-//! It is one program in several roles. The supervisor starts the server, and the server starts workers for
-//! whatever reads another process or may need much memory. A fault in any of them leaves the container running.
+//! The supervisor starts the server, and the server starts workers for whatever reads another process or may need much
+//! memory. A fault in any of them leaves the container running.
+//!
+//! The modules are layers, and each uses only those below it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `roles` | The supervisor and the server, which builds the other parts and joins them |
+//! | `http`, `triggers`, `outbox` | What starts captures, and where their results go |
+//! | `capture` | One capture, from its plan to its result |
+//! | `history` | The recent past, in segments |
+//! | `sources` | The server's side of the workers, and of the processes that are asked for a profile |
+//! | `worker` | The child processes |
+//! | `store` | Records and results, on disk and in memory |
+//! | `base` | Settings, the memory budget, and starting a child |
 
-mod budget;
+mod base;
 mod capture;
-mod config;
 mod history;
 mod http;
-mod metrics;
 mod outbox;
-mod registry;
-mod rules;
-mod server;
+mod roles;
+mod sources;
 mod store;
 #[cfg(test)]
 mod store_versions;
-mod supervisor;
-mod trigger;
-mod visit;
+mod triggers;
 mod worker;
 
 use std::process::ExitCode;
 
-use podspy_api::{CaptureId, layout};
+use podspy_api::layout;
+
+use crate::base::config;
+use crate::roles::{server, supervisor};
 
 /// Runs the role that the first argument names.
 pub fn run(role: &str) -> ExitCode {
@@ -37,10 +48,13 @@ pub fn run(role: &str) -> ExitCode {
         }
         _ => return worker::run(role).unwrap_or_else(usage),
     };
-    if let Err(error) = &outcome {
-        tracing::error!("{error:#}");
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
     }
-    ExitCode::from(u8::from(outcome.is_err()))
 }
 
 fn usage() -> ExitCode {
@@ -56,14 +70,4 @@ fn usage() -> ExitCode {
 /// One thread is enough, and on a node of many cores it saves a stack and an arena for each.
 fn block_on(future: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
-}
-
-fn new_capture_id() -> CaptureId {
-    let now = jiff::Timestamp::now();
-    CaptureId::new(now, getrandom::u32().unwrap_or(now.subsec_nanosecond().cast_unsigned()))
-}
-
-/// Locks a mutex whose data stays usable after a panic elsewhere.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -2,16 +2,15 @@
 
 use podspy_api::{Code, State};
 
-use crate::registry::Registry;
-use crate::rules::Firing;
-use crate::store::{FIRINGS, Store, TRIGGERS};
-use crate::trigger::Seen;
+use crate::store::{FIRINGS, Registry, Store, TRIGGERS};
+use crate::triggers::annotations::Seen;
+use crate::triggers::rules::Firing;
 
 #[test]
 fn a_store_of_version_1_opens_whole() {
     let copy = tempfile::tempdir().unwrap();
     assert!(std::process::Command::new("cp").args(["-R", "fixtures/v1"]).arg(copy.path()).status().unwrap().success());
-    let registry = Registry::open(Store::new(copy.path()), 4 << 20);
+    let registry = Registry::open(Store::new(copy.path(), 4 << 20));
 
     let [interrupted, failed, done] = &registry.list()[..] else { panic!("{:?}", registry.list()) };
     assert_eq!([interrupted, failed, done].map(|record| record.state), [State::Done, State::Failed, State::Done]);

@@ -1,45 +1,52 @@
-//! Joins what history held to what was sampled live, where either gave anything.
+//! Makes a result of what history held, alone or with what was taken live.
 
 use podspy_api::record::{Cost, Quality};
 use podspy_api::{Problem, Record};
 
-use super::Run;
+use super::run::Run;
 use crate::history::Past;
 use crate::worker::assemble::{Job, Part};
 
-/// `live` is `None` if the past alone was asked for.
-pub async fn join(run: &Run, past: Result<Past, Problem>, live: Option<Result<(), Problem>>) -> Result<(), Problem> {
-    let without_past = |problem: Problem, outcome| {
-        run.update(|record| record.notes.push(Problem { message: format!("it has no past: {problem}"), ..problem }));
-        outcome
-    };
-    let mut past = match (past, &live) {
-        (Ok(past), _) => past,
-        (Err(problem), None) => return Err(problem),
-        (Err(problem), Some(outcome)) => return without_past(problem, outcome.clone()),
-    };
-    let has_live_part = matches!(live, Some(Ok(())));
-    let (result, mut parts) = (run.capturer.registry.store.result(run.id), std::mem::take(&mut past.parts));
-    match live {
-        Some(Ok(())) => parts.push(Part { path: result.clone(), source: None }),
-        Some(Err(problem)) => {
-            past.notes.push(Problem { message: format!("it has only the past: {problem}"), ..problem })
-        }
-        None => {}
-    }
-    match run.capturer.jobs.assemble(&Job { parts, result }).await {
-        Ok(samples) => run.update(|record| describe(record, past, samples)),
-        Err(problem) if has_live_part => return without_past(problem, Ok(())),
-        Err(problem) => return Err(problem),
-    }
+/// Merges the past's parts into the capture's result.
+pub async fn deliver(run: &Run, mut past: Past) -> Result<(), Problem> {
+    let job = Job { parts: std::mem::take(&mut past.parts), result: run.store().result(run.id) };
+    let samples = run.sources.jobs.assemble(&job).await?;
+    run.update(|record| describe(record, past, samples));
     Ok(())
+}
+
+/// Joins the past to a live part that is already the capture's result. Either is enough, with a note of the other.
+pub async fn join(run: &Run, past: Result<Past, Problem>, live: Result<(), Problem>) -> Result<(), Problem> {
+    match (past, live) {
+        (Ok(mut past), Ok(())) => {
+            past.parts.push(Part { path: run.store().result(run.id), source: None });
+            if let Err(cause) = deliver(run, past).await {
+                note_missing_past(run, cause);
+            }
+            Ok(())
+        }
+        (Ok(mut past), Err(cause)) => {
+            past.notes.push(Problem::new(cause.code, format!("it has only the past: {cause}")));
+            deliver(run, past).await
+        }
+        (Err(cause), live) => {
+            note_missing_past(run, cause);
+            live
+        }
+    }
+}
+
+fn note_missing_past(run: &Run, cause: Problem) {
+    run.update(|record| record.notes.push(Problem::new(cause.code, format!("it has no past: {cause}"))));
 }
 
 fn describe(record: &mut Record, past: Past, samples: u64) {
     record.samples = samples;
-    let is_new = |pid| record.targets.iter().all(|known| known.pid != pid);
-    let earlier: Vec<_> = past.targets.into_iter().filter(|target| is_new(target.pid)).collect();
-    record.targets.extend(earlier);
+    for target in past.targets {
+        if record.targets.iter().all(|known| known.pid != target.pid) {
+            record.targets.push(target);
+        }
+    }
     record.notes.splice(..0, past.notes);
     if let Some((before, cost)) = past.sampling {
         let live = record.quality.take().unwrap_or_default();

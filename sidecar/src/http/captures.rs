@@ -10,29 +10,32 @@ use axum::http::header::LOCATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
+use podspy_api::compat::Reader;
 use podspy_api::text::{tidy, unknown};
 use podspy_api::{CaptureId, Code, Problem, Record, Settings, Trigger};
-use podspy_profile::Format;
+use podspy_profile::{Format, Output};
 use tokio::time::timeout;
 
-use super::download::{self, Download, Output};
+use super::app::{App, Client, query_pairs};
+use super::download::{self, Download};
 use super::failure::Failure;
-use super::{App, query_pairs};
-use crate::registry::Registry;
+use crate::base::{config, new_capture_id};
+use crate::store::Registry;
 
+pub const MAX_BODY_BYTES: usize = 16 << 10;
 /// An annotation usually reaches the pod within a second.
 const USUAL_DELAY: Duration = Duration::from_secs(1);
 const FIRST_CAPTURE_WAIT: Duration = Duration::from_secs(5);
 const NEW_ID_WAIT: Duration = Duration::from_secs(15);
-/// At worst it comes with the kubelet's periodic sync. The rest allows for clocks that differ.
-const LONGEST_DELAY_SECONDS: u64 = 180;
+/// At worst an annotation comes with the kubelet's periodic sync. The rest allows for clocks that differ.
+const MAX_DELAY_SECONDS: u64 = 180;
 
 type Name = Result<Path<String>, PathRejection>;
 
 /// Lists the captures, newest first.
 #[utoipa::path(get, path = "/v1/captures", responses((status = 200, description = "The records", body = [Record])))]
-pub async fn list(State(capturer): App) -> Json<Vec<Record>> {
-    Json(capturer.registry.list())
+pub async fn list(State(app): State<App>, Client(reader): Client) -> Json<Vec<Record>> {
+    Json(app.registry.list().into_iter().filter_map(|record| reader.adapt_record(record)).collect())
 }
 
 /// Starts a capture. Its settings come as JSON, in the query, or both.
@@ -40,24 +43,24 @@ pub async fn list(State(capturer): App) -> Json<Vec<Record>> {
     (status = 202, description = "It has started", body = Record, headers(("Location" = String))),
     (status = "default", description = "It has not", body = Failure, content_type = "application/problem+json")))]
 pub async fn start(
-    State(capturer): App,
+    State(app): State<App>,
     RawQuery(query): RawQuery,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Failure> {
     let body = body.map_err(|rejection| {
         let message = format!(
             "cannot read the body ({rejection}). Send settings alone, in at most {} KiB.",
-            super::BODY_BYTES >> 10
+            MAX_BODY_BYTES >> 10
         );
         Failure::new(rejection.status(), Problem::new(Code::BadRequest, message))
     })?;
     let mut pairs = query_pairs(query.as_deref());
     pairs.extend(body_pairs(&String::from_utf8_lossy(&body))?);
-    let record = capturer.start(crate::new_capture_id(), Settings::from_pairs(pairs)?, Trigger::Http)?;
+    let record = app.captures.start(new_capture_id(), Settings::from_pairs(pairs)?, Trigger::Http)?;
     Ok((StatusCode::ACCEPTED, [(LOCATION, format!("/v1/captures/{}", record.id))], Json(record)).into_response())
 }
 
-/// Goes by the content, since `curl -d` calls everything a form.
+/// Tells JSON from text by the content, since `curl -d` calls everything a form.
 fn body_pairs(body: &str) -> Result<Vec<(String, String)>, Problem> {
     if tidy(body).starts_with(['{', '[']) {
         let object = serde_json::from_str(tidy(body)).map_err(|error| {
@@ -74,17 +77,17 @@ fn body_pairs(body: &str) -> Result<Vec<(String, String)>, Problem> {
 #[utoipa::path(get, path = "/v1/captures/{id}", params(("id" = String, Path, description = "An id, or `latest`")), responses(
     (status = 200, description = "The record", body = Record),
     (status = "default", description = "There is none", body = Failure, content_type = "application/problem+json")))]
-pub async fn show(State(capturer): App, name: Name) -> Result<Json<Record>, Failure> {
-    Ok(Json(find(&capturer.registry, name).await?))
+pub async fn show(State(app): State<App>, Client(reader): Client, name: Name) -> Result<Json<Record>, Failure> {
+    Ok(Json(adapt(reader, find(&app.registry, name).await?)?))
 }
 
 /// Removes a capture, and stops it if it runs.
 #[utoipa::path(delete, path = "/v1/captures/{id}", params(("id" = String, Path, description = "An id, or `latest`")), responses(
     (status = 204, description = "It is gone"),
     (status = "default", description = "There is none", body = Failure, content_type = "application/problem+json")))]
-pub async fn delete(State(capturer): App, name: Name) -> Result<StatusCode, Failure> {
-    let id = find(&capturer.registry, name).await?.id;
-    capturer.registry.remove(id);
+pub async fn delete(State(app): State<App>, name: Name) -> Result<StatusCode, Failure> {
+    let id = find(&app.registry, name).await?.id;
+    app.registry.remove(id);
     tracing::info!(%id, "capture deleted");
     Ok(StatusCode::NO_CONTENT)
 }
@@ -93,10 +96,10 @@ pub async fn delete(State(capturer): App, name: Name) -> Result<StatusCode, Fail
 #[utoipa::path(post, path = "/v1/captures/{id}/stop", params(("id" = String, Path, description = "An id, or `latest`")), responses(
     (status = 200, description = "The finished record", body = Record),
     (status = "default", description = "There is none", body = Failure, content_type = "application/problem+json")))]
-pub async fn stop(State(capturer): App, name: Name) -> Result<Json<Record>, Failure> {
-    let id = find(&capturer.registry, name).await?.id;
-    capturer.registry.stop(id);
-    Ok(Json(finished(&capturer.registry, id).await?))
+pub async fn stop(State(app): State<App>, Client(reader): Client, name: Name) -> Result<Json<Record>, Failure> {
+    let id = find(&app.registry, name).await?.id;
+    app.registry.stop(id);
+    Ok(Json(adapt(reader, finished(&app.registry, id).await?)?))
 }
 
 /// Sends the result, waiting for it if need be.
@@ -110,7 +113,7 @@ pub async fn stop(State(capturer): App, name: Name) -> Result<Json<Record>, Fail
     (status = 200, description = "The result"),
     (status = "default", description = "The capture's own error, among others", body = Failure, content_type = "application/problem+json")))]
 pub async fn profile(
-    State(capturer): App,
+    State(app): State<App>,
     name: Name,
     RawQuery(query): RawQuery,
     headers: HeaderMap,
@@ -122,16 +125,29 @@ pub async fn profile(
         return Err(unknown("parameter", key, &download::KEYS).into());
     }
     let is_latest = name.as_ref().is_ok_and(|Path(name)| name.eq_ignore_ascii_case("latest"));
-    let record = find(&capturer.registry, name).await?;
+    let record = find(&app.registry, name).await?;
     let output = download.output(&record.settings, Output::As(Format::Svg))?;
     // In a browser the URL holds the view, and must go on naming this capture.
     if is_latest && headers.contains_key("sec-fetch-dest") {
         let path = format!("/v1/captures/{}/profile?{}", record.id, query.unwrap_or_default());
         return Ok(Redirect::to(&path).into_response());
     }
-    let record = finished(&capturer.registry, record.id).await?;
-    record.error.clone().map_or(Ok(()), Err)?;
-    Ok(download.send(&capturer, record, output).await?)
+    let record = finished(&app.registry, record.id).await?;
+    if let Some(problem) = record.error {
+        return Err(problem.into());
+    }
+    Ok(download.send(&app, record, output).await?)
+}
+
+fn adapt(reader: Reader, record: Record) -> Result<Record, Problem> {
+    let (id, kind) = (record.id, record.kind);
+    reader.adapt_record(record).ok_or_else(|| {
+        let message = format!(
+            "capture {id} is of kind={kind}, which the first release of kubectl podspy cannot read. Upgrade the plugin. \
+             Any other client need only send a User-Agent header."
+        );
+        Problem::new(Code::WrongKind, message)
+    })
 }
 
 pub async fn finished(registry: &Registry, id: CaptureId) -> Result<Record, Problem> {
@@ -148,8 +164,8 @@ async fn find(registry: &Registry, name: Name) -> Result<Record, Problem> {
     }
     let id: CaptureId = name.parse()?;
     let may_be_coming =
-        id.age_seconds(Timestamp::now()).unsigned_abs() < LONGEST_DELAY_SECONDS && !registry.was_removed(id);
-    let wait = if may_be_coming { NEW_ID_WAIT } else { Duration::ZERO };
+        id.age_seconds(Timestamp::now()).unsigned_abs() < MAX_DELAY_SECONDS && !registry.was_removed(id);
+    let wait = if may_be_coming { config::shortened(NEW_ID_WAIT) } else { Duration::ZERO };
     timeout(wait, registry.wait_for(|| registry.get(id))).await.map_err(|_| {
         let cause = match may_be_coming {
             true => "The kubelet can take a minute to pass a request on, so try again, and check that this is the pod you annotated",
@@ -163,7 +179,7 @@ async fn find(registry: &Registry, name: Name) -> Result<Record, Problem> {
 async fn find_latest(registry: &Registry) -> Result<Record, Problem> {
     let known = registry.latest();
     let wait = match &known {
-        None => FIRST_CAPTURE_WAIT,
+        None => config::shortened(FIRST_CAPTURE_WAIT),
         Some(_) => USUAL_DELAY,
     };
     let is_newer = |record: &Record| known.as_ref().is_none_or(|known| known.id != record.id);

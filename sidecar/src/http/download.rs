@@ -1,38 +1,25 @@
 //! Sends a capture's result in the format that was asked for.
 
+use std::path::Path;
+
 use axum::body::Body;
+use axum::http::HeaderName;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use podspy_api::text::{choose, parse_switch, tidy};
-use podspy_api::{CaptureId, Code, Kind, Problem, Record, Settings};
-use podspy_profile::{Diff, Format};
+use podspy_api::text::{parse_switch, tidy};
+use podspy_api::{CaptureId, Code, Problem, Record, Settings};
+use podspy_profile::{Diff, Format, Opaque, Output};
 use tokio_util::io::ReaderStream;
 
+use super::app::App;
 use super::guard;
-use crate::capture::Capturer;
-use crate::store;
+use crate::store::{self, Registry};
 use crate::worker::render::{Job, Stored};
 
 pub const KEYS: [&str; 5] = ["format", "sample", "lines", "base", "absolute"];
 /// A flame graph zooms with a script of inferno's, which may load and send nothing.
 const SVG_POLICY: &str =
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; form-action 'none'";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Output {
-    /// The stored file.
-    Raw,
-    As(Format),
-}
-
-impl Output {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Raw => "raw",
-            Self::As(format) => format.name(),
-        }
-    }
-}
 
 #[derive(Default)]
 pub struct Download {
@@ -47,12 +34,11 @@ pub struct Download {
 impl Download {
     /// Takes its own keys out of `pairs`.
     pub fn take_from(pairs: &mut Vec<(String, String)>) -> Result<Self, Problem> {
-        let outputs: Vec<_> = Format::ALL.iter().copied().map(Output::As).chain([Output::Raw]).collect();
         let mut download = Self::default();
         for (key, value) in pairs.extract_if(.., |(key, _)| KEYS.iter().any(|own| own.eq_ignore_ascii_case(key))) {
             match key.to_ascii_lowercase().as_str() {
                 _ if tidy(&value).is_empty() => {}
-                "format" => download.output = Some(choose("format", &value, &outputs, Output::name)?),
+                "format" => download.output = Some(value.parse()?),
                 "sample" => download.sample_type = Some(tidy(&value).to_owned()),
                 "base" => download.base = Some(value.parse()?),
                 "absolute" => download.absolute = parse_switch("absolute", &value)?,
@@ -62,7 +48,7 @@ impl Download {
         Ok(download)
     }
 
-    /// The output to send for such a capture. Ask before waiting for it.
+    /// The output to send for a capture with these settings. Call it before waiting, so that a refusal comes at once.
     pub fn output(&self, settings: &Settings, default: Output) -> Result<Output, Problem> {
         let can_compare = |output| Diff::FORMATS.iter().any(|&format| output == Output::As(format));
         if self.base.is_some() && (settings.is_opaque() || !can_compare(self.output.unwrap_or(default))) {
@@ -71,72 +57,66 @@ impl Download {
                 "only profiles can be compared, and as html, svg, text, folded or pprof.",
             ));
         }
-        match self.output {
-            output if !settings.is_opaque() => Ok(output.unwrap_or(default)),
-            None | Some(Output::Raw) => Ok(Output::Raw),
-            Some(Output::As(Format::Text)) if settings.debug.is_some() => Ok(Output::Raw),
-            Some(other) => {
-                let (what, remedy) = match settings.kind {
-                    Kind::Trace => ("a trace", "Take format=raw and open it with go tool trace"),
-                    _ => ("a text dump", "Take format=raw, or capture again without debug"),
-                };
-                Err(Problem::new(Code::WrongFormat, format!("{what} cannot be shown as {}. {remedy}.", other.name())))
-            }
-        }
+        let Some(opaque) = Opaque::of(settings) else { return Ok(self.output.unwrap_or(default)) };
+        let remedy = match opaque {
+            Opaque::Trace => "Take format=raw and open it with go tool trace.",
+            Opaque::TextDump => "Take format=raw, or capture again without debug.",
+        };
+        opaque.require_raw(self.output.unwrap_or(Output::Raw), remedy)?;
+        Ok(Output::Raw)
     }
 
-    pub async fn send(self, capturer: &Capturer, record: Record, output: Output) -> Result<Response, Problem> {
-        let (id, result) = (record.id, capturer.registry.store.result(record.id));
-        let (media_type, extension) = match output {
-            Output::As(format) => (format.media_type(), format.extension()),
-            Output::Raw if record.settings.debug.is_some() => (Format::Text.media_type(), record.extension()),
-            Output::Raw => (Format::Pprof.media_type(), record.extension()),
+    pub async fn send(self, app: &App, record: Record, output: Output) -> Result<Response, Problem> {
+        let result = app.registry.store.result(record.id);
+        let format = match output {
+            Output::Raw => return send_stored(&result, &record).await,
+            Output::As(Format::Pprof) if self.base.is_none() => return send_stored(&result, &record).await,
+            Output::As(format) => format,
         };
-        let headers = [
-            (CONTENT_TYPE.as_str(), media_type.to_owned()),
-            (CONTENT_DISPOSITION.as_str(), format!("inline; filename=\"{}-{id}.{extension}\"", record.kind)),
-        ];
-        if matches!(output, Output::Raw | Output::As(Format::Pprof)) && self.base.is_none() {
-            let file = tokio::fs::File::open(&result).await.map_err(|error| store::failure(&result, &error))?;
-            let body = Body::from_stream(ReaderStream::with_capacity(file, 32 << 10));
-            return Ok((headers, [(CONTENT_LENGTH, record.bytes)], body).into_response());
-        }
-        let policy = match output {
-            Output::As(Format::Html) => podspy_profile::viewer().policy(),
-            Output::As(Format::Svg) => SVG_POLICY.to_owned(),
+        let headers = file_headers(&record, format.media_type(), format.extension());
+        let policy = match format {
+            Format::Html => podspy_profile::viewer().policy(),
+            Format::Svg => SVG_POLICY.to_owned(),
             _ => "default-src 'none'".to_owned(),
         };
         let base = match self.base {
-            Some(id) => Some(base_of(capturer, id).await?),
+            Some(id) => Some(base_of(&app.registry, id).await?),
             None => None,
         };
         let Self { sample_type, lines, absolute, .. } = self;
-        let job = Job {
-            capture: Stored { result, record },
-            base,
-            absolute,
-            format: output.name().into(),
-            sample_type,
-            lines,
-        };
-        let body = Body::from_stream(capturer.jobs.render(&job).await?);
+        let job = Job { capture: Stored { result, record }, base, absolute, format, sample_type, lines };
+        let body = Body::from_stream(app.jobs.render(&job).await?);
         Ok((headers, [(CONTENT_SECURITY_POLICY, guard::unframed(&policy))], body).into_response())
     }
 }
 
-async fn base_of(capturer: &Capturer, id: CaptureId) -> Result<Stored, Problem> {
-    let record = capturer.registry.finished(id).await.ok_or_else(|| {
+async fn send_stored(result: &Path, record: &Record) -> Result<Response, Problem> {
+    let media_type = Opaque::of(&record.settings).map_or(Format::Pprof.media_type(), Opaque::media_type);
+    let file = tokio::fs::File::open(result).await.map_err(|error| store::failure(result, &error))?;
+    let body = Body::from_stream(ReaderStream::with_capacity(file, 32 << 10));
+    Ok((file_headers(record, media_type, record.extension()), [(CONTENT_LENGTH, record.bytes)], body).into_response())
+}
+
+fn file_headers(record: &Record, media_type: &str, extension: &str) -> [(HeaderName, String); 2] {
+    let disposition = format!("inline; filename=\"{}-{}.{extension}\"", record.kind, record.id);
+    [(CONTENT_TYPE, media_type.to_owned()), (CONTENT_DISPOSITION, disposition)]
+}
+
+async fn base_of(registry: &Registry, id: CaptureId) -> Result<Stored, Problem> {
+    let record = registry.finished(id).await.ok_or_else(|| {
         Problem::new(
             Code::UnknownCapture,
             format!("there is no capture {id} to compare with. GET /v1/captures lists them."),
         )
     })?;
-    record.error.clone().map_or(Ok(()), Err)?;
+    if let Some(problem) = record.error {
+        return Err(problem);
+    }
     if record.settings.is_opaque() {
         return Err(Problem::new(
             Code::WrongFormat,
             format!("capture {id} is a trace or a text dump. Compare with a profile."),
         ));
     }
-    Ok(Stored { result: capturer.registry.store.result(id), record })
+    Ok(Stored { result: registry.store.result(id), record })
 }

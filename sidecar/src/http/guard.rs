@@ -21,7 +21,7 @@ const HEADERS: [(&str, &str); 7] = [
     (layout::VERSION_HEADER, env!("CARGO_PKG_VERSION")),
 ];
 
-/// A policy, with the part that only a header can give.
+/// Adds the ban on framing to a content security policy, since only a header can give that part.
 pub fn unframed(policy: &str) -> String {
     format!("{policy}; frame-ancestors 'none'")
 }

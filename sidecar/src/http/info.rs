@@ -7,9 +7,11 @@ use axum::response::IntoResponse;
 use podspy_api::{Problem, Target};
 use utoipa::OpenApi;
 
+use super::app::{App, Client};
 use super::failure::Failure;
-use super::{App, captures, pprof};
-use crate::{history, rules};
+use super::{captures, pprof};
+use crate::history;
+use crate::triggers::rules;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -35,32 +37,32 @@ struct Document;
 pub struct Process {
     #[serde(flatten)]
     target: Target,
-    /// Since it started.
+    /// The CPU time that it has used since it started.
     cpu_seconds: f64,
-    /// What is resident, with what it shares with other processes.
+    /// Its resident memory, with what it shares with other processes.
     memory_bytes: u64,
 }
 
 /// Lists the pod's processes.
 #[utoipa::path(get, path = "/v1/targets", responses((status = 200, description = "The processes", body = [Process])))]
-pub async fn targets(State(capturer): App) -> Result<Json<Vec<Process>>, Failure> {
-    let described = capturer.jobs.survey(None).await?.into_iter().filter_map(|process| {
+pub async fn targets(State(app): State<App>, Client(reader): Client) -> Result<Json<Vec<Process>>, Failure> {
+    let described = app.jobs.survey(None).await?.into_iter().filter_map(|process| {
         let (cpu_seconds, memory_bytes) = process.identity.usage()?;
-        Some(Process { target: process.target, cpu_seconds, memory_bytes })
+        Some(Process { target: reader.adapt_target(process.target), cpu_seconds, memory_bytes })
     });
     Ok(Json(described.collect()))
 }
 
 /// Says what history holds.
 #[utoipa::path(get, path = "/v1/history", responses((status = 200, description = "Its state", body = history::Status)))]
-pub async fn history(State(capturer): App) -> Json<history::Status> {
-    Json(capturer.history.status())
+pub async fn history(State(app): State<App>) -> Json<history::Status> {
+    Json(app.history.status())
 }
 
 /// Lists the rules of `podspy/when`.
 #[utoipa::path(get, path = "/v1/rules", responses((status = 200, description = "Their state", body = [rules::Status])))]
-pub async fn rules(State(capturer): App) -> Json<Vec<rules::Status>> {
-    Json(capturer.rules.status())
+pub async fn rules(State(app): State<App>) -> Json<Vec<rules::Status>> {
+    Json(app.rules.status())
 }
 
 #[utoipa::path(get, path = "/healthz", responses((status = 200, description = "The server runs")))]
@@ -69,12 +71,55 @@ pub async fn health() -> &'static str {
 }
 
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "Metrics, for Prometheus")))]
-pub async fn metrics(State(capturer): App) -> Result<impl IntoResponse, Failure> {
-    let text = capturer.metrics.render(capturer.running(), capturer.registry.used_bytes());
-    let text = text.map_err(|error| Problem::internal("write its metrics", error))?;
+pub async fn metrics(State(app): State<App>) -> Result<impl IntoResponse, Failure> {
+    let text = app.captures.render_metrics().map_err(|error| Problem::internal("write its metrics", error))?;
     Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
 pub async fn openapi() -> impl IntoResponse {
     Json(Document::openapi())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Collects the places of whatever `old` has and `new` lacks. Prose may change, and a list may grow.
+    fn find_missing(old: &Value, new: &Value, place: &str, missing: &mut Vec<String>) {
+        match old {
+            Value::Object(members) => {
+                for (key, old) in members.iter().filter(|(key, _)| !["description", "summary"].contains(&key.as_str()))
+                {
+                    find_missing(old, &new[key], &format!("{place}/{key}"), missing);
+                }
+            }
+            Value::Array(items) => {
+                for (index, old) in items.iter().enumerate() {
+                    let is_same = |new: &Value| {
+                        let mut lacking = Vec::new();
+                        find_missing(old, new, place, &mut lacking);
+                        lacking.is_empty()
+                    };
+                    if !podspy_api::json::items(new).iter().any(is_same) {
+                        missing.push(format!("{place}/{index}"));
+                    }
+                }
+            }
+            _ if old != new => missing.push(place.to_owned()),
+            _ => {}
+        }
+    }
+
+    #[test]
+    fn every_route_and_field_of_the_first_release_is_still_there() {
+        let old: Value = serde_json::from_str(include_str!("../../../api/fixtures/6aef954/openapi.json")).unwrap();
+        let new = serde_json::json!(Document::openapi());
+        let mut missing = Vec::new();
+        for part in ["paths", "components"] {
+            find_missing(&old[part], &new[part], part, &mut missing);
+        }
+        assert_eq!(missing, [""; 0]);
+    }
 }

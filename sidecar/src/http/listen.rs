@@ -14,10 +14,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::capture::Capturer;
-use crate::lock;
+use super::app::App;
+use super::{exposed, routes};
+use crate::base::lock;
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 const BUFFER_BYTES: usize = 64 << 10;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,12 +27,12 @@ const NOT_GREETED: &[u8] =
     b"HTTP/1.1 403 Forbidden\r\nconnection: close\r\n\r\nThis answers only the kubectl podspy that started it.\n";
 
 /// Who may connect, and when they last did.
-struct Door {
+struct Gate {
     visit: Visit,
     last_used: Mutex<Instant>,
 }
 
-impl Door {
+impl Gate {
     fn new(visit: Visit) -> Arc<Self> {
         Arc::new(Self { visit, last_used: Mutex::new(Instant::now()) })
     }
@@ -50,57 +51,58 @@ impl Door {
     }
 }
 
-pub async fn serve(port: u16, capturer: Arc<Capturer>) {
-    accept(bind_nearest(port).await, super::router(capturer), Door::new(Visit::default())).await;
+pub async fn serve(port: u16, app: App) {
+    accept(bind_nearest(port).await, routes::router(app), Gate::new(Visit::default())).await;
 }
 
-/// On every address of the pod. The port is declared, so no other will do.
-pub async fn serve_exposed(port: u16, capturer: Arc<Capturer>) {
+/// Serves scrapers, on every address of the pod. The port is declared in the pod's spec, so no other will do.
+pub async fn serve_exposed(port: u16, app: App) {
     let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];
     match TcpListener::bind(&addresses[..]).await {
-        Ok(listener) => accept(listener, super::exposed::router(capturer), Door::new(Visit::default())).await,
+        Ok(listener) => accept(listener, exposed::router(app), Gate::new(Visit::default())).await,
         Err(error) => tracing::warn!("cannot expose pprof on port {port} ({error}). Choose another with podspy/port."),
     }
 }
 
-/// Returns once nobody has connected, and nothing has run, for as long as the visit allows.
-pub async fn serve_visit(visit: Visit, capturer: Arc<Capturer>) -> Result<(), Problem> {
+/// Serves in an ephemeral container. Returns once nobody has connected, and nothing has run, for its idle time.
+pub async fn serve_until_idle(visit: Visit, app: App) -> Result<(), Problem> {
     let listener = bind(visit.port).await.map_err(|error| {
         Problem::new(Code::NotRunning, format!("podspy cannot listen on port {} ({error}). Try again.", visit.port))
     })?;
-    let (patience, door) = (Duration::from_secs(visit.idle_seconds), Door::new(visit));
-    tokio::spawn(accept(listener, super::router(capturer.clone()), door.clone()));
-    while lock(&door.last_used).elapsed() < patience {
+    let patience = Duration::from_secs(visit.idle_seconds);
+    let gate = Gate::new(visit);
+    tokio::spawn(accept(listener, routes::router(app.clone()), gate.clone()));
+    while lock(&gate.last_used).elapsed() < patience {
         sleep(RETRY_PAUSE).await;
-        if capturer.running() > 0 {
-            door.note_use();
+        if app.captures.running() > 0 {
+            gate.note_use();
         }
     }
     tracing::info!("leaving, after {patience:?} with nothing to do");
     Ok(())
 }
 
-async fn accept(listener: TcpListener, router: axum::Router, door: Arc<Door>) {
+async fn accept(listener: TcpListener, router: axum::Router, gate: Arc<Gate>) {
     let service = TowerToHyperService::new(router);
-    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((mut stream, _)) = listener.accept().await.inspect_err(|error| tracing::warn!("cannot accept: {error}"))
         else {
             sleep(RETRY_PAUSE).await;
             continue;
         };
-        // Without it, a reply in several writes waits 40 ms for an acknowledgement.
+        // With Nagle's algorithm, a reply in several writes waits 40 ms for an acknowledgement.
         let _ = stream.set_nodelay(true);
-        let (service, door) = (service.clone(), door.clone());
+        let (service, gate) = (service.clone(), gate.clone());
         // A client that leaves is no news, so errors are dropped.
         tokio::spawn(async move {
-            if door.admits(&mut stream).await {
-                door.note_use();
+            if gate.admits(&mut stream).await {
+                gate.note_use();
                 let mut builder = http1::Builder::new();
                 builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).max_buf_size(BUFFER_BYTES);
                 let _ = builder.serve_connection(TokioIo::new(stream), service).await;
             } else {
-                // Closing with its request unread would reset the connection, and lose the answer.
+                // Closing with the request unread would reset the connection, and lose the answer.
                 let _ = stream.try_read(&mut [0; 4096]);
                 let _ = stream.write_all(NOT_GREETED).await;
             }

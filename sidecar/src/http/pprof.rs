@@ -4,11 +4,14 @@ use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
 use podspy_api::{CaptureId, Code, Kind, Problem, Settings, Trigger};
+use podspy_profile::Output;
 
-use super::download::{Download, Output};
+use super::app::{App, query_pairs};
+use super::captures;
+use super::download::Download;
 use super::failure::Failure;
-use super::{App, captures, query_pairs};
-use crate::registry::Registry;
+use crate::base::new_capture_id;
+use crate::store::Registry;
 
 pub async fn index() -> String {
     let routes =
@@ -22,15 +25,19 @@ pub async fn index() -> String {
     ("seconds" = Option<f64>, Query, description = "The duration")), responses(
     (status = 200, description = "The result"),
     (status = "default", description = "An error in Go's form", body = String, content_type = "text/plain")))]
-pub async fn capture(app: App, name: Result<Path<String>, PathRejection>, RawQuery(query): RawQuery) -> Response {
+pub async fn capture(
+    State(app): State<App>,
+    name: Result<Path<String>, PathRejection>,
+    RawQuery(query): RawQuery,
+) -> Response {
     let name = name.map(|Path(name)| name).unwrap_or_default();
-    answer(app, &name, query_pairs(query.as_deref()), Trigger::Pprof)
+    answer(&app, &name, query_pairs(query.as_deref()), Trigger::Pprof)
         .await
         .unwrap_or_else(|problem| Failure::from(problem).in_gos_form())
 }
 
 pub async fn answer(
-    State(capturer): App,
+    app: &App,
     name: &str,
     mut pairs: Vec<(String, String)>,
     trigger: Trigger,
@@ -43,17 +50,17 @@ pub async fn answer(
     let settings = Settings::from_pairs(pairs)?;
     let output = download.output(&settings, Output::Raw)?;
     let is_kept = trigger != Trigger::Scrape;
-    let id = capturer.start(crate::new_capture_id(), settings, trigger)?.id;
-    let _end = EndOnDrop { registry: &capturer.registry, id, is_kept };
-    let record = captures::finished(&capturer.registry, id).await?;
-    let has_result = capturer.registry.store.result(id).exists();
+    let id = app.captures.start(new_capture_id(), settings, trigger)?.id;
+    let _end = EndOnDrop { registry: &app.registry, id, is_kept };
+    let record = captures::finished(&app.registry, id).await?;
+    let has_result = app.registry.store.result(id).exists();
     match record.error.clone() {
-        // As from Go itself. To a scraper an error would mean that the target is down.
+        // An idle app gives an empty profile, as Go does. To a scraper an error would mean that the target is down.
         Some(problem) if problem.code == Code::Idle && output == Output::Raw && has_result => {
-            download.send(&capturer, record, output).await
+            download.send(app, record, output).await
         }
         Some(problem) => Err(problem),
-        None => download.send(&capturer, record, output).await,
+        None => download.send(app, record, output).await,
     }
 }
 

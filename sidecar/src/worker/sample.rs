@@ -1,48 +1,63 @@
-//! The sampler's process. It serves every running capture, and exits when its input is closed.
+//! The sampler's process. It serves every running capture and history, and exits when its input is closed.
 
 use std::collections::HashMap;
 use std::io;
-use std::path::PathBuf;
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Instant;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
 
 use podspy_api::{CaptureId, Problem, Settings};
-use podspy_profile::pprof;
+use podspy_profile::{Profile, pprof};
+use podspy_sampler::plan::Plan;
 use podspy_sampler::{Budget, Progress, Report, Session};
 use serde::{Deserialize, Serialize};
 
-use crate::budget::{self, Share};
+use super::pipe;
+use crate::base::budget::{self, Share};
 use crate::store;
 
 pub const ROLE: &str = "sample";
 
-/// A line of its input.
+/// A line of the sampler's input.
 #[derive(Serialize, Deserialize)]
-pub enum Order {
-    Start { id: CaptureId, settings: Settings, checkpoint: PathBuf, is_rolling: bool },
-    Cut { id: CaptureId },
-    Stop { id: CaptureId },
+pub struct Order {
+    pub id: CaptureId,
+    pub action: Action,
 }
 
-/// A line of its output. The checkpoint has been written by then.
+#[derive(Serialize, Deserialize)]
+pub enum Action {
+    StartCapture {
+        settings: Settings,
+        plan: Plan,
+        checkpoint: PathBuf,
+    },
+    /// Each segment is saved as `stem`, with its start time as the extension.
+    StartHistory {
+        settings: Settings,
+        segment: Duration,
+        stem: PathBuf,
+    },
+    /// Ends history's running segment now.
+    Cut,
+    Stop,
+}
+
+/// A line of the sampler's output. What it describes has been saved by then.
 #[derive(Serialize, Deserialize)]
 pub struct Update {
     pub id: CaptureId,
     pub is_final: bool,
     pub report: Report,
-    /// The file of a segment of history, unless that is empty.
-    pub segment: Option<PathBuf>,
+    /// The file of a segment of history, or why it could not be saved. An empty segment has none.
+    pub segment: Option<Result<PathBuf, Problem>>,
 }
 
 pub fn run() -> Result<(), Problem> {
-    let (sender, orders) = mpsc::channel();
-    std::thread::spawn(move || {
-        let parsed = io::stdin().lines().map_while(|line| serde_json::from_str::<Order>(&line.ok()?).ok());
-        parsed.into_iter().try_for_each(|order| sender.send(order).ok())
-    });
+    let orders = read_orders();
     let mut session =
         Session::new(Budget { cores: budget::sampler_cores(), memory_bytes: Share::Sampler.memory_bytes() });
-    let mut checkpoints = HashMap::new();
+    let mut paths = HashMap::new();
     let mut due: Option<Instant> = None;
     loop {
         let order = match due {
@@ -50,45 +65,60 @@ pub fn run() -> Result<(), Problem> {
             None => orders.recv().map_err(RecvTimeoutError::from),
         };
         match order {
-            Ok(Order::Start { id, settings, checkpoint, is_rolling }) => {
-                checkpoints.insert(id, checkpoint);
-                if is_rolling { session.start_rolling(id, settings) } else { session.start(id, settings) }
-            }
-            Ok(Order::Cut { id }) => session.cut(id),
-            Ok(Order::Stop { id }) => session.stop(id),
+            Ok(Order { id, action }) => match action {
+                Action::StartCapture { settings, plan, checkpoint } => {
+                    paths.insert(id, checkpoint);
+                    session.start_planned(id, settings, plan);
+                }
+                Action::StartHistory { settings, segment, stem } => {
+                    paths.insert(id, stem);
+                    session.start_history(id, settings, segment);
+                }
+                Action::Cut => session.cut(id),
+                Action::Stop => session.stop(id),
+            },
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
         let mut updates = Vec::new();
-        due = session.step(|progress| updates.push(save(progress, &mut checkpoints)));
-        updates.iter().try_for_each(super::answer)?;
+        due = session.step(|progress| updates.push(save(&paths[&progress.id], progress)));
+        for update in updates {
+            pipe::answer(&update)?;
+            if update.is_final {
+                paths.remove(&update.id);
+            }
+        }
     }
 }
 
-fn save(progress: Progress<'_>, checkpoints: &mut HashMap<CaptureId, PathBuf>) -> Update {
+/// A thread reads the orders, so that waiting for one never delays a sample.
+fn read_orders() -> Receiver<Order> {
+    let (sender, orders) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut parsed = io::stdin().lines().map_while(|line| serde_json::from_str::<Order>(&line.ok()?).ok());
+        parsed.try_for_each(|order| sender.send(order).ok())
+    });
+    orders
+}
+
+fn save(path: &Path, progress: Progress<'_>) -> Update {
     let Progress { id, is_final, is_segment, mut report, profile } = progress;
-    if is_segment {
-        let path = checkpoints.get(&id).map(|path| path.with_extension(profile.start_unix_nanos.to_string()));
-        let path = path.filter(|_| profile.total(profile.default_column()) > 0);
-        let saved = path
-            .map(|path| store::write_checkpoint(&path, |out| pprof::write(profile, out)).map(|()| path))
-            .transpose();
-        report.notes.extend(saved.as_ref().err().map(crate::history::gap));
-        return Update { id, is_final, report, segment: saved.unwrap_or_default() };
+    let mut segment = None;
+    if !is_segment {
+        save_checkpoint(path, profile, &mut report);
+    } else if profile.total(profile.default_column()) > 0 {
+        let file = path.with_extension(profile.start_unix_nanos.to_string());
+        segment = Some(store::write_checkpoint(&file, |out| pprof::write(profile, out)).map(|()| file));
     }
-    if let Some(path) = checkpoints.get(&id)
-        && let Err(problem) = store::write_checkpoint(path, |out| pprof::write(profile, out))
-    {
-        if path.exists() {
-            report
-                .notes
-                .push(Problem { message: format!("{problem} An earlier part of the capture is kept."), ..problem });
-        } else {
-            report.error = Some(problem);
-        }
+    Update { id, is_final, report, segment }
+}
+
+/// A failure goes into the report: as a note if an earlier checkpoint is there, and otherwise as the error.
+fn save_checkpoint(path: &Path, profile: &Profile, report: &mut Report) {
+    let Err(problem) = store::write_checkpoint(path, |out| pprof::write(profile, out)) else { return };
+    if path.exists() {
+        report.notes.push(Problem { message: format!("{problem} An earlier part of the capture is kept."), ..problem });
+    } else {
+        report.error = Some(problem);
     }
-    if is_final {
-        checkpoints.remove(&id);
-    }
-    Update { id, is_final, report, segment: None }
 }

@@ -3,22 +3,27 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use podspy_api::archive::Collector;
 use podspy_api::text::one_line;
-use podspy_api::{Code, Problem, layout};
+use podspy_api::{Code, Problem};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde::{Deserialize, Serialize};
 
+use crate::base::config;
+
 pub const ROLE: &str = "upload";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const STALL_TIMEOUT: Duration = Duration::from_secs(45);
-const MOST_REPLY_BYTES: u64 = 4096;
+const MAX_REPLY_BYTES: u64 = 4096;
+const MAX_REPLY_HEADERS: usize = 32;
+const MAX_REPLY_CHARACTERS: usize = 300;
 
 /// The body is `first_line`, and then the file.
 #[derive(Serialize, Deserialize)]
@@ -34,18 +39,24 @@ pub struct Reply {
     pub text: String,
 }
 
+impl Reply {
+    pub fn is_accepted(&self) -> bool {
+        self.status == StatusCode::NO_CONTENT
+    }
+}
+
 pub fn run(job: Job) -> Result<Reply, Problem> {
-    let collector = crate::config::collector().unwrap_or_default();
+    let collector = config::collector().unwrap_or_default();
     send(&collector, &job)
         .map_err(|error| Problem::new(Code::Unreachable, format!("{}: {error:#}", collector.dns_name())))
 }
 
 fn send(collector: &Collector, job: &Job) -> anyhow::Result<Reply> {
-    // The kubelet replaces it before it expires.
-    let token = fs::read_to_string(Path::new(layout::TOKEN_DIR).join(layout::TOKEN_FILE))?;
+    // The token is read each time, since the kubelet replaces it before it expires.
+    let token = fs::read_to_string(config::token_file())?;
     let file = job.file.as_ref().map(File::open).transpose()?;
-    let length =
-        job.first_line.len() as u64 + file.as_ref().map(File::metadata).transpose()?.map_or(0, |file| file.len());
+    let file_bytes = file.as_ref().map(File::metadata).transpose()?.map_or(0, |file| file.len());
+    let length = job.first_line.len() as u64 + file_bytes;
     let mut stream = connect(collector)?;
     let head = format!(
         "PUT {} HTTP/1.1\r\nhost: {}\r\nauthorization: Bearer {}\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{}",
@@ -57,16 +68,22 @@ fn send(collector: &Collector, job: &Job) -> anyhow::Result<Reply> {
     let sent = stream
         .write_all(head.as_bytes())
         .and_then(|()| file.map_or(Ok(0), |mut file| io::copy(&mut file, &mut stream)));
-    // A refusal may come before all is sent.
+    // A refusal may come before all is sent, so a reply counts for more than an error on either way.
     let mut reply = Vec::new();
-    let received = stream.take(MOST_REPLY_BYTES).read_to_end(&mut reply);
-    let reply = String::from_utf8_lossy(&reply);
-    match reply.split(' ').nth(1).and_then(|status| status.parse().ok()) {
-        Some(status) => {
-            Ok(Reply { status, text: one_line(reply.split_once("\r\n\r\n").unwrap_or_default().1.trim(), 300) })
-        }
-        None => Err(sent.and(received).err().unwrap_or_else(|| io::ErrorKind::UnexpectedEof.into()).into()),
-    }
+    let received = stream.take(MAX_REPLY_BYTES).read_to_end(&mut reply);
+    parse_reply(&reply).or_else(|error| {
+        sent.and(received)?;
+        Err(error)
+    })
+}
+
+fn parse_reply(bytes: &[u8]) -> anyhow::Result<Reply> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_REPLY_HEADERS];
+    let mut response = httparse::Response::new(&mut headers);
+    let (httparse::Status::Complete(head_bytes), Some(status)) = (response.parse(bytes)?, response.code) else {
+        anyhow::bail!("it closed the connection without a whole answer");
+    };
+    Ok(Reply { status, text: one_line(String::from_utf8_lossy(&bytes[head_bytes..]).trim(), MAX_REPLY_CHARACTERS) })
 }
 
 fn connect(collector: &Collector) -> anyhow::Result<StreamOwned<ClientConnection, TcpStream>> {

@@ -1,4 +1,4 @@
-//! Reports the app's containers, a line each time. It runs only while there are rules.
+//! Reports the state of the app's containers, four times a second. It runs only while there are rules.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ pub const GAP: Duration = Duration::from_millis(250);
 pub fn run() -> Result<(), Problem> {
     let mut watcher = Watcher::default();
     loop {
-        super::answer(&watcher.read())?;
+        super::pipe::answer(&watcher.read())?;
         std::thread::sleep(GAP);
     }
 }

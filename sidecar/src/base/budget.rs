@@ -1,0 +1,65 @@
+//! How the container's memory and CPU are shared among the sidecar's processes.
+//!
+//! Under cgroup v2, one process over the memory limit kills the whole container, which takes the pod out of
+//! service. So each process caps itself, and fails without taking the others along.
+
+use podspy_sampler::cgroup::Limits;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::config;
+
+/// Stands in for the container's limit in an ephemeral container, which has none.
+pub const ENV_MEMORY_BYTES: &str = "PODSPY_MEMORY_BYTES";
+/// An ephemeral container's CPU counts against the app's limit, so it uses only this share of that.
+const EPHEMERAL_SHARE_OF_CPU: f64 = 0.1;
+const SAMPLER_SHARE_OF_CPU: f64 = 0.6;
+const BYTES_WITHOUT_LIMIT: u64 = 256 << 20;
+const MAX_SERVER_BYTES: u64 = 16 << 20;
+const SURVEY_BYTES: u64 = 6 << 20;
+const HELPER_BYTES: u64 = 3 << 20;
+/// This much is left for the supervisor, the program's own pages and the kernel's.
+const RESERVED_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Copy)]
+pub enum Share {
+    Server,
+    Survey,
+    /// The watcher of containers and an upload have one of these each. An ephemeral container runs neither.
+    Helper,
+    Sampler,
+    /// One job runs at a time.
+    Job,
+}
+
+impl Share {
+    pub fn memory_bytes(self) -> u64 {
+        let limit = config::setting(ENV_MEMORY_BYTES).or(Limits::own().memory_bytes);
+        let helpers = if config::visit().is_some() { 0 } else { 2 * HELPER_BYTES };
+        let usable = limit.unwrap_or(BYTES_WITHOUT_LIMIT).saturating_sub(RESERVED_BYTES + SURVEY_BYTES + helpers);
+        let server = (usable / 4).min(MAX_SERVER_BYTES);
+        match self {
+            Self::Server => server,
+            Self::Survey => SURVEY_BYTES,
+            Self::Helper => HELPER_BYTES,
+            Self::Sampler | Self::Job => (usable - server) / 2,
+        }
+    }
+
+    /// Makes allocation fail in this process once it has used its share.
+    pub fn confine(self) {
+        for (resource, limit) in [(Resource::Data, self.memory_bytes()), (Resource::Core, 0)] {
+            // The hard limit stays, so that a child can take its own share.
+            let maximum = getrlimit(resource).maximum;
+            if let Err(error) =
+                setrlimit(resource, Rlimit { current: Some(limit.min(maximum.unwrap_or(limit))), maximum })
+            {
+                tracing::warn!("cannot limit this process's {resource:?}: {error}");
+            }
+        }
+    }
+}
+
+pub fn sampler_cores() -> f64 {
+    let shared = config::visit().and_then(|visit| visit.cores).map(|cores| EPHEMERAL_SHARE_OF_CPU * cores);
+    SAMPLER_SHARE_OF_CPU * shared.or(Limits::own().cores).unwrap_or(1.0).min(1.0)
+}

@@ -1,0 +1,171 @@
+//! The live part of a capture: it is planned once, its parts are taken together, and they are joined.
+
+use futures_util::future::join_all;
+use podspy_api::{Code, Problem, Record, Target};
+use podspy_sampler::Report;
+use podspy_sampler::plan::{Plan, plan};
+
+use super::asked::{self, Taken};
+use super::run::Run;
+use super::sampled;
+use crate::sources::asked::Subject;
+use crate::store::{self, with_short_command};
+use crate::worker::assemble::{Job, Part};
+
+/// An asked process, and what came of asking it.
+struct Reply {
+    target: Target,
+    outcome: Result<Taken, Problem>,
+}
+
+pub async fn take(run: &Run) -> Result<(), Problem> {
+    let pod = run.sources.jobs.survey(run.settings.pid).await?;
+    let plan = plan(pod.clone(), &run.settings)?;
+    let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
+    drop(pod);
+    if run.settings.is_opaque() {
+        asked::require_one(run, &subjects).await?;
+    }
+    let asked_targets: Vec<_> = subjects.iter().map(|subject| subject.process.target.clone()).collect();
+    let sampled_targets = sampled_targets(&plan);
+    run.update(|record| list_targets(record, &sampled_targets, &asked_targets));
+
+    let sampling = async {
+        if sampled_targets.is_empty() {
+            return None;
+        }
+        let describe = |record: &mut Record, report: &Report| {
+            list_targets(record, &report.targets, &asked_targets);
+            describe_sampling(record, report);
+            note_left_out(record, None);
+        };
+        Some(sampled::take(run, plan, describe).await)
+    };
+    let asking = join_all(subjects.iter().map(async |subject| Reply {
+        target: subject.process.target.clone(),
+        outcome: asked::take(run, subject).await,
+    }));
+    let (report, replies) = tokio::join!(sampling, asking);
+    run.update(|record| describe_end(record, report.as_ref(), &replies));
+    join(run, report, &replies).await
+}
+
+/// The processes that the sampler reports on, in the order of their PIDs.
+fn sampled_targets(plan: &Plan) -> Vec<Target> {
+    let processes = plan.sampled.iter().map(|assignment| &assignment.process).chain(&plan.left_out);
+    let mut targets: Vec<_> = processes.map(|process| process.target.clone()).collect();
+    targets.sort_by_key(|target| target.pid);
+    targets
+}
+
+fn list_targets(record: &mut Record, sampled: &[Target], asked: &[Target]) {
+    record.targets = sampled.iter().chain(asked).cloned().map(with_short_command).collect();
+}
+
+fn describe_sampling(record: &mut Record, report: &Report) {
+    record.notes.clone_from(&report.notes);
+    record.samples = report.samples;
+    record.stopped_early = report.stopped_early;
+    record.quality = Some(report.quality.clone());
+    record.cost = Some(report.cost.clone());
+}
+
+fn describe_end(record: &mut Record, report: Option<&Report>, replies: &[Reply]) {
+    let with_problem =
+        |reply: &Reply| Target { problem: reply.outcome.as_ref().err().cloned(), ..reply.target.clone() };
+    let asked_targets: Vec<_> = replies.iter().map(with_problem).collect();
+    list_targets(record, report.map_or(&[], |report| &report.targets), &asked_targets);
+    if let Some(report) = report {
+        describe_sampling(record, report);
+    }
+    for Taken { answer, .. } in taken(replies) {
+        record.notes.extend(answer.notes.iter().cloned());
+        record.stopped_early |= answer.stopped_early;
+    }
+    for Taken { connection, .. } in taken(replies) {
+        for note in connection.client.notes(&record.settings) {
+            if !record.notes.contains(&note) {
+                record.notes.push(note);
+            }
+        }
+    }
+    // The sampler's failure is only a note if another part may still be the result.
+    let sampler_failure = if replies.is_empty() { None } else { report.and_then(|report| report.error.as_ref()) };
+    note_left_out(record, sampler_failure);
+}
+
+/// In a result that has other parts, a process that was left out is something that the reader must know.
+fn note_left_out(record: &mut Record, sampler_failure: Option<&Problem>) {
+    if record.targets.iter().all(|target| target.problem.is_some()) {
+        return;
+    }
+    let problems = record.targets.iter().filter_map(|target| target.problem.as_ref());
+    let mut missed: Vec<_> = problems.chain(sampler_failure).cloned().collect();
+    missed.dedup_by_key(|problem| problem.code);
+    record.notes.extend(missed);
+}
+
+fn taken(replies: &[Reply]) -> impl Iterator<Item = &Taken> {
+    replies.iter().filter_map(|reply| reply.outcome.as_ref().ok())
+}
+
+/// Makes the capture's result of the parts that there are.
+async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<(), Problem> {
+    let checkpoint = run.store().checkpoint(run.id);
+    let result = run.store().result(run.id);
+    let mut parts = Vec::new();
+    let mut failures = Vec::new();
+    if let Some(report) = report {
+        match report.error {
+            None => parts.push(Part { path: checkpoint.clone(), source: None }),
+            Some(problem) => failures.push(problem),
+        }
+    }
+    for Reply { target, outcome } in replies {
+        match outcome {
+            Ok(_) => parts.push(Part { path: run.store().part(run.id, target.pid), source: Some(target.clone()) }),
+            Err(problem) => failures.push(problem.clone()),
+        }
+    }
+    // A Go helper without pprof is seldom what the user was after, so any other failure comes first.
+    let main_failure = failures.iter().find(|problem| problem.code != Code::NoPprof);
+    match &parts[..] {
+        [] => {
+            let failure = main_failure.or(failures.first()).cloned();
+            let failure = failure.unwrap_or_else(|| Problem::internal("capture", "it had no target"));
+            if failure.code == Code::Idle {
+                // `/debug/pprof` answers an idle capture with its empty profile, as Go does.
+                store::commit(&checkpoint, &result)?;
+            }
+            Err(failure)
+        }
+        [only] if only.source.is_none() || run.settings.is_opaque() => store::commit(&only.path, &result),
+        _ => {
+            let Some(samples) = assemble(run, Job { parts, result }).await? else { return Ok(()) };
+            run.update(|record| record.samples = samples);
+            let checked =
+                taken(replies).try_for_each(|it| it.connection.client.require_samples(samples, &run.settings));
+            checked.map_err(|idle| main_failure.cloned().unwrap_or(idle))
+        }
+    }
+}
+
+/// Returns the number of samples, or `None` if the parts were too large and the first alone is the result.
+async fn assemble(run: &Run, job: Job) -> Result<Option<u64>, Problem> {
+    match (run.sources.jobs.assemble(&job).await, &job.parts[..]) {
+        (Ok(samples), _) => Ok(Some(samples)),
+        // What is too large for the sidecar to open is not too large for `go tool pprof`.
+        (Err(problem), [first, others @ ..]) if matches!(problem.code, Code::TooLarge | Code::OutOfMemory) => {
+            store::commit(&first.path, &job.result)?;
+            run.update(|record| {
+                for target in others.iter().filter_map(|part| part.source.as_ref()) {
+                    let message = format!("{target} could not be merged in. Capture it alone, with pid.");
+                    record.notes.push(Problem::new(problem.code, message));
+                }
+                record.notes.push(problem);
+            });
+            Ok(None)
+        }
+        (Err(problem), _) => Err(problem),
+    }
+}

@@ -1,0 +1,123 @@
+//! Starts captures, whatever triggered them, and sees that each record ends.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use podspy_api::{CaptureId, Code, Problem, Record, Settings, Trigger};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::metrics::Metrics;
+use super::run::Run;
+use super::{live, past};
+use crate::history::{self, History};
+use crate::sources::Sources;
+use crate::store::{Registry, log_outcome};
+
+const MAX_RUNNING: usize = 16;
+/// Scrapes have slots of their own, so that a scraper cannot keep a person out.
+const MAX_SCRAPES: usize = 8;
+
+pub struct Captures {
+    registry: Arc<Registry>,
+    sources: Sources,
+    history: Arc<History>,
+    metrics: Metrics,
+    slots: Arc<Semaphore>,
+    scrape_slots: Arc<Semaphore>,
+}
+
+impl Captures {
+    pub fn new(registry: Arc<Registry>, sources: Sources, history: Arc<History>) -> Self {
+        Self {
+            registry,
+            sources,
+            history,
+            metrics: Metrics::default(),
+            slots: Arc::new(Semaphore::new(MAX_RUNNING)),
+            scrape_slots: Arc::new(Semaphore::new(MAX_SCRAPES)),
+        }
+    }
+
+    pub fn start(self: &Arc<Self>, id: CaptureId, settings: Settings, trigger: Trigger) -> Result<Record, Problem> {
+        let slot = self.take_slot(&trigger)?;
+        let store = &self.registry.store;
+        let record = Record::begin(id, settings.clone(), trigger, Timestamp::now());
+        store.save(&record)?;
+        let is_scrape = record.trigger == Trigger::Scrape;
+        if !is_scrape {
+            let by = Some(record.trigger.author()).filter(|&author| author != record.trigger.name());
+            tracing::info!(%id, %settings, trigger = %record.trigger.name(), by, "capture started");
+        }
+        let run = Run {
+            id,
+            settings,
+            max_answer_bytes: if is_scrape { store.max_unattended_result_bytes() } else { store.max_result_bytes() },
+            stop: self.registry.insert(record.clone()),
+            registry: self.registry.clone(),
+            sources: self.sources.clone(),
+        };
+        let this = self.clone();
+        tokio::spawn(async move {
+            // The capture has a task of its own, so that even after a panic its record does not stay running.
+            let outcome = tokio::spawn(perform(run, this.history.clone())).await;
+            drop(slot);
+            this.finish(id, outcome.unwrap_or_else(|error| Err(Problem::internal("capture", error))));
+        });
+        Ok(record)
+    }
+
+    /// Starts a capture for a trigger that has nobody to answer. One that cannot start is recorded as failed.
+    pub fn start_or_record(self: &Arc<Self>, id: CaptureId, settings: Result<Settings, Problem>, trigger: Trigger) {
+        if let Err(problem) = settings.clone().and_then(|settings| self.start(id, settings, trigger.clone())) {
+            self.registry.insert(Record::begin(id, settings.unwrap_or_default(), trigger, Timestamp::now()));
+            self.finish(id, Err(problem));
+        }
+    }
+
+    /// How many are running, without scrapes.
+    pub fn running(&self) -> usize {
+        MAX_RUNNING - self.slots.available_permits()
+    }
+
+    pub fn render_metrics(&self) -> Result<String, std::fmt::Error> {
+        self.metrics.render(self.running(), self.registry.used_bytes())
+    }
+
+    fn take_slot(&self, trigger: &Trigger) -> Result<OwnedSemaphorePermit, Problem> {
+        let (slots, limit) = match trigger {
+            Trigger::Scrape => (&self.scrape_slots, MAX_SCRAPES),
+            _ => (&self.slots, MAX_RUNNING),
+        };
+        slots.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("{limit} captures are running, which is the limit. Wait for one, or stop one.");
+            Problem::new(Code::TooManyCaptures, message)
+        })
+    }
+
+    fn finish(&self, id: CaptureId, outcome: Result<(), Problem>) {
+        let bytes = self.registry.store.remove_working_files(id);
+        let saved = self.registry.update(id, |record| {
+            record.bytes = bytes;
+            record.finish(outcome, Timestamp::now());
+            self.metrics.count(record);
+            log_outcome(record);
+        });
+        if let Err(problem) = saved {
+            tracing::warn!(%id, "this capture will not outlast a restart: {problem}");
+        }
+        if self.registry.get(id).is_none() {
+            // The capture was deleted while its workers were still writing.
+            self.registry.store.remove(id);
+        }
+    }
+}
+
+async fn perform(run: Run, history: Arc<History>) -> Result<(), Problem> {
+    let Some(last) = run.settings.last else { return live::take(&run).await };
+    let past = history::recall(&history, run.id, run.settings.kind, last).await;
+    if run.settings.seconds.is_none() {
+        return past::deliver(&run, past?).await;
+    }
+    let live = live::take(&run).await;
+    past::join(&run, past, live).await
+}

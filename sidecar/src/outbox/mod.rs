@@ -1,0 +1,7 @@
+//! What is sent to the collector: finished captures, and history too where it wants that.
+
+mod captures;
+mod feed;
+
+pub use captures::Outbox;
+pub use feed::feed_history;

@@ -1,0 +1,90 @@
+//! Finds where a Go process serves pprof. Only that process's own ports are tried.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use podspy_api::options::PprofLocation;
+use podspy_api::{Code, Problem};
+use podspy_gopprof::ports::{MAX_TRIES, Search, likelihood, search};
+use podspy_gopprof::{Client, Tcp};
+use podspy_sampler::survey::Process;
+
+/// `has_peers` says that the pod has other Go processes, and `is_taken` that an address is known to be one of theirs.
+pub async fn find(
+    process: &Process,
+    has_peers: bool,
+    location: Option<&PprofLocation>,
+    is_taken: impl Fn(SocketAddr) -> bool,
+) -> Result<Client<Tcp>, Problem> {
+    let is_taken = &is_taken;
+    let probe = |(address, prefix): (SocketAddr, String)| async move {
+        let client = Client::new(Tcp(address), &prefix);
+        if let Err(absence) = client.probe().await {
+            return Ok(Search::missed(format!("{address}{prefix}"), absence));
+        }
+        if (has_peers && is_of_another(&client, process).await) || is_taken(address) {
+            return Ok(Search::missed(address, "is another process's"));
+        }
+        Ok(Search::Found(client))
+    };
+    let tried = match search(candidates(&process.listeners, location), probe).await? {
+        Search::Found(client) => return Ok(client),
+        Search::Missed(misses) if misses.is_empty() => "it listens on no TCP port".to_owned(),
+        Search::Missed(misses) => misses.to_string(),
+    };
+    let message = format!(
+        "{} serves no pprof that podspy can find: {tried}. Import net/http/pprof and serve it on 127.0.0.1:6060. If it \
+         is served under a path, say where, as with the annotation podspy/pprof=8080/internal.",
+        process.target
+    );
+    Err(Problem::new(Code::NoPprof, message))
+}
+
+async fn is_of_another(client: &Client<Tcp>, process: &Process) -> bool {
+    // Our copy of the command is cut short, perhaps inside a character.
+    let own = process.target.command.trim_end_matches(char::REPLACEMENT_CHARACTER);
+    client.command_line().await.is_some_and(|served| !served.starts_with(own))
+}
+
+/// The addresses and path prefixes to try, likeliest first.
+fn candidates(listeners: &[SocketAddr], location: Option<&PprofLocation>) -> Vec<(SocketAddr, String)> {
+    let mut listeners = listeners.to_vec();
+    listeners.sort_by_key(|address| (likelihood(address.port(), address.ip().is_loopback()), address.is_ipv6()));
+    listeners.dedup();
+    // A port that the user named, and that this process listens on, spares the others a stray request.
+    if let Some(location) = location
+        && let Some(&named) = listeners.iter().find(|address| address.port() == location.port)
+    {
+        return vec![(reachable(named), location.prefix.clone())];
+    }
+    listeners.into_iter().take(MAX_TRIES).map(|address| (reachable(address), String::new())).collect()
+}
+
+fn reachable(listener: SocketAddr) -> SocketAddr {
+    match listener.ip() {
+        // Go's ":6060" takes both families, and a pod may have no IPv6 loopback.
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) | IpAddr::V6(Ipv6Addr::UNSPECIFIED) => {
+            SocketAddr::new(Ipv4Addr::LOCALHOST.into(), listener.port())
+        }
+        _ => listener,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tries(listeners: &[&str], location: Option<&str>) -> Vec<String> {
+        let listeners: Vec<_> = listeners.iter().map(|address| address.parse().unwrap()).collect();
+        let location = location.map(|text| text.parse().unwrap());
+        candidates(&listeners, location.as_ref()).iter().map(|(address, prefix)| format!("{address}{prefix}")).collect()
+    }
+
+    #[test]
+    fn only_the_processs_own_ports_are_tried() {
+        let listeners = ["[::]:8080", "10.1.2.3:9000", "[::1]:7001"];
+        assert_eq!(tries(&listeners, None), ["[::1]:7001", "127.0.0.1:8080", "10.1.2.3:9000"]);
+        assert_eq!(tries(&listeners, Some("8080/internal")), ["127.0.0.1:8080/internal"]);
+        assert_eq!(tries(&listeners, Some("6060")), tries(&listeners, None));
+        assert!(tries(&[], Some("6060")).is_empty());
+    }
+}

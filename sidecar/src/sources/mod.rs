@@ -1,0 +1,22 @@
+//! Where profiles and facts about the pod come from, as the server sees them.
+
+pub mod asked;
+mod containers;
+mod jobs;
+pub mod sampler;
+
+use std::sync::Arc;
+
+pub use containers::Readings;
+pub use jobs::Jobs;
+
+use self::asked::Connections;
+use self::sampler::Sampler;
+
+/// The sources that captures and history share.
+#[derive(Clone)]
+pub struct Sources {
+    pub jobs: Jobs,
+    pub sampler: Sampler,
+    pub connections: Arc<Connections>,
+}

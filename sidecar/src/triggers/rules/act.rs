@@ -1,0 +1,140 @@
+//! What is captured when a rule fires.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use podspy_api::rules::{Condition, Rule};
+use podspy_api::{CaptureId, Code, Kind, Mode, Settings, Trigger};
+use podspy_sampler::survey::Process;
+use tokio::time::{Instant, sleep};
+
+use crate::base::{config, new_capture_id};
+use crate::capture::Captures;
+use crate::history::History;
+use crate::sources::Jobs;
+use crate::store::Registry;
+
+/// How much of history a rule takes, unless its own span is longer.
+pub const LOOK_BACK: Duration = Duration::from_secs(60);
+const LIVE_SPAN: Duration = Duration::from_secs(10);
+const START_SPAN: Duration = Duration::from_secs(30);
+/// A script may run for a while before it starts the app.
+const START_PATIENCE: Duration = Duration::from_secs(120);
+const START_ATTEMPTS: u32 = 5;
+const MIN_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Actor {
+    pub captures: Arc<Captures>,
+    pub registry: Arc<Registry>,
+    pub history: Arc<History>,
+    pub jobs: Jobs,
+}
+
+impl Actor {
+    pub fn fire(&self, rule: Rule, container: String, cause: String) {
+        let trigger = Trigger::Rule { rule: rule.to_string(), container: container.clone(), cause };
+        let look_back = config::shortened(LOOK_BACK).max(rule.span.unwrap_or_default());
+        let this = self.clone();
+        match rule.condition {
+            // Nothing is awaited first, since the pod may be ending.
+            Condition::Exit => self.capture_exit(&trigger),
+            Condition::Cpu(_) => self.capture_now_and_before(Kind::Cpu, look_back, &container, &trigger),
+            Condition::Memory(_) => {
+                tokio::spawn(async move { this.capture_memory(look_back, &container, &trigger).await });
+            }
+            Condition::Start => {
+                let span = rule.span.unwrap_or(config::shortened(START_SPAN));
+                tokio::spawn(async move { this.capture_start(span, &container, &trigger).await });
+            }
+        }
+    }
+
+    fn capture_exit(&self, trigger: &Trigger) {
+        for kind in self.history.kinds() {
+            let last = if kind.is_snapshot() { Duration::from_secs(1) } else { config::shortened(LOOK_BACK) };
+            self.start(past(kind, last), trigger);
+        }
+    }
+
+    /// Takes a short live capture, with what led up to it if history has that.
+    fn capture_now_and_before(&self, kind: Kind, look_back: Duration, container: &str, trigger: &Trigger) {
+        // History is of the whole pod, so it cannot be narrowed to the container.
+        let scope = if self.has_past(kind) { past(kind, look_back) } else { present(kind, container) };
+        self.start(Settings { seconds: Some(config::shortened(LIVE_SPAN).as_secs_f64()), ..scope }, trigger);
+    }
+
+    async fn capture_memory(&self, look_back: Duration, container: &str, trigger: &Trigger) {
+        let processes = self.processes_of(container).await;
+        let can_take = |kind: Kind| processes.iter().any(|it| it.target.runtime.is_some_and(|it| kind.suits(it)));
+        // With nothing to profile, the failure of `growth` says why.
+        if can_take(Kind::Growth) || !can_take(Kind::Heap) {
+            self.capture_now_and_before(Kind::Growth, look_back, container, trigger);
+        }
+        if can_take(Kind::Heap) {
+            // The earlier heap is there to be compared with.
+            if self.has_past(Kind::Heap) {
+                self.start(past(Kind::Heap, look_back), trigger);
+            }
+            self.start(present(Kind::Heap, container), trigger);
+        }
+    }
+
+    /// An interpreter that is still setting itself up cannot be told from one that podspy cannot read, so this retries.
+    async fn capture_start(&self, span: Duration, container: &str, trigger: &Trigger) {
+        self.wait_for_app(container).await;
+        let settings = Settings { seconds: Some(span.as_secs_f64()), ..present(Kind::Cpu, container) };
+        for attempt in 1..=START_ATTEMPTS {
+            let id = self.start(settings.clone(), trigger);
+            let error = self.registry.finished(id).await.and_then(|record| record.error);
+            if attempt == START_ATTEMPTS || error.is_none_or(|error| error.code != Code::UnsupportedRuntime) {
+                return;
+            }
+            self.registry.remove(id);
+            sleep(MIN_PAUSE * (1 << attempt)).await;
+        }
+    }
+
+    /// Waits until the container has a process that can be profiled, or for [`START_PATIENCE`].
+    async fn wait_for_app(&self, container: &str) {
+        let began = Instant::now();
+        while began.elapsed() <= START_PATIENCE {
+            let is_ready = self.processes_of(container).await.iter().any(is_ready);
+            // The pause comes even then, for an interpreter to set itself up or Go to open its other ports.
+            sleep((began.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+            if is_ready {
+                return;
+            }
+        }
+    }
+
+    async fn processes_of(&self, container: &str) -> Vec<Process> {
+        let mut processes = self.jobs.survey(None).await.unwrap_or_default();
+        processes.retain(|process| process.target.container.as_deref() == Some(container));
+        processes
+    }
+
+    fn has_past(&self, kind: Kind) -> bool {
+        self.history.is_on() && self.history.kinds().contains(&kind)
+    }
+
+    fn start(&self, settings: Settings, trigger: &Trigger) -> CaptureId {
+        let id = new_capture_id();
+        self.captures.start_or_record(id, Ok(settings), trigger.clone());
+        id
+    }
+}
+
+/// A process that must be asked is ready only once it listens.
+fn is_ready(process: &Process) -> bool {
+    process.target.runtime.is_some_and(|runtime| runtime.has_mode(Mode::Sampled) || !process.listeners.is_empty())
+}
+
+fn present(kind: Kind, container: &str) -> Settings {
+    Settings { kind, seconds: None, container: Some(container.to_owned()), ..Settings::default() }
+}
+
+fn past(kind: Kind, last: Duration) -> Settings {
+    Settings { kind, seconds: None, last: Some(last.as_secs_f64()), ..Settings::default() }
+}

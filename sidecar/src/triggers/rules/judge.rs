@@ -1,0 +1,210 @@
+//! Which rules hold, from one reading of the containers to the next. No I/O.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use podspy_api::rules::{Condition, Level, MAX_SPAN, Rule};
+use podspy_api::{Code, Problem};
+use podspy_sampler::cgroup::Usage;
+use podspy_sampler::containers::Reading;
+
+/// CPU is a rate, and over less than this one busy request would be 100%.
+const MIN_CPU_SPAN: Duration = Duration::from_secs(3);
+/// Readings are kept for a little longer than a rule can look back.
+const RETENTION: Duration = MAX_SPAN.saturating_add(Duration::from_secs(10));
+const MIN_KEPT_GAP: Duration = Duration::from_millis(900);
+/// A container that is older than this when it is first seen was there before the rule.
+const FRESH_SECONDS: f64 = 5.0;
+
+/// A container in which a rule holds.
+#[derive(Clone)]
+pub struct Match {
+    pub container: String,
+    /// What was seen.
+    pub cause: String,
+}
+
+/// Why a rule cannot hold in some container.
+pub struct Obstacle {
+    pub problem: Problem,
+    /// The rule can hold in no container at all.
+    pub is_everywhere: bool,
+}
+
+struct Container {
+    reading: Reading,
+    /// The oldest comes first. The last is always the newest, and the others are about a second apart.
+    past: VecDeque<(Instant, Usage)>,
+}
+
+#[derive(Default)]
+pub struct Judge {
+    containers: BTreeMap<String, Container>,
+    /// The starts and exits that the last readings showed.
+    events: Vec<(Condition, Match)>,
+}
+
+impl Judge {
+    pub fn take(&mut self, readings: Vec<Reading>, now: Instant) {
+        self.events.clear();
+        let mut event = |condition, container: &str, cause: &str| {
+            self.events.push((condition, Match { container: container.to_owned(), cause: cause.to_owned() }));
+        };
+        let has_ended = |name: &String, old: &mut Container| {
+            !readings.iter().any(|new| new.container == *name && new.pid == old.reading.pid)
+        };
+        for (name, old) in self.containers.extract_if(.., has_ended) {
+            let memory = old.past.back().map(|(_, usage)| format!(", with {}", memory_in_use(usage)));
+            event(Condition::Exit, &name, &format!("the main process ended{}", memory.unwrap_or_default()));
+        }
+        for reading in readings {
+            let name = &reading.container;
+            match self.containers.get(name) {
+                None if reading.age_seconds < FRESH_SECONDS => {
+                    event(Condition::Start, name, "the main process started")
+                }
+                Some(known) if has_oom_kill(&known.reading, &reading) => {
+                    event(Condition::Exit, name, "a process was killed for lack of memory");
+                }
+                _ => {}
+            }
+            let container = self.containers.entry(name.clone());
+            container
+                .or_insert_with(|| Container { reading: reading.clone(), past: VecDeque::new() })
+                .add(reading, now);
+        }
+    }
+
+    /// The containers in which the rule holds now.
+    pub fn holds(&self, rule: &Rule) -> Vec<Match> {
+        let events = self.events.iter().filter(|(condition, _)| *condition == rule.condition);
+        let mut matches: Vec<_> = events.map(|(_, found)| found.clone()).collect();
+        for (name, container) in &self.containers {
+            if let Ok(Some(cause)) = container.exceeds(rule) {
+                matches.push(Match { container: name.clone(), cause });
+            }
+        }
+        matches
+    }
+
+    pub fn obstacle(&self, rule: &Rule) -> Option<Obstacle> {
+        let problems: Vec<_> = self.containers.values().filter_map(|container| container.exceeds(rule).err()).collect();
+        let is_everywhere = problems.len() == self.containers.len();
+        problems.into_iter().next().map(|problem| Obstacle { problem, is_everywhere })
+    }
+}
+
+impl Container {
+    fn add(&mut self, reading: Reading, now: Instant) {
+        if let Some(usage) = reading.usage {
+            self.past.retain(|&(at, _)| now - at < RETENTION);
+            if self.past.iter().nth_back(1).is_some_and(|&(at, _)| now - at < MIN_KEPT_GAP) {
+                self.past.pop_back();
+            }
+            self.past.push_back((now, usage));
+        }
+        self.reading = reading;
+    }
+
+    /// What was seen, if the rule is of a level and the container is above it.
+    fn exceeds(&self, rule: &Rule) -> Result<Option<String>, Problem> {
+        let span = rule.span.unwrap_or_default();
+        match rule.condition {
+            Condition::Cpu(level) => self.exceeds_cpu(level, span.max(MIN_CPU_SPAN)),
+            Condition::Memory(level) => self.exceeds_memory(level, span),
+            Condition::Start | Condition::Exit => Ok(None),
+        }
+    }
+
+    /// CPU is judged by its mean over the span.
+    fn exceeds_cpu(&self, level: Level, span: Duration) -> Result<Option<String>, Problem> {
+        let (now, usage) = self.latest()?;
+        let limit = usage.limits.cores;
+        let threshold = self.threshold(level, limit, "cpu>500m")?;
+        let Some(&(then, before)) = self.past.iter().rfind(|&&(at, _)| now - at >= span) else { return Ok(None) };
+        let cores = usage.cpu_nanos.saturating_sub(before.cpu_nanos) as f64 / (now - then).as_nanos() as f64;
+        let share = limit.map(|limit| format!(", {:.0}% of its limit,", 100.0 * cores / limit)).unwrap_or_default();
+        Ok((cores > threshold).then(|| format!("{cores:.2} cores{share} were in use for {} s", span.as_secs())))
+    }
+
+    /// Memory must stay above the level for the whole span.
+    fn exceeds_memory(&self, level: Level, span: Duration) -> Result<Option<String>, Problem> {
+        let (now, usage) = self.latest()?;
+        let threshold = self.threshold(level, usage.limits.memory_bytes.map(|bytes| bytes as f64), "memory>1Gi")?;
+        let Some(first) = self.past.iter().rposition(|&(at, _)| now - at >= span) else { return Ok(None) };
+        let has_stayed_above = self.past.range(first..).all(|(_, usage)| usage.memory_bytes as f64 > threshold);
+        Ok(has_stayed_above.then(|| memory_in_use(&usage)))
+    }
+
+    fn latest(&self) -> Result<(Instant, Usage), Problem> {
+        self.past.back().copied().ok_or_else(|| {
+            let message = format!(
+                "the sidecar cannot read the cgroup of container {}. It needs SYS_PTRACE or the app's user, and an app \
+                 that is not privileged.",
+                self.reading.container
+            );
+            Problem::new(Code::NoPrivilege, message)
+        })
+    }
+
+    /// The level in cores or bytes. `example` is a rule that needs no limit.
+    fn threshold(&self, level: Level, limit: Option<f64>, example: &str) -> Result<f64, Problem> {
+        match (level, limit) {
+            (Level::Amount(amount), _) => Ok(amount.millis as f64 / 1000.0),
+            (Level::Percent(percent), Some(limit)) => Ok(limit * f64::from(percent) / 100.0),
+            (Level::Percent(_), None) => Err(Problem::bad_setting(format!(
+                "container {} has no limit to take a percentage of. Write {example}.",
+                self.reading.container
+            ))),
+        }
+    }
+}
+
+fn has_oom_kill(before: &Reading, after: &Reading) -> bool {
+    before.usage.zip(after.usage).is_some_and(|(before, after)| after.oom_kills > before.oom_kills)
+}
+
+fn memory_in_use(usage: &Usage) -> String {
+    let limit = usage.limits.memory_bytes.map(|limit| format!(" of {}", limit >> 20)).unwrap_or_default();
+    format!("{}{limit} MiB in use", usage.memory_bytes >> 20)
+}
+
+#[cfg(test)]
+mod tests {
+    use podspy_api::rules::Rules;
+    use podspy_sampler::cgroup::Limits;
+
+    use super::*;
+
+    /// The seconds at which `rule` holds, given for each second the main PID, cores, MiB and OOM kills.
+    fn holding(rule: &str, seconds: &[(u32, f64, u64, u64)]) -> Vec<usize> {
+        let (rule, mut judge, start, mut cpu_nanos) =
+            (rule.parse::<Rules>().unwrap().rules[0], Judge::default(), Instant::now(), 0);
+        let holds = |&(second, &(pid, cores, mebibytes, oom_kills)): &(usize, &(u32, f64, u64, u64))| {
+            cpu_nanos += (cores * 1e9) as u64;
+            let limits = Limits { memory_bytes: Some(100 << 20), cores: Some(0.5) };
+            let usage = Some(Usage { limits, cpu_nanos, memory_bytes: mebibytes << 20, oom_kills });
+            let reading =
+                Reading { container: "app".into(), pid, age_seconds: if pid == 1 { 60.0 } else { 0.1 }, usage };
+            judge.take(vec![reading], start + Duration::from_secs(second as u64));
+            !judge.holds(&rule).is_empty()
+        };
+        seconds.iter().enumerate().filter(holds).map(|(second, _)| second).collect()
+    }
+
+    #[test]
+    fn cpu_is_a_mean_over_the_span_and_memory_must_stay_above() {
+        let cpu = [0.1, 0.1, 0.5, 0.1, 0.5, 0.5, 0.5, 0.3, 0.5].map(|cores| (1, cores, 0, 0));
+        assert_eq!(holding("cpu>80% for 4s", &cpu), [7, 8]);
+        let memory = [95, 50, 95, 95, 95, 50].map(|mebibytes| (1, 0.0, mebibytes, 0));
+        assert_eq!(holding("memory>90%", &memory), [0, 2, 3, 4]);
+        assert_eq!(holding("memory>90Mi for 2s", &memory), [4]);
+    }
+
+    #[test]
+    fn an_exit_is_a_new_main_process_or_an_oom_kill_and_an_old_container_does_not_start() {
+        let life = [(1, 3), (1, 3), (1, 4), (1, 4), (2, 0), (2, 0)].map(|(pid, kills)| (pid, 0.0, 0, kills));
+        assert_eq!(holding("exit", &life), [2, 4]);
+        assert_eq!(holding("start", &life), [4]);
+    }
+}

@@ -1,0 +1,156 @@
+//! The pod's rules, and how often each has fired.
+
+use std::sync::Mutex;
+
+use jiff::{SignedDuration, Timestamp};
+use podspy_api::Problem;
+use podspy_api::rules::{Rule, Rules};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio::time::sleep;
+use utoipa::ToSchema;
+
+use super::judge::Judge;
+use crate::base::lock;
+use crate::store::{self, Store};
+use crate::worker;
+
+const HOUR: SignedDuration = SignedDuration::from_hours(1);
+
+#[derive(Serialize, Deserialize)]
+pub struct Firing {
+    rule: String,
+    container: String,
+    at: Timestamp,
+}
+
+pub struct Rulebook {
+    pub(super) rules: watch::Sender<Rules>,
+    pub(super) judge: Mutex<Judge>,
+    /// The firings of the last hour. They are stored, so that a restart lifts no limit.
+    firings: Mutex<Vec<Firing>>,
+    store: Store,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = RuleState)]
+enum State {
+    Watching,
+    CoolingDown,
+    /// It has fired as often as it may in an hour.
+    Capped,
+    /// It cannot fire. `problem` says why.
+    Blocked,
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = RuleStatus)]
+pub struct Status {
+    rule: String,
+    state: State,
+    /// When it may fire again, if not now.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    ready_at: Option<Timestamp>,
+    /// When it fired within the last hour.
+    #[schema(value_type = Vec<String>)]
+    fired_at: Vec<Timestamp>,
+    problem: Option<Problem>,
+}
+
+/// Why a rule must wait before it fires again, and until when.
+#[derive(Clone, Copy)]
+struct Pause {
+    state: State,
+    until: Timestamp,
+}
+
+impl Rulebook {
+    pub fn open(store: Store) -> Self {
+        let firings = Mutex::new(store.state(store::FIRINGS).unwrap_or_default());
+        Self { rules: watch::Sender::default(), judge: Mutex::default(), firings, store }
+    }
+
+    pub fn configure(&self, wanted: Rules) {
+        self.rules.send_if_modified(|rules| std::mem::replace(rules, wanted.clone()) != wanted);
+    }
+
+    /// The sidecar is told to stop just after the app has, which the watcher may not have seen yet.
+    pub async fn wait_for_last_exit(&self) {
+        let has_exit = self.rules.borrow().has_exit();
+        if has_exit {
+            sleep(2 * worker::watch::GAP).await;
+        }
+    }
+
+    pub fn status(&self) -> Vec<Status> {
+        let rules = self.rules.borrow().clone();
+        rules.rules.iter().map(|rule| self.status_of(rule, &rules, Timestamp::now())).collect()
+    }
+
+    fn status_of(&self, rule: &Rule, limits: &Rules, now: Timestamp) -> Status {
+        let name = rule.to_string();
+        let obstacle = lock(&self.judge).obstacle(rule);
+        let firings = lock(&self.firings);
+        let own = || firings.iter().filter(|firing| firing.rule == name && now.duration_since(firing.at) < HOUR);
+        let pauses = own().filter_map(|firing| pause(&firings, &name, &firing.container, limits, now));
+        let pause = pauses.max_by_key(|pause| pause.until);
+        let is_blocked = obstacle.as_ref().is_some_and(|obstacle| obstacle.is_everywhere);
+        Status {
+            state: if is_blocked { State::Blocked } else { pause.map_or(State::Watching, |pause| pause.state) },
+            ready_at: pause.map(|pause| pause.until),
+            fired_at: own().map(|firing| firing.at).collect(),
+            problem: obstacle.map(|obstacle| obstacle.problem),
+            rule: name,
+        }
+    }
+
+    /// Counts a firing if the rule may fire now, and returns whether it may.
+    ///
+    /// Each container has its own limits, so that a noisy helper cannot use up the app's.
+    pub(super) fn try_fire(&self, rule: &Rule, container: &str, limits: &Rules) -> bool {
+        let (name, now) = (rule.to_string(), Timestamp::now());
+        let mut firings = lock(&self.firings);
+        firings.retain(|firing| now.duration_since(firing.at) < HOUR);
+        if pause(&firings, &name, container, limits, now).is_some() {
+            return false;
+        }
+        firings.push(Firing { rule: name, container: container.to_owned(), at: now });
+        self.store.save_state(store::FIRINGS, &*firings);
+        true
+    }
+}
+
+fn pause(firings: &[Firing], rule: &str, container: &str, limits: &Rules, now: Timestamp) -> Option<Pause> {
+    let newest_first = || firings.iter().rev().filter(|it| it.rule == rule && it.container == container);
+    let capped = newest_first().nth(limits.hourly as usize - 1);
+    let capped = capped.map(|firing| Pause { state: State::Capped, until: firing.at + HOUR });
+    let cooling = newest_first().next().map(|it| Pause { state: State::CoolingDown, until: it.at + limits.cooldown });
+    [capped, cooling].into_iter().flatten().filter(|pause| pause.until > now).max_by_key(|pause| pause.until)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_cooldown_and_the_cap_outlast_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(folder.path(), 1 << 20);
+        let [slow, capped]: [Rules; 2] = ["exit", "start; cooldown=100ms; hourly=2"].map(|text| text.parse().unwrap());
+        let fires = |rules: &Rules| {
+            std::thread::sleep(Duration::from_millis(110));
+            Rulebook::open(store.clone()).try_fire(&rules.rules[0], "app", rules)
+        };
+        assert_eq!([&slow, &slow, &capped, &capped, &capped].map(fires), [true, false, true, true, false]);
+
+        let book = Rulebook::open(store.clone());
+        assert!(book.try_fire(&slow.rules[0], "helper", &slow));
+        for (rules, state) in [(slow, State::CoolingDown), (capped, State::Capped)] {
+            book.configure(rules);
+            assert_eq!(book.status()[0].state, state);
+        }
+    }
+}
