@@ -1,4 +1,4 @@
-//! Tests that change the installation or count its calls. They run one at a time, after all other tests.
+//! Tests that change the installation or count its calls. A cluster runs one of them at a time, after all others.
 
 mod availability;
 mod calls;

@@ -26,6 +26,7 @@ const POD_NETWORK: &str = "10.244.0.0/24";
 const SERVICE_NETWORK: &str = "10.96.0.0/16";
 const PAUSE_IMAGE: &str = "localhost/pause:1";
 
+#[derive(Clone)]
 pub struct Cluster {
     name: String,
     state: PathBuf,
@@ -56,9 +57,9 @@ impl Cluster {
     }
 
     /// Returns another cluster with the same settings, named `NAME-suffix`.
-    pub fn sibling(self, suffix: &str) -> Self {
+    pub fn sibling(&self, suffix: &str) -> Self {
         let name = format!("{}-{suffix}", self.name);
-        Self { state: self.state.with_file_name(&name), name, ..self }
+        Self { state: self.state.with_file_name(&name), name, ..self.clone() }
     }
 
     pub fn tools(&self) -> &Tools {
@@ -85,7 +86,7 @@ impl Cluster {
 
     pub fn load(&self, archive: &Path) -> Result<()> {
         self.require_running()?;
-        step(format!("Loading {}", archive.display()));
+        step(format!("Loading {} into cluster {}", archive.display(), self.name));
         let file = File::open(archive).with_context(|| format!("cannot open {}", archive.display()))?;
         self.ctr()?.args(["images", "import", "--all-platforms", "-"]).stdin(file).capture().map(drop)
     }

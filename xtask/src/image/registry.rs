@@ -64,12 +64,61 @@ fn credentials(reference: &Reference) -> Result<RegistryAuth> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::{BufRead, BufReader, Read, Write};
+    use std::net::TcpListener;
+    use std::sync::mpsc::{self, Receiver};
+
     use oci_client::config::ConfigFile;
     use oci_client::manifest::{OciImageIndex, OciImageManifest};
 
     use super::*;
     use crate::image::archive::index_of;
-    use crate::image::{Image, Layer, architecture};
+    use crate::image::{Destination, Image, Layer, architecture};
+
+    /// Starts a registry on loopback that accepts everything. Returns its port, and the path and body of each PUT.
+    fn start_registry() -> (u16, Receiver<(String, Vec<u8>)>) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let (sender, uploads) = mpsc::channel();
+        std::thread::spawn(move || {
+            for stream in listener.incoming() {
+                let mut stream = BufReader::new(stream.unwrap());
+                let mut head = String::new();
+                while stream.read_line(&mut head).unwrap() > "\r\n".len() {}
+                let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                let mut body = vec![0; length.unwrap_or(0)];
+                stream.read_exact(&mut body).unwrap();
+                let status = match head.split(' ').collect::<Vec<_>>()[..] {
+                    ["POST", ..] => 202,
+                    ["PUT", path, ..] => {
+                        sender.send((path.to_owned(), body)).unwrap();
+                        201
+                    }
+                    _ => 200,
+                };
+                let headers = "location: /upload\r\ncontent-length: 0\r\nconnection: close";
+                write!(stream.get_mut(), "HTTP/1.1 {status} OK\r\n{headers}\r\n\r\n").unwrap();
+            }
+        });
+        (port, uploads)
+    }
+
+    #[test]
+    fn an_image_is_pushed_byte_for_byte_and_then_listed_under_the_common_tag() {
+        let folder = tempfile::tempdir().unwrap();
+        let archive = Image::default().write(vec![Layer::default()], &folder.path().join("a.tar")).unwrap();
+        let (port, uploads) = start_registry();
+        let destination = Destination::parse(&format!("127.0.0.1:{port}/podspy:v1")).unwrap();
+        destination.push_architectures(std::slice::from_ref(&archive)).unwrap();
+
+        let mut expected = Vec::new();
+        for blob in archive.blobs().unwrap() {
+            expected.push((format!("/upload?digest=sha256%3A{}", sha256(&blob)), blob));
+        }
+        expected.push((format!("/v2/podspy/manifests/v1-{}", architecture()), archive.manifest().unwrap()));
+        expected.push(("/v2/podspy/manifests/v1".into(), index_of(&[archive.index_entry().unwrap()])));
+        assert_eq!(uploads.try_iter().collect::<Vec<_>>(), expected);
+    }
 
     #[test]
     fn only_a_registry_on_this_machine_gets_plain_http() {

@@ -14,6 +14,7 @@ use crate::checkout;
 use crate::process::{Run, step};
 use crate::programs::PLUGIN_FOLDER;
 
+#[derive(Clone)]
 pub struct Toolset {
     prefix: &'static str,
     packages: &'static [&'static str],
@@ -75,6 +76,7 @@ impl Toolset {
 }
 
 /// The folder of installed tools. Its links are relative, so a copy works on another machine.
+#[derive(Clone)]
 pub struct Tools {
     folder: PathBuf,
 }

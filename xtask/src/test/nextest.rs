@@ -52,10 +52,9 @@ impl<'a> Nextest<'a> {
         Ok(list.capture()?.stdout.lines().count())
     }
 
-    /// Runs a suite. `command` starts `self.program()` where the suite must run, and has no arguments for it yet.
-    pub fn run(&self, suite: Suite, command: &mut Command) -> Result<()> {
-        self.select(command.args(["nextest", "run"]), suite);
-        command.run()
+    /// Completes a command that starts `self.program()`, so that it runs the suite's tests that are in `filterset`.
+    pub fn add_run_arguments(&self, command: &mut Command, suite: Suite, filterset: &str) {
+        self.select(command.args(["nextest", "run", "--filterset", filterset]), suite);
     }
 
     fn select(&self, command: &mut Command, suite: Suite) {

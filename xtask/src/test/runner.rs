@@ -1,0 +1,132 @@
+//! Runs the suites in turn. One that fails does not stop the next, so that a run shows every failure.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use super::Options;
+use super::nextest::Nextest;
+use super::suite::{Suite, WITHOUT_CLUSTER};
+use crate::cluster::Cluster;
+use crate::deploy::{self, Images};
+use crate::image::{self, Purpose};
+use crate::lint;
+use crate::process::{Run, both, check_interrupt, finally, step};
+
+/// These lifecycle tests take about as long as all the others together.
+const LONG_LIFECYCLE_TESTS: &str = "test(/^(collector|releases)::/)";
+
+pub struct Runner<'a> {
+    options: &'a Options,
+    cluster: &'a Cluster,
+    nextest: Nextest<'a>,
+    is_lint_due: bool,
+    failed: Vec<&'static str>,
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(options: &'a Options, cluster: &'a Cluster, nextest: Nextest<'a>) -> Self {
+        Self { options, cluster, nextest, is_lint_due: options.lint, failed: Vec::new() }
+    }
+
+    pub fn run(mut self, suites: &[Suite]) -> Result<()> {
+        let (on_cluster, local): (Vec<_>, Vec<_>) = suites.iter().partition(|suite| suite.needs_cluster());
+        for suite in local {
+            self.run_suite(suite)?;
+        }
+        if !on_cluster.is_empty() {
+            self.run_on_cluster(&on_cluster)?;
+        }
+        if self.is_lint_due {
+            self.record("lint", lint::run())?;
+        }
+        ensure!(self.failed.is_empty(), "these failed, and their output is above: {}", self.failed.join(", "));
+        step("Everything that ran has passed");
+        Ok(())
+    }
+
+    fn run_on_cluster(&mut self, suites: &[Suite]) -> Result<()> {
+        let cluster = self.cluster;
+        if self.options.reuse {
+            for &suite in suites {
+                self.run_suite(suite)?;
+            }
+            return self.restore_chart(suites);
+        }
+        let images = Images::pack(cluster.tools(), self.options.profile())?;
+        cluster.run_fresh(self.options.keep, WITHOUT_CLUSTER, || {
+            deploy::deploy(cluster, &images)?;
+            for &suite in suites {
+                if suite == Suite::Lifecycle && self.options.filter.is_empty() {
+                    self.run_whole_lifecycle(&images)?;
+                } else {
+                    self.run_suite(suite)?;
+                }
+            }
+            if self.options.keep { self.restore_chart(suites) } else { Ok(()) }
+        })
+    }
+
+    /// The lifecycle tests leave the chart changed or uninstalled, which matters on a cluster that stays.
+    fn restore_chart(&self, suites: &[Suite]) -> Result<()> {
+        if suites.contains(&Suite::Lifecycle) { deploy::install_chart(self.cluster) } else { Ok(()) }
+    }
+
+    fn run_suite(&mut self, suite: Suite) -> Result<()> {
+        step(format!("Running the {} tests", suite.name()));
+        let outcome = self.command(suite, self.cluster, "all()")?.run();
+        self.record(suite.name(), outcome)
+    }
+
+    /// The lifecycle tests mostly wait for rollouts, and none of them measures. A cluster has room for only one at a
+    /// time, so a second cluster takes half of them, and the linters get what CPU is left.
+    fn run_whole_lifecycle(&mut self, images: &Images) -> Result<()> {
+        step("Running the lifecycle tests, on two clusters at once");
+        let second = self.cluster.sibling("2");
+        let mut long_tests = self.command(Suite::Lifecycle, self.cluster, LONG_LIFECYCLE_TESTS)?;
+        let mut other_tests = self.command(Suite::Lifecycle, &second, &format!("not {LONG_LIFECYCLE_TESTS}"))?;
+        let on_second = || {
+            second.down()?;
+            second.up()?;
+            deploy::deploy(&second, images)?;
+            other_tests.run()
+        };
+        let with_lint = std::mem::take(&mut self.is_lint_due);
+        let lint = || if with_lint { lint::run_at_idle_priority() } else { Ok(()) };
+
+        let ((long, other), linted) = both(|| both(|| long_tests.run(), on_second), lint);
+        let recorded = self.record("lifecycle", long.and(other)).and_then(|()| self.record("lint", linted));
+        finally(recorded, || second.down())
+    }
+
+    /// Makes the command that runs those tests of a suite that are in `filterset`, which is in nextest's language.
+    fn command(&self, suite: Suite, cluster: &Cluster, filterset: &str) -> Result<Command> {
+        let program = self.nextest.program();
+        let mut command =
+            if suite.needs_cluster() { cluster.command(program) } else { cluster.tools().command(program) };
+        command.env("PODSPY_PROGRAMS", self.options.profile().folder());
+        command.env("PODSPY_GO_APP", image::go_app_program(Purpose::Test)?);
+        if self.options.all_versions {
+            command.env("PODSPY_ALL_VERSIONS", "1");
+        } else {
+            // The other versions may not be installed.
+            command.env_remove("PODSPY_ALL_VERSIONS");
+        }
+        if suite == Suite::Lifecycle {
+            // Two runs and the linters may share the terminal, where progress bars would overwrite each other.
+            command.env("NEXTEST_SHOW_PROGRESS", "counter").env("NEXTEST_NO_INPUT_HANDLER", "true");
+        }
+        self.nextest.add_run_arguments(&mut command, suite, filterset);
+        Ok(command)
+    }
+
+    /// Notes a failure for the end of the run. Only an interrupt ends the run at once.
+    fn record(&mut self, name: &'static str, outcome: Result<()>) -> Result<()> {
+        check_interrupt()?;
+        if let Err(error) = outcome {
+            eprintln!("error: {error:#}");
+            self.failed.push(name);
+        }
+        Ok(())
+    }
+}
