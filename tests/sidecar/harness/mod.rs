@@ -22,3 +22,21 @@ pub fn path_from(variable: &str) -> PathBuf {
     let path = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run `cargo xtask test`"));
     std::path::absolute(path).expect("a working folder")
 }
+
+#[test]
+fn a_pod_leaves_nothing_behind_when_its_test_fails() {
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let failing_test = std::thread::spawn(move || {
+        let (pod, _sidecar) = Pod::with_app(Spec::ruby(&["recycle_workers 1000"]));
+        let mut paths = vec![pod.store()];
+        paths.extend(pod.container("app").cgroup.folders().iter().map(|(_, folder)| folder.clone()));
+        assert!(paths.iter().all(|path| path.exists()));
+        sender.send(paths).unwrap();
+        panic!("this failure is meant");
+    });
+    assert!(failing_test.join().is_err());
+    // The kernel removes only a cgroup that holds no process, so those have gone too.
+    for path in receiver.recv().unwrap() {
+        assert!(!path.parent().unwrap().exists(), "{} was left behind", path.display());
+    }
+}

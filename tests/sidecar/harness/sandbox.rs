@@ -1,5 +1,6 @@
 //! What a pod's containers share: PID and network namespaces, a folder and a parent cgroup.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
@@ -13,6 +14,10 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::cgroup::Cgroup;
 use super::collector;
+
+thread_local! {
+    static IS_IN_A_POD: Cell<bool> = const { Cell::new(false) };
+}
 
 /// While a sandbox lives, the thread that made it is on its network. So are the threads and programs that it starts.
 pub struct Sandbox {
@@ -28,6 +33,7 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn create() -> Self {
         assert!(geteuid().is_root(), "this test makes namespaces and cgroups, so it needs root");
+        assert!(!IS_IN_A_POD.replace(true), "a thread can be on one pod's network only: drop the earlier pod first");
         let outer_network = File::open("/proc/thread-self/ns/net").expect("the test's own network");
         let name = format!("podspy-test-{:016x}", fastrand::u64(..));
         let folder = std::env::temp_dir().join(&name);
@@ -88,6 +94,7 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         enter_network(&self.outer_network);
+        IS_IN_A_POD.set(false);
         // Waiting closes the script's input first.
         let _ = self.script.wait();
         if !std::thread::panicking() {
