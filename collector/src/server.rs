@@ -32,7 +32,7 @@ pub async fn run(collector: Arc<Collector>, args: &Args) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let (namespace, name, serving) = (args.namespace.clone(), args.name.clone(), Arc::new(Serving::default()));
     let dns_name = format!("{name}.{namespace}.svc");
-    tokio::spawn(podspy_certs::keep_lasting(collector.client.clone(), namespace, name, dns_name, serving.clone()));
+    tokio::spawn(podspy_certs::run_static_ca(collector.client.clone(), namespace, name, dns_name, serving.clone()));
     let loopback = TcpListener::bind((Ipv4Addr::LOCALHOST, BROWSE_PORT)).await?;
     tokio::spawn(axum::serve(loopback, browse::router(collector.archive.clone())).into_future());
     let (is_trusted, counted) = (serving.clone().trust_probe(), collector.clone());
