@@ -3,11 +3,11 @@
 use podspy_api::keys;
 use serde_json::Value;
 
+use crate::allowance::{Allowance, QosClass};
 use crate::hints::Hints;
 use crate::options::Options;
 use crate::pod::Pod;
 use crate::privileges::Privileges;
-use crate::resources::{Allowance, QosClass};
 use crate::sidecar::{self, Sidecar};
 use crate::{Config, Edits, LimitRange, Namespace, Skip};
 
@@ -87,7 +87,7 @@ fn design<'a>(
 ) -> Result<Sidecar<'a>, Skip> {
     let options = Options::read(pod, namespace, warnings);
     let hints = Hints::read(pod, config.port);
-    if let Some(skip) = Skip::find(pod, &hints, config.mode, options.force) {
+    if let Some(skip) = Skip::find(pod, hints.needs_pid_1, config.mode, options.force) {
         return Err(skip);
     }
     let allowance = Allowance::plan(pod, limit_ranges, config, options.resources.unwrap_or_default())?;

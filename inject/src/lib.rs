@@ -2,6 +2,7 @@
 //!
 //! Pods stay raw JSON throughout, so that fields newer than this code survive.
 
+mod allowance;
 mod config;
 mod copy;
 mod create;

@@ -4,10 +4,10 @@ use podspy_api::archive::{AUDIENCE, Collector};
 use podspy_api::layout;
 use serde_json::{Value, json};
 
+use crate::allowance::Allowance;
 use crate::options::Options;
 use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
 use crate::privileges::Privileges;
-use crate::resources::Allowance;
 use crate::{Config, Edits, Mode};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";

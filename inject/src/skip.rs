@@ -7,7 +7,6 @@ use podspy_api::{keys, layout};
 use serde_json::Value;
 
 use crate::Mode;
-use crate::hints::Hints;
 use crate::pod::{MIRROR, Pod, items};
 
 const OS_LABELS: [&str; 2] = ["kubernetes.io/os", "beta.kubernetes.io/os"];
@@ -41,7 +40,8 @@ impl Skip {
         }
     }
 
-    pub(crate) fn find(pod: Pod<'_>, hints: &Hints, mode: Mode, is_forced: bool) -> Option<Self> {
+    /// `needs_pid_1` is the skip that the pod's commands suggest, which the user can overrule.
+    pub(crate) fn find(pod: Pod<'_>, needs_pid_1: Option<Self>, mode: Mode, is_forced: bool) -> Option<Self> {
         let spec = pod.spec;
         if pod.annotation(MIRROR).is_some() {
             Some(Self::MirrorPod)
@@ -60,7 +60,7 @@ impl Skip {
         } else if is_forced || spec["shareProcessNamespace"] == true {
             None
         } else {
-            hints.needs_pid_1.clone()
+            needs_pid_1
         }
     }
 }

@@ -121,7 +121,7 @@ export function pathOf(call) {
 }
 
 /**
- * As far as the path exists.
+ * Follows the path as far as it exists.
  * @param {Call} root
  * @param {string} path
  * @returns {Call}

@@ -15,8 +15,8 @@ const FILTER_NAMES = new Map([
   ["thread", "Thread"],
   ["state", "State"],
 ]);
-const MOST_FILTERS = 8;
-const MOST_OPTIONS = 500;
+const MAX_FILTERS = 8;
+const MAX_OPTIONS = 500;
 export const FILTER_PREFIX = "only.";
 
 /**
@@ -60,7 +60,7 @@ export function controls({ sides, scaling }, address, column) {
   const filters = [...new Set([...FILTER_NAMES.keys(), ...totals.keys()])].flatMap((key) => {
     const [values, chosen] = [[...(totals.get(key) ?? [])], address.get(FILTER_PREFIX + key)];
     if (!chosen && !values.some(([, total]) => total < whole || FILTER_NAMES.has(key))) return [];
-    const listed = values.sort((a, b) => b[1] - a[1]).filter(([it], rank) => rank < MOST_OPTIONS || it === chosen);
+    const listed = values.sort((a, b) => b[1] - a[1]).filter(([it], rank) => rank < MAX_OPTIONS || it === chosen);
     if (chosen && !totals.get(key)?.has(chosen)) listed.push([chosen, 0]);
     const options = listed.filter(([it]) => it).map(([it, total]) => [it, `${it} (${percent(total, whole)})`]);
     return menu(FILTER_PREFIX + key, FILTER_NAMES.get(key) ?? key, [["", "all"], ...options]);
@@ -74,7 +74,7 @@ export function controls({ sides, scaling }, address, column) {
       !scaling.isRequired &&
       toggle("absolute", "Absolute", "Does not scale the base to the new total", {}),
     types.length > 1 && menu("sample", "Show", measures),
-    ...filters.slice(0, MOST_FILTERS),
+    ...filters.slice(0, MAX_FILTERS),
   ].flatMap((control) => control || []);
 }
 

@@ -1,4 +1,4 @@
-// The data that profile/src/html.rs writes into the page.
+// The data that profile/src/formats/html.rs writes into the page.
 
 /**
  * @typedef {object} Side

@@ -10,7 +10,7 @@ import { colour, DARK, describe } from "./paint.js";
 
 const ROW = 20;
 const PADDING = 4;
-const NARROWEST = 1;
+const MIN_WIDTH = 1;
 const HELP = "Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out and Escape shows all.";
 
 export class Flame {
@@ -77,7 +77,7 @@ export class Flame {
     this.draw();
   }
 
-  /** However often it is called, once for each of the screen's frames. */
+  /** Draws at most once for each of the screen's frames, however often it is called. */
   draw() {
     cancelAnimationFrame(this.request);
     this.request = requestAnimationFrame(() => this.paint());
@@ -175,7 +175,7 @@ function boxesUnder({ call, row, x }, scale) {
   const boxes = [];
   for (const child of call.children()) {
     const width = child.width * scale;
-    if (!(width >= NARROWEST)) break;
+    if (!(width >= MIN_WIDTH)) break;
     boxes.push({ call: child, row: row + 1, x, width });
     x += width;
   }

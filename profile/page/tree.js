@@ -64,7 +64,7 @@ export class Tree {
     this.costs = this.sumByFunction();
     const sizeOf = (/** @type {"own" | "baseOwn"} */ side) =>
       this.costs.reduce((sum, it) => sum + Math.abs(it[side]), 0);
-    /** What shares are of. In a delta, rises and falls must not cancel out. */
+    /** The total that shares are of. In a delta, rises and falls must not cancel out. */
     this.whole = Math.max(sizeOf("own"), sizeOf("baseOwn"));
   }
 
@@ -102,7 +102,7 @@ export class Tree {
   }
 
   /**
-   * Finds or adds it.
+   * Returns the node for this call, which is added if it is new.
    * @private
    * @param {number} parent
    * @param {number} caption
@@ -126,7 +126,7 @@ export class Tree {
   }
 
   /**
-   * Of each function that has any. A recursive one counts once in a stack.
+   * Returns the cost of each function that has any. A recursive one counts once in a stack.
    * @private
    * @returns {Cost[]}
    */

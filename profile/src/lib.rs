@@ -1,42 +1,32 @@
-//! One profile model, and the formats that it is read from and written in. Knows no Kubernetes.
+//! One profile model, and the formats that it is read from and written in. It knows nothing of Kubernetes.
+//!
+//! - `model` holds a profile, and merges, filters and splits it.
+//! - `report` works out what is shown: the call tree, each function's cost, and what changed between two profiles.
+//! - `formats` reads and writes files.
+//! - `runtimes` knows each runtime's conventions for paths and names.
 
-mod address;
-mod cost;
-mod diff;
 mod error;
-mod file;
-mod filter;
-mod folded;
-mod format;
-mod html;
-mod library;
-mod merge;
+mod formats;
 mod model;
-mod ordered;
-mod output;
 mod page;
-mod pieces;
-pub mod pprof;
-mod rbspy;
-mod speedscope;
-mod svg;
-mod text;
-mod timeline;
-mod tree;
-mod units;
-mod view;
+mod printable;
+mod report;
+mod runtimes;
 
-pub use address::{Address, Mapping};
-pub use cost::Cost;
-pub use diff::{Change, Diff};
 pub use error::{Error, Remedies};
-pub use file::{decode_text, read, read_without_addresses};
-pub use format::Format;
-pub use html::viewer;
-pub use merge::Merger;
-pub use model::{Frame, FrameId, Label, LabelValue, LabelsId, MappingId, Profile, Sample, StackId, StrId, ValueType};
-pub use output::{Opaque, Output};
+pub use formats::file::{decode_text, read, read_without_addresses};
+pub use formats::format::Format;
+pub use formats::html::viewer;
+pub use formats::output::{Opaque, Output};
+pub use formats::pprof;
+pub use model::address::{Address, Mapping};
+pub use model::handle::{FrameId, LabelsId, MappingId, StackId, StrId};
+pub use model::merge::Merger;
+pub use model::profile::{Frame, Label, LabelValue, Profile, Sample, ValueType};
+pub use model::timeline::{Moment, Timeline};
 pub use page::Page;
-pub use timeline::{Moment, Timeline};
-pub use units::amount;
-pub use view::{View, printable};
+pub use printable::printable;
+pub use report::cost::Cost;
+pub use report::diff::{Change, Diff};
+pub use report::units::amount;
+pub use report::view::View;

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::view::printable;
+use crate::printable;
 
 const SHARED_MODULES: [&str; 2] = [include_str!("../page/dom.js"), include_str!("../page/units.js")];
 const SHARED_STYLE: &str = include_str!("../page/page.css");
@@ -27,7 +27,7 @@ impl Page {
         Self { script: joined(&[&SHARED_MODULES, modules].concat()), style: joined(&[SHARED_STYLE, style]) }
     }
 
-    /// Its content security policy.
+    /// The page's content security policy, which allows only its own script and style.
     pub fn policy(&self) -> String {
         let [script, style] = [&self.script, &self.style].map(|text| BASE64_STANDARD.encode(Sha256::digest(text)));
         format!(

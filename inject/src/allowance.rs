@@ -1,0 +1,95 @@
+//! The sidecar's requests and limits, chosen so that the pod keeps its QoS class and passes what it passed before.
+
+use podspy_api::options::{Amounts, Resources};
+use podspy_api::quantity::Quantity;
+
+use crate::limit_range::LimitRange;
+use crate::pod::Pod;
+use crate::resources::{Resource, ZERO};
+use crate::room::Room;
+use crate::{Config, Skip};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QosClass {
+    BestEffort,
+    Burstable,
+    Guaranteed,
+}
+
+impl QosClass {
+    /// Returns the class that the containers give the pod, whatever its pod-level resources.
+    fn of(pod: Pod<'_>) -> Self {
+        let mut has_any = false;
+        let mut is_guaranteed = true;
+        for amounts in
+            pod.containers().flat_map(|container| [Resource::Cpu.of(container), Resource::Memory.of(container)])
+        {
+            has_any |= amounts.request.max(amounts.limit) > Some(ZERO);
+            is_guaranteed &= amounts.limit > Some(ZERO) && amounts.limit == amounts.request;
+        }
+        match (has_any, is_guaranteed) {
+            (false, _) => Self::BestEffort,
+            (true, false) => Self::Burstable,
+            (true, true) => Self::Guaranteed,
+        }
+    }
+}
+
+/// The resources that the sidecar gets, and the size of the store that fits them.
+pub struct Allowance {
+    pub class: QosClass,
+    pub amounts: [(Resource, Amounts); 3],
+    pub store_bytes: u64,
+}
+
+impl Allowance {
+    pub fn plan(pod: Pod<'_>, ranges: &[LimitRange], config: &Config, asked: Resources) -> Result<Self, Skip> {
+        let has_pod_level =
+            [Resource::Cpu, Resource::Memory].iter().any(|resource| resource.of(pod.spec) != Amounts::default());
+        // With pod-level resources the containers do not decide the class.
+        let class = if has_pod_level { QosClass::Burstable } else { QosClass::of(pod) };
+        let mut amounts = Resource::ALL.map(|resource| (resource, Amounts::default()));
+        for (resource, amounts) in &mut amounts {
+            let wanted = wanted(*resource, pod, class, config, asked);
+            let is_guaranteed = class == QosClass::Guaranteed && *resource != Resource::Disk;
+            *amounts = match class {
+                QosClass::BestEffort if *resource != Resource::Disk => wanted,
+                _ => Room::of(*resource, pod, ranges).fit(wanted, is_guaranteed)?,
+            };
+        }
+        let [_, _, (_, disk)] = amounts;
+        let store_bytes = disk.limit.map_or(u64::MAX, |limit| limit.units() / 2).min(config.store_size.units());
+        Ok(Self { class, amounts, store_bytes })
+    }
+}
+
+fn wanted(resource: Resource, pod: Pod<'_>, class: QosClass, config: &Config, asked: Resources) -> Amounts {
+    let (asked, default) = match resource {
+        Resource::Cpu if class == QosClass::Guaranteed => {
+            (asked.cpu, Amounts { request: None, limit: Some(config.guaranteed_cpu) })
+        }
+        Resource::Cpu => (asked.cpu, config.resources.cpu),
+        Resource::Memory => (asked.memory, config.resources.memory),
+        // The kubelet evicts a pod whose emptyDirs outgrow the sum of its containers' limits, if it has any.
+        Resource::Disk if pod.containers().any(|container| resource.of(container).limit.is_some()) => {
+            return Amounts { request: Some(ZERO), limit: Some(Quantity { millis: 2 * config.store_size.millis }) };
+        }
+        Resource::Disk => return Amounts::default(),
+    };
+    // If every container states an amount, a quota may demand it of ours too, or a LimitRange may fill it in.
+    let all_state =
+        |amount: fn(Amounts) -> Option<Quantity>| pod.containers().all(|it| amount(resource.of(it)).is_some());
+    let default_limit = default.limit.or_else(|| all_state(|it| it.limit).then(|| resource.default_limit()));
+    let limit = asked.limit.or(default_limit.map(|limit| limit.max(asked.request.or(default.request).unwrap_or(ZERO))));
+    match class {
+        // A stated zero satisfies a quota and a LimitRange, and keeps the pod BestEffort.
+        QosClass::BestEffort => Amounts {
+            request: all_state(|it| it.request).then_some(ZERO),
+            limit: all_state(|it| it.limit).then_some(ZERO),
+        },
+        QosClass::Guaranteed => Amounts { request: None, limit },
+        // The pod's own request already stands for all its containers.
+        QosClass::Burstable if resource.of(pod.spec).request.is_some() => Amounts { request: Some(ZERO), limit },
+        QosClass::Burstable => Amounts { request: asked.request.or(default.request).or(Some(ZERO)), limit },
+    }
+}

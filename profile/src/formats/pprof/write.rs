@@ -1,0 +1,136 @@
+//! Writes the model as pprof. The id of a location or a mapping is its handle plus 1, since pprof reserves 0.
+
+use std::io::{self, BufWriter, Write};
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use indexmap::IndexSet;
+use prost::Message;
+use prost::encoding::{bytes as bytes_field, message as message_field};
+
+use super::wire;
+use crate::{FrameId, Label, LabelValue, Mapping, Profile, Timeline, ValueType};
+
+const SAMPLE_TAG: u32 = 2;
+const LOCATION_TAG: u32 = 4;
+const FUNCTION_TAG: u32 = 5;
+const STRING_TAG: u32 = 6;
+
+/// Writes gzipped pprof, one field at a time, so that it needs little memory beside the profile.
+pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
+    let mut fields = Fields { out: BufWriter::new(GzEncoder::new(out, Compression::fast())), buffer: Vec::new() };
+    let mut sample = wire::Sample::default();
+    for source in profile.samples() {
+        sample.clear();
+        sample.locations.extend(profile.walk(source.stack).map(|frame| u64::from(frame.0) + 1));
+        sample.values.extend(source.values);
+        sample.labels.extend(profile.labels(source.labels).iter().map(label));
+        fields.message(SAMPLE_TAG, &sample)?;
+    }
+    let mut functions = IndexSet::new();
+    for (handle, frame) in (0..).map(FrameId).zip(profile.frames()) {
+        let (index, is_new) = functions.insert_full((frame.name, frame.file));
+        let function = index as u64 + 1;
+        if is_new {
+            let (name, file) = (frame.name.0.into(), frame.file.0.into());
+            fields.message(FUNCTION_TAG, &wire::Function { id: function, name, file })?;
+        }
+        let address = profile.address(handle);
+        let mapping = address.and_then(|address| address.mapping);
+        let location = wire::Location {
+            id: u64::from(handle.0) + 1,
+            mapping: mapping.map_or(profile.mappings.len(), |mapping| mapping.index()) as u64 + 1,
+            address: address.map_or(0, |address| address.value),
+            lines: vec![wire::Line { function, line: frame.line.into() }],
+        };
+        fields.message(LOCATION_TAG, &location)?;
+    }
+    for text in &profile.strings {
+        fields.write(|buffer| bytes_field::encode(STRING_TAG, &text.as_bytes().to_vec(), buffer))?;
+    }
+    fields.out.write_all(&header(profile).encode_to_vec())?;
+    fields.out.into_inner()?.finish()?.flush()
+}
+
+struct Fields<W> {
+    out: W,
+    buffer: Vec<u8>,
+}
+
+impl<W: Write> Fields<W> {
+    fn message(&mut self, tag: u32, message: &impl Message) -> io::Result<()> {
+        self.write(|buffer| message_field::encode(tag, message, buffer))
+    }
+
+    fn write(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        self.buffer.clear();
+        encode(&mut self.buffer);
+        self.out.write_all(&self.buffer)
+    }
+}
+
+fn label(label: &Label) -> wire::Label {
+    let key = label.key.0.into();
+    match label.value {
+        LabelValue::Text(text) => wire::Label { key, text: text.0.into(), number: 0, unit: 0 },
+        LabelValue::Number { value, unit } => wire::Label { key, text: 0, number: value, unit: unit.0.into() },
+    }
+}
+
+/// Returns the fields that are not streamed. Their strings follow the profile's own in the table.
+fn header(profile: &Profile) -> wire::Profile {
+    let mut strings = Vec::new();
+    let mut text = |text: &str| {
+        strings.push(Bytes::copy_from_slice(text.as_bytes()));
+        (profile.strings.len() + strings.len() - 1) as u64
+    };
+    let comments = profile.comments.iter().map(|comment| text(comment)).collect();
+    let mut value_type = |kind: &ValueType| wire::ValueType { name: text(&kind.name), unit: text(&kind.unit) };
+    let sample_types: Vec<_> = profile.sample_types.iter().map(&mut value_type).collect();
+    wire::Profile {
+        default_sample_type: sample_types[profile.default_column].name,
+        sample_types,
+        period_type: profile.period.as_ref().map(|(kind, _)| value_type(kind)),
+        period: profile.period.as_ref().map_or(0, |&(_, period)| period),
+        comments,
+        strings,
+        mappings: mappings(profile),
+        time_nanos: profile.start_unix_nanos,
+        duration_nanos: profile.duration_nanos,
+        timeline: if profile.timeline.moments.is_empty() { None } else { Some(timeline(&profile.timeline)) },
+        ..Default::default()
+    }
+}
+
+/// Returns the profile's mappings, and after them a blank one for the frames that have none.
+fn mappings(profile: &Profile) -> Vec<wire::Mapping> {
+    let all = profile.mappings.iter().copied().chain([Mapping::default()]);
+    let encode = |(id, mapping): (u64, Mapping)| wire::Mapping {
+        id,
+        start: mapping.start,
+        limit: mapping.limit,
+        offset: mapping.offset,
+        file: mapping.file.0.into(),
+        build_id: mapping.build_id.0.into(),
+        // These say that names are resolved, or `go tool pprof` would look for a binary.
+        has_functions: true,
+        has_filenames: true,
+        has_line_numbers: true,
+    };
+    (1..).zip(all).map(encode).collect()
+}
+
+fn timeline(timeline: &Timeline) -> wire::Timeline {
+    let moments = timeline.moments();
+    let offsets = || moments.iter().map(|moment| moment.offset_micros);
+    wire::Timeline {
+        gaps_micros: offsets()
+            .zip([0].into_iter().chain(offsets()))
+            .map(|(at, before)| at.saturating_sub(before))
+            .collect(),
+        samples: moments.iter().map(|moment| moment.row).collect(),
+        weights: moments.iter().map(|moment| moment.weight).collect(),
+        stride: timeline.stride(),
+    }
+}

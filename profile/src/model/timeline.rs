@@ -1,0 +1,119 @@
+//! The order of samples in time, in bounded memory.
+
+use rustc_hash::FxHashMap;
+
+use crate::LabelsId;
+
+/// One sample, or after thinning a run of one thread's samples, which its first stands for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    /// The time since the profile's start.
+    pub offset_micros: u64,
+    /// The row to give to [`crate::Profile::sample`].
+    pub row: u32,
+    pub labels: LabelsId,
+    /// The weight is in the unit of the profile's default sample type.
+    pub weight: i64,
+}
+
+/// Moments in time order. When it is full, neighbours within each set of labels (each thread) are joined.
+///
+/// Dropping every second moment instead would lose whole threads, since threads are sampled in turn.
+#[derive(Clone, Debug)]
+pub struct Timeline {
+    pub(crate) moments: Vec<Moment>,
+    pub(crate) stride: u32,
+    /// For each set of labels: its newest moment, and how many samples that holds.
+    open: FxHashMap<LabelsId, (usize, u32)>,
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self { moments: Vec::new(), stride: 1, open: FxHashMap::default() }
+    }
+}
+
+impl Timeline {
+    pub const CAPACITY: usize = 1 << 16;
+
+    pub fn moments(&self) -> &[Moment] {
+        &self.moments
+    }
+
+    /// How many samples a moment stands for: 1 until the timeline has been thinned.
+    pub fn stride(&self) -> u32 {
+        self.stride
+    }
+
+    pub(crate) fn push(&mut self, moment: Moment) {
+        if let Some((index, count)) = self.open.get_mut(&moment.labels).filter(|(_, count)| *count < self.stride) {
+            *count += 1;
+            self.moments[*index].weight = self.moments[*index].weight.saturating_add(moment.weight);
+            return;
+        }
+        self.push_whole(moment);
+        self.open.insert(moment.labels, (self.moments.len() - 1, 1));
+    }
+
+    /// Appends a moment that later samples are not joined to.
+    pub(crate) fn push_whole(&mut self, moment: Moment) {
+        if self.moments.len() >= Self::CAPACITY {
+            self.thin();
+        }
+        self.moments.push(moment);
+    }
+
+    /// Halves the number of moments, by joining each to the one before it that has the same labels.
+    fn thin(&mut self) {
+        let mut unpaired = FxHashMap::<LabelsId, usize>::default();
+        let mut kept = 0;
+        for index in 0..self.moments.len() {
+            let moment = self.moments[index];
+            if let Some(first) = unpaired.remove(&moment.labels) {
+                self.moments[first].weight = self.moments[first].weight.saturating_add(moment.weight);
+            } else {
+                unpaired.insert(moment.labels, kept);
+                self.moments[kept] = moment;
+                kept += 1;
+            }
+        }
+        self.moments.truncate(kept);
+        // Threads that live for one sample have no neighbour to join.
+        if kept > Self::CAPACITY * 3 / 4 {
+            self.moments = self.moments.iter().copied().step_by(2).collect();
+        }
+        self.stride = self.stride.saturating_mul(2);
+        self.open.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(samples: u64, threads: u64) -> Timeline {
+        let mut timeline = Timeline::default();
+        for at in 0..samples {
+            timeline.push(Moment { offset_micros: at, row: 0, labels: LabelsId((at % threads) as u32), weight: 10 });
+        }
+        timeline
+    }
+
+    #[test]
+    fn thinning_keeps_the_order_the_span_and_each_threads_weight() {
+        let timeline = filled(1_000_000, 4);
+        let moments = timeline.moments();
+        assert!((Timeline::CAPACITY / 2..=Timeline::CAPACITY).contains(&moments.len()));
+        assert!(moments.is_sorted_by_key(|moment| moment.offset_micros));
+        assert!(moments[0].offset_micros == 0 && moments.last().unwrap().offset_micros > 999_000);
+        for thread in 0..4 {
+            let of_thread = moments.iter().filter(|moment| moment.labels == LabelsId(thread));
+            assert_eq!(of_thread.map(|moment| moment.weight).sum::<i64>(), 2_500_000);
+        }
+    }
+
+    #[test]
+    fn the_bound_holds_when_no_two_samples_share_a_thread() {
+        assert!(filled(300_000, 300_000).moments().len() <= Timeline::CAPACITY);
+    }
+}

@@ -1,0 +1,40 @@
+//! How a profile is shown.
+
+use crate::runtimes::{has_qualified_names, short_path};
+use crate::{Error, Frame, Profile, printable};
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// The sample type to show, such as `alloc_space`, if not the profile's default.
+    pub sample_type: Option<String>,
+    /// Whether a function's lines are told apart.
+    pub lines: bool,
+    /// How many functions a table lists, if not the default of 100.
+    pub rows: Option<usize>,
+    pub title: String,
+    /// What was sampled and what was missed, a line each.
+    pub notes: Vec<String>,
+}
+
+impl View {
+    pub fn column(&self, profile: &Profile) -> Result<usize, Error> {
+        let Some(wanted) = &self.sample_type else { return Ok(profile.default_column()) };
+        let names = || profile.sample_types().iter().map(|kind| &kind.name);
+        names().position(|name| name.eq_ignore_ascii_case(wanted)).ok_or_else(|| Error::UnknownSampleType {
+            wanted: wanted.clone(),
+            available: names().map(|name| printable(name)).collect(),
+        })
+    }
+
+    /// Returns `name (file)` or `name (file:line)`, or the name alone where the file would add nothing.
+    pub(crate) fn caption(&self, profile: &Profile, frame: Frame) -> String {
+        let (name, file) = (profile.string(frame.name), profile.string(frame.file));
+        let name = if name.is_empty() { "[unnamed]" } else { name };
+        printable(&match (file, self.lines && frame.line > 0) {
+            ("", _) => name.to_owned(),
+            (_, true) => format!("{name} ({}:{})", short_path(file), frame.line),
+            _ if has_qualified_names(file) => name.to_owned(),
+            _ => format!("{name} ({})", short_path(file)),
+        })
+    }
+}
