@@ -1,35 +1,29 @@
 //! Finds a pod's processes and reads their stacks, without ever pausing them. Linux only.
 //!
+//! The modules are layers, and each uses only those above it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `sample` | What one sample of one process holds: threads, stacks and counters |
+//! | `os` | Reads a process's memory, threads and clocks from the kernel |
+//! | `runtimes` | Everything that is particular to one runtime: how to recognise it, and how to read its stacks |
+//! | `process` | One process of any runtime, when it is inspected and while it is sampled |
+//! | [`plan`] | Decides which processes a capture covers, and by which engine |
+//! | [`survey`] | Lists the pod's processes for a plan |
+//! | `recording` | Turns the samples of one capture into a profile and a report |
+//! | `session` | The loop that all captures share |
+//!
 //! Whatever is read from a target is untrusted: every length and every loop over it has a bound.
 
-mod accounts;
-pub mod cgroup;
-pub mod containers;
-mod follow;
-#[cfg(all(test, feature = "runtimes"))]
-mod garbling;
-pub mod headroom;
-mod look;
-mod mem_file;
-mod memory;
-mod module;
+mod os;
 pub mod plan;
-pub mod privilege;
-mod proc_file;
-mod python;
-mod rbspy_engine;
+mod process;
 mod recording;
-mod rolling;
-mod ruby;
+mod runtimes;
+mod sample;
 mod session;
-mod stack;
-mod step_cost;
 pub mod survey;
-mod sys;
-mod tally;
-mod tasks;
-mod tid;
 
-pub use recording::Report;
+pub use podspy_procinfo::{cgroup, containers, headroom, privilege};
+pub use recording::{Report, labels_of};
 pub use session::{Budget, Progress, Session};
-pub use tally::labels_of;

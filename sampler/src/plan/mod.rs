@@ -4,12 +4,12 @@ mod refusal;
 mod scope;
 
 use podspy_api::engine::Mode;
-use podspy_api::{Engine, Problem, Settings, Target};
+use podspy_api::{Engine, Kind, Problem, Settings, Target};
 use serde::{Deserialize, Serialize};
 
 use self::scope::is_wanted;
-use crate::follow::{check_engine, unreadable};
-use crate::survey::Process;
+use crate::process::{Process, unreadable};
+use crate::runtimes;
 
 /// A process, and the engine that is to read it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,7 +77,11 @@ pub(crate) enum Decision {
 
 /// Gives a process to the best engine that can read it. Plans, history and late processes all go through here.
 pub(crate) fn decide(target: &Target, settings: &Settings) -> Decision {
-    let Some(runtime) = target.runtime.filter(|_| is_wanted(target, settings)) else { return Decision::Ignore };
+    if !is_wanted(target, settings) {
+        return Decision::Ignore;
+    }
+    let Some(runtime) = target.runtime else { return Decision::Ignore };
+    let Some(support) = runtimes::support(runtime) else { return Decision::Ignore };
     if let Some(problem) = &target.problem {
         return Decision::LeaveOut(problem.clone());
     }
@@ -86,7 +90,7 @@ pub(crate) fn decide(target: &Target, settings: &Settings) -> Decision {
     let is_candidate = |engine: &Engine| engine.can_take(settings) && (!is_engine_named || *engine == settings.engine);
     let mut first_obstacle = None;
     for engine in runtime.engines().iter().copied().filter(is_candidate) {
-        match (check_engine(engine, target, settings), engine.abilities().mode) {
+        match ((support.check_engine)(engine, target, settings), engine.abilities().mode) {
             (Ok(()), Mode::Sampled) => return Decision::Sample(engine),
             (Ok(()), Mode::Asked) => return Decision::Ask(engine),
             (Err(obstacle), _) => first_obstacle = first_obstacle.or(Some(obstacle)),
@@ -97,12 +101,25 @@ pub(crate) fn decide(target: &Target, settings: &Settings) -> Decision {
     Decision::LeaveOut(unreadable(target, obstacle))
 }
 
+/// Like [`decide`], but ignores a process whose engine history does not use for this kind.
+pub(crate) fn decide_for_history(target: &Target, settings: &Settings) -> Decision {
+    let kind = settings.kind;
+    match decide(target, settings) {
+        Decision::Sample(engine)
+            if Kind::IN_HISTORY.contains(&kind) && !engine.abilities().in_history.contains(&kind) =>
+        {
+            Decision::Ignore
+        }
+        decision => decision,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use podspy_api::{Code, Runtime};
+    use podspy_procinfo::Identity;
 
     use super::*;
-    use crate::survey::Identity;
 
     fn process(pid: u32, runtime: Option<Runtime>, version: Option<&str>, problem: Option<Code>) -> Process {
         let target = Target {

@@ -1,30 +1,48 @@
-//! One capture in progress: when it is due, and which processes it has met.
+//! One capture in progress, or one kind of history. It turns samples into a profile and a report.
+//!
+//! A [`Recording`] only coordinates its parts:
+//!
+//! - [`schedule`] says when it samples, saves and ends.
+//! - [`roster`] lists the processes that it has tried, samples and has lost.
+//! - [`usage`] counts the CPU time that the kernel charged them.
+//! - [`weighting`] decides what each sample stands for, which depends on the kind.
+//! - [`builder`] puts the weighted stacks into the profile.
+//! - [`caveats`] words what a reader must know about the result.
 
+mod builder;
 mod caveats;
+mod per_thread;
+mod roster;
+mod schedule;
+mod usage;
+mod weighting;
 
 use std::time::{Duration, Instant};
 
 use podspy_api::record::{Cost, Quality};
-use podspy_api::{CaptureId, Kind, Problem, Settings, Target};
+use podspy_api::{CaptureId, Problem, Settings, Target};
+use podspy_procinfo::Identity;
 use podspy_profile::Profile;
 use serde::{Deserialize, Serialize};
 
-use crate::follow::{Followed, Method};
-use crate::look::Look;
-use crate::rolling::{LONGEST_CLOSE_GAP, Rolling};
-use crate::survey::Identity;
-use crate::sys::CpuClock;
-use crate::tally::Tally;
-
-const MOST_TARGETS: usize = 128;
-const FIRST_CHECKPOINT: Duration = Duration::from_secs(1);
-const LONGEST_CHECKPOINT_GAP: Duration = Duration::from_secs(30);
+use self::builder::ProfileBuilder;
+pub use self::builder::labels_of;
+use self::caveats::Outcome;
+pub use self::roster::Member;
+use self::roster::Roster;
+use self::schedule::Schedule;
+pub use self::schedule::{Delivery, Span};
+use self::usage::CpuUsage;
+use self::weighting::{Context, Weighting};
+use crate::os::cpu_clock::own_cpu_time;
+use crate::sample::{Sample, SampleRequest};
 
 /// The part of a capture's record that the sampler knows.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub samples: u64,
     pub stopped_early: bool,
+    /// The processes that were sampled or left out. One that is asked for its profile is never among them.
     pub targets: Vec<Target>,
     pub quality: Quality,
     pub cost: Cost,
@@ -33,189 +51,211 @@ pub struct Report {
 }
 
 pub struct Recording {
-    pub id: CaptureId,
-    pub settings: Settings,
-    pub tally: Tally,
-    /// The processes that it samples now.
-    pub members: Vec<(Identity, Method)>,
-    /// Every living process that it has tried to sample.
-    pub met: Vec<Identity>,
-    pub is_stopped: bool,
-    /// Set if it is history, which has no end.
-    pub rolling: Option<Rolling>,
-    targets: Vec<Target>,
-    exits: Vec<(Target, Duration)>,
-    reader_notes: Vec<Problem>,
-    started: Instant,
-    own_cpu_at_start: Duration,
-    period: Duration,
-    due: Instant,
-    last_tick: Option<Instant>,
-    interval: Duration,
-    checkpoint_after: Duration,
-    ticks: u64,
+    id: CaptureId,
+    settings: Settings,
+    schedule: Schedule,
+    roster: Roster,
+    usage: CpuUsage,
+    weighting: Weighting,
+    builder: ProfileBuilder,
+    /// The notes of the engines that have read its processes.
+    engine_notes: Vec<Problem>,
     dropped: u64,
+    own_cpu_at_start: Duration,
 }
 
 impl Recording {
-    pub fn new(id: CaptureId, settings: Settings, now: Instant) -> Self {
+    pub fn new(id: CaptureId, settings: Settings, span: Span, now: Instant) -> Self {
         let period = Duration::from_secs(1) / settings.rate().max(1);
+        let weighting = Weighting::new(settings.kind, period, span, now);
         Self {
             id,
-            tally: Tally::new(settings.kind, period),
-            settings,
-            members: Vec::new(),
-            met: Vec::new(),
-            is_stopped: false,
-            rolling: None,
-            targets: Vec::new(),
-            exits: Vec::new(),
-            reader_notes: Vec::new(),
-            started: now,
-            own_cpu_at_start: CpuClock::OWN.read().unwrap_or_default(),
-            period,
-            due: now,
-            last_tick: None,
-            interval: period,
-            checkpoint_after: FIRST_CHECKPOINT,
-            ticks: 0,
+            schedule: Schedule::new(&settings, span, period, now),
+            roster: Roster::default(),
+            usage: CpuUsage::default(),
+            builder: ProfileBuilder::new(weighting.empty_profile(period)),
+            weighting,
+            engine_notes: Vec::new(),
             dropped: 0,
+            own_cpu_at_start: own_cpu_time(),
+            settings,
         }
     }
 
-    pub fn meet(&mut self, identity: Identity, target: &Target, outcome: Result<Method, Problem>) {
-        self.met.push(identity);
-        self.members.extend(outcome.as_ref().ok().map(|&method| (identity, method)));
-        if self.targets.len() < MOST_TARGETS {
-            self.targets.push(Target { problem: outcome.err(), ..target.clone() });
-        }
+    pub fn id(&self) -> CaptureId {
+        self.id
     }
 
-    pub fn has_member(&self, followed: &Followed) -> bool {
-        self.members.contains(&(followed.identity, followed.method))
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
-    /// Lets go of a process that has exited, or else that has `problem`.
-    pub fn lose(&mut self, followed: &Followed, problem: Option<&Problem>, now: Instant) {
-        self.members.retain(|&member| member != (followed.identity, followed.method));
-        self.tally.forget(followed.identity);
-        match (problem, self.targets.iter_mut().rfind(|target| target.pid == followed.target.pid)) {
-            (Some(problem), Some(target)) => target.problem = Some(problem.clone()),
-            (None, Some(target)) => self.exits.push((target.clone(), now - self.started)),
-            (_, None) => {}
-        }
+    pub fn is_history(&self) -> bool {
+        self.schedule.is_history()
     }
 
     pub fn has_ticked(&self) -> bool {
-        self.ticks > 0
+        self.schedule.ticks() > 0
     }
 
-    /// When it next needs attention.
+    /// When the recording next needs a step.
     pub fn due(&self) -> Instant {
-        self.due.min(self.deadline())
+        self.schedule.due()
     }
 
-    /// Whether it takes a look now. One that is nearly due joins in, so that overlapping captures share their looks.
-    ///
-    /// The next look comes `stretch` periods later.
+    /// Makes the next step its last.
+    pub fn stop(&mut self) {
+        self.schedule.stop();
+    }
+
+    /// Makes the next step the last of history's segment.
+    pub fn cut_segment(&mut self, now: Instant) {
+        self.schedule.cut_segment(now);
+    }
+
+    /// Notes that the process is sampled from now on, or why it cannot be. It is not tried again.
+    pub fn enrol(&mut self, identity: Identity, target: &Target, outcome: Result<Member, Problem>) {
+        self.roster.enrol(identity, target, outcome);
+    }
+
+    /// Notes that the process is none of the sampler's business. It is not tried again, and not reported.
+    pub fn pass_over(&mut self, identity: Identity) {
+        self.roster.pass_over(identity);
+    }
+
+    pub fn has_tried(&self, identity: Identity) -> bool {
+        self.roster.has_tried(identity)
+    }
+
+    pub fn has_member(&self, member: Member) -> bool {
+        self.roster.has_member(member)
+    }
+
+    /// Forgets having tried the processes that are not among `living`, which is sorted.
+    pub fn forget_exited(&mut self, living: &[Identity]) {
+        self.roster.forget_exited(living);
+    }
+
+    /// Stops sampling a process because of `problem`, or without one because it has exited.
+    pub fn remove(&mut self, member: Member, problem: Option<&Problem>, now: Instant) {
+        self.roster.remove(member, problem, self.schedule.elapsed(now));
+        self.usage.forget(member.identity);
+        self.weighting.forget(member.identity);
+        self.builder.forget(member.identity);
+    }
+
+    /// Returns whether the recording takes samples now. If so, its next tick is `stretch` periods away.
     pub fn begin_tick(&mut self, now: Instant, stretch: f64) -> bool {
-        if self.ticks == 0 {
-            // Attaching does not count against the duration.
-            (self.started, self.due) = (now, now);
-            self.tally.begin();
+        if !self.has_ticked() {
+            self.builder.begin();
+            self.usage.begin();
         }
-        if now + self.period / 2 < self.due() && !self.is_stopped {
+        if !self.schedule.begin_tick(now, stretch) {
             return false;
         }
-        // Ticks that were missed are not made up for: a burst of them would all see the same stack.
-        let was_due = if now > self.due + self.period { now } else { self.due.min(now + self.period / 2) };
-        self.due = was_due + self.period.mul_f64(stretch);
-        self.interval = self.last_tick.replace(now).map_or(self.period, |last| now - last);
-        self.tally.is_coarse = self.rolling.is_some() && self.interval > LONGEST_CLOSE_GAP;
-        self.ticks += 1;
-        // Also when no look follows, as after an OOM kill.
-        self.pace_growth(now);
+        self.weighting.begin_tick(self.schedule.interval());
+        // The period must also adapt when no sample follows, as after an OOM kill.
+        self.adapt_period(now);
         true
     }
 
-    /// History looks at memory closely from the moment that it has seen it grow, and until that is over.
-    fn pace_growth(&mut self, now: Instant) {
-        let Some(rolling) = self.rolling.as_mut().filter(|_| self.settings.kind == Kind::Growth) else { return };
-        rolling.note_growth(&mut self.tally.new_peak_bytes, now);
-        let period = rolling.growth_period(now).unwrap_or(Duration::from_secs(1) / self.settings.rate());
-        if std::mem::replace(&mut self.period, period) != period {
-            self.due = now + period;
-        }
+    /// What this tick's sample of a process must hold.
+    pub fn request(&self, identity: Identity, now: Instant) -> SampleRequest {
+        let is_last = self.is_over(now) || self.schedule.is_segment_over(now);
+        self.weighting.request(identity, !self.usage.knows(identity) || is_last)
     }
 
-    pub fn add(&mut self, followed: &Followed, look: &Look, now: Instant) {
-        self.dropped += look.dropped;
-        for note in followed.notes() {
-            if !self.reader_notes.contains(note) {
-                self.reader_notes.push(note.clone());
+    pub fn add(&mut self, identity: Identity, target: &Target, sample: &Sample, now: Instant) {
+        self.dropped += sample.dropped;
+        let context = Context {
+            identity,
+            is_first: !self.usage.knows(identity),
+            used_cpu_nanos: self.usage.add(identity, sample),
+            elapsed: self.schedule.elapsed(now),
+            interval: self.schedule.interval(),
+        };
+        self.weighting.add(sample, &context, &mut self.builder.process(identity, target, sample));
+        self.adapt_period(now);
+    }
+
+    /// Keeps each of an engine's notes once.
+    pub fn add_notes(&mut self, notes: &[Problem]) {
+        for note in notes {
+            if !self.engine_notes.contains(note) {
+                self.engine_notes.push(note.clone());
             }
         }
-        self.tally.add(followed.identity, &followed.target, look, now - self.started, self.interval);
-        self.pace_growth(now);
     }
 
-    pub fn is_over(&self, now: Instant) -> bool {
-        self.is_stopped || self.rolling.is_none() && (self.members.is_empty() || self.is_time_up(now))
+    /// The size of its profile, in the entries that [`Profile::entries`] counts.
+    pub fn entries(&self) -> usize {
+        self.builder.entries()
     }
 
-    pub fn is_segment_over(&self, now: Instant) -> bool {
-        self.rolling.as_ref().is_some_and(|rolling| now >= rolling.segment_end)
+    /// Stops the profile from taking new stacks if it has grown past `max_entries`.
+    pub fn limit_entries(&mut self, max_entries: usize) {
+        self.builder.limit_entries(max_entries);
     }
 
-    /// Begins history's next segment.
-    pub fn roll(&mut self, followed: &[Followed], now: Instant) {
-        self.tally.roll(|identity| Some(followed.iter().find(|it| it.identity == identity)?.target.clone()));
-        self.targets.retain(|target| self.met.iter().any(|identity| identity.pid == target.pid));
-        (self.exits, self.reader_notes, self.dropped) = Default::default();
-        (self.started, self.ticks, self.own_cpu_at_start) = (now, 1, CpuClock::OWN.read().unwrap_or_default());
-        self.rolling.iter_mut().for_each(|rolling| rolling.begin_segment(now));
+    /// What is to be handed over at this step, if anything.
+    pub fn take_delivery(&mut self, now: Instant) -> Option<Delivery> {
+        if self.is_over(now) { Some(Delivery::Final) } else { self.schedule.take_interim_delivery(now) }
     }
 
-    /// Saving costs more as the profile grows, so the gaps grow too.
-    pub fn take_checkpoint(&mut self, now: Instant) -> bool {
-        let elapsed = now - self.started;
-        let is_due = elapsed >= self.checkpoint_after && self.rolling.is_none();
-        if is_due {
-            self.checkpoint_after = elapsed + elapsed.min(LONGEST_CHECKPOINT_GAP);
-        }
-        is_due
-    }
-
-    pub fn settle(&mut self, now: Instant) -> (Report, &Profile) {
-        let elapsed = now - self.started;
+    /// The report and the profile so far. More samples may be added afterwards.
+    pub fn result(&mut self, now: Instant) -> (Report, &Profile) {
+        let elapsed = self.schedule.elapsed(now);
         let seconds = elapsed.as_secs_f64();
-        let rate = self.ticks.saturating_sub(1) as f64 / seconds.max(f64::EPSILON);
-        let own_cpu = CpuClock::OWN.read().unwrap_or_default().saturating_sub(self.own_cpu_at_start);
+        let rate = self.schedule.ticks().saturating_sub(1) as f64 / seconds.max(f64::EPSILON);
         let quality = Quality { seconds: round(seconds, 3), rate: round(rate, 1), dropped: self.dropped };
+        let outcome = Outcome {
+            settings: &self.settings,
+            quality: &quality,
+            seconds,
+            schedule: &self.schedule,
+            roster: &self.roster,
+            usage: &self.usage,
+            builder: &self.builder,
+        };
+        let own_cpu = own_cpu_time().saturating_sub(self.own_cpu_at_start);
         let report = Report {
-            samples: self.tally.samples,
-            stopped_early: !self.is_time_up(now),
-            targets: self.targets.clone(),
-            notes: self.notes(&quality),
-            error: self.error(seconds),
+            samples: self.builder.samples(),
+            stopped_early: !self.schedule.is_time_up(now),
+            targets: self.roster.targets().to_vec(),
+            notes: self.engine_notes.iter().cloned().chain(outcome.notes()).collect(),
+            error: outcome.error(),
             quality,
             cost: Cost { cpu_seconds: round(own_cpu.as_secs_f64(), 6) },
         };
-        let profile = self.tally.settle(elapsed);
-        profile.comments = report.notes.iter().chain(&report.error).map(|note| format!("podspy: {note}")).collect();
-        (report, profile)
+        self.weighting.correct(&mut self.builder);
+        let comments = report.notes.iter().chain(&report.error).map(|note| format!("podspy: {note}")).collect();
+        (report, self.builder.finish(elapsed, comments))
     }
 
-    fn deadline(&self) -> Instant {
-        if self.rolling.is_some() {
-            return self.due + self.period;
+    /// Begins history's next segment with an empty profile. The processes and their baselines carry over.
+    pub fn begin_segment(&mut self, now: Instant) {
+        self.schedule.begin_segment(now);
+        self.roster.begin_segment();
+        self.usage.begin_segment();
+        self.weighting.begin_segment();
+        self.builder.begin_segment();
+        self.engine_notes.clear();
+        self.dropped = 0;
+        self.own_cpu_at_start = own_cpu_time();
+    }
+
+    /// History waits for processes to come, and a capture ends with its last.
+    fn is_over(&self, now: Instant) -> bool {
+        if self.schedule.is_stopped() {
+            return true;
         }
-        self.started + self.settings.duration().filter(|_| !self.settings.kind.is_snapshot()).unwrap_or_default()
+        !self.is_history() && (!self.roster.has_members() || self.schedule.is_time_up(now))
     }
 
-    fn is_time_up(&self, now: Instant) -> bool {
-        // The first look is only the baseline of a CPU or growth capture.
-        now + self.period / 2 >= self.deadline() && (self.ticks > 1 || self.settings.kind.is_snapshot())
+    fn adapt_period(&mut self, now: Instant) {
+        if let Some(period) = self.weighting.adapt_period(now) {
+            self.schedule.set_period(period, now);
+        }
     }
 }
 
@@ -225,26 +265,107 @@ fn round(value: f64, digits: i32) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    use std::rc::Rc;
+
+    use podspy_profile::pprof;
+
     use super::*;
+    use crate::sample::Thread;
+    use crate::sample::stack::{Address, Frame, Mapping, Stack};
+
+    fn recording(settings: &str, span: Span, now: Instant) -> Recording {
+        Recording::new("0000000001".parse().unwrap(), settings.parse().unwrap(), span, now)
+    }
+
+    fn own_process() -> (Identity, Target) {
+        let pid = std::process::id();
+        let target =
+            Target { pid, container: None, runtime: None, version: None, command: "app".into(), problem: None };
+        (Identity::of(pid).unwrap(), target)
+    }
+
+    fn running_in(stack: Stack) -> Sample {
+        let thread = Thread { is_on_cpu: true, stack: Some(stack), ..Thread::new(7, "main".into()) };
+        Sample { threads: vec![thread], ..Sample::default() }
+    }
 
     #[test]
     fn history_follows_growth_at_once_and_blames_no_code_for_a_long_gap() {
         let start = Instant::now();
-        let at = |millis| start + Duration::from_millis(millis);
-        let mut history = Recording::new("0000000001".parse().unwrap(), "kind=growth,rate=5".parse().unwrap(), start);
-        history.rolling = Some(Rolling::new(start, crate::rolling::SEGMENT));
-        // Whether code is blamed for what the look finds, and the milliseconds until the next.
-        let look = |(millis, grown_bytes)| {
-            assert!(history.begin_tick(at(millis), 1.0));
-            if grown_bytes > 0 {
-                history.tally.new_peak_bytes += grown_bytes;
-                history.pace_growth(at(millis));
-            }
-            (!history.tally.is_coarse, (history.due() - at(millis)).as_millis())
+        let (identity, target) = own_process();
+        let mut history = recording("kind=growth,rate=5", Span::History { segment: Duration::from_secs(10) }, start);
+        // Each row is a tick: its time, the resident MiB, whether code may be blamed, and the gap to the next in ms.
+        let ticks = [
+            (0, 10, false, 200),
+            (200, 10, false, 200),
+            // Memory grows, so sampling speeds up at once.
+            (400, 11, false, 4),
+            (404, 11, true, 4),
+            // The sampler is held up.
+            (500, 11, false, 4),
+            (504, 11, true, 4),
+            // All is quiet again.
+            (5000, 11, false, 200),
+            (5200, 11, false, 200),
+        ];
+        for (millis, resident, may_blame, gap) in ticks {
+            let now = start + Duration::from_millis(millis);
+            assert!(history.begin_tick(now, 1.0));
+            let wants_stacks = history.request(identity, now).resident_threshold != Some(u64::MAX);
+            let stack = Stack::default().call(Frame::marker("bystander"));
+            history.add(identity, &target, &Sample { resident_bytes: Some(resident << 20), ..running_in(stack) }, now);
+            assert_eq!((wants_stacks, (history.due() - now).as_millis()), (may_blame, gap), "at {millis} ms");
+        }
+        let (_, profile) = history.result(start + Duration::from_secs(6));
+        let leaf = |stack| profile.string(profile.frame(profile.walk(stack).next().unwrap()).name);
+        let growth: Vec<_> = profile.samples().map(|sample| (leaf(sample.stack), sample.values[2])).collect();
+        assert_eq!(growth, [("[between samples]", 1 << 20)]);
+    }
+
+    #[test]
+    fn a_frame_keeps_its_address_and_mapping_as_far_as_the_pprof_file() {
+        let now = Instant::now();
+        let (identity, target) = own_process();
+        let library = Mapping {
+            path: "/lib/libz.so".into(),
+            build_id: "c0ffee".into(),
+            span: 0x7000..0x9000,
+            file_offset: 0x1000,
         };
-        let (quiet, growing, held_up) = ([(0, 0), (200, 0)], [(400, 1 << 20), (404, 0)], [(500, 0), (504, 0)]);
-        let looks: Vec<_> = [quiet, growing, held_up, [(5000, 0), (5200, 0)]].into_iter().flatten().map(look).collect();
-        assert_eq!(looks[..4], [(false, 200), (false, 200), (false, 4), (true, 4)]);
-        assert_eq!(looks[4..], [(false, 4), (true, 4), (false, 200), (false, 200)]);
+        let library = Rc::new(library);
+        let deflate = Frame::marker("deflate");
+        let sample_at = |value| {
+            let address = Some(Rc::new(Address { value, mapping: Some(library.clone()) }));
+            running_in(Stack::from_iter([Frame::marker("caller"), Frame { address, ..deflate.clone() }]))
+        };
+        let mut capture = recording("kind=wall", Span::Capture, now);
+        assert!(capture.begin_tick(now, 1.0));
+        capture.add(identity, &target, &sample_at(0x7010), now);
+        capture.add(identity, &target, &sample_at(0x7020), now);
+        // A full profile still counts an address that it knows, and takes no new one.
+        capture.limit_entries(0);
+        capture.add(identity, &target, &sample_at(0x7010), now);
+        capture.add(identity, &target, &sample_at(0x7030), now);
+
+        let mut file = Vec::new();
+        pprof::write(capture.result(now).1, &mut file).unwrap();
+        let profile = podspy_profile::read(file, 1 << 20).unwrap();
+        let mut counts = Vec::new();
+        for sample in profile.samples() {
+            let [leaf, caller] = profile.walk(sample.stack).collect::<Vec<_>>()[..] else { panic!("not two frames") };
+            assert_eq!(profile.address(caller), None);
+            let address = profile.address(leaf);
+            if let Some(address) = address {
+                let mapping = profile.mapping(address.mapping.unwrap());
+                assert_eq!([mapping.file, mapping.build_id].map(|id| profile.string(id)), ["/lib/libz.so", "c0ffee"]);
+                assert_eq!([mapping.start, mapping.limit, mapping.offset], [0x7000, 0x9000, 0x1000]);
+            }
+            let name = profile.string(profile.frame(leaf).name);
+            counts.push((name, address.map(|address| address.value), sample.values[0]));
+        }
+        assert_eq!(
+            counts,
+            [("deflate", Some(0x7010), 2), ("deflate", Some(0x7020), 1), ("[too many stacks]", None, 1)]
+        );
     }
 }

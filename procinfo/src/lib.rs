@@ -1,0 +1,17 @@
+//! What /proc and cgroups say about a pod's processes and containers. Linux only.
+//!
+//! Nothing here reads another process's memory, so the debugger can use this crate without the sampler.
+
+pub mod cgroup;
+pub mod clock;
+pub mod containers;
+pub mod go;
+pub mod headroom;
+mod identity;
+pub mod listeners;
+pub mod maps;
+pub mod privilege;
+pub mod proc_file;
+pub mod processes;
+
+pub use identity::Identity;

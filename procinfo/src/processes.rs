@@ -1,0 +1,100 @@
+//! Lists the pod's processes, and finds the container and the command of each.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
+
+use podspy_api::{Target, layout};
+
+use crate::identity::Identity;
+
+const MAX_COMMAND_BYTES: u64 = 512;
+
+/// Every running process that /proc shows, in the order of their PIDs.
+pub fn all() -> Vec<Identity> {
+    among(pids())
+}
+
+/// Those of `pids` that are running, in order and each once.
+pub fn among(mut pids: Vec<u32>) -> Vec<Identity> {
+    pids.sort_unstable();
+    pids.dedup();
+    pids.into_iter().filter_map(Identity::of).collect()
+}
+
+/// The kernel's ids for the threads of a process.
+pub fn thread_ids(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+pub(crate) fn pids() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Tells the app's processes from the sandbox's and podspy's own.
+pub struct AppFilter {
+    /// Outside a pod, PID 1 is an ordinary process and not the sandbox.
+    is_in_pod: bool,
+}
+
+impl Default for AppFilter {
+    fn default() -> Self {
+        Self { is_in_pod: container_of(std::process::id()).is_some() }
+    }
+}
+
+impl AppFilter {
+    /// The process as a target whose runtime is not known yet. Returns `None` if it is not the app's, or has exited.
+    pub fn describe(&self, pid: u32) -> Option<Target> {
+        let container = container_of(pid);
+        let command = command_of(pid)?;
+        let is_sandbox = self.is_in_pod && pid == 1 && container.is_none();
+        let is_podspy = pid == std::process::id()
+            || command.split(' ').next()?.ends_with(layout::PROGRAM)
+            || container.as_deref().is_some_and(layout::is_debugger);
+        if is_sandbox || is_podspy {
+            return None;
+        }
+        Some(Target { pid, container, runtime: None, version: None, command, problem: None })
+    }
+}
+
+fn command_of(pid: u32) -> Option<String> {
+    let mut bytes = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MAX_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).replace('\0', " ").trim_end().to_owned())
+}
+
+pub(crate) fn container_of(pid: u32) -> Option<String> {
+    let mounts = BufReader::new(File::open(format!("/proc/{pid}/mountinfo")).ok()?);
+    mounts.split(b'\n').map_while(Result::ok).find_map(|line| container_of_mount(&String::from_utf8_lossy(&line)))
+}
+
+/// The kubelet mounts `pods/UID/containers/NAME/HASH` into each container as its termination log.
+fn container_of_mount(line: &str) -> Option<String> {
+    let source: Vec<_> = line.split(' ').nth(3)?.rsplit('/').take(4).collect();
+    match source[..] {
+        [_, name, "containers", pod_uid] if pod_uid.len() >= 32 => Some(name.to_owned()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_kubelets_own_mount_names_a_container() {
+        let mount =
+            |source| container_of_mount(&format!("9 8 254:0 {source} /dev/termination-log rw - ext4 /dev/vda rw"));
+        assert_eq!(
+            mount("/var/lib/kubelet/pods/0b9c4f0e-6a3f-4a52-9c1e-2f7d0f6c1a11/containers/web/5e1f"),
+            Some("web".into())
+        );
+        assert_eq!(mount("/var/lib/containers/storage/overlay"), None);
+    }
+}

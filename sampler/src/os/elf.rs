@@ -1,0 +1,154 @@
+//! An ELF program or library as it is loaded in a target.
+//!
+//! Everything is read from memory, because the file may be deleted, or closed to the sidecar's UID.
+
+use std::ops::Range;
+
+use object::elf;
+
+use super::memory::{Fields, Memory, PAGE_BYTES};
+
+/// The offsets of fields in ELF's 64-bit structures, under the names that its specification gives them.
+const E_PHOFF: usize = 32;
+const E_PHNUM: usize = 56;
+const P_TYPE: usize = 0;
+const P_FLAGS: usize = 4;
+const P_VADDR: usize = 16;
+const P_MEMSZ: usize = 40;
+const ST_NAME: usize = 0;
+const ST_SHNDX: usize = 6;
+const ST_VALUE: usize = 8;
+
+const PROGRAM_HEADER_BYTES: usize = 56;
+const SYMBOL_BYTES: u64 = 24;
+const MAX_HEADERS: usize = 64;
+const MAX_DYNAMIC_BYTES: u64 = 1 << 14;
+const MAX_CHAIN_LENGTH: u64 = 4096;
+
+pub struct Module {
+    /// The addresses that the module takes up.
+    pub span: Range<u64>,
+    /// Its writable segments, which hold its variables.
+    pub variables: Vec<Range<u64>>,
+    memory: Memory,
+    /// What the loader added to the addresses in the file.
+    bias: u64,
+    /// The addresses of its dynamic tables. A table that it lacks is at 0.
+    symbols: u64,
+    strings: u64,
+    gnu_hash: u64,
+    sysv_hash: u64,
+}
+
+impl Module {
+    /// Reads the headers of the module whose file is mapped at `address`.
+    pub fn open(memory: Memory, address: u64) -> Option<Self> {
+        let header: [u8; 64] = memory.array(address)?;
+        if !header.starts_with(b"\x7fELF\x02") {
+            return None;
+        }
+        let count = usize::from(header.u16(E_PHNUM)).min(MAX_HEADERS);
+        let headers = memory.bytes(address.wrapping_add(header.word(E_PHOFF)), count * PROGRAM_HEADER_BYTES)?;
+        let segments = |kind: u32, flags: u32| {
+            let chosen = headers
+                .chunks(PROGRAM_HEADER_BYTES)
+                .filter(move |header| header.u32(P_TYPE) == kind && header.u32(P_FLAGS) & flags == flags);
+            chosen.map(|header| header.word(P_VADDR)..header.word(P_VADDR).saturating_add(header.word(P_MEMSZ)))
+        };
+        let bias = address.wrapping_sub(segments(elf::PT_LOAD.0, 0).next()?.start & !(PAGE_BYTES - 1));
+        let loaded = |segment: Range<u64>| Some(bias.checked_add(segment.start)? & !7..bias.checked_add(segment.end)?);
+        let Range { start, end } = segments(elf::PT_DYNAMIC.0, 0).next()?;
+        let dynamic = memory.bytes(bias.wrapping_add(start), (end - start).min(MAX_DYNAMIC_BYTES) as usize)?;
+        let table = |tag: elf::DynamicTag| {
+            let entry = dynamic.chunks(16).find(|entry| entry.word(0) == tag.0 as u64).map(|entry| entry.word(8));
+            // glibc relocates these in place, and musl does not.
+            entry.map_or(0, |value| if value < address { value.wrapping_add(bias) } else { value })
+        };
+        Some(Self {
+            span: address..loaded(segments(elf::PT_LOAD.0, 0).next_back()?)?.end,
+            variables: segments(elf::PT_LOAD.0, elf::PF_W.0).filter_map(loaded).collect(),
+            memory,
+            bias,
+            symbols: table(elf::DT_SYMTAB),
+            strings: table(elf::DT_STRTAB),
+            gnu_hash: table(elf::DT_GNU_HASH),
+            sysv_hash: table(elf::DT_HASH),
+        })
+    }
+
+    /// The address of a symbol that the module exports. Stripping leaves these in place.
+    pub fn export(&self, name: &str) -> Option<u64> {
+        if self.gnu_hash != 0 { self.find_by_gnu_hash(name) } else { self.find_by_sysv_hash(name) }
+    }
+
+    fn find_by_gnu_hash(&self, name: &str) -> Option<u64> {
+        let header: [u8; 16] = self.memory.array(self.gnu_hash)?;
+        let [bucket_count, first_hashed, filter_words] = [0, 4, 8].map(|offset| u64::from(header.u32(offset)));
+        let hash = elf::gnu_hash(name.as_bytes());
+        let buckets = self.gnu_hash.wrapping_add(16 + 8 * filter_words);
+        let first = self.table_entry(buckets, u64::from(hash).checked_rem(bucket_count)?)?;
+        for index in first..first + MAX_CHAIN_LENGTH {
+            let link = self.table_entry(buckets, bucket_count + index.checked_sub(first_hashed)?)?;
+            if let Some(address) = self.definition(index, name) {
+                return Some(address);
+            }
+            // The lowest bit marks the end of a chain.
+            if link & 1 == 1 {
+                break;
+            }
+        }
+        None
+    }
+
+    fn find_by_sysv_hash(&self, name: &str) -> Option<u64> {
+        let bucket_count = self.table_entry(self.sysv_hash, 0)?;
+        let first =
+            self.table_entry(self.sysv_hash, 2 + u64::from(elf::hash(name.as_bytes())).checked_rem(bucket_count)?);
+        let chain = std::iter::successors(first, |index| self.table_entry(self.sysv_hash, 2 + bucket_count + index));
+        chain
+            .take(MAX_CHAIN_LENGTH as usize)
+            .take_while(|&index| index != 0)
+            .find_map(|index| self.definition(index, name))
+    }
+
+    fn table_entry(&self, table: u64, index: u64) -> Option<u64> {
+        self.memory.u32(table.wrapping_add(4 * index)).map(u64::from)
+    }
+
+    /// The address of the symbol at `index`, if it has this name and is defined here.
+    fn definition(&self, index: u64, name: &str) -> Option<u64> {
+        let symbol: [u8; SYMBOL_BYTES as usize] = self.memory.array(self.symbols.wrapping_add(index * SYMBOL_BYTES))?;
+        let found = self.memory.c_string(self.strings.wrapping_add(symbol.u32(ST_NAME).into()), name.len() + 1)?;
+        let is_defined = symbol.u16(ST_SHNDX) != 0;
+        if is_defined && found == name { Some(self.bias.wrapping_add(symbol.word(ST_VALUE))) } else { None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
+    use object::read::elf::ElfFile64;
+    use object::{Endianness, Object, ObjectSymbol};
+    use podspy_procinfo::maps::mapped_files;
+
+    use super::*;
+
+    #[test]
+    fn an_export_of_libc_is_found_where_the_loader_put_it() {
+        // This test may itself be linked statically. Once `cat` echoes, its loader has done its work.
+        let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        cat.stdin.as_mut().unwrap().write_all(b"x").unwrap();
+        cat.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        let libc = mapped_files(cat.id()).unwrap().into_iter().find(|file| file.name().starts_with("libc.so")).unwrap();
+        let bytes = std::fs::read(&libc.path).unwrap();
+        let file = ElfFile64::<Endianness>::parse(&bytes[..]).unwrap();
+        let getpid = file.dynamic_symbols().find(|symbol| symbol.name() == Ok("getpid")).unwrap();
+
+        let module = Module::open(Memory { pid: cat.id() }, libc.address).unwrap();
+        assert_eq!(module.export("getpid"), Some(libc.address + getpid.address()));
+        assert_eq!(module.export("no_such_symbol"), None);
+        cat.wait().unwrap();
+    }
+}

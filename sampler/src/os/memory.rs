@@ -1,0 +1,114 @@
+//! Reads another process's memory while it runs.
+
+use std::io;
+use std::sync::LazyLock;
+
+use super::mem_file;
+use super::vm_readv::{self, MAX_RANGES};
+
+pub const PAGE_BYTES: u64 = 4096;
+
+/// The memory of one process. Each method makes one system call, unless it says otherwise.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    pub pid: u32,
+}
+
+/// Reading our own memory needs no privilege, so only a seccomp filter can make this false.
+static IS_VM_READV_ALLOWED: LazyLock<bool> =
+    LazyLock::new(|| vm_readv::read(std::process::id(), &[(b"x".as_ptr() as u64, 1)], &mut [0]).is_ok());
+
+impl Memory {
+    fn read(self, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
+        let read = if *IS_VM_READV_ALLOWED { vm_readv::read } else { mem_file::read };
+        let count = read(self.pid, ranges, buffer)?;
+        #[cfg(all(test, feature = "runtimes"))]
+        super::garble::after_read(buffer);
+        Ok(count)
+    }
+
+    pub fn fill(self, address: u64, buffer: &mut [u8]) -> io::Result<()> {
+        if self.read(&[(address, buffer.len())], buffer)? < buffer.len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(())
+    }
+
+    /// Fills the buffer up to the first unmapped page, and returns how far that was.
+    pub fn fill_some(self, address: u64, buffer: &mut [u8]) -> usize {
+        self.read(&[(address, buffer.len())], buffer).unwrap_or(0)
+    }
+
+    /// Makes `buffer` the bytes of all `ranges`, which are read in order and in as few system calls as possible.
+    pub fn gather(self, ranges: &[(u64, usize)], buffer: &mut Vec<u8>) -> Option<()> {
+        let length = |ranges: &[(u64, usize)]| ranges.iter().map(|&(_, length)| length).sum::<usize>();
+        buffer.resize(length(ranges), 0);
+        let mut rest = &mut buffer[..];
+        for ranges in ranges.chunks(MAX_RANGES) {
+            let part = rest.split_off_mut(..length(ranges))?;
+            if self.read(ranges, part).ok()? < part.len() {
+                return None;
+            }
+        }
+        Some(())
+    }
+
+    pub fn word(self, address: u64) -> Option<u64> {
+        self.array(address).map(u64::from_ne_bytes)
+    }
+
+    pub fn array<const N: usize>(self, address: u64) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.fill(address, &mut bytes).ok().map(|()| bytes)
+    }
+
+    pub fn u32(self, address: u64) -> Option<u32> {
+        self.array(address).map(u32::from_ne_bytes)
+    }
+
+    /// The caller bounds `length`.
+    pub fn bytes(self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.fill(address, &mut bytes).ok().map(|()| bytes)
+    }
+
+    /// Reads a string that ends with a zero within `limit` bytes.
+    pub fn c_string(self, address: u64, limit: usize) -> Option<String> {
+        let mut bytes = vec![0; limit];
+        let count = self.fill_some(address, &mut bytes);
+        let end = bytes[..count].iter().position(|&byte| byte == 0)?;
+        Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
+    }
+}
+
+/// Returns the value if it could be the address of a structure. Adding an offset to such a value cannot overflow.
+pub fn pointer(value: u64) -> Option<u64> {
+    (value.is_multiple_of(8) && (1 << 20..1 << 56).contains(&value)).then_some(value)
+}
+
+/// Reads the fields of a structure that was copied from a target. A field that lies past the copy reads as 0.
+pub trait Fields {
+    fn field<const N: usize>(&self, offset: usize) -> [u8; N];
+
+    fn word(&self, offset: usize) -> u64 {
+        u64::from_ne_bytes(self.field(offset))
+    }
+
+    fn pointer(&self, offset: usize) -> Option<u64> {
+        pointer(self.word(offset))
+    }
+
+    fn u32(&self, offset: usize) -> u32 {
+        u32::from_ne_bytes(self.field(offset))
+    }
+
+    fn u16(&self, offset: usize) -> u16 {
+        u16::from_ne_bytes(self.field(offset))
+    }
+}
+
+impl Fields for [u8] {
+    fn field<const N: usize>(&self, offset: usize) -> [u8; N] {
+        self.get(offset..).and_then(|rest| rest.first_chunk()).copied().unwrap_or([0; N])
+    }
+}

@@ -1,0 +1,12 @@
+//! What the kernel can tell about another process while it runs: its memory, its threads and their CPU time.
+
+pub mod cpu_clock;
+pub mod elf;
+#[cfg(all(test, feature = "runtimes"))]
+pub mod garble;
+mod mem_file;
+pub mod memory;
+pub mod scheduler;
+pub mod tasks;
+pub mod tid;
+mod vm_readv;

@@ -1,0 +1,84 @@
+//! A process that is being sampled, and the engine that reads it.
+
+use std::fmt::Display;
+
+use podspy_api::text::one_line;
+use podspy_api::{Code, Engine, Problem, Settings, Target};
+use podspy_procinfo::Identity;
+use podspy_procinfo::proc_file::{ProcFile, number};
+
+use super::inspect::Process;
+use crate::os::cpu_clock::CpuClock;
+use crate::runtimes::{self, StackReader, StackRequest};
+use crate::sample::{Sample, SampleRequest, Stacks};
+
+pub struct AttachedProcess {
+    pub identity: Identity,
+    pub target: Target,
+    engine: Engine,
+    clock: CpuClock,
+    statm: ProcFile,
+    reader: Box<dyn StackReader>,
+}
+
+impl AttachedProcess {
+    pub fn attach(process: &Process, engine: Engine, settings: &Settings) -> Result<Self, Problem> {
+        let mut target = process.target.clone();
+        let clock = CpuClock::of(target.pid).map_err(|error| unreadable(&target, error))?;
+        let reader = runtimes::attach(engine, &target, settings).map_err(|error| unreadable(&target, error))?;
+        if let Some(version) = reader.version() {
+            target.version = Some(version);
+        }
+        let statm = ProcFile::new(format!("/proc/{}/statm", target.pid));
+        Ok(Self { identity: process.identity, target, engine, clock, statm, reader })
+    }
+
+    /// Whether a capture that wants this process read by `engine` can share these samples.
+    pub fn can_serve(&self, identity: Identity, engine: Engine, settings: &Settings) -> bool {
+        self.identity == identity && self.engine == engine && self.reader.can_serve(settings)
+    }
+
+    pub fn notes(&self) -> &[Problem] {
+        self.reader.notes()
+    }
+
+    /// Takes one sample. After an error, the process must not be sampled again.
+    pub fn sample(&mut self, request: SampleRequest) -> Result<Sample, Problem> {
+        let cpu_time = self.clock.read().map_err(|error| unreadable(&self.target, error))?;
+        let mut sample = Sample { cpu_nanos: cpu_time.as_nanos() as u64, ..Sample::default() };
+        if request.all_cpu_times {
+            sample.children_cpu_nanos = self.identity.children_cpu_nanos();
+        }
+        let mut stacks = request.stacks;
+        if let Some(threshold) = request.resident_threshold {
+            sample.resident_bytes = self.resident_bytes();
+            if sample.resident_bytes.is_some_and(|bytes| bytes > threshold) {
+                stacks = stacks.max(Some(Stacks::Running));
+            }
+        }
+        if let Some(stacks) = stacks {
+            let request = StackRequest { stacks, all_cpu_times: request.all_cpu_times };
+            self.reader.read(request, &mut sample).map_err(|error| unreadable(&self.target, error.root_cause()))?;
+        }
+        Ok(sample)
+    }
+
+    /// This leaves out the pages of files, which the kernel can drop, and which a forked worker shares.
+    fn resident_bytes(&mut self) -> Option<u64> {
+        const RESIDENT: usize = 1;
+        const OF_FILES: usize = 2;
+        let pages = self.statm.parse(|text| number(text, RESIDENT)?.checked_sub(number(text, OF_FILES)?))?;
+        Some(pages * rustix::param::page_size() as u64)
+    }
+}
+
+/// The problem of a process whose stacks an engine cannot read.
+pub fn unreadable(target: &Target, cause: impl Display) -> Problem {
+    let version = target.version.as_deref().unwrap_or("unknown");
+    let cause = one_line(cause.to_string().lines().next().unwrap_or_default().trim_end_matches('.'), 200);
+    let message = format!(
+        "cannot read the stacks of {target}, version {version}: {cause}. docs/capturing.md lists the builds that podspy \
+         reads."
+    );
+    Problem::new(Code::UnsupportedRuntime, message)
+}

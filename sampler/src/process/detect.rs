@@ -1,0 +1,96 @@
+//! Tells which runtime a process is, by each runtime's signature, and whether its memory can be read.
+
+use std::io::ErrorKind;
+
+use podspy_api::{Code, Problem, Runtime, Target, runtime};
+use podspy_procinfo::maps::{MappedFile, mapped_files};
+use podspy_procinfo::privilege;
+
+use crate::os::memory::Memory;
+use crate::runtimes::{self, InterpreterSignature, Signature};
+
+/// Fills in the target's runtime, version and problem.
+pub fn identify(target: &mut Target) {
+    // The executable comes first, because a compiled program may embed an interpreter.
+    for (runtime, signature) in signatures() {
+        if let Signature::Executable(detect) = signature
+            && let Some(detected) = detect(target.pid)
+        {
+            target.runtime = Some(runtime);
+            target.version = detected.version;
+            return;
+        }
+    }
+    let files = match mapped_files(target.pid) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            target.runtime = guess_from_command(&target.command);
+            target.problem = Some(privilege::explain(target));
+            return;
+        }
+        files => files.unwrap_or_default(),
+    };
+    let Some((runtime, signature, file)) = find_interpreter(&files) else {
+        let message = format!("{target} is not {}, the runtimes that podspy can profile.", runtime::titles("or"));
+        target.problem = Some(Problem::new(Code::UnsupportedRuntime, message));
+        return;
+    };
+    target.runtime = Some(runtime);
+    // Yama lets a process see the maps of one that it may not read, so only a read can tell.
+    let memory = Memory { pid: target.pid };
+    if memory.fill(file.address, &mut [0]).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+        target.problem = Some(privilege::explain(target));
+    }
+    target.version = (signature.version)(memory, file);
+}
+
+fn signatures() -> impl Iterator<Item = (Runtime, &'static Signature)> {
+    Runtime::ALL.into_iter().filter_map(|runtime| Some((runtime, &runtimes::support(runtime)?.signature)))
+}
+
+fn interpreters() -> impl Iterator<Item = (Runtime, &'static InterpreterSignature)> {
+    signatures().filter_map(|(runtime, signature)| match signature {
+        Signature::Interpreter(signature) => Some((runtime, *signature)),
+        Signature::Executable(_) => None,
+    })
+}
+
+/// The mapped file that holds an interpreter: the library of any runtime, or else the program of any.
+fn find_interpreter(files: &[MappedFile]) -> Option<(Runtime, &'static InterpreterSignature, &MappedFile)> {
+    let library = interpreters().find_map(|(runtime, signature)| Some((runtime, signature, signature.library(files)?)));
+    library.or_else(|| {
+        interpreters().find_map(|(runtime, signature)| Some((runtime, signature, signature.program(files)?)))
+    })
+}
+
+fn guess_from_command(command: &str) -> Option<Runtime> {
+    let program = command.split(' ').next()?.rsplit('/').next()?;
+    let (runtime, _) =
+        interpreters().find(|(_, signature)| signature.commands.iter().any(|name| program.starts_with(name)))?;
+    Some(runtime)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interpreter_is_the_library_if_there_is_one() {
+        let found = |paths: &[&str]| {
+            let files: Vec<_> = paths.iter().map(|&path| MappedFile { address: 0, path: path.into() }).collect();
+            find_interpreter(&files).map(|(runtime, _, file)| format!("{runtime} {}", file.name()))
+        };
+        assert_eq!(found(&["/usr/bin/ruby3.1", "/lib/libruby-3.1.so.3.1.2"]).unwrap(), "ruby libruby-3.1.so.3.1.2");
+        assert_eq!(found(&["/usr/local/bin/ruby", "/lib/libc.so.6"]).unwrap(), "ruby ruby");
+        assert_eq!(
+            found(&["/bin/uwsgi", "/lib/libpython3.so", "/lib/libpython3.12.so.1.0"]).unwrap(),
+            "python libpython3.12.so.1.0"
+        );
+        assert_eq!(found(&["/bin/rubyfmt", "/lib/python_plugin.so", "/lib/ruby.so"]), None);
+    }
+
+    #[test]
+    fn a_process_that_cannot_be_read_is_guessed_from_its_command() {
+        let guesses = ["puma 6.4.2 (tcp://0.0.0.0:3000)", "/venv/bin/gunicorn app:app", "nginx: ruby"];
+        assert_eq!(guesses.map(guess_from_command), [Some(Runtime::Ruby), Some(Runtime::Python), None]);
+    }
+}

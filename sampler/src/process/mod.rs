@@ -1,0 +1,8 @@
+//! One process of any runtime: first inspected, and then attached to for as long as it is sampled.
+
+mod attached;
+mod detect;
+mod inspect;
+
+pub use self::attached::{AttachedProcess, unreadable};
+pub use self::inspect::{Inspector, Process};

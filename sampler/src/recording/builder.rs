@@ -1,0 +1,297 @@
+//! Puts stacks and labels into a profile, within a limit on its size.
+//!
+//! # Interning
+//!
+//! A profile names a stack by a handle, and finding that handle takes a few hash lookups for each frame. For a deep
+//! stack that would cost more than reading it did. But most of a stack is the same as in the sample before, so the
+//! builder takes three short cuts, from the cheapest on:
+//!
+//! 1. A thread that has not moved gives the very same [`Stack`] again, and keeps its handle.
+//! 2. Each process has the *path* of its last stack: every prefix of it, with that prefix's handle. A new stack is
+//!    followed outwards only until it reaches a prefix that is the same allocation as one on the path.
+//! 3. From there inwards, a frame that is the same as the path's at its depth takes the path's handle. This serves
+//!    engines that build each stack afresh from interned strings.
+//!
+//! Only the frames after the first real difference are looked up in the profile.
+
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use podspy_api::Target;
+use podspy_procinfo::Identity;
+use podspy_profile::{FrameId, Label, LabelsId, Profile, StackId};
+use rustc_hash::FxHashMap;
+
+use super::per_thread::PerThread;
+use crate::sample::stack::{Address, Frame, Stack, TRUNCATED};
+use crate::sample::{Sample, Thread};
+
+/// The frame that stands for time or memory which no sample saw.
+const UNSAMPLED: &str = "[between samples]";
+/// The frame that ends a stack which a full profile had no room for.
+const OVERFLOW: &str = "[too many stacks]";
+
+pub struct ProfileBuilder {
+    tables: Tables,
+    processes: FxHashMap<Identity, ProcessHandles>,
+}
+
+/// The profile, and what is known about its contents.
+struct Tables {
+    profile: Profile,
+    /// The handles of the frames that have an address. The profile can look those up only by adding them.
+    addressed_frames: FxHashMap<Frame, FrameId>,
+    samples: u64,
+    /// Once this is set, the profile takes no new frames, stacks or threads.
+    is_full: bool,
+    has_truncated_stack: bool,
+}
+
+struct ProcessHandles {
+    labels: LabelsId,
+    threads: PerThread<ThreadHandles>,
+    /// Every prefix of the last stack that was interned, from the outermost frame on.
+    path: Vec<Interned>,
+}
+
+#[derive(Default)]
+struct ThreadHandles {
+    /// The name and the state that `labels` were made from.
+    labelled_as: Option<(Rc<str>, &'static str)>,
+    labels: LabelsId,
+    last_stack: Interned,
+}
+
+/// A stack, and its handle in the profile.
+#[derive(Default)]
+struct Interned {
+    stack: Stack,
+    id: StackId,
+}
+
+impl ProfileBuilder {
+    pub fn new(profile: Profile) -> Self {
+        Self { tables: Tables::new(profile), processes: FxHashMap::default() }
+    }
+
+    /// Notes that the profile begins now.
+    pub fn begin(&mut self) {
+        self.tables.profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    }
+
+    /// Starts an empty profile, in which no earlier handle is valid.
+    pub fn begin_segment(&mut self) {
+        *self = Self::new(self.tables.profile.empty_like());
+        self.begin();
+    }
+
+    /// A writer for one sample of a process.
+    pub fn process<'a>(&'a mut self, identity: Identity, target: &'a Target, sample: &Sample) -> ProcessWriter<'a> {
+        let handles = self.processes.entry(identity).or_insert_with(|| {
+            let labels = labels_of(target, &mut self.tables.profile);
+            let labels = self.tables.profile.intern_labels(labels);
+            ProcessHandles { labels, threads: PerThread::default(), path: Vec::new() }
+        });
+        handles.threads.prune(sample);
+        ProcessWriter { tables: &mut self.tables, handles, target }
+    }
+
+    pub fn forget(&mut self, identity: Identity) {
+        self.processes.remove(&identity);
+    }
+
+    /// Adds to the totals of `[between samples]`, without counting a sample. The values may be negative.
+    pub fn adjust_unsampled(&mut self, labels: LabelsId, values: &[i64]) {
+        let stack = self.tables.intern_marker(StackId::default(), UNSAMPLED);
+        self.tables.profile.add(stack, labels, values);
+    }
+
+    /// See [`Profile::rescale`].
+    pub fn rescale(&mut self, factor: impl Fn(LabelsId) -> f64) {
+        self.tables.profile.rescale(factor);
+    }
+
+    /// The profile so far. More samples may be added afterwards.
+    pub fn finish(&mut self, duration: Duration, comments: Vec<String>) -> &Profile {
+        self.tables.profile.duration_nanos = duration.as_nanos() as i64;
+        self.tables.profile.comments = comments;
+        &self.tables.profile
+    }
+
+    pub fn entries(&self) -> usize {
+        self.tables.profile.entries()
+    }
+
+    pub fn limit_entries(&mut self, max_entries: usize) {
+        self.tables.is_full |= self.entries() > max_entries;
+    }
+
+    pub fn samples(&self) -> u64 {
+        self.tables.samples
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.tables.is_full
+    }
+
+    pub fn has_truncated_stack(&self) -> bool {
+        self.tables.has_truncated_stack
+    }
+}
+
+/// Adds the stacks of one process to the profile.
+pub struct ProcessWriter<'a> {
+    tables: &'a mut Tables,
+    handles: &'a mut ProcessHandles,
+    target: &'a Target,
+}
+
+impl ProcessWriter<'_> {
+    /// The labels of the process as a whole.
+    pub fn labels(&self) -> LabelsId {
+        self.handles.labels
+    }
+
+    /// The labels of a thread. An empty `state` gives no label.
+    pub fn thread_labels(&mut self, thread: &Thread, state: &'static str) -> LabelsId {
+        let handles = self.handles.threads.of(thread);
+        let is_current = handles.labelled_as.as_ref().is_some_and(|(name, old)| *name == thread.name && *old == state);
+        if !is_current {
+            handles.labels = self.tables.intern_thread_labels(self.target, thread, state);
+            handles.labelled_as = Some((thread.name.clone(), state));
+        }
+        handles.labels
+    }
+
+    /// Counts one sample of the thread's stack, if it has one. `elapsed` is the time since the profile began.
+    pub fn add(&mut self, thread: &Thread, labels: LabelsId, elapsed: Duration, values: &[i64]) {
+        let Some(stack) = &thread.stack else { return };
+        let last = &mut self.handles.threads.of(thread).last_stack;
+        if !stack.ptr_eq(&last.stack) {
+            *last = Interned { stack: stack.clone(), id: self.tables.intern_stack(stack, &mut self.handles.path) };
+        }
+        self.tables.add(last.id, labels, elapsed, values);
+    }
+
+    /// Counts one sample that no code can be blamed for.
+    pub fn add_unsampled(&mut self, elapsed: Duration, values: &[i64]) {
+        let stack = self.tables.intern_marker(StackId::default(), UNSAMPLED);
+        self.tables.add(stack, self.handles.labels, elapsed, values);
+    }
+}
+
+impl Tables {
+    fn new(profile: Profile) -> Self {
+        Self { profile, addressed_frames: FxHashMap::default(), samples: 0, is_full: false, has_truncated_stack: false }
+    }
+
+    fn add(&mut self, stack: StackId, labels: LabelsId, elapsed: Duration, values: &[i64]) {
+        self.profile.add_at(elapsed.as_micros() as u64, stack, labels, values);
+        self.samples += 1;
+    }
+
+    /// Takes the second and third short cuts of the module's overview, and leaves `stack` on the path.
+    fn intern_stack(&mut self, stack: &Stack, path: &mut Vec<Interned>) -> StackId {
+        let mut id = StackId::default();
+        let mut new_prefixes = Vec::new();
+        let mut prefix = stack;
+        while let Some(call) = prefix.innermost() {
+            if let Some(known) = path.get(prefix.depth() - 1).filter(|known| known.stack.ptr_eq(prefix)) {
+                id = known.id;
+                break;
+            }
+            new_prefixes.push((prefix, &call.frame));
+            prefix = &call.callers;
+        }
+
+        for (prefix, frame) in new_prefixes.into_iter().rev() {
+            let index = prefix.depth() - 1;
+            if let Some(known) = path.get_mut(index)
+                && known.stack.innermost().is_some_and(|call| call.frame.is_same(frame))
+            {
+                known.stack = prefix.clone();
+                id = known.id;
+                continue;
+            }
+            // The rest of the path was under another caller.
+            path.truncate(index);
+            self.has_truncated_stack |= index == 0 && &*frame.name == TRUNCATED;
+            match self.intern_call(id, frame) {
+                Some(call) => id = call,
+                None => return self.intern_marker(id, OVERFLOW),
+            }
+            path.push(Interned { stack: prefix.clone(), id });
+        }
+        id
+    }
+
+    /// Returns `None` if the call is new and the profile is full.
+    fn intern_call(&mut self, callers: StackId, frame: &Frame) -> Option<StackId> {
+        if self.is_full {
+            let id = match frame.address {
+                None => self.profile.find_frame(&frame.name, &frame.file, frame.line)?,
+                Some(_) => *self.addressed_frames.get(frame)?,
+            };
+            return self.profile.find_call(callers, id);
+        }
+        let id = match &frame.address {
+            None => self.profile.intern_named_frame(&frame.name, &frame.file, frame.line),
+            Some(address) => self.intern_addressed_frame(frame, address),
+        };
+        Some(self.profile.intern_call(callers, id))
+    }
+
+    fn intern_addressed_frame(&mut self, frame: &Frame, address: &Address) -> FrameId {
+        if let Some(&id) = self.addressed_frames.get(frame) {
+            return id;
+        }
+        let profile = &mut self.profile;
+        let mapping = address.mapping.as_deref().map(|mapping| {
+            let mapping = podspy_profile::Mapping {
+                file: profile.intern(&mapping.path),
+                build_id: profile.intern(&mapping.build_id),
+                start: mapping.span.start,
+                limit: mapping.span.end,
+                offset: mapping.file_offset,
+            };
+            profile.intern_mapping(mapping)
+        });
+        let source = podspy_profile::Frame {
+            name: profile.intern(&frame.name),
+            file: profile.intern(&frame.file),
+            line: frame.line,
+        };
+        let id = profile.intern_frame_at(source, podspy_profile::Address { value: address.value, mapping });
+        self.addressed_frames.insert(frame.clone(), id);
+        id
+    }
+
+    fn intern_marker(&mut self, callers: StackId, name: &str) -> StackId {
+        let frame = self.profile.intern_named_frame(name, "", 0);
+        self.profile.intern_call(callers, frame)
+    }
+
+    fn intern_thread_labels(&mut self, target: &Target, thread: &Thread, state: &str) -> LabelsId {
+        let profile = &mut self.profile;
+        let mut labels = labels_of(target, profile);
+        if thread.id != Thread::UNKNOWN_ID && !self.is_full {
+            // A larger id is an address, which means nothing to a reader.
+            if let Ok(tid) = u32::try_from(thread.id) {
+                labels.push(profile.number_label("tid", tid.into()));
+            }
+            labels.push(profile.text_label("thread", &thread.name));
+            if !state.is_empty() {
+                labels.push(profile.text_label("state", state));
+            }
+        }
+        profile.intern_labels(labels)
+    }
+}
+
+/// The labels that say which process a sample is of.
+pub fn labels_of(target: &Target, profile: &mut Profile) -> Vec<Label> {
+    let container = target.container.as_ref().map(|name| profile.text_label("container", name));
+    let mut labels = vec![profile.number_label("pid", target.pid.into())];
+    labels.extend(container);
+    labels
+}

@@ -1,0 +1,138 @@
+//! What a sample stands for in each kind of profile, and so what must be read to take one.
+
+mod context;
+mod cpu;
+mod cpu_scaling;
+mod growth;
+mod wall;
+
+use std::time::{Duration, Instant};
+
+use podspy_api::Kind;
+use podspy_procinfo::Identity;
+use podspy_profile::{Profile, ValueType};
+
+pub use self::context::Context;
+use self::cpu::Cpu;
+use self::growth::Growth;
+use self::wall::Wall;
+use super::builder::{ProcessWriter, ProfileBuilder};
+use super::schedule::Span;
+use crate::sample::{Sample, SampleRequest, Stacks};
+
+pub enum Weighting {
+    /// A stack on a CPU stands for a share of its thread's CPU time.
+    Cpu(Cpu),
+    /// Every stack stands for the time since its thread was last sampled.
+    Wall(Wall),
+    /// The running stack stands for the bytes by which resident memory has grown.
+    Growth(Growth),
+    /// Every stack stands for one thread.
+    Threads,
+}
+
+impl Weighting {
+    pub fn new(kind: Kind, period: Duration, span: Span, now: Instant) -> Self {
+        match kind {
+            Kind::Cpu => Self::Cpu(Cpu::new(period)),
+            Kind::Wall => Self::Wall(Wall::default()),
+            Kind::Growth => Self::Growth(match span {
+                Span::Capture => Growth::for_capture(),
+                Span::History { .. } => Growth::for_history(period, now),
+            }),
+            Kind::Threads => Self::Threads,
+            // No engine samples these kinds, so such a recording gets no process and ends at once.
+            Kind::Heap
+            | Kind::Allocs
+            | Kind::Goroutine
+            | Kind::Block
+            | Kind::Mutex
+            | Kind::Threadcreate
+            | Kind::Trace
+            | Kind::Unknown(_) => Self::Threads,
+        }
+    }
+
+    /// A profile with the columns that [`Self::add`] fills.
+    pub fn empty_profile(&self, period: Duration) -> Profile {
+        let samples = ValueType::new("samples", "count");
+        let timed = |name| {
+            let time = ValueType::new(name, "nanoseconds");
+            let mut profile = Profile::new(vec![samples.clone(), time.clone()]);
+            profile.period = Some((time, period.as_nanos() as i64));
+            profile
+        };
+        match self {
+            Self::Cpu(_) => timed("cpu"),
+            Self::Wall(_) => timed("wall"),
+            Self::Growth(_) => {
+                Profile::new(vec![samples, ValueType::new("peak_growth", "bytes"), ValueType::new("growth", "bytes")])
+            }
+            Self::Threads => Profile::new(vec![ValueType::new("threads", "count")]),
+        }
+    }
+
+    /// `interval` is the time since the tick before.
+    pub fn begin_tick(&mut self, interval: Duration) {
+        if let Self::Growth(growth) = self {
+            growth.begin_tick(interval);
+        }
+    }
+
+    /// The time between ticks from now on, if this weighting varies it.
+    pub fn adapt_period(&mut self, now: Instant) -> Option<Duration> {
+        match self {
+            Self::Growth(growth) => growth.adapt_period(now),
+            Self::Cpu(_) | Self::Wall(_) | Self::Threads => None,
+        }
+    }
+
+    /// What the next sample of a process must hold. A boundary is its first sample, or the last of a profile.
+    pub fn request(&self, identity: Identity, is_boundary: bool) -> SampleRequest {
+        let nothing = SampleRequest::default();
+        match self {
+            Self::Cpu(_) => SampleRequest { stacks: Some(Stacks::OnCpu), all_cpu_times: is_boundary, ..nothing },
+            Self::Wall(_) | Self::Threads => SampleRequest { stacks: Some(Stacks::All), ..nothing },
+            Self::Growth(growth) => SampleRequest { resident_threshold: Some(growth.threshold(identity)), ..nothing },
+        }
+    }
+
+    pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
+        match self {
+            Self::Cpu(cpu) => cpu.add(sample, context, writer),
+            Self::Wall(wall) => wall.add(sample, context, writer),
+            Self::Growth(growth) => growth.add(sample, context, writer),
+            Self::Threads => {
+                for thread in sample.interpreted_threads() {
+                    let labels = writer.thread_labels(thread, thread.state);
+                    writer.add(thread, labels, context.elapsed, &[1]);
+                }
+            }
+        }
+    }
+
+    /// Makes the corrections that are due before the profile is handed over.
+    pub fn correct(&mut self, builder: &mut ProfileBuilder) {
+        if let Self::Cpu(cpu) = self {
+            cpu.correct(builder);
+        }
+    }
+
+    pub fn forget(&mut self, identity: Identity) {
+        match self {
+            Self::Cpu(cpu) => cpu.forget(identity),
+            Self::Wall(wall) => wall.forget(identity),
+            Self::Growth(growth) => growth.forget(identity),
+            Self::Threads => {}
+        }
+    }
+
+    pub fn begin_segment(&mut self) {
+        match self {
+            Self::Cpu(cpu) => cpu.begin_segment(),
+            Self::Wall(wall) => *wall = Wall::default(),
+            Self::Growth(growth) => growth.begin_segment(),
+            Self::Threads => {}
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Everything that is particular to one runtime.
+//!
+//! A runtime's module gives a [`Support`], which says how to recognise its processes, and a [`StackReader`] for each
+//! engine that samples it. The rest of the sampler reaches them only through the two matches below. Both are
+//! exhaustive, so a runtime or an engine that is added to `podspy_api` does not compile until it is handled here.
+
+mod go;
+mod interpreter;
+mod python;
+mod reader;
+mod ruby;
+mod support;
+
+use podspy_api::{Engine, Runtime, Settings, Target};
+
+pub use self::reader::{StackReader, StackRequest};
+pub use self::support::{InterpreterSignature, Signature, Support};
+
+/// What the sampler knows about a runtime before it attaches to a process.
+pub fn support(runtime: Runtime) -> Option<&'static Support> {
+    match runtime {
+        Runtime::Ruby => Some(&ruby::SUPPORT),
+        Runtime::Python => Some(&python::SUPPORT),
+        Runtime::Go => Some(&go::SUPPORT),
+        Runtime::Unknown(_) => None,
+    }
+}
+
+/// Starts to read a process with the engine that its plan names.
+pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::Result<Box<dyn StackReader>> {
+    Ok(match engine {
+        Engine::Ruby => Box::new(ruby::attach(target)?),
+        Engine::Rbspy => Box::new(ruby::Rbspy::start(target.pid, settings)?),
+        Engine::PySpy => Box::new(python::attach(target)?),
+        Engine::Auto | Engine::GoPprof | Engine::Unknown(_) => anyhow::bail!("the engine {engine} takes no samples"),
+    })
+}

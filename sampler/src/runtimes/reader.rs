@@ -1,0 +1,46 @@
+//! What an engine must do for a process to be sampled.
+
+use podspy_api::{Problem, Settings};
+
+use crate::sample::{Sample, Stacks};
+
+/// What one call of [`StackReader::read`] is to find out.
+#[derive(Clone, Copy, Debug)]
+pub struct StackRequest {
+    pub stacks: Stacks,
+    /// Asks for the CPU time of every thread, and not only of those that have run.
+    pub all_cpu_times: bool,
+}
+
+impl StackRequest {
+    /// Whether the sample must list every thread.
+    pub fn needs_all_threads(self) -> bool {
+        self.all_cpu_times || self.stacks == Stacks::All
+    }
+}
+
+/// Reads the threads and stacks of one process, without pausing it.
+///
+/// An engine for an interpreter with a global lock implements the smaller trait `Interpreter`, and gets this one.
+pub trait StackReader {
+    /// Adds the process's threads to `sample`, which already holds the process's CPU time.
+    ///
+    /// A stack that changed while it was read is no error: it is counted in [`Sample::dropped`]. After an error the
+    /// reader is not used again.
+    fn read(&mut self, request: StackRequest, sample: &mut Sample) -> anyhow::Result<()>;
+
+    /// Whether a capture with these settings can use this reader, and so needs no second one for the process.
+    fn can_serve(&self, _settings: &Settings) -> bool {
+        true
+    }
+
+    /// The runtime's version, if the reader knows it better than the survey did.
+    fn version(&self) -> Option<String> {
+        None
+    }
+
+    /// What someone who reads the profile should know about how it was taken.
+    fn notes(&self) -> &[Problem] {
+        &[]
+    }
+}

@@ -1,0 +1,93 @@
+//! One sample of one process: what every engine produces, and every recording consumes.
+
+pub mod stack;
+
+use std::rc::Rc;
+
+use self::stack::Stack;
+
+/// No more threads of one process are read than this.
+pub const MAX_THREADS: usize = 4096;
+
+/// Whose stacks are wanted. Each variant includes the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stacks {
+    /// The threads that are on a CPU.
+    OnCpu,
+    /// Those, and a thread that holds the interpreter's lock while it is off the CPU.
+    Running,
+    All,
+}
+
+/// What the recordings that are due need from a sample.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SampleRequest {
+    pub stacks: Option<Stacks>,
+    /// Asks for the resident memory, and for the running stacks if it is above this many bytes.
+    pub resident_threshold: Option<u64>,
+    /// Asks for the CPU time of every thread and of the children, as a capture's first and last samples do.
+    pub all_cpu_times: bool,
+}
+
+impl SampleRequest {
+    /// The request whose answer serves both.
+    pub fn merge(self, other: Self) -> Self {
+        let resident_threshold = match (self.resident_threshold, other.resident_threshold) {
+            (Some(own), Some(others)) => Some(own.min(others)),
+            (own, others) => own.or(others),
+        };
+        Self {
+            stacks: self.stacks.max(other.stacks),
+            resident_threshold,
+            all_cpu_times: self.all_cpu_times || other.all_cpu_times,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Thread {
+    /// The kernel's id, or an address for a thread that has none now, or [`Self::UNKNOWN_ID`].
+    pub id: u64,
+    pub name: Rc<str>,
+    /// What the thread is doing, in the words of the label `state`. It is empty if the engine cannot tell.
+    pub state: &'static str,
+    /// The thread's CPU time since it began.
+    pub cpu_nanos: u64,
+    pub is_on_cpu: bool,
+    /// Whether it holds the interpreter's lock, such as Ruby's GVL or Python's GIL.
+    pub holds_lock: bool,
+    /// Whether the interpreter does not know it, as with a thread that a C library started.
+    pub is_native: bool,
+    /// The stack is missing if it was not needed, or could not be read whole.
+    pub stack: Option<Stack>,
+}
+
+impl Thread {
+    /// The id that an engine gives if it cannot tell threads apart.
+    pub const UNKNOWN_ID: u64 = 0;
+
+    /// A thread of which nothing else is known yet.
+    pub fn new(id: u64, name: Rc<str>) -> Self {
+        Self { id, name, state: "", cpu_nanos: 0, is_on_cpu: false, holds_lock: false, is_native: false, stack: None }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Sample {
+    /// The CPU time of the whole process since it began.
+    pub cpu_nanos: u64,
+    /// The CPU time of the children that it has waited for, if all CPU times were requested.
+    pub children_cpu_nanos: Option<u64>,
+    pub resident_bytes: Option<u64>,
+    /// The process's threads. One that has not run since the last sample may be left out.
+    pub threads: Vec<Thread>,
+    /// How many stacks were left out because they changed while they were read.
+    pub dropped: u64,
+}
+
+impl Sample {
+    /// The interpreter's threads whose stacks were read.
+    pub fn interpreted_threads(&self) -> impl Iterator<Item = &Thread> {
+        self.threads.iter().filter(|thread| !thread.is_native && thread.stack.is_some())
+    }
+}

@@ -1,0 +1,73 @@
+//! The processes that the session is attached to. Recordings that read a process the same way share one attachment.
+
+use podspy_api::{Code, Engine, Problem};
+
+use crate::plan::{Assignment, Plan};
+use crate::process::{AttachedProcess, Process};
+use crate::recording::{Member, Recording};
+
+const MAX_ATTACHED: usize = 64;
+/// History stops short of the limit, which leaves room for a capture that names one of the other processes.
+const MAX_ATTACHED_BY_HISTORY: usize = 56;
+
+#[derive(Default)]
+pub struct Attachments {
+    attached: Vec<(Member, AttachedProcess)>,
+    last_number: u64,
+}
+
+impl Attachments {
+    pub fn len(&self) -> usize {
+        self.attached.len()
+    }
+
+    /// Detaches from each process for which `keep` returns `false`.
+    pub fn retain(&mut self, mut keep: impl FnMut(Member, &mut AttachedProcess) -> bool) {
+        self.attached.retain_mut(|(member, process)| keep(*member, process));
+    }
+
+    /// Attaches to a process for a recording, unless an attachment that can serve it exists.
+    pub fn attach(&mut self, process: &Process, engine: Engine, recording: &Recording) -> Result<Member, Problem> {
+        let settings = recording.settings();
+        let shared = self.attached.iter().find(|(_, attached)| attached.can_serve(process.identity, engine, settings));
+        if let Some(&(member, _)) = shared {
+            return Ok(member);
+        }
+        let limit = if recording.is_history() { MAX_ATTACHED_BY_HISTORY } else { MAX_ATTACHED };
+        if self.attached.len() >= limit {
+            let message =
+                format!("podspy samples up to {limit} processes at once. Narrow the capture with container or pid.");
+            return Err(Problem::new(Code::TooLarge, message));
+        }
+        let attached = AttachedProcess::attach(process, engine, settings)?;
+        self.last_number += 1;
+        let member = Member { identity: process.identity, attachment: self.last_number };
+        self.attached.push((member, attached));
+        Ok(member)
+    }
+
+    /// Tells a new recording what its plan has decided, and attaches to the processes that are to be sampled.
+    pub fn enrol_planned(&mut self, plan: Plan, recording: &mut Recording) {
+        for asked in plan.asked {
+            recording.pass_over(asked.process.identity);
+        }
+        let mut outcomes = Vec::new();
+        for Assignment { process, engine } in plan.sampled {
+            // A process may have exited or called `exec` since the survey. Its successor is found as a new process.
+            if process.identity.is_current() {
+                let outcome = self.attach(&process, engine, recording);
+                outcomes.push((process, outcome));
+            }
+        }
+        for process in plan.left_out {
+            if let Some(problem) = process.target.problem.clone() {
+                outcomes.push((process, Err(problem)));
+            }
+        }
+        // A report lists processes in the order of their PIDs.
+        outcomes.sort_by_key(|(process, _)| process.identity);
+        for (process, outcome) in outcomes {
+            recording.enrol(process.identity, &process.target, outcome);
+        }
+    }
+}

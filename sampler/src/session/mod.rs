@@ -1,0 +1,193 @@
+//! The one sampler that all captures share. It follows processes as they come and go, and keeps to its budget.
+//!
+//! Its caller runs [`Session::step`] in a loop. A step searches for new processes if that is due, samples each process
+//! once for all the recordings that are due, and hands over whatever is ready.
+
+mod attachments;
+mod discovery;
+mod throttle;
+
+use std::time::{Duration, Instant};
+
+use podspy_api::{CaptureId, Settings};
+use podspy_profile::Profile;
+
+use self::attachments::Attachments;
+use self::discovery::Discovery;
+use self::throttle::Throttle;
+use crate::os::scheduler;
+use crate::plan::Plan;
+use crate::recording::{Delivery, Recording, Report, Span};
+use crate::sample::SampleRequest;
+
+const DEFAULT_SEGMENT: Duration = Duration::from_secs(10);
+/// The memory that is budgeted for each entry of a profile, with room for its table to grow.
+const BYTES_PER_ENTRY: u64 = 100;
+/// Each gap between samples varies by up to this share of the period. At even gaps, a program that repeats in step
+/// with the sampler would be seen at the same few points of its round.
+const MAX_JITTER: f64 = 0.3;
+
+/// What the sampler may use for all its captures together.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub cores: f64,
+    pub memory_bytes: u64,
+}
+
+/// A capture's result, or a checkpoint of it that is worth saving in case the sampler dies.
+pub struct Progress<'a> {
+    pub id: CaptureId,
+    pub is_final: bool,
+    /// Whether the profile is one piece of history, after which the next begins empty.
+    pub is_segment: bool,
+    pub report: Report,
+    pub profile: &'a Profile,
+}
+
+pub struct Session {
+    budget: Budget,
+    recordings: Vec<Recording>,
+    attachments: Attachments,
+    discovery: Discovery,
+    throttle: Throttle,
+    random: fastrand::Rng,
+}
+
+impl Session {
+    pub fn new(budget: Budget) -> Self {
+        scheduler::ask_to_wake_promptly();
+        Self {
+            budget,
+            recordings: Vec::new(),
+            attachments: Attachments::default(),
+            discovery: Discovery::new(),
+            throttle: Throttle::new(budget.cores),
+            random: fastrand::Rng::new(),
+        }
+    }
+
+    /// Starts a capture of the plan's sampled processes, and of any others that it wants and that are found later.
+    ///
+    /// The plan's processes are taken as they are, and are not inspected or selected again.
+    pub fn start_planned(&mut self, id: CaptureId, settings: Settings, plan: Plan) {
+        self.start_recording(id, settings, Span::Capture, plan);
+    }
+
+    /// Starts a capture without a plan, which finds all of its processes itself.
+    pub fn start(&mut self, id: CaptureId, settings: Settings) {
+        self.start_planned(id, settings, Plan::default());
+    }
+
+    /// Samples until it is stopped, and delivers one `segment` at a time. The settings' duration does not count.
+    pub fn start_history(&mut self, id: CaptureId, settings: Settings, segment: Duration) {
+        self.start_recording(id, settings, Span::History { segment }, Plan::default());
+    }
+
+    /// Starts history with segments of ten seconds.
+    pub fn start_rolling(&mut self, id: CaptureId, settings: Settings) {
+        self.start_history(id, settings, DEFAULT_SEGMENT);
+    }
+
+    /// Ends history's current segment at the next step.
+    pub fn cut(&mut self, id: CaptureId) {
+        for recording in self.recordings.iter_mut().filter(|recording| recording.id() == id) {
+            recording.cut_segment(Instant::now());
+        }
+    }
+
+    /// Ends the capture at the next step, with what it has.
+    pub fn stop(&mut self, id: CaptureId) {
+        for recording in self.recordings.iter_mut().filter(|recording| recording.id() == id) {
+            recording.stop();
+        }
+    }
+
+    /// Does what is due, and returns when to call again, or `None` if no capture is running.
+    pub fn step(&mut self, deliver: impl FnMut(Progress<'_>)) -> Option<Instant> {
+        if self.discovery.is_due(&self.recordings) {
+            self.discovery.search(&mut self.recordings, &mut self.attachments);
+        }
+        let now = Instant::now();
+        let attached_before = self.attachments.len();
+        self.tick(now);
+        if self.attachments.len() < attached_before {
+            // A process has gone, and its successor may be there already.
+            self.discovery.search(&mut self.recordings, &mut self.attachments);
+        }
+        self.limit_memory();
+        self.hand_over(now, deliver);
+        self.attachments.retain(|member, _| self.recordings.iter().any(|recording| recording.has_member(member)));
+        let affordable_at = now + self.throttle.pause_after_step(now);
+        let due = self.recordings.iter().map(Recording::due).min()?;
+        Some(due.max(affordable_at))
+    }
+
+    fn start_recording(&mut self, id: CaptureId, settings: Settings, span: Span, plan: Plan) {
+        self.throttle.exempt_next_step();
+        let mut recording = Recording::new(id, settings, span, Instant::now());
+        self.attachments.enrol_planned(plan, &mut recording);
+        self.recordings.push(recording);
+        self.discovery.search_soon();
+    }
+
+    /// Samples each process once for all the recordings that are due, and detaches from those that fail.
+    fn tick(&mut self, now: Instant) {
+        let stretch = 1.0 + MAX_JITTER * (2.0 * self.random.f64() - 1.0);
+        let is_due: Vec<_> = self.recordings.iter_mut().map(|recording| recording.begin_tick(now, stretch)).collect();
+        self.attachments.retain(|member, process| {
+            let due = self
+                .recordings
+                .iter()
+                .zip(&is_due)
+                .filter(|&(recording, &is_due)| is_due && recording.has_member(member));
+            let requests = due.map(|(recording, _)| recording.request(member.identity, now));
+            let Some(request) = requests.reduce(SampleRequest::merge) else { return true };
+            match process.sample(request) {
+                Ok(sample) => {
+                    for (recording, &is_due) in self.recordings.iter_mut().zip(&is_due) {
+                        if is_due && recording.has_member(member) {
+                            recording.add_notes(process.notes());
+                            recording.add(member.identity, &process.target, &sample, now);
+                        }
+                    }
+                    true
+                }
+                Err(problem) => {
+                    // A process that has exited or called `exec` cannot be read either, but that is no fault.
+                    let problem = if member.identity.is_current() { Some(&problem) } else { None };
+                    for recording in self.recordings.iter_mut().filter(|recording| recording.has_member(member)) {
+                        recording.remove(member, problem, now);
+                    }
+                    false
+                }
+            }
+        });
+    }
+
+    /// One profile may take two thirds of the budget, so that a long capture leaves room for others. Once all of it
+    /// is used, each may still have a little, so that a new capture shows something.
+    fn limit_memory(&mut self) {
+        let budgeted = (self.budget.memory_bytes / BYTES_PER_ENTRY) as usize;
+        let used: usize = self.recordings.iter().map(Recording::entries).sum();
+        let max_entries = if used < budgeted { budgeted * 2 / 3 } else { budgeted / 64 };
+        for recording in &mut self.recordings {
+            recording.limit_entries(max_entries);
+        }
+    }
+
+    /// Delivers the checkpoints, segments and results that are due, and drops the recordings that have ended.
+    fn hand_over(&mut self, now: Instant, mut deliver: impl FnMut(Progress<'_>)) {
+        self.recordings.retain_mut(|recording| {
+            let Some(delivery) = recording.take_delivery(now) else { return true };
+            let id = recording.id();
+            let is_final = delivery == Delivery::Final;
+            let is_segment = delivery == Delivery::Segment;
+            let (report, profile) = recording.result(now);
+            deliver(Progress { id, is_final, is_segment, report, profile });
+            if is_segment {
+                recording.begin_segment(now);
+            }
+            !is_final
+        });
+    }
+}

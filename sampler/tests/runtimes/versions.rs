@@ -1,0 +1,59 @@
+//! Which interpreters the tests run, and where they are installed.
+//!
+//! By default only each runtime's oldest and newest version run. `cargo xtask test --all-versions` adds the rest.
+
+use std::path::PathBuf;
+
+pub const NEWEST_RUBY: &str = "ruby-4.0";
+pub const NEWEST_PYTHON: &str = "python-3.15";
+
+/// Each list goes from the oldest version to the newest.
+const RUBIES: &[&str] = &["ruby-2.7", "ruby-3.1", "ruby-3.2", "ruby-3.3", "ruby-3.4", NEWEST_RUBY];
+const PYTHONS: &[&str] = &["python-3.8", NEWEST_PYTHON];
+
+pub fn rubies() -> Vec<&'static str> {
+    chosen(RUBIES)
+}
+
+/// The chosen Rubies that are `oldest` or newer. The newest is always among them.
+pub fn rubies_from(oldest: &str) -> Vec<&'static str> {
+    assert!(RUBIES.contains(&oldest), "{oldest} is not a tested Ruby");
+    rubies().into_iter().filter(|&runtime| runtime >= oldest).collect()
+}
+
+pub fn pythons() -> Vec<&'static str> {
+    chosen(PYTHONS)
+}
+
+/// The chosen versions of every runtime.
+pub fn interpreters() -> Vec<&'static str> {
+    [rubies(), pythons()].concat()
+}
+
+/// The name of an interpreter's program: `ruby` for `ruby-4.0`.
+pub fn language(runtime: &str) -> &str {
+    runtime.split_once('-').unwrap().0
+}
+
+/// The extension of an interpreter's scripts.
+pub fn extension(runtime: &str) -> &'static str {
+    match language(runtime) {
+        "ruby" => "rb",
+        "python" => "py",
+        other => panic!("the tests have no programs in {other}"),
+    }
+}
+
+/// The folder that a tool such as `ruby-4.0` is installed in.
+pub fn prefix(tool: &str) -> PathBuf {
+    let tools = std::env::var_os("PODSPY_TOOLS").expect("PODSPY_TOOLS is not set: run these with `cargo xtask test`");
+    PathBuf::from(tools).join(tool)
+}
+
+fn chosen(versions: &[&'static str]) -> Vec<&'static str> {
+    if std::env::var_os("PODSPY_ALL_VERSIONS").is_some_and(|value| value == "1") {
+        versions.to_vec()
+    } else {
+        vec![versions[0], versions[versions.len() - 1]]
+    }
+}
