@@ -1,4 +1,4 @@
-//! Takes connections, and lets in those that know the secret.
+//! Accepts connections, and passes on those that open with the session's secret.
 
 use std::net::Ipv4Addr;
 use std::sync::Arc;
@@ -12,48 +12,74 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{sleep, timeout};
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_UNGREETED: usize = 64;
-const MOST_OPENING_BYTES: u64 = 64 << 10;
+const AUTHENTICATION_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_UNAUTHENTICATED: usize = 64;
+const MAX_OPENING_BYTES: u64 = 64 << 10;
+const MAX_WAITING_CLIENTS: usize = 8;
+const ACCEPT_RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub type Connection = BufReader<TcpStream>;
+/// The connections of Delve's clients, such as an editor.
 pub type Clients = mpsc::Receiver<Connection>;
+/// The connections on which a plugin asks for a session.
 pub type Sessions = mpsc::Receiver<(Plan, Connection)>;
 
-pub async fn open(visit: &Visit) -> Result<(Sessions, Clients), Problem> {
+/// Listens on the loopback address for as long as the program runs.
+pub async fn start(visit: &Visit) -> Result<(Sessions, Clients), Problem> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, visit.port)).await.map_err(|error| {
-        Problem::new(
-            Code::NotRunning,
-            format!("the debugger cannot listen on port {} ({error}). Try again.", visit.port),
-        )
+        let message = format!("the debugger cannot listen on port {} ({error}). Try again.", visit.port);
+        Problem::new(Code::NotRunning, message)
     })?;
-    let ((to_sessions, sessions), (to_clients, clients)) = (mpsc::channel(1), mpsc::channel(8));
-    let (visit, slots) = (Arc::new(visit.clone()), Arc::new(Semaphore::new(MOST_UNGREETED)));
-    tokio::spawn(async move {
-        while let Ok(slot) = slots.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                sleep(Duration::from_secs(1)).await;
-                continue;
-            };
-            let (visit, to_sessions, to_clients) = (visit.clone(), to_sessions.clone(), to_clients.clone());
-            // Whatever is not wanted is closed by being dropped.
-            tokio::spawn(async move {
-                match timeout(GREETING_TIMEOUT, greet(stream, &visit)).await {
-                    Ok(Some((Opening::Session(plan), connection))) => drop(to_sessions.try_send((plan, connection))),
-                    Ok(Some((Opening::Client, connection))) => drop(to_clients.try_send(connection)),
-                    _ => {}
-                }
-                drop(slot);
-            });
-        }
-    });
+    let (to_sessions, sessions) = mpsc::channel(1);
+    let (to_clients, clients) = mpsc::channel(MAX_WAITING_CLIENTS);
+    tokio::spawn(accept_all(listener, Arc::new(Router { visit: visit.clone(), to_sessions, to_clients })));
     Ok((sessions, clients))
 }
 
-async fn greet(stream: TcpStream, visit: &Visit) -> Option<(Opening, Connection)> {
-    stream.set_nodelay(true).ok()?;
-    let (mut connection, mut greeting, mut line) = (BufReader::new(stream), [0; Secret::GREETING_BYTES], Vec::new());
-    connection.read_exact(&mut greeting).await.ok().filter(|_| visit.admits(&greeting))?;
-    (&mut connection).take(MOST_OPENING_BYTES).read_until(b'\n', &mut line).await.ok()?;
-    Some((serde_json::from_slice(&line).ok()?, connection))
+async fn accept_all(listener: TcpListener, router: Arc<Router>) {
+    let slots = Arc::new(Semaphore::new(MAX_UNAUTHENTICATED));
+    while let Ok(slot) = slots.clone().acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_RETRY_PAUSE).await;
+            continue;
+        };
+        let router = router.clone();
+        tokio::spawn(async move {
+            router.route(stream).await;
+            drop(slot);
+        });
+    }
+}
+
+struct Router {
+    visit: Visit,
+    to_sessions: mpsc::Sender<(Plan, Connection)>,
+    to_clients: mpsc::Sender<Connection>,
+}
+
+impl Router {
+    /// A connection that fails to authenticate, or that nobody has room for, is closed by being dropped.
+    async fn route(&self, stream: TcpStream) {
+        let Ok(Some((opening, connection))) = timeout(AUTHENTICATION_TIMEOUT, self.authenticate(stream)).await else {
+            return;
+        };
+        match opening {
+            Opening::Session(plan) => drop(self.to_sessions.try_send((plan, connection))),
+            Opening::Client => drop(self.to_clients.try_send(connection)),
+        }
+    }
+
+    /// Checks the secret, and then reads the line that says what the connection is for.
+    async fn authenticate(&self, stream: TcpStream) -> Option<(Opening, Connection)> {
+        stream.set_nodelay(true).ok()?;
+        let mut connection = BufReader::new(stream);
+        let mut greeting = [0; Secret::GREETING_BYTES];
+        connection.read_exact(&mut greeting).await.ok()?;
+        if !self.visit.admits(&greeting) {
+            return None;
+        }
+        let mut line = Vec::new();
+        (&mut connection).take(MAX_OPENING_BYTES).read_until(b'\n', &mut line).await.ok()?;
+        Some((serde_json::from_slice(&line).ok()?, connection))
+    }
 }

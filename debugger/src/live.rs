@@ -1,133 +1,133 @@
-//! Debugs the running app. Delve leaves with its last client, and comes back for the next.
+//! Debugs the running app. Delve detaches when its last client disconnects, and attaches again for the next.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use podspy_api::debug::{Event, delve_memory_bytes};
-use podspy_api::{Code, Problem, Runtime};
-use podspy_sampler::privilege;
-use podspy_sampler::survey::{Process, survey};
-use procfs::FromRead;
-use procfs::process::Status;
+use podspy_api::text::one_line;
+use podspy_api::{Code, Kind, Problem, Runtime, runtime};
+use podspy_procinfo::privilege;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::delve::Delve;
-use crate::door::{Clients, Connection};
-use crate::guard::{Guard, state_of};
+use crate::app::{self, Process, TRACING_STOP, state_of, status_of};
+use crate::delve::{self, Delve};
+use crate::guard::Guard;
+use crate::listener::{Clients, Connection};
 use crate::program::Program;
 use crate::session::Session;
-use crate::{filter, trace};
+use crate::trace;
 
-const UNATTENDED_GAP: Duration = Duration::from_millis(200);
-const RUNS_ON: &str = "Breakpoints are cleared, and the app runs on. Connect again to go on.";
+/// While no client is connected, the app's state is checked this often.
+const UNATTENDED_POLL_GAP: Duration = Duration::from_millis(200);
+/// Delve is detached once this many of those checks in a row have found the app stopped.
+const MAX_UNATTENDED_STOPPED_POLLS: u32 = 10;
+const MAX_LISTED_PROCESSES: usize = 8;
 
 pub async fn debug(session: &mut Session) -> Result<(), Problem> {
-    let Session { visit, plan, clients, plugin, delve: slot, guard } = session;
-    let process = choose(survey(None), &visit.container, plan.pid)?;
+    let Session { visit, plan, clients, plugin, delve: delve_slot, guard: guard_slot } = session;
+    let process = choose(app::processes(), &visit.container, plan.pid)?;
     let pid = process.target.pid;
-    if let Some(event) = check_access(&process)? {
-        plugin.tell(event);
+    if let Some(wrong_user) = check_access(&process)? {
+        plugin.send(wrong_user);
         return Ok(());
     }
     let program = Program::open(format!("/proc/{pid}/exe").as_ref())?;
     program.check(plan, plugin).await?;
 
-    let guard = guard.insert(Guard::new(process.identity, visit, plan, plugin.clone()));
-    let mut first_client = None;
+    let guard = guard_slot.insert(Guard::new(process.identity, visit, plan, plugin.clone()));
+    let is_tracing = !plan.trace.is_empty();
+    // The first attachment is made for the plugin, and each later one for the client that has come.
+    let mut waiting_client = None;
     loop {
-        guard.require_memory(delve_memory_bytes(program.bytes))?;
+        guard.require_room_to_attach(delve_memory_bytes(program.bytes))?;
         require_untraced(pid)?;
-        let delve = slot.insert(Delve::attach(pid)?);
-        let mut is_unannounced = first_client.is_none() && plan.trace.is_empty();
-        let attending = async {
-            let rpc = delve.ready().await?;
-            let ready = match first_client {
-                None => Some(Event::Ready(program.describe(rpc, pid, &process.target.command).await)),
-                Some(_) => None,
-            };
-            if !plan.trace.is_empty() {
+        let delve = delve_slot.insert(Delve::attach(pid)?);
+        let is_first_attachment = waiting_client.is_none();
+        let mut has_resumed = false;
+        let attached = async {
+            let rpc = delve.connect().await?;
+            let mut ready = None;
+            if is_first_attachment {
+                ready = Some(Event::Ready(program.describe(rpc, pid, &process.target.command).await));
+            }
+            if is_tracing {
                 return trace::run(rpc, &plan.trace, plugin, ready).await;
             }
             rpc.resume().await?;
-            ready.into_iter().for_each(|ready| plugin.tell(ready));
-            is_unannounced = false;
-            serve(delve, pid, first_client.take(), clients).await
+            has_resumed = true;
+            if let Some(ready) = ready {
+                plugin.send(ready);
+            }
+            serve(delve, pid, waiting_client.take(), clients).await
         };
-        // Either way its clients' connections are dropped here, before Delve is asked to leave.
+        // Either way the clients' connections are dropped here, before Delve is asked to detach.
         let cause = tokio::select! {
-            outcome = attending => outcome.map(|()| "Delve has let go, as it has no client."),
+            outcome = attached => outcome.map(|()| "Delve has let go, as it has no client."),
             outcome = guard.watch() => outcome.map(|()| "The app has stood still for as long as it may, so Delve has let go."),
         }?;
-        delve.leave().await;
-        *slot = None;
-        if is_unannounced {
+        delve.shut_down().await;
+        *delve_slot = None;
+        if is_tracing {
+            let message = format!("{cause} Trace a function that is called less, or use --copy.");
+            return Err(Problem::new(Code::DelveFailed, message));
+        }
+        if is_first_attachment && !has_resumed {
             let message = "attaching alone took as long as the app may stand still. It runs on. Use --copy.";
             return Err(Problem::new(Code::ProbeTooTight, message));
         }
-        if !plan.trace.is_empty() {
-            return Err(Problem::new(
-                Code::DelveFailed,
-                format!("{cause} Trace a function that is called less, or use --copy."),
-            ));
-        }
-        plugin.notice(format!("{cause} {RUNS_ON}"));
-        first_client = tokio::select! {
+
+        plugin.notice(format!("{cause} Breakpoints are cleared, and the app runs on. Connect again to go on."));
+        waiting_client = tokio::select! {
             client = clients.recv() => client,
-            problem = guard.idle() => return Err(problem),
+            problem = guard.wait_for_exit() => return Err(problem),
         };
-        guard.rest(true).await?;
+        if !guard.has_recovered() {
+            plugin.notice("The client must wait until the app has run for long enough to pass its probes.");
+            guard.wait_for_recovery().await?;
+        }
     }
 }
 
-/// Returns when Delve is no longer wanted.
+/// Connects clients to Delve, and returns when Delve is no longer wanted.
 async fn serve(delve: &mut Delve, pid: u32, first: Option<Connection>, clients: &mut Clients) -> Result<(), Problem> {
-    let mut serving: JoinSet<_> = first.into_iter().map(|client| filter::forward(client, true)).collect();
-    let mut looks_standing = 0;
+    let mut serving = JoinSet::new();
+    if let Some(client) = first {
+        serving.spawn(delve::forward_filtered(client));
+    }
+    let mut stopped_polls = 0;
     loop {
         tokio::select! {
-            Some(client) = clients.recv() => drop(serving.spawn(filter::forward(client, true))),
+            Some(client) = clients.recv() => drop(serving.spawn(delve::forward_filtered(client))),
             Some(_) = serving.join_next() => if serving.is_empty() {
                 return Ok(());
             },
-            // Delve stops at a panic, which with nobody there should take its course.
-            () = sleep(UNATTENDED_GAP), if serving.is_empty() => {
-                looks_standing = if state_of(pid) == Some('t') { looks_standing + 1 } else { 0 };
-                if looks_standing == 10 {
+            // Delve stops the app at a panic. With nobody there to see it, the panic should take its course.
+            () = sleep(UNATTENDED_POLL_GAP), if serving.is_empty() => {
+                stopped_polls = if state_of(pid) == Some(TRACING_STOP) { stopped_polls + 1 } else { 0 };
+                if stopped_polls == MAX_UNATTENDED_STOPPED_POLLS {
                     return Ok(());
                 }
             }
-            outcome = delve.exit() => return outcome,
+            outcome = delve.wait() => return outcome,
         }
     }
 }
 
-/// The container runtime is written in Go too, and is in the container for a moment as each process starts.
-pub fn is_go(process: &Process) -> bool {
-    let name = fs::read_to_string(format!("/proc/{}/comm", process.target.pid)).unwrap_or_default();
-    process.target.runtime == Some(Runtime::Go)
-        && !name.starts_with("runc:")
-        && !process.target.command.ends_with("runc init")
-}
-
+/// The one Go process of the container, or the one with this PID.
 fn choose(mut processes: Vec<Process>, container: &str, pid: Option<u32>) -> Result<Process, Problem> {
-    let list = |processes: &[Process]| {
-        let named = processes
-            .iter()
-            .take(8)
-            .map(|it| format!("pid {} ({})", it.target.pid, podspy_api::text::one_line(&it.target.command, 60)));
-        named.collect::<Vec<_>>().join(", ")
-    };
+    // A process whose container cannot be told may be the one.
     processes.retain(|process| process.target.container.as_deref().is_none_or(|name| name == container));
     let all = list(&processes);
-    processes.retain(|process| is_go(process) && pid.is_none_or(|pid| pid == process.target.pid));
+    processes.retain(|process| process.is_go_app() && pid.is_none_or(|pid| pid == process.target.pid));
     match processes.len() {
         1 => Ok(processes.remove(0)),
         0 => {
+            let others = runtime::titles_where("and", |runtime| runtime != Runtime::Go && Kind::Threads.suits(runtime));
             let message = format!(
                 "container {container} has no such Go process. It runs: {all}. Choose another with -c or --pid. For \
-                 Ruby and Python there is kubectl podspy capture --kind threads."
+                 {others} there is kubectl podspy capture --kind threads."
             );
             Err(Problem::new(Code::NoProcess, message))
         }
@@ -139,10 +139,19 @@ fn choose(mut processes: Vec<Process>, container: &str, pid: Option<u32>) -> Res
     }
 }
 
+fn list(processes: &[Process]) -> String {
+    let describe = |Process { target, .. }: &Process| format!("pid {} ({})", target.pid, one_line(&target.command, 60));
+    processes.iter().take(MAX_LISTED_PROCESSES).map(describe).collect::<Vec<_>>().join(", ")
+}
+
 /// Delve reads files of /proc that are closed to every other user, whatever its capabilities.
+///
+/// If the app runs as another user, this returns the event that tells the plugin which.
 fn check_access(process: &Process) -> Result<Option<Event>, Problem> {
-    let (target, status) = (&process.target, status_of(process.target.pid)?);
-    let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+    let target = &process.target;
+    let status = status_of(target.pid)?;
+    let uid = rustix::process::geteuid().as_raw();
+    let gid = rustix::process::getegid().as_raw();
     if File::open(format!("/proc/{}/mem", target.pid)).is_ok() {
         return Ok(None);
     }
@@ -168,8 +177,4 @@ fn require_untraced(pid: u32) -> Result<(), Problem> {
             Err(Problem::new(Code::AlreadyTraced, message))
         }
     }
-}
-
-fn status_of(pid: u32) -> Result<Status, Problem> {
-    Status::from_file(format!("/proc/{pid}/status")).map_err(|_| crate::app_has_exited())
 }

@@ -1,91 +1,75 @@
-//! The one session, from the plugin's first word to Delve's exit.
+//! Runs the one session, from the plugin's first message to Delve's exit.
 
 use std::time::Duration;
 
-use podspy_api::debug::{BEAT_GAP, END, Event, Plan};
+use podspy_api::debug::{Event, Plan};
 use podspy_api::visit::Visit;
 use podspy_api::{Code, Problem};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::delve::Delve;
-use crate::door::{self, Clients};
-use crate::guard::Guard;
+use crate::app::Invocation;
+use crate::listener::{self, Connection, Sessions};
+use crate::plugin::{self, Plugin};
+use crate::session::Session;
 use crate::{copy, live};
 
-/// How long the plugin may be silent. A live app must not wait long, and a copy may.
-const LIVE_PATIENCE: Duration = Duration::from_secs(5);
-const COPY_PATIENCE: Duration = Duration::from_secs(60);
-const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
-const MOST_UNSENT: usize = 1024;
+/// How long the plugin's last event may take to be sent.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub struct Session {
-    pub visit: Visit,
-    pub plan: Plan,
-    pub clients: Clients,
-    pub plugin: Plugin,
-    /// Kept here, so that however the work ends it is asked to leave.
-    pub delve: Option<Delve>,
-    pub guard: Option<Guard>,
+/// What is debugged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// The app that is running in the pod.
+    Live,
+    /// The app from its start, in a copy of its pod.
+    Copy,
 }
 
-#[derive(Clone)]
-pub struct Plugin(mpsc::Sender<Event>);
-
-impl Plugin {
-    /// It never waits: a plugin that has stopped reading must not keep the app standing.
-    pub fn tell(&self, event: Event) {
-        let _ = self.0.try_send(event);
-    }
-
-    pub fn notice(&self, message: impl Into<String>) {
-        let message = message.into();
-        eprintln!("podspy: {message}");
-        self.tell(Event::Notice { message });
+impl Mode {
+    /// How long the plugin may be silent. A live app must not wait long, and a copy may.
+    fn max_silence(self) -> Duration {
+        match self {
+            Self::Live => Duration::from_secs(5),
+            Self::Copy => Duration::from_secs(60),
+        }
     }
 }
 
-pub async fn run(visit: Visit, is_copy: bool) -> Result<(), Problem> {
-    let handle = |kind| signal(kind).map_err(|error| Problem::internal("handle signals", error));
-    let (mut terminate, mut interrupt) = (handle(SignalKind::terminate())?, handle(SignalKind::interrupt())?);
-    // An app's `kill -HUP -1` must not end us, since Delve would be killed with the container.
+/// What is needed for a session to begin.
+struct Opening {
+    plan: Plan,
+    connection: Connection,
+    /// How the app is to be started, in a copy.
+    invocation: Option<Invocation>,
+}
+
+pub async fn run(visit: Visit, mode: Mode) -> Result<(), Problem> {
+    let mut terminate = handle(SignalKind::terminate())?;
+    let mut interrupt = handle(SignalKind::interrupt())?;
+    // An app's `kill -HUP -1` must not end us, because Delve would be killed with the container.
     for kind in [SignalKind::hangup(), SignalKind::quit(), SignalKind::user_defined1(), SignalKind::user_defined2()] {
         drop(handle(kind)?);
     }
-    let (mut sessions, clients) = door::open(&visit).await?;
-    let opening = async {
-        let start = if is_copy { Some(copy::catch_start(&visit.container).await?) } else { None };
-        let (plan, mut connection) = timeout(Duration::from_secs(visit.idle_seconds), sessions.recv())
-            .await
-            .ok()
-            .flatten()
-            .ok_or_else(|| Problem::new(Code::Interrupted, "the plugin never came."))?;
-        copy::receive_program(&mut connection, plan.binary_bytes.filter(|_| is_copy)).await?;
-        Ok::<_, Problem>((start, plan, connection))
-    };
-    let (start, plan, connection) = tokio::select! {
-        opened = opening => opened?,
+    let (sessions, clients) = listener::start(&visit).await?;
+    let Opening { plan, connection, invocation } = tokio::select! {
+        opening = open(&visit, mode, sessions) => opening?,
         _ = terminate.recv() => return Ok(()),
     };
-    // There is no second session.
-    drop(sessions);
 
-    let ((from_plugin, to_plugin), (sender, events)) = (tokio::io::split(connection), mpsc::channel(MOST_UNSENT));
-    let sending = tokio::spawn(send(events, to_plugin));
+    let (from_plugin, to_plugin) = tokio::io::split(connection);
+    let (plugin, sending) = Plugin::start(to_plugin);
     let time_limit = Duration::from_secs(plan.seconds);
-    let mut session = Session { visit, plan, clients, plugin: Plugin(sender), delve: None, guard: None };
-    let plugin = session.plugin.clone();
-    let work = async {
-        match start {
-            Some(start) => copy::debug(&mut session, start).await,
+    let mut session = Session { visit, plan, clients, plugin: plugin.clone(), delve: None, guard: None };
+    let debugging = async {
+        match invocation {
+            Some(invocation) => copy::debug(&mut session, invocation).await,
             None => live::debug(&mut session).await,
         }
     };
     let outcome = tokio::select! {
-        outcome = work => outcome,
-        outcome = listen(from_plugin, if is_copy { COPY_PATIENCE } else { LIVE_PATIENCE }) => outcome,
+        outcome = debugging => outcome,
+        outcome = plugin::wait_for_end(from_plugin, mode.max_silence()) => outcome,
         () = sleep(time_limit) => {
             plugin.notice("The time limit is up. Ask for longer with --duration.");
             Ok(())
@@ -93,45 +77,39 @@ pub async fn run(visit: Visit, is_copy: bool) -> Result<(), Problem> {
         _ = terminate.recv() => Err(Problem::new(Code::Interrupted, "the pod is stopping.")),
         _ = interrupt.recv() => Err(Problem::new(Code::Interrupted, "the debugger was interrupted.")),
     };
+
     if let Some(delve) = &mut session.delve {
-        delve.leave().await;
+        delve.shut_down().await;
     }
-    plugin.tell(Event::Ended { problem: outcome.clone().err() });
-    let _ = timeout(LAST_WORDS_TIMEOUT, sending).await;
-    // The plugin starts no second debugger while this one runs, and that one would not know of these stops.
+    plugin.send(Event::Ended { problem: outcome.clone().err() });
+    let _ = timeout(FLUSH_TIMEOUT, sending).await;
+    // The next debugger would not know of this one's stops. The plugin starts none while this one runs, so this one
+    // stays until the app has made up for them.
     if let Some(guard) = &mut session.guard {
         tokio::select! {
-            _ = guard.rest(false) => {}
+            _ = guard.wait_for_recovery() => {}
             _ = terminate.recv() => {}
         }
     }
     outcome
 }
 
-/// Returns when the plugin asks for the end, or has gone.
-async fn listen(mut plugin: impl AsyncRead + Unpin, patience: Duration) -> Result<(), Problem> {
-    loop {
-        match timeout(patience, plugin.read_u8()).await {
-            Ok(Ok(END)) => return Ok(()),
-            Ok(Ok(_)) => {}
-            _ => {
-                return Err(Problem::new(
-                    Code::Interrupted,
-                    "the plugin went silent, so the debugger let go. Start it again.",
-                ));
-            }
-        }
+/// Waits for the plugin. `sessions` is dropped afterwards, because there is no second session.
+async fn open(visit: &Visit, mode: Mode, mut sessions: Sessions) -> Result<Opening, Problem> {
+    let invocation = match mode {
+        Mode::Live => None,
+        Mode::Copy => Some(copy::intercept_start(&visit.container).await?),
+    };
+    let Ok(Some((plan, mut connection))) = timeout(Duration::from_secs(visit.idle_seconds), sessions.recv()).await
+    else {
+        return Err(Problem::new(Code::Interrupted, "the plugin never came."));
+    };
+    if let (Mode::Copy, Some(bytes)) = (mode, plan.binary_bytes) {
+        copy::receive_program(&mut connection, bytes).await?;
     }
+    Ok(Opening { plan, connection, invocation })
 }
 
-async fn send(mut events: mpsc::Receiver<Event>, mut plugin: impl AsyncWrite + Unpin) -> std::io::Result<()> {
-    while let Some(event) = timeout(BEAT_GAP, events.recv()).await.unwrap_or(Some(Event::Beat)) {
-        plugin.write_all(format!("{}\n", serde_json::json!(event)).as_bytes()).await?;
-        if matches!(event, Event::Ended { .. }) {
-            // Closing with its beats unread would reset the connection, and might lose this.
-            sleep(BEAT_GAP / 2).await;
-            break;
-        }
-    }
-    Ok(())
+fn handle(kind: SignalKind) -> Result<Signal, Problem> {
+    signal(kind).map_err(|error| Problem::internal("handle signals", error))
 }

@@ -4,20 +4,23 @@ use std::time::Duration;
 
 use podspy_api::Problem;
 use podspy_api::debug::{Argument, Event};
+use podspy_api::json::{items, text};
 use podspy_api::text::{one_line, quote};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use crate::rpc::Rpc;
-use crate::session::Plugin;
-use crate::{items, text};
+use crate::app;
+use crate::delve::Rpc;
+use crate::plugin::Plugin;
 
-/// Each stops the whole app for 5 to 10 ms.
-const MOST_STOPS: u32 = 10;
+/// Each reported call stops the whole app for 5 to 10 ms, so there are only this many in a window.
+const MAX_STOPS: u32 = 10;
 const WINDOW: Duration = Duration::from_secs(1);
-const MOST_CANDIDATES: usize = 8;
+const MAX_CANDIDATES: usize = 8;
+/// Delve's flag on a variable that is one of a function's results.
+const RESULT_FLAG: u64 = 1 << 4;
 
-/// `ready` is told once the tracepoints are set. It returns only with a problem.
+/// Traces the `wanted` functions until something fails. `ready` is sent once the tracepoints are set.
 pub async fn run(rpc: &mut Rpc, wanted: &[String], plugin: &Plugin, mut ready: Option<Event>) -> Result<(), Problem> {
     let mut functions = Vec::new();
     for typed in wanted {
@@ -30,16 +33,19 @@ pub async fn run(rpc: &mut Rpc, wanted: &[String], plugin: &Plugin, mut ready: O
     functions.dedup();
     let mut has_paused = false;
     loop {
-        let tracepoints = set(rpc, &functions).await?;
-        ready.take().into_iter().for_each(|ready| plugin.tell(ready));
+        let tracepoints = set_tracepoints(rpc, &functions).await?;
+        if let Some(ready) = ready.take() {
+            plugin.send(ready);
+        }
         let window_end = report_until_too_many(rpc, plugin).await?;
         for id in tracepoints {
             rpc.call("ClearBreakpoint", json!({"Id": id})).await?;
         }
         rpc.resume().await?;
-        if !std::mem::replace(&mut has_paused, true) {
+        if !has_paused {
+            has_paused = true;
             plugin.notice(format!(
-                "Each call stops the app briefly, so past {MOST_STOPS} in a second the rest are not shown."
+                "Each call stops the app briefly, so past {MAX_STOPS} in a second the rest are not shown."
             ));
         }
         sleep_until(window_end).await;
@@ -47,7 +53,8 @@ pub async fn run(rpc: &mut Rpc, wanted: &[String], plugin: &Plugin, mut ready: O
     }
 }
 
-async fn set(rpc: &mut Rpc, functions: &[String]) -> Result<Vec<Value>, Problem> {
+/// Returns the ids of the tracepoints.
+async fn set_tracepoints(rpc: &mut Rpc, functions: &[String]) -> Result<Vec<Value>, Problem> {
     let load = json!({"FollowPointers": true, "MaxVariableRecurse": 1, "MaxStringLen": 120, "MaxArrayValues": 8, "MaxStructFields": 12});
     let mut ids = Vec::new();
     for function in functions {
@@ -57,28 +64,34 @@ async fn set(rpc: &mut Rpc, functions: &[String]) -> Result<Vec<Value>, Problem>
     Ok(ids)
 }
 
-/// Returns when the window that was filled ends.
+/// Reports calls until one window has had too many, and returns the time at which that window ends.
 async fn report_until_too_many(rpc: &mut Rpc, plugin: &Plugin) -> Result<Instant, Problem> {
-    let (mut window_end, mut stops) = (Instant::now() + WINDOW, 0);
-    while stops < MOST_STOPS {
+    let mut window_end = Instant::now() + WINDOW;
+    let mut stops = 0;
+    while stops < MAX_STOPS {
         let state = rpc.call("Command", json!({"name": "continue"})).await?;
         if Instant::now() > window_end {
-            (window_end, stops) = (Instant::now() + WINDOW, 0);
+            window_end = Instant::now() + WINDOW;
+            stops = 0;
         }
         stops += 1;
         if state["State"]["exited"] == true {
-            return Err(crate::app_has_exited());
+            return Err(app::exited());
         }
         for thread in items(&state["State"]["Threads"]).iter().filter(|thread| thread["breakPoint"]["continue"] == true)
         {
             let arguments = items(&thread["breakPointInfo"]["arguments"]).iter();
             // Results are listed too, with no value yet.
-            let arguments = arguments.filter(|it| it["flags"].as_u64().is_none_or(|flags| flags & RESULT_FLAG == 0));
-            plugin.tell(Event::Call {
+            let arguments =
+                arguments.filter(|variable| variable["flags"].as_u64().is_none_or(|flags| flags & RESULT_FLAG == 0));
+            plugin.send(Event::Call {
                 function: text(&thread["breakPoint"]["functionName"]).to_owned(),
                 goroutine: thread["goroutineID"].as_i64().unwrap_or(0),
                 arguments: arguments
-                    .map(|it| Argument { name: text(&it["name"]).to_owned(), value: one_line(&show(it), 600) })
+                    .map(|variable| Argument {
+                        name: text(&variable["name"]).to_owned(),
+                        value: one_line(&show(variable), 600),
+                    })
                     .collect(),
             });
         }
@@ -86,16 +99,15 @@ async fn report_until_too_many(rpc: &mut Rpc, plugin: &Plugin) -> Result<Instant
     Ok(window_end)
 }
 
-const RESULT_FLAG: u64 = 1 << 4;
-
-/// Its whole name, or an end of it that only one function has: `Reconcile`, `Memcached.Reconcile`.
+/// Finds the function that the user has named, by its whole name or by an end of it that no other function has, such
+/// as `Memcached.Reconcile`.
 fn choose<'a>(typed: &str, candidates: &[&'a str]) -> Result<&'a str, Problem> {
     let plain = |name: &str| name.trim().replace(['(', ')', '*'], "");
     let is_end_of = |name: &&str| {
         plain(name).strip_suffix(&plain(typed)).is_some_and(|rest| rest.is_empty() || rest.ends_with(['.', '/']))
     };
     let found: Vec<_> = candidates.iter().copied().filter(is_end_of).collect();
-    let list = |names: &[&str]| names[..names.len().min(MOST_CANDIDATES)].join(", ");
+    let list = |names: &[&str]| names[..names.len().min(MAX_CANDIDATES)].join(", ");
     let cause = match (candidates.iter().find(|name| **name == typed), &found[..]) {
         (Some(exact), _) | (None, [exact]) => return Ok(exact),
         (None, []) if candidates.is_empty() => "is no function of the program. Check its spelling".to_owned(),
@@ -105,38 +117,51 @@ fn choose<'a>(typed: &str, candidates: &[&'a str]) -> Result<&'a str, Problem> {
     Err(Problem::bad_setting(format!("{} {cause}.", quote(typed))))
 }
 
-/// A variable on one line. `kind` is Go's `reflect.Kind`.
+/// Writes one of Delve's variables on one line.
 fn show(variable: &Value) -> String {
-    let (children, value) = (items(&variable["children"]), text(&variable["value"]));
-    let more = |shown: usize| if variable["len"].as_u64() > Some(shown as u64) { "..." } else { "" };
-    let list = |parts: Vec<String>| {
-        parts
-            .iter()
-            .map(String::as_str)
-            .chain([more(parts.len())])
-            .filter(|it| !it.is_empty())
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    match (variable["kind"].as_u64(), children) {
-        _ if !text(&variable["unreadable"]).is_empty() => "(optimised away)".to_owned(),
-        (Some(24), _) => format!("{value:?}{}", more(value.len())),
-        (Some(17 | 23), _) => format!("[{}]", list(children.iter().map(show).collect())),
-        (Some(21), _) => format!(
-            "{{{}}}",
-            list(children.as_chunks().0.iter().map(|[key, value]| format!("{}: {}", show(key), show(value))).collect())
-        ),
-        (Some(25), _) => format!(
-            "{{{}}}",
-            list(children.iter().map(|field| format!("{}: {}", text(&field["name"]), show(field))).collect())
-        ),
-        (Some(20 | 22), [inner]) if inner["addr"] == 0 => "nil".to_owned(),
-        (Some(20 | 22), [inner]) if inner["onlyAddr"] != true => {
-            format!("{}{}", if variable["kind"] == 22 { "&" } else { "" }, show(inner))
+    if !text(&variable["unreadable"]).is_empty() {
+        return "(optimised away)".to_owned();
+    }
+    let children = items(&variable["children"]);
+    let value = text(&variable["value"]);
+    // Delve loads only the beginning of a long string or collection.
+    let is_cut = |shown: usize| variable["len"].as_u64() > Some(shown as u64);
+    let list = |mut parts: Vec<String>| {
+        if is_cut(parts.len()) {
+            parts.push("...".to_owned());
         }
-        _ if value.is_empty() || variable["kind"] == 22 => text(&variable["type"]).to_owned(),
+        parts.retain(|part| !part.is_empty());
+        parts.join(", ")
+    };
+    let kind = variable["kind"].as_u64().unwrap_or(0);
+    match (kind, children) {
+        (kind::STRING, _) => format!("{value:?}{}", if is_cut(value.len()) { "..." } else { "" }),
+        (kind::ARRAY | kind::SLICE, _) => format!("[{}]", list(children.iter().map(show).collect())),
+        (kind::MAP, _) => {
+            let entries = children.as_chunks().0.iter().map(|[key, value]| format!("{}: {}", show(key), show(value)));
+            format!("{{{}}}", list(entries.collect()))
+        }
+        (kind::STRUCT, _) => {
+            let fields = children.iter().map(|field| format!("{}: {}", text(&field["name"]), show(field)));
+            format!("{{{}}}", list(fields.collect()))
+        }
+        (kind::INTERFACE | kind::POINTER, [inner]) if inner["addr"] == 0 => "nil".to_owned(),
+        (kind::INTERFACE, [inner]) if inner["onlyAddr"] != true => show(inner),
+        (kind::POINTER, [inner]) if inner["onlyAddr"] != true => format!("&{}", show(inner)),
+        _ if value.is_empty() || kind == kind::POINTER => text(&variable["type"]).to_owned(),
         _ => value.to_owned(),
     }
+}
+
+/// The values of Go's `reflect.Kind` that are shown in a way of their own.
+mod kind {
+    pub const ARRAY: u64 = 17;
+    pub const INTERFACE: u64 = 20;
+    pub const MAP: u64 = 21;
+    pub const POINTER: u64 = 22;
+    pub const SLICE: u64 = 23;
+    pub const STRING: u64 = 24;
+    pub const STRUCT: u64 = 25;
 }
 
 #[cfg(test)]

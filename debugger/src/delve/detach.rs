@@ -6,22 +6,21 @@
 use std::time::Duration;
 
 use podspy_api::Problem;
+use podspy_api::json::items;
 use procfs::process::Process;
 use rustix::process::Signal;
 use serde_json::json;
-use tokio::net::UnixStream;
 use tokio::time::{sleep, timeout};
 
-use crate::rpc::{Rpc, failure};
-use crate::{delve, items};
+use super::rpc::Rpc;
 
 const PAUSE: Duration = Duration::from_millis(20);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
-const MOST_ATTEMPTS: usize = 8;
+const MAX_ATTEMPTS: usize = 8;
 
 pub async fn prepare(pid: u32) {
-    // Each on a new connection: if a client's last request resumes the app, one of ours may wait for ever.
-    for _ in 0..MOST_ATTEMPTS {
+    // Each attempt has a new connection. If a client's last request resumes the app, one of ours may wait for ever.
+    for _ in 0..MAX_ATTEMPTS {
         // Delve must see its clients go, or it continues for them.
         sleep(PAUSE).await;
         if let Ok(Ok(())) = timeout(ATTEMPT_TIMEOUT, attempt(pid)).await {
@@ -31,7 +30,7 @@ pub async fn prepare(pid: u32) {
 }
 
 async fn attempt(pid: u32) -> Result<(), Problem> {
-    let mut rpc = Rpc::new(UnixStream::connect(delve::socket()).await.map_err(failure)?);
+    let mut rpc = Rpc::connect().await?;
     loop {
         if is_running(&mut rpc).await? {
             rpc.call("Command", json!({"name": "halt"})).await?;
@@ -39,11 +38,13 @@ async fn attempt(pid: u32) -> Result<(), Problem> {
         }
         rpc.call("CancelNext", json!({})).await?;
         let listed = rpc.call("ListBreakpoints", json!({})).await?;
-        for breakpoint in items(&listed["Breakpoints"]).iter().filter(|it| it["id"].as_i64() > Some(0)) {
+        // Delve's own breakpoints, such as the one for panics, have negative ids.
+        for breakpoint in items(&listed["Breakpoints"]).iter().filter(|breakpoint| breakpoint["id"].as_i64() > Some(0))
+        {
             rpc.call("ClearBreakpoint", json!({"Id": breakpoint["id"]})).await?;
         }
         if has_pending_trap(pid) {
-            // It is delivered to Delve, and so used up, as soon as the app runs.
+            // The signal is delivered to Delve, and so used up, as soon as the app runs.
             rpc.send("Command", json!({"name": "continue"})).await?;
             sleep(PAUSE).await;
         } else if !is_running(&mut rpc).await? {
@@ -59,5 +60,6 @@ async fn is_running(rpc: &mut Rpc) -> Result<bool, Problem> {
 fn has_pending_trap(pid: u32) -> bool {
     let threads = Process::new(pid.cast_signed()).and_then(|process| process.tasks()).into_iter().flatten().flatten();
     let mut statuses = threads.filter_map(|thread| thread.status().ok());
-    statuses.any(|status| (status.sigpnd | status.shdpnd) & 1 << (Signal::TRAP.as_raw() - 1) != 0)
+    let trap_bit = 1 << (Signal::TRAP.as_raw() - 1);
+    statuses.any(|status| (status.sigpnd | status.shdpnd) & trap_bit != 0)
 }

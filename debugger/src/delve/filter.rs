@@ -3,32 +3,41 @@
 
 use std::io;
 
+use podspy_api::json::text;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use crate::door::Connection;
-use crate::{delve, text};
+use crate::files;
+use crate::listener::Connection;
 
-const MOST_REQUEST_BYTES: usize = 4 << 20;
+const MAX_REQUEST_BYTES: usize = 4 << 20;
 const NO_CALLS: &str = "podspy runs no function in a live app, which could crash it. Use --copy";
 const NO_DUMPS: &str = "podspy dumps no live app, which could not be let go meanwhile. Use --copy";
 
-/// Returns when either side has gone.
-pub async fn forward(client: Connection, is_live: bool) -> io::Result<()> {
+/// Connects a client to Delve, and passes everything as it is. Returns when either side has disconnected.
+pub async fn forward(client: Connection) -> io::Result<()> {
     let (mut from_client, mut to_client) = tokio::io::split(client);
-    let (mut from_delve, mut to_delve) = UnixStream::connect(delve::socket()).await?.into_split();
+    let (mut from_delve, mut to_delve) = UnixStream::connect(files::delve_socket()).await?.into_split();
     tokio::select! {
         outcome = tokio::io::copy(&mut from_delve, &mut to_client) => outcome.map(drop),
-        outcome = async {
-            if is_live { disarm_all(from_client, to_delve).await } else { tokio::io::copy(&mut from_client, &mut to_delve).await.map(drop) }
-        } => outcome,
+        outcome = tokio::io::copy(&mut from_client, &mut to_delve) => outcome.map(drop),
+    }
+}
+
+/// Like [`forward`], but disarms the requests that would harm a live app.
+pub async fn forward_filtered(client: Connection) -> io::Result<()> {
+    let (from_client, mut to_client) = tokio::io::split(client);
+    let (mut from_delve, to_delve) = UnixStream::connect(files::delve_socket()).await?.into_split();
+    tokio::select! {
+        outcome = tokio::io::copy(&mut from_delve, &mut to_client) => outcome.map(drop),
+        outcome = disarm_all(from_client, to_delve) => outcome,
     }
 }
 
 async fn disarm_all(mut client: impl AsyncRead + Unpin, mut delve: impl AsyncWrite + Unpin) -> io::Result<()> {
     let mut pending = Vec::new();
-    while pending.len() < MOST_REQUEST_BYTES && client.read_buf(&mut pending).await? > 0 {
+    while pending.len() < MAX_REQUEST_BYTES && client.read_buf(&mut pending).await? > 0 {
         while let Some(request) = take_request(&mut pending)? {
             delve.write_all(&request).await?;
         }
@@ -36,12 +45,16 @@ async fn disarm_all(mut client: impl AsyncRead + Unpin, mut delve: impl AsyncWri
     Ok(())
 }
 
-/// The first whole request, disarmed. Delve too tells DAP from JSON-RPC by the first letter.
+/// Takes the first request out of `pending` once it is whole, and returns it disarmed.
 fn take_request(pending: &mut Vec<u8>) -> io::Result<Option<Vec<u8>>> {
     pending.drain(..pending.len() - pending.trim_ascii_start().len());
+    // Delve too tells DAP from JSON-RPC by the first letter, which is that of `Content-Length`.
     let is_dap = pending.starts_with(b"C");
-    let header_end = pending.windows(4).position(|bytes| bytes == b"\r\n\r\n").map(|at| at + 4);
-    let Some(start) = (if is_dap { header_end } else { Some(0) }) else { return Ok(None) };
+    let mut start = 0;
+    if is_dap {
+        let Some(blank_line) = pending.windows(4).position(|bytes| bytes == b"\r\n\r\n") else { return Ok(None) };
+        start = blank_line + 4;
+    }
     let mut values = serde_json::Deserializer::from_slice(&pending[start..]).into_iter::<Value>();
     let mut request = match values.next() {
         Some(Err(error)) if !error.is_eof() => return Err(error.into()),
@@ -80,8 +93,10 @@ fn disarm(request: &mut Value) {
         _ if is_call && is_rpc => {
             let arguments = request.pointer_mut(pointer).and_then(Value::as_object_mut).into_iter().flatten();
             let expressions = arguments.filter(|(key, _)| key.eq_ignore_ascii_case("expr"));
-            return expressions
-                .for_each(|(_, expression)| *expression = NO_CALLS.replace(|c: char| !c.is_alphabetic(), "_").into());
+            for (_, expression) in expressions {
+                *expression = NO_CALLS.replace(|c: char| !c.is_alphabetic(), "_").into();
+            }
+            return;
         }
         _ if is_call => name = format!("call ({NO_CALLS})"),
         _ => return,
@@ -89,6 +104,7 @@ fn disarm(request: &mut Value) {
     request[name_key] = name.into();
 }
 
+/// Whether Delve can assign the value without calling a function in the app.
 fn is_plain(value: &str) -> bool {
     ["true", "false", "nil"].contains(&value) || value.parse::<f64>().is_ok_and(f64::is_finite)
 }
@@ -97,9 +113,10 @@ fn is_plain(value: &str) -> bool {
 mod tests {
     use super::*;
 
-    /// It arrives a byte at a time.
+    /// What reaches Delve if the input arrives a byte at a time.
     fn passed(input: &str) -> String {
-        let (mut pending, mut output) = (Vec::new(), Vec::new());
+        let mut pending = Vec::new();
+        let mut output = Vec::new();
         for &byte in input.as_bytes() {
             pending.push(byte);
             output.extend(take_request(&mut pending).unwrap().unwrap_or_default());
@@ -114,13 +131,7 @@ mod tests {
     #[test]
     fn neither_protocol_can_kill_the_app() {
         let detach = r#"{"id":1,"method":"RPCServer.Detach","params":[{"Kill":true}]}"#;
-        assert_eq!(
-            passed(&detach.repeat(2)),
-            (detach.replace("Detach", "IsMulticlient")
-                + "
-")
-            .repeat(2)
-        );
+        assert_eq!(passed(&detach.repeat(2)), (detach.replace("Detach", "IsMulticlient") + "\n").repeat(2));
         let disconnect =
             |kill| dap(&format!(r#"{{"arguments":{{"terminateDebuggee":{kill}}},"command":"disconnect"}}"#));
         assert_eq!(passed(&disconnect(true).repeat(2)), disconnect(false).repeat(2));

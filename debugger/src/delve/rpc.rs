@@ -6,6 +6,8 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
+use crate::files;
+
 pub struct Rpc {
     answers: Lines<BufReader<OwnedReadHalf>>,
     requests: OwnedWriteHalf,
@@ -13,22 +15,24 @@ pub struct Rpc {
 }
 
 impl Rpc {
-    pub fn new(stream: UnixStream) -> Self {
-        let (answers, requests) = stream.into_split();
-        Self { answers: BufReader::new(answers).lines(), requests, last_id: 0 }
+    pub async fn connect() -> Result<Self, Problem> {
+        let (answers, requests) = UnixStream::connect(files::delve_socket()).await.map_err(failure)?.into_split();
+        Ok(Self { answers: BufReader::new(answers).lines(), requests, last_id: 0 })
     }
 
-    /// Answers to earlier requests that come meanwhile are dropped.
+    /// Sends a request and waits for its answer. Answers to earlier requests that come meanwhile are dropped.
     pub async fn call(&mut self, method: &str, arguments: Value) -> Result<Value, Problem> {
         self.send(method, arguments).await?;
         loop {
             let line = self.answers.next_line().await.ok().flatten().ok_or_else(|| failure("it has exited"))?;
             let mut answer: Value = serde_json::from_str(&line).map_err(failure)?;
-            match answer["error"].as_str() {
-                _ if answer["id"] != self.last_id => {}
-                Some(error) => return Err(failure(error)),
-                None => return Ok(answer["result"].take()),
+            if answer["id"] != self.last_id {
+                continue;
             }
+            if let Some(error) = answer["error"].as_str() {
+                return Err(failure(error));
+            }
+            return Ok(answer["result"].take());
         }
     }
 
@@ -38,6 +42,7 @@ impl Rpc {
         self.call("IsMulticlient", json!({})).await.map(drop)
     }
 
+    /// Sends a request without waiting for its answer.
     pub async fn send(&mut self, method: &str, arguments: Value) -> Result<(), Problem> {
         self.last_id += 1;
         let request = json!({"id": self.last_id, "method": format!("RPCServer.{method}"), "params": [arguments]});
