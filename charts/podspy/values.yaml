@@ -7,10 +7,10 @@ image:
   digest: ""
   pullPolicy: IfNotPresent
 
-# For the webhook's and the collector's pods, as [{name: ...}]. See sidecar.pullSecrets for the sidecar.
+# Pull secrets for the webhook's and the collector's pods, as [{name: ...}]. The sidecar uses sidecar.pullSecrets.
 imagePullSecrets: []
 
-# Replace the chart's name in labels, and the name of every object.
+# nameOverride replaces the chart's name in labels, and fullnameOverride replaces the name of every object.
 nameOverride: ""
 fullnameOverride: ""
 
@@ -19,15 +19,16 @@ sidecar:
   # native: an init container with restartPolicy: Always.
   # classic: an ordinary container, where other webhooks break native sidecars. Jobs are then skipped.
   mode: native
-  # false withholds SYS_PTRACE everywhere. Go needs none. Ruby and Python then need the app's own UID and GID.
+  # false withholds SYS_PTRACE everywhere. docs/support.md says what the sidecar can still read without it.
   ptrace: true
-  # Runs it as root wherever it has SYS_PTRACE, for a registry or a runtime that drops file capabilities.
+  # Runs the sidecar as root wherever it has SYS_PTRACE, for a registry or a runtime that drops file capabilities.
   runAsRoot: false
-  # On the pod's loopback address. A pod whose spec names this port gets the next one.
+  # The sidecar's port, on the pod's loopback address. A pod whose spec names this port gets the next one.
   port: 7779
   # Names of Secrets to add to each injected pod. They must exist in that pod's namespace.
   pullSecrets: []
-  # For a Burstable pod. A BestEffort pod's sidecar gets none, and all are fitted to the namespace's LimitRanges.
+  # The sidecar's resources in a Burstable pod. In a BestEffort pod it gets none.
+  # The webhook fits them to the namespace's LimitRanges.
   resources:
     requests:
       cpu: 5m
@@ -45,26 +46,26 @@ sidecar:
 # Keeps captures after their pod is gone, and reports each as an Event. Pods that are created after it send to it.
 collector:
   enabled: false
-  # More than one needs a bucket.
+  # More than one replica needs a bucket as the archive.
   replicas: 1
   archive:
-    # s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX. Empty keeps it on a volume.
+    # s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX. Empty keeps the archive on a volume.
     url: ""
     volume:
       size: 10Gi
       storageClassName: ""
       existingClaim: ""
-      # null on OpenShift, which assigns its own.
+      # Set this to null on OpenShift, which assigns its own group.
       fsGroup: 65532
-    # Past the size, the oldest captures of the namespace that holds most go first. Keep the size under the volume's.
+    # Beyond this size, the oldest captures of the largest namespace are deleted first. Keep it below the volume's size.
     retention:
       age: 30d
       size: 8Gi
-  # For the bucket's client, such as AWS_REGION or AZURE_STORAGE_ACCOUNT_NAME.
+  # Environment variables for the bucket's client, such as AWS_REGION or AZURE_STORAGE_ACCOUNT_NAME.
   env: {}
   # A Secret whose keys become environment variables: the bucket's keys, PYROSCOPE_USERNAME, PYROSCOPE_PASSWORD.
   secretName: ""
-  # For workload identity, such as eks.amazonaws.com/role-arn.
+  # Annotations for workload identity, such as eks.amazonaws.com/role-arn.
   serviceAccountAnnotations: {}
   pyroscope:
     # Where each capture is forwarded, as http://pyroscope.monitoring:4040.
@@ -86,31 +87,31 @@ collector:
   tolerations: []
   affinity: {}
 
-# For kubectl podspy.
+# Settings for kubectl podspy.
 plugin:
   # Puts the images' names and the settings above into the ConfigMap kube-public/podspy, for every user to read.
   # Without it the plugin needs --image for a pod that has no sidecar.
   publish: true
-  # For kubectl podspy debug. Defaults to image.repository with -delve added, at the same tag.
+  # The image for kubectl podspy debug. Defaults to image.repository with -delve added, at the same tag.
   delveImage: ""
 
 podSecurity:
-  # The level that the API server enforces in namespaces with no Pod Security label. It shows nowhere, so it must be
-  # stated here: with too lax a value, injected pods are rejected. Talos and hardened RKE2 clusters set one.
+  # The level that the API server enforces in namespaces with no Pod Security label. podspy cannot look it up, so state
+  # it here. If the value is too lax, injected pods are rejected. Talos and hardened RKE2 clusters set such a level.
   defaultLevel: privileged
 
 webhook:
   replicas: 2
   # The API server of a private GKE cluster reaches only 443 and 10250.
   port: 10250
-  # Probes and /metrics.
+  # The port for probes and /metrics.
   adminPort: 8080
-  # For an API server that cannot reach pod addresses, as on EKS with another CNI. The kubelet has port 10250
-  # there, so change both ports.
+  # Set this if the API server cannot reach pod addresses, as on EKS with another CNI. On the host's network the
+  # kubelet has port 10250, so change both ports.
   hostNetwork: false
   # How long a pod's creation waits for a webhook that hangs, before it goes on without the sidecar.
   timeoutSeconds: 5
-  # Never injected, whatever their labels. kube-system and the release's own namespace always are excluded.
+  # These namespaces are never injected, whatever their labels. Nor are kube-system and the release's own.
   excludedNamespaces: []
   # error, warn, info or debug. Lines are JSON.
   logLevel: info
@@ -136,12 +137,12 @@ certificates:
   # secret: you supply a kubernetes.io/tls Secret.
   # In each case the webhook sets its own caBundle, and takes up a new certificate without a restart.
   source: self
-  # For source self. Each is renewed at two thirds of its life.
+  # With source self, the CA and each certificate are renewed at two thirds of their life.
   caLife: 8760h
   certificateLife: 168h
-  # For source secret. Its certificate must name FULLNAME.NAMESPACE.svc, and its ca.crt must vouch for it.
+  # The Secret for source secret. Its certificate must name FULLNAME.NAMESPACE.svc, and its ca.crt must vouch for it.
   secretName: ""
-  # For source cert-manager, as {name: ..., kind: ...}. Empty makes a self-signed Issuer.
+  # The issuer for source cert-manager, as {name: ..., kind: ...}. Empty makes a self-signed Issuer.
   issuerRef: {}
 
 # A Job that makes install and upgrade wait until injection works.
@@ -161,13 +162,13 @@ networkPolicy:
   # The webhook may connect only to these ports and to DNS. One must be the API server's own, as MicroK8s's 16443.
   apiServerPorts: [443, 6443, 8443]
 
-# Needs the Prometheus Operator.
+# A PodMonitor for podspy's metrics. It needs the Prometheus Operator.
 podMonitor:
   enabled: false
   labels: {}
   interval: 30s
 
-# Built from OpenShift's documentation, and not run on OpenShift.
+# This follows OpenShift's documentation, and has never been run on OpenShift.
 openshift:
   scc:
     # Makes an SCC like restricted-v2 that also allows SYS_PTRACE.
