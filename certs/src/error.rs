@@ -7,7 +7,8 @@ pub enum Error {
     #[error("cannot make a certificate: {0}")]
     Generate(#[from] rcgen::Error),
     #[error(
-        "the certificate cannot be served: {0}. It must be valid now, name its Service, match its key and be signed by ca.crt"
+        "the certificate cannot be served: {0}. It must be valid now, name its Service, match its key and be \
+         signed by ca.crt"
     )]
     Unusable(#[from] rustls::Error),
     #[error("the Secret has no usable {0}")]

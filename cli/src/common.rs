@@ -10,25 +10,25 @@ use crate::cluster;
 pub struct Common {
     /// Print the outcome as JSON, for programs
     #[arg(short, long, global = true, value_name = "json", value_parser = parse_output)]
-    output: Option<Output>,
+    output: Option<OutputMode>,
     #[command(flatten)]
     pub cluster: cluster::Options,
 }
 
 impl Common {
     pub fn wants_json(&self) -> bool {
-        self.output == Some(Output::Json)
+        self.output == Some(OutputMode::Json)
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Output {
+enum OutputMode {
     Json,
 }
 
-fn parse_output(typed: &str) -> Result<Output, &'static str> {
+fn parse_output(typed: &str) -> Result<OutputMode, &'static str> {
     if typed.trim().eq_ignore_ascii_case("json") {
-        Ok(Output::Json)
+        Ok(OutputMode::Json)
     } else {
         Err("-o takes json alone. Name a file with -f, and its format with --format")
     }

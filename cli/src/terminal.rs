@@ -52,7 +52,10 @@ pub fn print_dump(bytes: &[u8]) -> Result<(), Problem> {
     if !io::stdout().is_terminal() {
         return print(bytes);
     }
-    String::from_utf8_lossy(bytes).lines().try_for_each(|line| print_line(&line.replace('\t', "    ")))
+    for line in String::from_utf8_lossy(bytes).lines() {
+        print_line(&line.replace('\t', "    "))?;
+    }
+    Ok(())
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<(), Problem> {
@@ -73,10 +76,11 @@ pub fn print_table(rows: &[Vec<String>]) -> Result<(), Problem> {
     let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let width = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max();
     let widths: Vec<_> = (0..).map_while(width).collect();
-    rows.iter().try_for_each(|row| {
+    for row in &rows {
         let line: String = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}   ")).collect();
-        print_line(line.trim_end())
-    })
+        print_line(line.trim_end())?;
+    }
+    Ok(())
 }
 
 /// A progress bar that fills with time, and is shown only on a terminal. It is cleared when dropped.

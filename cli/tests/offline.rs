@@ -6,7 +6,19 @@ use std::process::{Command, Output, Stdio};
 
 use serde_json::{Value, json};
 
-const POD: &str = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: web\n  labels: {profile: enabled}\nspec:\n  containers:\n  - name: app\n    image: app\n  volumes:\n  - {name: keys, secret: {secretName: keys, defaultMode: 0400}}\n";
+const POD: &str = "\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+  labels: {profile: enabled}
+spec:
+  containers:
+  - name: app
+    image: app
+  volumes:
+  - {name: keys, secret: {secretName: keys, defaultMode: 0400}}
+";
 const INJECT: &str = "inject --local --image podspy:1 -f -";
 
 struct Folder(tempfile::TempDir);
@@ -14,7 +26,9 @@ struct Folder(tempfile::TempDir);
 impl Folder {
     fn with(files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        for (name, text) in files {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
         Self(folder)
     }
 

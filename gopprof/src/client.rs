@@ -75,7 +75,7 @@ impl<T: Transport> Client<T> {
     /// Returns the start of the process's arguments, joined by spaces, if it serves them.
     pub async fn command_line(&self) -> Option<String> {
         let (status, text) = self.head("cmdline").await.ok()?;
-        status.is_success().then(|| text.replace('\0', " "))
+        if status.is_success() { Some(text.replace('\0', " ")) } else { None }
     }
 
     /// Writes Go's own bytes to `out`, and no more than `limit_bytes` of them.
@@ -103,7 +103,9 @@ impl<T: Transport> Client<T> {
                 outcome = attempt => outcome,
                 () = overdue => {
                     let seconds = asked.elapsed().as_secs();
-                    Err(self.failure(&format!("had not finished its answer after {seconds} s. Check that the process is not frozen")))
+                    Err(self.failure(&format!(
+                        "had not finished its answer after {seconds} s. Check that the process is not frozen"
+                    )))
                 }
             };
             match outcome {
@@ -127,7 +129,8 @@ impl<T: Transport> Client<T> {
         let finish = stop.child_token();
         let response = self.transport.get(&self.path(&request_for(settings)), finish.clone()).await;
         let response = response.map_err(|error| self.failure(&format!("gave no answer ({error}). Try again")))?;
-        let (status, mut body) = (response.status(), response.into_body());
+        let status = response.status();
+        let mut body = response.into_body();
         if status != StatusCode::OK {
             return Err(self.refusal(status, &read_head(body).await.unwrap_or_default(), stop.is_cancelled()));
         }
@@ -148,7 +151,8 @@ impl<T: Transport> Client<T> {
             fetched.bytes += chunk.len() as u64;
             if fetched.bytes > limit_bytes {
                 let message = format!(
-                    "the result from {} is over the limit of {} MiB. Ask for less (a shorter duration, or no debug level).",
+                    "the result from {} is over the limit of {} MiB. Ask for less (a shorter duration, or no debug \
+                     level).",
                     self.transport,
                     limit_bytes >> 20
                 );

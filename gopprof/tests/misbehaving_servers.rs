@@ -1,4 +1,4 @@
-//! Answers that a real Go seldom gives. What it does give is covered by the cluster tests.
+//! Answers that a real Go seldom gives. What it does give is covered by the sidecar's tests.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};

@@ -1,4 +1,4 @@
-//! A copy of a pod to debug: the same identity and configuration, with nothing that would route to it, own it or kill it.
+//! A copy of a pod to debug. It has the same identity and settings, and nothing routes to it, owns it or kills it.
 
 use podspy_api::quantity::Quantity;
 use podspy_api::visit::{self, Visit};

@@ -78,7 +78,8 @@ impl Volume {
             Self::PodInfo => matches!(items(&volume["downwardAPI"]["items"]), [item]
                 if item["path"] == layout::ANNOTATIONS_FILE && item["fieldRef"]["fieldPath"] == "metadata.annotations"),
             Self::Token => matches!(items(&volume["projected"]["sources"]), [source]
-                if source["serviceAccountToken"]["audience"] == AUDIENCE && source["serviceAccountToken"]["path"] == layout::TOKEN_FILE),
+                if source["serviceAccountToken"]["audience"] == AUDIENCE
+                    && source["serviceAccountToken"]["path"] == layout::TOKEN_FILE),
         };
         let mut mounts = pod
             .containers()

@@ -88,8 +88,8 @@ impl fmt::Display for Skip {
             ),
             Self::NeedsPid1 { container, sign } => write!(
                 f,
-                "container {} {sign}, and in a shared PID namespace it is not PID 1. If it can do without, annotate the pod \
-                 {}=true.",
+                "container {} {sign}, and in a shared PID namespace it is not PID 1. If it can do without, \
+                 annotate the pod {}=true.",
                 quote(container),
                 keys::FORCE
             ),

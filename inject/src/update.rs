@@ -122,6 +122,7 @@ fn fetch_instructions(pod: Pod<'_>, id: CaptureId, settings: &Settings, port: u1
     let extension = settings.opaque_extension().unwrap_or("svg");
     format!(
         "capture {id} requested. Fetch it: kubectl -n {namespace} port-forward pod/{name} {port} & \
-         curl --retry 3 --retry-connrefused --fail-with-body -o {id}.{extension} http://localhost:{port}/v1/captures/{id}/profile"
+         curl --retry 3 --retry-connrefused --fail-with-body -o {id}.{extension} \
+         http://localhost:{port}/v1/captures/{id}/profile"
     )
 }

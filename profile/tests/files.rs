@@ -122,7 +122,7 @@ fn rbspys_format_keeps_the_share_of_a_method_that_many_callers_each_call_once() 
         let lines = through_rbspy((0..900).flat_map(calls));
         let (x, y) = (count_with(&lines, ";x"), count_with(&lines, ";y"));
         assert_eq!(x + y, 1800);
-        // Four times the largest standard deviation that 900 draws can have.
+        // The bound is four times the largest standard deviation that 900 draws can have.
         assert!((i64::from(x) - percent * 18).abs() <= 60, "{percent}% came out as {x} of 1,800");
     }
 }
@@ -194,7 +194,8 @@ fn a_diffs_picture_is_red_for_growth_and_blue_for_shrinking_and_says_what_it_can
 #[test]
 fn the_page_of_an_absolute_and_filtered_diff_can_still_be_normalised() {
     let [base, new] = ["a 10\nb 10\n", "a 10\nb 70\n"].map(|text| read(text.into(), 1 << 20).unwrap());
-    let (mut diff, mut page) = (Diff::new(base, new, &View::default(), false).unwrap(), Vec::new());
+    let mut diff = Diff::new(base, new, &View::default(), false).unwrap();
+    let mut page = Vec::new();
     diff.retain_stacks(true, |name| name == "a");
     diff.write(Format::Html, &View::default(), &mut page).unwrap();
     assert!(String::from_utf8(page).unwrap().contains(r#""factor":4.0"#));
@@ -227,7 +228,9 @@ proptest! {
                 std::io::copy(&mut flate2::read::GzDecoder::new(&std::mem::take(&mut file)[..]), &mut file).unwrap();
             }
             let length = file.len();
-            edits.iter().for_each(|&(at, byte)| file[at % length] = byte);
+            for &(at, byte) in &edits {
+                file[at % length] = byte;
+            }
             let Ok(profile) = read(file, LIMIT) else { continue };
             for format in Format::ALL {
                 let outcome = format.write(&profile, &View::default(), std::io::sink());

@@ -1,3 +1,5 @@
+//! Writing each format, merging, and pprof's round trip.
+
 use podspy_profile::{Error, Format, LabelsId, Profile, StackId, ValueType, View, pprof};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -115,8 +117,10 @@ fn a_very_deep_stack_does_not_overflow_ours() {
 
 #[test]
 fn merging_labels_the_samples_and_interleaves_the_timelines() {
-    let (mut early, mut late) = (profile_of(&[(&["a"], 1), (&["b"], 2)]), profile_of(&[(&["b"], 4)]));
-    (early.start_unix_nanos, late.start_unix_nanos) = (MILLISECOND, MILLISECOND + 500_000);
+    let mut early = profile_of(&[(&["a"], 1), (&["b"], 2)]);
+    early.start_unix_nanos = MILLISECOND;
+    let mut late = profile_of(&[(&["b"], 4)]);
+    late.start_unix_nanos = MILLISECOND + 500_000;
     let mut merged = late.empty_like();
     for (profile, pid) in [(&late, 2), (&early, 1)] {
         let label = merged.number_label("pid", pid);

@@ -2,6 +2,7 @@
 
 mod admission;
 mod args;
+mod command;
 mod config;
 mod log;
 mod metrics;
@@ -10,4 +11,4 @@ mod review;
 mod server;
 mod verify;
 
-pub use args::Args;
+pub use command::Args;

@@ -128,7 +128,8 @@ impl Sidecar {
                 entries(count)
             ));
         }
-        let (mut readable, mut errors) = (Vec::new(), Vec::new());
+        let mut readable = Vec::new();
+        let mut errors = Vec::new();
         for entry in parse::<Vec<Box<RawValue>>>(response.body())? {
             match serde_json::from_str(entry.get()) {
                 Ok(entry) => readable.push(entry),

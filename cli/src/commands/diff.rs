@@ -6,7 +6,7 @@ use podspy_api::{Code, Kind, Problem};
 use podspy_profile::{Diff, Profile, View};
 use serde_json::{Value, json};
 
-use super::offline::Output;
+use super::offline::Presentation;
 use crate::common::Common;
 use crate::exit::Exit;
 use crate::input;
@@ -31,14 +31,14 @@ pub struct Options {
 }
 
 pub async fn run(Options { base, new, kind, absolute, show }: Options, common: &Common) -> Result<Exit, Problem> {
-    let output = Output::plan(&show, common)?;
-    if !Diff::FORMATS.contains(&output.format) {
+    let presentation = Presentation::plan(&show, common)?;
+    if !Diff::FORMATS.contains(&presentation.format) {
         let message =
-            format!("{} cannot show a difference. Use text, html, svg, folded or pprof.", output.format.name());
+            format!("{} cannot show a difference. Use text, html, svg, folded or pprof.", presentation.format.name());
         return Err(Problem::new(Code::WrongFormat, message));
     }
-    let before = load(&base, kind, &output, common).await?;
-    let after = load(&new, kind, &output, common).await?;
+    let before = load(&base, kind, &presentation, common).await?;
+    let after = load(&new, kind, &presentation, common).await?;
     let mut notes: Vec<_> = before.comments.iter().map(|comment| format!("Base: {comment}")).collect();
     notes.extend(after.comments.iter().map(|comment| format!("New: {comment}")));
     let view = show.view(format!("{} against {}", input::title(&new), input::title(&base)), notes);
@@ -51,20 +51,20 @@ pub async fn run(Options { base, new, kind, absolute, show }: Options, common: &
         }
     }
     let description = if common.wants_json() { Some(describe(&diff, &view)?) } else { None };
-    output.deliver(description, || {
+    presentation.deliver(description, || {
         let mut bytes = Vec::new();
-        diff.write(output.format, &view, &mut bytes).map_err(show::problem)?;
+        diff.write(presentation.format, &view, &mut bytes).map_err(show::problem)?;
         Ok(bytes)
     })
 }
 
 /// A name is taken for a capture only if there is no such file.
-async fn load(name: &Path, kind: Kind, output: &Output, common: &Common) -> Result<Profile, Problem> {
+async fn load(name: &Path, kind: Kind, presentation: &Presentation, common: &Common) -> Result<Profile, Problem> {
     let Some(reference) = name.to_str().filter(|_| !name.exists()).and_then(Reference::parse) else {
-        return output.read_file(name);
+        return presentation.read_file(name);
     };
     let captured = reference.fetch(&common.cluster.connect().await?, kind).await?;
-    let mut profile = output.read(captured.bytes)?;
+    let mut profile = presentation.read(captured.bytes)?;
     profile.comments = captured.notes;
     Ok(profile)
 }

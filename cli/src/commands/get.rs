@@ -56,7 +56,7 @@ impl Options {
         let plan = |content| {
             Delivery::plan(&self.show, &record.settings, content, pod, record.started_at, common.wants_json())
         };
-        let (delivery, captured) = if record.kind.is_known() {
+        let (delivery, captured) = if record.kind.is_known() || record.settings.is_opaque() {
             let delivery = plan(Content::of_settings(&record.settings))?;
             (delivery, result.await?)
         } else {

@@ -12,12 +12,13 @@ use crate::input::{self, MAX_PROFILE_BYTES};
 use crate::result::{Destination, show};
 use crate::terminal;
 
-pub struct Output {
+/// The format and the destination that the flags ask for.
+pub struct Presentation {
     pub format: Format,
     destination: Destination,
 }
 
-impl Output {
+impl Presentation {
     /// Fails now if the result could not be saved later.
     pub fn plan(show: &show::Options, common: &Common) -> Result<Self, Problem> {
         let format = show.format(Format::Text)?;
@@ -33,7 +34,7 @@ impl Output {
         self.read(input::read(path, MAX_PROFILE_BYTES)?).map_err(|problem| input::in_file(path, problem))
     }
 
-    /// Reads no more of a profile than this output shows.
+    /// Reads no more of a profile than the format shows.
     pub fn read(&self, bytes: Vec<u8>) -> Result<Profile, Problem> {
         let profile = if self.format.keeps_addresses() {
             podspy_profile::read(bytes, MAX_PROFILE_BYTES)

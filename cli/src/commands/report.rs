@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use podspy_api::Problem;
 
-use super::offline::Output;
+use super::offline::Presentation;
 use crate::common::Common;
 use crate::exit::Exit;
 use crate::input;
@@ -20,11 +20,11 @@ pub struct Options {
 }
 
 pub fn run(Options { file, show }: Options, common: &Common) -> Result<Exit, Problem> {
-    let output = Output::plan(&show, common)?;
-    let mut profile = output.read_file(&file)?;
+    let presentation = Presentation::plan(&show, common)?;
+    let mut profile = presentation.read_file(&file)?;
     show.filter(&mut profile)?;
     let view = show.view(input::title(&file), profile.comments.clone());
     profile.comments.clone_from(&view.notes);
     let description = if common.wants_json() { Some(show::describe(&profile, &view)?) } else { None };
-    output.deliver(description, || show::render(&profile, output.format, &view))
+    presentation.deliver(description, || show::render(&profile, presentation.format, &view))
 }

@@ -94,7 +94,7 @@ impl Options {
     }
 
     pub fn view(&self, title: String, mut notes: Vec<String>) -> View {
-        for Filter { pattern, keeps_matches } in self.filters() {
+        for StackFilter { pattern, keeps_matches } in self.filters() {
             let which = if keeps_matches { "Only stacks" } else { "No stacks" };
             notes.push(format!("Note: {which} that match {pattern} are shown."));
         }
@@ -102,13 +102,13 @@ impl Options {
         View { sample_type, lines: self.lines, rows: self.top, title, notes }
     }
 
-    pub fn filters(&self) -> Vec<Filter<'_>> {
+    pub fn filters(&self) -> Vec<StackFilter<'_>> {
         let mut filters = Vec::new();
         if let Some(pattern) = &self.focus {
-            filters.push(Filter { pattern, keeps_matches: true });
+            filters.push(StackFilter { pattern, keeps_matches: true });
         }
         if let Some(pattern) = &self.ignore {
-            filters.push(Filter { pattern, keeps_matches: false });
+            filters.push(StackFilter { pattern, keeps_matches: false });
         }
         filters
     }
@@ -129,12 +129,12 @@ impl Options {
 }
 
 /// The pattern of `--focus` or of `--ignore`.
-pub struct Filter<'a> {
+pub struct StackFilter<'a> {
     pub pattern: &'a Regex,
     pub keeps_matches: bool,
 }
 
-impl Filter<'_> {
+impl StackFilter<'_> {
     pub fn leaves_nothing(&self) -> Problem {
         Problem::bad_setting(format!("the filter {} leaves no stack. Loosen it.", quote(self.pattern.as_str())))
     }

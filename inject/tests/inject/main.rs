@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use podspy_inject::{Config, LimitRange, Namespace, Outcome, on_create};
 use serde_json::{Value, json};
 
-/// Everything but the pod.
+/// Everything that a decision depends on, but the pod.
 #[derive(Clone, Debug)]
 struct Cluster {
     namespace: Namespace,
@@ -76,7 +76,7 @@ fn pod(changes: Value) -> Value {
     pod
 }
 
-/// The same, with `changes` merged into the container.
+/// A pod of one container, with `changes` merged into that container.
 fn pod_with_app(changes: Value) -> Value {
     let mut pod = pod(json!({}));
     merge(&mut pod["spec"]["containers"][0], &changes);

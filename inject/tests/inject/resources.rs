@@ -80,7 +80,8 @@ fn what_every_container_states_the_sidecar_states_too_as_a_quota_may_demand_it()
     assert_eq!(Cluster::new().admit(&app(json!({}), amounts("0", "0"))).sidecar()["resources"], zeros);
 
     let mut unlimited = Cluster::new();
-    (unlimited.config.resources.cpu.limit, unlimited.config.resources.memory.limit) = (None, None);
+    unlimited.config.resources.cpu.limit = None;
+    unlimited.config.resources.memory.limit = None;
     let admitted = unlimited.admit(&app(amounts("1", "1Gi"), json!({"memory": "1Gi"})));
     assert_eq!(admitted.sidecar()["resources"]["limits"], json!({"memory": "128Mi"}));
 }

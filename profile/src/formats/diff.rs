@@ -51,7 +51,7 @@ impl Diff {
         printable(&format!("Total {name}: {base} in the base{scaled}, {new} in the new."))
     }
 
-    /// Returns each stack's own value in both profiles. A call that is under `min_total` in both counts as its caller's.
+    /// Returns each stack's own value in both profiles. A call under `min_total` in both counts as its caller's.
     fn stacks(&self, view: &View, min_total: i64) -> Result<IndexMap<String, [i64; 2]>, Error> {
         let view = plain(view);
         let trees = [Tree::new(&self.base, &view)?, Tree::new(&self.new, &view)?];

@@ -47,7 +47,7 @@ fn trim(line: &str) -> &str {
 
 /// Splits a line into its frames and its value. A value alone is that of the empty stack.
 fn split(line: &str) -> Option<(&str, &str)> {
-    line.rsplit_once([' ', '\t']).or_else(|| line.bytes().all(|byte| byte.is_ascii_digit()).then_some(("", line)))
+    if line.bytes().all(|byte| byte.is_ascii_digit()) { Some(("", line)) } else { line.rsplit_once([' ', '\t']) }
 }
 
 fn parse_value(text: &str, in_thousandths: bool) -> Option<i64> {

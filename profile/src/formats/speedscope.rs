@@ -59,7 +59,9 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
     write!(out, r#"}},"profiles":"#)?;
     let same_functions = same_functions(profile, view);
     list(&mut out, &threads, |out, (name, events)| {
-        let (name, unit, end) = (json!(printable(name)), unit.unwrap_or("none"), total(events));
+        let name = json!(printable(name));
+        let unit = unit.unwrap_or("none");
+        let end = total(events);
         write!(out, r#"{{"type":"sampled","name":{name},"unit":"{unit}","startValue":0,"endValue":{end},"weights":"#)?;
         list(out, events, |out, event| write!(out, "{}", event.weight))?;
         write!(out, r#","samples":"#)?;

@@ -13,7 +13,7 @@ pub struct Merger {
 }
 
 impl Merger {
-    /// The first profile decides the sample types. `labels` interns the source's labels in the profile that it is given.
+    /// The first profile decides the sample types. `labels` interns the source's labels in the merged profile.
     pub fn add(&mut self, profile: &Profile, labels: impl FnOnce(&mut Profile) -> Vec<Label>) {
         let merged = self.merged.get_or_insert_with(|| profile.empty_like());
         let labels = labels(merged);
@@ -90,7 +90,10 @@ impl Profile {
         let wanted = &self.sample_types[column];
         let is_same_default =
             column == self.default_column && other.sample_types[other.default_column].unit == wanted.unit;
-        other.sample_types.iter().position(|kind| kind == wanted).or(is_same_default.then_some(other.default_column))
+        match other.sample_types.iter().position(|kind| kind == wanted) {
+            None if is_same_default => Some(other.default_column),
+            found => found,
+        }
     }
 
     /// Interns the frames of `other`, and returns their handles in this profile.

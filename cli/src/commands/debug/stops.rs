@@ -26,8 +26,8 @@ pub fn limits(container: &Container, leases: &[Lease], asked: Option<Duration>) 
     let liveness = container.liveness_probe.as_ref().map(liveness);
     let by_probe = liveness.map(Liveness::longest_stop);
     if by_probe.is_some_and(|allowed| allowed < MIN_USEFUL_STOP) {
-        let message = "the app's liveness probe could get it killed after a stop of a second or two, and attaching takes \
-                       that long. Use --copy, which has no probes.";
+        let message = "the app's liveness probe could get it killed after a stop of a second or two, and attaching \
+                       takes that long. Use --copy, which has no probes.";
         return Err(Problem::new(Code::ProbeTooTight, message));
     }
     let has_unseen_lease = leases.is_empty() && elects_leader(container);

@@ -1,15 +1,14 @@
-//! The plugin with a sidecar and a collector of a newer release, which has runtimes, kinds and engines that it lacks.
-
-mod mock;
+//! Sidecars and collectors of other releases. A newer one has runtimes, kinds and engines that the plugin lacks.
 
 use std::fs;
 
 use podspy_api::archive::{BROWSE_PORT, UNREADABLE_HEADER};
-use podspy_api::layout::{CONTAINER, DEFAULT_PORT, PROGRAM};
+use podspy_api::layout::DEFAULT_PORT;
 use podspy_profile::pprof;
 use serde_json::{Value, json};
 
-use self::mock::Cluster;
+use crate::cluster::Cluster;
+use crate::{cluster_with_web, running_pod};
 
 const CPU: &str = "3n70jtmjxi";
 /// The capture of a newer kind whose result is pprof.
@@ -55,15 +54,6 @@ fn entry(record: Value) -> Value {
     })
 }
 
-fn running_pod(namespace: &str, name: &str, containers: &[Value]) -> Value {
-    let running = |container: &Value| json!({"name": container["name"], "state": {"running": {}}});
-    json!({
-        "metadata": {"namespace": namespace, "name": name},
-        "spec": {"containers": containers},
-        "status": {"phase": "Running", "containerStatuses": containers.iter().map(running).collect::<Value>()},
-    })
-}
-
 fn profile() -> Vec<u8> {
     let mut file = Vec::new();
     pprof::write(&podspy_profile::read(FOLDED.into(), 1 << 20).unwrap(), &mut file).unwrap();
@@ -72,9 +62,7 @@ fn profile() -> Vec<u8> {
 
 /// A cluster with the pod `web`, whose sidecar holds the [`records`], and with a collector that has archived them.
 fn newer_cluster() -> Cluster {
-    let cluster = Cluster::start();
-    let containers = [json!({"name": "app"}), json!({"name": CONTAINER, "command": [PROGRAM]})];
-    cluster.add_object("/api/v1/namespaces/shop/pods/web", running_pod("shop", "web", &containers));
+    let cluster = cluster_with_web();
     cluster.add_answer(DEFAULT_PORT, "/healthz", "", "ok");
     cluster.add_answer(DEFAULT_PORT, "/v1/targets", "", json!([target()]).to_string());
     cluster.add_answer(DEFAULT_PORT, "/v1/captures", "", json!(records()).to_string());
@@ -93,6 +81,19 @@ fn newer_cluster() -> Cluster {
 
 fn kinds(table: &str) -> Vec<&str> {
     table.lines().skip(1).map(|row| row.split_whitespace().nth(2).unwrap()).collect()
+}
+
+#[test]
+fn the_first_releases_captures_are_all_listed() {
+    let captures = include_str!("../../../api/fixtures/6aef954/captures.json");
+    let cluster = cluster_with_web();
+    cluster.add_answer(DEFAULT_PORT, "/healthz", "", "ok");
+    cluster.add_answer(DEFAULT_PORT, "/v1/captures", "", captures);
+    let listed = cluster.ok("list web");
+    assert_eq!(listed.stderr, "");
+    let records: Vec<Value> = serde_json::from_str(captures).unwrap();
+    assert_eq!(kinds(&listed.stdout).len(), records.len());
+    assert!(records.iter().all(|record| listed.stdout.contains(record["id"].as_str().unwrap())), "{listed:?}");
 }
 
 #[test]
@@ -134,6 +135,16 @@ fn a_newer_kind_that_is_no_profile_is_saved_as_it_came() {
 }
 
 #[test]
+fn a_text_dump_of_a_newer_kind_is_saved_as_text() {
+    let cluster = newer_cluster();
+    let mut dump = record(NEWER_DUMP, "leaks");
+    dump["settings"] = json!({"kind": "leaks", "debug": 1});
+    cluster.add_answer(DEFAULT_PORT, "/v1/captures", "", json!([dump]).to_string());
+    cluster.ok("get web");
+    assert_eq!(fs::read(cluster.file("web-leaks-20270301-000000.txt")).unwrap(), DUMP);
+}
+
+#[test]
 fn an_entry_that_cannot_be_read_is_reported_and_the_rest_are_listed() {
     let cluster = newer_cluster();
     let mut strange = record(NEWER_PROFILE, "cpu");
@@ -167,18 +178,4 @@ fn every_request_says_that_it_is_from_this_plugin() {
     }
     let header = format!("\r\nuser-agent: kubectl-podspy/{}\r\n", env!("CARGO_PKG_VERSION"));
     assert!(requests.iter().all(|request| request.contains(&header)), "{requests:?}");
-}
-
-#[test]
-fn a_sidecar_is_looked_for_past_a_port_that_the_app_took_but_not_past_a_closed_one() {
-    let cluster = Cluster::start();
-    let containers = [json!({"name": "app"}), json!({"name": CONTAINER, "command": [PROGRAM]})];
-    cluster.add_object("/api/v1/namespaces/shop/pods/web", running_pod("shop", "web", &containers));
-    cluster.add_answer(DEFAULT_PORT + 1, "/healthz", "", "ok");
-    cluster.add_answer(DEFAULT_PORT + 1, "/v1/captures", "", json!([record(CPU, "cpu")]).to_string());
-    let closed = cluster.run("list web");
-    assert!(closed.stderr.contains("error (not_running): podspy does not answer on port 7779"), "{closed:?}");
-
-    cluster.add_answer(DEFAULT_PORT, "/the-apps-own", "", "");
-    assert_eq!(kinds(&cluster.ok("list web").stdout), ["cpu"]);
 }
