@@ -76,7 +76,7 @@ fn last_takes_only_that_span_and_with_a_duration_the_present_too() {
 
     let id = sidecar.start_capture("last=5m&duration=5m");
     sidecar.wait_for_record(&id, "a checkpoint", |record| record["quality"].is_object());
-    app.perform("recycle_workers 2");
+    app.perform("recycle_workers 1");
     sidecar.stop(&id);
     let whole = sidecar.folded(&id);
     whole.assert_share_near(0.6, 0.1, &["last_words"]);

@@ -69,8 +69,8 @@ fn a_memory_rule_takes_the_growth_that_led_up_to_it() {
     let folded = sidecar.folded(id_of(&taken));
     assert!(folded.total() > 90 * MEBIBYTE, "{} bytes, for a leak of 110 MiB", folded.total());
     // History samples closely only once it has seen the memory begin to grow.
-    folded.assert_share_above(0.7, &["leak"]);
-    folded.assert_unsampled_below(0.3);
+    folded.assert_share_above(0.8, &["leak"]);
+    folded.assert_unsampled_below(0.2);
 }
 
 #[test]
@@ -145,7 +145,7 @@ fn a_recycled_worker_is_neither_a_start_nor_an_exit() {
     let fired = |rule| items(&sidecar.rule(rule)["fired_at"]).len();
     eventually("the app's own start", || (fired("start for 1s") == 1).then_some(()));
 
-    app.perform("recycle_workers 3");
+    app.perform("recycle_workers 2");
     // The exit rule keeps history by itself.
     let no_growth = eventually("a segment with no growth", || {
         Some(sidecar.get("/debug/pprof/growth?last=100ms")).filter(|answer| answer.status != 200)
@@ -176,8 +176,8 @@ fn an_oom_kill_of_the_app_or_of_a_worker_leaves_what_grew() {
         }
         let folded = sidecar.folded(id_of(&taken));
         assert!(folded.total() > 100 * MEBIBYTE, "{} bytes, under a limit of 160 MiB", folded.total());
-        folded.assert_share_above(0.7, &["leak"]);
-        folded.assert_unsampled_below(0.3);
+        folded.assert_share_above(0.8, &["leak"]);
+        folded.assert_unsampled_below(0.2);
     }
 }
 

@@ -63,15 +63,20 @@ fn an_idle_app_has_no_cpu_profile_and_its_wall_profile_shows_the_wait() {
 fn workers_are_followed_as_they_are_replaced() {
     for interpreter in Interpreter::newest_of_each() {
         eprintln!("{interpreter}");
-        let (_pod, sidecar) = Pod::with_app(interpreter.worker(&["recycle_workers 1000"]).cores(0.6));
+        let (pod, sidecar) = Pod::with_app(interpreter.worker(&[]));
         let id = sidecar.start_capture("duration=5m");
-        sidecar.wait_for_record(&id, "the master and four workers", |record| items(&record["targets"]).len() >= 5);
-        sidecar.wait_for_enough_samples(&id);
-        assert_note(&sidecar.stop(&id), "target_exited", "What was sampled before is kept");
+        sidecar.wait_for_record(&id, "a checkpoint", |record| record["quality"].is_object());
+        // Each worker serves for a second of CPU time, so there are enough samples however slow the machine is.
+        pod.container("app").perform("recycle_workers 3");
+        let record = sidecar.stop(&id);
+        assert_eq!(items(&record["targets"]).len(), 4, "the master and each worker: {record:#}");
+        assert_note(&record, "target_exited", "What was sampled before is kept");
 
         let folded = sidecar.folded(&id);
         folded.assert_share_above(0.85, &["recycle_workers", "serve"]);
         folded.assert_unsampled_below(0.15);
+        let seconds = folded.total() as f64 / 1e9;
+        assert!((2.7..3.3).contains(&seconds), "it shows {seconds:.2} s of the 3 s that the workers used");
     }
 }
 

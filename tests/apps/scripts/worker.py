@@ -46,9 +46,14 @@ def leak_in_a_child(mebibytes):
     in_a_child(leak, mebibytes)
 
 
+def run_worker(seconds):
+    time.sleep(1)
+    serve(seconds)
+
+
 def recycle_workers(count):
     for _ in range(int(count)):
-        in_a_child(serve, 0.5)
+        in_a_child(run_worker, 1)
 
 
 def quit():

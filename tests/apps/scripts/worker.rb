@@ -43,11 +43,13 @@ def leak_in_a_child(mebibytes)
   Process.wait(fork { leak(mebibytes) })
 end
 
-# Forks one worker after another, as a server that recycles them does.
+# Forks one worker after another, as a server that recycles them does. Each waits a moment for its first request,
+# because an unoptimised sampler on a busy machine can take that long to attach.
 def recycle_workers(count)
   count.to_i.times do
     worker = fork do
-      serve(0.5)
+      sleep(1)
+      serve(1)
       exit!(0)
     end
     Process.wait(worker)
