@@ -123,13 +123,15 @@ fn an_exit_takes_the_last_moments_in_their_true_shares() {
 
         // The app counts in CPU time, so these give about 200 samples however slow the machine is.
         let before = app.perform("serve 1");
+        // This ends history's segment. Each is scaled to the kernel's CPU time, so the machine's load moves no share.
+        sidecar.capture("last=1m");
         let total = app.perform("last_words 3");
         app.tell("quit");
 
         let exit = sidecar.taken_by("exit", "cpu");
         assert_contains(cause(&exit), "the main process ended");
         let folded = sidecar.folded(id_of(&exit));
-        folded.assert_share_near((total - before) / total, 0.1, &["last_words"]);
+        folded.assert_share_near((total - before) / total, 0.05, &["last_words"]);
         folded.assert_unsampled_below(0.1);
         let seconds = folded.total() as f64 / 1e9;
         assert!((seconds / total - 1.0).abs() < 0.1, "it shows {seconds:.2} s of the {total:.2} s that the app used");
