@@ -187,6 +187,10 @@ impl Recording {
         }
     }
 
+    pub fn samples(&self) -> u64 {
+        self.builder.samples()
+    }
+
     /// The size of its profile, in the entries that [`Profile::entries`] counts.
     pub fn entries(&self) -> usize {
         self.builder.entries()

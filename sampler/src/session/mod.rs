@@ -102,6 +102,11 @@ impl Session {
         }
     }
 
+    /// How many stacks a running capture, or history's current segment, has recorded so far.
+    pub fn samples(&self, id: CaptureId) -> Option<u64> {
+        self.recordings.iter().find(|recording| recording.id() == id).map(Recording::samples)
+    }
+
     /// Does what is due, and returns when to call again, or `None` if no capture is running.
     pub fn step(&mut self, deliver: impl FnMut(Progress<'_>)) -> Option<Instant> {
         if self.discovery.is_due(&self.recordings) {

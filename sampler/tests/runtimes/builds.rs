@@ -6,9 +6,9 @@ use std::process::Command;
 
 use podspy_api::Code;
 
-use crate::prefix;
 use crate::program::{Program, interpreter};
 use crate::sampling::{Captured, sample};
+use crate::versions::{OLDEST_RUBY, prefix, rubies};
 
 const SCRIPT: &str = "class Job; def wait; puts; $stdout.flush; sleep; end; end; Job.new.wait";
 
@@ -35,23 +35,25 @@ fn with_altered_library(runtime: &str, alter: impl Fn(&Path)) -> Captured {
 
 #[test]
 fn a_stripped_and_deleted_library_is_read_in_full() {
-    for runtime in crate::RUBIES {
+    for runtime in rubies() {
         let captured = with_altered_library(runtime, |library| {
             assert!(Command::new("strip").arg(library).status().unwrap().success())
         });
-        assert_eq!(captured.report.notes, [], "{runtime}");
+        assert_eq!(captured.notes_on_target(), [], "{runtime}");
     }
 }
 
 #[test]
 fn a_patch_version_that_we_do_not_know_is_read_and_noted() {
-    let captured = with_altered_library("ruby-3.1", |library| {
+    let captured = with_altered_library(OLDEST_RUBY, |library| {
         let mut bytes = fs::read(library).unwrap();
         let places: Vec<_> =
-            bytes.windows(6).enumerate().filter(|(_, text)| text == b"3.1.2\0").map(|(at, _)| at).collect();
-        places.iter().for_each(|at| bytes[at + 4] = b'9');
+            bytes.windows(6).enumerate().filter(|(_, text)| text == b"2.7.2\0").map(|(at, _)| at).collect();
+        for at in places {
+            bytes[at + 4] = b'9';
+        }
         fs::write(library, bytes).unwrap();
     });
     let note = &captured.report.notes[0];
-    assert!(note.code == Code::Approximate && note.message.contains("Ruby 3.1.9 is newer"), "{note}");
+    assert!(note.code == Code::Approximate && note.message.contains("Ruby 2.7.9 is newer"), "{note}");
 }

@@ -1,25 +1,27 @@
 //! Processes and threads that come and go during a capture.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use podspy_api::Code;
+use podspy_sampler::{Budget, Session};
 
-use crate::one_at_a_time;
-use crate::program::{Program, interpreter};
-use crate::sampling::{Sampling, sample};
+use crate::program::{Program, executable, interpreter};
+use crate::sampling::{ROOMY, Sampling, capture_id, sample, settings_for};
+use crate::versions::{NEWEST_RUBY, OLDEST_RUBY, pythons, rubies, rubies_from};
 
 const SPIN: &str = "def spin; n = 0; n += 1 while n < 100_000; end;";
 
 #[test]
 fn a_forked_worker_is_read_under_its_own_thread_id() {
-    let _turn = one_at_a_time();
     let ruby = format!("{SPIN} parent = $$; puts fork {{ spin while Process.ppid == parent }}; $stdout.flush; sleep");
     let python = "import os, time\ndef spin(): sum(range(100_000))\nparent = os.getpid()\nif pid := os.fork():\n  print(pid, flush=True); time.sleep(600)\nwhile os.getppid() == parent: spin()";
-    let rubies = crate::RUBIES.map(|runtime| (runtime, ["-e", ruby.as_str()]));
-    for (runtime, arguments) in rubies.into_iter().chain(crate::PYTHONS.map(|runtime| (runtime, ["-c", python]))) {
+    let rubies = rubies().into_iter().map(|runtime| (runtime, ["-e", ruby.as_str()]));
+    let pythons = pythons().into_iter().map(|runtime| (runtime, ["-c", python]));
+    for (runtime, arguments) in rubies.chain(pythons) {
         let master = Program::start(runtime, &arguments);
         let worker = master.first_line.trim();
-        let captured = sample(worker.parse().unwrap(), "rate=499", 100);
+        let captured = sample(worker.parse().unwrap(), "rate=499", 400);
         assert!(captured.under("spin") / captured.total() > 0.8, "{runtime}");
         let sampled = captured.profile.samples().filter(|sample| sample.values[0] > 0);
         assert_eq!(
@@ -30,91 +32,108 @@ fn a_forked_worker_is_read_under_its_own_thread_id() {
     }
 }
 
-#[test]
-fn a_process_that_replaces_itself_is_followed_into_its_new_program() {
-    let _turn = one_at_a_time();
-    let next = crate::prefix("ruby-3.2").join("bin/ruby");
-    let script = format!(
+/// A program that spins in `first` until it gets a line, and then becomes another version that spins in `second`.
+fn replacing_itself() -> Program {
+    let first = format!(
         "{SPIN} def first; spin until IO.select([$stdin], nil, nil, 0); end; puts; $stdout.flush; first; exec(*ARGV)"
     );
-    let mut program = Program::spawn(
-        interpreter("ruby-3.4")
-            .args(["-e", &script])
-            .arg(next)
-            .args(["-e", &format!("{SPIN} def second; loop {{ spin }}; end; second")]),
-    );
-    let mut sampling = Sampling::start(&[format!("pid={},duration=60s", program.pid())]);
+    let second = format!("{SPIN} def second; loop {{ spin }}; end; second");
+    Program::spawn(interpreter(OLDEST_RUBY).args(["-e", &first]).arg(executable(NEWEST_RUBY)).args(["-e", &second]))
+}
+
+#[test]
+fn a_process_that_replaces_itself_is_followed_into_its_new_program() {
+    let mut program = replacing_itself();
+    let mut sampling = Sampling::start(program.pid(), "cpu");
     sampling.until_samples(20);
     program.send_line();
-    sampling.until(|sampling| sampling.captures[0].as_ref().unwrap().under("second") > 0.0);
-    let captured = sampling.stop().remove(0);
+    sampling.until_profile(|captured| captured.under("second") > 0.0);
+    let captured = sampling.stop();
     assert!(captured.under("first") > 0.0 && captured.under("second") > 0.0, "{:#?}", captured.report);
     assert_eq!(captured.report.notes[0].code, Code::TargetExited);
 }
 
 #[test]
 fn the_time_before_an_exec_is_counted_once() {
-    let _turn = one_at_a_time();
-    // A capture needs a process to begin with.
-    let _first = Program::start("ruby-3.4", &["-e", "puts; $stdout.flush; sleep"]);
-    let mut sampling = Sampling::start(&["duration=60s".to_owned()]);
-    let script = format!("{SPIN} puts; $stdout.flush; spin until IO.select([$stdin], nil, nil, 0); exec(*ARGV)");
-    let mut program = Program::spawn(
-        interpreter("ruby-3.4")
-            .args(["-e", &script])
-            .arg(crate::prefix("ruby-3.4").join("bin/ruby"))
-            .args(["-e", &format!("{SPIN} def second; loop {{ spin }}; end; second")]),
-    );
-    sampling.until(|_| program.cpu_seconds() > 1.5);
+    // The risk is with a newborn process, which is counted from its birth. History takes a process that began just
+    // before a segment for newborn, so unlike a capture it can be given the PID of one.
+    let mut program = replacing_itself();
+    let mut session = Session::new(ROOMY);
+    session.start_history(capture_id(0), settings_for(program.pid(), "cpu"), Duration::from_secs(3600));
+    let mut sampling = Sampling::drive(session, 1);
+    sampling.session.cut(capture_id(0));
+    sampling.until(|sampling| sampling.latest().is_some());
+    let before = program.cpu_seconds();
+
+    sampling.until(|_| program.cpu_seconds() > before + 1.5);
     program.send_line();
-    sampling.until(|sampling| sampling.captures[0].as_ref().is_some_and(|it| it.under("second") > 0.0));
-    let captured = sampling.stop().remove(0);
-    let pid = Some(program.pid().to_string());
-    let own = captured.profile.samples().filter(|&sample| captured.label(sample, "pid") == pid);
-    let (counted, used) = (own.map(|sample| sample.values[1]).sum::<i64>() as f64 / 1e9, program.cpu_seconds());
+    let samples_before = sampling.session.samples(capture_id(0)).unwrap();
+    sampling.until_samples(samples_before + 50);
+    let captured = sampling.stop();
+    let counted = captured.total() / 1e9;
+    let used = program.cpu_seconds() - before;
+    assert!(captured.under("second") > 0.0, "{}", captured.text());
     assert!((counted - used).abs() < 0.5, "{counted} s in the profile, and {used} s by the kernel");
 }
 
 #[test]
+fn the_segments_of_history_add_up_to_the_kernels_time() {
+    let program = Program::start(NEWEST_RUBY, &["-e", &format!("{SPIN} puts; $stdout.flush; loop {{ spin }}")]);
+    let mut session = Session::new(ROOMY);
+    session.start_history(capture_id(0), settings_for(program.pid(), "cpu"), Duration::from_millis(200));
+    let mut sampling = Sampling::drive(session, 1);
+    let mut next_segment = || {
+        sampling.until(|sampling| sampling.latest().is_some());
+        sampling.take_latest().unwrap()
+    };
+    next_segment();
+    let before = program.cpu_seconds();
+    let mut counted = 0.0;
+    let mut in_spin = 0.0;
+    while program.cpu_seconds() < before + 1.0 {
+        let segment = next_segment();
+        assert!(segment.report.quality.seconds >= 0.2, "{:#?}", segment.report);
+        counted += segment.total() / 1e9;
+        in_spin += segment.under("spin") / 1e9;
+    }
+    let used = program.cpu_seconds() - before;
+    assert!((counted - used).abs() < 0.1, "{counted} s in the segments, and {used} s by the kernel");
+    assert!(in_spin > 0.8 * counted, "{in_spin} of {counted} s");
+}
+
+#[test]
 fn short_threads_ractors_and_m_to_n_threads_are_all_seen() {
-    let _turn = one_at_a_time();
     let short = format!("{SPIN} puts; $stdout.flush; loop {{ Thread.new {{ 10.times {{ spin }} }}.join }}");
     let ractor = format!("{SPIN} Ractor.new {{ loop {{ spin }} }}; puts; $stdout.flush; sleep");
     let many = format!(
         "{SPIN} 4.times {{ Thread.new {{ loop {{ 5.times {{ spin }}; sleep 0.001 }} }} }}; puts; $stdout.flush; sleep"
     );
-    for (runtime, script, m_to_n) in [
-        ("ruby-2.7", &short, "0"),
-        ("ruby-3.2", &short, "0"),
-        ("ruby-4.0", &short, "0"),
-        ("ruby-3.1", &ractor, "0"),
-        ("ruby-4.0", &ractor, "0"),
-        ("ruby-3.4", &many, "1"),
-    ] {
-        let program = Program::spawn(interpreter(runtime).env("RUBY_MN_THREADS", m_to_n).args(["-W0", "-e", script]));
-        let captured = sample(program.pid(), "rate=997", 300);
-        assert!(
-            captured.under("spin") / captured.total() > 0.75,
-            "{runtime}: {:.2} of {script}",
-            captured.under("spin") / captured.total()
-        );
+    let cases =
+        [(rubies(), &short, "0"), (rubies_from("ruby-3.1"), &ractor, "0"), (rubies_from("ruby-3.4"), &many, "1")];
+    for (runtimes, script, m_to_n) in cases {
+        for runtime in runtimes {
+            let program =
+                Program::spawn(interpreter(runtime).env("RUBY_MN_THREADS", m_to_n).args(["-W0", "-e", script]));
+            let captured = sample(program.pid(), "rate=997", 900);
+            let share = captured.under("spin") / captured.total();
+            assert!(share > 0.75, "{runtime}: {share:.2} of {script}");
+        }
     }
 }
 
 #[test]
-fn threads_that_end_between_two_looks_keep_their_share_and_the_total_is_the_kernels() {
-    let _turn = one_at_a_time();
+fn threads_that_end_between_two_samples_keep_their_share_and_the_total_is_the_kernels() {
     let script = format!(
         "{SPIN} def now = Process.clock_gettime(Process::CLOCK_MONOTONIC); def work(till = now + 0.004) = (spin while now < till)
          def steady = work; def brief = work; puts; $stdout.flush; loop {{ steady; Thread.new {{ brief }}.join }}"
     );
     // Earlier versions keep the kernel's thread for the next of their own.
-    let program = Program::start("ruby-4.0", &["-e", &script]);
-    let mut sampling = Sampling::start(&[format!("pid={},rate=99,duration=60s", program.pid())]);
+    let program = Program::start(NEWEST_RUBY, &["-e", &script]);
+    let mut sampling = Sampling::start(program.pid(), "rate=99");
     let before = program.cpu_seconds();
     sampling.until_samples(400);
     let used = program.cpu_seconds() - before;
-    let captured = sampling.stop().remove(0);
+    let captured = sampling.stop();
     let share = captured.under("brief") / (captured.under("brief") + captured.under("steady"));
     assert!((share - 0.5).abs() < 0.1, "{share:.2}\n{}", captured.text());
     let counted = captured.total() / 1e9;
@@ -123,11 +142,10 @@ fn threads_that_end_between_two_looks_keep_their_share_and_the_total_is_the_kern
 
 #[test]
 fn a_native_thread_is_shown_as_one_and_a_python_thread_that_ends_as_it_is_read_is_not() {
-    let _turn = one_at_a_time();
     let native = "import ctypes as c, time\nlibc, lock = c.CDLL(None), c.byref(c.c_int())\nlibc.pthread_spin_init(lock, 0); libc.pthread_spin_lock(lock)\nlibc.pthread_create(c.byref(c.c_void_p()), None, libc.pthread_spin_lock, lock)\nprint(flush=True); time.sleep(600)";
     let brief = "import threading\ndef spin(): sum(range(100_000))\nprint(flush=True)\nwhile True: spin(); thread = threading.Thread(target=spin); thread.start(); thread.join()";
-    for runtime in crate::PYTHONS {
-        for (script, samples, expected) in [(native, 20, 0.9..=1.0), (brief, 300, 0.0..=0.03)] {
+    for runtime in pythons() {
+        for (script, samples, expected) in [(native, 100, 0.9..=1.0), (brief, 400, 0.0..=0.03)] {
             let program = Program::start(runtime, &["-c", script]);
             let captured = sample(program.pid(), "rate=99", samples);
             let is_native = |&sample: &_| captured.frames(sample)[0].name.starts_with("[native thread");
@@ -140,10 +158,9 @@ fn a_native_thread_is_shown_as_one_and_a_python_thread_that_ends_as_it_is_read_i
 
 #[test]
 fn the_time_of_children_that_are_not_sampled_is_noted() {
-    let _turn = one_at_a_time();
     let script =
         format!("{SPIN} puts; $stdout.flush; loop {{ spin; Process.wait(fork {{ 10.times {{ spin }}; exit! }}) }}");
-    let program = Program::start("ruby-3.4", &["-e", &script]);
+    let program = Program::start(NEWEST_RUBY, &["-e", &script]);
     let notes = sample(program.pid(), "rate=499", 100).report.notes;
     assert!(
         notes.iter().any(|note| note.code == Code::Approximate && note.message.contains("child processes")),
@@ -153,14 +170,10 @@ fn the_time_of_children_that_are_not_sampled_is_noted() {
 
 #[test]
 fn a_capture_that_fills_its_memory_is_marked_and_stops_growing() {
-    let _turn = one_at_a_time();
-    let program = Program::start("ruby-3.4", &["churn.rb"]);
-    let settings = [format!("pid={},rate=997,duration=60s", program.pid())];
-    let mut sampling = Sampling::within(podspy_sampler::Budget { cores: 1.0, memory_bytes: 100_000 }, &settings);
-    sampling.until(|sampling| {
-        sampling.captures[0].as_ref().is_some_and(|captured| captured.under("[too many stacks]") > 0.0)
-    });
-    let full = sampling.stop().remove(0);
+    let program = Program::start(NEWEST_RUBY, &["churn.rb"]);
+    let mut sampling = Sampling::start_all(Budget { memory_bytes: 100_000, ..ROOMY }, program.pid(), &["rate=997"]);
+    sampling.until_profile(|captured| captured.under("[too many stacks]") > 0.0);
+    let full = sampling.stop();
     assert!(full.report.notes.iter().any(|note| note.code == Code::Truncated), "{:?}", full.report.notes);
     assert!(full.profile.entries() < 1000, "{} entries", full.profile.entries());
 }

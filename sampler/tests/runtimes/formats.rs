@@ -6,20 +6,20 @@ use podspy_profile::{Format, View};
 use serde_json::Value;
 
 use crate::program::Program;
-use crate::sampling::{Captured, sample};
-use crate::{one_at_a_time, prefix};
+use crate::sampling::{Captured, Sampling, sample};
+use crate::versions::{NEWEST_RUBY, OLDEST_RUBY, prefix};
 
 /// Two threads, of which one waits for good, and the other first spins in `early` and then waits in `late`.
 fn two_phases() -> Captured {
     let script = "def early; until IO.select([$stdin], nil, nil, 0); end; end; def late; puts; sleep; end
         $stdout.sync = true; Thread.new { sleep }; puts; early; late";
-    let mut program = Program::start("ruby-3.4", &["-e", script]);
-    let mut sampling = crate::sampling::Sampling::start(&[format!("pid={},kind=wall,duration=60s", program.pid())]);
+    let mut program = Program::start(NEWEST_RUBY, &["-e", script]);
+    let mut sampling = Sampling::start(program.pid(), "kind=wall");
     sampling.until_samples(50);
     program.send_line();
     program.read_line();
-    sampling.until(|sampling| sampling.captures[0].as_ref().unwrap().under("late") > 0.0);
-    sampling.stop().remove(0)
+    sampling.until_profile(|captured| captured.under("late") > 0.0);
+    sampling.stop()
 }
 
 fn written(captured: &Captured, format: Format) -> Vec<u8> {
@@ -30,7 +30,6 @@ fn written(captured: &Captured, format: Format) -> Vec<u8> {
 
 #[test]
 fn speedscope_fits_its_published_schema_and_keeps_each_thread_in_time_order() {
-    let _turn = one_at_a_time();
     let captured = two_phases();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, written(&captured, Format::Speedscope)).unwrap();
@@ -52,12 +51,11 @@ fn speedscope_fits_its_published_schema_and_keeps_each_thread_in_time_order() {
 
 #[test]
 fn rbspys_own_report_reads_the_raw_format_with_the_same_shares() {
-    let _turn = one_at_a_time();
     let program = Program::start(
-        "ruby-3.4",
+        NEWEST_RUBY,
         &["-e", "def a; sleep 0.03; end; def b; sleep 0.01; end; puts; $stdout.flush; loop { a; b }"],
     );
-    let captured = sample(program.pid(), "kind=wall", 150);
+    let captured = sample(program.pid(), "kind=wall", 200);
     let mut collapsed = Vec::new();
     rbspy::report(rbspy::OutputFormat::collapsed, &mut &written(&captured, Format::Rbspy)[..], &mut collapsed).unwrap();
 
@@ -78,9 +76,9 @@ fn rbspys_own_report_reads_the_raw_format_with_the_same_shares() {
 
 #[test]
 fn a_file_that_rbspy_recorded_has_the_totals_of_its_own_report() {
-    let _turn = one_at_a_time();
     let script = "def a; sleep 0.03; end; def b; 9999.times { |n| n }; end; puts; $stdout.flush; loop { a; b }";
-    let (program, raw) = (Program::start("ruby-3.1", &["-e", script]), tempfile::NamedTempFile::new().unwrap());
+    let program = Program::start(OLDEST_RUBY, &["-e", script]);
+    let raw = tempfile::NamedTempFile::new().unwrap();
     let config = rbspy::recorder::RecordConfig {
         format: rbspy::OutputFormat::collapsed,
         raw_path: Some(raw.path().into()),
@@ -95,7 +93,8 @@ fn a_file_that_rbspy_recorded_has_the_totals_of_its_own_report() {
         on_cpu_only: false,
     };
     rbspy::recorder::Recorder::new(config).record().unwrap();
-    let (raw, mut collapsed) = (std::fs::read(raw).unwrap(), Vec::new());
+    let raw = std::fs::read(raw).unwrap();
+    let mut collapsed = Vec::new();
     rbspy::report(rbspy::OutputFormat::collapsed, &mut &raw[..], &mut collapsed).unwrap();
 
     let [ours, theirs] = [raw, collapsed].map(|file| {

@@ -1,17 +1,25 @@
 //! A program under test. It is our child, which even Yama lets us read.
 
 use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
+
+use crate::versions::{language, prefix};
 
 pub struct Program {
     child: Child,
     output: BufReader<ChildStdout>,
-    /// Each program prints one when it is ready.
+    /// Each program prints a line when it is ready.
     pub first_line: String,
 }
 
+pub fn executable(runtime: &str) -> PathBuf {
+    prefix(runtime).join("bin").join(language(runtime))
+}
+
+/// A command for the interpreter that runs in the folder of the test programs.
 pub fn interpreter(runtime: &str) -> Command {
-    let mut command = Command::new(crate::prefix(runtime).join("bin").join(runtime.split('-').next().unwrap()));
+    let mut command = Command::new(executable(runtime));
     command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtimes/programs")).env("LANG", "C.UTF-8");
     command
 }
@@ -47,7 +55,7 @@ impl Program {
         line
     }
 
-    /// The kernel's count, in its coarser ticks.
+    /// The program's CPU time by /proc, which counts it in hundredths of a second.
     pub fn cpu_seconds(&self) -> f64 {
         let stat = procfs::process::Process::new(self.pid().cast_signed()).unwrap().stat().unwrap();
         (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64

@@ -1,18 +1,20 @@
 //! Drives a session as the sidecar's worker does.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use podspy_api::CaptureId;
+use podspy_api::{CaptureId, Code, Problem, Settings};
 use podspy_profile::{Profile, Sample};
 use podspy_sampler::{Budget, Report, Session};
 
-const ROOMY: Budget = Budget { cores: 1.0, memory_bytes: 1 << 28 };
+pub const ROOMY: Budget = Budget { cores: 1.0, memory_bytes: 1 << 28 };
+/// A test samples until it has enough, which takes a few seconds. It fails if this much time does not suffice.
+const TIME_LIMIT: Duration = Duration::from_secs(240);
 
+/// One or more captures of a process. The first decides when there are enough samples.
 pub struct Sampling {
-    session: Session,
-    ids: Vec<CaptureId>,
-    /// The latest checkpoint or result of each capture.
-    pub captures: Vec<Option<Captured>>,
+    pub session: Session,
+    /// The latest checkpoint, segment or result of each capture.
+    captures: Vec<Option<Captured>>,
 }
 
 pub struct Captured {
@@ -27,64 +29,125 @@ pub struct Frame {
     pub line: u32,
 }
 
+/// The id of a test's capture with this number.
+pub fn capture_id(number: usize) -> CaptureId {
+    format!("{number:010}").parse().unwrap()
+}
+
+/// Settings that name the process, and that last until the time limit unless they are for a snapshot.
+pub fn settings_for(pid: u32, text: &str) -> Settings {
+    let mut settings: Settings = text.parse().unwrap();
+    settings.pid = Some(pid);
+    if !settings.kind.is_snapshot() {
+        settings.seconds = Some(TIME_LIMIT.as_secs_f64());
+    }
+    settings
+}
+
 impl Sampling {
-    pub fn start(settings: &[String]) -> Self {
-        Self::within(ROOMY, settings)
+    pub fn start(pid: u32, settings: &str) -> Self {
+        Self::start_all(ROOMY, pid, &[settings])
     }
 
-    /// Returns once each capture has had its first look.
-    pub fn within(budget: Budget, settings: &[String]) -> Self {
+    pub fn start_all(budget: Budget, pid: u32, settings: &[&str]) -> Self {
         let mut session = Session::new(budget);
-        let ids: Vec<CaptureId> = (0..settings.len()).map(|number| format!("{number:010}").parse().unwrap()).collect();
-        ids.iter().zip(settings).for_each(|(&id, settings)| session.start(id, settings.parse().unwrap()));
-        let mut sampling = Self { session, captures: ids.iter().map(|_| None).collect(), ids };
+        for (number, text) in settings.iter().enumerate() {
+            session.start(capture_id(number), settings_for(pid, text));
+        }
+        Self::drive(session, settings.len())
+    }
+
+    /// Takes over a session with `count` captures, numbered from 0. Returns once each has had its first sample.
+    pub fn drive(session: Session, count: usize) -> Self {
+        let mut sampling = Self { session, captures: (0..count).map(|_| None).collect() };
         sampling.step();
         sampling
     }
 
-    /// Samples until `is_enough`, or until every capture has ended.
+    /// Samples until `is_enough`. Tests go by what they have and not by time, so a slow machine only makes them longer.
+    #[track_caller]
     pub fn until(&mut self, mut is_enough: impl FnMut(&Self) -> bool) {
-        while !is_enough(self)
-            && let Some(due) = self.step()
-        {
-            std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        let deadline = Instant::now() + TIME_LIMIT;
+        while !is_enough(self) {
+            let Some(due) = self.step().filter(|_| Instant::now() < deadline) else {
+                let last = self.latest().map(|captured| (&captured.report, captured.text()));
+                panic!("sampling ended before it had enough: {last:#?}");
+            };
+            sleep_until(due);
         }
     }
 
-    /// Goes by samples and not by time, so that a busy machine only makes a test slower.
-    pub fn until_samples(&mut self, least: u64) {
-        self.until(|sampling| sampling.captures[0].as_ref().is_some_and(|captured| captured.report.samples >= least));
+    #[track_caller]
+    pub fn until_samples(&mut self, count: u64) {
+        self.until(|sampling| sampling.session.samples(capture_id(0)).is_some_and(|samples| samples >= count));
     }
 
-    pub fn stop(mut self) -> Vec<Captured> {
-        self.ids.iter().for_each(|&id| self.session.stop(id));
-        self.finish()
+    /// Samples until a checkpoint of the first capture passes the test.
+    #[track_caller]
+    pub fn until_profile(&mut self, is_enough: impl Fn(&Captured) -> bool) {
+        self.until(|sampling| sampling.latest().is_some_and(&is_enough));
     }
 
-    pub fn finish(mut self) -> Vec<Captured> {
-        self.until(|_| false);
+    /// What the first capture has delivered last.
+    pub fn latest(&self) -> Option<&Captured> {
+        self.captures[0].as_ref()
+    }
+
+    /// Takes what the first capture has delivered last, so that its next delivery can be told from it.
+    pub fn take_latest(&mut self) -> Option<Captured> {
+        self.captures[0].take()
+    }
+
+    /// Stops the captures, and returns the first.
+    pub fn stop(self) -> Captured {
+        self.stop_all().remove(0)
+    }
+
+    pub fn stop_all(mut self) -> Vec<Captured> {
+        for number in 0..self.captures.len() {
+            self.session.stop(capture_id(number));
+        }
+        self.finish_all()
+    }
+
+    /// Waits for the captures to end by themselves, and returns the first.
+    pub fn finish(self) -> Captured {
+        self.finish_all().remove(0)
+    }
+
+    fn finish_all(mut self) -> Vec<Captured> {
+        while let Some(due) = self.step() {
+            sleep_until(due);
+        }
         let captures: Vec<_> = self.captures.into_iter().map(Option::unwrap).collect();
-        captures.iter().for_each(|captured| assert_eq!(captured.report.error, None, "{:#?}", captured.report));
+        for captured in &captures {
+            assert_eq!(captured.report.error, None, "{:#?}", captured.report);
+        }
         captures
     }
 
     fn step(&mut self) -> Option<Instant> {
         self.session.step(|progress| {
-            let index = self.ids.iter().position(|&id| id == progress.id).unwrap();
-            self.captures[index] = Some(Captured { report: progress.report, profile: progress.profile.clone() });
+            let number = (0..self.captures.len()).find(|&number| capture_id(number) == progress.id).unwrap();
+            self.captures[number] = Some(Captured { report: progress.report, profile: progress.profile.clone() });
         })
     }
 }
 
-/// At least `samples` of a process.
+fn sleep_until(due: Instant) {
+    std::thread::sleep(due.saturating_duration_since(Instant::now()));
+}
+
+/// Takes at least `samples` of a process.
+#[track_caller]
 pub fn sample(pid: u32, settings: &str, samples: u64) -> Captured {
-    let mut sampling = Sampling::start(&[format!("pid={pid},{settings},duration=60s")]);
+    let mut sampling = Sampling::start(pid, settings);
     sampling.until_samples(samples);
-    sampling.stop().remove(0)
+    sampling.stop()
 }
 
 impl Captured {
-    /// Outermost first.
+    /// The sample's frames, outermost first.
     pub fn frames(&self, sample: Sample<'_>) -> Vec<Frame> {
         let text = |id| self.profile.string(id).to_owned();
         let frames = self.profile.walk(sample.stack).map(|id| self.profile.frame(id));
@@ -109,6 +172,26 @@ impl Captured {
 
     pub fn total(&self) -> f64 {
         self.profile.total(self.profile.default_column()) as f64
+    }
+
+    /// The weight of the stacks that name no code, such as `[between samples]`, `[no Python code]` or a native thread.
+    pub fn unattributed(&self) -> f64 {
+        let names_no_code = |sample: &Sample<'_>| self.frames(*sample).iter().all(|frame| frame.name.starts_with('['));
+        self.profile
+            .samples()
+            .filter(names_no_code)
+            .map(|sample| sample.values[self.profile.default_column()] as f64)
+            .sum()
+    }
+
+    /// The notes about the target. Whether the rate was reduced depends on the machine, so that note is left out.
+    pub fn notes_on_target(&self) -> Vec<Problem> {
+        self.report.notes.iter().filter(|note| note.code != Code::RateReduced).cloned().collect()
+    }
+
+    /// How many times the sampler turned to the process.
+    pub fn ticks(&self) -> f64 {
+        self.report.quality.rate * self.report.quality.seconds
     }
 
     /// The weight of the stacks that hold a method of this name, in whichever class.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::program::Program;
 use crate::sampling::{Captured, Frame, Sampling, sample};
-use crate::{RUBIES, one_at_a_time};
+use crate::versions::{NEWEST_RUBY, rubies, rubies_from};
 
 type Backtrace = Vec<(String, String, u32)>;
 
@@ -28,8 +28,14 @@ fn without_class(name: &str) -> String {
     nesting + method.rsplit(['#', '.']).next().unwrap()
 }
 
+/// Each Ruby with an option for its command line: one that changes nothing, and `--yjit` where its build has that.
+fn with_and_without_yjit() -> Vec<(&'static str, &'static str)> {
+    let plain = rubies().into_iter().map(|runtime| (runtime, "-W0"));
+    plain.chain(rubies_from("ruby-3.3").into_iter().map(|runtime| (runtime, "--yjit"))).collect()
+}
+
 fn dump(program: &Program) -> Captured {
-    Sampling::start(&[format!("pid={},kind=threads", program.pid())]).finish().remove(0)
+    Sampling::start(program.pid(), "kind=threads").finish()
 }
 
 fn stacks_by_thread(dump: &Captured) -> BTreeMap<String, Vec<Frame>> {
@@ -38,8 +44,7 @@ fn stacks_by_thread(dump: &Captured) -> BTreeMap<String, Vec<Frame>> {
 
 #[test]
 fn parked_threads_have_the_frames_and_lines_of_rubys_own_backtraces() {
-    let plain = RUBIES.map(|runtime| (runtime, "-W0"));
-    for (runtime, option) in plain.into_iter().chain([("ruby-3.3", "--yjit"), ("ruby-4.0", "--yjit")]) {
+    for (runtime, option) in with_and_without_yjit() {
         let program = Program::start(runtime, &[option, "parked.rb"]);
         let expected: BTreeMap<String, Backtrace> = serde_json::from_str(&program.first_line).unwrap();
         let mut stacks = stacks_by_thread(&dump(&program));
@@ -55,7 +60,7 @@ fn parked_threads_have_the_frames_and_lines_of_rubys_own_backtraces() {
 
 #[test]
 fn methods_have_their_class_and_threads_their_state_on_every_version() {
-    for runtime in RUBIES {
+    for runtime in rubies() {
         let dump = dump(&Program::start(runtime, &["parked.rb"]));
         let stacks = stacks_by_thread(&dump);
         for (thread, name) in [
@@ -92,15 +97,15 @@ fn methods_have_their_class_and_threads_their_state_on_every_version() {
 
 #[test]
 fn classes_that_churn_and_compact_never_mix_in_a_stack() {
-    let _turn = one_at_a_time();
-    for runtime in RUBIES {
+    for runtime in rubies() {
         let program = Program::start(runtime, &["churn.rb"]);
-        let mut sampling = Sampling::start(&[format!("pid={},rate=997,duration=60s", program.pid())]);
-        sampling.until_samples(1200);
+        let mut sampling = Sampling::start(program.pid(), "rate=997");
+        sampling.until_samples(2000);
         // A program that the machine has held up gives many samples of few generations.
-        sampling.until(|sampling| sampling.captures[0].as_ref().is_some_and(|it| files_in(it) > 100));
-        let captured = sampling.stop().remove(0);
-        let (mut in_time_order, mut partial) = (Vec::new(), 0);
+        sampling.until_profile(|captured| files_in(captured) > 100);
+        let captured = sampling.stop();
+        let mut in_time_order = Vec::new();
+        let mut partial = 0;
         for moment in captured.profile.timeline().moments() {
             let frames = captured.frames(captured.profile.sample(moment.row));
             let Some(start) =
@@ -145,16 +150,14 @@ fn files_in(captured: &Captured) -> usize {
 
 #[test]
 fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
-    let _turn = one_at_a_time();
-    let plain = RUBIES.map(|runtime| (runtime, "-W0"));
-    for (runtime, option) in plain.into_iter().chain([("ruby-3.4", "--yjit")]) {
+    for (runtime, option) in with_and_without_yjit() {
         let program = Program::start(runtime, &[option, "flicker.rb"]);
-        let mut sampling = Sampling::start(&[format!("pid={},rate=997,duration=60s", program.pid())]);
-        sampling.until_samples(1500);
+        let mut sampling = Sampling::start(program.pid(), "rate=997");
+        sampling.until_samples(2000);
         // Compiled, `a1` may be in as few as 2 samples of 1,000, so a fixed number of them can miss it.
         let shows_short_calls = |it: &Captured| it.under("a1") > 0.0 && it.under("e1") > 0.05 * it.total();
-        sampling.until(|sampling| sampling.captures[0].as_ref().is_some_and(shows_short_calls));
-        let captured = sampling.stop().remove(0);
+        sampling.until_profile(shows_short_calls);
+        let captured = sampling.stop();
         let paths = ["a1 a2 a3", "b1 b2", "c1", "d1 each_index d1 d2", "e1 count e1 e2"];
         for sample in captured.profile.samples() {
             let frames = captured.frames(sample);
@@ -174,25 +177,24 @@ fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
 #[test]
 fn a_stack_past_the_depth_limit_is_marked_and_noted() {
     let script = "def down(n) = n.zero? ? (puts; $stdout.flush; sleep) : down(n - 1); down(6000)";
-    let program = Program::start("ruby-3.4", &["-e", script]);
+    let program = Program::start(NEWEST_RUBY, &["-e", script]);
     let captured = sample(program.pid(), "kind=wall", 5);
     let frames = captured.frames(captured.profile.samples().last().unwrap());
     assert_eq!(
         (frames.len(), frames[0].name.as_str(), frames[4096].name.as_str()),
         (4097, "[truncated]", "Kernel#sleep")
     );
-    assert_eq!(captured.report.notes[0].code, podspy_api::Code::Truncated);
+    assert_eq!(captured.notes_on_target()[0].code, podspy_api::Code::Truncated);
 }
 
 #[test]
 fn rbspy_agrees_on_the_ruby_frames() {
-    let _turn = one_at_a_time();
     let script =
         "def inner; n = 0; n += 1 while true; end; def outer; [1].each { inner }; end; puts; $stdout.flush; outer";
-    for runtime in RUBIES {
+    for runtime in rubies() {
         let program = Program::start(runtime, &["-e", script]);
         let [own, oracle] = ["auto", "rbspy"].map(|engine| {
-            let captured = sample(program.pid(), &format!("engine={engine}"), 20);
+            let captured = sample(program.pid(), &format!("engine={engine}"), 50);
             let frames = captured.frames(captured.profile.samples().max_by_key(|sample| sample.values[0]).unwrap());
             frames
                 .iter()

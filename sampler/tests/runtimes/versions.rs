@@ -4,11 +4,12 @@
 
 use std::path::PathBuf;
 
+pub const OLDEST_RUBY: &str = "ruby-2.7";
 pub const NEWEST_RUBY: &str = "ruby-4.0";
 pub const NEWEST_PYTHON: &str = "python-3.15";
 
 /// Each list goes from the oldest version to the newest.
-const RUBIES: &[&str] = &["ruby-2.7", "ruby-3.1", "ruby-3.2", "ruby-3.3", "ruby-3.4", NEWEST_RUBY];
+const RUBIES: &[&str] = &[OLDEST_RUBY, "ruby-3.1", "ruby-3.2", "ruby-3.3", "ruby-3.4", NEWEST_RUBY];
 const PYTHONS: &[&str] = &["python-3.8", NEWEST_PYTHON];
 
 pub fn rubies() -> Vec<&'static str> {

@@ -44,7 +44,7 @@ class Work
     count += 1 while count < rounds
   end
 
-  # Slowly, as an app does, on any machine. A burst that is over between two looks would go to whatever ran next.
+  # Slowly, as an app does, on any machine. A burst that is over between two samples would go to whatever ran next.
   def keep_pages
     @kept << "x" * (64 * PAGE)
     due = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) + 0.003
