@@ -67,7 +67,7 @@ fn the_commands_in_the_docs_work_as_they_are_written() {
     let go = manifest::with_app(manifest::go("api", &["-idle"]), json!({"name": "go"}));
     both["spec"]["containers"].as_array_mut().unwrap().push(go["spec"]["containers"][0].clone());
     let web = &namespace.deploy(&both, 1)[0];
-    namespace.deploy(&manifest::operator("operator"), 1);
+    namespace.deploy(&manifest::burstable(manifest::operator("operator")), 1);
     let node = kubectl(&["get", "nodes", "-o", "name"]).ok();
 
     let plugin = Plugin::of(&namespace);

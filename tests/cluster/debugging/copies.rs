@@ -1,11 +1,11 @@
 //! `kubectl podspy debug --copy`, which debugs a copy of the pod.
 
-use podspy_tests::manifest::{self, GO_PORT, operator};
+use podspy_tests::manifest::{self, GO_PORT};
 use podspy_tests::{Namespace, Plugin, assert_contains, eventually, items, kubectl, run};
 use serde_json::{Value, json};
 
 use super::clients::{Dap, dlv};
-use super::{Session, assert_runs_on};
+use super::{Session, assert_runs_on, operator};
 
 fn copies(namespace: &Namespace) -> Vec<Value> {
     items(&namespace.kubectl(&["get", "pods", "-l", "podspy/copy", "-o", "json"]).json()["items"]).to_vec()

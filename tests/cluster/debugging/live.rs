@@ -3,12 +3,12 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use podspy_tests::manifest::{self, GO_PORT, merged, operator};
+use podspy_tests::manifest::{self, GO_PORT, merged};
 use podspy_tests::{Namespace, Plugin, Pod, Running, assert_contains, curl, items};
 use serde_json::{Value, json};
 
 use super::clients::{Dap, dlv_at_breakpoint, type_lines};
-use super::{Session, assert_runs_on, progress};
+use super::{Session, assert_runs_on, operator, progress};
 
 #[track_caller]
 fn assert_survived(pod: &Pod) {

@@ -5,9 +5,15 @@ mod copies;
 mod live;
 mod refusals;
 
-use podspy_tests::manifest::GO_PORT;
+use podspy_tests::manifest::{self, GO_PORT};
 use podspy_tests::{Plugin, Running, curl, eventually};
 use serde_json::Value;
+
+/// Makes the operator's pod with a CPU request. Delve has only seconds in which to work, and a pod with no request
+/// gets almost no CPU beside the pods of other tests.
+fn operator(name: &str) -> Value {
+    manifest::burstable(manifest::operator(name))
+}
 
 /// A session that is ready for clients.
 struct Session {

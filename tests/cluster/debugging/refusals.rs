@@ -1,8 +1,10 @@
 //! What cannot be debugged is explained, before the pod is changed wherever that can be known.
 
-use podspy_tests::manifest::{self, merged, operator};
+use podspy_tests::manifest::{self, merged};
 use podspy_tests::{Namespace, Plugin, assert_contains};
 use serde_json::json;
+
+use super::operator;
 
 #[test]
 fn a_missing_right_and_a_pod_with_no_go_leave_the_pod_as_it_was() {
