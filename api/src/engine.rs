@@ -49,6 +49,8 @@ pub struct Abilities {
     pub takes_rate: bool,
     /// Whether it answers the setting `debug` with the runtime's own text.
     pub has_text_dumps: bool,
+    /// Whether it reaches a process through a TCP port, and so cannot until the process listens.
+    pub needs_port: bool,
     /// Whether the setting `engine` may name it.
     pub is_selectable: bool,
 }
@@ -61,6 +63,7 @@ const NOTHING: Abilities = Abilities {
     aliases: &[],
     takes_rate: false,
     has_text_dumps: false,
+    needs_port: false,
     is_selectable: false,
 };
 
@@ -103,6 +106,7 @@ impl Engine {
                 exclusive: &[Kind::Cpu, Kind::Trace],
                 aliases: &[Kind::Threads],
                 has_text_dumps: true,
+                needs_port: true,
                 ..NOTHING
             },
             Self::Unknown(_) => &NOTHING,

@@ -29,6 +29,17 @@ pub enum Kind {
 
 open_enum!(Kind, Self::ALL);
 
+/// What a kind's result is, which decides how it can be shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// A profile, which is best drawn.
+    Profile,
+    /// A profile with a stack for each thread, which is best read as text.
+    Stacks,
+    /// An execution trace, which only the runtime's own tool can read.
+    Trace,
+}
+
 impl Kind {
     pub const ALL: [Self; Self::COUNT - 1] = {
         use Kind::*;
@@ -53,6 +64,15 @@ impl Kind {
             Self::Threadcreate => "what started threads",
             Self::Trace => "for go tool trace",
             Self::Unknown(_) => "a kind of a newer podspy",
+        }
+    }
+
+    pub const fn shape(self) -> Shape {
+        match self {
+            Self::Cpu | Self::Wall | Self::Growth | Self::Heap | Self::Allocs | Self::Goroutine => Shape::Profile,
+            Self::Block | Self::Mutex | Self::Threadcreate | Self::Unknown(_) => Shape::Profile,
+            Self::Threads => Shape::Stacks,
+            Self::Trace => Shape::Trace,
         }
     }
 

@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 use crate::Problem;
 pub use crate::engine::Engine;
 pub use crate::kind::Kind;
+use crate::kind::Shape;
 use crate::text::{choose, closest, enumerate, parse_switch, quote, split_list, tidy, unknown};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
@@ -119,12 +120,15 @@ impl Settings {
 
     /// Whether the result is Go's own text or trace, which has no other format.
     pub fn is_opaque(&self) -> bool {
-        self.kind == Kind::Trace || self.debug.is_some()
+        self.opaque_extension().is_some()
     }
 
     /// The extension of such a result's file.
     pub fn opaque_extension(&self) -> Option<&'static str> {
-        self.is_opaque().then_some(if self.kind == Kind::Trace { "trace" } else { "txt" })
+        match self.kind.shape() {
+            Shape::Trace => Some("trace"),
+            Shape::Profile | Shape::Stacks => self.debug.map(|_| "txt"),
+        }
     }
 
     /// The duration as Go is told it. Only its trace handler reads a fraction.

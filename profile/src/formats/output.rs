@@ -2,8 +2,9 @@
 
 use std::str::FromStr;
 
+use podspy_api::kind::Shape;
 use podspy_api::text::choose;
-use podspy_api::{Code, Kind, Problem, Settings};
+use podspy_api::{Code, Problem, Settings};
 
 use crate::Format;
 
@@ -45,10 +46,10 @@ pub enum Opaque {
 impl Opaque {
     /// Returns `None` if these settings give a profile.
     pub fn of(settings: &Settings) -> Option<Self> {
-        if !settings.is_opaque() {
-            return None;
+        match settings.kind.shape() {
+            Shape::Trace => Some(Self::Trace),
+            Shape::Profile | Shape::Stacks => settings.debug.map(|_| Self::TextDump),
         }
-        Some(if settings.kind == Kind::Trace { Self::Trace } else { Self::TextDump })
     }
 
     pub fn is_text(self) -> bool {

@@ -29,10 +29,10 @@ pub struct Plan {
     pub left_out: Vec<Process>,
 }
 
-/// Plans a capture of the surveyed `processes`. A plan has at least one process that is sampled or asked.
+/// Plans a capture of the surveyed `processes`. If no engine can read those that it wants, they are all left out.
 ///
 /// # Errors
-/// If the capture can cover no process. The problem names the nearest obstacle.
+/// If the capture wants no process, or may read none that it wants. The problem names the nearest obstacle.
 pub fn plan(processes: Vec<Process>, settings: &Settings) -> Result<Plan, Problem> {
     let mut plan = Plan::default();
     for mut process in select(processes, settings)? {
@@ -46,11 +46,21 @@ pub fn plan(processes: Vec<Process>, settings: &Settings) -> Result<Plan, Proble
             Decision::Ignore => {}
         }
     }
-    let is_empty = plan.sampled.is_empty() && plan.asked.is_empty();
-    match plan.left_out.iter().find_map(|process| process.target.problem.as_ref()) {
-        Some(problem) if is_empty => Err(problem.clone()),
-        _ => Ok(plan),
-    }
+    Ok(plan)
+}
+
+/// The processes that history asks for their own profiles. The sampler finds the others by itself.
+pub fn asked_by_history(processes: &[Process]) -> Vec<Assignment> {
+    let engine_for = |process: &Process, kind| match decide(&process.target, &Settings { kind, ..Settings::default() })
+    {
+        Decision::Ask(engine) if engine.abilities().in_history.contains(&kind) => Some(engine),
+        _ => None,
+    };
+    let assign = |process: &Process| {
+        let engine = Kind::IN_HISTORY.into_iter().find_map(|kind| engine_for(process, kind))?;
+        Some(Assignment { process: process.clone(), engine })
+    };
+    processes.iter().filter_map(assign).collect()
 }
 
 /// The processes that a capture wants, of which at least one can be profiled.
@@ -191,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn a_process_that_no_engine_can_read_is_left_out_and_alone_it_is_the_problem() {
+    fn a_process_that_no_engine_can_read_is_left_out_with_its_problem() {
         let old = readable(1, Runtime::Ruby, "2.6.10");
         let starting = process(2, Some(Runtime::Ruby), None, None);
         let python = readable(3, Runtime::Python, "3.12.0");
@@ -201,7 +211,14 @@ mod tests {
         let problems: Vec<_> = plan.left_out.into_iter().map(|process| process.target.problem.unwrap()).collect();
         assert!(problems[0].message.contains("kind=growth needs Ruby 2.7 or later"), "{problems:?}");
         assert!(problems[1].message.contains("does not state its version"), "{problems:?}");
-        assert_eq!(planned(&[&old], "growth").unwrap_err(), problems[0]);
+        assert_eq!(planned(&[&old], "growth").unwrap().left_out[0].target.problem.as_ref(), Some(&problems[0]));
+    }
+
+    #[test]
+    fn history_asks_only_the_processes_that_a_capture_would_ask() {
+        let closed_go = process(3, Some(Runtime::Go), None, Some(Code::NoPrivilege));
+        let pod = [readable(1, Runtime::Ruby, "3.4.1"), readable(2, Runtime::Go, "1.26.1"), closed_go];
+        assert_eq!(engines(&asked_by_history(&pod)), [(2, Engine::GoPprof)]);
     }
 
     #[test]

@@ -77,7 +77,7 @@ pub fn unreadable(target: &Target, cause: impl Display) -> Problem {
     let version = target.version.as_deref().unwrap_or("unknown");
     let cause = one_line(cause.to_string().lines().next().unwrap_or_default().trim_end_matches('.'), 200);
     let message = format!(
-        "cannot read the stacks of {target}, version {version}: {cause}. docs/capturing.md lists the builds that podspy \
+        "cannot read the stacks of {target}, version {version}: {cause}. docs/support.md lists the builds that podspy \
          reads."
     );
     Problem::new(Code::UnsupportedRuntime, message)

@@ -24,6 +24,13 @@ pub struct Taken {
 }
 
 pub async fn take(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
+    fetch(run, subject).await.map_err(|problem| match problem.code {
+        Code::TargetExited => Problem::new(problem.code, format!("{problem} Take shorter captures.")),
+        _ => problem,
+    })
+}
+
+async fn fetch(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
     let (target, kind) = (&subject.process.target, run.settings.kind);
     let runtime = subject.runtime();
     let stopped = || Problem::new(Code::Interrupted, format!("the capture was stopped before {runtime} began it."));
@@ -31,7 +38,7 @@ pub async fn take(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
     let connection = run.stop.run_until_cancelled(connections.connect(subject)).await.ok_or_else(stopped)??;
 
     let began = Instant::now();
-    // Of the kinds that are taken one at a time, scrapes may ask only for this.
+    // CPU is the only exclusive kind that a scrape can take.
     if kind == Kind::Cpu {
         run.registry.stop_scrapes_for(run.id);
     }

@@ -18,7 +18,8 @@ struct Reply {
     outcome: Result<Taken, Problem>,
 }
 
-pub async fn take(run: &Run) -> Result<(), Problem> {
+/// Returns the asked process whose own bytes are the result, if they are.
+pub async fn take(run: &Run) -> Result<Option<Target>, Problem> {
     let pod = run.sources.jobs.survey(run.settings.pid).await?;
     let plan = plan(pod.clone(), &run.settings)?;
     let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
@@ -47,7 +48,13 @@ pub async fn take(run: &Run) -> Result<(), Problem> {
     }));
     let (report, replies) = tokio::join!(sampling, asking);
     run.update(|record| describe_end(record, report.as_ref(), &replies));
-    join(run, report, &replies).await
+    let has_sampled_part = report.as_ref().is_some_and(|report| report.error.is_none());
+    join(run, report, &replies).await?;
+    let answered: Vec<_> = replies.into_iter().filter(|reply| reply.outcome.is_ok()).collect();
+    Ok(match &answered[..] {
+        [only] if !has_sampled_part => Some(only.target.clone()),
+        _ => None,
+    })
 }
 
 /// The processes that the sampler reports on, in the order of their PIDs.
@@ -143,9 +150,13 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<()
         _ => {
             let Some(samples) = assemble(run, Job { parts, result }).await? else { return Ok(()) };
             run.update(|record| record.samples = samples);
-            let checked =
-                taken(replies).try_for_each(|it| it.connection.client.require_samples(samples, &run.settings));
-            checked.map_err(|idle| main_failure.cloned().unwrap_or(idle))
+            for Taken { connection, .. } in taken(replies) {
+                if let Err(idle) = connection.client.require_samples(samples, &run.settings) {
+                    // A part that failed may have had the samples, so its failure comes before "idle".
+                    return Err(main_failure.cloned().unwrap_or(idle));
+                }
+            }
+            Ok(())
         }
     }
 }

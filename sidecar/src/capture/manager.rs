@@ -113,7 +113,7 @@ impl Captures {
 }
 
 async fn perform(run: Run, history: Arc<History>) -> Result<(), Problem> {
-    let Some(last) = run.settings.last else { return live::take(&run).await };
+    let Some(last) = run.settings.last else { return live::take(&run).await.map(drop) };
     let past = history::recall(&history, run.id, run.settings.kind, last).await;
     if run.settings.seconds.is_none() {
         return past::deliver(&run, past?).await;

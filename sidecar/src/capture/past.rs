@@ -1,7 +1,7 @@
 //! Makes a result of what history held, alone or with what was taken live.
 
 use podspy_api::record::{Cost, Quality};
-use podspy_api::{Problem, Record};
+use podspy_api::{Problem, Record, Target};
 
 use super::run::Run;
 use crate::history::Past;
@@ -16,10 +16,14 @@ pub async fn deliver(run: &Run, mut past: Past) -> Result<(), Problem> {
 }
 
 /// Joins the past to a live part that is already the capture's result. Either is enough, with a note of the other.
-pub async fn join(run: &Run, past: Result<Past, Problem>, live: Result<(), Problem>) -> Result<(), Problem> {
+pub async fn join(
+    run: &Run,
+    past: Result<Past, Problem>,
+    live: Result<Option<Target>, Problem>,
+) -> Result<(), Problem> {
     match (past, live) {
-        (Ok(mut past), Ok(())) => {
-            past.parts.push(Part { path: run.store().result(run.id), source: None });
+        (Ok(mut past), Ok(source)) => {
+            past.parts.push(Part { path: run.store().result(run.id), source });
             if let Err(cause) = deliver(run, past).await {
                 note_missing_past(run, cause);
             }
@@ -31,7 +35,7 @@ pub async fn join(run: &Run, past: Result<Past, Problem>, live: Result<(), Probl
         }
         (Err(cause), live) => {
             note_missing_past(run, cause);
-            live
+            live.map(drop)
         }
     }
 }

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use podspy_api::history::History as HistorySettings;
 use podspy_api::record::{Cost, Quality};
 use podspy_api::{Code, Kind, Mode, Problem, Settings, Target};
-use podspy_sampler::plan::Assignment;
+use podspy_sampler::plan::asked_by_history;
 use podspy_sampler::survey::Identity;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -91,16 +91,15 @@ async fn connect_all(
     let pod = sources.jobs.survey(None).await.unwrap_or_default();
     backoffs.retain(|identity, _| identity.is_alive());
     let mut connections = Vec::new();
-    for process in &pod {
-        let Some(engine) = process.target.runtime.and_then(|runtime| runtime.history_engine(Mode::Asked)) else {
-            continue;
-        };
+    for assignment in asked_by_history(&pod) {
+        let subject = Subject::new(assignment, &pod);
+        let process = &subject.process;
         let now = Instant::now();
         let Backoff { first, next } = *backoffs.get(&process.identity).unwrap_or(&Backoff { first: now, next: now });
         if now < next {
             continue;
         }
-        match sources.connections.connect(&Subject::new(Assignment { process: process.clone(), engine }, &pod)).await {
+        match sources.connections.connect(&subject).await {
             Ok(connection) => connections.push(connection),
             Err(problem) => {
                 backoffs.insert(process.identity, Backoff { first, next: now + (now - first).min(MAX_SEARCH_GAP) });
@@ -133,8 +132,12 @@ async fn take(history: &History, connections: &Connections, connection: &Connect
             history.add(segment(Some(path)), answer.notes);
             true
         }
-        Err(cause) => {
+        Err(mut cause) => {
             let _ = fs::remove_file(path);
+            if cause.code == Code::TargetExited {
+                // The usual message is for a capture that has lost everything.
+                cause.message = format!("{target} exited before it had sent its last profile.");
+            }
             history.note_gap(kind, &cause);
             history.add(segment(None), Vec::new());
             false

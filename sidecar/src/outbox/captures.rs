@@ -1,6 +1,6 @@
 //! Sends finished captures to the collector. The store is the queue: a record is sent until it is marked `archived`.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use podspy_api::archive::MAX_UPLOAD_BYTES;
 use podspy_api::compat::Reader;
 use podspy_api::{Code, Problem, Record, State};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use super::queue::Queue;
 use crate::base::config;
 use crate::sources::Jobs;
 use crate::store::Registry;
@@ -37,26 +38,26 @@ impl Outbox {
     /// Runs for ever, and sends the oldest first.
     pub async fn run(self) {
         let mut pause = FIRST_PAUSE;
-        let mut failed = HashSet::new();
-        let is_unsent = |record: &Record| record.state != State::Running && !record.archived;
+        let mut queue = Queue::default();
         loop {
-            let oldest = self.registry.wait_for(|| self.registry.find(is_unsent)).await;
-            // Each has its turn, so that one which is refused does not keep the others back for good.
-            let record = self.registry.find(|it| is_unsent(it) && !failed.contains(&it.id)).unwrap_or_else(|| {
-                failed.clear();
-                oldest
-            });
+            let record = queue.next(&self.registry).await;
             let id = record.id;
-            let Err(Failure { cause, .. }) = self.send(record).await else {
-                pause = FIRST_PAUSE;
-                continue;
-            };
-            failed.insert(id);
-            if pause == FIRST_PAUSE {
-                tracing::warn!(%id, "captures are kept, to be sent later: {cause}");
+            match self.send(record).await {
+                Ok(()) => pause = FIRST_PAUSE,
+                Err(Failure { cause, is_lasting: true }) => {
+                    if queue.hold_back(id, Instant::now()) {
+                        tracing::warn!(%id, "this capture is kept, to be sent later: {cause}");
+                    }
+                }
+                Err(Failure { cause, is_lasting: false }) => {
+                    queue.move_to_back(id);
+                    if pause == FIRST_PAUSE {
+                        tracing::warn!(%id, "captures are kept, to be sent later: {cause}");
+                    }
+                    sleep(with_jitter(config::shortened(pause))).await;
+                    pause = (pause * 2).min(MAX_PAUSE);
+                }
             }
-            sleep(with_jitter(config::shortened(pause))).await;
-            pause = (pause * 2).min(MAX_PAUSE);
         }
     }
 

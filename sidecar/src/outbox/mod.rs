@@ -2,6 +2,7 @@
 
 mod captures;
 mod feed;
+mod queue;
 
 pub use captures::Outbox;
 pub use feed::feed_history;

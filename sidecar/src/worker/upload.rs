@@ -68,7 +68,7 @@ fn send(collector: &Collector, job: &Job) -> anyhow::Result<Reply> {
     let sent = stream
         .write_all(head.as_bytes())
         .and_then(|()| file.map_or(Ok(0), |mut file| io::copy(&mut file, &mut stream)));
-    // A refusal may come before all is sent, so a reply counts for more than an error on either way.
+    // A refusal may come before all is sent, so a reply counts for more than an error in sending or receiving.
     let mut reply = Vec::new();
     let received = stream.take(MAX_REPLY_BYTES).read_to_end(&mut reply);
     parse_reply(&reply).or_else(|error| {

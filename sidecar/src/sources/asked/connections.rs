@@ -120,11 +120,7 @@ impl Connections {
         if !is_broken || !self.disconnect_and_find_exited(subject).await {
             return problem;
         }
-        let runtime = subject.runtime();
-        exited(
-            subject,
-            &format!("{runtime} sends a profile only at its end, so nothing is left. Take shorter captures."),
-        )
+        exited(subject, &format!("{} sends a profile only at its end, so nothing is left.", subject.runtime()))
     }
 
     async fn disconnect_and_find_exited(&self, subject: &Subject) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use podspy_api::rules::{Condition, Rule};
-use podspy_api::{CaptureId, Code, Kind, Mode, Settings, Trigger};
+use podspy_api::{CaptureId, Code, Kind, Runtime, Settings, Trigger};
 use podspy_sampler::survey::Process;
 use tokio::time::{Instant, sleep};
 
@@ -126,9 +126,10 @@ impl Actor {
     }
 }
 
-/// A process that must be asked is ready only once it listens.
+/// Whether one of its runtime's engines could read the process now.
 fn is_ready(process: &Process) -> bool {
-    process.target.runtime.is_some_and(|runtime| runtime.has_mode(Mode::Sampled) || !process.listeners.is_empty())
+    let engines = process.target.runtime.map_or(&[][..], Runtime::engines);
+    engines.iter().any(|engine| !engine.abilities().needs_port || !process.listeners.is_empty())
 }
 
 fn present(kind: Kind, container: &str) -> Settings {
