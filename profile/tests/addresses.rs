@@ -92,15 +92,13 @@ fn merging_adds_up_one_build_wherever_it_was_loaded_and_keeps_builds_apart() {
 }
 
 #[test]
-fn a_diff_as_pprof_has_the_change_at_each_address() {
-    let new = merged(&[heap("b1", 0x4000), heap("b1", 0x4000), heap("b1", 0x4000)]);
+fn a_diff_as_pprof_cancels_what_two_builds_have_in_common() {
+    let new = merged(&[heap("b2", 0x4000), heap("b2", 0x4000), heap("b2", 0x4000)]);
     let diff = Diff::new(heap("b1", 0x9000), new, &View::default(), false).unwrap();
     let mut file = Vec::new();
     diff.write(Format::Pprof, &View::default(), &mut file).unwrap();
-    assert_eq!(
-        leaves(&pprof::read(file, LIMIT).unwrap()),
-        ["200 at 4010 in /app/server b1 4000-5000+200", "40 at 4018 in /app/server b1 4000-5000+200"]
-    );
+    let difference = pprof::read(file, LIMIT).unwrap();
+    assert_eq!(difference.samples().map(|sample| sample.values[0]).collect::<Vec<_>>(), [240]);
 }
 
 #[test]

@@ -31,10 +31,11 @@ impl Diff {
                 Ok(())
             }
             Format::Pprof => {
-                let mut negated = self.base.clone();
+                // Two builds share no address, so with addresses no stack would cancel.
+                let mut negated = self.base.without_addresses().into_owned();
                 negated.rescale(|_| -self.scale);
                 let mut difference = Profile::new(vec![self.measure().clone()]);
-                difference.merge(&self.new, &[]);
+                difference.merge(&self.new.without_addresses(), &[]);
                 difference.merge(&negated, &[]);
                 difference.comments.clone_from(&view.notes);
                 difference.timeline = Timeline::default();
