@@ -51,6 +51,12 @@ struct Failure {
     detail: Option<String>,
 }
 
+pub struct Listed<T> {
+    pub entries: Vec<T>,
+    /// How many more there are, which the server or this plugin cannot read. The newest may be among them.
+    pub unreadable: usize,
+}
+
 impl Sidecar {
     pub fn new(cluster: &Cluster, pod: &Pod, container: &str, port: u16) -> Self {
         Self {
@@ -82,10 +88,10 @@ impl Sidecar {
     }
 
     pub async fn targets(&self) -> Result<Vec<Target>, Problem> {
-        self.list("/v1/targets").await
+        Ok(self.list("/v1/targets").await?.entries)
     }
 
-    pub async fn records(&self) -> Result<Vec<Record>, Problem> {
+    pub async fn records(&self) -> Result<Listed<Record>, Problem> {
         self.list("/v1/captures").await
     }
 
@@ -118,7 +124,7 @@ impl Sidecar {
     }
 
     /// Returns the entries that can be read, and tells the user of those that the server or this plugin cannot read.
-    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Problem> {
+    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Listed<T>, Problem> {
         let response = self.get_with_retries(path, ANSWER_TIMEOUT).await?;
         let Pod { namespace, name, .. } = &self.pod;
         let unreadable = response.headers().get(UNREADABLE_HEADER).and_then(|count| count.to_str().ok()?.parse().ok());
@@ -143,7 +149,7 @@ impl Sidecar {
                 entries(errors.len())
             ));
         }
-        Ok(readable)
+        Ok(Listed { entries: readable, unreadable: unreadable.unwrap_or(0) + errors.len() })
     }
 
     /// Opens a connection that is ready for HTTP.

@@ -6,7 +6,7 @@ use crate::common::Common;
 use crate::exit::Exit;
 use crate::result::{Captured, Content, Delivery, Source, show};
 use crate::stored::Which;
-use crate::stored::archive::{Archive, Filter};
+use crate::stored::archive::{Archive, Fetched, Filter};
 use crate::stored::in_pods::{self, Found};
 
 #[derive(clap::Args)]
@@ -39,8 +39,9 @@ pub async fn run(options: Options, common: &Common) -> Result<Exit, Problem> {
         };
         Archive::after(problem, &cluster, &wanted).await?
     };
-    let (entry, captured) = archive.fetch(&wanted, id, &options.filter).await?;
-    options.save(&entry.namespace, &entry.pod, &entry.record, async { Ok(captured) }, common).await
+    let Fetched { entry, captured, may_be_stale } = archive.fetch(&wanted, id, &options.filter).await?;
+    let exit = options.save(&entry.namespace, &entry.pod, &entry.record, async { Ok(captured) }, common).await?;
+    Ok(if may_be_stale { Exit::Partial } else { exit })
 }
 
 impl Options {

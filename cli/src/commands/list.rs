@@ -5,6 +5,7 @@ use podspy_api::archive::MAX_LISTED;
 use podspy_api::{Problem, Record, State};
 use serde::Serialize;
 
+use crate::clients::sidecar::Listed;
 use crate::cluster::Cluster;
 use crate::common::Common;
 use crate::exit::Exit;
@@ -51,14 +52,14 @@ pub async fn run(options: Options, common: &Common) -> Result<Exit, Problem> {
             }
         }
     };
-    let entries = archive.entries(&wanted, None, &options.filter).await?;
-    if entries.len() >= MAX_LISTED {
+    let Listed { entries, unreadable } = archive.entries(&wanted, None, &options.filter).await?;
+    if entries.len() + unreadable >= MAX_LISTED {
         say(format!("These are the newest {}. See older ones with --until.", entries.len()));
     }
     let rows =
         entries.into_iter().map(|entry| Row { namespace: entry.namespace, pod: entry.pod, record: entry.record });
     options.print(rows.collect(), "The archive has no such capture.", common)?;
-    Ok(Exit::Success)
+    Ok(if unreadable > 0 { Exit::Partial } else { Exit::Success })
 }
 
 impl Options {

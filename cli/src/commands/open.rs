@@ -42,7 +42,10 @@ pub async fn run(options: Options, common: &Common, stop: CancellationToken) -> 
     };
     let address = listener.local_addr().map_err(|error| Problem::internal("listen", error))?;
     let page = match record.filter(|_| options.which.names_capture()) {
-        Some(record) if record.settings.is_opaque() => format!("v1/captures/{}/profile", record.id),
+        // Only the sidecar knows how a newer kind can be shown.
+        Some(record) if record.settings.is_opaque() || !record.kind.is_known() => {
+            format!("v1/captures/{}/profile", record.id)
+        }
         Some(record) => format!("v1/captures/{}/profile?format=html", record.id),
         None => String::new(),
     };

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
+use podspy_api::kind::Shape;
 use podspy_api::{Code, Kind, Problem, Settings};
 use podspy_gopprof::notes::{self, Spelling};
 use podspy_profile::{Format, Merger, Opaque, Output, Profile, View, pprof};
@@ -84,7 +85,7 @@ impl<'a> Delivery<'a> {
         let kind = settings.kind;
         let (saving, extension) = match content {
             Content::Profile => {
-                let format = show.format(if kind == Kind::Threads { Format::Text } else { Format::Svg })?;
+                let format = show.format(if kind.shape() == Shape::Stacks { Format::Text } else { Format::Svg })?;
                 (Saving::Merged(format), format.extension())
             }
             Content::Opaque(opaque) => {

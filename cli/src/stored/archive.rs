@@ -5,7 +5,7 @@ use podspy_api::archive::{BROWSE_PORT, Entry, workload_of};
 use podspy_api::text::tidy;
 use podspy_api::{CaptureId, Code, Kind, Problem};
 
-use crate::clients::sidecar::Sidecar;
+use crate::clients::sidecar::{Listed, Sidecar};
 use crate::cluster::Cluster;
 use crate::result::{Captured, Via};
 use crate::target::{Pods, WorkloadType};
@@ -53,6 +53,13 @@ pub fn parse_time(typed: &str) -> Result<Timestamp, Problem> {
     relative.or_else(|| typed.parse().ok()).or_else(civil).ok_or_else(|| {
         Problem::bad_setting("that is not a time. Write now, 2h for two hours ago, 2027-03-01 or 2027-03-01T14:30Z.")
     })
+}
+
+pub struct Fetched {
+    pub entry: Entry,
+    pub captured: Captured,
+    /// The newest capture was asked for, and one that cannot be read may be newer than this.
+    pub may_be_stale: bool,
 }
 
 pub struct Archive {
@@ -113,7 +120,12 @@ impl Archive {
     }
 
     /// Returns the entries that match, newest first.
-    pub async fn entries(&self, wanted: &Pods, id: Option<CaptureId>, filter: &Filter) -> Result<Vec<Entry>, Problem> {
+    pub async fn entries(
+        &self,
+        wanted: &Pods,
+        id: Option<CaptureId>,
+        filter: &Filter,
+    ) -> Result<Listed<Entry>, Problem> {
         if !can_select(wanted) {
             return Err(Problem::bad_setting("the archive knows no labels. Name a pod or a workload, or nothing."));
         }
@@ -143,19 +155,14 @@ impl Archive {
             }
             Pods::Selected { .. } => {}
         }
-        let mut entries: Vec<Entry> = self.collector.list(&format!("/v1/archive?{}", query.finish())).await?;
-        entries.retain(|entry| entry.pod.starts_with(&pod_prefix));
-        Ok(entries)
+        let mut listed: Listed<Entry> = self.collector.list(&format!("/v1/archive?{}", query.finish())).await?;
+        listed.entries.retain(|entry| entry.pod.starts_with(&pod_prefix));
+        Ok(listed)
     }
 
     /// Downloads the capture with this id, or with no id the newest that has a result.
-    pub async fn fetch(
-        &self,
-        wanted: &Pods,
-        id: Option<CaptureId>,
-        filter: &Filter,
-    ) -> Result<(Entry, Captured), Problem> {
-        let entries = self.entries(wanted, id, filter).await?;
+    pub async fn fetch(&self, wanted: &Pods, id: Option<CaptureId>, filter: &Filter) -> Result<Fetched, Problem> {
+        let Listed { entries, unreadable } = self.entries(wanted, id, filter).await?;
         let Some(entry) = entries.iter().find(|entry| entry.record.error.is_none()).or(entries.first()) else {
             let message = format!(
                 "the archive has no such capture in namespace {}. kubectl podspy list --archive shows them.",
@@ -172,7 +179,14 @@ impl Archive {
             .append_pair("id", &entry.record.id.to_string())
             .finish();
         let bytes = self.collector.download(&format!("/v1/archive/result?{query}")).await?;
-        Ok((entry.clone(), Captured::of_record(entry.record.clone(), bytes, Via::Archive)))
+        let mut captured = Captured::of_record(entry.record.clone(), bytes, Via::Archive);
+        let may_be_stale = id.is_none() && unreadable > 0;
+        if may_be_stale {
+            captured
+                .notes
+                .push("Note: this may not be the newest, since some of the archive cannot be read.".to_owned());
+        }
+        Ok(Fetched { entry: entry.clone(), captured, may_be_stale })
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use podspy_api::{CaptureId, Code, Kind, Problem, Record, State};
 
-use crate::clients::sidecar::Sidecar;
+use crate::clients::sidecar::{Listed, Sidecar};
 use crate::cluster::{Cluster, Pod};
 use crate::exit::Exit;
 use crate::reach::sidecars;
@@ -32,7 +32,7 @@ pub struct Found {
     pub exit: Exit,
 }
 
-/// Fails only if every pod does. Otherwise a pod that fails is reported, and makes the listing partial.
+/// Fails only if every pod does. A pod or a record that cannot be read is reported, and makes the listing partial.
 pub async fn list(cluster: &Cluster, pods: &[Pod], kind: Option<Kind>) -> Result<Listing, Problem> {
     let asking = stream::iter(pods).map(|pod| records_in(cluster, pod));
     let answers: Vec<_> = asking.buffered(MAX_CONCURRENT_PODS).collect().await;
@@ -47,7 +47,10 @@ pub async fn list(cluster: &Cluster, pods: &[Pod], kind: Option<Kind>) -> Result
             }
             Ok(held) => {
                 for (sidecar, records) in held {
-                    listing.captures.extend(records.into_iter().map(|record| (sidecar.clone(), record)));
+                    if records.unreadable > 0 {
+                        listing.exit = Exit::Partial;
+                    }
+                    listing.captures.extend(records.entries.into_iter().map(|record| (sidecar.clone(), record)));
                     listing.sidecars.push(sidecar);
                 }
             }
@@ -58,7 +61,7 @@ pub async fn list(cluster: &Cluster, pods: &[Pod], kind: Option<Kind>) -> Result
     Ok(listing)
 }
 
-async fn records_in(cluster: &Cluster, pod: &Pod) -> Result<Vec<(Sidecar, Vec<Record>)>, Problem> {
+async fn records_in(cluster: &Cluster, pod: &Pod) -> Result<Vec<(Sidecar, Listed<Record>)>, Problem> {
     let mut held = Vec::new();
     for sidecar in sidecars::all(cluster, pod).await? {
         let records = sidecar.records().await?;
@@ -75,7 +78,7 @@ pub async fn find(
     kind: Option<Kind>,
 ) -> Result<Found, Problem> {
     let Listing { sidecars, captures, exit } = list(cluster, &cluster.require_pods(wanted).await?, kind).await?;
-    // A pod that failed may hold a newer capture, but not the one that was named and found.
+    // What could not be read may be a newer capture, but not the one that was named and found.
     let exit = if id.is_some() { Exit::Success } else { exit };
     if let Some((sidecar, record)) = captures.into_iter().find(|(_, record)| id.is_none_or(|id| id == record.id)) {
         return Ok(Found { sidecar, record: Some(record), exit });

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use podspy_api::text::tidy;
 use podspy_api::{CaptureId, Code, Kind, Problem};
 
-use super::archive::{Archive, Filter, parse_time};
+use super::archive::{Archive, Fetched, Filter, parse_time};
 use super::in_pods::{self, Found, unknown_capture};
 use crate::cluster::Cluster;
 use crate::result::Captured;
@@ -29,7 +29,8 @@ impl Reference {
             Self::Id(id) => fetch_by_id(cluster, *id).await,
             Self::At(wanted, time) => {
                 let archive = Archive::require(cluster).await?;
-                let (entry, mut captured) = archive.fetch(wanted, None, &Filter::latest(kind, *time)).await?;
+                let Fetched { entry, mut captured, .. } =
+                    archive.fetch(wanted, None, &Filter::latest(kind, *time)).await?;
                 let origin = format!("{} of {} at {:.0}.", entry.record.id, entry.pod, entry.record.started_at);
                 captured.notes.insert(0, origin);
                 Ok(captured)
@@ -42,7 +43,7 @@ async fn fetch_by_id(cluster: &Cluster, id: CaptureId) -> Result<Captured, Probl
     let all = Pods::Selected { selector: String::new(), everywhere: false };
     // One request to the archive is cheaper than one to every pod.
     if let Ok(Some(archive)) = Archive::find(cluster).await
-        && let Ok((_, captured)) = archive.fetch(&all, Some(id), &Filter::default()).await
+        && let Ok(Fetched { captured, .. }) = archive.fetch(&all, Some(id), &Filter::default()).await
     {
         return Ok(captured);
     }

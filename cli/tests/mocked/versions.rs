@@ -154,14 +154,23 @@ fn an_entry_that_cannot_be_read_is_reported_and_the_rest_are_listed() {
     let header = format!("{UNREADABLE_HEADER}: 2\r\n");
     cluster.add_answer(BROWSE_PORT, "/v1/archive", &header, json!(records.map(entry)).to_string());
 
-    let in_pod = cluster.ok("list web");
+    let in_pod = cluster.run("list web");
     assert_eq!(kinds(&in_pod.stdout), ["cpu"]);
     assert!(in_pod.stderr.contains("this plugin left out 1 entry from web"), "{in_pod:?}");
-    let archived = cluster.ok("list --archive");
+    let archived = cluster.run("list --archive");
     assert_eq!(kinds(&archived.stdout), ["cpu"]);
     for note in ["this plugin left out 1 entry", "collector left out 2 entries", "kubectl logs -n podspy archive-0"] {
         assert!(archived.stderr.contains(note), "{archived:?}");
     }
+
+    // What cannot be read may be the newest, so a script must not take the answer for whole.
+    cluster.add_answer(BROWSE_PORT, "/v1/archive/result", "", profile());
+    let newest = ["get web -f a.svg", "get gone --archive -f b.svg"].map(|line| cluster.run(line));
+    assert!(newest[1].stderr.contains("may not be the newest"), "{newest:?}");
+    for outcome in [in_pod, archived].into_iter().chain(newest) {
+        assert_eq!(outcome.status, Some(3), "{outcome:?}");
+    }
+    cluster.ok(&format!("get web {CPU} -f c.svg"));
 }
 
 #[test]
