@@ -76,7 +76,7 @@ impl Headroom {
         self.listed_at = Some(Instant::now());
     }
 
-    /// The app's processes, and any whose container is unknown. Finding a container is slow, so it is done once for each.
+    /// The app's processes, and any whose container is unknown. Finding a container is slow, so it is cached.
     fn app_pids(&mut self) -> Vec<u32> {
         let mut app = pids();
         app.retain(|&pid| {

@@ -56,7 +56,8 @@ mod tests {
         let pid = std::process::id();
         let text = b"abcdef".as_ptr() as u64;
         for ranges in [[(text + 4, 2), (text, 2)], [(text, 2), (8, 2)], [(8, 2), (text, 2)]] {
-            let (mut own, mut called) = ([0; 4], [0; 4]);
+            let mut own = [0; 4];
+            let mut called = [0; 4];
             let counts = [super::read(pid, &ranges, &mut own), crate::os::vm_readv::read(pid, &ranges, &mut called)];
             assert_eq!((counts[0].as_ref().ok(), own), (counts[1].as_ref().ok(), called));
         }

@@ -2,8 +2,10 @@
 //! nor rustix wraps `sched_setattr`.
 #![allow(unsafe_code)]
 
-/// Asks for the shortest time slice, with which Linux 6.12 and later run this thread as soon as it wakes. It gets no
-/// larger share. A sampler that waits for the target's slice to end sees too much of the target's sleep.
+/// Asks for the shortest time slice, with which Linux 6.12 and later run this thread as soon as it wakes. The thread
+/// gets no larger share of the CPU.
+///
+/// A sampler that waits for the target's slice to end sees too much of the target's sleep.
 pub fn ask_to_wake_promptly() {
     const MIN_SLICE_NANOS: u64 = 100_000;
     let attributes = libc::sched_attr {

@@ -241,7 +241,7 @@ impl Task {
         Some(RunCounters { cpu_nanos: from_ticks(ticks).as_nanos() as u64, timeslices: 0 })
     }
 
-    /// Takes the counters of the current poll, and returns the CPU time that the thread has used since it was last read.
+    /// Takes the current poll's counters, and returns the CPU time that the thread has used since it was last read.
     fn update(&mut self, now: RunCounters, interval_nanos: u64) -> u64 {
         let before = mem::replace(&mut self.counters, now);
         let used_nanos = now.cpu_nanos.saturating_sub(before.cpu_nanos);

@@ -14,6 +14,8 @@ mod caveats;
 mod per_thread;
 mod roster;
 mod schedule;
+#[cfg(test)]
+mod tests;
 mod usage;
 mod weighting;
 
@@ -265,111 +267,4 @@ impl Recording {
 
 fn round(value: f64, digits: i32) -> f64 {
     (value * 10f64.powi(digits)).round() / 10f64.powi(digits)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::rc::Rc;
-
-    use podspy_profile::pprof;
-
-    use super::*;
-    use crate::sample::Thread;
-    use crate::sample::stack::{Address, Frame, Mapping, Stack};
-
-    fn recording(settings: &str, span: Span, now: Instant) -> Recording {
-        Recording::new("0000000001".parse().unwrap(), settings.parse().unwrap(), span, now)
-    }
-
-    fn own_process() -> (Identity, Target) {
-        let pid = std::process::id();
-        let target =
-            Target { pid, container: None, runtime: None, version: None, command: "app".into(), problem: None };
-        (Identity::of(pid).unwrap(), target)
-    }
-
-    fn running_in(stack: Stack) -> Sample {
-        let thread = Thread { is_on_cpu: true, stack: Some(stack), ..Thread::new(7, "main".into()) };
-        Sample { threads: vec![thread], ..Sample::default() }
-    }
-
-    #[test]
-    fn history_follows_growth_at_once_and_blames_no_code_for_a_long_gap() {
-        let start = Instant::now();
-        let (identity, target) = own_process();
-        let mut history = recording("kind=growth,rate=5", Span::History { segment: Duration::from_secs(10) }, start);
-        // Each row is a tick: its time, the resident MiB, whether code may be blamed, and the gap to the next in ms.
-        let ticks = [
-            (0, 10, false, 200),
-            (200, 10, false, 200),
-            // Memory grows, so sampling speeds up at once.
-            (400, 11, false, 4),
-            (404, 11, true, 4),
-            // The sampler is held up.
-            (500, 11, false, 4),
-            (504, 11, true, 4),
-            // All is quiet again.
-            (5000, 11, false, 200),
-            (5200, 11, false, 200),
-        ];
-        for (millis, resident, may_blame, gap) in ticks {
-            let now = start + Duration::from_millis(millis);
-            assert!(history.begin_tick(now, 1.0));
-            let wants_stacks = history.request(identity, now).resident_threshold != Some(u64::MAX);
-            let stack = Stack::default().call(Frame::marker("bystander"));
-            history.add(identity, &target, &Sample { resident_bytes: Some(resident << 20), ..running_in(stack) }, now);
-            assert_eq!((wants_stacks, (history.due() - now).as_millis()), (may_blame, gap), "at {millis} ms");
-        }
-        let (_, profile) = history.result(start + Duration::from_secs(6));
-        let leaf = |stack| profile.string(profile.frame(profile.walk(stack).next().unwrap()).name);
-        let growth: Vec<_> = profile.samples().map(|sample| (leaf(sample.stack), sample.values[2])).collect();
-        assert_eq!(growth, [("[between samples]", 1 << 20)]);
-    }
-
-    #[test]
-    fn a_frame_keeps_its_address_and_mapping_as_far_as_the_pprof_file() {
-        let now = Instant::now();
-        let (identity, target) = own_process();
-        let library = Mapping {
-            path: "/lib/libz.so".into(),
-            build_id: "c0ffee".into(),
-            span: 0x7000..0x9000,
-            file_offset: 0x1000,
-        };
-        let library = Rc::new(library);
-        let deflate = Frame::marker("deflate");
-        let sample_at = |value| {
-            let address = Some(Rc::new(Address { value, mapping: Some(library.clone()) }));
-            running_in(Stack::from_iter([Frame::marker("caller"), Frame { address, ..deflate.clone() }]))
-        };
-        let mut capture = recording("kind=wall", Span::Capture, now);
-        assert!(capture.begin_tick(now, 1.0));
-        capture.add(identity, &target, &sample_at(0x7010), now);
-        capture.add(identity, &target, &sample_at(0x7020), now);
-        // A full profile still counts an address that it knows, and takes no new one.
-        capture.limit_entries(0);
-        capture.add(identity, &target, &sample_at(0x7010), now);
-        capture.add(identity, &target, &sample_at(0x7030), now);
-
-        let mut file = Vec::new();
-        pprof::write(capture.result(now).1, &mut file).unwrap();
-        let profile = podspy_profile::read(file, 1 << 20).unwrap();
-        let mut counts = Vec::new();
-        for sample in profile.samples() {
-            let [leaf, caller] = profile.walk(sample.stack).collect::<Vec<_>>()[..] else { panic!("not two frames") };
-            assert_eq!(profile.address(caller), None);
-            let address = profile.address(leaf);
-            if let Some(address) = address {
-                let mapping = profile.mapping(address.mapping.unwrap());
-                assert_eq!([mapping.file, mapping.build_id].map(|id| profile.string(id)), ["/lib/libz.so", "c0ffee"]);
-                assert_eq!([mapping.start, mapping.limit, mapping.offset], [0x7000, 0x9000, 0x1000]);
-            }
-            let name = profile.string(profile.frame(leaf).name);
-            counts.push((name, address.map(|address| address.value), sample.values[0]));
-        }
-        assert_eq!(
-            counts,
-            [("deflate", Some(0x7010), 2), ("deflate", Some(0x7020), 1), ("[too many stacks]", None, 1)]
-        );
-    }
 }

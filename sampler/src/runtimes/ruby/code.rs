@@ -154,7 +154,7 @@ impl Code {
             (info.word(0), u64::from(info.u32(8)))
         } else {
             match heap.memory.word(data)? {
-                // Since Ruby 3.0 the call's information is packed into a tagged word if it fits, or else is an object.
+                // Since Ruby 3.0 a call's information is packed into a tagged word if it fits, or else is an object.
                 packed if packed & 1 == 1 => (packed >> 32, packed >> 16),
                 object => heap.slot(object).map(|info| (info.word(16), info.word(24)))?,
             }

@@ -1,7 +1,8 @@
 //! What the garbage collector is doing, and so for how long what was read from the heap stays true.
 //!
 //! Ruby keeps the collector's structure out of its headers, and patch releases move its counters. They are found by
-//! what must be true of them: they lie after the CPU time at start-up, and the minor and major counts add up to the total.
+//! what must be true of them: they lie after the CPU time at start-up, and the minor and major counts add up to the
+//! total.
 
 use super::heap::Heap;
 use crate::os::memory::{Fields, Memory};
@@ -74,7 +75,8 @@ impl Gc {
 
 fn are_counts(bytes: &[u8], offset: usize) -> bool {
     let start_seconds = f64::from_bits(bytes.word(offset - 8));
-    let (minor, major) = (bytes.word(offset), bytes.word(offset + 8));
+    let minor = bytes.word(offset);
+    let major = bytes.word(offset + 8);
     // Ruby 3 has one more counter in between than 2.7.
     let adds_up = |distance| minor.checked_add(major) == Some(bytes.word(offset + distance));
     (1e-6..1e7).contains(&start_seconds) && minor.max(major) < 1 << 40 && (adds_up(56) || adds_up(48))

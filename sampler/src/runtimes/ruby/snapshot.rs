@@ -37,7 +37,8 @@ impl Bounds {
         }
         let end = start + 8 * words;
         let top = context.word(TOP_OFFSET as usize);
-        ((start..end).contains(&top) && (end - top).is_multiple_of(frame_bytes)).then_some(Self { start, end, top })
+        let is_plausible = (start..end).contains(&top) && (end - top).is_multiple_of(frame_bytes);
+        is_plausible.then_some(Self { start, end, top })
     }
 }
 
