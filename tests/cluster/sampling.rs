@@ -9,7 +9,7 @@ fn gunicorns_workers_are_followed_as_they_are_replaced() {
     let namespace = Namespace::profiled("python");
     let mut pod = manifest::python("search");
     // A worker's exit takes as much CPU as dozens of requests, and runs no Python. So each worker serves many more.
-    pod["spec"]["containers"][0]["env"] = json!([{"name": "GUNICORN_CMD_ARGS", "value": "--max-requests=100"}]);
+    pod["spec"]["containers"][0]["env"] = json!([{"name": "GUNICORN_CMD_ARGS", "value": "--max-requests=150"}]);
     let search = namespace.start(&pod);
     let sidecar = search.sidecar();
     let dump = sidecar.profile(&search.request_capture("threads"), "text").text();

@@ -112,9 +112,8 @@ fn a_pprof_that_hangs_redirects_or_never_ends_and_a_full_store_cost_only_that_ca
     let hung = sidecar.start_capture("kind=heap");
     assert_contains(&sidecar.failed(&sidecar.start_capture("kind=allocs"), "pprof_failed"), "follows no redirect");
     assert_contains(&sidecar.failed(&sidecar.start_capture("kind=threadcreate"), "too_large"), "32 MiB");
-    assert_contains(&sidecar.failed(&hung, "pprof_failed"), "not frozen");
 
-    // The store holds 64 MiB, which is five of these dumps.
+    // The store holds 64 MiB, which is five of these dumps. The capture that hangs is older, but is still running.
     let dumps: Vec<_> = (0..7).map(|_| sidecar.capture("kind=goroutine&debug=2")).collect();
     for dropped in &dumps[..2] {
         sidecar.get(&format!("/v1/captures/{dropped}")).problem("unknown_capture");
@@ -122,6 +121,7 @@ fn a_pprof_that_hangs_redirects_or_never_ends_and_a_full_store_cost_only_that_ca
     for kept in &dumps[2..] {
         assert_eq!(sidecar.profile(kept, "raw").body.len() as u64, 12 * MEBIBYTE);
     }
+    assert_contains(&sidecar.failed(&hung, "pprof_failed"), "not frozen");
     assert_eq!(pod.container("app").exit_status(), None);
     assert!(!pod.container("podspy").log().contains("the server ended"));
 }

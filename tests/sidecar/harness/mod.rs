@@ -1,7 +1,8 @@
 //! A pod without Kubernetes, for the real sidecar and real apps to run in.
 //!
 //! `sandbox` holds the namespaces that the containers share, and `container` starts a process in them with a `cgroup`
-//! of its own. `pod` plays the kubelet. To test another runtime, add its app to `spec`.
+//! of its own. `pod` plays the kubelet, and `collector` the collector. To test another runtime, add its app to `spec`:
+//! an interpreter needs only a worker in tests/apps/scripts and a line in `WORKERS`.
 
 mod cgroup;
 mod collector;
