@@ -69,7 +69,9 @@ impl Sidecar {
     pub fn repeat_until_enough(&self, start: impl Fn(u32) -> String) -> String {
         for seconds in CAPTURE_SECONDS {
             let id = start(seconds);
-            if self.done(&id)["samples"].as_u64() >= Some(Self::ENOUGH_SAMPLES) {
+            // On a starved machine a short capture can be over before the sampler has attached.
+            let was_starved = self.finished(&id)["error"]["code"] == "rate_reduced";
+            if !was_starved && self.done(&id)["samples"].as_u64() >= Some(Self::ENOUGH_SAMPLES) {
                 return id;
             }
         }

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # Starts a container's main process. It runs in a new copy of the sandbox's mount namespace.
 #
 # Arguments: the container's folder, its termination log, its capabilities, each of its cgroups as CONTROLLER=PATH,
@@ -24,6 +25,7 @@ mount --rbind "$folder/cgroup" /sys/fs/cgroup
 
 # The process joins the pod last, so that the sidecar never sees it half made. Its parent stays outside, which is how
 # the sidecar tells a main process.
+# shellcheck disable=SC2016 # The inner shell expands these.
 exec nsenter --pid=/proc/1/ns/pid \
     setpriv --no-new-privs --inh-caps=-all --bounding-set="-all,$capabilities" \
     sh -c 'echo $$ >"$0/pid"; exec "$@"' "$folder" "$@"
