@@ -11,7 +11,7 @@ fn restarts(pod: &Pod) -> Value {
 }
 
 fn limited(pod: Value, memory: &str) -> Value {
-    manifest::with_app(pod, json!({"resources": {"limits": {"memory": memory, "cpu": "500m"}}}))
+    manifest::with_app(cpu_limited(pod, "500m"), json!({"resources": {"limits": {"memory": memory}}}))
 }
 
 #[test]

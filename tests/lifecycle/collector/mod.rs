@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use podspy_tests::manifest::{
-    self, RAILS_PORT, SPINNING_METHOD, annotated, cpu_limited, merged, spinning_ruby, with_app,
+    self, RAILS_PORT, SPINNING_METHOD, annotated, burstable, cpu_limited, merged, spinning_ruby, with_app,
 };
 use podspy_tests::webhook::NAME;
 use podspy_tests::{
@@ -82,7 +82,7 @@ fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
 
 fn a_leak_is_named_after_its_pod_is_gone(namespace: &Namespace) {
     namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when=exit; cooldown=100ms; hourly=60"]).ok();
-    let rails = with_app(manifest::rails("web"), json!({"resources": {"limits": {"memory": "300Mi"}}}));
+    let rails = with_app(burstable(manifest::rails("web")), json!({"resources": {"limits": {"memory": "300Mi"}}}));
     let web = &namespace.deploy(&merged(rails, json!({"spec": {"terminationGracePeriodSeconds": 30}})), 1)[0];
     namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when-"]).ok();
     let ip = web.ip();
