@@ -55,11 +55,15 @@ impl Program {
         line
     }
 
-    /// The program's CPU time by /proc, which counts it in hundredths of a second.
     pub fn cpu_seconds(&self) -> f64 {
-        let stat = procfs::process::Process::new(self.pid().cast_signed()).unwrap().stat().unwrap();
-        (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
+        cpu_seconds(self.pid())
     }
+}
+
+/// A process's CPU time by /proc, which counts it in hundredths of a second.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let stat = procfs::process::Process::new(pid.cast_signed()).unwrap().stat().unwrap();
+    (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
 }
 
 impl Drop for Program {

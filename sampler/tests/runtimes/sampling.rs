@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use podspy_api::{CaptureId, Code, Problem, Settings};
+use podspy_api::{CaptureId, Code, Kind, Problem, Settings};
 use podspy_profile::{Profile, Sample};
 use podspy_sampler::{Budget, Report, Session};
+
+use crate::program::cpu_seconds;
 
 pub const ROOMY: Budget = Budget { cores: 1.0, memory_bytes: 1 << 28 };
 /// A test samples until it has enough, which takes a few seconds. It fails if this much time does not suffice.
@@ -142,7 +144,15 @@ fn sleep_until(due: Instant) {
 #[track_caller]
 pub fn sample(pid: u32, settings: &str, samples: u64) -> Captured {
     let mut sampling = Sampling::start(pid, settings);
+    let cpu_before = cpu_seconds(pid);
     sampling.until_samples(samples);
+    // On a busy machine, a thread that is held up is sampled several times at one place, which tells no more than one
+    // sample would. So the process must also have run for as long as that many samples stand for.
+    let settings = settings_for(pid, settings);
+    if settings.kind == Kind::Cpu {
+        let needed_seconds = samples as f64 / f64::from(settings.rate());
+        sampling.until(|_| cpu_seconds(pid) - cpu_before >= needed_seconds);
+    }
     sampling.stop()
 }
 

@@ -189,11 +189,17 @@ fn the_cost_of_attaching_does_not_put_off_the_next_sample() {
 
 #[test]
 fn time_in_gc_is_a_frame_of_its_own_under_the_code_that_caused_it() {
-    let script = "def sweep; GC.start; end; def work; n = 0; n += 1 while n < 200_000; end; puts; $stdout.flush; loop { sweep; work }";
+    // Since 3.1, Ruby times each collection with a system call that lies outside it. A busy machine preempts the
+    // program at that call so often that it would get a quarter of the samples.
+    let script = "GC.measure_total_time = false if GC.respond_to?(:measure_total_time=)
+        def sweep; GC.start; end; def work; n = 0; n += 1 while n < 200_000; end
+        puts; $stdout.flush; loop { sweep; work }";
     for runtime in rubies() {
         let program = Program::start(runtime, &["-e", script]);
         let captured = sample(program.pid(), "rate=997", 900);
-        assert!(captured.under("[GC]") / captured.under("sweep") > 0.8, "{runtime}: {}", captured.text());
+        let in_gc = captured.under("[GC]") / captured.under("sweep");
+        println!("{runtime}: {in_gc:.3} of GC.start is in the collector");
+        assert!(in_gc > 0.8, "{runtime}: {}", captured.text());
         assert!(captured.under("[GC]") <= captured.under("sweep") + 0.02 * captured.total(), "{runtime}");
     }
 }

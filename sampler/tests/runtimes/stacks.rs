@@ -12,8 +12,9 @@ type Backtrace = Vec<(String, String, u32)>;
 fn as_backtrace(frames: Vec<Frame>, runtime: &str) -> Backtrace {
     let mut backtrace: Backtrace = Vec::new();
     for Frame { name, file, line } in frames {
-        // Since 4.0, Ruby passes those of its own methods that are written in Ruby off as C.
-        let is_disguised = file.starts_with("<internal:") && runtime >= "ruby-4.0";
+        // Since 4.0, Ruby passes those of its own methods that are written in Ruby off as C. 3.4 does so only
+        // for `Array#each`, which it has in Ruby when YJIT is on.
+        let is_disguised = file.starts_with("<internal:") && (runtime >= "ruby-4.0" || name == "Array#each");
         let caller = backtrace.last().filter(|_| file.is_empty() || is_disguised);
         let (file, line) = caller.map_or((file, line), |(_, file, line)| (file.clone(), *line));
         backtrace.push((if runtime >= "ruby-3.4" { name } else { without_class(&name) }, file, line));
