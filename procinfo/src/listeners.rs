@@ -18,13 +18,7 @@ struct Listener {
 ///
 /// The descriptors of another user's process are closed to us. Then the result is every listener of that user.
 pub fn of(pid: u32) -> Vec<SocketAddr> {
-    // The kernel prints listeners first, and a busy pod has many thousands of other sockets after them.
-    let table = |name| {
-        let lines =
-            File::open(format!("/proc/{pid}/net/{name}")).into_iter().flat_map(|file| BufReader::new(file).lines());
-        lines.skip(1).map_while(|line| parse_listener(&line.ok()?))
-    };
-    let mut listeners: Vec<_> = table("tcp").chain(table("tcp6")).collect();
+    let mut listeners = in_network_of(pid);
     match socket_inodes(pid) {
         Some(inodes) => listeners.retain(|listener| inodes.contains(&listener.inode)),
         None => {
@@ -33,6 +27,23 @@ pub fn of(pid: u32) -> Vec<SocketAddr> {
         }
     }
     listeners.into_iter().map(|listener| listener.address).collect()
+}
+
+/// The addresses that this process listens on.
+pub fn own() -> Vec<SocketAddr> {
+    let pid = std::process::id();
+    let inodes = socket_inodes(pid).unwrap_or_default();
+    in_network_of(pid).into_iter().filter(|it| inodes.contains(&it.inode)).map(|it| it.address).collect()
+}
+
+fn in_network_of(pid: u32) -> Vec<Listener> {
+    // The kernel prints listeners first, and a busy pod has many thousands of other sockets after them.
+    let table = |name| {
+        let lines =
+            File::open(format!("/proc/{pid}/net/{name}")).into_iter().flat_map(|file| BufReader::new(file).lines());
+        lines.skip(1).map_while(|line| parse_listener(&line.ok()?))
+    };
+    table("tcp").chain(table("tcp6")).collect()
 }
 
 /// Returns `None` if the process's descriptors cannot be read.

@@ -35,7 +35,7 @@ fn numbered_entries(folder: &str) -> Vec<u32> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
 }
 
-/// Tells the app's processes from the sandbox's and podspy's own.
+/// Tells the app's processes from the sandbox's, the container runtime's and podspy's own.
 pub struct AppFilter {
     /// Outside a pod, PID 1 is an ordinary process and not the sandbox.
     is_in_pod: bool,
@@ -50,6 +50,9 @@ impl Default for AppFilter {
 impl AppFilter {
     /// The process as a target whose runtime is not known yet. Returns `None` if it is not the app's, or has exited.
     pub fn describe(&self, pid: u32) -> Option<Target> {
+        if is_runc(pid) {
+            return None;
+        }
         let container = container_of(pid);
         let command = command_of(pid)?;
         let is_sandbox = self.is_in_pod && pid == 1 && container.is_none();
@@ -61,6 +64,11 @@ impl AppFilter {
         }
         Some(Target { pid, container, runtime: None, version: None, command, problem: None })
     }
+}
+
+/// A container's first process is runc, which is a Go program, until it becomes the app by `exec`.
+fn is_runc(pid: u32) -> bool {
+    fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with(b"runc:["))
 }
 
 fn command_of(pid: u32) -> Option<String> {
@@ -85,7 +93,25 @@ fn container_of_mount(line: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
     use super::*;
+
+    #[test]
+    fn runc_is_not_the_app_until_it_has_become_it() {
+        let script = "printf 'runc:[2:INIT]' >/proc/$$/comm; echo; read -r _; exec sh -c 'echo; read -r _'";
+        let mut child =
+            Command::new("sh").args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut is_app_at_next_stage = || {
+            child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+            let is_app = AppFilter::default().describe(child.id()).is_some();
+            child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+            is_app
+        };
+        assert_eq!([is_app_at_next_stage(), is_app_at_next_stage()], [false, true]);
+        child.wait().unwrap();
+    }
 
     #[test]
     fn only_the_kubelets_own_mount_names_a_container() {

@@ -26,7 +26,11 @@ pub async fn find(
         }
         Ok(Search::Found(client))
     };
-    let tried = match search(candidates(&process.listeners, location), probe).await? {
+    // A process whose descriptors are closed to us is given all its user's ports. The sidecar's may be among them, and
+    // there each probe would start a capture that probes again.
+    let own = podspy_procinfo::listeners::own();
+    let listeners: Vec<_> = process.listeners.iter().copied().filter(|address| !own.contains(address)).collect();
+    let tried = match search(candidates(&listeners, location), probe).await? {
         Search::Found(client) => return Ok(client),
         Search::Missed(misses) if misses.is_empty() => "it listens on no TCP port".to_owned(),
         Search::Missed(misses) => misses.to_string(),
@@ -71,12 +75,27 @@ fn reachable(listener: SocketAddr) -> SocketAddr {
 
 #[cfg(test)]
 mod tests {
+    use podspy_api::Target;
+    use podspy_procinfo::Identity;
+
     use super::*;
 
     fn tries(listeners: &[&str], location: Option<&str>) -> Vec<String> {
         let listeners: Vec<_> = listeners.iter().map(|address| address.parse().unwrap()).collect();
         let location = location.map(|text| text.parse().unwrap());
         candidates(&listeners, location.as_ref()).iter().map(|(address, prefix)| format!("{address}{prefix}")).collect()
+    }
+
+    #[tokio::test]
+    async fn the_sidecars_own_port_is_never_tried() {
+        let own = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let pid = std::process::id();
+        let target =
+            Target { pid, container: None, runtime: None, version: None, command: "app".into(), problem: None };
+        let process =
+            Process { identity: Identity::of(pid).unwrap(), target, listeners: vec![own.local_addr().unwrap()] };
+        let problem = find(&process, false, None, |_| false).await.unwrap_err();
+        assert!(problem.message.contains("it listens on no TCP port"), "{problem}");
     }
 
     #[test]
