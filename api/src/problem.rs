@@ -21,6 +21,7 @@ pub enum Code {
     AmbiguousTarget,
     NoPrivilege,
     UnsupportedRuntime,
+    StillStarting,
     Idle,
     TargetExited,
     NoPprof,

@@ -1,10 +1,10 @@
 //! Decides which processes a capture covers, and which engine reads each. Nothing here does any I/O.
 
 mod refusal;
-mod scope;
+pub(crate) mod scope;
 
 use podspy_api::engine::Mode;
-use podspy_api::{Engine, Kind, Problem, Settings, Target};
+use podspy_api::{Code, Engine, Kind, Problem, Settings, Target};
 use serde::{Deserialize, Serialize};
 
 use self::scope::is_wanted;
@@ -65,7 +65,10 @@ pub fn asked_by_history(processes: &[Process]) -> Vec<Assignment> {
 
 /// The processes that a capture wants, of which at least one can be profiled.
 pub(crate) fn select(mut processes: Vec<Process>, settings: &Settings) -> Result<Vec<Process>, Problem> {
-    let can_profile = |target: &Target| is_wanted(target, settings) && target.problem.is_none();
+    // The sampler waits for a process that is still starting.
+    let can_profile = |target: &Target| {
+        is_wanted(target, settings) && target.problem.as_ref().is_none_or(|problem| problem.code == Code::StillStarting)
+    };
     if !processes.iter().any(|process| can_profile(&process.target)) {
         let targets: Vec<_> = processes.iter().map(|process| &process.target).collect();
         return Err(refusal::explain(&targets, settings));
@@ -126,7 +129,7 @@ pub(crate) fn decide_for_history(target: &Target, settings: &Settings) -> Decisi
 
 #[cfg(test)]
 mod tests {
-    use podspy_api::{Code, Runtime};
+    use podspy_api::Runtime;
     use podspy_procinfo::Identity;
 
     use super::*;
@@ -163,11 +166,13 @@ mod tests {
         let ruby = readable(3, Runtime::Ruby, "3.4.1");
         let closed_ruby = process(4, Some(Runtime::Ruby), None, Some(Code::NoPrivilege));
         let go = readable(5, Runtime::Go, "1.26.1");
+        let starting = process(6, Some(Runtime::Ruby), None, Some(Code::StillStarting));
         let cases = [
             (vec![&shell, &ruby, &closed_ruby, &go], "cpu", Ok(vec![3, 4, 5])),
             (vec![&ruby, &go], "heap", Ok(vec![5])),
             (vec![&ruby, &go], "threads,debug=1", Ok(vec![5])),
             (vec![&ruby, &go], "pid=3", Ok(vec![3])),
+            (vec![&shell, &starting], "cpu", Ok(vec![6])),
             (vec![&ruby], "heap", Err(Code::WrongKind)),
             (vec![&ruby], "container=db", Err(Code::NoProcess)),
             (vec![&closed_ruby, &go], "wall", Err(Code::NoPrivilege)),
@@ -203,10 +208,10 @@ mod tests {
     #[test]
     fn a_process_that_no_engine_can_read_is_left_out_with_its_problem() {
         let old = readable(1, Runtime::Ruby, "2.6.10");
-        let starting = process(2, Some(Runtime::Ruby), None, None);
+        let nameless = process(2, Some(Runtime::Ruby), None, None);
         let python = readable(3, Runtime::Python, "3.12.0");
 
-        let plan = planned(&[&old, &starting, &python], "growth").unwrap();
+        let plan = planned(&[&old, &nameless, &python], "growth").unwrap();
         assert_eq!(engines(&plan.sampled), [(3, Engine::PySpy)]);
         let problems: Vec<_> = plan.left_out.into_iter().map(|process| process.target.problem.unwrap()).collect();
         assert!(problems[0].message.contains("kind=growth needs Ruby 2.7 or later"), "{problems:?}");

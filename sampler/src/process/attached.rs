@@ -1,6 +1,7 @@
 //! A process that is being sampled, and the engine that reads it.
 
 use std::fmt::Display;
+use std::time::Instant;
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Engine, Problem, Settings, Target};
@@ -8,6 +9,8 @@ use podspy_procinfo::Identity;
 use podspy_procinfo::proc_file::{ProcFile, number};
 
 use super::inspect::Process;
+use super::start_up;
+use super::watchdog::Watchdog;
 use crate::os::cpu_clock::CpuClock;
 use crate::runtimes::{self, StackReader, StackRequest};
 use crate::sample::{Sample, SampleRequest, Stacks};
@@ -16,21 +19,33 @@ pub struct AttachedProcess {
     pub identity: Identity,
     pub target: Target,
     engine: Engine,
+    settings: Settings,
     clock: CpuClock,
     statm: ProcFile,
     reader: Box<dyn StackReader>,
+    watchdog: Watchdog,
 }
 
 impl AttachedProcess {
     pub fn attach(process: &Process, engine: Engine, settings: &Settings) -> Result<Self, Problem> {
         let mut target = process.target.clone();
         let clock = CpuClock::of(target.pid).map_err(|error| unreadable(&target, error))?;
-        let reader = runtimes::attach(engine, &target, settings).map_err(|error| unreadable(&target, error))?;
+        let reader =
+            runtimes::attach(engine, &target, settings).map_err(|error| failure(process.identity, &target, error))?;
         if let Some(version) = reader.version() {
             target.version = Some(version);
         }
         let statm = ProcFile::new(format!("/proc/{}/statm", target.pid));
-        Ok(Self { identity: process.identity, target, engine, clock, statm, reader })
+        Ok(Self {
+            identity: process.identity,
+            target,
+            engine,
+            settings: settings.clone(),
+            clock,
+            statm,
+            reader,
+            watchdog: Watchdog::new(),
+        })
     }
 
     /// Whether a capture that wants this process read by `engine` can share these samples.
@@ -58,9 +73,30 @@ impl AttachedProcess {
         }
         if let Some(stacks) = stacks {
             let request = StackRequest { stacks, all_cpu_times: request.all_cpu_times };
-            self.reader.read(request, &mut sample).map_err(|error| unreadable(&self.target, error.root_cause()))?;
+            self.reader
+                .read(request, &mut sample)
+                .map_err(|error| failure(self.identity, &self.target, error.root_cause()))?;
+            self.check_reader(&sample)?;
         }
         Ok(sample)
+    }
+
+    /// Replaces a reader that keeps losing every stack. Fails if the cause is that the program has gone.
+    fn check_reader(&mut self, sample: &Sample) -> Result<(), Problem> {
+        if sample.interpreted_threads().next().is_some() {
+            self.watchdog.note_success();
+        } else if sample.dropped > 0 {
+            if !self.identity.is_current() {
+                return Err(Problem::new(Code::TargetExited, format!("{} no longer runs.", self.target)));
+            }
+            // If no new reader can be had, the old one stays, and the report counts what it drops.
+            if self.watchdog.note_failure(Instant::now())
+                && let Ok(reader) = runtimes::attach(self.engine, &self.target, &self.settings)
+            {
+                self.reader = reader;
+            }
+        }
+        Ok(())
     }
 
     /// This leaves out the pages of files, which the kernel can drop, and which a forked worker shares.
@@ -70,6 +106,11 @@ impl AttachedProcess {
         let pages = self.statm.parse(|text| number(text, RESIDENT)?.checked_sub(number(text, OF_FILES)?))?;
         Some(pages * rustix::param::page_size() as u64)
     }
+}
+
+/// The problem of a process on which an engine has failed. Its build is blamed only if it has had time to start.
+fn failure(identity: Identity, target: &Target, cause: impl Display) -> Problem {
+    if start_up::is_early(identity) { start_up::still_starting(target) } else { unreadable(target, cause) }
 }
 
 /// The problem of a process whose stacks an engine cannot read.

@@ -4,13 +4,14 @@ use std::io::ErrorKind;
 
 use podspy_api::{Code, Problem, Runtime, Target, runtime};
 use podspy_procinfo::maps::{MappedFile, mapped_files};
-use podspy_procinfo::privilege;
+use podspy_procinfo::{Identity, privilege};
 
+use super::start_up;
 use crate::os::memory::Memory;
 use crate::runtimes::{self, InterpreterSignature, Signature};
 
 /// Fills in the target's runtime, version and problem.
-pub fn identify(target: &mut Target) {
+pub fn identify(identity: Identity, target: &mut Target) {
     // The executable comes first, because a compiled program may embed an interpreter.
     for (runtime, signature) in signatures() {
         if let Signature::Executable(detect) = signature
@@ -41,6 +42,12 @@ pub fn identify(target: &mut Target) {
         target.problem = Some(privilege::explain(target));
     }
     target.version = (signature.version)(memory, file);
+    // An engine that attached any earlier might succeed, and keep the addresses of a half-built interpreter.
+    let variable = target.version.as_deref().and_then(signature.set_up_variable);
+    let is_set_up = variable.and_then(|variable| start_up::is_set(variable, memory, file, &files));
+    if target.problem.is_none() && !is_set_up.unwrap_or_else(|| !start_up::is_early(identity)) {
+        target.problem = Some(start_up::still_starting(target));
+    }
 }
 
 fn signatures() -> impl Iterator<Item = (Runtime, &'static Signature)> {

@@ -27,7 +27,7 @@ impl Inspector {
     /// Returns `None` for a process that is not the app's, or that has exited.
     pub fn inspect(&self, identity: Identity) -> Option<Process> {
         let mut target = self.filter.describe(identity.pid)?;
-        identify(&mut target);
+        identify(identity, &mut target);
         // If the process exited meanwhile, what was read may be incomplete or another's.
         if !identity.is_alive() {
             return None;

@@ -3,6 +3,8 @@
 mod attached;
 mod detect;
 mod inspect;
+pub mod start_up;
+mod watchdog;
 
 pub use self::attached::{AttachedProcess, unreadable};
 pub use self::inspect::{Inspector, Process};

@@ -3,12 +3,14 @@
 //! A [`Recording`] only coordinates its parts:
 //!
 //! - [`schedule`] says when it samples, saves and ends.
-//! - [`roster`] lists the processes that it has tried, samples and has lost.
+//! - [`roster`] lists the processes that it samples, has left out and has lost.
+//! - [`absences`] words why a process is missing from some or all of the result.
 //! - [`usage`] counts the CPU time that the kernel charged them.
 //! - [`weighting`] decides what each sample stands for, which depends on the kind.
 //! - [`builder`] puts the weighted stacks into the profile.
 //! - [`caveats`] words what a reader must know about the result.
 
+mod absences;
 mod builder;
 mod caveats;
 mod per_thread;
@@ -27,11 +29,12 @@ use podspy_procinfo::Identity;
 use podspy_profile::Profile;
 use serde::{Deserialize, Serialize};
 
+pub use self::absences::notes_on_left_out;
 use self::builder::ProfileBuilder;
 pub use self::builder::labels_of;
 use self::caveats::Outcome;
-pub use self::roster::Member;
 use self::roster::Roster;
+pub use self::roster::{Member, Standing};
 use self::schedule::Schedule;
 pub use self::schedule::{Delivery, Span};
 use self::usage::CpuUsage;
@@ -115,9 +118,14 @@ impl Recording {
         self.schedule.cut_segment(now);
     }
 
-    /// Notes that the process is sampled from now on, or why it cannot be. It is not tried again.
-    pub fn enrol(&mut self, identity: Identity, target: &Target, outcome: Result<Member, Problem>) {
-        self.roster.enrol(identity, target, outcome);
+    /// Notes that the process is sampled from now on, or why it cannot be for now.
+    pub fn enrol(&mut self, identity: Identity, target: &Target, outcome: Result<Member, Problem>, now: Instant) {
+        self.roster.enrol(identity, target, outcome, now);
+    }
+
+    /// Notes that a process ended its program before it was enrolled. If it called `exec`, the capture waits for it.
+    pub fn await_next_program(&mut self, identity: Identity, target: &Target) {
+        self.roster.await_next_program(identity, target);
     }
 
     /// Notes that the process is none of the sampler's business. It is not tried again, and not reported.
@@ -125,22 +133,22 @@ impl Recording {
         self.roster.pass_over(identity);
     }
 
-    pub fn has_tried(&self, identity: Identity) -> bool {
-        self.roster.has_tried(identity)
+    pub fn standing(&self, identity: Identity) -> Standing {
+        self.roster.standing(identity)
     }
 
     pub fn has_member(&self, member: Member) -> bool {
         self.roster.has_member(member)
     }
 
-    /// Forgets having tried the processes that are not among `living`, which is sorted.
+    /// Notes that the processes which are not among `living` have gone. The list is sorted.
     pub fn forget_exited(&mut self, living: &[Identity]) {
         self.roster.forget_exited(living);
     }
 
-    /// Stops sampling a process because of `problem`, or without one because it has exited.
+    /// Stops sampling a process because of `problem`, or without one because it has exited or called `exec`.
     pub fn remove(&mut self, member: Member, problem: Option<&Problem>, now: Instant) {
-        self.roster.remove(member, problem, self.schedule.elapsed(now));
+        self.roster.remove(member, problem, self.schedule.elapsed(now), now);
         self.usage.forget(member.identity);
         self.weighting.forget(member.identity);
         self.builder.forget(member.identity);
@@ -169,6 +177,7 @@ impl Recording {
 
     pub fn add(&mut self, identity: Identity, target: &Target, sample: &Sample, now: Instant) {
         self.dropped += sample.dropped;
+        self.roster.note_sample(identity, sample);
         let context = Context {
             identity,
             is_first: !self.usage.knows(identity),
@@ -224,12 +233,13 @@ impl Recording {
             builder: &self.builder,
         };
         let own_cpu = own_cpu_time().saturating_sub(self.own_cpu_at_start);
+        let absences = absences::notes(&self.roster, self.is_history());
         let report = Report {
             samples: self.builder.samples(),
             stopped_early: !self.schedule.is_time_up(now),
-            targets: self.roster.targets().to_vec(),
-            notes: self.engine_notes.iter().cloned().chain(outcome.notes()).collect(),
-            error: outcome.error(),
+            targets: self.roster.targets(),
+            notes: self.engine_notes.iter().cloned().chain(outcome.notes()).chain(absences).collect(),
+            error: outcome.error().map(|error| absences::error(&self.roster).unwrap_or(error)),
             quality,
             cost: Cost { cpu_seconds: round(own_cpu.as_secs_f64(), 6) },
         };
@@ -250,12 +260,13 @@ impl Recording {
         self.own_cpu_at_start = own_cpu_time();
     }
 
-    /// History waits for processes to come, and a capture ends with its last.
+    /// History waits for processes to come, and a capture ends with the last that it samples or expects.
     fn is_over(&self, now: Instant) -> bool {
         if self.schedule.is_stopped() {
             return true;
         }
-        !self.is_history() && (!self.roster.has_members() || self.schedule.is_time_up(now))
+        let is_deserted = !self.roster.has_members() && !self.roster.expects_member(now);
+        !self.is_history() && (is_deserted || self.schedule.is_time_up(now))
     }
 
     fn adapt_period(&mut self, now: Instant) {

@@ -31,6 +31,8 @@ pub struct InterpreterSignature {
     pub commands: &'static [&'static str],
     /// Reads the version of the interpreter that is in this file.
     pub version: fn(Memory, &MappedFile) -> Option<String>,
+    /// Names a pointer that this version exports, and that is null until the interpreter has set itself up.
+    pub set_up_variable: fn(version: &str) -> Option<&'static str>,
 }
 
 impl InterpreterSignature {

@@ -1,5 +1,7 @@
 //! The processes that the session is attached to. Recordings that read a process the same way share one attachment.
 
+use std::time::Instant;
+
 use podspy_api::{Code, Engine, Problem};
 
 use crate::plan::{Assignment, Plan};
@@ -26,6 +28,11 @@ impl Attachments {
         self.attached.retain_mut(|(member, process)| keep(*member, process));
     }
 
+    /// Whether the recording may attach to one more process.
+    pub fn has_room(&self, recording: &Recording) -> bool {
+        self.attached.len() < limit(recording)
+    }
+
     /// Attaches to a process for a recording, unless an attachment that can serve it exists.
     pub fn attach(&mut self, process: &Process, engine: Engine, recording: &Recording) -> Result<Member, Problem> {
         let settings = recording.settings();
@@ -33,10 +40,13 @@ impl Attachments {
         if let Some(&(member, _)) = shared {
             return Ok(member);
         }
-        let limit = if recording.is_history() { MAX_ATTACHED_BY_HISTORY } else { MAX_ATTACHED };
-        if self.attached.len() >= limit {
-            let message =
-                format!("podspy samples up to {limit} processes at once. Narrow the capture with container or pid.");
+        if !self.has_room(recording) {
+            let message = format!(
+                "{} is left out, because podspy samples up to {} processes at once. Name it in a live capture, with \
+                 container or pid.",
+                process.target,
+                limit(recording)
+            );
             return Err(Problem::new(Code::TooLarge, message));
         }
         let attached = AttachedProcess::attach(process, engine, settings)?;
@@ -53,11 +63,8 @@ impl Attachments {
         }
         let mut outcomes = Vec::new();
         for Assignment { process, engine } in plan.sampled {
-            // A process may have exited or called `exec` since the survey. Its successor is found as a new process.
-            if process.identity.is_current() {
-                let outcome = self.attach(&process, engine, recording);
-                outcomes.push((process, outcome));
-            }
+            let outcome = self.attach(&process, engine, recording);
+            outcomes.push((process, outcome));
         }
         for process in plan.left_out {
             if let Some(problem) = process.target.problem.clone() {
@@ -66,8 +73,18 @@ impl Attachments {
         }
         // A report lists processes in the order of their PIDs.
         outcomes.sort_by_key(|(process, _)| process.identity);
+        let now = Instant::now();
         for (process, outcome) in outcomes {
-            recording.enrol(process.identity, &process.target, outcome);
+            // A process may have exited or called `exec` since the survey. Its successor is found as a new process.
+            if process.identity.is_current() {
+                recording.enrol(process.identity, &process.target, outcome, now);
+            } else {
+                recording.await_next_program(process.identity, &process.target);
+            }
         }
     }
+}
+
+fn limit(recording: &Recording) -> usize {
+    if recording.is_history() { MAX_ATTACHED_BY_HISTORY } else { MAX_ATTACHED }
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use podspy_api::Code;
+use podspy_api::{Code, Problem};
 use podspy_sampler::{Budget, Session};
 
 use crate::program::{Program, executable, interpreter};
-use crate::sampling::{ROOMY, Sampling, capture_id, sample, settings_for};
-use crate::versions::{NEWEST_RUBY, OLDEST_RUBY, pythons, rubies, rubies_from};
+use crate::sampling::{Captured, ROOMY, Sampling, capture_id, sample, settings_for};
+use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, OLDEST_RUBY, pythons, rubies, rubies_from};
 
 const SPIN: &str = "def spin; n = 0; n += 1 while n < 100_000; end;";
 
@@ -50,7 +50,37 @@ fn a_process_that_replaces_itself_is_followed_into_its_new_program() {
     sampling.until_profile(|captured| captured.under("second") > 0.0);
     let captured = sampling.stop();
     assert!(captured.under("first") > 0.0 && captured.under("second") > 0.0, "{:#?}", captured.report);
-    assert_eq!(captured.report.notes[0].code, Code::TargetExited);
+    assert_followed_through_exec(&captured);
+}
+
+#[test]
+fn a_capture_outlasts_a_script_that_runs_between_two_interpreters() {
+    let first = format!("{SPIN} puts; $stdout.flush; spin until IO.select([$stdin], nil, nil, 0); exec(*ARGV)");
+    let script = ["sh", "-c", r#"read -r _; echo; read -r _; exec "$@""#, "sh"];
+    let second = ["-c", "def second(): sum(range(100_000))\nwhile True: second()"];
+    let mut program = Program::spawn(
+        interpreter(NEWEST_RUBY).args(["-e", &first]).args(script).arg(executable(NEWEST_PYTHON)).args(second),
+    );
+    let mut sampling = Sampling::start(program.pid(), "cpu");
+    sampling.until_samples(20);
+    program.send_line();
+    program.read_line();
+    let says_so = |note: &Problem| note.message.contains("no Ruby or Python was found in its new program");
+    sampling.until_profile(|captured| captured.report.notes.iter().any(says_so));
+
+    program.send_line();
+    sampling.until_profile(|captured| captured.under("second") > 0.0);
+    let captured = sampling.stop();
+    assert!(captured.under("spin") > 0.0, "{}", captured.text());
+    assert_followed_through_exec(&captured);
+}
+
+#[track_caller]
+fn assert_followed_through_exec(captured: &Captured) {
+    let notes = &captured.report.notes;
+    assert!(notes.iter().any(|note| note.message.contains("called exec, and is followed")), "{notes:?}");
+    assert!(notes.iter().all(|note| note.code != Code::TargetExited), "{notes:?}");
+    assert!(captured.report.targets.iter().all(|target| target.problem.is_none()), "{:#?}", captured.report);
 }
 
 #[test]

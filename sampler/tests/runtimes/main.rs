@@ -6,9 +6,11 @@
 mod builds;
 mod following;
 mod formats;
+mod held;
 mod plans;
 mod program;
 mod sampling;
 mod shares;
 mod stacks;
+mod starting;
 mod versions;

@@ -117,11 +117,16 @@ impl Sampling {
         self.finish_all().remove(0)
     }
 
-    fn finish_all(mut self) -> Vec<Captured> {
+    /// Waits for the captures to end, and returns them even if they have failed.
+    pub fn outcomes(mut self) -> Vec<Captured> {
         while let Some(due) = self.step() {
             sleep_until(due);
         }
-        let captures: Vec<_> = self.captures.into_iter().map(Option::unwrap).collect();
+        self.captures.into_iter().map(Option::unwrap).collect()
+    }
+
+    fn finish_all(self) -> Vec<Captured> {
+        let captures = self.outcomes();
         for captured in &captures {
             assert_eq!(captured.report.error, None, "{:#?}", captured.report);
         }

@@ -17,6 +17,8 @@ pub const SIGNATURE: InterpreterSignature = InterpreterSignature {
     name: "ruby",
     commands: &["ruby", "puma", "unicorn", "pitchfork", "sidekiq", "bundle", "rails", "rake", "falcon"],
     version: exported_version,
+    // Every release defines this class after its VM, its main thread and its collector.
+    set_up_variable: |_| Some("rb_cComplex"),
 };
 
 fn exported_version(memory: Memory, file: &MappedFile) -> Option<String> {
@@ -35,5 +37,5 @@ fn check_engine(engine: Engine, target: &Target, settings: &Settings) -> Result<
 /// The version that the survey found, or a clause that says why there is none.
 pub fn version_of(target: &Target) -> Result<Version, &'static str> {
     let version = target.version.as_deref().and_then(Version::parse);
-    version.ok_or("it does not state its version, as a process that is still starting")
+    version.ok_or("it does not state its version")
 }

@@ -1,48 +1,42 @@
-//! Finds the processes that start and end while recordings run, and offers each new one to every recording.
+//! Finds the processes that start and end while recordings run, and offers each to the recordings that lack it.
+//!
+//! An inspection is never kept. Each offer makes a new one, and [`Retry`] says when that is worth its cost.
+
+mod retry;
 
 use std::time::{Duration, Instant};
 
+use podspy_api::Code;
 use podspy_procinfo::proc_file::{ProcFile, number};
 use podspy_procinfo::{Identity, processes};
 use rustc_hash::FxHashMap;
 
+use self::retry::{Obstacle, Retry};
 use super::attachments::Attachments;
 use crate::plan::{Decision, decide, decide_for_history};
-use crate::process::{Inspector, Process};
-use crate::recording::Recording;
+use crate::process::Inspector;
+use crate::recording::{Recording, Standing};
 
 /// The usual time between two searches.
 const SEARCH_GAP: Duration = Duration::from_millis(500);
 /// The time between searches while only history runs, and no process is starting.
 const HISTORY_SEARCH_GAP: Duration = Duration::from_secs(2);
+/// The time between searches while a capture runs and a process is starting.
+const START_UP_SEARCH_GAP: Duration = Duration::from_millis(100);
 /// The time between searches while processes keep starting during a capture, as with a fork for each job.
 const EAGER_SEARCH_GAP: Duration = Duration::from_millis(25);
 /// Searches stay eager for this long after a wanted process has started.
 const EAGER_FOR: Duration = Duration::from_secs(2);
 const FORK_CHECK_GAP: Duration = Duration::from_millis(100);
-/// For this long after it is first seen, a process may not have loaded its interpreter yet.
-const START_UP: Duration = Duration::from_secs(1);
 
 pub struct Discovery {
     inspector: Inspector,
-    known: FxHashMap<Identity, Known>,
+    /// Every process that the last search found.
+    known: FxHashMap<Identity, Retry>,
     next_search: Instant,
     /// When a process last started that a running recording wanted.
     last_birth: Option<Instant>,
     forks: ForkWatch,
-}
-
-struct Known {
-    first_seen: Instant,
-    inspection: Inspection,
-}
-
-enum Inspection {
-    /// No recording has needed one.
-    NotMade,
-    /// The process is not the app's.
-    Foreign,
-    Made(Process),
 }
 
 impl Discovery {
@@ -56,9 +50,13 @@ impl Discovery {
         }
     }
 
-    /// Makes a search due at the next step.
+    /// Makes a search due at the next step, for a new recording. That does not inherit the long waits of earlier ones.
     pub fn search_soon(&mut self) {
-        self.next_search = Instant::now();
+        let now = Instant::now();
+        self.next_search = now;
+        for retry in self.known.values_mut() {
+            retry.restart(now);
+        }
     }
 
     pub fn is_due(&mut self, recordings: &[Recording]) -> bool {
@@ -73,66 +71,81 @@ impl Discovery {
         self.known.retain(|identity, _| living.binary_search(identity).is_ok());
         remove_exited(&living, recordings, attachments, now);
         for identity in living {
-            self.offer(identity, recordings, attachments, now);
+            self.consider(identity, recordings, attachments, now);
         }
         self.next_search = now + self.gap(recordings, now);
     }
 
-    /// Offers a process to the recordings that have not made up their minds about it.
-    fn offer(&mut self, identity: Identity, recordings: &mut [Recording], attachments: &mut Attachments, now: Instant) {
+    /// Offers a process to the recordings that lack it, if that is due.
+    fn consider(
+        &mut self,
+        identity: Identity,
+        recordings: &mut [Recording],
+        attachments: &mut Attachments,
+        now: Instant,
+    ) {
         let is_new = !self.known.contains_key(&identity);
-        let known = self.known.entry(identity).or_insert(Known { first_seen: now, inspection: Inspection::NotMade });
-        if recordings.iter().all(|recording| recording.has_tried(identity)) {
-            known.inspection = Inspection::NotMade;
+        let retry = self.known.entry(identity).or_insert_with(|| Retry::new(identity.pid, now));
+        let before = obstacle(identity, recordings);
+        retry.note(before, now);
+        let is_retry_due = before.is_some() && retry.is_due(now);
+        let is_due = |recording: &Recording| match recording.standing(identity) {
+            Standing::Settled => false,
+            Standing::Unlisted => is_new || !recording.has_ticked() || is_retry_due,
+            Standing::LeftOut(Code::TooLarge) => attachments.has_room(recording),
+            // A recording that is about to begin has only just been given its plan.
+            Standing::LeftOut(_) => is_retry_due && recording.has_ticked(),
+        };
+        // This is settled for all at once, because the attachment that takes the last place may serve several.
+        let due: Vec<_> = (0..recordings.len()).filter(|&index| is_due(&recordings[index])).collect();
+        if due.is_empty() {
             return;
         }
-        if known.needs_inspection(now) {
-            known.inspection = self.inspector.inspect(identity).map_or(Inspection::Foreign, Inspection::Made);
-        }
-        let Inspection::Made(process) = &known.inspection else { return };
-        for recording in recordings.iter_mut().filter(|recording| !recording.has_tried(identity)) {
+
+        retry.begin_attempt(now);
+        let Some(process) = self.inspector.inspect(identity) else { return };
+        for index in due {
+            let recording = &mut recordings[index];
             let decide = if recording.is_history() { decide_for_history } else { decide };
             let outcome = match decide(&process.target, recording.settings()) {
-                Decision::Sample(engine) => attachments.attach(process, engine, recording),
+                Decision::Sample(engine) => attachments.attach(&process, engine, recording),
                 Decision::LeaveOut(problem) => Err(problem),
                 Decision::Ask(_) | Decision::Ignore => continue,
             };
             if is_new && recording.has_ticked() {
                 self.last_birth = Some(now);
             }
-            // A process that is still starting is tried again, but a recording that is about to begin cannot wait.
-            let is_worth_retrying = outcome.is_err() && known.is_starting(now) && recording.has_ticked();
-            if !is_worth_retrying {
-                recording.enrol(identity, &process.target, outcome);
+            // A process that has just exited or called `exec` cannot be read either, but that is no fault.
+            if outcome.is_ok() || identity.is_current() {
+                recording.enrol(identity, &process.target, outcome, now);
             }
         }
+        retry.note(obstacle(identity, recordings), now);
     }
 
     fn gap(&self, recordings: &[Recording], now: Instant) -> Duration {
+        let is_any_starting = self.known.values().any(|retry| retry.is_imminent(now));
         if recordings.iter().all(Recording::is_history) {
-            let is_any_starting = self.known.values().any(|known| known.is_starting(now));
             if is_any_starting { SEARCH_GAP } else { HISTORY_SEARCH_GAP }
         } else if self.last_birth.is_some_and(|birth| now < birth + EAGER_FOR) {
             EAGER_SEARCH_GAP
+        } else if is_any_starting {
+            START_UP_SEARCH_GAP
         } else {
             SEARCH_GAP
         }
     }
 }
 
-impl Known {
-    fn is_starting(&self, now: Instant) -> bool {
-        now < self.first_seen + START_UP
-    }
-
-    /// While a process is starting, it is inspected again until it states a version.
-    fn needs_inspection(&self, now: Instant) -> bool {
-        match &self.inspection {
-            Inspection::NotMade => true,
-            Inspection::Foreign => self.is_starting(now),
-            Inspection::Made(process) => self.is_starting(now) && process.target.version.is_none(),
-        }
-    }
+/// What keeps a process out of some recording. The limit on processes does not count, as its end can be seen.
+fn obstacle(identity: Identity, recordings: &[Recording]) -> Option<Obstacle> {
+    let obstacles = recordings.iter().filter_map(|recording| match recording.standing(identity) {
+        Standing::Settled | Standing::LeftOut(Code::TooLarge) => None,
+        Standing::Unlisted => Some(Obstacle::Unwanted),
+        Standing::LeftOut(Code::StillStarting) => Some(Obstacle::Starting),
+        Standing::LeftOut(_) => Some(Obstacle::Failed),
+    });
+    obstacles.max()
 }
 
 /// The running processes in order. If every recording names a PID, only those are listed.
