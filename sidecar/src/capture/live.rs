@@ -2,12 +2,12 @@
 
 use futures_util::future::join_all;
 use podspy_api::{Code, Problem, Record, Target};
-use podspy_sampler::Report;
 use podspy_sampler::plan::{Plan, plan};
+use podspy_sampler::{Report, notes_on_left_out};
 
 use super::asked::{self, Taken};
 use super::run::Run;
-use super::sampled;
+use super::{sampled, waiting};
 use crate::sources::asked::Subject;
 use crate::store::{self, with_short_command};
 use crate::worker::assemble::{Job, Part};
@@ -20,7 +20,7 @@ struct Reply {
 
 /// Returns the asked process whose own bytes are the result, if they are.
 pub async fn take(run: &Run) -> Result<Option<Target>, Problem> {
-    let pod = run.sources.jobs.survey(run.settings.pid).await?;
+    let pod = waiting::survey_when_ready(run).await?;
     let plan = plan(pod.clone(), &run.settings)?;
     let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
     drop(pod);
@@ -106,10 +106,9 @@ fn note_left_out(record: &mut Record, sampler_failure: Option<&Problem>) {
     if record.targets.iter().all(|target| target.problem.is_some()) {
         return;
     }
-    let problems = record.targets.iter().filter_map(|target| target.problem.as_ref());
-    let mut missed: Vec<_> = problems.chain(sampler_failure).cloned().collect();
-    missed.dedup_by_key(|problem| problem.code);
-    record.notes.extend(missed);
+    let missed = notes_on_left_out(&record.targets);
+    let sampler_failure = sampler_failure.filter(|failure| missed.iter().all(|note| note.code != failure.code));
+    record.notes.extend(missed.into_iter().chain(sampler_failure.cloned()));
 }
 
 fn taken(replies: &[Reply]) -> impl Iterator<Item = &Taken> {

@@ -1,7 +1,8 @@
 //! A capture, from its start to its result.
 //!
 //! `manager.rs` starts one and ends its record. `live.rs` plans it, takes the part of `sampled.rs` and those of
-//! `asked.rs` together, and joins them. `past.rs` adds what history held.
+//! `asked.rs` together, and joins them. `past.rs` adds what history held, and `waiting.rs` waits for an app that is
+//! still starting.
 
 mod asked;
 mod live;
@@ -10,5 +11,6 @@ mod metrics;
 mod past;
 mod run;
 mod sampled;
+mod waiting;
 
 pub use manager::Captures;

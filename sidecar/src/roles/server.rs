@@ -67,8 +67,7 @@ async fn serve_pod(config: Config, app: &App, sources: Sources, outbox: &Outbox,
         rules: rules.clone(),
         connections: sources.connections.clone(),
     };
-    let actor =
-        Actor { captures: captures.clone(), registry: registry.clone(), history: history.clone(), jobs: jobs.clone() };
+    let actor = Actor { captures: captures.clone(), history: history.clone(), jobs: jobs.clone() };
     tokio::spawn(annotations.run(config.pod_info_dir));
     tokio::spawn(http::serve(config.port, app.clone()));
     tokio::spawn(history::run(history.clone(), sources));

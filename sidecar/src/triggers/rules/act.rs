@@ -4,15 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use podspy_api::rules::{Condition, Rule};
-use podspy_api::{CaptureId, Code, Kind, Runtime, Settings, Trigger};
-use podspy_sampler::survey::Process;
+use podspy_api::{Kind, Settings, Trigger};
+use podspy_sampler::survey::{Process, is_ready};
 use tokio::time::{Instant, sleep};
 
 use crate::base::{config, new_capture_id};
 use crate::capture::Captures;
 use crate::history::History;
 use crate::sources::Jobs;
-use crate::store::Registry;
 
 /// How much of history a rule takes, unless its own span is longer.
 pub const LOOK_BACK: Duration = Duration::from_secs(60);
@@ -20,14 +19,12 @@ const LIVE_SPAN: Duration = Duration::from_secs(10);
 const START_SPAN: Duration = Duration::from_secs(30);
 /// A script may run for a while before it starts the app.
 const START_PATIENCE: Duration = Duration::from_secs(120);
-const START_ATTEMPTS: u32 = 5;
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Actor {
     pub captures: Arc<Captures>,
-    pub registry: Arc<Registry>,
     pub history: Arc<History>,
     pub jobs: Jobs,
 }
@@ -81,29 +78,23 @@ impl Actor {
         }
     }
 
-    /// An interpreter that is still setting itself up cannot be told from one that podspy cannot read, so this retries.
+    /// The waiting comes before the capture has a record, so that nobody is told of a start-up as a failure.
     async fn capture_start(&self, span: Duration, container: &str, trigger: &Trigger) {
         self.wait_for_app(container).await;
-        let settings = Settings { seconds: Some(span.as_secs_f64()), ..present(Kind::Cpu, container) };
-        for attempt in 1..=START_ATTEMPTS {
-            let id = self.start(settings.clone(), trigger);
-            let error = self.registry.finished(id).await.and_then(|record| record.error);
-            if attempt == START_ATTEMPTS || error.is_none_or(|error| error.code != Code::UnsupportedRuntime) {
-                return;
-            }
-            self.registry.remove(id);
-            sleep(MIN_PAUSE * (1 << attempt)).await;
-        }
+        self.start(Settings { seconds: Some(span.as_secs_f64()), ..present(Kind::Cpu, container) }, trigger);
     }
 
     /// Waits until the container has a process that can be profiled, or for [`START_PATIENCE`].
     async fn wait_for_app(&self, container: &str) {
         let began = Instant::now();
         while began.elapsed() <= START_PATIENCE {
-            let is_ready = self.processes_of(container).await.iter().any(is_ready);
-            // The pause comes even then, for an interpreter to set itself up or Go to open its other ports.
-            sleep((began.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)).await;
-            if is_ready {
+            let processes = self.processes_of(container).await;
+            let ready = processes.iter().find(|process| is_ready(process));
+            // A process that is asked may be about to open the port that matters, so it gets one more pause.
+            if ready.is_none_or(|process| !process.listeners.is_empty()) {
+                sleep((began.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+            }
+            if ready.is_some() {
                 return;
             }
         }
@@ -119,17 +110,9 @@ impl Actor {
         self.history.is_on() && self.history.kinds().contains(&kind)
     }
 
-    fn start(&self, settings: Settings, trigger: &Trigger) -> CaptureId {
-        let id = new_capture_id();
-        self.captures.start_or_record(id, Ok(settings), trigger.clone());
-        id
+    fn start(&self, settings: Settings, trigger: &Trigger) {
+        self.captures.start_or_record(new_capture_id(), Ok(settings), trigger.clone());
     }
-}
-
-/// Whether one of its runtime's engines could read the process now.
-fn is_ready(process: &Process) -> bool {
-    let engines = process.target.runtime.map_or(&[][..], Runtime::engines);
-    engines.iter().any(|engine| !engine.abilities().needs_port || !process.listeners.is_empty())
 }
 
 fn present(kind: Kind, container: &str) -> Settings {
