@@ -1,11 +1,15 @@
-//! Asks the scheduler to run the sampler on time. This holds the only `unsafe` block in podspy, because neither nix
+//! What the sampler asks of the scheduler for itself. This holds the only `unsafe` block in podspy, because neither nix
 //! nor rustix wraps `sched_setattr`.
 #![allow(unsafe_code)]
 
-/// Asks for the shortest time slice, with which Linux 6.12 and later run this thread as soon as it wakes. The thread
-/// gets no larger share of the CPU.
+use std::num::NonZeroU64;
+
+use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity, set_current_timer_slack};
+
+/// Asks to run as soon as this thread's timer fires. The thread gets no larger share of the CPU.
 ///
-/// A sampler that waits for the target's slice to end sees too much of the target's sleep.
+/// Linux 6.12 and later let the thread with the shortest time slice go first. And a timer without slack fires by
+/// itself, where another might be put off until the timer that wakes the app.
 pub fn ask_to_wake_promptly() {
     const MIN_SLICE_NANOS: u64 = 100_000;
     let attributes = libc::sched_attr {
@@ -20,4 +24,15 @@ pub fn ask_to_wake_promptly() {
     };
     // SAFETY: the kernel only reads `attributes`, whose size it states. An older kernel ignores the slice.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0) };
+    let _ = set_current_timer_slack(Some(NonZeroU64::MIN));
+}
+
+/// Moves this thread to another CPU, if it is allowed one. From there the kernel is free to move it again.
+pub fn leave_cpu() {
+    let Ok(allowed) = sched_getaffinity(None) else { return };
+    let mut others = allowed;
+    others.unset(sched_getcpu());
+    if sched_setaffinity(None, &others).is_ok() {
+        let _ = sched_setaffinity(None, &allowed);
+    }
 }

@@ -13,12 +13,12 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::rc::Rc;
-use std::time::Instant;
 
-use podspy_procinfo::clock::from_ticks;
-use podspy_procinfo::proc_file::{ProcFile, number};
+use podspy_procinfo::proc_file::ProcFile;
 use podspy_procinfo::processes::thread_ids;
 
+use super::presence::{Presence, Probe};
+pub use super::sched_files::RunCounters;
 use crate::sample::stack::{Frame, Stack};
 use crate::sample::{MAX_THREADS, Sample, Thread};
 
@@ -26,25 +26,17 @@ use crate::sample::{MAX_THREADS, Sample, Thread};
 const MAX_UNEXPLAINED_NANOS: i64 = 1_000_000;
 /// Threads are read after the process's clock, so they may be ahead of it. Only this much of a lead is carried over.
 const MIN_UNEXPLAINED_NANOS: i64 = -20 * MAX_UNEXPLAINED_NANOS;
-/// The kernel adds to a running thread's time only at its timer ticks, which are up to this far apart.
-const MAX_KERNEL_TICK_NANOS: u64 = 10_000_000;
-
-/// The positions of fields in a `stat` file, counted from the one after the name.
-const STAT_USER_TICKS: usize = 11;
-const STAT_SYSTEM_TICKS: usize = 12;
-const STAT_PROCESSOR: usize = 36;
+/// Past [`MAX_THREADS`], up to this many more are read because they have held the lock.
+const MAX_EXTRA_LOCK_HOLDERS: usize = 1024;
+/// Being woken changes none of a thread's counters, so only its state shows that it waits for a CPU. Each sample reads
+/// the state of about this many of the threads that were asleep and have not run, in turn.
+const SLEEPERS_CHECKED_PER_SAMPLE: usize = 32;
+/// Once a thread has waited this long for a CPU, the states of all are read for the next [`CONTENDED_POLLS`].
+const LONG_WAIT_NANOS: u64 = 5_000_000;
+const CONTENDED_POLLS: u64 = 100;
 
 /// The name of a thread that neither the interpreter nor the kernel names.
 pub const UNNAMED: &str = "unnamed";
-
-/// The scheduler's counters for a thread. They change whenever it runs.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct RunCounters {
-    cpu_nanos: u64,
-    /// How often the thread has been put on a CPU, which unlike its time is never behind. It stays 0 on a kernel
-    /// without scheduler statistics.
-    timeslices: u64,
-}
 
 /// Which threads a poll reads whether or not CPU time is unexplained.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,28 +52,23 @@ pub struct Tasks {
     /// The process's CPU time at the last poll.
     cpu_nanos: u64,
     unexplained_nanos: i64,
-    polled_at: Instant,
-    /// The time between the last two polls.
-    interval_nanos: u64,
+    polls: u64,
+    /// The last poll at which every thread's state is read.
+    contended_until: u64,
 }
 
 struct Task {
     name: Rc<str>,
-    schedstat: ProcFile,
-    status: ProcFile,
-    stat: ProcFile,
+    probe: Probe,
     counters: RunCounters,
-    voluntary_switches: u64,
-    involuntary_switches: u64,
     /// The one frame that stands for its code if it is a native thread.
     native_stack: Option<Stack>,
-    was_on_cpu: bool,
-    /// For how long its counters have stood still.
-    unchanged_nanos: u64,
+    /// What the last poll that read it found.
+    presence: Presence,
     /// Whether it ran between the last two times that it was read.
     has_run: bool,
-    /// Whether it ran for most of that time, in one piece.
-    has_run_steadily: bool,
+    /// Whether it was asleep when its state was last read, and has not run since.
+    is_known_asleep: bool,
     /// Whether the current poll has read it.
     is_read: bool,
     /// Whether the interpreter has named it as one of its own since the current poll.
@@ -96,16 +83,14 @@ impl Tasks {
             cpu_nanos: 0,
             // This makes the first poll list the threads.
             unexplained_nanos: i64::MAX / 2,
-            polled_at: Instant::now(),
-            interval_nanos: 0,
+            polls: 0,
+            contended_until: 0,
         }
     }
 
     /// Begins a sample, as the module's overview describes. Returns whether threads have started or ended.
     pub fn poll(&mut self, process_cpu_nanos: u64, lock_holders: &[u32], scope: Scope) -> bool {
-        let now = Instant::now();
-        self.interval_nanos = (now - self.polled_at).as_nanos() as u64;
-        self.polled_at = now;
+        self.polls += 1;
         self.unexplained_nanos += process_cpu_nanos.saturating_sub(self.cpu_nanos).cast_signed();
         self.cpu_nanos = process_cpu_nanos;
         for task in self.tasks.values_mut() {
@@ -118,7 +103,7 @@ impl Tasks {
             has_changed |= self.read(|_, _| true);
         }
         if self.unexplained_nanos > MAX_UNEXPLAINED_NANOS || lock_holders.iter().any(|&tid| !self.is_known(tid)) {
-            has_changed |= self.add_new_threads();
+            has_changed |= self.add_new_threads(lock_holders);
             has_changed |= self.read(|_, _| true);
             self.unexplained_nanos = 0;
         }
@@ -130,21 +115,44 @@ impl Tasks {
         self.tasks.contains_key(&tid)
     }
 
+    /// Whether the process has so many threads that some may be left out.
+    pub fn is_full(&self) -> bool {
+        self.tasks.len() >= MAX_THREADS
+    }
+
     /// The thread's counters, if the current poll has read them.
     pub fn counters(&self, tid: u32) -> Option<RunCounters> {
         self.tasks.get(&tid).filter(|task| task.is_read).map(|task| task.counters)
     }
 
-    /// The threads that have run since the last poll. This leaves out a runnable one that is throttled or starved.
-    pub fn active(&self) -> impl Iterator<Item = u32> {
-        self.tasks.iter().filter(|(_, task)| task.is_read && task.has_run).map(|(&tid, _)| tid)
+    /// Makes `on_cpu` the threads that are on a CPU, or that were until the sampler took it.
+    pub fn find_on_cpu(&mut self, on_cpu: &mut Vec<u32>, sample: &mut Sample) {
+        on_cpu.clear();
+        for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read) {
+            task.presence = if task.has_run { task.probe.presence(task.counters) } else { Presence::OffCpu };
+            match task.presence {
+                Presence::OnCpu | Presence::Preempted => on_cpu.push(tid),
+                Presence::JustSlept { late_nanos } => sample.late_nanos += late_nanos,
+                Presence::OffCpu => {}
+            }
+        }
     }
 
-    /// Whether the thread was on a CPU as this sample began. A likely holder of the lock needs less proof of that.
-    pub fn is_on_cpu(&mut self, tid: u32, may_hold_lock: bool) -> bool {
+    /// Whether a thread that [`Self::find_on_cpu`] found is still as it was then.
+    pub fn has_stayed_on_cpu(&mut self, tid: u32) -> bool {
+        self.tasks.get_mut(&tid).is_some_and(|task| task.probe.has_stayed())
+    }
+
+    /// Whether a thread that is not on a CPU could run if it had one.
+    pub fn is_waiting_for_cpu(&mut self, tid: u32) -> bool {
+        let turns = self.tasks.len().div_ceil(SLEEPERS_CHECKED_PER_SAMPLE) as u64;
         let Some(task) = self.tasks.get_mut(&tid) else { return false };
-        task.was_on_cpu = (task.has_run_steadily && may_hold_lock) || task.probe_cpu(may_hold_lock);
-        task.was_on_cpu
+        let is_its_turn = (self.polls + u64::from(tid)).is_multiple_of(turns);
+        if task.is_known_asleep && !is_its_turn && self.polls > self.contended_until {
+            return false;
+        }
+        task.is_known_asleep = !task.probe.is_runnable();
+        !task.is_known_asleep
     }
 
     /// Marks a thread as the interpreter's, and gives it the name that it has there, if any.
@@ -164,7 +172,8 @@ impl Tasks {
     /// Each of those in `native_on_cpu` gets a stack of one frame, which bears its name.
     pub fn add_unclaimed(&mut self, native_on_cpu: &[u32], sample: &mut Sample) {
         for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && !task.is_claimed) {
-            let mut thread = Thread { is_native: true, ..task.thread(tid) };
+            // With only one frame, it makes no difference where the thread was preempted.
+            let mut thread = Thread { is_native: true, is_preempted: false, ..task.thread(tid) };
             if native_on_cpu.contains(&tid) {
                 let marker = || Stack::default().call(Frame::marker(&format!("[native thread {}]", task.name)));
                 thread.is_on_cpu = true;
@@ -175,10 +184,11 @@ impl Tasks {
     }
 
     /// Returns whether there were any.
-    fn add_new_threads(&mut self) -> bool {
+    fn add_new_threads(&mut self, lock_holders: &[u32]) -> bool {
         let count = self.tasks.len();
         for tid in thread_ids(self.pid) {
-            if self.tasks.len() < MAX_THREADS {
+            let extra = if lock_holders.contains(&tid) { MAX_EXTRA_LOCK_HOLDERS } else { 0 };
+            if self.tasks.len() < MAX_THREADS + extra {
                 self.tasks.entry(tid).or_insert_with(|| Task::new(self.pid, tid));
             }
         }
@@ -192,8 +202,12 @@ impl Tasks {
             if task.is_read || !is_chosen(tid, task) {
                 return true;
             }
-            let Some(counters) = task.read_counters() else { return false };
-            self.unexplained_nanos -= task.update(counters, self.interval_nanos).cast_signed();
+            let Some(now) = task.probe.counters() else { return false };
+            let before = task.update(now);
+            self.unexplained_nanos -= now.cpu_nanos.saturating_sub(before.cpu_nanos).cast_signed();
+            if now.waited_nanos.saturating_sub(before.waited_nanos) >= LONG_WAIT_NANOS {
+                self.contended_until = self.polls + CONTENDED_POLLS;
+            }
             true
         });
         self.tasks.len() < count
@@ -202,91 +216,36 @@ impl Tasks {
 
 impl Task {
     fn new(pid: u32, tid: u32) -> Self {
-        let file = |name| ProcFile::new(format!("/proc/{pid}/task/{tid}/{name}"));
-        let name = file("comm").parse(|name| Some(String::from_utf8_lossy(name).trim_end().into()));
+        let mut comm = ProcFile::new(format!("/proc/{pid}/task/{tid}/comm"));
+        let name = comm.parse(|name| Some(String::from_utf8_lossy(name).trim_end().into()));
         Self {
             name: name.unwrap_or_else(|| UNNAMED.into()),
-            schedstat: file("schedstat"),
-            status: file("status"),
-            stat: file("stat"),
+            probe: Probe::new(pid, tid),
             counters: RunCounters::default(),
-            voluntary_switches: 0,
-            involuntary_switches: 0,
             native_stack: None,
-            was_on_cpu: false,
-            unchanged_nanos: 0,
+            presence: Presence::OffCpu,
             has_run: false,
-            has_run_steadily: false,
+            is_known_asleep: false,
             is_read: false,
             is_claimed: false,
         }
     }
 
     fn thread(&self, tid: u32) -> Thread {
-        Thread { cpu_nanos: self.counters.cpu_nanos, ..Thread::new(tid.into(), self.name.clone()) }
-    }
-
-    /// Returns `None` once the thread has ended. A kernel without scheduler statistics gives the time in clock ticks.
-    fn read_counters(&mut self) -> Option<RunCounters> {
-        let precise = self
-            .schedstat
-            .parse(|text| Some(RunCounters { cpu_nanos: number(text, 0)?, timeslices: number(text, 2)? }));
-        if let Some(counters) = precise.filter(|counters| counters.timeslices > 0) {
-            return Some(counters);
+        Thread {
+            cpu_nanos: self.counters.cpu_nanos,
+            is_preempted: self.presence == Presence::Preempted,
+            ..Thread::new(tid.into(), self.name.clone())
         }
-        let ticks = self.stat.parse(|text| {
-            let fields = after_name(text)?;
-            number(fields, STAT_USER_TICKS)?.checked_add(number(fields, STAT_SYSTEM_TICKS)?)
-        })?;
-        Some(RunCounters { cpu_nanos: from_ticks(ticks).as_nanos() as u64, timeslices: 0 })
     }
 
-    /// Takes the current poll's counters, and returns the CPU time that the thread has used since it was last read.
-    fn update(&mut self, now: RunCounters, interval_nanos: u64) -> u64 {
+    /// Takes the current poll's counters, and returns those that they replace.
+    fn update(&mut self, now: RunCounters) -> RunCounters {
         let before = mem::replace(&mut self.counters, now);
-        let used_nanos = now.cpu_nanos.saturating_sub(before.cpu_nanos);
-        self.unchanged_nanos = if now == before { self.unchanged_nanos + interval_nanos } else { 0 };
         // The counters of a thread that stays on its CPU stand still between two of the kernel's ticks.
-        let may_still_run = self.was_on_cpu && self.unchanged_nanos <= MAX_KERNEL_TICK_NANOS;
-        self.has_run = now != before || may_still_run;
-        let is_in_same_timeslice = now.timeslices > 0 && now.timeslices == before.timeslices;
-        self.has_run_steadily = is_in_same_timeslice && 4 * used_nanos > 3 * interval_nanos;
+        self.has_run = now != before || matches!(self.presence, Presence::OnCpu | Presence::Preempted);
+        self.is_known_asleep &= now == before;
         self.is_read = true;
-        used_nanos
+        before
     }
-
-    /// The CPU that the thread is on or waits for. Returns `None` if it sleeps.
-    fn runnable_on(&mut self) -> Option<u64> {
-        self.stat.parse(|text| number(after_name(text).filter(|fields| fields.starts_with(b" R"))?, STAT_PROCESSOR))
-    }
-
-    /// Asks the kernel whether the thread is on a CPU, or has just been pushed off one by the sampler.
-    ///
-    /// The kernel also calls a thread runnable while it waits for a CPU. Such a thread must not count, because its
-    /// stack shows where it was woken or preempted, which is mostly at a system call.
-    fn probe_cpu(&mut self, may_hold_lock: bool) -> bool {
-        let Some(cpu) = self.runnable_on() else { return false };
-        let shares_our_cpu = cpu == rustix::thread::sched_getcpu() as u64;
-        if self.counters.timeslices == 0 || (shares_our_cpu && may_hold_lock) {
-            return true;
-        }
-        let Some((involuntary, voluntary)) = self.status.parse(parse_context_switches) else { return true };
-        let was_preempted = mem::replace(&mut self.involuntary_switches, involuntary) != involuntary;
-        let has_slept = mem::replace(&mut self.voluntary_switches, voluntary) != voluntary;
-        // While a thread is on a CPU, it has been switched in once more than it has been switched out.
-        let is_switched_in = self.counters.timeslices > voluntary + involuntary;
-        is_switched_in || (shares_our_cpu && was_preempted && !has_slept)
-    }
-}
-
-/// The involuntary and the voluntary context switches, which are near the end of a `status` file.
-fn parse_context_switches(status: &[u8]) -> Option<(u64, u64)> {
-    const KEY: &[u8] = b"_ctxt_switches:";
-    let mut lines = status.rsplit(|&byte| byte == b'\n').filter(|line| line.windows(KEY.len()).any(|part| part == KEY));
-    Some((number(lines.next()?, 1)?, number(lines.next()?, 1)?))
-}
-
-/// The fields of a `stat` file that follow the thread's name, which may itself hold spaces and brackets.
-fn after_name(stat: &[u8]) -> Option<&[u8]> {
-    Some(&stat[stat.iter().rposition(|&byte| byte == b')')? + 1..])
 }

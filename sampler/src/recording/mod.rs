@@ -238,7 +238,14 @@ impl Recording {
             samples: self.builder.samples(),
             stopped_early: !self.schedule.is_time_up(now),
             targets: self.roster.targets(),
-            notes: self.engine_notes.iter().cloned().chain(outcome.notes()).chain(absences).collect(),
+            notes: self
+                .engine_notes
+                .iter()
+                .cloned()
+                .chain(self.weighting.bias_note())
+                .chain(outcome.notes())
+                .chain(absences)
+                .collect(),
             error: outcome.error().map(|error| absences::error(&self.roster).unwrap_or(error)),
             quality,
             cost: Cost { cpu_seconds: round(own_cpu.as_secs_f64(), 6) },

@@ -6,17 +6,19 @@
 //!
 //! 1. Poll the kernel for the threads that have run.
 //! 2. Find which of those are on a CPU.
-//! 3. Get the interpreter's threads, match each with the kernel's, and read the stacks that are wanted.
+//! 3. Get the interpreter's threads, match each with the kernel's, and read the stacks that are wanted. A thread
+//!    counts as on a CPU only if it is still there once its stack has been copied.
 //! 4. Add the kernel's remaining threads as native ones.
 
+use std::mem;
 use std::rc::Rc;
 
-use podspy_api::Problem;
+use podspy_api::{Code, Problem};
 
 use super::reader::{StackReader, StackRequest};
 use crate::os::tasks::{RunCounters, Scope, Tasks, UNNAMED};
 use crate::sample::stack::Stack;
-use crate::sample::{Sample, Stacks, Thread};
+use crate::sample::{MAX_THREADS, Sample, Stacks, State, Thread};
 
 /// A thread as its interpreter knows it.
 pub struct VmThread<Handle> {
@@ -26,8 +28,8 @@ pub struct VmThread<Handle> {
     pub tid: Option<u32>,
     pub name: Option<Rc<str>>,
     pub holds_lock: bool,
-    /// The label `state`, should the thread prove not to be on a CPU.
-    pub idle_state: &'static str,
+    /// The thread's state, should the kernel say that it is asleep.
+    pub idle_state: State,
     /// Whatever [`Interpreter::stack`] needs in order to read its stack.
     pub handle: Handle,
 }
@@ -64,11 +66,6 @@ pub trait Interpreter {
     /// whatever is cached for a thread that `tasks` no longer knows must go.
     fn on_threads_changed(&mut self, tasks: &Tasks, sample: &mut Sample);
 
-    /// Whether the thread may be running under a lock. Say `true` if there is no cheap way to know.
-    fn may_hold_lock(&self, _tid: u32) -> bool {
-        true
-    }
-
     /// Adds to `threads` at least those whose stacks are wanted, and all if [`StackRequest::needs_all_threads`].
     ///
     /// An interpreter that is slow to read may take threads out of [`KernelView::on_cpu`] that have stopped meanwhile.
@@ -81,7 +78,10 @@ pub trait Interpreter {
     );
 
     /// Returns `None` if the stack changed while it was read. The caller counts that.
-    fn stack(&mut self, handle: &Self::Handle, activity: Activity) -> Option<Stack>;
+    ///
+    /// Call `on_copied` as soon as the innermost frames have been copied, and again after any later copy. The longer
+    /// that takes, the more of a thread's short bursts of work go unseen.
+    fn stack(&mut self, handle: &Self::Handle, activity: Activity, on_copied: &mut dyn FnMut()) -> Option<Stack>;
 
     /// Whether a thread that [`Self::threads`] left out is surely not the interpreter's, and was not merely missed.
     fn is_native(&self, _tid: u32) -> bool {
@@ -105,11 +105,18 @@ pub struct InterpreterReader<I: Interpreter> {
     kernel: KernelView,
     /// This is empty between samples, and is kept only for its allocation.
     vm_threads: Vec<VmThread<I::Handle>>,
+    /// If the last sample may have left threads out, this has the interpreter's notes and one that says so.
+    notes_at_thread_limit: Vec<Problem>,
 }
 
 impl<I: Interpreter> InterpreterReader<I> {
     pub fn new(pid: u32, interpreter: I) -> Self {
-        Self { interpreter, kernel: KernelView { tasks: Tasks::new(pid), on_cpu: Vec::new() }, vm_threads: Vec::new() }
+        Self {
+            interpreter,
+            kernel: KernelView { tasks: Tasks::new(pid), on_cpu: Vec::new() },
+            vm_threads: Vec::new(),
+            notes_at_thread_limit: Vec::new(),
+        }
     }
 
     fn poll_kernel(&mut self, request: StackRequest, sample: &mut Sample) {
@@ -120,34 +127,76 @@ impl<I: Interpreter> InterpreterReader<I> {
         }
     }
 
-    fn find_threads_on_cpu(&mut self) {
-        let KernelView { tasks, on_cpu } = &mut self.kernel;
-        on_cpu.clear();
-        on_cpu.extend(tasks.active());
-        on_cpu.retain(|&tid| tasks.is_on_cpu(tid, self.interpreter.may_hold_lock(tid)));
+    fn add_vm_threads(&mut self, request: StackRequest, sample: &mut Sample) {
+        let mut vm_threads = mem::take(&mut self.vm_threads);
+        self.interpreter.threads(request, &mut self.kernel, &mut vm_threads, sample);
+        self.note_thread_limit(request, vm_threads.len());
+        // The threads that are on a CPU come first, because they may not stay there for long.
+        let on_cpu = mem::take(&mut self.kernel.on_cpu);
+        for vm_thread in vm_threads.extract_if(.., |thread| thread.tid.is_some_and(|tid| on_cpu.contains(&tid))) {
+            let thread = self.read_thread_on_cpu(vm_thread, sample);
+            sample.threads.push(thread);
+        }
+        self.kernel.on_cpu = on_cpu;
+        for vm_thread in vm_threads.drain(..) {
+            let thread = self.read_thread_off_cpu(vm_thread, request, sample);
+            sample.threads.push(thread);
+        }
+        self.vm_threads = vm_threads;
     }
 
-    fn add_vm_threads(&mut self, request: StackRequest, sample: &mut Sample) {
-        self.interpreter.threads(request, &mut self.kernel, &mut self.vm_threads, sample);
-        let KernelView { tasks, on_cpu } = &mut self.kernel;
-        for VmThread { id, tid, name, holds_lock, idle_state, handle } in self.vm_threads.drain(..) {
-            let is_on_cpu = tid.is_some_and(|tid| on_cpu.contains(&tid));
-            let claimed = tid.and_then(|tid| tasks.claim(tid, name.as_ref()));
-            let mut thread = claimed.unwrap_or_else(|| Thread::new(id, name.unwrap_or_else(|| UNNAMED.into())));
-            thread.is_on_cpu = is_on_cpu;
-            thread.holds_lock = holds_lock;
-            thread.state = if is_on_cpu { "running" } else { idle_state };
-            let is_stack_wanted = match request.stacks {
-                Stacks::OnCpu => is_on_cpu,
-                Stacks::Running => is_on_cpu || holds_lock,
-                Stacks::All => true,
-            };
-            if is_stack_wanted {
-                let counters = tid.and_then(|tid| tasks.counters(tid));
-                thread.stack = self.interpreter.stack(&handle, Activity { is_on_cpu, holds_lock, counters });
-                sample.dropped += u64::from(thread.stack.is_none());
-            }
-            sample.threads.push(thread);
+    fn read_thread_on_cpu(&mut self, vm_thread: VmThread<I::Handle>, sample: &mut Sample) -> Thread {
+        let mut thread = Thread { state: State::Running, is_on_cpu: true, ..self.claim(&vm_thread) };
+        let tasks = &mut self.kernel.tasks;
+        let activity = Activity { is_on_cpu: true, holds_lock: vm_thread.holds_lock, counters: None };
+        let mut confirm = || thread.is_on_cpu = vm_thread.tid.is_some_and(|tid| tasks.has_stayed_on_cpu(tid));
+        thread.stack = self.interpreter.stack(&vm_thread.handle, activity, &mut confirm);
+        sample.dropped += u64::from(thread.stack.is_none());
+        thread
+    }
+
+    fn read_thread_off_cpu(
+        &mut self,
+        vm_thread: VmThread<I::Handle>,
+        request: StackRequest,
+        sample: &mut Sample,
+    ) -> Thread {
+        let VmThread { tid, holds_lock, idle_state, .. } = vm_thread;
+        let mut thread = Thread { state: idle_state, ..self.claim(&vm_thread) };
+        let tasks = &mut self.kernel.tasks;
+        let is_stack_wanted = match request.stacks {
+            Stacks::OnCpu => false,
+            Stacks::Running => holds_lock,
+            Stacks::All => true,
+        };
+        if request.stacks == Stacks::All && tid.is_some_and(|tid| tasks.is_waiting_for_cpu(tid)) {
+            thread.state = State::WaitingForCpu;
+        }
+        if is_stack_wanted {
+            let activity = Activity { is_on_cpu: false, holds_lock, counters: tid.and_then(|tid| tasks.counters(tid)) };
+            thread.stack = self.interpreter.stack(&vm_thread.handle, activity, &mut || {});
+            sample.dropped += u64::from(thread.stack.is_none());
+        }
+        thread
+    }
+
+    /// Matches one of the interpreter's threads with the kernel's.
+    fn claim(&mut self, vm_thread: &VmThread<I::Handle>) -> Thread {
+        let VmThread { id, tid, ref name, holds_lock, .. } = *vm_thread;
+        let claimed = tid.and_then(|tid| self.kernel.tasks.claim(tid, name.as_ref()));
+        let thread = claimed.unwrap_or_else(|| Thread::new(id, name.clone().unwrap_or_else(|| UNNAMED.into())));
+        Thread { holds_lock, ..thread }
+    }
+
+    fn note_thread_limit(&mut self, request: StackRequest, vm_threads: usize) {
+        self.notes_at_thread_limit.clear();
+        if request.stacks == Stacks::All && (vm_threads >= MAX_THREADS || self.kernel.tasks.is_full()) {
+            let message = format!(
+                "a process has {MAX_THREADS} threads or more. Only that many are shown, and any other while it holds \
+                 the interpreter's lock."
+            );
+            self.notes_at_thread_limit.extend_from_slice(self.interpreter.notes());
+            self.notes_at_thread_limit.push(Problem::new(Code::Truncated, message));
         }
     }
 
@@ -161,7 +210,7 @@ impl<I: Interpreter> InterpreterReader<I> {
 impl<I: Interpreter> StackReader for InterpreterReader<I> {
     fn read(&mut self, request: StackRequest, sample: &mut Sample) -> anyhow::Result<()> {
         self.poll_kernel(request, sample);
-        self.find_threads_on_cpu();
+        self.kernel.tasks.find_on_cpu(&mut self.kernel.on_cpu, sample);
         self.add_vm_threads(request, sample);
         self.add_native_threads(sample);
         Ok(())
@@ -172,6 +221,6 @@ impl<I: Interpreter> StackReader for InterpreterReader<I> {
     }
 
     fn notes(&self) -> &[Problem] {
-        self.interpreter.notes()
+        if self.notes_at_thread_limit.is_empty() { self.interpreter.notes() } else { &self.notes_at_thread_limit }
     }
 }

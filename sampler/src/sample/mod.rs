@@ -1,10 +1,12 @@
 //! One sample of one process: what every engine produces, and every recording consumes.
 
 pub mod stack;
+mod state;
 
 use std::rc::Rc;
 
 use self::stack::Stack;
+pub use self::state::{Lock, State};
 
 /// No more threads of one process are read than this.
 pub const MAX_THREADS: usize = 4096;
@@ -49,11 +51,13 @@ pub struct Thread {
     /// The kernel's id, or an address for a thread that has none now, or [`Self::UNKNOWN_ID`].
     pub id: u64,
     pub name: Rc<str>,
-    /// What the thread is doing, in the words of the label `state`. It is empty if the engine cannot tell.
-    pub state: &'static str,
+    /// The state is exact only if all stacks were requested.
+    pub state: State,
     /// The thread's CPU time since it began.
     pub cpu_nanos: u64,
     pub is_on_cpu: bool,
+    /// Whether a thread that counts as on a CPU may stand where it was preempted, which is too often a system call.
+    pub is_preempted: bool,
     /// Whether it holds the interpreter's lock, such as Ruby's GVL or Python's GIL.
     pub holds_lock: bool,
     /// Whether the interpreter does not know it, as with a thread that a C library started.
@@ -68,7 +72,17 @@ impl Thread {
 
     /// A thread of which nothing else is known yet.
     pub fn new(id: u64, name: Rc<str>) -> Self {
-        Self { id, name, state: "", cpu_nanos: 0, is_on_cpu: false, holds_lock: false, is_native: false, stack: None }
+        Self {
+            id,
+            name,
+            state: State::Unknown,
+            cpu_nanos: 0,
+            is_on_cpu: false,
+            is_preempted: false,
+            holds_lock: false,
+            is_native: false,
+            stack: None,
+        }
     }
 }
 
@@ -83,6 +97,8 @@ pub struct Sample {
     pub threads: Vec<Thread>,
     /// How many stacks were left out because they changed while they were read.
     pub dropped: u64,
+    /// For how long the sample was put off by a thread that kept the sampler's CPU until it went to sleep.
+    pub late_nanos: u64,
 }
 
 impl Sample {

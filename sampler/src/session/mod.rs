@@ -15,7 +15,7 @@ use podspy_profile::Profile;
 use self::attachments::Attachments;
 use self::discovery::Discovery;
 use self::throttle::Throttle;
-use crate::os::scheduler;
+use crate::os::{scheduler, wake};
 use crate::plan::Plan;
 use crate::recording::{Delivery, Recording, Report, Span};
 use crate::sample::SampleRequest;
@@ -109,6 +109,7 @@ impl Session {
 
     /// Does what is due, and returns when to call again, or `None` if no capture is running.
     pub fn step(&mut self, deliver: impl FnMut(Progress<'_>)) -> Option<Instant> {
+        wake::begin_step();
         if self.discovery.is_due(&self.recordings) {
             self.discovery.search(&mut self.recordings, &mut self.attachments);
         }
@@ -123,6 +124,7 @@ impl Session {
         self.hand_over(now, deliver);
         self.attachments.retain(|member, _| self.recordings.iter().any(|recording| recording.has_member(member)));
         let affordable_at = now + self.throttle.pause_after_step(now);
+        wake::end_step();
         let due = self.recordings.iter().map(Recording::due).min()?;
         Some(due.max(affordable_at))
     }

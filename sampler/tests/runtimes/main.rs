@@ -4,6 +4,9 @@
 //! `cargo test`, pass `--test-threads=1`. Every capture names its own process, and so samples no other test's.
 
 mod builds;
+#[allow(dead_code, reason = "the sidecar's tests use the rest")]
+#[path = "../../../tests/sidecar/harness/cgroup.rs"]
+mod cgroup;
 mod following;
 mod formats;
 mod held;
@@ -11,6 +14,10 @@ mod plans;
 mod program;
 mod sampling;
 mod shares;
+mod split;
 mod stacks;
 mod starting;
+mod states;
+mod trouble;
+mod truth;
 mod versions;

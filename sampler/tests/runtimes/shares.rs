@@ -8,7 +8,8 @@ use podspy_sampler::{Budget, Session};
 
 use crate::program::Program;
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, sample, settings_for};
-use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, extension, interpreters, rubies};
+use crate::split;
+use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, interpreters, rubies};
 
 const TOLERANCE: f64 = 0.03;
 /// With this many independent samples, the tolerance is three standard errors of any share. Samples at nearly even
@@ -29,19 +30,13 @@ struct Run {
 }
 
 fn run(runtime: &'static str, kind: &str, samples: u64, budget: Budget) -> Run {
-    let mut program = Program::start(runtime, &[&format!("split.{}", extension(runtime)), kind]);
+    let mut program = Program::spawn(&mut split::command(runtime, kind));
     let rate = if kind == "growth" { 997 } else { 499 };
     let mut sampling = Sampling::start_all(budget, program.pid(), &[&format!("kind={kind},rate={rate}")]);
     let before = program.cpu_seconds();
     program.send_line();
     sampling.until_samples(samples);
-    program.send_line();
-    // The program finishes its round before it answers, and that must be sampled too.
-    let spent = std::thread::scope(|scope| {
-        let answer = scope.spawn(|| program.read_line());
-        sampling.until(|_| answer.is_finished());
-        serde_json::from_str(&answer.join().unwrap()).unwrap()
-    });
+    let spent = split::end_all(std::slice::from_mut(&mut program), &mut sampling).remove(0).spent;
     let kernel_seconds = program.cpu_seconds() - before;
     Run { runtime, captured: sampling.stop(), spent, kernel_seconds }
 }
@@ -189,10 +184,7 @@ fn the_cost_of_attaching_does_not_put_off_the_next_sample() {
 
 #[test]
 fn time_in_gc_is_a_frame_of_its_own_under_the_code_that_caused_it() {
-    // Since 3.1, Ruby times each collection with a system call that lies outside it. A busy machine preempts the
-    // program at that call so often that it would get a quarter of the samples.
-    let script = "GC.measure_total_time = false if GC.respond_to?(:measure_total_time=)
-        def sweep; GC.start; end; def work; n = 0; n += 1 while n < 200_000; end
+    let script = "def sweep; GC.start; end; def work; n = 0; n += 1 while n < 200_000; end
         puts; $stdout.flush; loop { sweep; work }";
     for runtime in rubies() {
         let program = Program::start(runtime, &["-e", script]);

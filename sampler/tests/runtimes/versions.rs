@@ -4,6 +4,8 @@
 
 use std::path::PathBuf;
 
+use podspy_api::Runtime;
+
 pub const OLDEST_RUBY: &str = "ruby-2.7";
 pub const NEWEST_RUBY: &str = "ruby-4.0";
 pub const NEWEST_PYTHON: &str = "python-3.15";
@@ -29,6 +31,12 @@ pub fn pythons() -> Vec<&'static str> {
 /// The chosen versions of every runtime.
 pub fn interpreters() -> Vec<&'static str> {
     [rubies(), pythons()].concat()
+}
+
+/// The newest version of a runtime that is sampled.
+pub fn newest(runtime: Runtime) -> &'static str {
+    let newest = interpreters().into_iter().rfind(|version| language(version) == runtime.to_string());
+    newest.unwrap_or_else(|| panic!("the tests have no version of {runtime}"))
 }
 
 /// The name of an interpreter's program: `ruby` for `ruby-4.0`.

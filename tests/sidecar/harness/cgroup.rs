@@ -70,7 +70,8 @@ impl Cgroup {
         counters.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).expect("a count of OOM kills")
     }
 
-    fn create_folders(&self) {
+    /// Creates a cgroup that holds processes, and has no children.
+    pub fn create_folders(&self) {
         for (_, folder) in &self.folders {
             // Where cpu and cpuacct are mounted together, the second finds its folder there.
             fs::create_dir_all(folder).unwrap_or_else(|error| panic!("cannot create {}: {error}", folder.display()));

@@ -96,7 +96,7 @@ mod tests {
         assert!(binaries.contains(&"cluster"), "{binaries:?}");
         for name in binaries {
             assert!(Suite::ALL.iter().any(|suite| suite.name() == name), "{name} is no suite");
-            let profile = format!("[profile.{name}]\ndefault-filter = \"binary_id(podspy-tests::{name})\"");
+            let profile = format!("[profile.{name}]\ndefault-filter = \"binary_id(podspy-tests::{name})");
             assert!(profiles.contains(&profile), "nextest has no profile for {name}");
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use podspy_api::{Code, Problem};
 use podspy_procinfo::Identity;
 use podspy_profile::LabelsId;
 use rustc_hash::FxHashMap;
@@ -12,13 +13,23 @@ use crate::recording::builder::{ProcessWriter, ProfileBuilder};
 use crate::recording::per_thread::PerThread;
 use crate::sample::Sample;
 
-/// A sample that was held up for long says no more than any other, so it stands for at most this many periods.
-const MAX_PERIODS_PER_SAMPLE: u32 = 8;
+/// A sample that was held up for long says no more than any other, so one gap counts as at most this many usual ones.
+const MAX_GAPS_PER_SAMPLE: u64 = 8;
+/// Running averages are over about this many samples.
+const SMOOTHING: u64 = 16;
+/// Threads are sampled where they were preempted only while fewer than this share of the samples are any better.
+const MIN_SOUND_SHARE: f64 = 0.1;
+/// Up to this share of such samples cannot move any share by more than a point or two.
+const MAX_UNNOTED_PREEMPTED_SHARE: f64 = 0.03;
 
 pub struct Cpu {
     period: Duration,
     threads: FxHashMap<Identity, PerThread<LastSeen>>,
     scaling: CpuScaling,
+    /// The running share of the threads found on a CPU that had not been preempted.
+    sound_share: f64,
+    samples: u64,
+    preempted_samples: u64,
 }
 
 /// A thread as it was in the last sample that held it.
@@ -27,11 +38,34 @@ struct LastSeen {
     cpu_nanos: u64,
     /// Its labels, if it has been seen in the current profile.
     labels: Option<LabelsId>,
+    /// The CPU time that it has used since its last stack was counted.
+    gap_nanos: u64,
+    /// The running average of those gaps, or 0 before its first stack.
+    usual_gap_nanos: u64,
+}
+
+impl LastSeen {
+    /// The CPU time that a stack of the thread stands for, which grows while the thread is harder to catch running.
+    ///
+    /// The last gap alone would charge a burst that no sample saw to whatever ran next, so this takes the average.
+    fn close_gap(&mut self, tick_nanos: u64) -> u64 {
+        let usual = if self.usual_gap_nanos == 0 { tick_nanos } else { self.usual_gap_nanos };
+        let gap = std::mem::take(&mut self.gap_nanos).min(MAX_GAPS_PER_SAMPLE * usual.max(tick_nanos));
+        self.usual_gap_nanos = ((usual * (SMOOTHING - 1) + gap) / SMOOTHING).max(1);
+        self.usual_gap_nanos
+    }
 }
 
 impl Cpu {
     pub fn new(period: Duration) -> Self {
-        Self { period, threads: FxHashMap::default(), scaling: CpuScaling::default() }
+        Self {
+            period,
+            threads: FxHashMap::default(),
+            scaling: CpuScaling::default(),
+            sound_share: 0.5,
+            samples: 0,
+            preempted_samples: 0,
+        }
     }
 
     pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
@@ -48,6 +82,7 @@ impl Cpu {
             if context.is_first {
                 continue;
             }
+            last_seen.gap_nanos += used_nanos;
             self.scaling.move_to_thread(process, labels, used_nanos);
             // The thread's clock is up to date if it has moved, or if the thread has left its CPU. Under a new name,
             // whatever the clock still shows goes to the new labels.
@@ -56,13 +91,28 @@ impl Cpu {
             {
                 self.scaling.clear_pending(earlier_labels);
             }
-            if thread.is_on_cpu && thread.stack.is_some() {
-                let stands_for = context.interval.clamp(self.period, MAX_PERIODS_PER_SAMPLE * self.period);
-                let weight = self.scaling.weigh_sample(process, labels, stands_for.as_nanos() as u64);
-                writer.add(thread, labels, context.elapsed, &[1, weight]);
+            if !thread.is_on_cpu || thread.stack.is_none() {
+                continue;
             }
+            self.sound_share += (f64::from(!thread.is_preempted) - self.sound_share) / SMOOTHING as f64;
+            if thread.is_preempted && self.sound_share >= MIN_SOUND_SHARE {
+                continue;
+            }
+            self.samples += 1;
+            self.preempted_samples += u64::from(thread.is_preempted);
+            let tick = context.interval.clamp(self.period, MAX_GAPS_PER_SAMPLE as u32 * self.period);
+            let weight = self.scaling.weigh_sample(process, labels, last_seen.close_gap(tick.as_nanos() as u64));
+            writer.add(thread, labels, context.elapsed, &[1, weight]);
         }
         threads.prune(sample);
+    }
+
+    pub fn bias_note(&self) -> Option<Problem> {
+        let message = "some threads were sampled only where the kernel had preempted them, because the sidecar could \
+                       not watch them from another CPU. Calls that enter the kernel, such as reading a clock, may be \
+                       far too wide. A larger CPU request for the sidecar, or a second CPU, helps.";
+        let is_biased = self.preempted_samples as f64 > MAX_UNNOTED_PREEMPTED_SHARE * self.samples as f64;
+        is_biased.then(|| Problem::new(Code::Approximate, message))
     }
 
     /// Makes the profile agree with the kernel.
@@ -82,6 +132,8 @@ impl Cpu {
     /// The threads' clocks carry over, but their labels were handles into the last profile.
     pub fn begin_segment(&mut self) {
         self.scaling = CpuScaling::default();
+        self.samples = 0;
+        self.preempted_samples = 0;
         for last_seen in self.threads.values_mut().flat_map(PerThread::values_mut) {
             last_seen.labels = None;
         }

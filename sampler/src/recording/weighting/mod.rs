@@ -8,7 +8,7 @@ mod wall;
 
 use std::time::{Duration, Instant};
 
-use podspy_api::Kind;
+use podspy_api::{Kind, Problem};
 use podspy_procinfo::Identity;
 use podspy_profile::{Profile, ValueType};
 
@@ -102,12 +102,16 @@ impl Weighting {
             Self::Cpu(cpu) => cpu.add(sample, context, writer),
             Self::Wall(wall) => wall.add(sample, context, writer),
             Self::Growth(growth) => growth.add(sample, context, writer),
-            Self::Threads => {
-                for thread in sample.interpreted_threads() {
-                    let labels = writer.thread_labels(thread, thread.state);
-                    writer.add(thread, labels, context.elapsed, &[1]);
-                }
-            }
+            Self::Threads => wall::add_dump(sample, context, writer),
+        }
+    }
+
+    /// Warns if the moments of the samples were not the sampler's own choice.
+    pub fn bias_note(&self) -> Option<Problem> {
+        match self {
+            Self::Cpu(cpu) => cpu.bias_note(),
+            Self::Wall(wall) => wall.bias_note(),
+            Self::Growth(_) | Self::Threads => None,
         }
     }
 

@@ -2,38 +2,84 @@
 
 use std::time::Duration;
 
+use podspy_api::{Code, Problem};
 use podspy_procinfo::Identity;
 use rustc_hash::FxHashMap;
 
 use super::context::Context;
 use crate::recording::builder::ProcessWriter;
 use crate::recording::per_thread::PerThread;
-use crate::sample::Sample;
+use crate::sample::stack::{Frame, Stack};
+use crate::sample::{Sample, Thread};
 
 /// A stack that could not be read leaves its time to the thread's next one, but only that of this many ticks.
 const MAX_TICKS_PER_SAMPLE: u32 = 8;
+/// Samples that were put off for up to this share of the time cannot move any share by more than that.
+const MAX_UNNOTED_LATE_SHARE: f64 = 0.03;
 
 #[derive(Default)]
 pub struct Wall {
-    /// When each thread's stack was last sampled, as a time since the profile began.
-    last_sampled: FxHashMap<Identity, PerThread<Option<Duration>>>,
+    threads: FxHashMap<Identity, PerThread<LastSeen>>,
+    elapsed: Duration,
+    /// See [`Sample::late_nanos`].
+    late: Duration,
+}
+
+#[derive(Default)]
+struct LastSeen {
+    /// When the thread's stack was last sampled, as a time since the profile began.
+    at: Option<Duration>,
+    /// Its last stack that ended in a wait. Giving the builder the very same stack again saves it all its work.
+    waiting: Stack,
 }
 
 impl Wall {
     pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
-        let last_sampled = self.last_sampled.entry(context.identity).or_default();
+        self.elapsed = context.elapsed;
+        self.late += Duration::from_nanos(sample.late_nanos);
+        let threads = self.threads.entry(context.identity).or_default();
         for thread in sample.interpreted_threads() {
-            let weight = match last_sampled.of(thread).replace(context.elapsed) {
+            let last_seen = threads.of(thread);
+            let weight = match last_seen.at.replace(context.elapsed) {
                 Some(before) => (context.elapsed - before).min(MAX_TICKS_PER_SAMPLE * context.interval),
                 None => context.interval,
             };
-            let labels = writer.thread_labels(thread, thread.state);
-            writer.add(thread, labels, context.elapsed, &[1, weight.as_nanos() as i64]);
+            add_thread(thread, &mut last_seen.waiting, context, &[1, weight.as_nanos() as i64], writer);
         }
-        last_sampled.prune(sample);
+        threads.prune(sample);
+    }
+
+    pub fn bias_note(&self) -> Option<Problem> {
+        let message = "the sidecar often got a CPU only when the app went to sleep, so short bursts of work may count \
+                       as the wait that follows them. kind=cpu has their true total. A larger CPU request for the \
+                       sidecar, or a second CPU, helps.";
+        (self.late > self.elapsed.mul_f64(MAX_UNNOTED_LATE_SHARE)).then(|| Problem::new(Code::Approximate, message))
     }
 
     pub fn forget(&mut self, identity: Identity) {
-        self.last_sampled.remove(&identity);
+        self.threads.remove(&identity);
     }
+}
+
+/// Counts each thread once, for a thread dump.
+pub fn add_dump(sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
+    for thread in sample.interpreted_threads() {
+        add_thread(thread, &mut Stack::default(), context, &[1], writer);
+    }
+}
+
+/// Adds a thread's stack under its state. A wait for a CPU or for the interpreter's lock becomes the last frame.
+fn add_thread(thread: &Thread, waiting: &mut Stack, context: &Context, values: &[i64], writer: &mut ProcessWriter<'_>) {
+    let state = thread.state.label();
+    let labels = writer.thread_labels(thread, state);
+    let Some(stack) = thread.stack.as_ref().filter(|_| thread.state.is_hidden_wait()) else {
+        return writer.add(thread, labels, context.elapsed, values);
+    };
+    let is_unchanged = waiting
+        .innermost()
+        .is_some_and(|wait| wait.callers.ptr_eq(stack) && wait.frame.name.trim_matches(['[', ']']) == state);
+    if !is_unchanged {
+        *waiting = stack.clone().call(Frame::marker(&format!("[{state}]")));
+    }
+    writer.add(&Thread { stack: Some(waiting.clone()), ..thread.clone() }, labels, context.elapsed, values);
 }

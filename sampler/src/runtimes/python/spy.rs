@@ -16,7 +16,7 @@ use crate::os::tid::TidFinder;
 use crate::runtimes::interpreter::{Activity, Interpreter, KernelView, VmThread};
 use crate::runtimes::reader::StackRequest;
 use crate::sample::stack::{Frame, Interner, Stack};
-use crate::sample::{Sample, Stacks};
+use crate::sample::{Lock, Sample, Stacks, State};
 
 const MAX_STRINGS: usize = 16384;
 /// A thread counts as native once Python's list has lacked it this often. Once is not enough, because a Python thread
@@ -79,7 +79,7 @@ impl PySpy {
                 tid: self.tid_of(trace.thread_id),
                 name: trace.thread_name.as_deref().map(|name| self.strings.intern(name)),
                 holds_lock: trace.owns_gil,
-                idle_state: if trace.owns_gil { "blocked, holding the GIL" } else { "blocked" },
+                idle_state: if trace.owns_gil { State::BlockedHoldingLock(Lock::Gil) } else { State::Blocked },
                 handle: trace,
             });
         }
@@ -142,14 +142,15 @@ impl Interpreter for PySpy {
             }
         }
         self.read(Which::All, threads, sample);
-        // That took a while. A thread without the GIL may have been only just woken, or may have gone to sleep since.
-        on_cpu.retain(|&tid| holds_gil(threads, tid) || tasks.is_on_cpu(tid, false));
+        // That took a while, so a thread without the GIL may have gone to sleep since.
+        on_cpu.retain(|&tid| holds_gil(threads, tid) || tasks.has_stayed_on_cpu(tid));
         if !self.has_failed {
             self.count_absences(on_cpu);
         }
     }
 
-    fn stack(&mut self, trace: &StackTrace, _: Activity) -> Option<Stack> {
+    /// py-spy has read the stack frame by frame, which takes too long to be confirmed afterwards.
+    fn stack(&mut self, trace: &StackTrace, _: Activity, _: &mut dyn FnMut()) -> Option<Stack> {
         if trace.frames.is_empty() {
             return Some(Stack::default().call(Frame::marker("[no Python code]")));
         }

@@ -53,6 +53,8 @@ pub struct Common {
     pub thread_context: usize,
     pub thread_status: usize,
     pub thread_name: usize,
+    /// The node by which a thread queues for its lock.
+    pub thread_queue_node: usize,
     pub frame_bytes: usize,
     pub body_label: usize,
     pub body_path: usize,
@@ -149,6 +151,16 @@ macro_rules! pthread {
     };
 }
 
+/// The queue's node moved in the same release as the pthread.
+macro_rules! queue_node {
+    ($ruby:ident, in_thread) => {
+        offset_of!(structs::$ruby::rb_thread_struct, native_thread_data.node.gvl)
+    };
+    ($ruby:ident, in_native_thread) => {
+        offset_of!(structs::$ruby::rb_thread_struct, sched.node.readyq)
+    };
+}
+
 macro_rules! class_name {
     ($ruby:ident, in_table) => {
         ClassName::Table
@@ -172,6 +184,7 @@ macro_rules! row {
             thread_context: offset_of!(Thread, ec),
             thread_status: offset_of!(Thread, _bitfield_1),
             thread_name: offset_of!(Thread, name) + MUTEX_GROWTH,
+            thread_queue_node: queue_node!($ruby, $pthread),
             frame_bytes: size_of::<structs::$ruby::rb_control_frame_struct>(),
             body_label: offset_of!(Body, location.label),
             body_path: offset_of!(Body, location.pathobj),

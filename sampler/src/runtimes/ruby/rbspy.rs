@@ -44,7 +44,8 @@ impl Rbspy {
         let (trace_sender, traces) = sync_channel(1);
         let (outcome_sender, outcome) = channel();
         sampler.start(trace_sender, outcome_sender)?;
-        let note = "rbspy sees only the thread that ran last, and gives no classes, lines or time in GC.";
+        let note = "rbspy sees only the thread that ran last, and gives no classes, lines or time in GC. It also counts \
+                    a thread that waits for a CPU as running, which widens calls that enter the kernel.";
         Ok(Self { sampler, traces, outcome, options, note: Problem::new(Code::Approximate, note) })
     }
 }

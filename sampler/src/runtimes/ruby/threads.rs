@@ -15,6 +15,7 @@ use crate::sample::stack::Stack;
 
 const MAX_RACTORS: usize = 256;
 const MAX_RACTOR_BYTES: u64 = 4096;
+const MAX_LOCK_BYTES: u64 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Status {
@@ -46,6 +47,10 @@ pub struct ThreadState {
     /// The address of its execution context, which holds its stack.
     pub context: u64,
     pub status: Status,
+    /// Whether it is in the queue for its lock. Ruby sets the status to runnable only once a thread has the lock.
+    pub is_queued: bool,
+    /// The node after its own in that queue.
+    next_in_queue: u64,
     /// The next node in its list of threads.
     next: u64,
 }
@@ -78,9 +83,10 @@ impl Threads {
             let field = |offset: usize| pointer(heap.memory.word(vm + offset as u64)?);
             let ractor = field(main_ractor)?;
             let mut node = field(heap.layout.vm.main_thread)?;
+            // The main thread is the oldest, so the head is nearest behind it.
             for _ in 0..MAX_THREADS {
-                let Some(next) = threads.read(node).and_then(|bytes| bytes.pointer(0)) else { break };
-                node = next;
+                let Some(previous) = threads.read(node).and_then(|bytes| bytes.pointer(8)) else { break };
+                node = previous;
             }
             if !(ractor..ractor + MAX_RACTOR_BYTES).contains(&node) {
                 return None;
@@ -90,7 +96,7 @@ impl Threads {
         if threads.list()?.is_empty() { None } else { Some(threads) }
     }
 
-    /// Reads every living thread. Returns `None` if a list changed while it was read.
+    /// Reads every living thread, up to [`MAX_THREADS`]. Returns `None` if a list changed while it was read.
     pub fn list(&mut self) -> Option<Vec<ThreadState>> {
         let (heads, lock_owner) = self.heads()?;
         self.lock_owners = heads.iter().map(|head| (head.wrapping_add(lock_owner), 8)).collect();
@@ -110,6 +116,7 @@ impl Threads {
                 };
             }
         }
+        self.unqueue_interrupted(&mut states);
         if self.cache.len() > states.len() {
             let living: FxHashSet<_> = states.iter().map(|state| state.address).collect();
             self.cache.retain(|address, _| living.contains(address));
@@ -132,8 +139,11 @@ impl Threads {
         let bytes = self.read(address)?;
         let status = *[Status::Runnable, Status::Stopped, Status::StoppedForever]
             .get(usize::from(bytes[common.thread_status] & 0b11))?;
-        let state =
-            ThreadState { address, context: bytes.pointer(common.thread_context)?, status, next: bytes.word(0) };
+        let next_in_queue = bytes.word(common.thread_queue_node);
+        // A node that is in no list is blank, or points to itself.
+        let is_queued = next_in_queue != 0 && next_in_queue != address + common.thread_queue_node as u64;
+        let context = bytes.pointer(common.thread_context)?;
+        let state = ThreadState { address, context, status, is_queued, next_in_queue, next: bytes.word(0) };
         let (Pthread::InThread(carrier) | Pthread::InNativeThread { native: carrier, .. }) = heap.layout.pthread;
         // The wrong offset lies in the unused part of a jump buffer, and reads as 0. The right one never does, as a
         // thread without a name has `nil` there.
@@ -174,6 +184,12 @@ impl Threads {
         self.cache.get(&address)?.tid
     }
 
+    /// Reads the thread that had this id when it was last read, if it still has.
+    pub fn read_state_by_tid(&mut self, tid: u32) -> Option<ThreadState> {
+        let (&address, _) = self.cache.iter().find(|(_, thread)| thread.tid == Some(tid))?;
+        self.read_state(address).filter(|_| self.tid(address) == Some(tid))
+    }
+
     pub fn name(&self, address: u64) -> Option<Rc<str>> {
         self.cache.get(&address)?.name.clone()
     }
@@ -181,6 +197,23 @@ impl Threads {
     /// A new thread may have the address, and the pthread, of one that has ended.
     pub fn forget_ended(&mut self, is_alive: impl Fn(u32) -> bool) {
         self.cache.retain(|_, thread| thread.tid.is_none_or(&is_alive));
+    }
+
+    /// Up to 3.2, the same node links the threads that are being interrupted in a system call. That list's head is a
+    /// variable of the interpreter, whereas the head of a queue lies beside its lock.
+    fn unqueue_interrupted(&self, states: &mut [ThreadState]) {
+        let offset = self.heap.layout.common.thread_queue_node as u64;
+        if self.heap.layout.is_at_least(3, 3) || !states.iter().any(|state| state.is_queued) {
+            return;
+        }
+        let nodes: FxHashSet<_> = states.iter().map(|state| state.address + offset).collect();
+        let is_queue_head = |node: u64| self.lock_owners.iter().any(|(owner, _)| owner.abs_diff(node) < MAX_LOCK_BYTES);
+        let mut successors = states.iter().filter(|state| state.is_queued).map(|state| state.next_in_queue);
+        let Some(mut node) = successors.find(|&node| !nodes.contains(&node) && !is_queue_head(node)) else { return };
+        while let Some(state) = states.iter_mut().find(|state| state.is_queued && state.next_in_queue == node) {
+            state.is_queued = false;
+            node = state.address + offset;
+        }
     }
 
     /// The bytes of a thread's structure, if that is what is at `address`.

@@ -19,15 +19,14 @@ use crate::os::memory::Memory;
 use crate::os::tasks::Tasks;
 use crate::runtimes::interpreter::{Activity, Interpreter, InterpreterReader, KernelView, VmThread};
 use crate::runtimes::reader::StackRequest;
-use crate::sample::Sample;
 use crate::sample::stack::{Frame, Stack};
+use crate::sample::{Lock, Sample, State};
 
 /// The threads are listed at least this often, which is how new Ractors are found.
 const SAMPLES_BETWEEN_LISTS: u64 = 256;
 /// A list or a counter may change while it is read, but hardly this many times in a row.
 const ATTACH_ATTEMPTS: usize = 3;
-const UNEXPECTED_LAYOUT: &str =
-    "its memory is not laid out as that release's is, as with a debug build or a process that is still starting";
+const UNEXPECTED_LAYOUT: &str = "its memory is not laid out as that release's is, as with a debug build";
 
 pub fn attach(target: &Target) -> anyhow::Result<InterpreterReader<Vm>> {
     let version = version_of(target).map_err(anyhow::Error::msg)?;
@@ -58,21 +57,20 @@ struct Current {
     /// The addresses of the threads that hold a lock. Each Ractor has a lock of its own.
     lock_holders: Vec<u64>,
     lock_holder_tids: Vec<u32>,
-    /// The states of the lock holders, unless the sample began with a list.
-    lock_holder_states: Vec<ThreadState>,
+    /// The states of the lock holders and of the other threads on a CPU, unless the sample began with a list.
+    running: Vec<ThreadState>,
     /// The states of all threads, if they have been listed.
     listed: Option<Vec<ThreadState>>,
 }
 
 impl Current {
     fn states(&self) -> &[ThreadState] {
-        self.listed.as_ref().unwrap_or(&self.lock_holder_states)
+        self.listed.as_ref().unwrap_or(&self.running)
     }
 }
 
 struct Markers {
     collecting: Frame,
-    waiting_for_lock: Frame,
     no_code: Frame,
 }
 
@@ -121,11 +119,7 @@ impl Vm {
             current: Current::default(),
             sample_count: 0,
             buffer: Vec::new(),
-            markers: Markers {
-                collecting: Frame::marker("[GC]"),
-                waiting_for_lock: Frame::marker("[waiting for the GVL]"),
-                no_code: Frame::marker("[no Ruby code]"),
-            },
+            markers: Markers { collecting: Frame::marker("[GC]"), no_code: Frame::marker("[no Ruby code]") },
             notes,
         })
     }
@@ -136,12 +130,30 @@ impl Vm {
         sample.dropped += u64::from(self.current.listed.is_none());
     }
 
-    fn read_stack(&mut self, thread: &ThreadState, may_be_running: bool) -> Option<Reading> {
+    /// Makes sure that the sample has the state of a thread that works without the lock, as in a system call.
+    fn find_thread_on_cpu(&mut self, tid: u32, sample: &mut Sample) {
+        if self.current.listed.is_some() || self.current.lock_holder_tids.contains(&tid) {
+            return;
+        }
+        match self.threads.read_state_by_tid(tid) {
+            Some(state) if self.current.lock_holders.contains(&state.address) => {}
+            Some(state) => self.current.running.push(state),
+            None => self.list_threads(sample),
+        }
+    }
+
+    fn read_stack(
+        &mut self,
+        thread: &ThreadState,
+        may_be_running: bool,
+        on_copied: &mut dyn FnMut(),
+    ) -> Option<Reading> {
         let Heap { memory, layout } = self.resolver.heap;
         let before = self.gc_state()?;
         self.resolver.epoch = before.epoch;
         let extent = &mut self.threads.cached(thread.address)?.extent;
         self.snapshot.take(memory, layout.common.frame_bytes as u64, thread.context, extent)?;
+        on_copied();
         // This is asked before the walk, which may outlast a short collection.
         let is_collecting = before.is_collecting && self.gc_state().is_some_and(|now| now.is_collecting);
         let stack = self.walker.walk(&mut self.snapshot, &mut self.resolver, may_be_running);
@@ -174,11 +186,11 @@ impl Interpreter for Vm {
         if request.needs_all_threads() || self.sample_count.is_multiple_of(SAMPLES_BETWEEN_LISTS) {
             self.list_threads(sample);
         }
-        let Current { lock_holders, lock_holder_tids, lock_holder_states, listed } = &mut self.current;
+        let Current { lock_holders, lock_holder_tids, running, listed } = &mut self.current;
         self.threads.read_lock_holders(lock_holders);
-        lock_holder_states.clear();
+        running.clear();
         if listed.is_none() {
-            lock_holder_states.extend(lock_holders.iter().filter_map(|&address| self.threads.read_state(address)));
+            running.extend(lock_holders.iter().filter_map(|&address| self.threads.read_state(address)));
         }
         lock_holder_tids.clear();
         lock_holder_tids.extend(lock_holders.iter().filter_map(|&address| self.threads.tid(address)));
@@ -190,14 +202,6 @@ impl Interpreter for Vm {
         self.list_threads(sample);
     }
 
-    fn may_hold_lock(&self, tid: u32) -> bool {
-        // The lock is handed to a thread before it wakes, and only then does it become runnable.
-        let is_awake = |address| {
-            self.current.states().iter().any(|state| state.address == address && state.status == Status::Runnable)
-        };
-        self.current.lock_holders.iter().any(|&address| self.threads.tid(address) == Some(tid) && is_awake(address))
-    }
-
     fn threads(
         &mut self,
         _: StackRequest,
@@ -205,9 +209,17 @@ impl Interpreter for Vm {
         threads: &mut Vec<VmThread<ThreadState>>,
         sample: &mut Sample,
     ) {
-        // Work without the lock, such as compression or a system call, is the rare case that needs the whole list.
-        if self.current.listed.is_none() && kernel.on_cpu.iter().any(|&tid| !self.may_hold_lock(tid)) {
-            self.list_threads(sample);
+        for &tid in &kernel.on_cpu {
+            self.find_thread_on_cpu(tid, sample);
+        }
+        // A list that stopped at its limit may lack a lock holder.
+        let Current { lock_holders, listed, .. } = &mut self.current;
+        if let Some(listed) = listed {
+            for &address in lock_holders.iter() {
+                if !listed.iter().any(|state| state.address == address) {
+                    listed.extend(self.threads.read_state(address));
+                }
+            }
         }
         for &state in self.current.states() {
             let holds_lock = self.current.lock_holders.contains(&state.address);
@@ -216,13 +228,13 @@ impl Interpreter for Vm {
                 tid: self.threads.tid(state.address),
                 name: self.threads.name(state.address),
                 holds_lock,
-                idle_state: idle_state(state.status, holds_lock),
+                idle_state: idle_state(state, holds_lock),
                 handle: state,
             });
         }
     }
 
-    fn stack(&mut self, thread: &ThreadState, activity: Activity) -> Option<Stack> {
+    fn stack(&mut self, thread: &ThreadState, activity: Activity, on_copied: &mut dyn FnMut()) -> Option<Stack> {
         let may_be_running = activity.holds_lock || activity.is_on_cpu;
         let parked_at = activity.counters.filter(|_| !may_be_running);
         let cached = self.threads.cached(thread.address)?;
@@ -232,15 +244,13 @@ impl Interpreter for Vm {
         }
 
         // A thread that seemed to be parked may have woken, so the second attempt does not assume that it is.
-        let reading = match self.read_stack(thread, may_be_running) {
+        let reading = match self.read_stack(thread, may_be_running, on_copied) {
             Some(reading) if reading.stack.is_some() => reading,
-            _ => self.read_stack(thread, true)?,
+            _ => self.read_stack(thread, true, on_copied)?,
         };
         let stack = if reading.is_collecting && activity.holds_lock {
             // Names cannot be read while objects move, but the time is still the collector's.
             reading.stack.unwrap_or_default().call(self.markers.collecting.clone())
-        } else if thread.status == Status::Runnable && !may_be_running {
-            reading.stack?.call(self.markers.waiting_for_lock.clone())
         } else {
             let stack = reading.stack?;
             if stack.depth() == 0 { stack.call(self.markers.no_code.clone()) } else { stack }
@@ -254,13 +264,14 @@ impl Interpreter for Vm {
     }
 }
 
-fn idle_state(status: Status, holds_lock: bool) -> &'static str {
-    if holds_lock {
-        return "blocked, holding the GVL";
-    }
-    match status {
-        Status::Runnable => "waiting for the GVL",
-        Status::Stopped => "blocked",
-        Status::StoppedForever => "blocked with no timeout",
+/// What a thread is doing if the kernel says that it is asleep.
+fn idle_state(thread: ThreadState, holds_lock: bool) -> State {
+    match thread.status {
+        Status::Runnable if holds_lock => State::BlockedHoldingLock(Lock::Gvl),
+        // A thread that is back from a system call stays stopped in the queue, and until it wakes with the lock.
+        _ if thread.is_queued || holds_lock => State::WaitingForLock(Lock::Gvl),
+        Status::Runnable => State::WaitingForLock(Lock::Gvl),
+        Status::Stopped => State::Blocked,
+        Status::StoppedForever => State::BlockedForever,
     }
 }

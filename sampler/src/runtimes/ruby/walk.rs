@@ -28,6 +28,8 @@ pub struct Walker {
     root: Stack,
     /// The empty string, which all C methods share as their file.
     no_file: Rc<str>,
+    /// Whether the last running stack had a frame that needed a second reading.
+    had_anomaly: bool,
 }
 
 #[derive(Clone, Default)]
@@ -60,6 +62,11 @@ impl Walker {
         let depth = snapshot.frames.len();
         let first_volatile =
             if may_be_running { depth.min(snapshot.depth_after_copy).saturating_sub(VOLATILE_FRAMES) } else { depth };
+        let memory = resolver.heap.memory;
+        // A call that ends before the second reading is lost to its caller, so that reading does not wait for the walk
+        // if it is likely to be needed.
+        let mut first_moved =
+            (first_volatile < depth && self.had_anomaly).then(|| snapshot.confirm(memory, first_volatile));
         self.prepare(snapshot);
 
         let mut readable_depth = depth;
@@ -84,8 +91,13 @@ impl Walker {
             caller = self.store(index, found, resolver);
         }
 
-        let memory = resolver.heap.memory;
-        let recheck = |first| snapshot.confirm(memory, first);
+        if may_be_running {
+            self.had_anomaly = !anomalies.is_empty();
+        }
+        let recheck = |first| match first_moved.take() {
+            Some(first_moved) if first >= first_volatile => first_moved,
+            _ => snapshot.confirm(memory, first),
+        };
         let valid = valid_depth(readable_depth, &anomalies, recheck, |frame| has_returned(resolver, frame));
         if valid < first_volatile {
             return None;

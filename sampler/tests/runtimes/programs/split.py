@@ -8,6 +8,7 @@ import time
 
 PAGE = 4096
 spent = collections.Counter()
+cpu = collections.Counter()
 kept = []
 running = True
 
@@ -28,6 +29,18 @@ def light():
 
 def background():
     spin(200_000)
+
+
+def query():
+    spin(18_000)
+
+
+def render():
+    spin(6000)
+
+
+def idle():
+    time.sleep(0.001)
 
 
 def nap():
@@ -64,13 +77,18 @@ def repeat(meter, steps, pause):
     while running:
         for step in steps:
             before = meter()
+            cpu_before = time.thread_time()
             step()
+            cpu[step.__name__] += time.thread_time() - cpu_before
             spent[step.__name__] += meter() - before
             pause()
 
 
 ROUNDS = {
     "cpu": [(time.thread_time, [heavy, light], nap), (time.thread_time, [background], long_nap)],
+    # These read the CPU clock every few hundred microseconds, as an instrumented app does.
+    "busy": [(time.thread_time, [query, render], lambda: None)],
+    "requests": [(time.thread_time, [query, render, idle], lambda: None)],
     "wall": [(time.monotonic, [heavy, nap, long_nap], lambda: None)],
     "growth": [(resident, [grow_much, grow_little], lambda: spin(200_000))],
 }
@@ -84,5 +102,5 @@ input()
 running = False
 for thread in threads:
     thread.join()
-print(json.dumps(spent), flush=True)
+print(json.dumps({"spent": spent, "cpu": cpu}), flush=True)
 input()

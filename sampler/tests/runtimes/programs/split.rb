@@ -6,10 +6,11 @@ class Work
 
   def initialize
     @spent = Hash.new(0)
+    @cpu = Hash.new(0)
     @kept = []
   end
 
-  attr_reader :spent
+  attr_reader :spent, :cpu
 
   def heavy
     spin(1_100_000)
@@ -21,6 +22,18 @@ class Work
 
   def self.background(work)
     work.spin(700_000)
+  end
+
+  def query
+    spin(60_000)
+  end
+
+  def render
+    spin(20_000)
+  end
+
+  def idle
+    sleep(0.001)
   end
 
   def nap
@@ -51,10 +64,10 @@ class Work
     spin(2000) while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < due
   end
 
-  def measure(name, meter)
+  def measure(name, meter, totals = @spent)
     before = meter.call
     yield
-    @spent[name] += meter.call - before
+    totals[name] += meter.call - before
   end
 end
 
@@ -67,7 +80,10 @@ rounds = {
     -> { work.measure("heavy", cpu) { work.heavy }; work.nap; work.measure("light", cpu) { work.light } },
     -> { work.measure("background", cpu) { Work.background(work) }; work.long_nap }
   ],
-  "wall" => [-> { %w[heavy nap long_nap].each { |name| work.measure(name, wall) { work.send(name) } } }],
+  # These read the CPU clock every few hundred microseconds, as an instrumented app does.
+  "busy" => [-> { work.measure("query", cpu) { work.query }; work.measure("render", cpu) { work.render } }],
+  "requests" => [-> { work.measure("query", cpu) { work.query }; work.measure("render", cpu) { work.render }; work.measure("idle", cpu) { work.idle } }],
+  "wall" => [-> { %w[heavy nap long_nap].each { |name| work.measure(name, wall) { work.measure(name, cpu, work.cpu) { work.send(name) } } } }],
   "growth" => [-> { %w[grow_much grow_little].each { |name| work.measure(name, resident) { work.send(name) }; work.spin(400_000) } }]
 }.fetch(ARGV.fetch(0))
 
@@ -79,5 +95,5 @@ threads = rounds.map { |round| Thread.new { Thread.current.name = "worker"; roun
 $stdin.gets
 running = false
 threads.each(&:join)
-puts JSON.generate(work.spent)
+puts JSON.generate(spent: work.spent, cpu: work.cpu)
 $stdin.gets

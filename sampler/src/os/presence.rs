@@ -1,0 +1,188 @@
+//! Tells whether one thread is on a CPU, at a moment that says where its CPU time goes.
+//!
+//! The kernel calls a thread runnable both while it runs and while it waits for a CPU. One that waits stands where it
+//! was woken or preempted, and that is mostly at a system call, however little time the call takes. So a stack counts
+//! towards CPU time only in two cases:
+//!
+//! - The thread is on another CPU from before the stack is copied until after. Then it has been put on a CPU once more
+//!   than it has been taken off one.
+//! - The sampler's own timer has just pushed the thread off the sampler's CPU. Then it left at the very time that the
+//!   sampler arrived, and the sampler did not have to wait.
+
+use podspy_procinfo::clock::from_ticks;
+use podspy_procinfo::proc_file::ProcFile;
+
+use super::sched_files::{RunCounters, Sched, Stat, departures_in_status};
+use super::wake;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// The thread is running, or would be but for the sampler's timer.
+    OnCpu,
+    /// The thread ran until it gave way to the sampler, at a place of its own or the scheduler's choosing. It is also
+    /// the most that a kernel without scheduler statistics can say of a runnable thread.
+    Preempted,
+    /// The thread kept the sampler waiting for this long, and then went to sleep.
+    JustSlept { late_nanos: u64 },
+    /// The thread sleeps, or waits for a CPU.
+    OffCpu,
+}
+
+/// The scheduler's files for one thread.
+pub struct Probe {
+    schedstat: ProcFile,
+    sched: ProcFile,
+    status: ProcFile,
+    stat: ProcFile,
+    lacks_sched: bool,
+    balance: Balance,
+    /// The counts at the last call of [`Self::presence`].
+    last: Switches,
+}
+
+/// How often a thread has been put on a CPU, and taken off one.
+#[derive(Clone, Copy, Debug, Default)]
+struct Switches {
+    arrivals: u64,
+    departures: u64,
+}
+
+/// Compares a thread's arrivals with its departures.
+///
+/// The kernel misses an arrival if the thread was preempted on its way to sleep. Such a thread would never again seem
+/// to be on a CPU, so the number that were missed is learnt. The order of the reads keeps it from being overestimated.
+#[derive(Default)]
+struct Balance {
+    missed_arrivals: u64,
+    /// The departures at the last lesson, and the CPU time just after they were read.
+    earlier: Option<(u64, u64)>,
+}
+
+impl Balance {
+    /// Takes a thread's CPU time, then its departures, and then its counters, in the order in which they were read.
+    fn learn(&mut self, cpu_nanos: u64, departures: u64, later: RunCounters) {
+        let earlier = self.earlier.replace((departures, later.cpu_nanos));
+        let has_run_without_leaving = earlier.is_some_and(|earlier| departures == earlier.0 && cpu_nanos > earlier.1);
+        let true_arrivals = departures + u64::from(has_run_without_leaving);
+        self.missed_arrivals = self.missed_arrivals.max(true_arrivals.saturating_sub(later.arrivals));
+    }
+
+    fn is_on_cpu(&self, switches: Switches) -> bool {
+        switches.arrivals + self.missed_arrivals > switches.departures
+    }
+}
+
+impl Probe {
+    pub fn new(pid: u32, tid: u32) -> Self {
+        let file = |name| ProcFile::new(format!("/proc/{pid}/task/{tid}/{name}"));
+        Self {
+            schedstat: file("schedstat"),
+            sched: file("sched"),
+            status: file("status"),
+            stat: file("stat"),
+            lacks_sched: false,
+            balance: Balance::default(),
+            last: Switches::default(),
+        }
+    }
+
+    /// Returns `None` once the thread has ended. A kernel without scheduler statistics gives the time in clock ticks.
+    pub fn counters(&mut self) -> Option<RunCounters> {
+        if let Some(counters) = self.schedstat.parse(RunCounters::parse).filter(|counters| counters.arrivals > 0) {
+            return Some(counters);
+        }
+        let cpu_time = from_ticks(self.stat.parse(Stat::parse)?.cpu_ticks);
+        Some(RunCounters { cpu_nanos: cpu_time.as_nanos() as u64, ..RunCounters::default() })
+    }
+
+    pub fn is_runnable(&mut self) -> bool {
+        self.stat.parse(Stat::parse).is_some_and(|stat| stat.is_runnable)
+    }
+
+    /// Where a thread is that has run of late. `polled` are its counters from earlier in the same sample.
+    pub fn presence(&mut self, polled: RunCounters) -> Presence {
+        if polled.arrivals == 0 {
+            return if polled.cpu_nanos > 0 && self.is_runnable() { Presence::Preempted } else { Presence::OffCpu };
+        }
+        let Some((departures, sched)) = self.read_departures() else { return Presence::OffCpu };
+        let mut now = Switches { arrivals: polled.arrivals, departures };
+        if !self.balance.is_on_cpu(now) {
+            let Some(counters) = self.counters() else { return Presence::OffCpu };
+            now.arrivals = counters.arrivals;
+            self.balance.learn(polled.cpu_nanos, departures, counters);
+        }
+        self.last = now;
+        if self.balance.is_on_cpu(now) { Presence::OnCpu } else { self.find_displaced(sched) }
+    }
+
+    /// Whether the thread has not left a CPU since the last call of [`Self::presence`], nor, if the sampler had pushed
+    /// it off, been put back on one.
+    pub fn has_stayed(&mut self) -> bool {
+        if self.balance.is_on_cpu(self.last) {
+            self.read_departures()
+                .is_some_and(|(departures, _)| self.balance.is_on_cpu(Switches { departures, ..self.last }))
+        } else {
+            self.counters().is_some_and(|counters| counters.arrivals == self.last.arrivals)
+        }
+    }
+
+    fn read_departures(&mut self) -> Option<(u64, Option<Sched>)> {
+        if !self.lacks_sched {
+            match self.sched.parse(Sched::parse) {
+                Some(sched) => return Some((sched.departures, Some(sched))),
+                None => self.lacks_sched = true,
+            }
+        }
+        Some((self.status.parse(departures_in_status)?, None))
+    }
+
+    /// Tells the thread that left its CPU to the sampler from any other that is off its CPU.
+    fn find_displaced(&mut self, sched: Option<Sched>) -> Presence {
+        let handover = match sched.map(|sched| wake::handover_at(sched.updated_at)) {
+            Some(None) => return Presence::OffCpu,
+            Some(handover) => handover,
+            // Without the time at which it left, any thread that waits for the sampler's CPU may be the one.
+            None => None,
+        };
+        let our_cpu = handover.map_or_else(rustix::thread::sched_getcpu, |handover| handover.cpu);
+        let Some(stat) = self.stat.parse(Stat::parse).filter(|stat| stat.cpu == our_cpu) else {
+            return Presence::OffCpu;
+        };
+        let presence = match (handover, stat.is_runnable) {
+            (Some(handover), true) if handover.is_prompt() => return Presence::OnCpu,
+            (_, true) => Presence::Preempted,
+            (Some(handover), false) => Presence::JustSlept { late_nanos: handover.waited_nanos },
+            (None, false) => return Presence::OffCpu,
+        };
+        wake::note_behind_app();
+        presence
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arrivals_that_the_kernel_missed_are_learnt_and_make_no_waiting_thread_seem_to_run() {
+        let mut balance = Balance::default();
+        // Each row has the arrivals, the departures, the CPU time, and whether the thread is believed to be on a CPU.
+        let rows = [
+            (5, 4, 10, true),
+            (5, 5, 11, false),
+            // An arrival is missed. That shows once the thread has run on without leaving.
+            (5, 5, 12, true),
+            (5, 6, 13, false),
+            (6, 6, 13, true),
+            // Two more are missed. That shows once the thread is off its CPU.
+            (7, 10, 20, false),
+            (7, 10, 20, false),
+            (8, 10, 20, true),
+        ];
+        for (arrivals, departures, cpu_nanos, is_on_cpu) in rows {
+            let now = Switches { arrivals, departures };
+            balance.learn(cpu_nanos, departures, RunCounters { arrivals, cpu_nanos, waited_nanos: 0 });
+            assert_eq!(balance.is_on_cpu(now), is_on_cpu, "{now:?}");
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Runs the program `split`, which measures its own methods. It begins and ends on a line of input each.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde::Deserialize;
+
+use crate::program::{Program, interpreter};
+use crate::sampling::Sampling;
+use crate::versions::extension;
+
+#[derive(Deserialize)]
+pub struct Measured {
+    /// What each method spent of whatever the mode measures, in seconds or bytes.
+    pub spent: BTreeMap<String, f64>,
+    /// In the mode `wall`, the CPU seconds of each method.
+    pub cpu: BTreeMap<String, f64>,
+}
+
+pub fn command(runtime: &str, mode: &str) -> Command {
+    let mut command = interpreter(runtime);
+    command.args([&format!("split.{}", extension(runtime)), mode]);
+    command
+}
+
+/// Ends the programs' work. Each finishes its round before it answers, and that must be sampled too.
+pub fn end_all(programs: &mut [Program], sampling: &mut Sampling) -> Vec<Measured> {
+    programs.iter_mut().for_each(Program::send_line);
+    std::thread::scope(|scope| {
+        let answers = scope.spawn(|| programs.iter_mut().map(Program::read_line).collect::<Vec<_>>());
+        sampling.until(|_| answers.is_finished());
+        answers.join().unwrap().iter().map(|answer| serde_json::from_str(answer).unwrap()).collect()
+    })
+}

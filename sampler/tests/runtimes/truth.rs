@@ -1,0 +1,220 @@
+//! Every engine profiles the same programs in each kind of trouble, and is held to the programs' own clocks.
+//!
+//! A runtime's first engine must have every share within 3 points. Any other may instead carry a note that says why not.
+
+use std::collections::BTreeMap;
+
+use podspy_api::engine::Mode;
+use podspy_api::{Code, Engine, Kind, Problem, Runtime};
+use podspy_sampler::Session;
+
+use crate::sampling::{Captured, ROOMY, Sampling, capture_id, settings_for};
+use crate::split::{self, Measured};
+use crate::trouble::{Scene, Trouble};
+use crate::versions::newest;
+
+const TOLERANCE: f64 = 0.03;
+const SAMPLES_PER_RUN: u64 = 1500;
+/// With this many samples, a share's standard error is at most a seventh of the tolerance.
+const MAX_SAMPLES: f64 = 14_000.0;
+const WAITING_FOR_CPU: &str = "[waiting for a CPU]";
+
+/// A way to sample one runtime.
+#[derive(Clone, Copy, Debug)]
+struct Way {
+    runtime: &'static str,
+    engine: Engine,
+}
+
+/// Each runtime's own choice of engine, and each other engine that a user may name.
+fn ways() -> Vec<Way> {
+    let mut ways = Vec::new();
+    for runtime in Runtime::ALL.into_iter().filter(|runtime| runtime.has_mode(Mode::Sampled)) {
+        let others = runtime.engines()[1..].iter().copied();
+        let selectable = others.filter(|&engine| Engine::selectable().contains(&engine));
+        ways.extend(
+            [Engine::Auto].into_iter().chain(selectable).map(|engine| Way { runtime: newest(runtime), engine }),
+        );
+    }
+    ways
+}
+
+/// The seconds that the programs measured and the profiles show, added up over copies and runs.
+#[derive(Debug, Default)]
+struct Totals {
+    /// The truth and the profiles' figure for each part of the whole.
+    parts: BTreeMap<String, (f64, f64)>,
+    whole: (f64, f64),
+    samples: f64,
+    notes: Vec<Problem>,
+}
+
+impl Totals {
+    fn add_part(&mut self, name: &str, seconds: f64, profile_nanos: f64) {
+        let part = self.parts.entry(name.to_owned()).or_default();
+        *part = (part.0 + seconds, part.1 + profile_nanos / 1e9);
+    }
+
+    /// The whole is all of the process's CPU time, so whatever goes to the reading of a clock is missed elsewhere.
+    fn add_cpu(&mut self, measured: &Measured, kernel_seconds: f64, captured: &Captured) {
+        for (method, &seconds) in &measured.spent {
+            self.add_part(method, seconds, captured.under(method));
+        }
+        let in_methods: f64 = measured.spent.keys().map(|method| captured.under(method)).sum();
+        self.add_part("the rest", kernel_seconds - measured.spent.values().sum::<f64>(), captured.total() - in_methods);
+        self.whole = (self.whole.0 + kernel_seconds, self.whole.1 + captured.total() / 1e9);
+        self.samples += captured.report.samples as f64;
+    }
+
+    /// `heavy` never sleeps, so whatever of its time is not CPU time was spent waiting for a CPU.
+    fn add_wall(&mut self, measured: &Measured, captured: &Captured, has_states: bool) {
+        for (method, &seconds) in &measured.spent {
+            self.add_part(method, seconds, captured.under(method));
+            self.whole = (self.whole.0 + seconds, self.whole.1 + captured.under(method) / 1e9);
+        }
+        if has_states {
+            let in_heavy = |state: &str| {
+                let samples = captured.profile.samples().filter(|&sample| {
+                    let frames = captured.frames(sample);
+                    let is_marked = frames.last().is_some_and(|frame| frame.name == WAITING_FOR_CPU);
+                    let label = captured.label(sample, "state").unwrap();
+                    assert_eq!(is_marked, label == "waiting for a CPU", "{frames:?}");
+                    label.starts_with(state) && frames.iter().any(|frame| frame.name.ends_with("heavy"))
+                });
+                samples.map(|sample| sample.values[1] as f64).sum()
+            };
+            self.add_part(
+                "heavy, waiting",
+                measured.spent["heavy"] - measured.cpu["heavy"],
+                in_heavy("waiting for a CPU"),
+            );
+            self.add_part("heavy, blocked", 0.0, in_heavy("blocked"));
+        }
+        // Samples a millisecond apart mostly fall in the same phase, and so count for less.
+        self.samples += captured.report.samples as f64 / 4.0;
+    }
+
+    fn shares(&self) -> impl Iterator<Item = (&str, f64, f64)> {
+        self.parts.iter().map(|(name, (truth, found))| (name.as_str(), truth / self.whole.0, found / self.whole.1))
+    }
+
+    /// Whether every share is within the tolerance, by a margin of so many standard errors.
+    fn is_true(&self, standard_errors: f64) -> bool {
+        self.shares().all(|(_, truth, found)| {
+            let standard_error = (truth.abs() * (1.0 - truth).abs() / self.samples).sqrt();
+            (found - truth).abs() + standard_errors * standard_error < TOLERANCE
+        })
+    }
+
+    fn is_bias_noted(&self) -> bool {
+        self.notes.iter().any(|note| note.code == Code::Approximate && note.message.contains("CPU"))
+    }
+}
+
+fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals) {
+    let kind = if mode == "wall" { Kind::Wall } else { Kind::Cpu };
+    let mut scene = Scene::set(trouble, way.runtime, mode);
+    let copies = scene.programs.len();
+    let mut session = Session::new(ROOMY);
+    for (number, program) in scene.programs.iter().enumerate() {
+        let rate = if kind == Kind::Wall { 199 } else { 997 };
+        let settings = settings_for(program.pid(), &format!("kind={kind},rate={rate},engine={}", way.engine));
+        session.start(capture_id(number), settings);
+    }
+    let mut sampling = Sampling::drive(session, copies);
+    let before: Vec<_> = scene.programs.iter().map(|program| program.cpu_seconds()).collect();
+    scene.programs.iter_mut().for_each(|program| program.send_line());
+    sampling.until(|sampling| {
+        (0..copies).filter_map(|it| sampling.session.samples(capture_id(it))).sum::<u64>() >= samples
+    });
+    let measured = split::end_all(&mut scene.programs, &mut sampling);
+
+    for (number, captured) in sampling.stop_all().into_iter().enumerate() {
+        if kind == Kind::Wall {
+            totals.add_wall(&measured[number], &captured, way.engine != Engine::Rbspy);
+        } else {
+            totals.add_cpu(&measured[number], scene.programs[number].cpu_seconds() - before[number], &captured);
+        }
+        totals.notes.extend(captured.report.notes);
+    }
+}
+
+/// Samples until the shares are clearly true, or until more samples could not change the verdict.
+fn measure(way: Way, trouble: Trouble, mode: &'static str, is_note_enough: bool) -> Totals {
+    let mut totals = Totals::default();
+    loop {
+        // What a scene does to the thread that sets it cannot all be undone.
+        std::thread::scope(|scope| {
+            scope.spawn(|| run(way, trouble, mode, if is_note_enough { 300 } else { SAMPLES_PER_RUN }, &mut totals));
+        });
+        if totals.is_true(2.0) || totals.samples >= MAX_SAMPLES || (is_note_enough && totals.is_bias_noted()) {
+            return totals;
+        }
+    }
+}
+
+#[track_caller]
+fn assert_true(trouble: Trouble, mode: &'static str) {
+    for way in ways() {
+        let is_note_enough = way.engine != Engine::Auto || trouble == Trouble::Outweighed;
+        let totals = measure(way, trouble, mode, is_note_enough);
+        let shares: Vec<_> = totals
+            .shares()
+            .map(|(name, truth, found)| format!("{name} {:.1}% for {:.1}%", 100.0 * found, 100.0 * truth))
+            .collect();
+        let is_noted = totals.is_bias_noted();
+        println!(
+            "{} by {}, {trouble:?}, {mode}: {shares:?}, {} samples, noted: {is_noted}",
+            way.runtime, way.engine, totals.samples
+        );
+        assert!(totals.is_true(0.0) || (is_note_enough && is_noted), "{way:?}: {totals:#?}");
+        if mode != "wall" {
+            assert!((totals.whole.1 / totals.whole.0 - 1.0).abs() < TOLERANCE, "{way:?}: {totals:#?}");
+        }
+    }
+}
+
+#[test]
+fn cpu_of_short_requests_with_sleeps_between() {
+    assert_true(Trouble::None, "requests");
+}
+
+#[test]
+fn cpu_with_more_threads_than_cpus() {
+    assert_true(Trouble::Crowded, "busy");
+}
+
+#[test]
+fn cpu_of_short_requests_with_more_threads_than_cpus() {
+    assert_true(Trouble::Crowded, "requests");
+}
+
+#[test]
+fn cpu_on_a_single_cpu() {
+    assert_true(Trouble::SingleCpu, "busy");
+}
+
+#[test]
+fn cpu_of_short_requests_on_a_single_cpu() {
+    assert_true(Trouble::SingleCpu, "requests");
+}
+
+#[test]
+fn cpu_by_a_sampler_that_is_outweighed_on_a_single_cpu_is_true_or_noted() {
+    assert_true(Trouble::Outweighed, "busy");
+}
+
+#[test]
+fn cpu_under_a_cpu_limit() {
+    assert_true(Trouble::Throttled, "busy");
+}
+
+#[test]
+fn wall_with_more_threads_than_cpus() {
+    assert_true(Trouble::Crowded, "wall");
+}
+
+#[test]
+fn wall_under_a_cpu_limit() {
+    assert_true(Trouble::Throttled, "wall");
+}
