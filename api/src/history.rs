@@ -12,6 +12,7 @@ use crate::text::{choose, parse_switch, quote, split_list, tidy};
 
 const DEFAULT_LENGTH: Duration = Duration::from_secs(300);
 const MIN_LENGTH: Duration = Duration::from_secs(10);
+const MAX_LENGTH: Duration = Duration::from_secs(3600);
 const DEFAULT_RATE: u32 = 7;
 const RATES: RangeInclusive<u32> = 1..=99;
 
@@ -46,14 +47,21 @@ impl History {
             match choose("history setting", &key.replace('_', "-"), &["duration", "rate", "go-cpu"], |key| key)? {
                 "rate" => history.rate = parse_number("rate", value, RATES)?,
                 "go-cpu" => history.go_cpu = parse_switch("go-cpu", value)?,
-                _ => history.seconds = parse_duration(value)?.as_secs(),
+                _ => history.seconds = parse_length(value)?.as_secs(),
             }
-        }
-        if history.seconds < MIN_LENGTH.as_secs() {
-            return Err(Problem::bad_setting(format!("{} is too short a history. Keep from 10s to 1h.", quote(text))));
         }
         Ok(Some(history))
     }
+}
+
+fn parse_length(text: &str) -> Result<Duration, Problem> {
+    let length = parse_duration(text)?;
+    if (MIN_LENGTH..=MAX_LENGTH).contains(&length) {
+        return Ok(length);
+    }
+    let fault = if length < MIN_LENGTH { "short" } else { "long" };
+    let [min, max] = [MIN_LENGTH, MAX_LENGTH].map(humantime::format_duration);
+    Err(Problem::bad_setting(format!("{} is too {fault} a history. Keep from {min} to {max}.", quote(text))))
 }
 
 #[cfg(test)]
@@ -70,7 +78,13 @@ mod tests {
             ["off", "0", "", "true"].map(|text| History::parse(text).unwrap().map(|it| it.seconds)),
             [None, None, None, Some(300)]
         );
-        for (text, remedy) in [("5", "too short"), ("2h", "out of range"), ("5m,go-cpi", "did you mean \"go-cpu\"")] {
+        for (text, remedy) in [
+            ("5", "too short a history. Keep from 10s to 1h"),
+            ("50ms", "too short a history. Keep from 10s to 1h"),
+            ("1.5h", "too long a history. Keep from 10s to 1h"),
+            ("5m,rate=1,000", "rate cannot be \"1,000\". Use a whole number from 1 to 99"),
+            ("5m,go-cpi", "did you mean \"go-cpu\""),
+        ] {
             assert!(History::parse(text).unwrap_err().message.contains(remedy), "{text}");
         }
     }

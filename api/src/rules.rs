@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::Problem;
 use crate::quantity::Quantity;
-use crate::settings::{parse_duration, parse_number};
+use crate::settings::{DURATIONS, parse_duration_in, parse_number};
 use crate::text::{choose, parse_switch, quote, tidy};
 
 const MAX_RULES: usize = 8;
@@ -65,11 +65,17 @@ impl FromStr for Rules {
         if parse_switch("", text) == Ok(false) {
             return Ok(parsed);
         }
+        if let Some(number) = number_with_comma(text) {
+            return Err(Problem::bad_setting(format!(
+                "{} has a comma, which separates rules. Write numbers as 1.5 or 1500.",
+                quote(number)
+            )));
+        }
         for item in text.to_lowercase().split([';', ',', '\n']).map(tidy).filter(|item| !item.is_empty()) {
             let (word, rest) = item.split_at(item.find(|c: char| !c.is_alphabetic()).unwrap_or(item.len()));
             let setting = || tidy(rest.trim_start().trim_start_matches(['=', ':']));
             match choose("rule", word, &WORDS, |word| word)? {
-                "cooldown" => parsed.cooldown = parse_duration(setting())?,
+                "cooldown" => parsed.cooldown = parse_duration_in("cooldown", setting(), DURATIONS)?,
                 "hourly" => parsed.hourly = parse_number("hourly", setting(), 1..=60)?,
                 word => {
                     let rule = parse_rule(word, rest)?;
@@ -88,49 +94,74 @@ impl FromStr for Rules {
     }
 }
 
+/// A number such as `1,5`. It would otherwise be refused as two rules, each for a reason that is not the real one.
+fn number_with_comma(text: &str) -> Option<&str> {
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && c != ',').map(|number| number.trim_matches(','));
+    numbers.find(|number| number.contains(','))
+}
+
 fn parse_rule(word: &str, rest: &str) -> Result<Rule, Problem> {
     let (level, span) = rest.split_once("for").map_or((rest, None), |(level, span)| (level, Some(tidy(span))));
-    let span = span.map(parse_duration).transpose()?;
-    let malformed =
-        |form: &str| Problem::bad_setting(format!("{} is not a rule. Write {form}.", quote(&format!("{word}{rest}"))));
+    let span = span.map(|span| parse_duration_in("a rule's span", span, *DURATIONS.start()..=MAX_SPAN)).transpose()?;
+    let refusal =
+        |advice: &str| Problem::bad_setting(format!("{} is not a rule. {advice}.", quote(&format!("{word}{rest}"))));
     let condition = match (word, tidy(level)) {
         ("start", "") => Condition::Start,
-        ("start", _) => return Err(malformed("start, or start for 10s")),
+        ("start", _) => return Err(refusal("Write start, or start for 10s")),
         ("exit", "") if span.is_none() => Condition::Exit,
-        ("exit", _) => return Err(malformed("exit alone, and ; between rules")),
-        ("cpu", text) => {
-            Condition::Cpu(parse_level(text, parse_cores).ok_or_else(|| malformed("cpu>80%, or cpu>500m for 30s"))?)
-        }
+        ("exit", _) => return Err(refusal("Write exit alone, and ; between rules")),
+        ("cpu", text) => Condition::Cpu(
+            parse_level(text, parse_cores)
+                .map_err(|reason| refusal(&format!("{reason}. Write cpu>80%, or cpu>1500m for 30s")))?,
+        ),
         (_, text) => Condition::Memory(
-            parse_level(text, parse_bytes).ok_or_else(|| malformed("memory>90%, or memory>1Gi for 30s"))?,
+            parse_level(text, parse_bytes)
+                .map_err(|reason| refusal(&format!("{reason}. Write memory>90%, or memory>1Gi for 30s")))?,
         ),
     };
-    if span > Some(MAX_SPAN) {
-        return Err(Problem::bad_setting("a rule's span may be up to 10m. Shorten it."));
-    }
     Ok(Rule { condition, span })
 }
 
+/// A value, or a sentence that says why the text is none.
+type Parsed<T> = Result<T, &'static str>;
+
 /// Reads `>80%` or `>AMOUNT`, in lower case.
-fn parse_level(text: &str, parse_amount: fn(&str) -> Option<Quantity>) -> Option<Level> {
-    let text = tidy(text.strip_prefix(['>', '≥'])?.trim_start_matches('='));
+fn parse_level(text: &str, parse_amount: fn(&str) -> Parsed<Quantity>) -> Parsed<Level> {
+    let text = tidy(text.strip_prefix(['>', '≥']).ok_or("It needs > and a level")?.trim_start_matches('='));
+    if text.contains(['>', '≥']) {
+        return Err("It has two levels, and rules need ; between them");
+    }
     match text.strip_suffix('%') {
-        Some(percent) => percent.trim().parse().ok().filter(|percent| (1..100).contains(percent)).map(Level::Percent),
+        Some(percent) => parse_percent(percent.trim()).map(Level::Percent),
         None => parse_amount(text).map(Level::Amount),
     }
 }
 
-/// Refuses 50 cores or more, which is most likely a percentage that has lost its sign.
-fn parse_cores(text: &str) -> Option<Quantity> {
-    let cores: Quantity = text.parse().ok()?;
-    (cores.millis > 0 && (cores.units() < 50 || text.ends_with('m'))).then_some(cores)
+fn parse_percent(text: &str) -> Parsed<u32> {
+    match text.parse() {
+        Ok(percent @ 1..100) => Ok(percent),
+        Ok(100..) => Err("A percentage is of the container's limit, which cannot be passed, so it goes from 1 to 99"),
+        Ok(0) | Err(_) => Err("A percentage is a whole number from 1 to 99"),
+    }
 }
 
-/// Refuses less than a mebibyte, which is most likely a percentage that has lost its sign.
-fn parse_bytes(text: &str) -> Option<Quantity> {
+fn parse_cores(text: &str) -> Parsed<Quantity> {
+    let cores = text.parse().ok().filter(|cores: &Quantity| cores.millis > 0);
+    let cores = cores.ok_or("The level is neither a percentage nor a number of cores above 0")?;
+    if cores.units() >= 50 && !text.ends_with('m') {
+        return Err("A level of 50 cores or more is most likely a percentage without its %");
+    }
+    Ok(cores)
+}
+
+fn parse_bytes(text: &str) -> Parsed<Quantity> {
     // "m" is mega here, since memory is never meant in thousandths of a byte.
-    let bytes = text.trim_end_matches('b').to_uppercase().replace('I', "i").parse::<Quantity>().ok()?.units();
-    (bytes >= 1 << 20).then_some(Quantity::whole(bytes))
+    let bytes = text.trim_end_matches('b').to_uppercase().replace('I', "i").parse::<Quantity>();
+    let bytes = bytes.map_err(|_| "The level is neither a percentage nor an amount of memory")?.units();
+    if bytes < 1 << 20 {
+        return Err("A level under 1Mi has most likely lost its % or its unit");
+    }
+    Ok(Quantity::whole(bytes))
 }
 
 impl fmt::Display for Level {
@@ -178,12 +209,27 @@ mod tests {
     }
 
     #[test]
-    fn a_rule_that_could_not_mean_what_it_says_is_refused() {
-        for text in
-            ["cpu>80", "memory>90", "cpu<10%", "cpu", "memory>150%", "exit cpu>1", "cpu>1 for 1h", "cpu>80% memory>90%"]
-        {
-            assert!(text.parse::<Rules>().is_err(), "{text}");
+    fn a_rule_that_could_not_mean_what_it_says_is_refused_for_its_real_reason() {
+        for (text, reason) in [
+            ("cpu>80", "a percentage without its %"),
+            ("memory>90", "lost its % or its unit"),
+            ("cpu<10%", "It needs >"),
+            ("cpu", "It needs >"),
+            ("cpu>100%", "limit, which cannot be passed, so it goes from 1 to 99"),
+            ("memory>150%", "from 1 to 99"),
+            ("cpu>80.5%", "a whole number from 1 to 99"),
+            ("cpu>80,5%", "\"80,5\" has a comma"),
+            ("memory>1,500Mi", "\"1,500\" has a comma"),
+            ("memory>lots", "nor an amount of memory"),
+            ("exit cpu>1", "; between rules"),
+            ("cpu>80% memory>90%", "need ; between them"),
+            ("cpu>1 for 11m", "span \"11m\" is out of range. Use 100ms to 10m."),
+            ("cpu>80% for 1.5h", "span \"1.5h\" is out of range. Use 100ms to 10m."),
+            ("exit; cooldown=2h", "cooldown \"2h\" is out of range. Use 100ms to 1h."),
+            ("memroy>90%", "did you mean \"memory\""),
+        ] {
+            let problem = text.parse::<Rules>().unwrap_err();
+            assert!(problem.message.contains(reason), "{text}: {problem}");
         }
-        assert!("memroy>90%".parse::<Rules>().unwrap_err().message.contains("did you mean \"memory\""));
     }
 }

@@ -13,10 +13,10 @@ use crate::Problem;
 pub use crate::engine::Engine;
 pub use crate::kind::Kind;
 use crate::kind::Shape;
-use crate::text::{choose, closest, enumerate, parse_switch, quote, split_list, tidy, unknown};
+use crate::text::{choose, closest, enumerate, parse_switch, quote, split_list, tidy, unknown, without_digit_grouping};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
-const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+pub(crate) const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 const DEFAULT_RATE: u32 = 99;
 /// Memory grows in bursts, so it is sampled often. That is cheap, as a sample that finds no growth reads no stack.
 const DEFAULT_GROWTH_RATE: u32 = 997;
@@ -145,8 +145,8 @@ impl Settings {
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), Problem> {
         match key {
-            "duration" => self.seconds = Some(parse_duration(value)?.as_secs_f64()),
-            "last" => self.last = Some(parse_duration(value)?.as_secs_f64()),
+            "duration" => self.seconds = Some(parse_duration_in(key, value, DURATIONS)?.as_secs_f64()),
+            "last" => self.last = Some(parse_duration_in(key, value, DURATIONS)?.as_secs_f64()),
             "kind" => self.kind = value.parse()?,
             "rate" => self.rate = Some(parse_number(key, value.to_lowercase().trim_end_matches("hz").trim(), RATES)?),
             "container" => self.container = Some(parse_container(value)?),
@@ -260,11 +260,13 @@ fn key_of_bare(value: &str) -> Result<&'static str, Problem> {
     }
 }
 
+/// Reads a duration of any length. The caller checks its range.
 pub(crate) fn parse_duration(text: &str) -> Result<Duration, Problem> {
-    let parsed = match text.parse::<f64>() {
+    // Lower case, because to humantime "M" is a month.
+    let plain = without_digit_grouping(text).to_lowercase();
+    let parsed = match plain.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        // Lower case, because to humantime "M" is a month.
-        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+        Err(_) => humantime::parse_duration(&plain).ok(),
     };
     let Some(duration) = parsed else {
         let digits: String = text.chars().take_while(char::is_ascii_digit).take(4).collect();
@@ -272,15 +274,21 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, Problem> {
         let hint = if digits.is_empty() { ".".to_owned() } else { format!(": did you mean \"{digits}{unit}\"?") };
         return Err(Problem::bad_setting(format!("{} is not a duration{hint} Write 30, 30s or 1m30s.", quote(text))));
     };
-    if !DURATIONS.contains(&duration) {
-        let [min, max] = [DURATIONS.start(), DURATIONS.end()].map(|&limit| humantime::format_duration(limit));
-        return Err(Problem::bad_setting(format!("duration {} is out of range. Use {min} to {max}.", quote(text))));
+    Ok(duration)
+}
+
+/// Reads a duration, to the millisecond. `what` names it in a refusal.
+pub(crate) fn parse_duration_in(what: &str, text: &str, range: RangeInclusive<Duration>) -> Result<Duration, Problem> {
+    let duration = parse_duration(text)?;
+    if !range.contains(&duration) {
+        let [min, max] = [range.start(), range.end()].map(|&limit| humantime::format_duration(limit));
+        return Err(Problem::bad_setting(format!("{what} {} is out of range. Use {min} to {max}.", quote(text))));
     }
     Ok(Duration::from_millis(duration.as_millis() as u64))
 }
 
 pub(crate) fn parse_number(what: &str, text: &str, range: RangeInclusive<u32>) -> Result<u32, Problem> {
-    text.parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+    without_digit_grouping(text).parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
         let (min, max) = range.into_inner();
         Problem::bad_setting(format!("{what} cannot be {}. Use a whole number from {min} to {max}.", quote(text)))
     })

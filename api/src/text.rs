@@ -69,10 +69,39 @@ pub fn parse_switch(what: &str, typed: &str) -> Result<bool, Problem> {
     }
 }
 
+/// Splits a list at its separators, and leaves out empty items.
+///
+/// The comma of `1,000` splits nothing, since no item begins with 0 and two more digits.
+fn split_items(text: &str) -> Vec<&str> {
+    let mut items = Vec::new();
+    let mut start = 0;
+    for (position, separator) in text.match_indices([',', ';', '&', '\n']) {
+        let end = position + separator.len();
+        if !(groups_digits(text, position) && text[end..].starts_with('0')) {
+            items.push(tidy(&text[start..position]));
+            start = end;
+        }
+    }
+    items.push(tidy(&text[start..]));
+    items.retain(|item| !item.is_empty());
+    items
+}
+
+/// Turns `1,000` into `1000`.
+pub(crate) fn without_digit_grouping(text: &str) -> String {
+    text.char_indices().filter(|&(position, _)| !groups_digits(text, position)).map(|(_, kept)| kept).collect()
+}
+
+/// Whether the character at `position` is a comma that has a digit before it, and exactly three after it.
+fn groups_digits(text: &str, position: usize) -> bool {
+    let (before, rest) = text.split_at(position);
+    before.ends_with(|c: char| c.is_ascii_digit())
+        && rest.strip_prefix(',').is_some_and(|after| after.bytes().take_while(u8::is_ascii_digit).count() == 3)
+}
+
 /// Splits `a=1, b=2; c` into its items: a key, where there is one, and a value.
 pub fn split_list(text: &str) -> impl Iterator<Item = (Option<&str>, &str)> {
-    let items = text.split([',', ';', '&', '\n']).map(tidy).filter(|item| !item.is_empty());
-    items.flat_map(|item| {
+    split_items(text).into_iter().flat_map(|item| {
         // In `a=1 b=2` a space separates items; in `duration=1m 30s` and `a = 1` it does not.
         let is_spaced_list = item.split_whitespace().all(|word| word.trim_matches('=').contains('='));
         item.split(move |c: char| is_spaced_list && c.is_whitespace()).filter(|word| !word.is_empty()).map(|word| {

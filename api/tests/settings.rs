@@ -25,6 +25,12 @@ fn the_ways_people_type_a_capture_all_mean_the_same() {
 }
 
 #[test]
+fn a_comma_groups_digits_only_where_it_cannot_separate_settings() {
+    assert_eq!(parse("rate=1,000,wall,2,000ms"), parse("rate=1000,wall,2s"));
+    assert_eq!(parse("rate=50,120"), parse("rate=50,duration=2m"));
+}
+
+#[test]
 fn only_a_snapshot_goes_without_a_duration() {
     assert_eq!(parse("").seconds, Some(30.0));
     assert_eq!(parse("true"), parse("cpu"));
@@ -43,6 +49,8 @@ fn a_refusal_gives_the_right_spelling_or_the_limit() {
         ("5mn", "did you mean \"5m\""),
         ("duration", "Write duration=VALUE"),
         ("2h", "100ms to 1h"),
+        ("last=2h", "last \"2h\" is out of range"),
+        ("rate=10,000", "rate cannot be \"10,000\". Use a whole number from 1 to 1000"),
         ("0", "100ms to 1h"),
         ("-5", "not a duration"),
         ("duration=NaN", "not a duration"),
