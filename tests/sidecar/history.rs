@@ -116,7 +116,7 @@ fn a_sampler_that_is_killed_leaves_a_gap_that_is_named_and_history_goes_on() {
 }
 
 #[test]
-fn a_pods_own_setting_wins_over_its_namespaces() {
+fn a_pods_own_setting_wins_over_its_namespaces_and_a_bad_one_is_shown() {
     let pod = Pod::new();
     let sidecar = pod.start_sidecar(Spec::sidecar().env("PODSPY_HISTORY", "2m"));
     let wait_for_length = |seconds: Value| {
@@ -129,6 +129,15 @@ fn a_pods_own_setting_wins_over_its_namespaces() {
     pod.annotate("podspy/history", "5");
     pod.wait_for_sidecar_log(&["ignoring podspy/history", "too short"]);
     wait_for_length(json!(120));
+    assert_contains(status(&sidecar)["problem"]["message"].as_str().unwrap(), "podspy/history is ignored");
+
+    pod.annotate("podspy/when", "exit; cpu>100%");
+    let rules = sidecar.rule("exit; cpu>100%");
+    assert_eq!(rules["state"], "blocked");
+    assert_contains(rules["problem"]["message"].as_str().unwrap(), "from 1 to 99");
+    pod.annotate("podspy/when", "exit");
+    sidecar.rule("exit");
+    assert_eq!(items(&sidecar.get("/v1/rules").json()).len(), 1);
 }
 
 #[test]

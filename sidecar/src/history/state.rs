@@ -20,6 +20,8 @@ const STORE_DIVISOR: u64 = 4;
 pub struct History {
     pub(super) store: Store,
     pub(super) settings: watch::Sender<Option<HistorySettings>>,
+    /// Why a value of `podspy/history` is not in force.
+    pub(super) rejection: Mutex<Option<Problem>>,
     contents: Mutex<Contents>,
     /// A change asks for the running segments to end now.
     pub(super) cuts: watch::Sender<()>,
@@ -38,6 +40,9 @@ pub struct Status {
     bytes: u64,
     /// The processes that it has found, each with its `problem` if it is left out.
     targets: Vec<Target>,
+    /// Why the value of `podspy/history` is ignored, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<Problem>,
 }
 
 impl History {
@@ -45,13 +50,15 @@ impl History {
         Self {
             store,
             settings: watch::Sender::default(),
+            rejection: Mutex::default(),
             contents: Mutex::default(),
             cuts: watch::Sender::default(),
             arrivals: watch::Sender::default(),
         }
     }
 
-    pub fn configure(&self, wanted: Option<HistorySettings>) {
+    pub fn configure(&self, wanted: Option<HistorySettings>, rejection: Option<Problem>) {
+        *lock(&self.rejection) = rejection;
         self.settings.send_if_modified(|settings| std::mem::replace(settings, wanted) != wanted);
     }
 
@@ -83,6 +90,7 @@ impl History {
             seconds: contents.segments.front().map_or(0, reach),
             bytes: contents.bytes(),
             targets: contents.members.iter().map(|member| member.target.clone()).collect(),
+            problem: lock(&self.rejection).clone(),
         }
     }
 

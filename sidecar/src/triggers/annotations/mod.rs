@@ -5,6 +5,7 @@ mod seen;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ use crate::store::{self, Registry};
 
 const POLL_GAP: Duration = Duration::from_secs(1);
 const MAX_AUTHOR_CHARACTERS: usize = 256;
+const MAX_REJECTED_CHARACTERS: usize = 256;
 
 /// Holds each part that an annotation can start or configure.
 pub struct Watcher {
@@ -64,15 +66,17 @@ impl Watcher {
     }
 
     fn configure(&self, when: Option<&str>, history: Option<&str>) {
-        let rules = setting(keys::WHEN, when, layout::ENV_WHEN, str::parse::<Rules>).unwrap_or_default();
-        let mut history = setting(keys::HISTORY, history, layout::ENV_HISTORY, HistorySettings::parse).flatten();
+        let Setting { value, rejected: rejected_rules } = setting(keys::WHEN, when, layout::ENV_WHEN, Rules::from_str);
+        let rules = value.unwrap_or_default();
+        let Setting { value, rejected } = setting(keys::HISTORY, history, layout::ENV_HISTORY, HistorySettings::parse);
+        let mut history = value.flatten();
         // After an exit there is nothing to capture but the past.
         if rules.has_exit() {
             let history = history.get_or_insert(HistorySettings::of_length(LOOK_BACK));
             history.seconds = history.seconds.max(LOOK_BACK.as_secs());
         }
-        self.history.configure(history);
-        self.rules.configure(rules);
+        self.history.configure(history, rejected.map(|(_, problem)| problem));
+        self.rules.configure(rules, rejected_rules);
     }
 
     /// Each request has its record before it counts as seen, so a crash loses none, and repeats none that has an id.
@@ -99,9 +103,25 @@ fn subscribe(dir: &Path) -> io::Result<Receiver> {
     Receiver::from_owned_fd_unchecked(events)
 }
 
-/// The pod's own value, or else its namespace's. A bad one gets here only while the webhook is away.
-fn setting<T>(key: &str, own: Option<&str>, variable: &str, parse: impl Fn(&str) -> Result<T, Problem>) -> Option<T> {
+struct Setting<T> {
+    value: Option<T>,
+    /// The text of a value that was passed over, with the reason. One gets here only while the webhook is away.
+    rejected: Option<(String, Problem)>,
+}
+
+/// The pod's own value, or else its namespace's.
+fn setting<T>(key: &str, own: Option<&str>, variable: &str, parse: fn(&str) -> Result<T, Problem>) -> Setting<T> {
     let inherited = std::env::var(variable).ok();
-    let mut values = own.into_iter().chain(inherited.as_deref());
-    values.find_map(|value| parse(value).inspect_err(|problem| tracing::warn!("ignoring {key}: {problem}")).ok())
+    let mut rejected = None;
+    for text in own.into_iter().chain(inherited.as_deref()) {
+        match parse(text) {
+            Ok(value) => return Setting { value: Some(value), rejected },
+            Err(cause) => {
+                tracing::warn!("ignoring {key}: {cause}");
+                let problem = Problem::new(cause.code, format!("all of {key} is ignored: {cause}"));
+                rejected.get_or_insert((one_line(text, MAX_REJECTED_CHARACTERS), problem));
+            }
+        }
+    }
+    Setting { value: None, rejected }
 }

@@ -26,6 +26,8 @@ pub struct Firing {
 
 pub struct Rulebook {
     pub(super) rules: watch::Sender<Rules>,
+    /// A value of `podspy/when` that is not in force, with the reason.
+    rejected: Mutex<Option<(String, Problem)>>,
     pub(super) judge: Mutex<Judge>,
     /// The firings of the last hour. They are stored, so that a restart lifts no limit.
     firings: Mutex<Vec<Firing>>,
@@ -68,10 +70,11 @@ struct Pause {
 impl Rulebook {
     pub fn open(store: Store) -> Self {
         let firings = Mutex::new(store.state(store::FIRINGS).unwrap_or_default());
-        Self { rules: watch::Sender::default(), judge: Mutex::default(), firings, store }
+        Self { rules: watch::Sender::default(), rejected: Mutex::default(), judge: Mutex::default(), firings, store }
     }
 
-    pub fn configure(&self, wanted: Rules) {
+    pub fn configure(&self, wanted: Rules, rejected: Option<(String, Problem)>) {
+        *lock(&self.rejected) = rejected;
         self.rules.send_if_modified(|rules| std::mem::replace(rules, wanted.clone()) != wanted);
     }
 
@@ -85,7 +88,15 @@ impl Rulebook {
 
     pub fn status(&self) -> Vec<Status> {
         let rules = self.rules.borrow().clone();
-        rules.rules.iter().map(|rule| self.status_of(rule, &rules, Timestamp::now())).collect()
+        let rejected = lock(&self.rejected).clone().map(|(rule, problem)| Status {
+            rule,
+            state: State::Blocked,
+            ready_at: None,
+            fired_at: Vec::new(),
+            problem: Some(problem),
+        });
+        let in_force = rules.rules.iter().map(|rule| self.status_of(rule, &rules, Timestamp::now()));
+        rejected.into_iter().chain(in_force).collect()
     }
 
     fn status_of(&self, rule: &Rule, limits: &Rules, now: Timestamp) -> Status {
@@ -149,7 +160,7 @@ mod tests {
         let book = Rulebook::open(store.clone());
         assert!(book.try_fire(&slow.rules[0], "helper", &slow));
         for (rules, state) in [(slow, State::CoolingDown), (capped, State::Capped)] {
-            book.configure(rules);
+            book.configure(rules, None);
             assert_eq!(book.status()[0].state, state);
         }
     }
