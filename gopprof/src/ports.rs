@@ -1,8 +1,12 @@
 //! The search for the port that serves pprof. Every wrong try is a stray request in an app's log.
 
 use std::fmt;
+use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use podspy_api::Problem;
+use tokio::time::timeout;
 
 pub const CONVENTIONAL: u16 = 6060;
 /// The debug, admin and metrics ports of common frameworks, then their main ports.
@@ -69,6 +73,35 @@ where
     Ok(Search::Missed(misses))
 }
 
+/// Searches like [`search`] until a candidate has been silent for `patience`, and then probes all the rest at once.
+///
+/// So silent ports cost one timeout together, and pprof that answers promptly spares the others a stray request.
+pub async fn search_past_silence<Candidate, T, Probing>(
+    candidates: Vec<Candidate>,
+    patience: Duration,
+    probe: impl FnMut(Candidate) -> Probing,
+) -> Result<Search<T>, Problem>
+where
+    Probing: Future<Output = Result<Search<T>, Problem>>,
+{
+    let mut untried = candidates.into_iter().map(probe);
+    let mut running = FuturesUnordered::new();
+    let mut misses = Misses::default();
+    loop {
+        if running.is_empty() {
+            running.extend(untried.next());
+        }
+        match timeout(patience, running.next()).await {
+            Err(_) => running.extend(&mut untried),
+            Ok(None) => return Ok(Search::Missed(misses)),
+            Ok(Some(outcome)) => match outcome? {
+                Search::Found(found) => return Ok(Search::Found(found)),
+                Search::Missed(missed) => misses.0.extend(missed.0),
+            },
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use podspy_api::Code;
@@ -96,5 +129,21 @@ mod tests {
         assert_eq!(search(vec![0, CONVENTIONAL], probe).await.unwrap_err().code, Code::Forbidden);
         let Ok(Search::Missed(misses)) = search(vec![80, 81], probe).await else { panic!("neither port has pprof") };
         assert_eq!(misses.to_string(), "80 is closed, 81 is closed");
+    }
+
+    #[tokio::test]
+    async fn only_a_silent_port_makes_a_search_probe_ahead() {
+        const SILENT: u16 = 5432;
+        let probed_by = async |ports: &[u16]| {
+            let mut probed = Vec::new();
+            let found = search_past_silence(ports.to_vec(), Duration::from_millis(1), |port| {
+                probed.push(port);
+                async move { if port == SILENT { std::future::pending().await } else { probe(port).await } }
+            });
+            assert_eq!(found.await, Ok(Search::Found(CONVENTIONAL)));
+            probed
+        };
+        assert_eq!(probed_by(&[80, CONVENTIONAL, 81]).await, [80, CONVENTIONAL]);
+        assert_eq!(probed_by(&[SILENT, SILENT, CONVENTIONAL]).await, [SILENT, SILENT, CONVENTIONAL]);
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use podspy_api::{CaptureId, Code, Kind, Problem};
+use podspy_api::{CaptureId, Code, Kind, Problem, Trigger};
 use podspy_gopprof::BUSY_WAIT;
 use tokio::time::Instant;
 
 use super::run::Run;
-use crate::sources::asked::{Answer, Connection, Subject};
+use crate::sources::asked::{Answer, Connection, Retry, Subject};
 use crate::store::{self, Registry};
 
 /// A profile that is later than this had to wait. Less is Go's rounding to whole seconds, and its time to write.
@@ -35,7 +35,8 @@ async fn fetch(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
     let runtime = subject.runtime();
     let stopped = || Problem::new(Code::Interrupted, format!("the capture was stopped before {runtime} began it."));
     let connections = &run.sources.connections;
-    let connection = run.stop.run_until_cancelled(connections.connect(subject)).await.ok_or_else(stopped)??;
+    let connecting = connections.connect(subject, retry_for(run, subject));
+    let connection = run.stop.run_until_cancelled(connecting).await.ok_or_else(stopped)??;
 
     let began = Instant::now();
     // CPU is the only exclusive kind that a scrape can take.
@@ -64,12 +65,20 @@ async fn fetch(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
     Ok(Taken { connection, answer })
 }
 
+/// A remembered miss may spare a capture the wait for a neighbour, but must not cost it the process that it is for.
+fn retry_for(run: &Run, subject: &Subject) -> Retry {
+    let is_singled_out = subject.is_alone || run.settings.pid.is_some() || run.settings.container.is_some();
+    let is_scrape = run.registry.get(run.id).is_some_and(|record| record.trigger == Trigger::Scrape);
+    if is_singled_out && !is_scrape { Retry::Now } else { Retry::AfterPause }
+}
+
 /// Fails if several of the processes would answer, since traces and text dumps cannot be merged.
 pub async fn require_one(run: &Run, subjects: &[Subject]) -> Result<(), Problem> {
     if subjects.len() < 2 {
         return Ok(());
     }
-    let found = join_all(subjects.iter().map(|subject| run.sources.connections.connect(subject))).await;
+    let connect = |subject| run.sources.connections.connect(subject, retry_for(run, subject));
+    let found = join_all(subjects.iter().map(connect)).await;
     let names: Vec<_> = found.into_iter().flatten().map(|it| it.subject.process.target.to_string()).collect();
     if names.len() < 2 {
         return Ok(());

@@ -1,6 +1,6 @@
 //! The asked processes' part of history: snapshots now and then, and with `go-cpu` one CPU profile after another.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
@@ -11,7 +11,6 @@ use podspy_api::history::History as HistorySettings;
 use podspy_api::record::{Cost, Quality};
 use podspy_api::{Code, Kind, Mode, Problem, Settings, Target};
 use podspy_sampler::plan::asked_by_history;
-use podspy_sampler::survey::Identity;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -19,21 +18,12 @@ use super::contents::{Segment, Source, segment_length};
 use super::state::History;
 use crate::base::{config, new_capture_id};
 use crate::sources::Sources;
-use crate::sources::asked::{Answer, Connection, Connections, Subject, Turn};
+use crate::sources::asked::{Answer, Connection, Connections, Retry, Subject, Turn};
 use crate::store;
 
 /// Most pods that keep history have nobody to ask, and a survey is a process of its own.
 const MAX_IDLE_GAP: Duration = Duration::from_secs(60);
 const SNAPSHOTS_IN_A_HISTORY: u64 = 10;
-/// Each search for a way in is a stray request in the app's log, so searches grow rare.
-const MAX_SEARCH_GAP: Duration = Duration::from_secs(600);
-
-/// The searches of a process that has not answered. The gap to the next is as long as they have gone on.
-#[derive(Clone, Copy)]
-struct Backoff {
-    first: Instant,
-    next: Instant,
-}
 
 /// Runs until it is dropped.
 pub async fn run(history: &History, sources: &Sources, settings: HistorySettings) {
@@ -41,11 +31,10 @@ pub async fn run(history: &History, sources: &Sources, settings: HistorySettings
     let round = segment_length();
     let began = Instant::now();
     let mut next_snapshots = began;
-    let mut backoffs = HashMap::new();
     let mut known = HashSet::new();
     loop {
         let round_began = Instant::now();
-        let connections = connect_all(history, sources, &mut backoffs).await;
+        let connections = connect_all(history, sources).await;
         let present: HashSet<_> = connections.iter().map(|connection| connection.subject.process.identity).collect();
         // A newcomer gets its snapshots at once. If it ended early, it would otherwise be shown its predecessor's.
         let has_newcomer = !present.is_subset(&known);
@@ -83,31 +72,18 @@ fn each_kind(connections: &[Arc<Connection>], test: fn(Kind) -> bool) -> Vec<(&C
     pairs
 }
 
-async fn connect_all(
-    history: &History,
-    sources: &Sources,
-    backoffs: &mut HashMap<Identity, Backoff>,
-) -> Vec<Arc<Connection>> {
+async fn connect_all(history: &History, sources: &Sources) -> Vec<Arc<Connection>> {
     let pod = sources.jobs.survey(None).await.unwrap_or_default();
-    backoffs.retain(|identity, _| identity.is_alive());
-    let mut connections = Vec::new();
-    for assignment in asked_by_history(&pod) {
-        let subject = Subject::new(assignment, &pod);
-        let process = &subject.process;
-        let now = Instant::now();
-        let Backoff { first, next } = *backoffs.get(&process.identity).unwrap_or(&Backoff { first: now, next: now });
-        if now < next {
-            continue;
+    let subjects: Vec<_> = asked_by_history(&pod).into_iter().map(|it| Subject::new(it, &pod)).collect();
+    let connect = async |subject: &Subject| {
+        let outcome = sources.connections.connect(subject, Retry::AfterPause).await;
+        let target = Target { problem: outcome.as_ref().err().cloned(), ..subject.process.target.clone() };
+        if target.problem.is_some() {
+            history.contents().add_member(target, Mode::Asked);
         }
-        match sources.connections.connect(&subject).await {
-            Ok(connection) => connections.push(connection),
-            Err(problem) => {
-                backoffs.insert(process.identity, Backoff { first, next: now + (now - first).min(MAX_SEARCH_GAP) });
-                history.contents().add_member(Target { problem: Some(problem), ..process.target.clone() }, Mode::Asked);
-            }
-        }
-    }
-    connections
+        outcome.ok()
+    };
+    join_all(subjects.iter().map(connect)).await.into_iter().flatten().collect()
 }
 
 /// Adds one segment or a gap, and returns whether it was a segment.

@@ -2,8 +2,30 @@ package main
 
 import (
 	"bytes"
+	"io"
+	"log"
+	"net"
 	"net/http"
+	"sync/atomic"
 )
+
+var silentConnections atomic.Int32
+
+// staySilent waits for more than an HTTP request, as a database's port may.
+func staySilent(listener net.Listener) {
+	for {
+		connection, err := listener.Accept()
+		if err != nil {
+			log.Fatal(err)
+		}
+		log.Printf("a silent port has a connection, and %d are open", silentConnections.Add(1))
+		go func() {
+			_, _ = io.Copy(io.Discard, connection)
+			connection.Close()
+			silentConnections.Add(-1)
+		}()
+	}
+}
 
 // misbehave spoils some of pprof's routes, each in its own way.
 func misbehave(pprof http.Handler) http.Handler {

@@ -21,6 +21,9 @@ func main() {
 	pprofAddress := flag.String("pprof", "127.0.0.1:6060", "pprof's address, or none")
 	pprofPrefix := flag.String("pprof-prefix", "", "a path in front of /debug/pprof, such as /internal")
 	pprofToken := flag.String("pprof-token", "", "serve pprof over HTTPS, to the bearer of this token alone")
+	pprofOnSignal := flag.Bool("pprof-on-signal", false, "serve pprof only after SIGUSR1")
+	pprofStalls := flag.Bool("pprof-stalls", false, "open pprof's port at once, and answer only after SIGUSR1")
+	silentPorts := flag.Int("silent-ports", 0, "open this many ports that accept and never answer")
 	misbehaves := flag.Bool("misbehave", false, "have pprof hang, redirect and send too much")
 	operate := flag.Bool("operate", false, "reconcile all the time, and count that at /progress")
 	blockProfile := flag.Bool("block-profile", true, "record blocking")
@@ -41,7 +44,15 @@ func main() {
 	if *operate {
 		go reconcileForever()
 	}
-	if *pprofToken != "" {
+	for range *silentPorts {
+		go staySilent(listen("127.0.0.1:0"))
+	}
+	if *pprofOnSignal {
+		onSignal(func() { serve(*pprofAddress, http.DefaultServeMux) })
+	} else if *pprofStalls {
+		listener := listen(*pprofAddress)
+		onSignal(func() { go func() { log.Fatal(http.Serve(listener, nil)) }() })
+	} else if *pprofToken != "" {
 		serveGuarded(*pprofAddress, *pprofToken)
 	} else if *misbehaves {
 		serve(*pprofAddress, misbehave(http.DefaultServeMux))
@@ -74,6 +85,16 @@ func listen(address string) net.Listener {
 func serve(address string, handler http.Handler) {
 	listener := listen(address)
 	go func() { log.Fatal(http.Serve(listener, handler)) }()
+}
+
+func onSignal(startPprof func()) {
+	start := make(chan os.Signal, 1)
+	signal.Notify(start, syscall.SIGUSR1)
+	go func() {
+		<-start
+		startPprof()
+		log.Print("pprof is served")
+	}()
 }
 
 func serveGuarded(address, token string) {

@@ -20,12 +20,15 @@ pub struct Subject {
     pub engine: Engine,
     /// The pod has other processes of its runtime, whose ports may be among those that are tried.
     has_peers: bool,
+    /// The pod has no other process that could be profiled.
+    pub is_alone: bool,
 }
 
 impl Subject {
     pub fn new(Assignment { process, engine }: Assignment, pod: &[Process]) -> Self {
         let has_peers = pod.iter().filter(|other| other.target.runtime == process.target.runtime).count() > 1;
-        Self { process, engine, has_peers }
+        let is_alone = pod.iter().filter(|other| other.target.runtime.is_some()).count() == 1;
+        Self { process, engine, has_peers, is_alone }
     }
 
     /// The runtime's name, for a message.
@@ -58,7 +61,7 @@ impl Client {
         hints: &Hints,
         is_taken: impl Fn(SocketAddr) -> bool,
     ) -> Result<Self, Problem> {
-        let Subject { process, engine, has_peers } = subject;
+        let Subject { process, engine, has_peers, .. } = subject;
         match engine {
             Engine::GoPprof => go::find(process, *has_peers, hints.pprof.as_ref(), is_taken).await.map(Self::GoPprof),
             Engine::Auto | Engine::Ruby | Engine::Rbspy | Engine::PySpy | Engine::Unknown(_) => {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use podspy_api::options::PprofLocation;
 use podspy_api::{Code, Kind, Problem, Settings};
@@ -13,10 +13,13 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::client::{Answer, Client, Hints, Subject};
+use super::miss::{Grounds, Miss, Retry, Step};
 use crate::base::lock;
 
 /// A process's sockets close a moment before it is seen to have exited.
 const EXIT_LAG: Duration = Duration::from_millis(100);
+/// A search that will most likely miss again is waited for this long. What it finds later serves the next caller.
+const BACKGROUND_SEARCH_WAIT: Duration = Duration::from_millis(400);
 
 pub struct Connection {
     pub subject: Subject,
@@ -52,11 +55,20 @@ pub struct Connections {
     namespace_default: Option<PprofLocation>,
     annotated: Mutex<Option<PprofLocation>>,
     open: Mutex<HashMap<Identity, Arc<Connection>>>,
+    misses: Mutex<HashMap<Identity, Miss>>,
+    /// A process is searched by one task at a time, and those that waited take its outcome.
+    search_turns: Mutex<HashMap<Identity, Arc<AsyncMutex<()>>>>,
 }
 
 impl Connections {
     pub fn new(namespace_default: Option<PprofLocation>) -> Self {
-        Self { namespace_default, annotated: Mutex::default(), open: Mutex::default() }
+        Self {
+            namespace_default,
+            annotated: Mutex::default(),
+            open: Mutex::default(),
+            misses: Mutex::default(),
+            search_turns: Mutex::default(),
+        }
     }
 
     /// Takes the pod's `podspy/pprof`.
@@ -67,12 +79,56 @@ impl Connections {
     }
 
     /// The connection that is known, or else a new one. Finding one sends requests to the process.
-    pub async fn connect(&self, subject: &Subject) -> Result<Arc<Connection>, Problem> {
+    pub async fn connect(self: &Arc<Self>, subject: &Subject, retry: Retry) -> Result<Arc<Connection>, Problem> {
         let hints = Hints { pprof: lock(&self.annotated).clone().or_else(|| self.namespace_default.clone()) };
         let identity = subject.process.identity;
-        if let Some(known) = lock(&self.open).get(&identity).filter(|known| known.hints == hints) {
-            return Ok(known.clone());
+        if let Some(known) = self.known(identity, &hints) {
+            return Ok(known);
         }
+        let grounds = Grounds { hints, listeners: subject.process.listeners.iter().copied().collect() };
+        let earlier = lock(&self.misses)
+            .get(&identity)
+            .map(|miss| (miss.next_step(&grounds, retry, Instant::now()), miss.remembered_problem()));
+        // The search has a task of its own, so that its outcome is remembered even if the caller has left.
+        let search = || tokio::spawn(self.clone().search(subject.clone(), grounds));
+        let outcome = match earlier {
+            Some((Step::Skip, problem)) => return Err(problem),
+            Some((Step::SearchInBackground, problem)) => {
+                timeout(BACKGROUND_SEARCH_WAIT, search()).await.map_err(|_| problem)?
+            }
+            Some((Step::Search, _)) | None => search().await,
+        };
+        outcome.map_err(|error| Problem::internal("search for pprof", error))?
+    }
+
+    fn known(&self, identity: Identity, hints: &Hints) -> Option<Arc<Connection>> {
+        lock(&self.open).get(&identity).filter(|known| known.hints == *hints).cloned()
+    }
+
+    async fn search(self: Arc<Self>, subject: Subject, grounds: Grounds) -> Result<Arc<Connection>, Problem> {
+        let identity = subject.process.identity;
+        let began = Instant::now();
+        let turn = lock(&self.search_turns).entry(identity).or_default().clone();
+        let _turn = turn.lock().await;
+        if let Some(known) = self.known(identity, &grounds.hints) {
+            return Ok(known);
+        }
+        if let Some(miss) = lock(&self.misses).get(&identity).filter(|miss| miss.answers(&grounds, began)) {
+            return Err(miss.problem());
+        }
+        let outcome = self.open(&subject, grounds.hints.clone()).await;
+        lock(&self.search_turns).retain(|identity, _| identity.is_alive());
+        let mut misses = lock(&self.misses);
+        misses.retain(|identity, _| identity.is_alive());
+        let earlier = misses.remove(&identity);
+        if let Err(problem) = &outcome {
+            misses.insert(identity, Miss::new(grounds, problem.clone(), earlier.as_ref(), Instant::now()));
+        }
+        outcome
+    }
+
+    async fn open(&self, subject: &Subject, hints: Hints) -> Result<Arc<Connection>, Problem> {
+        let identity = subject.process.identity;
         // Twins of another user look alike to us, and one profile must not be counted for both.
         let is_taken = |address| {
             let mut open = lock(&self.open);
@@ -86,9 +142,9 @@ impl Connections {
         let queues = subject.engine.abilities().exclusive.iter().map(|&kind| (kind, AsyncMutex::new(()))).collect();
         let mut open = lock(&self.open);
         open.retain(|_, known| known.hints == hints);
-        // If another search ended first, its connection is used, so that there is one queue.
-        let connection = Connection { subject: subject.clone(), client, hints, queues };
-        Ok(open.entry(identity).or_insert(Arc::new(connection)).clone())
+        let connection = Arc::new(Connection { subject: subject.clone(), client, hints, queues });
+        open.insert(identity, connection.clone());
+        Ok(connection)
     }
 
     /// Writes the process's profile to `out`, and no more than `max_bytes` of it.

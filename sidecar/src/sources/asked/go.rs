@@ -1,12 +1,16 @@
 //! Finds where a Go process serves pprof. Only that process's own ports are tried.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use podspy_api::options::PprofLocation;
 use podspy_api::{Code, Problem};
-use podspy_gopprof::ports::{MAX_TRIES, Search, likelihood, search};
+use podspy_gopprof::ports::{MAX_TRIES, Search, likelihood, search_past_silence};
 use podspy_gopprof::{Client, Tcp};
 use podspy_sampler::survey::Process;
+
+/// A port that takes longer than this to answer does not hold up the others.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 /// `has_peers` says that the pod has other Go processes, and `is_taken` that an address is known to be one of theirs.
 pub async fn find(
@@ -30,7 +34,7 @@ pub async fn find(
     // there each probe would start a capture that probes again.
     let own = podspy_procinfo::listeners::own();
     let listeners: Vec<_> = process.listeners.iter().copied().filter(|address| !own.contains(address)).collect();
-    let tried = match search(candidates(&listeners, location), probe).await? {
+    let tried = match search_past_silence(candidates(&listeners, location), PATIENCE, probe).await? {
         Search::Found(client) => return Ok(client),
         Search::Missed(misses) if misses.is_empty() => "it listens on no TCP port".to_owned(),
         Search::Missed(misses) => misses.to_string(),
