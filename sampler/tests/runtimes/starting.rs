@@ -112,7 +112,7 @@ fn a_capture_waits_for_its_only_process_and_then_says_that_it_was_still_starting
 
 #[test]
 fn history_says_that_a_process_exited_while_it_was_starting() {
-    let program = hold(NEWEST_RUBY, 1);
+    let program = hold(NEWEST_RUBY, 0);
     let mut sampling = Sampling::drive(history_of(program.pid(), "cpu"), 1);
     drop(program);
     sampling.until_profile(|segment| problems(segment) == [Some(Code::TargetExited)]);
