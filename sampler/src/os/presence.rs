@@ -14,14 +14,12 @@ use podspy_procinfo::proc_file::ProcFile;
 
 use super::sched_files::{RunCounters, Sched, Stat, departures_in_status};
 use super::wake;
+use crate::sample::Vantage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
-    /// The thread is running, or would be but for the sampler's timer.
-    OnCpu,
-    /// The thread ran until it gave way to the sampler, at a place of its own or the scheduler's choosing. It is also
-    /// the most that a kernel without scheduler statistics can say of a runnable thread.
-    Preempted,
+    /// The thread is running, or would be but for the sampler.
+    OnCpu(Vantage),
     /// The thread kept the sampler waiting for this long, and then went to sleep.
     JustSlept { late_nanos: u64 },
     /// The thread sleeps, or waits for a CPU.
@@ -102,7 +100,11 @@ impl Probe {
     /// Where a thread is that has run of late. `polled` are its counters from earlier in the same sample.
     pub fn presence(&mut self, polled: RunCounters) -> Presence {
         if polled.arrivals == 0 {
-            return if polled.cpu_nanos > 0 && self.is_runnable() { Presence::Preempted } else { Presence::OffCpu };
+            return if polled.cpu_nanos > 0 && self.is_runnable() {
+                Presence::OnCpu(Vantage::Preempted)
+            } else {
+                Presence::OffCpu
+            };
         }
         let Some((departures, sched)) = self.read_departures() else { return Presence::OffCpu };
         let mut now = Switches { arrivals: polled.arrivals, departures };
@@ -112,7 +114,7 @@ impl Probe {
             self.balance.learn(polled.cpu_nanos, departures, counters);
         }
         self.last = now;
-        if self.balance.is_on_cpu(now) { Presence::OnCpu } else { self.find_displaced(sched) }
+        if self.balance.is_on_cpu(now) { Presence::OnCpu(Vantage::OtherCpu) } else { self.find_displaced(sched) }
     }
 
     /// Whether the thread has not left a CPU since the last call of [`Self::presence`], nor, if the sampler had pushed
@@ -149,8 +151,8 @@ impl Probe {
             return Presence::OffCpu;
         };
         let presence = match (handover, stat.is_runnable) {
-            (Some(handover), true) if handover.is_prompt() => return Presence::OnCpu,
-            (_, true) => Presence::Preempted,
+            (Some(handover), true) if handover.is_prompt() => return Presence::OnCpu(Vantage::Displaced),
+            (_, true) => Presence::OnCpu(Vantage::Preempted),
             (Some(handover), false) => Presence::JustSlept { late_nanos: handover.waited_nanos },
             (None, false) => return Presence::OffCpu,
         };

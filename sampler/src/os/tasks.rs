@@ -20,7 +20,7 @@ use podspy_procinfo::processes::thread_ids;
 use super::presence::{Presence, Probe};
 pub use super::sched_files::RunCounters;
 use crate::sample::stack::{Frame, Stack};
-use crate::sample::{MAX_THREADS, Sample, Thread};
+use crate::sample::{MAX_THREADS, Sample, Thread, Vantage};
 
 /// A poll widens when more CPU time than this is unexplained.
 const MAX_UNEXPLAINED_NANOS: i64 = 1_000_000;
@@ -131,7 +131,7 @@ impl Tasks {
         for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read) {
             task.presence = if task.has_run { task.probe.presence(task.counters) } else { Presence::OffCpu };
             match task.presence {
-                Presence::OnCpu | Presence::Preempted => on_cpu.push(tid),
+                Presence::OnCpu(_) => on_cpu.push(tid),
                 Presence::JustSlept { late_nanos } => sample.late_nanos += late_nanos,
                 Presence::OffCpu => {}
             }
@@ -173,7 +173,7 @@ impl Tasks {
     pub fn add_unclaimed(&mut self, native_on_cpu: &[u32], sample: &mut Sample) {
         for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && !task.is_claimed) {
             // With only one frame, it makes no difference where the thread was preempted.
-            let mut thread = Thread { is_native: true, is_preempted: false, ..task.thread(tid) };
+            let mut thread = Thread { is_native: true, vantage: Vantage::OtherCpu, ..task.thread(tid) };
             if native_on_cpu.contains(&tid) {
                 let marker = || Stack::default().call(Frame::marker(&format!("[native thread {}]", task.name)));
                 thread.is_on_cpu = true;
@@ -232,18 +232,20 @@ impl Task {
     }
 
     fn thread(&self, tid: u32) -> Thread {
-        Thread {
-            cpu_nanos: self.counters.cpu_nanos,
-            is_preempted: self.presence == Presence::Preempted,
-            ..Thread::new(tid.into(), self.name.clone())
+        let mut thread = Thread::new(tid.into(), self.name.clone());
+        thread.cpu_nanos = self.counters.cpu_nanos;
+        thread.bursts = self.counters.arrivals;
+        if let Presence::OnCpu(vantage) = self.presence {
+            thread.vantage = vantage;
         }
+        thread
     }
 
     /// Takes the current poll's counters, and returns those that they replace.
     fn update(&mut self, now: RunCounters) -> RunCounters {
         let before = mem::replace(&mut self.counters, now);
         // The counters of a thread that stays on its CPU stand still between two of the kernel's ticks.
-        self.has_run = now != before || matches!(self.presence, Presence::OnCpu | Presence::Preempted);
+        self.has_run = now != before || matches!(self.presence, Presence::OnCpu(_));
         self.is_known_asleep &= now == before;
         self.is_read = true;
         before

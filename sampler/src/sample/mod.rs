@@ -46,6 +46,18 @@ impl SampleRequest {
     }
 }
 
+/// How the sampler came to see a thread that is on a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vantage {
+    /// The thread ran on beside the sampler.
+    OtherCpu,
+    /// The sampler's timer pushed the thread off its CPU.
+    Displaced,
+    /// The thread ran until it gave way to the waiting sampler, which is too often at a system call. This is also the
+    /// most that a kernel without scheduler statistics can say of a runnable thread.
+    Preempted,
+}
+
 #[derive(Clone, Debug)]
 pub struct Thread {
     /// The kernel's id, or an address for a thread that has none now, or [`Self::UNKNOWN_ID`].
@@ -55,9 +67,11 @@ pub struct Thread {
     pub state: State,
     /// The thread's CPU time since it began.
     pub cpu_nanos: u64,
+    /// How often the thread has been put on a CPU since it began.
+    pub bursts: u64,
     pub is_on_cpu: bool,
-    /// Whether a thread that counts as on a CPU may stand where it was preempted, which is too often a system call.
-    pub is_preempted: bool,
+    /// How the sampler saw the thread, if it is on a CPU.
+    pub vantage: Vantage,
     /// Whether it holds the interpreter's lock, such as Ruby's GVL or Python's GIL.
     pub holds_lock: bool,
     /// Whether the interpreter does not know it, as with a thread that a C library started.
@@ -78,7 +92,8 @@ impl Thread {
             state: State::Unknown,
             cpu_nanos: 0,
             is_on_cpu: false,
-            is_preempted: false,
+            vantage: Vantage::OtherCpu,
+            bursts: 0,
             holds_lock: false,
             is_native: false,
             stack: None,

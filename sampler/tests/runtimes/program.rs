@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
+
 use crate::versions::{language, prefix};
 
 pub struct Program {
@@ -30,19 +32,28 @@ impl Program {
     }
 
     pub fn spawn(command: &mut Command) -> Self {
+        let mut program = Self::launch(command);
+        program.first_line = program.read_line();
+        program
+    }
+
+    /// Does not wait for the program to be ready.
+    pub fn launch(command: &mut Command) -> Self {
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let output = BufReader::new(child.stdout.take().unwrap());
-        let mut program = Self { child, output, first_line: String::new() };
-        program.first_line = program.read_line();
-        program
+        Self { child, output, first_line: String::new() }
     }
 
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     pub fn send_line(&mut self) {

@@ -26,9 +26,14 @@ pub fn command(runtime: &str, mode: &str) -> Command {
 /// Ends the programs' work. Each finishes its round before it answers, and that must be sampled too.
 pub fn end_all(programs: &mut [Program], sampling: &mut Sampling) -> Vec<Measured> {
     programs.iter_mut().for_each(Program::send_line);
+    read_lines(programs, sampling).iter().map(|answer| serde_json::from_str(answer).unwrap()).collect()
+}
+
+/// Samples until each program has printed a line.
+pub fn read_lines(programs: &mut [Program], sampling: &mut Sampling) -> Vec<String> {
     std::thread::scope(|scope| {
-        let answers = scope.spawn(|| programs.iter_mut().map(Program::read_line).collect::<Vec<_>>());
-        sampling.until(|_| answers.is_finished());
-        answers.join().unwrap().iter().map(|answer| serde_json::from_str(answer).unwrap()).collect()
+        let lines = scope.spawn(|| programs.iter_mut().map(Program::read_line).collect());
+        sampling.until(|_| lines.is_finished());
+        lines.join().unwrap()
     })
 }

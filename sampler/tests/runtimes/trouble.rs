@@ -1,22 +1,29 @@
 //! The conditions of a pod in trouble, which the truth tests run under.
 
 use std::fs;
+use std::process::Command;
+use std::time::{Duration, Instant};
 
+use rustix::process::{Signal, setpriority_process};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::cgroup::Cgroup;
 use crate::program::Program;
+use crate::sampling::Sampling;
 use crate::split;
 
 const BUSY_THREADS_PER_CPU: usize = 4;
 const CPU_LIMIT: f64 = 0.4;
+/// By this time an interpreter is loaded, but not yet set up.
+const RUN_BEFORE_HOLD: Duration = Duration::from_millis(2);
+const HOLD: Duration = Duration::from_millis(1500);
 /// At this niceness a thread weighs a tenth of an ordinary one, as 100m does beside an app that requests a core.
 const SIDECARS_NICENESS: i32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trouble {
     None,
-    /// Four copies of the program share each of two CPUs with the sampler.
+    /// Four copies of the program share each of two CPUs with the sampler, which weighs little.
     Crowded,
     /// The program and the sampler share one CPU.
     SingleCpu,
@@ -24,6 +31,8 @@ pub enum Trouble {
     Outweighed,
     /// The program has a CPU limit. This needs root.
     Throttled,
+    /// The program is held up early in its start, while history is already on.
+    SlowStart,
 }
 
 /// Copies of `split` that are in trouble. The calling thread, which samples them, shares their CPUs from now on.
@@ -35,18 +44,27 @@ pub struct Scene {
 impl Scene {
     pub fn set(trouble: Trouble, runtime: &str, mode: &str) -> Self {
         let copies = match trouble {
-            Trouble::None | Trouble::Throttled => 1,
+            Trouble::None | Trouble::Throttled | Trouble::SlowStart => 1,
             Trouble::Crowded => BUSY_THREADS_PER_CPU * keep_to_cpus(2),
             Trouble::SingleCpu | Trouble::Outweighed => keep_to_cpus(1),
         };
-        let programs = (0..copies).map(|_| Program::spawn(&mut split::command(runtime, mode))).collect();
+        let start = if trouble == Trouble::SlowStart { start_and_hold } else { Program::spawn };
+        let programs = (0..copies).map(|_| start(&mut split::command(runtime, mode))).collect();
         let mut scene = Self { programs, cgroup: None };
         match trouble {
             Trouble::Throttled => scene.throttle(),
-            Trouble::Outweighed => rustix::process::setpriority_process(None, SIDECARS_NICENESS).unwrap(),
-            Trouble::None | Trouble::Crowded | Trouble::SingleCpu => {}
+            Trouble::Crowded | Trouble::Outweighed => setpriority_process(None, SIDECARS_NICENESS).unwrap(),
+            Trouble::None | Trouble::SingleCpu | Trouble::SlowStart => {}
         }
         scene
+    }
+
+    /// Lets a program that was held go on, after more than the second that a start usually takes.
+    pub fn finish_slow_start(&mut self, sampling: &mut Sampling) {
+        let released_at = Instant::now() + HOLD;
+        sampling.until(|_| Instant::now() >= released_at);
+        self.programs[0].signal(Signal::CONT);
+        split::read_lines(&mut self.programs, sampling);
     }
 
     fn throttle(&mut self) {
@@ -68,6 +86,13 @@ impl Drop for Scene {
             let _ = fs::remove_dir(folder);
         }
     }
+}
+
+fn start_and_hold(command: &mut Command) -> Program {
+    let program = Program::launch(command);
+    std::thread::sleep(RUN_BEFORE_HOLD);
+    program.signal(Signal::STOP);
+    program
 }
 
 /// Keeps this thread, and the programs that it starts, to at most `count` CPUs. Returns how many those are.

@@ -3,6 +3,7 @@
 //! A runtime's first engine must have every share within 3 points. Any other may instead carry a note that says why not.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use podspy_api::engine::Mode;
 use podspy_api::{Code, Engine, Kind, Problem, Runtime};
@@ -107,7 +108,9 @@ impl Totals {
     }
 
     fn is_bias_noted(&self) -> bool {
-        self.notes.iter().any(|note| note.code == Code::Approximate && note.message.contains("CPU"))
+        let is_about_bias =
+            |message: &str| ["share the app's CPU", "waits for a CPU as"].iter().any(|it| message.contains(it));
+        self.notes.iter().any(|note| note.code == Code::Approximate && is_about_bias(&note.message))
     }
 }
 
@@ -119,9 +122,17 @@ fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals
     for (number, program) in scene.programs.iter().enumerate() {
         let rate = if kind == Kind::Wall { 199 } else { 997 };
         let settings = settings_for(program.pid(), &format!("kind={kind},rate={rate},engine={}", way.engine));
-        session.start(capture_id(number), settings);
+        if trouble == Trouble::SlowStart {
+            session.start_history(capture_id(number), settings, Duration::from_secs(3600));
+        } else {
+            session.start(capture_id(number), settings);
+        }
     }
     let mut sampling = Sampling::drive(session, copies);
+    if trouble == Trouble::SlowStart {
+        scene.finish_slow_start(&mut sampling);
+        wait_for_history(&mut sampling);
+    }
     let before: Vec<_> = scene.programs.iter().map(|program| program.cpu_seconds()).collect();
     scene.programs.iter_mut().for_each(|program| program.send_line());
     sampling.until(|sampling| {
@@ -137,6 +148,20 @@ fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals
         }
         totals.notes.extend(captured.report.notes);
     }
+}
+
+/// Cuts history into segments until one has the program without a problem, and leaves the next segment empty.
+fn wait_for_history(sampling: &mut Sampling) {
+    for _ in 0..100 {
+        let cut_at = Instant::now() + Duration::from_millis(200);
+        sampling.until(|_| Instant::now() >= cut_at);
+        sampling.session.cut(capture_id(0));
+        sampling.until(|sampling| sampling.latest().is_some());
+        if sampling.take_latest().unwrap().report.targets.iter().any(|target| target.problem.is_none()) {
+            return;
+        }
+    }
+    panic!("history never took the program up");
 }
 
 /// Samples until the shares are clearly true, or until more samples could not change the verdict.
@@ -200,8 +225,14 @@ fn cpu_of_short_requests_on_a_single_cpu() {
 }
 
 #[test]
-fn cpu_by_a_sampler_that_is_outweighed_on_a_single_cpu_is_true_or_noted() {
+fn a_sampler_that_is_outweighed_on_a_single_cpu_is_true_or_says_why_not() {
     assert_true(Trouble::Outweighed, "busy");
+    assert_true(Trouble::Outweighed, "requests");
+}
+
+#[test]
+fn cpu_after_a_slow_start() {
+    assert_true(Trouble::SlowStart, "busy");
 }
 
 #[test]

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use podspy_api::{Code, Problem};
+use podspy_api::Problem;
 use podspy_procinfo::Identity;
 use podspy_profile::LabelsId;
 use rustc_hash::FxHashMap;
 
+use super::bias::Bias;
 use super::context::Context;
 use super::cpu_scaling::{Corrections, CpuScaling};
 use crate::recording::builder::{ProcessWriter, ProfileBuilder};
@@ -15,27 +16,21 @@ use crate::sample::Sample;
 
 /// A sample that was held up for long says no more than any other, so one gap counts as at most this many usual ones.
 const MAX_GAPS_PER_SAMPLE: u64 = 8;
-/// Running averages are over about this many samples.
+/// The running average of the gaps is over about this many samples.
 const SMOOTHING: u64 = 16;
-/// Threads are sampled where they were preempted only while fewer than this share of the samples are any better.
-const MIN_SOUND_SHARE: f64 = 0.1;
-/// Up to this share of such samples cannot move any share by more than a point or two.
-const MAX_UNNOTED_PREEMPTED_SHARE: f64 = 0.03;
 
 pub struct Cpu {
     period: Duration,
     threads: FxHashMap<Identity, PerThread<LastSeen>>,
     scaling: CpuScaling,
-    /// The running share of the threads found on a CPU that had not been preempted.
-    sound_share: f64,
-    samples: u64,
-    preempted_samples: u64,
+    bias: Bias,
 }
 
 /// A thread as it was in the last sample that held it.
 #[derive(Default)]
 struct LastSeen {
     cpu_nanos: u64,
+    bursts: u64,
     /// Its labels, if it has been seen in the current profile.
     labels: Option<LabelsId>,
     /// The CPU time that it has used since its last stack was counted.
@@ -58,19 +53,13 @@ impl LastSeen {
 
 impl Cpu {
     pub fn new(period: Duration) -> Self {
-        Self {
-            period,
-            threads: FxHashMap::default(),
-            scaling: CpuScaling::default(),
-            sound_share: 0.5,
-            samples: 0,
-            preempted_samples: 0,
-        }
+        Self { period, threads: FxHashMap::default(), scaling: CpuScaling::default(), bias: Bias::new() }
     }
 
     pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
         let process = writer.labels();
         self.scaling.charge_process(process, context.used_cpu_nanos);
+        self.bias.add_lateness(sample);
         let threads = self.threads.entry(context.identity).or_default();
         for thread in &sample.threads {
             let labels = writer.thread_labels(thread, "");
@@ -78,11 +67,15 @@ impl Cpu {
             let earlier_labels = last_seen.labels.replace(labels);
             let used_nanos = thread.cpu_nanos.saturating_sub(last_seen.cpu_nanos);
             last_seen.cpu_nanos += used_nanos;
+            let bursts = thread.bursts.saturating_sub(std::mem::replace(&mut last_seen.bursts, thread.bursts));
             // The first sample only sets the threads' baselines.
             if context.is_first {
                 continue;
             }
             last_seen.gap_nanos += used_nanos;
+            if last_seen.usual_gap_nanos > 0 {
+                self.bias.add_work(used_nanos, bursts);
+            }
             self.scaling.move_to_thread(process, labels, used_nanos);
             // The thread's clock is up to date if it has moved, or if the thread has left its CPU. Under a new name,
             // whatever the clock still shows goes to the new labels.
@@ -91,15 +84,9 @@ impl Cpu {
             {
                 self.scaling.clear_pending(earlier_labels);
             }
-            if !thread.is_on_cpu || thread.stack.is_none() {
+            if !thread.is_on_cpu || thread.stack.is_none() || !self.bias.admits(thread) {
                 continue;
             }
-            self.sound_share += (f64::from(!thread.is_preempted) - self.sound_share) / SMOOTHING as f64;
-            if thread.is_preempted && self.sound_share >= MIN_SOUND_SHARE {
-                continue;
-            }
-            self.samples += 1;
-            self.preempted_samples += u64::from(thread.is_preempted);
             let tick = context.interval.clamp(self.period, MAX_GAPS_PER_SAMPLE as u32 * self.period);
             let weight = self.scaling.weigh_sample(process, labels, last_seen.close_gap(tick.as_nanos() as u64));
             writer.add(thread, labels, context.elapsed, &[1, weight]);
@@ -108,11 +95,7 @@ impl Cpu {
     }
 
     pub fn bias_note(&self) -> Option<Problem> {
-        let message = "some threads were sampled only where the kernel had preempted them, because the sidecar could \
-                       not watch them from another CPU. Calls that enter the kernel, such as reading a clock, may be \
-                       far too wide. A larger CPU request for the sidecar, or a second CPU, helps.";
-        let is_biased = self.preempted_samples as f64 > MAX_UNNOTED_PREEMPTED_SHARE * self.samples as f64;
-        is_biased.then(|| Problem::new(Code::Approximate, message))
+        self.bias.note()
     }
 
     /// Makes the profile agree with the kernel.
@@ -132,8 +115,7 @@ impl Cpu {
     /// The threads' clocks carry over, but their labels were handles into the last profile.
     pub fn begin_segment(&mut self) {
         self.scaling = CpuScaling::default();
-        self.samples = 0;
-        self.preempted_samples = 0;
+        self.bias.begin_segment();
         for last_seen in self.threads.values_mut().flat_map(PerThread::values_mut) {
             last_seen.labels = None;
         }

@@ -1,5 +1,6 @@
 //! What a sample stands for in each kind of profile, and so what must be read to take one.
 
+mod bias;
 mod context;
 mod cpu;
 mod cpu_scaling;

@@ -1,0 +1,141 @@
+//! Chooses the stacks that say where CPU time goes, and warns if it had to make do with others.
+//!
+//! A thread that is seen from another CPU is seen at a moment that it had no say in. So is one that the sampler's timer
+//! pushed aside, provided that the timer can do so at any moment. A sampler that weighs little beside the app manages
+//! it only early in the app's time slices, and so early in each request. Its late arrivals give that away.
+
+use podspy_api::{Code, Problem};
+
+use crate::sample::{Sample, Thread, Vantage};
+
+/// The running shares are over about this many encounters with a running thread.
+const SMOOTHING: f64 = 32.0;
+/// A kind of encounter that has less than this share is too rare to make a profile of.
+const MIN_USABLE_SHARE: f64 = 0.1;
+/// The timer is trusted while less than this share of the arrivals on the app's CPU are late.
+const MAX_LATE_SHARE: f64 = 0.15;
+/// A thread that sleeps this soon after the timer fired was already on its way.
+const MIN_LATE_NANOS: u64 = 30_000;
+/// A profile gets a note if more than this share of it may be misplaced.
+const MAX_UNNOTED_SHARE: f64 = 0.03;
+/// Of each burst of work, about this much at its two ends is too brief to be confirmed.
+const UNSEEN_NANOS_PER_BURST: u64 = 12_000;
+
+pub struct Bias {
+    /// The running share of each vantage among the encounters.
+    other_cpu: f64,
+    displaced: f64,
+    preempted: f64,
+    counts: Counts,
+}
+
+/// What the current profile holds.
+#[derive(Default)]
+struct Counts {
+    samples: u64,
+    doubtful_samples: u64,
+    cpu_nanos: u64,
+    bursts: u64,
+}
+
+impl Bias {
+    pub fn new() -> Self {
+        Self { other_cpu: 0.25, displaced: 0.0, preempted: 0.0, counts: Counts::default() }
+    }
+
+    /// Takes note of a sample for which the sampler had to wait until a thread slept.
+    pub fn add_lateness(&mut self, sample: &Sample) {
+        if sample.late_nanos >= MIN_LATE_NANOS {
+            self.encounter(Vantage::Preempted);
+        }
+    }
+
+    /// Takes note of the work of a thread that has samples.
+    pub fn add_work(&mut self, cpu_nanos: u64, bursts: u64) {
+        self.counts.cpu_nanos += cpu_nanos;
+        self.counts.bursts += bursts;
+    }
+
+    /// Whether the stack of a thread that is on a CPU is to be counted.
+    pub fn admits(&mut self, thread: &Thread) -> bool {
+        self.encounter(thread.vantage);
+        let (is_sound, has_better) = match thread.vantage {
+            Vantage::OtherCpu => (true, false),
+            Vantage::Displaced => {
+                let is_timer_trusted = self.preempted < MAX_LATE_SHARE * (self.preempted + self.displaced);
+                (is_timer_trusted, self.other_cpu >= MIN_USABLE_SHARE)
+            }
+            Vantage::Preempted => (false, self.other_cpu + self.displaced >= MIN_USABLE_SHARE),
+        };
+        if !is_sound && has_better {
+            return false;
+        }
+        self.counts.samples += 1;
+        self.counts.doubtful_samples += u64::from(!is_sound);
+        true
+    }
+
+    pub fn note(&self) -> Option<Problem> {
+        let Counts { samples, doubtful_samples, cpu_nanos, bursts } = self.counts;
+        let message = if doubtful_samples as f64 > MAX_UNNOTED_SHARE * samples as f64 {
+            "the sidecar had to share the app's CPU, and could not choose when to take its samples. The total is right, \
+             but shares within a few milliseconds of work may be far off, and calls that enter the kernel too wide. A \
+             larger CPU request for the sidecar helps, and so does a node with more CPUs."
+        } else if (bursts * UNSEEN_NANOS_PER_BURST) as f64 > MAX_UNNOTED_SHARE * cpu_nanos as f64 {
+            "the app leaves its CPU every few hundred microseconds or sooner. The CPU time of the calls in which it \
+             sleeps and wakes is too brief to sample, and is spread over the rest of each thread."
+        } else {
+            return None;
+        };
+        Some(Problem::new(Code::Approximate, message))
+    }
+
+    pub fn begin_segment(&mut self) {
+        self.counts = Counts::default();
+    }
+
+    fn encounter(&mut self, vantage: Vantage) {
+        let shares = [
+            (&mut self.other_cpu, Vantage::OtherCpu),
+            (&mut self.displaced, Vantage::Displaced),
+            (&mut self.preempted, Vantage::Preempted),
+        ];
+        for (share, of) in shares {
+            *share += (f64::from(vantage == of) - *share) / SMOOTHING;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Vantage::{Displaced, OtherCpu, Preempted};
+    use super::*;
+
+    /// Meets the vantages in turn for a long time. Returns which the last round admitted, and whether there is a note.
+    fn settle(round: &[Vantage]) -> (Vec<bool>, bool) {
+        let mut bias = Bias::new();
+        let mut admit_round =
+            || round.iter().map(|&vantage| bias.admits(&Thread { vantage, ..Thread::new(1, "".into()) })).collect();
+        let admitted = (0..500).map(|_| admit_round()).last().unwrap();
+        (admitted, bias.note().is_some())
+    }
+
+    #[test]
+    fn doubtful_stacks_count_only_if_there_are_no_better_and_then_with_a_note() {
+        assert_eq!(settle(&[OtherCpu, Displaced]), (vec![true, true], false));
+        assert_eq!(settle(&[Displaced]), (vec![true], false));
+        assert_eq!(settle(&[OtherCpu, Preempted, Displaced]), (vec![true, false, false], false));
+        assert_eq!(settle(&[Displaced, Preempted]), (vec![true, false], true));
+        assert_eq!(settle(&[Preempted]), (vec![true], true));
+    }
+
+    #[test]
+    fn very_short_bursts_of_work_are_noted() {
+        let has_note = |burst_micros: u64| {
+            let mut bias = Bias::new();
+            bias.add_work(burst_micros * 1000 * 1000, 1000);
+            bias.note().is_some()
+        };
+        assert_eq!([100, 1000].map(has_note), [true, false]);
+    }
+}
