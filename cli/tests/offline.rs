@@ -102,6 +102,30 @@ fn a_file_over_the_limit_is_refused_unread() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn a_report_needs_no_memory_for_the_file_and_says_when_it_has_none_for_the_profile() {
+    let repeated = format!("main;{} 1\n", "f".repeat(4000)).repeat(5000);
+    let distinct: String = (0..5000).map(|number| format!("main;{number}{} 1\n", "f".repeat(4000))).collect();
+    let folder = Folder::with(&[("repeated", &repeated), ("distinct", &distinct)]);
+    // This is the start of a gzip file. Its last bytes are where a whole one states its size.
+    fs::write(folder.0.path().join("cut"), b"\x1f\x8b\x08\0\0\0\0\0\0\xff\0\xff\x7f\0\x80\x3f\x3f\x3f\x3f").unwrap();
+    let in_16_mib = |file: &str| {
+        let script = format!("ulimit -d 16384; exec {} report {file}", env!("CARGO_BIN_EXE_kubectl-podspy"));
+        let output = Command::new("sh").args(["-c", &script]).current_dir(&folder.0).output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    for (file, status, part) in [
+        ("repeated", 0, "Total count: 5"),
+        ("- <repeated", 0, "Total count: 5"),
+        ("distinct", 1, "not enough memory"),
+        ("cut", 1, "cut short"),
+    ] {
+        let (code, said) = in_16_mib(file);
+        assert!(code == Some(status) && said.contains(part), "{file}: {code:?} {said}");
+    }
+}
+
+#[test]
 fn a_closed_pipe_is_no_failure_and_a_name_cannot_steer_the_terminal() {
     let lines: String = (0..20_000).map(|number| format!("main;f{number} 1\n")).collect();
     let folder = Folder::with(&[("many", &lines), ("evil", "main;\x1b]0;x\u{9b}2J 1\n")]);

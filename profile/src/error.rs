@@ -1,5 +1,7 @@
 //! Why a profile cannot be read, compared or written, and how a user is told.
 
+use std::collections::TryReserveError;
+
 use podspy_api::{Code, Problem};
 
 #[derive(Debug, thiserror::Error)]
@@ -10,12 +12,37 @@ pub enum Error {
     Mismatch(String),
     #[error("the profile, once unpacked and read, is over the limit of {} MiB", .limit_bytes >> 20)]
     TooLarge { limit_bytes: u64 },
+    #[error("there is not enough memory for the profile")]
+    OutOfMemory,
+    #[error("{0}")]
+    Read(std::io::Error),
     #[error("the profile has no sample type {wanted:?}. Use one of: {}", .available.join(", "))]
     UnknownSampleType { wanted: String, available: Vec<String> },
     #[error("the profile has no {0} above zero, so there is nothing to draw")]
     Empty(String),
     #[error("cannot write the profile: {0}")]
     Write(#[from] std::io::Error),
+}
+
+impl From<TryReserveError> for Error {
+    fn from(_: TryReserveError) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+/// Like `push`, for a list whose length a file decides.
+pub(crate) fn try_push<T>(list: &mut Vec<T>, item: T) -> Result<(), Error> {
+    list.try_reserve(1)?;
+    list.push(item);
+    Ok(())
+}
+
+/// Like `vec![item; count]`, for a list whose length a file decides.
+pub(crate) fn try_filled<T: Clone>(item: T, count: usize) -> Result<Vec<T>, Error> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(count)?;
+    list.resize(count, item);
+    Ok(list)
 }
 
 /// What a program tells its user to do about each [`Error`]. Each remedy is one or more whole sentences.
@@ -40,6 +67,13 @@ impl Error {
                 let purpose = remedies.limit_for.map(|what| format!(" for {what}")).unwrap_or_default();
                 Problem::new(Code::TooLarge, format!("{self}{purpose}. {}", remedies.too_large))
             }
+            Self::OutOfMemory => {
+                Problem::new(Code::OutOfMemory, format!("{self}. Allow this process more, or take a shorter capture."))
+            }
+            Self::Write(error) if error.kind() == std::io::ErrorKind::OutOfMemory => {
+                Self::OutOfMemory.into_problem(remedies)
+            }
+            Self::Read(_) => Problem::new(remedies.malformed_code, format!("{self}. Check the path.")),
             Self::UnknownSampleType { .. } => Problem::bad_setting(format!("{self}.")),
             Self::Empty(_) => Problem::new(Code::Idle, format!("{self}. {}", remedies.empty)),
             Self::Write(_) => Problem::internal("write a profile", self),

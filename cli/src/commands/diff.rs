@@ -51,11 +51,7 @@ pub async fn run(Options { base, new, kind, absolute, show }: Options, common: &
         }
     }
     let description = if common.wants_json() { Some(describe(&diff, &view)?) } else { None };
-    presentation.deliver(description, || {
-        let mut bytes = Vec::new();
-        diff.write(presentation.format, &view, &mut bytes).map_err(show::problem)?;
-        Ok(bytes)
-    })
+    presentation.deliver(description, || show::collect(|out| diff.write(presentation.format, &view, out)))
 }
 
 /// A name is taken for a capture only if there is no such file.

@@ -1,9 +1,10 @@
 //! What `report` and `diff` share. Both read files, and print a table unless told otherwise.
 
+use std::io::Cursor;
 use std::path::Path;
 
 use podspy_api::Problem;
-use podspy_profile::{Format, Profile};
+use podspy_profile::{Format, Profile, Reader};
 use serde_json::Value;
 
 use crate::common::Common;
@@ -31,17 +32,16 @@ impl Presentation {
     }
 
     pub fn read_file(&self, path: &Path) -> Result<Profile, Problem> {
-        self.read(input::read(path, MAX_PROFILE_BYTES)?).map_err(|problem| input::in_file(path, problem))
+        input::read_profile(path, self.reader(), show::problem)
+    }
+
+    pub fn read(&self, bytes: Vec<u8>) -> Result<Profile, Problem> {
+        self.reader().read(Cursor::new(bytes)).map_err(show::problem)
     }
 
     /// Reads no more of a profile than the format shows.
-    pub fn read(&self, bytes: Vec<u8>) -> Result<Profile, Problem> {
-        let profile = if self.format.keeps_addresses() {
-            podspy_profile::read(bytes, MAX_PROFILE_BYTES)
-        } else {
-            podspy_profile::read_without_addresses(bytes, MAX_PROFILE_BYTES)
-        };
-        profile.map_err(show::problem)
+    fn reader(&self) -> Reader {
+        Reader { limit_bytes: MAX_PROFILE_BYTES, keeps_addresses: self.format.keeps_addresses() }
     }
 
     /// A `description`, as `-o json` asks for, takes the place of the result on standard output.

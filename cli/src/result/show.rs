@@ -1,5 +1,6 @@
 //! The flags that say how a profile is shown, and where it goes.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use podspy_api::text::{enumerate, quote, tidy};
@@ -141,8 +142,26 @@ impl StackFilter<'_> {
 }
 
 pub fn render(profile: &Profile, format: Format, view: &View) -> Result<Vec<u8>, Problem> {
-    let mut bytes = Vec::new();
-    format.write(profile, view, &mut bytes).map(|()| bytes).map_err(problem)
+    collect(|out| format.write(profile, view, out))
+}
+
+/// Returns what `write` writes. A result can be far larger than its profile, so running out of memory is an error.
+pub fn collect(write: impl FnOnce(&mut dyn Write) -> Result<(), Error>) -> Result<Vec<u8>, Problem> {
+    struct Buffer(Vec<u8>);
+
+    impl Write for Buffer {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.try_reserve(bytes.len())?;
+            self.0.write(bytes)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut buffer = Buffer(Vec::new());
+    write(&mut buffer).map(|()| buffer.0).map_err(problem)
 }
 
 /// Describes a profile for `-o json`, with its exact total and its hottest functions.

@@ -2,43 +2,49 @@
 
 use std::io::Write;
 
-use indexmap::IndexMap;
-
-use super::svg::{MIN_WIDTH_DIVISOR, Picture};
+use super::coarsening::Coarseness;
+use super::svg::Picture;
 use super::text::{write_heading, write_rows};
 use super::{folded, html, pprof};
 use crate::report::diff::plain;
-use crate::report::tree::Tree;
+use crate::report::tree::{Detail, Tree};
 use crate::report::units::{amount, common_unit};
-use crate::{Change, Diff, Error, Format, Profile, Timeline, ValueType, View, printable};
+use crate::{Change, Diff, Error, Format, Profile, ValueType, View, printable};
 
 impl Diff {
     pub const FORMATS: &[Format] = &[Format::Svg, Format::Html, Format::Text, Format::Folded, Format::Pprof];
 
     /// The format must be one of [`Self::FORMATS`]. Folded stacks get both values, and pprof the difference.
-    pub fn write(&self, format: Format, view: &View, mut out: impl Write) -> Result<(), Error> {
+    pub fn write(&self, format: Format, view: &View, out: impl Write) -> Result<(), Error> {
+        self.write_within(format, view, u64::MAX, out)
+    }
+
+    /// Like [`Self::write`], but draws a picture more coarsely if it and the profiles need more than `memory_bytes`.
+    pub fn write_within(
+        &self,
+        format: Format,
+        view: &View,
+        memory_bytes: u64,
+        mut out: impl Write,
+    ) -> Result<(), Error> {
         match format {
-            Format::Svg => self.draw(view, out),
+            Format::Svg => self.draw(view, memory_bytes, out),
             Format::Html => {
                 let [base, new] = [&self.base, &self.new].map(Profile::without_addresses);
                 html::write_both(&base, &new, self.scaling, view, &Format::names(Self::FORMATS), out)
             }
             Format::Text => self.write_table(view, out),
-            Format::Folded => {
-                for (path, [base, new]) in self.stacks(view, 0)? {
-                    writeln!(out, "{path} {base} {new}")?;
-                }
-                Ok(())
-            }
+            Format::Folded => Ok(folded::each_path(&self.tree(view)?, Detail::ALL, |path, node| {
+                let is_empty = node.base_own == 0 && node.own == 0;
+                if is_empty { Ok(()) } else { writeln!(out, "{path} {} {}", self.scaled(node.base_own), node.own) }
+            })?),
             Format::Pprof => {
                 // Two builds share no address, so with addresses no stack would cancel.
-                let mut negated = self.base.without_addresses().into_owned();
-                negated.rescale(|_| -self.scale);
                 let mut difference = Profile::new(vec![self.measure().clone()]);
+                difference.merge(&self.base.without_addresses(), &[]);
+                difference.rescale(|_| -self.scale);
                 difference.merge(&self.new.without_addresses(), &[]);
-                difference.merge(&negated, &[]);
                 difference.comments.clone_from(&view.notes);
-                difference.timeline = Timeline::default();
                 Ok(pprof::write(&difference, out)?)
             }
             other => Err(Error::Mismatch(format!("{} cannot show a difference", other.name()))),
@@ -52,41 +58,11 @@ impl Diff {
         printable(&format!("Total {name}: {base} in the base{scaled}, {new} in the new."))
     }
 
-    /// Returns each stack's own value in both profiles. A call under `min_total` in both counts as its caller's.
-    fn stacks(&self, view: &View, min_total: i64) -> Result<IndexMap<String, [i64; 2]>, Error> {
-        let view = plain(view);
-        let trees = [Tree::new(&self.base, &view)?, Tree::new(&self.new, &view)?];
-        let sided = |side, value| if side == 0 { self.scaled(value) } else { value };
-        // The first pass finds the stacks that are wide enough, and the second adds each value to the nearest of them.
-        let mut wide = IndexMap::<String, [i64; 2]>::new();
-        for (side, tree) in trees.iter().enumerate() {
-            folded::each_path(tree, |path, node| {
-                if sided(side, node.total).saturating_abs() >= min_total || !path.contains(';') {
-                    wide.entry(path.to_owned()).or_default();
-                }
-                Ok(())
-            })?;
-        }
-        for (side, tree) in trees.iter().enumerate() {
-            folded::each_path(tree, |path, node| {
-                let mut callers = std::iter::successors(Some(path), |path| Some(path.rsplit_once(';')?.0));
-                if node.own != 0
-                    && let Some(index) = callers.find_map(|path| wide.get_index_of(path))
-                {
-                    wide[index][side] = wide[index][side].saturating_add(node.own);
-                }
-                Ok(())
-            })?;
-        }
-        wide.retain(|_, values| *values != [0, 0]);
-        for [base, _] in wide.values_mut() {
-            *base = self.scaled(*base);
-        }
-        wide.sort_keys();
-        Ok(wide)
+    fn tree(&self, view: &View) -> Result<Tree<'_>, Error> {
+        Tree::of_both(&self.new, &self.base, self.scale, &plain(view))
     }
 
-    fn draw(&self, view: &View, out: impl Write) -> Result<(), Error> {
+    fn draw(&self, view: &View, memory_bytes: u64, out: impl Write) -> Result<(), Error> {
         let measure = self.measure();
         let [_, total] = self.totals();
         if total <= 0 {
@@ -94,16 +70,21 @@ impl Diff {
         }
         // inferno gets the share of a change wrong unless its factor is 1, so values are converted here.
         let (unit, factor) = common_unit(total / 100, &measure.unit).unwrap_or((&measure.name, 1.0));
-        let mut lines = Vec::new();
+        let tree = self.tree(view)?;
+        let (coarseness, mut lines) = Coarseness::fit(&tree, memory_bytes)?;
         let mut gone = 0i64;
-        for (path, [base, new]) in self.stacks(view, total / MIN_WIDTH_DIVISOR)? {
-            let [before, after] = [base, new].map(|value| (value.max(0) as f64 * factor).round() as i64);
+        folded::each_path(&tree, coarseness.detail(total), |path, node| {
+            let base = self.scaled(node.base_own);
+            let [before, after] = [base, node.own].map(|value| (value.max(0) as f64 * factor).round() as i64);
             match after {
                 0 => gone = gone.saturating_add(base.max(0)),
                 _ => writeln!(lines, "{path} {before} {after}")?,
             }
-        }
+            Ok(())
+        })?;
+        drop(tree);
         let mut notes = view.notes.clone();
+        notes.extend(coarseness.note());
         if gone > 0 {
             let gone = amount(gone, &measure.unit);
             notes.push(format!(
@@ -112,7 +93,7 @@ impl Diff {
         }
         let subtitle =
             format!("{} Widths are the new one's. Red grew and blue shrank, in its own code.", self.headline());
-        Ok(Picture { title: &view.title, subtitle: &subtitle, notes: &notes, unit, factor: 1.0 }.draw(lines, out)?)
+        Ok(Picture { title: &view.title, subtitle: &subtitle, notes: &notes, unit, factor: 1.0 }.draw(&lines, out)?)
     }
 
     fn write_table(&self, view: &View, mut out: impl Write) -> Result<(), Error> {

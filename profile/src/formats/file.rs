@@ -1,13 +1,13 @@
 //! Reads a file of any known format, going by its content.
 
 use std::borrow::Cow;
+use std::io::{BufRead, Cursor, Read, Seek, SeekFrom};
 
 use encoding_rs::{Encoding, UTF_8};
 
-use super::gzip::unpack;
-use super::pprof::{self, Addresses};
-use super::{folded, rbspy};
-use crate::{Error, Profile};
+use super::gzip::{self, GZIP_MAGIC, read_start, unpack};
+use super::{folded, pprof, rbspy};
+use crate::{Error, Profile, Reader};
 
 const SNIFFED_BYTES: usize = 4096;
 
@@ -28,30 +28,110 @@ const FOREIGN: [(&[u8], &str); 11] = [
 
 /// Reads pprof, rbspy's raw format or folded stacks, gzipped or not. `limit_bytes` applies after decompression.
 pub fn read(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
-    read_any(file, limit_bytes, Addresses::Keep)
+    Reader { limit_bytes, keeps_addresses: true }.read(Cursor::new(file))
 }
 
 /// Like [`read`] followed by [`Profile::without_addresses`], in less time and memory.
 pub fn read_without_addresses(file: Vec<u8>, limit_bytes: u64) -> Result<Profile, Error> {
-    read_any(file, limit_bytes, Addresses::Drop)
+    Reader { limit_bytes, keeps_addresses: false }.read(Cursor::new(file))
 }
 
-fn read_any(file: Vec<u8>, limit_bytes: u64, addresses: Addresses) -> Result<Profile, Error> {
-    let unpacked = unpack(file, limit_bytes)?;
-    if unpacked.is_empty() {
-        return Err(Error::Malformed("it is empty".to_owned()));
+/// What came of the first look at a file. pprof takes two.
+enum Found<Rest> {
+    Profile(Box<Profile>),
+    Pprof { start: Vec<u8>, rest: Rest },
+}
+
+impl Reader {
+    /// Reads pprof, rbspy's raw format or folded stacks, gzipped or not. The file is never held in memory.
+    pub fn read(self, mut file: impl Read + Seek) -> Result<Profile, Error> {
+        self.refuse_early(&mut file)?;
+        let start = match self.read_unless_pprof(&mut file)? {
+            Found::Profile(profile) => return Ok(*profile),
+            Found::Pprof { start, .. } => start,
+        };
+        self.read_pprof(file).map_err(|error| name_foreign(&start, error))
     }
-    if unpacked.starts_with(rbspy::MAGIC) {
-        return rbspy::read(&unpacked);
+
+    /// Like [`Self::read`], for a pipe. That can be read only once, so pprof is held in memory.
+    pub fn read_stream(self, stream: impl Read) -> Result<Profile, Error> {
+        match self.read_unless_pprof(stream)? {
+            Found::Profile(profile) => Ok(*profile),
+            Found::Pprof { start, mut rest } => {
+                let mut content = start.clone();
+                rest.read_to_end(&mut content).map_err(gzip::unwrap)?;
+                self.read_pprof(Cursor::new(content)).map_err(|error| name_foreign(&start, error))
+            }
+        }
     }
-    let foreign = FOREIGN.iter().find(|(start, _)| unpacked.starts_with(start));
-    let profile = if is_text(&unpacked) {
-        folded::read(&decode_text(&unpacked))
-    } else {
-        pprof::decode(unpacked, limit_bytes, addresses)
-    };
-    // A foreign file is named only if reading failed, since a folded stack may begin in the same way.
-    profile.map_err(|error| foreign.map_or(error, |(_, what)| Error::Malformed(format!("it is {what}"))))
+
+    /// Reads pprof, gzipped or not.
+    pub fn read_pprof(self, mut file: impl Read + Seek) -> Result<Profile, Error> {
+        let tables = self.pass_over(&mut file, |content| pprof::read_tables(content, self))?;
+        self.pass_over(&mut file, |content| tables.read_samples(content))
+    }
+
+    fn pass_over<T>(
+        self,
+        mut file: impl Read + Seek,
+        parse: impl FnOnce(&mut dyn BufRead) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        file.rewind().map_err(Error::Read)?;
+        let (mut content, is_packed) = unpack(file, self.limit_bytes)?;
+        parse(&mut content).map_err(|error| blame_packing(error, content, is_packed))
+    }
+
+    fn read_unless_pprof<'a>(self, file: impl Read + 'a) -> Result<Found<gzip::Unpacked<'a>>, Error> {
+        let (mut rest, is_packed) = unpack(file, self.limit_bytes)?;
+        let start = read_start(&mut rest, SNIFFED_BYTES)?;
+        let content = start.as_slice().chain(&mut rest);
+        let outcome = if start.is_empty() {
+            Err(Error::Malformed("it is empty".to_owned()))
+        } else if start.starts_with(rbspy::MAGIC) {
+            rbspy::read(content, self.allowance())
+        } else if is_text(&start) {
+            folded::read(content, self.allowance())
+        } else {
+            return Ok(Found::Pprof { start, rest });
+        };
+        match outcome {
+            Ok(profile) => Ok(Found::Profile(Box::new(profile))),
+            Err(error) => Err(blame_packing(name_foreign(&start, error), rest, is_packed)),
+        }
+    }
+
+    /// Refuses a file that is over the limit without parsing it, which takes far longer than unpacking.
+    fn refuse_early(self, mut file: impl Read + Seek) -> Result<(), Error> {
+        let length = file.seek(SeekFrom::End(0)).map_err(Error::Read)?;
+        if length > self.limit_bytes {
+            return Err(Error::TooLarge { limit_bytes: self.limit_bytes });
+        }
+        // Gzip ends with the unpacked size. In a file that was cut those bytes mean nothing, so they are only a hint.
+        file.seek(SeekFrom::Start(length.saturating_sub(4))).map_err(Error::Read)?;
+        let stated_bytes = read_start(&mut file, 4)?.try_into().map_or(0, u32::from_le_bytes);
+        file.rewind().map_err(Error::Read)?;
+        if u64::from(stated_bytes) > self.limit_bytes && read_start(&mut file, GZIP_MAGIC.len())? == GZIP_MAGIC {
+            file.rewind().map_err(Error::Read)?;
+            gzip::verify(unpack(&mut file, self.limit_bytes)?.0)?;
+        }
+        file.rewind().map_err(Error::Read)
+    }
+}
+
+/// Gzip's checksum comes last, so damage first shows as content that makes no sense.
+fn blame_packing(error: Error, rest: impl Read, is_packed: bool) -> Error {
+    match error {
+        Error::Malformed(_) if is_packed => gzip::verify(rest).err().unwrap_or(error),
+        _ => error,
+    }
+}
+
+/// A foreign file is named only if reading failed, since a folded stack may begin in the same way.
+fn name_foreign(start: &[u8], error: Error) -> Error {
+    match FOREIGN.iter().find(|(mark, _)| start.starts_with(mark)) {
+        Some((_, what)) if matches!(error, Error::Malformed(_)) => Error::Malformed(format!("it is {what}")),
+        _ => error,
+    }
 }
 
 /// Decodes text as an editor or a shell saves it: as UTF-8, or as UTF-16 with a byte-order mark, as PowerShell does.
@@ -61,6 +141,6 @@ pub fn decode_text(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// Protobuf has bytes below a tab from its first fields on. Of text, only UTF-16 has them.
-fn is_text(bytes: &[u8]) -> bool {
-    Encoding::for_bom(bytes).is_some() || bytes.iter().take(SNIFFED_BYTES).all(|&byte| byte >= b'\t')
+fn is_text(start: &[u8]) -> bool {
+    Encoding::for_bom(start).is_some() || start.iter().all(|&byte| byte >= b'\t')
 }

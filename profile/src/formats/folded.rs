@@ -1,43 +1,72 @@
 //! Folded stacks: `caller;callee value`, a line for each stack.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, Write};
 
-use crate::report::tree::{Node, Step, Tree};
-use crate::{Error, LabelsId, Profile, StackId, ValueType, printable};
+use super::limits::Allowance;
+use super::lines::each_line;
+use crate::report::tree::{Detail, Node, Step, Tree};
+use crate::{Error, LabelsId, Profile, StackId, StrId, ValueType, printable};
 
 /// Blank lines and comments are passed over. Where a value has a fraction, all are read as thousandths.
-pub(crate) fn read(text: &str) -> Result<Profile, Error> {
-    let lines = || {
-        let numbered = (1..).zip(text.split_terminator('\n').flat_map(|line| line.trim().split('\r')).map(trim));
-        numbered.filter(|&(_, line)| !line.is_empty() && line != "#" && !line.starts_with("# "))
-    };
-    let has_fractions = lines().any(|(_, line)| split(line).is_some_and(|(_, value)| value.contains('.')));
-    let has_two_values =
-        |line| split(line).and_then(|(rest, _)| split(rest)).is_some_and(|(_, it)| it.parse::<i64>().is_ok());
-    if lines().nth(1).is_some() && lines().all(|(_, line)| has_two_values(line)) {
-        return Err(Error::Malformed("each of its stacks has two values, so it is a diff".to_owned()));
+pub(crate) fn read(content: impl BufRead, allowance: Allowance) -> Result<Profile, Error> {
+    let profile = Profile::new(vec![ValueType::new("count", "count")]);
+    let mut stacks = Stacks { profile, allowance, has_fractions: false, path: Vec::new() };
+    let mut count = 0u64;
+    let mut is_diff = true;
+    each_line(content, |number, line| {
+        let line = trim(line);
+        if line.is_empty() || line == "#" || line.starts_with("# ") {
+            return Ok(());
+        }
+        count += 1;
+        let parsed = split(line).and_then(|(frames, value)| Some((frames, stacks.value(value)?)));
+        let (frames, value) = parsed.ok_or_else(|| bad_line(number, line, count == 1))?;
+        is_diff = is_diff && split(frames).is_some_and(|(_, other)| other.parse::<i64>().is_ok());
+        stacks.add(frames, value)
+    })?;
+    match count {
+        0 => Err(Error::Malformed("it holds no stacks".to_owned())),
+        2.. if is_diff => Err(Error::Malformed("each of its stacks has two values, so it is a diff".to_owned())),
+        _ => Ok(stacks.profile),
     }
-    let mut profile = Profile::new(vec![ValueType::new(if has_fractions { "thousandths" } else { "count" }, "count")]);
-    // Neighbouring lines mostly begin alike, so the stacks of the last one are kept.
-    let mut path: Vec<(&str, StackId)> = Vec::new();
-    for (index, (number, line)) in lines().enumerate() {
-        let parsed = split(line).and_then(|(frames, value)| Some((frames, parse_value(value, has_fractions)?)));
-        let (frames, value) = parsed.ok_or_else(|| bad_line(number, line, index == 0))?;
+}
+
+/// The stacks that have been read so far.
+struct Stacks {
+    profile: Profile,
+    allowance: Allowance,
+    has_fractions: bool,
+    /// Neighbouring lines mostly begin alike, so the names and the stacks of the last one are kept.
+    path: Vec<(StrId, StackId)>,
+}
+
+impl Stacks {
+    /// The first value with a fraction turns all values into thousandths.
+    fn value(&mut self, text: &str) -> Option<i64> {
+        if !self.has_fractions && text.contains('.') {
+            self.has_fractions = true;
+            self.profile.sample_types[0].name = "thousandths".to_owned();
+            self.profile.rescale(|_| 1000.0);
+        }
+        parse_value(text, self.has_fractions)
+    }
+
+    fn add(&mut self, frames: &str, value: i64) -> Result<(), Error> {
+        let Self { profile, allowance, path, .. } = self;
         let mut stack = StackId::default();
-        for (depth, name) in frames.split(';').filter(|_| !frames.is_empty()).enumerate() {
-            if path.get(depth).is_none_or(|&(known, _)| known != name) {
+        for (depth, name) in frames.split(';').filter(|_| !frames.is_empty()).map(str::trim).enumerate() {
+            if path.get(depth).is_none_or(|&(known, _)| profile.string(known) != name) {
                 path.truncate(depth);
-                let frame = profile.intern_named_frame(name.trim(), "", 0);
-                path.push((name, profile.intern_call(stack, frame)));
+                allowance.make_room(profile)?;
+                let frame = profile.intern_named_frame(name, "", 0);
+                path.push((profile.frame(frame).name, profile.intern_call(stack, frame)));
             }
             stack = path[depth].1;
         }
+        allowance.make_room(profile)?;
         profile.add(stack, LabelsId::default(), &[value]);
+        Ok(())
     }
-    if profile.samples().len() == 0 {
-        return Err(Error::Malformed("it holds no stacks".to_owned()));
-    }
-    Ok(profile)
 }
 
 /// Files that were joined each bring their own byte-order mark.
@@ -63,22 +92,27 @@ fn bad_line(number: usize, line: &str, is_first: bool) -> Error {
     Error::Malformed(format!("{verdict}: line {number} (\"{start}\") does not end in a space and a number"))
 }
 
-pub(crate) fn write(tree: &Tree<'_>, mut out: impl Write) -> io::Result<()> {
-    each_path(tree, |path, node| if node.own == 0 { Ok(()) } else { writeln!(out, "{path} {}", node.own) })
+pub(crate) fn write(tree: &Tree<'_>, detail: Detail, mut out: impl Write) -> io::Result<()> {
+    each_path(tree, detail, |path, node| if node.own == 0 { Ok(()) } else { writeln!(out, "{path} {}", node.own) })
 }
 
 /// Calls `visit` with each node and the frames that lead to it, callers first.
-pub(crate) fn each_path(tree: &Tree<'_>, mut visit: impl FnMut(&str, &Node) -> io::Result<()>) -> io::Result<()> {
-    let captions: Vec<_> = tree.captions.iter().map(|caption| escape(caption)).collect();
+pub(crate) fn each_path(
+    tree: &Tree<'_>,
+    detail: Detail,
+    mut visit: impl FnMut(&str, &Node) -> io::Result<()>,
+) -> io::Result<()> {
     let mut path = String::new();
-    for step in tree.steps() {
+    let mut starts = Vec::new();
+    for step in tree.steps(detail) {
         match step {
             Step::Enter(node) => {
-                path.push_str(&captions[node.caption]);
-                visit(&path, node)?;
+                starts.push(path.len());
+                path.push_str(&escape(&tree.captions[node.caption]));
+                visit(&path, &node)?;
                 path.push(';');
             }
-            Step::Leave(node) => path.truncate(path.len() - captions[node.caption].len() - 1),
+            Step::Leave(_) => path.truncate(starts.pop().unwrap_or_default()),
         }
     }
     Ok(())

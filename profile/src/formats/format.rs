@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
 use super::{folded, html, pprof, rbspy, speedscope, svg, text};
-use crate::report::tree::Tree;
+use crate::report::tree::{Detail, Tree};
 use crate::{Error, Profile, View};
 
 /// Extensions that people use, beside the one that podspy gives each format.
@@ -91,13 +91,18 @@ impl Format {
 
     /// An error that is not [`Error::Write`] comes before any output.
     pub fn write(self, profile: &Profile, view: &View, out: impl Write) -> Result<(), Error> {
+        self.write_within(profile, view, u64::MAX, out)
+    }
+
+    /// Like [`Self::write`], but draws a picture more coarsely if it and the profile need more than `memory_bytes`.
+    pub fn write_within(self, profile: &Profile, view: &View, memory_bytes: u64, out: impl Write) -> Result<(), Error> {
         let shown = if self.keeps_addresses() { Cow::Borrowed(profile) } else { profile.without_addresses() };
         let profile = &*shown;
         match self {
-            Self::Svg => svg::write(profile, view, out),
+            Self::Svg => svg::write(profile, view, memory_bytes, out),
             Self::Html => html::write(profile, view, &Self::names(Self::ALL), out),
             Self::Pprof => Ok(pprof::write(profile, out)?),
-            Self::Folded => Ok(folded::write(&Tree::new(profile, view)?, out)?),
+            Self::Folded => Ok(folded::write(&Tree::new(profile, view)?, Detail::ALL, out)?),
             Self::Speedscope => speedscope::write(profile, view, out),
             Self::Rbspy => rbspy::write(profile, view, out),
             Self::Text => text::write(profile, view, out),

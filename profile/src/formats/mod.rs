@@ -1,11 +1,14 @@
 //! The files that a profile is read from and written as.
 
+mod coarsening;
 mod diff;
 pub mod file;
 mod folded;
 pub mod format;
 mod gzip;
 pub mod html;
+pub mod limits;
+mod lines;
 pub mod output;
 pub mod pprof;
 mod rbspy;

@@ -16,7 +16,7 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
     if runtimes::counts_threads(&tree.measure.name) && view.rows.is_none() {
         Ok(write_stacks(profile, view.column(profile)?, out)?)
     } else {
-        Ok(write_table(&tree, view, out)?)
+        Ok(write_table(tree, view, out)?)
     }
 }
 
@@ -42,12 +42,12 @@ pub(crate) fn write_rows(
     Ok(())
 }
 
-fn write_table(tree: &Tree<'_>, view: &View, mut out: impl Write) -> io::Result<()> {
+fn write_table(tree: Tree<'_>, view: &View, mut out: impl Write) -> io::Result<()> {
+    let unit = &tree.measure.unit;
     let costs = costs(tree);
     // The values of a delta may cancel out, so shares are of their sizes.
     let whole: f64 = costs.iter().map(|cost| cost.own.unsigned_abs() as f64).sum();
-    let cell =
-        |value| format!("{:>12} {:>6.1}%", amount(value, &tree.measure.unit), 100.0 * value as f64 / whole.max(1.0));
+    let cell = |value| format!("{:>12} {:>6.1}%", amount(value, unit), 100.0 * value as f64 / whole.max(1.0));
     writeln!(out, "{:>20} {:>20}  function", "self", "total")?;
     write_rows(
         costs.iter().map(|cost| format!("{} {}  {}", cell(cost.own), cell(cost.total), cost.function)),

@@ -3,21 +3,36 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Address, Frame, FrameId, Label, LabelValue, LabelsId, Mapping, MappingId, Moment, Profile, StackId, Timeline,
+    Address, Frame, FrameId, Label, LabelValue, LabelsId, Mapping, MappingId, Moment, Profile, Quota, StackId,
 };
 
 /// Merges the profiles of several sources, such as processes or pods, and labels each sample with its source.
-#[derive(Default)]
 pub struct Merger {
     merged: Option<Profile>,
+    quota: Quota,
+}
+
+impl Default for Merger {
+    fn default() -> Self {
+        Self::within(Quota::unlimited())
+    }
 }
 
 impl Merger {
+    /// Once the result has used up `quota`, its new stacks end in [`crate::OVERFLOW`]. Its totals stay exact.
+    pub fn within(quota: Quota) -> Self {
+        Self { merged: None, quota }
+    }
+
     /// The first profile decides the sample types. `labels` interns the source's labels in the merged profile.
     pub fn add(&mut self, profile: &Profile, labels: impl FnOnce(&mut Profile) -> Vec<Label>) {
         let merged = self.merged.get_or_insert_with(|| profile.empty_like());
         let labels = labels(merged);
-        merged.merge(profile, &labels);
+        merged.merge_within(profile, &labels, &mut self.quota);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.quota.is_full()
     }
 
     /// Returns `None` if nothing was added.
@@ -32,13 +47,22 @@ impl Profile {
     /// Columns are matched by name and unit, and one that this profile lacks is left out. The default columns
     /// count as the same where their units agree, so that goroutines and threads add up.
     pub fn merge(&mut self, other: &Profile, extra_labels: &[Label]) {
-        let frames = self.adopt_frames(other);
-        let mut stacks = vec![StackId::default()];
-        for &(callers, frame) in other.stacks.iter().skip(1) {
-            stacks.push(self.intern_call(stacks[callers.index()], frames[frame.index()]));
+        self.merge_within(other, extra_labels, &mut Quota::unlimited());
+    }
+
+    fn merge_within(&mut self, other: &Profile, extra_labels: &[Label], quota: &mut Quota) {
+        // Labels come first, so that a profile which fills up still tells its threads apart.
+        let mut label_sets = Vec::with_capacity(other.label_sets.len());
+        for set in &other.label_sets {
+            let kept = if quota.admits(self) { &set[..] } else { &[] };
+            label_sets.push(self.adopt_labels(other, kept, extra_labels));
         }
-        let label_sets: Vec<_> =
-            other.label_sets.iter().map(|set| self.adopt_labels(other, set, extra_labels)).collect();
+        let frames = self.adopt_frames(other, quota);
+        let mut stacks = Vec::with_capacity(other.stacks.len());
+        stacks.push(StackId::default());
+        for &(callers, frame) in other.stacks.iter().skip(1) {
+            stacks.push(quota.call(self, stacks[callers.index()], frames[frame.index()]));
+        }
         let columns: Vec<_> = (0..self.sample_types.len()).map(|column| self.matching_column(other, column)).collect();
 
         let mut rows = Vec::with_capacity(other.samples.len());
@@ -46,9 +70,13 @@ impl Profile {
         for sample in other.samples() {
             values.clear();
             values.extend(columns.iter().map(|column| column.map_or(0, |column| sample.values[column])));
-            rows.push(self.add_to_row(stacks[sample.stack.index()], label_sets[sample.labels.index()], &values));
+            let labels = label_sets[sample.labels.index()];
+            let stack = quota.stack_for_row(self, stacks[sample.stack.index()], labels);
+            rows.push(self.add_to_row(stack, labels, &values));
         }
 
+        drop(stacks);
+        self.timeline.limit(quota.max_moments());
         self.merge_timeline(other, &rows, &label_sets);
 
         let new_comments: Vec<_> =
@@ -67,23 +95,16 @@ impl Profile {
     /// `rows` and `label_sets` say what each of `other`'s has become in this profile.
     fn merge_timeline(&mut self, other: &Profile, rows: &[u32], label_sets: &[LabelsId]) {
         let (own_shift, other_shift) = self.widen_span(other);
-        let mut moments = std::mem::take(&mut self.timeline.moments);
-        for moment in &mut moments {
+        for moment in &mut self.timeline.moments {
             moment.offset_micros = moment.offset_micros.saturating_add(own_shift);
         }
-        moments.extend(other.timeline.moments.iter().map(|moment| Moment {
+        self.timeline.stride = self.timeline.stride.max(other.timeline.stride);
+        self.timeline.interleave(other.timeline.moments.iter().map(|moment| Moment {
             offset_micros: moment.offset_micros.saturating_add(other_shift),
             row: rows[moment.row as usize],
             labels: label_sets[moment.labels.index()],
             weight: moment.weight,
         }));
-        moments.sort_by_key(|moment| moment.offset_micros);
-        let stride = self.timeline.stride.max(other.timeline.stride);
-        self.timeline = Timeline::default();
-        self.timeline.stride = stride;
-        for moment in moments {
-            self.timeline.push_whole(moment);
-        }
     }
 
     fn matching_column(&self, other: &Profile, column: usize) -> Option<usize> {
@@ -96,18 +117,22 @@ impl Profile {
         }
     }
 
-    /// Interns the frames of `other`, and returns their handles in this profile.
+    /// Interns the frames of `other`, and returns their handles in this profile, or `None` where it had no room.
     ///
     /// Code that this profile already maps keeps this profile's addresses, so that the stacks of two processes of one
     /// program add up although the kernel loaded them at different places.
-    fn adopt_frames(&mut self, other: &Profile) -> Vec<FrameId> {
+    fn adopt_frames(&mut self, other: &Profile, quota: &mut Quota) -> Vec<Option<FrameId>> {
         let mappings = self.adopt_mappings(other);
         let mut adopted = Vec::with_capacity(other.frames.len());
         for (id, frame) in (0..).map(FrameId).zip(other.frames()) {
+            if !quota.admits(self) {
+                adopted.push(self.find_frame(other.string(frame.name), other.string(frame.file), frame.line));
+                continue;
+            }
             let name = self.intern(other.string(frame.name));
             let file = self.intern(other.string(frame.file));
             let frame = Frame { name, file, line: frame.line };
-            adopted.push(match other.address(id) {
+            adopted.push(Some(match other.address(id) {
                 None => self.intern_frame(frame),
                 Some(address @ Address { mapping: None, .. }) => self.intern_frame_at(frame, address),
                 Some(Address { value, mapping: Some(theirs) }) => {
@@ -115,7 +140,7 @@ impl Profile {
                     let value = value.wrapping_sub(other.mapping(theirs).start).wrapping_add(self.mapping(ours).start);
                     self.intern_frame_at(frame, Address { value, mapping: Some(ours) })
                 }
-            });
+            }));
         }
         adopted
     }

@@ -7,5 +7,6 @@ pub mod merge;
 pub mod ordered;
 mod pieces;
 pub mod profile;
+pub mod quota;
 pub mod timeline;
 mod without_addresses;

@@ -1,6 +1,6 @@
 //! A profile's samples in time order, for the formats that show time.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::{LabelValue, LabelsId, Profile, StackId};
 
@@ -29,13 +29,21 @@ pub(crate) fn events(profile: &Profile, column: usize) -> Vec<Event> {
         let uncovered = uncovered.entry(labels).or_default();
         *uncovered = uncovered.saturating_add(change);
     }
-    let timed_rows: FxHashSet<_> = moments.iter().map(|moment| moment.row).collect();
-    let mut untimed: Vec<_> = (0..).zip(profile.samples()).filter(|(row, _)| !timed_rows.contains(row)).collect();
-    // A row that counts no sample cannot have had a moment, so it is served first.
-    untimed.sort_by_key(|(_, sample)| sample.values[0] != 0);
-    let untimed = untimed.into_iter().map(|(_, sample)| {
+    let mut timed_weights = vec![0i64; profile.samples().len()];
+    for moment in moments {
+        let weight = &mut timed_weights[moment.row as usize];
+        *weight = weight.saturating_add(moment.weight.max(0));
+    }
+    // A row can also have lost some of its moments. Less than a thousandth of it is only rounding.
+    let lack = |row: u32| profile.sample(row).values[column].saturating_sub(timed_weights[row as usize]);
+    let rows = 0..timed_weights.len() as u32;
+    let mut lacking: Vec<_> = rows.filter(|&row| lack(row) > timed_weights[row as usize] / 1000).collect();
+    // A row that counts no sample cannot have had a moment, so it is served first, and those that have one last.
+    lacking.sort_by_key(|&row| (timed_weights[row as usize] > 0, profile.sample(row).values[0] != 0));
+    let untimed = lacking.into_iter().map(|row| {
+        let sample = profile.sample(row);
         let uncovered = uncovered.entry(sample.labels).or_default();
-        let weight = sample.values[column].min(*uncovered).max(0);
+        let weight = lack(row).min(*uncovered).max(0);
         *uncovered -= weight;
         Event { offset_micros, stack: sample.stack, labels: sample.labels, weight }
     });

@@ -8,6 +8,9 @@ use rustc_hash::FxBuildHasher;
 use crate::runtimes;
 use crate::{Address, FrameId, LabelsId, Mapping, MappingId, Moment, StackId, StrId, Timeline};
 
+/// What the allocator adds to a small allocation, on average.
+const ALLOCATION_OVERHEAD_BYTES: u64 = 16;
+
 pub(crate) type Table<T> = IndexSet<T, FxBuildHasher>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -95,6 +98,8 @@ pub struct Profile {
     pub(crate) samples: Table<(StackId, LabelsId)>,
     pub(crate) values: Vec<i64>,
     pub(crate) timeline: Timeline,
+    /// The memory of the strings and the sets of labels, which lie outside their tables.
+    pub(crate) text_bytes: u64,
 }
 
 impl Profile {
@@ -120,11 +125,15 @@ impl Profile {
             samples: Table::default(),
             values: Vec::new(),
             timeline: Timeline::default(),
+            text_bytes: 0,
         }
     }
 
     pub fn intern(&mut self, text: &str) -> StrId {
-        let index = self.strings.get_index_of(text).unwrap_or_else(|| self.strings.insert_full(text.into()).0);
+        let index = self.strings.get_index_of(text).unwrap_or_else(|| {
+            self.text_bytes += text.len() as u64 + ALLOCATION_OVERHEAD_BYTES;
+            self.strings.insert_full(text.into()).0
+        });
         StrId(index as u32)
     }
 
@@ -179,7 +188,12 @@ impl Profile {
 
     pub fn intern_labels(&mut self, mut labels: Vec<Label>) -> LabelsId {
         labels.sort_unstable();
-        LabelsId(self.label_sets.insert_full(labels.into()).0 as u32)
+        let bytes = size_of_val(&labels[..]) as u64 + ALLOCATION_OVERHEAD_BYTES;
+        let (index, is_new) = self.label_sets.insert_full(labels.into());
+        if is_new {
+            self.text_bytes += bytes;
+        }
+        LabelsId(index as u32)
     }
 
     pub fn text_label(&mut self, key: &str, value: &str) -> Label {

@@ -23,13 +23,15 @@ pub struct Moment {
 pub struct Timeline {
     pub(crate) moments: Vec<Moment>,
     pub(crate) stride: u32,
+    /// The most moments that it keeps.
+    pub(crate) capacity: usize,
     /// For each set of labels: its newest moment, and how many samples that holds.
     open: FxHashMap<LabelsId, (usize, u32)>,
 }
 
 impl Default for Timeline {
     fn default() -> Self {
-        Self { moments: Vec::new(), stride: 1, open: FxHashMap::default() }
+        Self { moments: Vec::new(), stride: 1, capacity: Self::CAPACITY, open: FxHashMap::default() }
     }
 }
 
@@ -45,7 +47,23 @@ impl Timeline {
         self.stride
     }
 
+    /// Whether it was given up for lack of memory.
+    pub fn is_dropped(&self) -> bool {
+        self.capacity == 0
+    }
+
+    /// Keeps no more than `capacity` moments from now on. With 0, it also forgets those that it has.
+    pub(crate) fn limit(&mut self, capacity: usize) {
+        if capacity == 0 {
+            *self = Self::default();
+        }
+        self.capacity = capacity;
+    }
+
     pub(crate) fn push(&mut self, moment: Moment) {
+        if self.is_dropped() {
+            return;
+        }
         if let Some((index, count)) = self.open.get_mut(&moment.labels).filter(|(_, count)| *count < self.stride) {
             *count += 1;
             self.moments[*index].weight = self.moments[*index].weight.saturating_add(moment.weight);
@@ -57,17 +75,33 @@ impl Timeline {
 
     /// Appends a moment that later samples are not joined to.
     pub(crate) fn push_whole(&mut self, moment: Moment) {
-        if self.moments.len() >= Self::CAPACITY {
+        if self.moments.len() >= self.capacity {
             self.thin();
         }
         self.moments.push(moment);
     }
 
+    /// Adds moments from any time, and thins the whole until it fits.
+    pub(crate) fn interleave(&mut self, moments: impl ExactSizeIterator<Item = Moment>) {
+        self.moments.reserve_exact(moments.len());
+        self.moments.extend(moments);
+        // This sort keeps the order of moments of one time, and so takes memory, but only if it has work to do.
+        if !self.moments.is_sorted_by_key(|moment| moment.offset_micros) {
+            self.moments.sort_by_key(|moment| moment.offset_micros);
+        }
+        self.open.clear();
+        while self.moments.len() > self.capacity {
+            self.thin();
+        }
+        self.moments.shrink_to_fit();
+    }
+
     /// Halves the number of moments, by joining each to the one before it that has the same labels.
     fn thin(&mut self) {
         let mut unpaired = FxHashMap::<LabelsId, usize>::default();
+        let count = self.moments.len();
         let mut kept = 0;
-        for index in 0..self.moments.len() {
+        for index in 0..count {
             let moment = self.moments[index];
             if let Some(first) = unpaired.remove(&moment.labels) {
                 self.moments[first].weight = self.moments[first].weight.saturating_add(moment.weight);
@@ -79,8 +113,9 @@ impl Timeline {
         }
         self.moments.truncate(kept);
         // Threads that live for one sample have no neighbour to join.
-        if kept > Self::CAPACITY * 3 / 4 {
-            self.moments = self.moments.iter().copied().step_by(2).collect();
+        if kept > count * 3 / 4 {
+            let mut is_kept = [count > 1, false].into_iter().cycle();
+            self.moments.retain(|_| is_kept.next() == Some(true));
         }
         self.stride = self.stride.saturating_mul(2);
         self.open.clear();

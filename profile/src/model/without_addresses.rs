@@ -33,6 +33,7 @@ impl Profile {
             stacks,
             label_sets: self.label_sets.clone(),
             timeline: self.timeline.clone(),
+            text_bytes: self.text_bytes,
             ..self.empty_like()
         };
         let rows: Vec<_> = self

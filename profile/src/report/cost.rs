@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde::Serialize;
 
-use super::tree::{Step, Tree};
+use super::tree::{Detail, Step, Tree};
 use crate::{Error, Profile, View};
 
 /// What one function costs.
@@ -21,15 +21,14 @@ pub struct Cost {
 impl Profile {
     /// Lists every function, and first the one that costs most in its own code.
     pub fn costs(&self, view: &View) -> Result<Vec<Cost>, Error> {
-        Ok(costs(&Tree::new(self, view)?))
+        Ok(costs(Tree::new(self, view)?))
     }
 }
 
-pub(crate) fn costs(tree: &Tree<'_>) -> Vec<Cost> {
-    let mut costs: Vec<_> =
-        tree.captions.iter().map(|caption| Cost { function: caption.clone(), ..Cost::default() }).collect();
+pub(crate) fn costs(tree: Tree<'_>) -> Vec<Cost> {
+    let mut costs = vec![Cost::default(); tree.captions.len()];
     let mut times_on_path = vec![0u32; costs.len()];
-    for step in tree.steps() {
+    for step in tree.steps(Detail::ALL) {
         match step {
             Step::Enter(node) => {
                 let cost = &mut costs[node.caption];
@@ -40,6 +39,9 @@ pub(crate) fn costs(tree: &Tree<'_>) -> Vec<Cost> {
             }
             Step::Leave(node) => times_on_path[node.caption] -= 1,
         }
+    }
+    for (cost, caption) in costs.iter_mut().zip(tree.captions) {
+        cost.function = caption;
     }
     costs.retain(|cost| cost.own != 0 || cost.total != 0);
     let size = |cost: &Cost| Reverse((cost.own.unsigned_abs(), cost.total.unsigned_abs()));

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use crate::{Error, Profile, ValueType, View, printable};
+use crate::{Error, Profile, Timeline, ValueType, View, printable};
 
 /// Two profiles of one measure.
 pub struct Diff {
@@ -57,6 +57,9 @@ impl Diff {
             let [base, new] = [other, measure].map(|kind| printable(&format!("{} in {}", kind.name, kind.unit)));
             return Err(Error::Mismatch(format!("the base measures {base} and the new profile {new}")));
         }
+        // No format shows time in a diff, and two profiles are a lot to hold.
+        base.timeline = Timeline::default();
+        new.timeline = Timeline::default();
         let scaling = Scaling { is_on: normalise, is_required: other != measure, factor: None };
         let [base_total, new_total] = [&base, &new].map(|profile| profile.total(profile.default_column));
         let ratio = if base_total > 0 && new_total > 0 { new_total as f64 / base_total as f64 } else { 1.0 };

@@ -3,20 +3,21 @@
 use bytes::Bytes;
 use prost::Message;
 
+pub const SAMPLE_TAG: u32 = 2;
+pub const LOCATION_TAG: u32 = 4;
+pub const FUNCTION_TAG: u32 = 5;
+pub const STRING_TAG: u32 = 6;
+/// podspy's own field, which other readers skip.
+pub const TIMELINE_TAG: u32 = 7779;
+
+/// The profile's small fields. Those with a tag above are written and read one at a time.
 #[derive(Message)]
 pub struct Profile {
     #[prost(message, repeated, tag = "1")]
     pub sample_types: Vec<ValueType>,
-    /// The samples are decoded one at a time, since together they would take several times the file's size.
-    #[prost(bytes = "bytes", repeated, tag = "2")]
-    pub samples: Vec<Bytes>,
     #[prost(message, repeated, tag = "3")]
     pub mappings: Vec<Mapping>,
-    #[prost(message, repeated, tag = "4")]
-    pub locations: Vec<Location>,
-    #[prost(message, repeated, tag = "5")]
-    pub functions: Vec<Function>,
-    /// The strings are bytes, because Go does not promise UTF-8 in labels.
+    /// Only the strings that these fields name are written here.
     #[prost(bytes = "bytes", repeated, tag = "6")]
     pub strings: Vec<Bytes>,
     #[prost(int64, tag = "9")]
@@ -31,9 +32,6 @@ pub struct Profile {
     pub comments: Vec<u64>,
     #[prost(uint64, tag = "14")]
     pub default_sample_type: u64,
-    /// podspy's own field, which other readers skip.
-    #[prost(message, optional, tag = "7779")]
-    pub timeline: Option<Timeline>,
 }
 
 #[derive(Message)]

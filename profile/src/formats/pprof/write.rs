@@ -5,17 +5,13 @@ use std::io::{self, BufWriter, Write};
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use indexmap::IndexSet;
 use prost::Message;
-use prost::encoding::{bytes as bytes_field, message as message_field};
+use prost::encoding::{
+    WireType, bytes as bytes_field, encode_key, encode_varint, encoded_len_varint, message as message_field,
+};
 
-use super::wire;
+use super::wire::{self, FUNCTION_TAG, LOCATION_TAG, SAMPLE_TAG, STRING_TAG, TIMELINE_TAG};
 use crate::{FrameId, Label, LabelValue, Mapping, Profile, Timeline, ValueType};
-
-const SAMPLE_TAG: u32 = 2;
-const LOCATION_TAG: u32 = 4;
-const FUNCTION_TAG: u32 = 5;
-const STRING_TAG: u32 = 6;
 
 /// Writes gzipped pprof, one field at a time, so that it needs little memory beside the profile.
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
@@ -28,11 +24,11 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
         sample.labels.extend(profile.labels(source.labels).iter().map(label));
         fields.message(SAMPLE_TAG, &sample)?;
     }
-    let mut functions = IndexSet::new();
-    for (handle, frame) in (0..).map(FrameId).zip(profile.frames()) {
-        let (index, is_new) = functions.insert_full((frame.name, frame.file));
-        let function = index as u64 + 1;
-        if is_new {
+    let functions = functions(profile);
+    for ((handle, frame), function) in (0..).map(FrameId).zip(profile.frames()).zip(functions) {
+        let is_first = function == handle;
+        let function = u64::from(function.0) + 1;
+        if is_first {
             let (name, file) = (frame.name.0.into(), frame.file.0.into());
             fields.message(FUNCTION_TAG, &wire::Function { id: function, name, file })?;
         }
@@ -50,7 +46,27 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
         fields.write(|buffer| bytes_field::encode(STRING_TAG, &text.as_bytes().to_vec(), buffer))?;
     }
     fields.out.write_all(&header(profile).encode_to_vec())?;
+    if !profile.timeline.moments.is_empty() {
+        fields.timeline(&profile.timeline)?;
+    }
     fields.out.into_inner()?.finish()?.flush()
+}
+
+/// For each frame, the first frame of the same function, whose handle gives the function its id.
+fn functions(profile: &Profile) -> Vec<FrameId> {
+    let function_of = |&id: &FrameId| {
+        let frame = profile.frame(id);
+        (frame.name, frame.file)
+    };
+    let mut firsts: Vec<_> = (0..profile.frames.len() as u32).map(FrameId).collect();
+    let mut sorted = firsts.clone();
+    sorted.sort_unstable_by_key(|id| (function_of(id), *id));
+    for frames in sorted.chunk_by(|a, b| function_of(a) == function_of(b)) {
+        for frame in frames {
+            firsts[frame.index()] = frames[0];
+        }
+    }
+    firsts
 }
 
 struct Fields<W> {
@@ -61,6 +77,40 @@ struct Fields<W> {
 impl<W: Write> Fields<W> {
     fn message(&mut self, tag: u32, message: &impl Message) -> io::Result<()> {
         self.write(|buffer| message_field::encode(tag, message, buffer))
+    }
+
+    /// Writes a [`wire::Timeline`] one number at a time, since a copy would take as much memory as the timeline.
+    fn timeline(&mut self, timeline: &Timeline) -> io::Result<()> {
+        const STRIDE_TAG: u32 = 4;
+        let moments = timeline.moments();
+        let gap = |index: usize| {
+            let before = index.checked_sub(1).map_or(0, |before| moments[before].offset_micros);
+            moments[index].offset_micros.saturating_sub(before)
+        };
+        let row = |index: usize| u64::from(moments[index].row);
+        let weight = |index: usize| moments[index].weight.cast_unsigned();
+        let lists: [&dyn Fn(usize) -> u64; 3] = [&gap, &row, &weight];
+        let bytes_of = |number: u64| encoded_len_varint(number) as u64;
+        let lengths = lists.map(|item| (0..moments.len()).map(|index| bytes_of(item(index))).sum::<u64>());
+
+        // Each of the four fields has a key of one byte.
+        let stride = u64::from(timeline.stride());
+        let length = lengths.iter().map(|&length| 1 + bytes_of(length) + length).sum::<u64>() + 1 + bytes_of(stride);
+        self.key_and_number(TIMELINE_TAG, WireType::LengthDelimited, length)?;
+        for ((tag, item), length) in (1..).zip(lists).zip(lengths) {
+            self.key_and_number(tag, WireType::LengthDelimited, length)?;
+            for index in 0..moments.len() {
+                self.write(|buffer| encode_varint(item(index), buffer))?;
+            }
+        }
+        self.key_and_number(STRIDE_TAG, WireType::Varint, stride)
+    }
+
+    fn key_and_number(&mut self, tag: u32, wire_type: WireType, number: u64) -> io::Result<()> {
+        self.write(|buffer| {
+            encode_key(tag, wire_type, buffer);
+            encode_varint(number, buffer);
+        })
     }
 
     fn write(&mut self, encode: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
@@ -98,8 +148,6 @@ fn header(profile: &Profile) -> wire::Profile {
         mappings: mappings(profile),
         time_nanos: profile.start_unix_nanos,
         duration_nanos: profile.duration_nanos,
-        timeline: if profile.timeline.moments.is_empty() { None } else { Some(timeline(&profile.timeline)) },
-        ..Default::default()
     }
 }
 
@@ -119,18 +167,4 @@ fn mappings(profile: &Profile) -> Vec<wire::Mapping> {
         has_line_numbers: true,
     };
     (1..).zip(all).map(encode).collect()
-}
-
-fn timeline(timeline: &Timeline) -> wire::Timeline {
-    let moments = timeline.moments();
-    let offsets = || moments.iter().map(|moment| moment.offset_micros);
-    wire::Timeline {
-        gaps_micros: offsets()
-            .zip([0].into_iter().chain(offsets()))
-            .map(|(at, before)| at.saturating_sub(before))
-            .collect(),
-        samples: moments.iter().map(|moment| moment.row).collect(),
-        weights: moments.iter().map(|moment| moment.weight).collect(),
-        stride: timeline.stride(),
-    }
 }
