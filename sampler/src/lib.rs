@@ -5,6 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `sample` | What one sample of one process holds: threads, stacks and counters |
+//! | `heap` | How much memory the sampler itself has left |
 //! | `os` | Reads a process's memory, threads and clocks from the kernel |
 //! | `runtimes` | Everything that is particular to one runtime: how to recognise it, and how to read its stacks |
 //! | `process` | One process of any runtime, when it is inspected and while it is sampled |
@@ -15,6 +16,7 @@
 //!
 //! Whatever is read from a target is untrusted: every length and every loop over it has a bound.
 
+mod heap;
 mod os;
 pub mod plan;
 mod process;

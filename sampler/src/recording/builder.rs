@@ -19,7 +19,7 @@ use std::time::{Duration, SystemTime};
 
 use podspy_api::Target;
 use podspy_procinfo::Identity;
-use podspy_profile::{FrameId, Label, LabelsId, Profile, StackId};
+use podspy_profile::{FrameId, Label, LabelsId, Profile, Quota, StackId};
 use rustc_hash::FxHashMap;
 
 use super::per_thread::PerThread;
@@ -28,8 +28,8 @@ use crate::sample::{Sample, Thread};
 
 /// The frame that stands for time or memory which no sample saw.
 const UNSAMPLED: &str = "[between samples]";
-/// The frame that ends a stack which a full profile had no room for.
-const OVERFLOW: &str = "[too many stacks]";
+/// The last stacks of this many threads are kept beyond twice those in a sample. Each may hold thousands of frames.
+const SPARE_LAST_STACKS: usize = 16;
 
 pub struct ProfileBuilder {
     tables: Tables,
@@ -42,24 +42,24 @@ struct Tables {
     /// The handles of the frames that have an address. The profile can look those up only by adding them.
     addressed_frames: FxHashMap<Frame, FrameId>,
     samples: u64,
-    /// Once this is set, the profile takes no new frames, stacks or threads.
-    is_full: bool,
+    /// Once this is full, the profile takes no new frames, stacks, threads or processes.
+    quota: Quota,
     has_truncated_stack: bool,
 }
 
 struct ProcessHandles {
     labels: LabelsId,
-    threads: PerThread<ThreadHandles>,
+    threads: PerThread<ThreadLabels>,
+    last_stacks: FxHashMap<u64, Interned>,
     /// Every prefix of the last stack that was interned, from the outermost frame on.
     path: Vec<Interned>,
 }
 
 #[derive(Default)]
-struct ThreadHandles {
+struct ThreadLabels {
     /// The name and the state that `labels` were made from.
     labelled_as: Option<(Rc<str>, &'static str)>,
     labels: LabelsId,
-    last_stack: Interned,
 }
 
 /// A stack, and its handle in the profile.
@@ -71,7 +71,16 @@ struct Interned {
 
 impl ProfileBuilder {
     pub fn new(profile: Profile) -> Self {
-        Self { tables: Tables::new(profile), processes: FxHashMap::default() }
+        Self::within(profile, Quota::up_to(u64::MAX))
+    }
+
+    fn within(profile: Profile, quota: Quota) -> Self {
+        Self { tables: Tables::new(profile, quota), processes: FxHashMap::default() }
+    }
+
+    /// Bounds the profile from now on, and that of each later segment.
+    pub fn set_quota(&mut self, quota: Quota) {
+        self.tables.quota = quota;
     }
 
     /// Notes that the profile begins now.
@@ -81,18 +90,26 @@ impl ProfileBuilder {
 
     /// Starts an empty profile, in which no earlier handle is valid.
     pub fn begin_segment(&mut self) {
-        *self = Self::new(self.tables.profile.empty_like());
+        *self = Self::within(self.tables.profile.empty_like(), self.tables.quota.renewed());
         self.begin();
     }
 
     /// A writer for one sample of a process.
     pub fn process<'a>(&'a mut self, identity: Identity, target: &'a Target, sample: &Sample) -> ProcessWriter<'a> {
         let handles = self.processes.entry(identity).or_insert_with(|| {
-            let labels = labels_of(target, &mut self.tables.profile);
-            let labels = self.tables.profile.intern_labels(labels);
-            ProcessHandles { labels, threads: PerThread::default(), path: Vec::new() }
+            let labels = self.tables.intern_process_labels(target);
+            ProcessHandles {
+                labels,
+                threads: PerThread::default(),
+                last_stacks: FxHashMap::default(),
+                path: Vec::new(),
+            }
         });
         handles.threads.prune(sample);
+        // A sample does not say which threads have ended, and one that is still there only loses a short cut.
+        if !sample.threads.is_empty() && handles.last_stacks.len() > 2 * sample.threads.len() + SPARE_LAST_STACKS {
+            handles.last_stacks.clear();
+        }
         ProcessWriter { tables: &mut self.tables, handles, target }
     }
 
@@ -118,12 +135,8 @@ impl ProfileBuilder {
         &self.tables.profile
     }
 
-    pub fn entries(&self) -> usize {
-        self.tables.profile.entries()
-    }
-
-    pub fn limit_entries(&mut self, max_entries: usize) {
-        self.tables.is_full |= self.entries() > max_entries;
+    pub fn memory_bytes(&self) -> u64 {
+        self.tables.profile.memory_bytes()
     }
 
     pub fn samples(&self) -> u64 {
@@ -131,7 +144,11 @@ impl ProfileBuilder {
     }
 
     pub fn is_full(&self) -> bool {
-        self.tables.is_full
+        self.tables.quota.is_full()
+    }
+
+    pub fn has_dropped_timeline(&self) -> bool {
+        self.tables.profile.timeline().is_dropped()
     }
 
     pub fn has_truncated_stack(&self) -> bool {
@@ -154,10 +171,14 @@ impl ProcessWriter<'_> {
 
     /// The labels of a thread. An empty `state` gives no label.
     pub fn thread_labels(&mut self, thread: &Thread, state: &'static str) -> LabelsId {
+        if self.tables.quota.is_full() && !self.handles.threads.knows(thread) {
+            return self.handles.labels;
+        }
         let handles = self.handles.threads.of(thread);
         let is_current = handles.labelled_as.as_ref().is_some_and(|(name, old)| *name == thread.name && *old == state);
         if !is_current {
-            handles.labels = self.tables.intern_thread_labels(self.target, thread, state);
+            handles.labels =
+                self.tables.intern_thread_labels(self.target, thread, state).unwrap_or(self.handles.labels);
             handles.labelled_as = Some((thread.name.clone(), state));
         }
         handles.labels
@@ -166,7 +187,7 @@ impl ProcessWriter<'_> {
     /// Counts one sample of the thread's stack, if it has one. `elapsed` is the time since the profile began.
     pub fn add(&mut self, thread: &Thread, labels: LabelsId, elapsed: Duration, values: &[i64]) {
         let Some(stack) = &thread.stack else { return };
-        let last = &mut self.handles.threads.of(thread).last_stack;
+        let last = self.handles.last_stacks.entry(thread.id).or_default();
         if !stack.ptr_eq(&last.stack) {
             *last = Interned { stack: stack.clone(), id: self.tables.intern_stack(stack, &mut self.handles.path) };
         }
@@ -181,11 +202,13 @@ impl ProcessWriter<'_> {
 }
 
 impl Tables {
-    fn new(profile: Profile) -> Self {
-        Self { profile, addressed_frames: FxHashMap::default(), samples: 0, is_full: false, has_truncated_stack: false }
+    fn new(profile: Profile, quota: Quota) -> Self {
+        Self { profile, addressed_frames: FxHashMap::default(), samples: 0, quota, has_truncated_stack: false }
     }
 
     fn add(&mut self, stack: StackId, labels: LabelsId, elapsed: Duration, values: &[i64]) {
+        let stack = self.quota.stack_for_row(&mut self.profile, stack, labels);
+        self.quota.prepare_timeline(&mut self.profile);
         self.profile.add_at(elapsed.as_micros() as u64, stack, labels, values);
         self.samples += 1;
     }
@@ -218,7 +241,7 @@ impl Tables {
             self.has_truncated_stack |= index == 0 && &*frame.name == TRUNCATED;
             match self.intern_call(id, frame) {
                 Some(call) => id = call,
-                None => return self.intern_marker(id, OVERFLOW),
+                None => return self.quota.overflow_under(&mut self.profile, id),
             }
             path.push(Interned { stack: prefix.clone(), id });
         }
@@ -227,7 +250,7 @@ impl Tables {
 
     /// Returns `None` if the call is new and the profile is full.
     fn intern_call(&mut self, callers: StackId, frame: &Frame) -> Option<StackId> {
-        if self.is_full {
+        if !self.quota.admits(&mut self.profile) {
             let id = match frame.address {
                 None => self.profile.find_frame(&frame.name, &frame.file, frame.line)?,
                 Some(_) => *self.addressed_frames.get(frame)?,
@@ -271,27 +294,43 @@ impl Tables {
         self.profile.intern_call(callers, frame)
     }
 
-    fn intern_thread_labels(&mut self, target: &Target, thread: &Thread, state: &str) -> LabelsId {
+    /// A full profile counts all new processes of a container as one.
+    fn intern_process_labels(&mut self, target: &Target) -> LabelsId {
+        let labels = if self.quota.admits(&mut self.profile) {
+            labels_of(target, &mut self.profile)
+        } else {
+            Vec::from_iter(container_label(target, &mut self.profile))
+        };
+        self.profile.intern_labels(labels)
+    }
+
+    /// Returns `None` if the thread is not known, or the profile is full.
+    fn intern_thread_labels(&mut self, target: &Target, thread: &Thread, state: &str) -> Option<LabelsId> {
         let profile = &mut self.profile;
-        let mut labels = labels_of(target, profile);
-        if thread.id != Thread::UNKNOWN_ID && !self.is_full {
-            // A larger id is an address, which means nothing to a reader.
-            if let Ok(tid) = u32::try_from(thread.id) {
-                labels.push(profile.number_label("tid", tid.into()));
-            }
-            labels.push(profile.text_label("thread", &thread.name));
-            if !state.is_empty() {
-                labels.push(profile.text_label("state", state));
-            }
+        if thread.id == Thread::UNKNOWN_ID || !self.quota.admits(profile) {
+            return None;
         }
-        profile.intern_labels(labels)
+        let mut labels = labels_of(target, profile);
+        // A larger id is an address, which means nothing to a reader.
+        if let Ok(tid) = u32::try_from(thread.id) {
+            labels.push(profile.number_label("tid", tid.into()));
+        }
+        labels.push(profile.text_label("thread", &thread.name));
+        if !state.is_empty() {
+            labels.push(profile.text_label("state", state));
+        }
+        Some(profile.intern_labels(labels))
     }
 }
 
 /// The labels that say which process a sample is of.
 pub fn labels_of(target: &Target, profile: &mut Profile) -> Vec<Label> {
-    let container = target.container.as_ref().map(|name| profile.text_label("container", name));
+    let container = container_label(target, profile);
     let mut labels = vec![profile.number_label("pid", target.pid.into())];
     labels.extend(container);
     labels
+}
+
+fn container_label(target: &Target, profile: &mut Profile) -> Option<Label> {
+    target.container.as_ref().map(|name| profile.text_label("container", name))
 }

@@ -34,6 +34,7 @@ impl Outcome<'_> {
             self.depth_note(),
             self.children_note(),
             self.overflow_note(),
+            self.timeline_note(),
         ];
         notes.into_iter().flatten()
     }
@@ -114,6 +115,12 @@ impl Outcome<'_> {
         let message = "there were too many distinct stacks for the sidecar's memory, so later ones end in \
                        [too many stacks]. Raise its memory with podspy/resources, or shorten the capture.";
         Some(Problem::new(Code::Truncated, message))
+    }
+
+    fn timeline_note(&self) -> Option<Problem> {
+        let message = "the sidecar had no memory to keep the order of the samples, so speedscope and rbspy's format do \
+                       not show when each was taken. The totals are exact. Raise its memory with podspy/resources.";
+        self.builder.has_dropped_timeline().then(|| Problem::new(Code::Approximate, message))
     }
 
     /// The reason for an empty profile, if it lies with the processes.

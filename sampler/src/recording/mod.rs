@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 use podspy_api::record::{Cost, Quality};
 use podspy_api::{CaptureId, Problem, Settings, Target};
 use podspy_procinfo::Identity;
-use podspy_profile::Profile;
+use podspy_profile::{Profile, Quota};
 use serde::{Deserialize, Serialize};
 
 pub use self::absences::notes_on_left_out;
@@ -202,14 +202,13 @@ impl Recording {
         self.builder.samples()
     }
 
-    /// The size of its profile, in the entries that [`Profile::entries`] counts.
-    pub fn entries(&self) -> usize {
-        self.builder.entries()
+    /// The memory that its profile holds.
+    pub fn memory_bytes(&self) -> u64 {
+        self.builder.memory_bytes()
     }
 
-    /// Stops the profile from taking new stacks if it has grown past `max_entries`.
-    pub fn limit_entries(&mut self, max_entries: usize) {
-        self.builder.limit_entries(max_entries);
+    pub fn set_quota(&mut self, quota: Quota) {
+        self.builder.set_quota(quota);
     }
 
     /// What is to be handed over at this step, if anything.

@@ -12,6 +12,10 @@ impl<T: Default> PerThread<T> {
         self.0.entry(thread.id).or_default()
     }
 
+    pub fn knows(&self, thread: &Thread) -> bool {
+        self.0.contains_key(&thread.id)
+    }
+
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
         self.0.values_mut()
     }

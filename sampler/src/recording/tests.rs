@@ -73,7 +73,9 @@ fn a_frame_keeps_its_address_and_mapping_as_far_as_the_pprof_file() {
     capture.add(identity, &target, &sample_at(0x7010), now);
     capture.add(identity, &target, &sample_at(0x7020), now);
     // A full profile still counts an address that it knows, and takes no new one.
-    capture.limit_entries(0);
+    let mut quota = Quota::up_to(1 << 20);
+    quota.close();
+    capture.set_quota(quota);
     capture.add(identity, &target, &sample_at(0x7010), now);
     capture.add(identity, &target, &sample_at(0x7030), now);
 

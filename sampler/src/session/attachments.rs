@@ -4,6 +4,8 @@ use std::time::Instant;
 
 use podspy_api::{Code, Engine, Problem};
 
+use super::shortage;
+use crate::heap;
 use crate::plan::{Assignment, Plan};
 use crate::process::{AttachedProcess, Process};
 use crate::recording::{Member, Recording};
@@ -48,6 +50,9 @@ impl Attachments {
                 limit(recording)
             );
             return Err(Problem::new(Code::TooLarge, message));
+        }
+        if heap::is_low() {
+            return Err(shortage::left_out(&process.target));
         }
         let attached = AttachedProcess::attach(process, engine, settings)?;
         self.last_number += 1;

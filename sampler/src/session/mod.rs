@@ -5,24 +5,25 @@
 
 mod attachments;
 mod discovery;
+mod shortage;
 mod throttle;
 
 use std::time::{Duration, Instant};
 
 use podspy_api::{CaptureId, Settings};
-use podspy_profile::Profile;
+use podspy_profile::{Profile, Quota};
 
 use self::attachments::Attachments;
 use self::discovery::Discovery;
+use self::shortage::Relief;
 use self::throttle::Throttle;
+use crate::heap;
 use crate::os::{scheduler, wake};
 use crate::plan::Plan;
 use crate::recording::{Delivery, Recording, Report, Span};
 use crate::sample::SampleRequest;
 
 const DEFAULT_SEGMENT: Duration = Duration::from_secs(10);
-/// The memory that is budgeted for each entry of a profile, with room for its table to grow.
-const BYTES_PER_ENTRY: u64 = 100;
 /// Each gap between samples varies by up to this share of the period. At even gaps, a program that repeats in step
 /// with the sampler would be seen at the same few points of its round.
 const MAX_JITTER: f64 = 0.3;
@@ -31,6 +32,8 @@ const MAX_JITTER: f64 = 0.3;
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     pub cores: f64,
+    /// One profile may take two fifths of this, which leaves a worker with as much memory the room to draw it. The
+    /// session as a whole keeps within the process's own limit on data.
     pub memory_bytes: u64,
 }
 
@@ -120,7 +123,6 @@ impl Session {
             // A process has gone, and its successor may be there already.
             self.discovery.search(&mut self.recordings, &mut self.attachments);
         }
-        self.limit_memory();
         self.hand_over(now, deliver);
         self.attachments.retain(|member, _| self.recordings.iter().any(|recording| recording.has_member(member)));
         let affordable_at = now + self.throttle.pause_after_step(now);
@@ -132,7 +134,12 @@ impl Session {
     fn start_recording(&mut self, id: CaptureId, settings: Settings, span: Span, plan: Plan) {
         self.throttle.exempt_next_step();
         let mut recording = Recording::new(id, settings, span, Instant::now());
-        self.attachments.enrol_planned(plan, &mut recording);
+        recording.set_quota(Quota::new(self.budget.memory_bytes / 5 * 2, heap::can_spare));
+        if !recording.is_history() && heap::is_low() {
+            shortage::refuse(&mut recording);
+        } else {
+            self.attachments.enrol_planned(plan, &mut recording);
+        }
         self.recordings.push(recording);
         self.discovery.search_soon();
     }
@@ -141,7 +148,11 @@ impl Session {
     fn tick(&mut self, now: Instant) {
         let stretch = 1.0 + MAX_JITTER * (2.0 * self.random.f64() - 1.0);
         let is_due: Vec<_> = self.recordings.iter_mut().map(|recording| recording.begin_tick(now, stretch)).collect();
+        let mut awaits_memory = false;
         self.attachments.retain(|member, process| {
+            if awaits_memory {
+                return true;
+            }
             let due = self
                 .recordings
                 .iter()
@@ -149,37 +160,29 @@ impl Session {
                 .filter(|&(recording, &is_due)| is_due && recording.has_member(member));
             let requests = due.map(|(recording, _)| recording.request(member.identity, now));
             let Some(request) = requests.reduce(SampleRequest::merge) else { return true };
-            match process.sample(request) {
-                Ok(sample) => {
-                    for (recording, &is_due) in self.recordings.iter_mut().zip(&is_due) {
-                        if is_due && recording.has_member(member) {
-                            recording.add_notes(process.notes());
-                            recording.add(member.identity, &process.target, &sample, now);
-                        }
+            let outcome = process.sample(request).and_then(|sample| {
+                for (recording, &is_due) in self.recordings.iter_mut().zip(&is_due) {
+                    if is_due && recording.has_member(member) {
+                        recording.add_notes(process.notes());
+                        recording.add(member.identity, &process.target, &sample, now);
                     }
-                    true
                 }
-                Err(problem) => {
-                    // A process that has exited or called `exec` cannot be read either, but that is no fault.
-                    let problem = if member.identity.is_current() { Some(&problem) } else { None };
-                    for recording in self.recordings.iter_mut().filter(|recording| recording.has_member(member)) {
-                        recording.remove(member, problem, now);
-                    }
-                    false
+                drop(sample);
+                match shortage::relieve(&mut self.recordings, self.budget.memory_bytes) {
+                    Relief::NotNeeded => {}
+                    Relief::EndedCapture => awaits_memory = true,
+                    Relief::DetachProcess => return Err(shortage::left_out(&process.target)),
                 }
+                Ok(())
+            });
+            let Err(problem) = outcome else { return true };
+            // A process that has exited or called `exec` cannot be read either, but that is no fault.
+            let problem = if member.identity.is_current() { Some(&problem) } else { None };
+            for recording in self.recordings.iter_mut().filter(|recording| recording.has_member(member)) {
+                recording.remove(member, problem, now);
             }
+            false
         });
-    }
-
-    /// One profile may take two thirds of the budget, so that a long capture leaves room for others. Once all of it
-    /// is used, each may still have a little, so that a new capture shows something.
-    fn limit_memory(&mut self) {
-        let budgeted = (self.budget.memory_bytes / BYTES_PER_ENTRY) as usize;
-        let used: usize = self.recordings.iter().map(Recording::entries).sum();
-        let max_entries = if used < budgeted { budgeted * 2 / 3 } else { budgeted / 64 };
-        for recording in &mut self.recordings {
-            recording.limit_entries(max_entries);
-        }
     }
 
     /// Delivers the checkpoints, segments and results that are due, and drops the recordings that have ended.
@@ -189,7 +192,8 @@ impl Session {
             let id = recording.id();
             let is_final = delivery == Delivery::Final;
             let is_segment = delivery == Delivery::Segment;
-            let (report, profile) = recording.result(now);
+            let (mut report, profile) = recording.result(now);
+            shortage::explain(&mut report);
             deliver(Progress { id, is_final, is_segment, report, profile });
             if is_segment {
                 recording.begin_segment(now);

@@ -1,0 +1,72 @@
+//! How much more this process can allocate before it reaches its limit on data, where an allocation would abort it.
+//!
+//! The answers come from the kernel and the allocator, so they cover all that the sampler holds: profiles, the readers'
+//! caches, each thread's state and whatever is being saved. As the free memory shrinks, these happen in turn:
+//!
+//! | Free, as a share of the limit | What happens |
+//! |---|---|
+//! | A quarter | Profiles stop growing |
+//! | A sixth | No capture starts, and no process is attached |
+//! | An eighth | The session gives up a capture or a process. The rest is for one sample, and for saving |
+
+use std::cell::RefCell;
+use std::sync::LazyLock;
+
+use podspy_procinfo::proc_file::{ProcFile, number};
+use podspy_profile::Growth;
+use rustix::process::{Resource, getrlimit};
+
+/// Freed memory in smaller pieces than this does not count.
+const PIECE_BYTES: u64 = 16 << 10;
+/// A trial takes the limit divided by this at a time, which bounds what it keeps from other threads.
+const TRIAL_ROUNDS: u64 = 128;
+
+static LIMIT_BYTES: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Data).current);
+
+/// A profile may grow while half of its size stays free beside the reserve. So the largest profiles stop first, and
+/// however many there are, some room is left for the next.
+pub fn can_spare(growth: Growth) -> bool {
+    LIMIT_BYTES.is_none_or(|limit| has_free(growth.extra_bytes + growth.total_bytes / 2 + limit / 4, limit))
+}
+
+/// Whether there is too little left to take on new work.
+pub fn is_low() -> bool {
+    LIMIT_BYTES.is_some_and(|limit| !has_free(limit / 6, limit))
+}
+
+/// Whether something must be given up now.
+pub fn is_exhausted() -> bool {
+    LIMIT_BYTES.is_some_and(|limit| !has_free(limit / 8, limit))
+}
+
+/// Memory is free if it has yet to be mapped, or if the allocator has kept it after it was freed.
+///
+/// The second kind is counted by taking it, until the allocator has to map more.
+fn has_free(bytes: u64, limit_bytes: u64) -> bool {
+    let Some(mapped) = mapped_bytes() else { return true };
+    let missing = (mapped + bytes).saturating_sub(limit_bytes);
+    let mut pieces = Vec::new();
+    while (pieces.len() as u64) * PIECE_BYTES < missing {
+        for _ in 0..(limit_bytes / TRIAL_ROUNDS).div_ceil(PIECE_BYTES) {
+            let mut piece = Vec::<u8>::new();
+            if piece.try_reserve_exact(PIECE_BYTES as usize).is_err() || pieces.try_reserve(1).is_err() {
+                return false;
+            }
+            // The compiler may otherwise drop an allocation that is never used, and take it to succeed.
+            pieces.push(std::hint::black_box(piece));
+        }
+        if mapped_bytes().is_some_and(|now| now > mapped) {
+            return false;
+        }
+    }
+    true
+}
+
+fn mapped_bytes() -> Option<u64> {
+    const DATA_AND_STACK: usize = 5;
+    thread_local! {
+        static STATM: RefCell<ProcFile> = RefCell::new(ProcFile::new("/proc/self/statm".into()));
+    }
+    let pages = STATM.with_borrow_mut(|statm| statm.parse(|text| number(text, DATA_AND_STACK)))?;
+    Some(pages * rustix::param::page_size() as u64)
+}
