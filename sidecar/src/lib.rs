@@ -69,5 +69,11 @@ fn usage() -> ExitCode {
 
 /// One thread is enough, and on a node of many cores it saves a stack and an arena for each.
 fn block_on(future: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
+    // These threads read results for downloads. On a slow disk there would be one for each, and no memory for them.
+    const MAX_READING_THREADS: usize = 2;
+    tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(MAX_READING_THREADS)
+        .enable_all()
+        .build()?
+        .block_on(future)
 }

@@ -7,6 +7,7 @@ mod failures;
 mod go;
 mod harness;
 mod history;
+mod limits;
 mod neighbours;
 mod openapi;
 mod outbox;

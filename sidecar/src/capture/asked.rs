@@ -1,6 +1,5 @@
 //! Takes one asked process's part of a capture.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +11,7 @@ use tokio::time::Instant;
 
 use super::run::Run;
 use crate::sources::asked::{Answer, Connection, Retry, Subject};
-use crate::store::{self, Registry};
+use crate::store::{Registry, Spool};
 
 /// A profile that is later than this had to wait. Less is Go's rounding to whole seconds, and its time to write.
 const NOTABLE_DELAY: Duration = Duration::from_secs(2);
@@ -53,9 +52,11 @@ async fn fetch(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
     })?;
 
     let path = run.store().part(run.id, target.pid);
-    let file = File::create(&path).map_err(|error| store::failure(&path, &error))?;
-    let mut out = Metered { file, registry: &run.registry, id: run.id };
-    let mut answer = connections.fetch(turn, &run.settings, &mut out, run.max_answer_bytes, &run.stop).await?;
+    let fetch = async |file: &mut Spool| {
+        let mut out = Metered { file, registry: &run.registry, id: run.id };
+        connections.fetch(turn, &run.settings, &mut out, run.max_answer_bytes, &run.stop).await
+    };
+    let mut answer = run.store().receive(&path, fetch).await?;
     let delay = began.elapsed().saturating_sub(run.settings.duration().unwrap_or_default());
     if connection.is_exclusive(kind) && delay > NOTABLE_DELAY {
         let message =
@@ -90,7 +91,7 @@ pub async fn require_one(run: &Run, subjects: &[Subject]) -> Result<(), Problem>
 
 /// Keeps the store within its bound while a result is still arriving.
 struct Metered<'a> {
-    file: File,
+    file: &'a mut Spool,
     registry: &'a Registry,
     id: CaptureId,
 }

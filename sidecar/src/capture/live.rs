@@ -9,8 +9,8 @@ use super::asked::{self, Taken};
 use super::run::Run;
 use super::{sampled, waiting};
 use crate::sources::asked::Subject;
-use crate::store::{self, with_short_command};
-use crate::worker::assemble::{Job, Part};
+use crate::store::with_short_command;
+use crate::worker::assemble::{Assembled, Job, Part};
 
 /// An asked process, and what came of asking it.
 struct Reply {
@@ -141,11 +141,11 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<()
             let failure = failure.unwrap_or_else(|| Problem::internal("capture", "it had no target"));
             if failure.code == Code::Idle {
                 // `/debug/pprof` answers an idle capture with its empty profile, as Go does.
-                store::commit(&checkpoint, &result)?;
+                run.store().commit(&checkpoint, &result).await?;
             }
             Err(failure)
         }
-        [only] if only.source.is_none() || run.settings.is_opaque() => store::commit(&only.path, &result),
+        [only] if only.source.is_none() || run.settings.is_opaque() => run.store().commit(&only.path, &result).await,
         _ => {
             let Some(samples) = assemble(run, Job { parts, result }).await? else { return Ok(()) };
             run.update(|record| record.samples = samples);
@@ -163,10 +163,13 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<()
 /// Returns the number of samples, or `None` if the parts were too large and the first alone is the result.
 async fn assemble(run: &Run, job: Job) -> Result<Option<u64>, Problem> {
     match (run.sources.jobs.assemble(&job).await, &job.parts[..]) {
-        (Ok(samples), _) => Ok(Some(samples)),
+        (Ok(Assembled { samples, notes }), _) => {
+            run.update(|record| record.notes.extend(notes));
+            Ok(Some(samples))
+        }
         // What is too large for the sidecar to open is not too large for `go tool pprof`.
         (Err(problem), [first, others @ ..]) if matches!(problem.code, Code::TooLarge | Code::OutOfMemory) => {
-            store::commit(&first.path, &job.result)?;
+            run.store().commit(&first.path, &job.result).await?;
             run.update(|record| {
                 for target in others.iter().filter_map(|part| part.source.as_ref()) {
                     let message = format!("{target} could not be merged in. Capture it alone, with pid.");

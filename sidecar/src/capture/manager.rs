@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use podspy_api::{CaptureId, Code, Problem, Record, Settings, Trigger};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::metrics::Metrics;
 use super::run::Run;
@@ -26,6 +26,13 @@ pub struct Captures {
     scrape_slots: Arc<Semaphore>,
 }
 
+/// A capture that has been accepted.
+pub struct Started {
+    pub record: Record,
+    /// Says whether the store had room for the record. If not, the capture fails.
+    pub stored: oneshot::Receiver<Result<(), Problem>>,
+}
+
 impl Captures {
     pub fn new(registry: Arc<Registry>, sources: Sources, history: Arc<History>) -> Self {
         Self {
@@ -38,11 +45,12 @@ impl Captures {
         }
     }
 
-    pub fn start(self: &Arc<Self>, id: CaptureId, settings: Settings, trigger: Trigger) -> Result<Record, Problem> {
+    pub fn start(self: &Arc<Self>, id: CaptureId, settings: Settings, trigger: Trigger) -> Result<Started, Problem> {
         let slot = self.take_slot(&trigger)?;
         let store = &self.registry.store;
         let record = Record::begin(id, settings.clone(), trigger, Timestamp::now());
-        store.save(&record)?;
+        let creating = store.create(&record);
+        let (stored_sender, stored) = oneshot::channel();
         let is_scrape = record.trigger == Trigger::Scrape;
         if !is_scrape {
             let by = Some(record.trigger.author()).filter(|&author| author != record.trigger.name());
@@ -58,19 +66,26 @@ impl Captures {
         };
         let this = self.clone();
         tokio::spawn(async move {
-            // The capture has a task of its own, so that even after a panic its record does not stay running.
-            let outcome = tokio::spawn(perform(run, this.history.clone())).await;
+            let created = creating.await;
+            // Only a client of the API listens.
+            let _ = stored_sender.send(created.clone());
+            let outcome = match created {
+                // The capture has a task of its own, so that even after a panic its record does not stay running.
+                Ok(()) => tokio::spawn(perform(run, this.history.clone())).await,
+                Err(problem) => Ok(Err(problem)),
+            };
+            let bytes = this.registry.store.remove_working_files(id).await;
             drop(slot);
-            this.finish(id, outcome.unwrap_or_else(|error| Err(Problem::internal("capture", error))));
+            this.finish(id, bytes, outcome.unwrap_or_else(|error| Err(Problem::internal("capture", error))));
         });
-        Ok(record)
+        Ok(Started { record, stored })
     }
 
     /// Starts a capture for a trigger that has nobody to answer. One that cannot start is recorded as failed.
     pub fn start_or_record(self: &Arc<Self>, id: CaptureId, settings: Result<Settings, Problem>, trigger: Trigger) {
         if let Err(problem) = settings.clone().and_then(|settings| self.start(id, settings, trigger.clone())) {
             self.registry.insert(Record::begin(id, settings.unwrap_or_default(), trigger, Timestamp::now()));
-            self.finish(id, Err(problem));
+            self.finish(id, 0, Err(problem));
         }
     }
 
@@ -94,17 +109,13 @@ impl Captures {
         })
     }
 
-    fn finish(&self, id: CaptureId, outcome: Result<(), Problem>) {
-        let bytes = self.registry.store.remove_working_files(id);
-        let saved = self.registry.update(id, |record| {
+    fn finish(&self, id: CaptureId, bytes: u64, outcome: Result<(), Problem>) {
+        self.registry.update(id, |record| {
             record.bytes = bytes;
             record.finish(outcome, Timestamp::now());
             self.metrics.count(record);
             log_outcome(record);
         });
-        if let Err(problem) = saved {
-            tracing::warn!(%id, "this capture will not outlast a restart: {problem}");
-        }
         if self.registry.get(id).is_none() {
             // The capture was deleted while its workers were still writing.
             self.registry.store.remove(id);

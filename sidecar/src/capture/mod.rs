@@ -13,4 +13,4 @@ mod run;
 mod sampled;
 mod waiting;
 
-pub use manager::Captures;
+pub use manager::{Captures, Started};

@@ -5,12 +5,13 @@ use podspy_api::{Problem, Record, Target};
 
 use super::run::Run;
 use crate::history::Past;
-use crate::worker::assemble::{Job, Part};
+use crate::worker::assemble::{Assembled, Job, Part};
 
 /// Merges the past's parts into the capture's result.
 pub async fn deliver(run: &Run, mut past: Past) -> Result<(), Problem> {
     let job = Job { parts: std::mem::take(&mut past.parts), result: run.store().result(run.id) };
-    let samples = run.sources.jobs.assemble(&job).await?;
+    let Assembled { samples, notes } = run.sources.jobs.assemble(&job).await?;
+    past.notes.extend(notes);
     run.update(|record| describe(record, past, samples));
     Ok(())
 }

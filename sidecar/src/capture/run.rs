@@ -23,8 +23,7 @@ impl Run {
         &self.registry.store
     }
 
-    /// A record that cannot be saved is still right in memory, and the capture's end reports the failure.
     pub fn update(&self, change: impl FnOnce(&mut Record)) {
-        let _ = self.registry.update(self.id, change);
+        self.registry.update(self.id, change);
     }
 }

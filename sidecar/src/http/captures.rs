@@ -20,6 +20,7 @@ use super::app::{App, Client, query_pairs};
 use super::download::{self, Download};
 use super::failure::Failure;
 use crate::base::{config, new_capture_id};
+use crate::capture::Started;
 use crate::store::Registry;
 
 pub const MAX_BODY_BYTES: usize = 16 << 10;
@@ -56,7 +57,12 @@ pub async fn start(
     })?;
     let mut pairs = query_pairs(query.as_deref());
     pairs.extend(body_pairs(&String::from_utf8_lossy(&body))?);
-    let record = app.captures.start(new_capture_id(), Settings::from_pairs(pairs)?, Trigger::Http)?;
+    let Started { record, stored } =
+        app.captures.start(new_capture_id(), Settings::from_pairs(pairs)?, Trigger::Http)?;
+    if let Ok(Err(problem)) = stored.await {
+        app.registry.remove(record.id);
+        return Err(problem.into());
+    }
     Ok((StatusCode::ACCEPTED, [(LOCATION, format!("/v1/captures/{}", record.id))], Json(record)).into_response())
 }
 
@@ -88,6 +94,7 @@ pub async fn show(State(app): State<App>, Client(reader): Client, name: Name) ->
 pub async fn delete(State(app): State<App>, name: Name) -> Result<StatusCode, Failure> {
     let id = find(&app.registry, name).await?.id;
     app.registry.remove(id);
+    app.registry.store.flush().await;
     tracing::info!(%id, "capture deleted");
     Ok(StatusCode::NO_CONTENT)
 }

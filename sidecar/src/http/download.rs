@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use axum::body::Body;
 use axum::http::HeaderName;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
@@ -12,7 +11,7 @@ use podspy_profile::{Diff, Format, Opaque, Output};
 use tokio_util::io::ReaderStream;
 
 use super::app::App;
-use super::guard;
+use super::{guard, paced};
 use crate::store::{self, Registry};
 use crate::worker::render::{Job, Stored};
 
@@ -84,8 +83,9 @@ impl Download {
             None => None,
         };
         let Self { sample_type, lines, absolute, .. } = self;
-        let job = Job { capture: Stored { result, record }, base, absolute, format, sample_type, lines };
-        let body = Body::from_stream(app.jobs.render(&job).await?);
+        let job =
+            Job { capture: Stored { result, record }, base, absolute, format, sample_type, lines, skipped_bytes: 0 };
+        let body = paced::body(app.jobs.render(job).await?);
         Ok((headers, [(CONTENT_SECURITY_POLICY, guard::unframed(&policy))], body).into_response())
     }
 }
@@ -93,7 +93,7 @@ impl Download {
 async fn send_stored(result: &Path, record: &Record) -> Result<Response, Problem> {
     let media_type = Opaque::of(&record.settings).map_or(Format::Pprof.media_type(), Opaque::media_type);
     let file = tokio::fs::File::open(result).await.map_err(|error| store::failure(result, &error))?;
-    let body = Body::from_stream(ReaderStream::with_capacity(file, 32 << 10));
+    let body = paced::body(ReaderStream::with_capacity(file, 16 << 10));
     Ok((file_headers(record, media_type, record.extension()), [(CONTENT_LENGTH, record.bytes)], body).into_response())
 }
 

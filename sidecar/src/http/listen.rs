@@ -10,7 +10,7 @@ use hyper_util::service::TowerToHyperService;
 use podspy_api::visit::{Secret, Visit};
 use podspy_api::{Code, Problem, layout};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -20,6 +20,9 @@ use crate::base::lock;
 
 const MAX_CONNECTIONS: usize = 64;
 const BUFFER_BYTES: usize = 64 << 10;
+/// The kernel would grow this to megabytes for each slow client, and count them against the container's limit.
+const SEND_BUFFER_BYTES: u32 = 64 << 10;
+const MAX_WAITING_CONNECTIONS: u32 = 1024;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -57,8 +60,7 @@ pub async fn serve(port: u16, app: App) {
 
 /// Serves scrapers, on every address of the pod. The port is declared in the pod's spec, so no other will do.
 pub async fn serve_exposed(port: u16, app: App) {
-    let addresses = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)), (Ipv4Addr::UNSPECIFIED, port).into()];
-    match TcpListener::bind(&addresses[..]).await {
+    match listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| listen((Ipv4Addr::UNSPECIFIED, port).into())) {
         Ok(listener) => accept(listener, exposed::router(app), Gate::new(Visit::default())).await,
         Err(error) => tracing::warn!("cannot expose pprof on port {port} ({error}). Choose another with podspy/port."),
     }
@@ -66,7 +68,7 @@ pub async fn serve_exposed(port: u16, app: App) {
 
 /// Serves in an ephemeral container. Returns once nobody has connected, and nothing has run, for its idle time.
 pub async fn serve_until_idle(visit: Visit, app: App) -> Result<(), Problem> {
-    let listener = bind(visit.port).await.map_err(|error| {
+    let listener = bind(visit.port).map_err(|error| {
         Problem::new(Code::NotRunning, format!("podspy cannot listen on port {} ({error}). Try again.", visit.port))
     })?;
     let patience = Duration::from_secs(visit.idle_seconds);
@@ -115,7 +117,7 @@ async fn accept(listener: TcpListener, router: axum::Router, gate: Arc<Gate>) {
 async fn bind_nearest(wanted: u16) -> TcpListener {
     loop {
         for port in wanted..=wanted.saturating_add(layout::SPARE_PORTS) {
-            match bind(port).await {
+            match bind(port) {
                 Ok(listener) => return listener,
                 Err(error) => tracing::warn!("cannot listen on port {port} ({error}). Choose one with podspy/port."),
             }
@@ -124,8 +126,16 @@ async fn bind_nearest(wanted: u16) -> TcpListener {
     }
 }
 
-async fn bind(port: u16) -> std::io::Result<TcpListener> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+fn bind(port: u16) -> std::io::Result<TcpListener> {
+    let listener = listen((Ipv4Addr::LOCALHOST, port).into())?;
     tracing::info!("podspy {} is listening on {}", env!("CARGO_PKG_VERSION"), listener.local_addr()?);
     Ok(listener)
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.set_send_buffer_size(SEND_BUFFER_BYTES)?;
+    socket.bind(address)?;
+    socket.listen(MAX_WAITING_CONNECTIONS)
 }

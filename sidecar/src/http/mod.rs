@@ -9,6 +9,7 @@ mod guard;
 mod home;
 mod info;
 mod listen;
+mod paced;
 mod pprof;
 mod routes;
 

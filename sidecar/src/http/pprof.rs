@@ -50,7 +50,7 @@ pub async fn answer(
     let settings = Settings::from_pairs(pairs)?;
     let output = download.output(&settings, Output::Raw)?;
     let is_kept = trigger != Trigger::Scrape;
-    let id = app.captures.start(new_capture_id(), settings, trigger)?.id;
+    let id = app.captures.start(new_capture_id(), settings, trigger)?.record.id;
     let _end = EndOnDrop { registry: &app.registry, id, is_kept };
     let record = captures::finished(&app.registry, id).await?;
     let has_result = app.registry.store.result(id).exists();

@@ -95,7 +95,7 @@ impl Outbox {
         }
         tracing::info!(%id, "capture archived");
         // If this is not saved, the capture is sent again after a restart, and the collector stores it once.
-        let _ = self.registry.update(id, |record| record.archived = true);
+        self.registry.update(id, |record| record.archived = true);
         Ok(())
     }
 

@@ -93,7 +93,7 @@ mod tests {
                 if id == refused {
                     queue.hold_back(id, now);
                 } else {
-                    registry.update(id, |record| record.archived = true).unwrap();
+                    registry.update(id, |record| record.archived = true);
                 }
             }
         }

@@ -26,6 +26,7 @@ pub const ROLE: &str = "serve";
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 /// Sending holds up the pod's end, and a Job's, only while there is something to send.
 const SENDING_GRACE: Duration = Duration::from_secs(15);
+const SAVING_GRACE: Duration = Duration::from_secs(1);
 
 pub async fn run() -> anyhow::Result<()> {
     Share::Server.confine();
@@ -54,6 +55,8 @@ pub async fn run() -> anyhow::Result<()> {
     if config::collector().is_some() && timeout(SENDING_GRACE, outbox.flush()).await.is_err() {
         tracing::warn!("some captures go with the pod, as the collector did not take them in time");
     }
+    // A record that is lost here is recovered as that of a capture which was interrupted.
+    let _ = timeout(SAVING_GRACE, app.registry.store.flush()).await;
     Ok(())
 }
 

@@ -2,8 +2,11 @@
 
 pub mod asked;
 mod containers;
+mod drawing;
 mod jobs;
+mod running;
 pub mod sampler;
+mod turns;
 
 use std::sync::Arc;
 

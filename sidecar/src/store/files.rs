@@ -1,12 +1,19 @@
 //! The files of the store. docs/reference.md describes the format.
+//!
+//! The server has one thread, so it leaves every change to a file to a [`Disk`]. Another syncs the file afterwards, and
+//! nothing waits for that.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::task::Poll;
 
-use podspy_api::{CaptureId, Code, Problem, Record};
+use podspy_api::{CaptureId, Code, Problem, Record, Trigger};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use super::disk::Disk;
+use super::spool::Spool;
 
 const FORMAT_VERSION: &str = "v1";
 const RECORD: &str = "record.json";
@@ -14,17 +21,21 @@ const RESULT: &str = "result";
 const CHECKPOINT: &str = "checkpoint";
 pub const TRIGGERS: &str = "triggers.json";
 pub const FIRINGS: &str = "rules.json";
+/// While more than this is waiting for the disk, no more is read from asked processes.
+const MAX_BACKLOG_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
 pub struct Store {
     root: PathBuf,
     /// What all captures may take together.
     pub limit_bytes: u64,
+    changes: Disk,
+    syncs: Disk,
 }
 
 impl Store {
     pub fn new(dir: &Path, limit_bytes: u64) -> Self {
-        Self { root: dir.join(FORMAT_VERSION), limit_bytes }
+        Self { root: dir.join(FORMAT_VERSION), limit_bytes, changes: Disk::default(), syncs: Disk::default() }
     }
 
     /// The most that an asked process may send for a person or a rule.
@@ -54,8 +65,71 @@ impl Store {
         records
     }
 
-    pub fn save(&self, record: &Record) -> Result<(), Problem> {
-        write_json(&self.folder(record.id).join(RECORD), record)
+    /// Makes a capture's folder, with its first record.
+    pub fn create(&self, record: &Record) -> impl Future<Output = Result<(), Problem>> + use<> {
+        let (path, json) = (self.folder(record.id).join(RECORD), to_json(record));
+        self.changes.ask(move || write_file(&path, &json))
+    }
+
+    /// Saves a record soon. A failure is only logged, since the record is still right in memory.
+    pub fn save(&self, record: &Record) {
+        let folder = self.folder(record.id);
+        let synced = match record.trigger {
+            Trigger::Scrape => Vec::new(),
+            _ => vec![folder.join(RESULT), folder.join(RECORD)],
+        };
+        self.save_soon(folder.join(RECORD), to_json(record), synced);
+    }
+
+    /// Waits for the changes that have been asked for so far.
+    pub async fn flush(&self) {
+        self.changes.ask(|| ()).await;
+    }
+
+    #[cfg(test)]
+    pub fn block_until_flushed(&self) {
+        self.changes.block_until_idle();
+    }
+
+    /// Does any other work on the store's files, after the changes that have been asked for so far.
+    pub fn change<T, Work>(&self, work: Work) -> impl Future<Output = T> + use<T, Work>
+    where
+        T: Send + 'static,
+        Work: FnOnce() -> T + Send + 'static,
+    {
+        self.changes.ask(work)
+    }
+
+    /// Moves a finished file into place.
+    pub async fn commit(&self, draft: &Path, path: &Path) -> Result<(), Problem> {
+        let (draft, path) = (draft.to_owned(), path.to_owned());
+        self.change(move || commit(&draft, &path)).await
+    }
+
+    /// Has `fetch` write a new file, and pauses it whenever the disk falls behind.
+    pub async fn receive<T>(
+        &self,
+        path: &Path,
+        fetch: impl AsyncFnOnce(&mut Spool) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        let mut spool = Spool::create(&self.changes, path.to_owned());
+        let fetched = self.paced(fetch(&mut spool)).await;
+        self.change(spool.close()).await.map_err(|error| failure(path, &error))?;
+        fetched
+    }
+
+    async fn paced<T>(&self, writing: impl Future<Output = T>) -> T {
+        tokio::pin!(writing);
+        loop {
+            let until_backed_up = std::future::poll_fn(|context| {
+                let is_backed_up = self.changes.backlog_bytes() > MAX_BACKLOG_BYTES;
+                if is_backed_up { Poll::Ready(None) } else { writing.as_mut().poll(context).map(Some) }
+            });
+            match until_backed_up.await {
+                Some(outcome) => return outcome,
+                None => self.flush().await,
+            }
+        }
     }
 
     /// The result is pprof, or for a trace or a text dump the runtime's own bytes.
@@ -74,24 +148,23 @@ impl Store {
     }
 
     /// Removes what a capture needed only while it ran, and returns the size of its result.
-    pub fn remove_working_files(&self, id: CaptureId) -> u64 {
-        for entry in fs::read_dir(self.folder(id)).into_iter().flatten().flatten() {
-            if ![RECORD, RESULT].contains(&&*entry.file_name().to_string_lossy()) {
-                // A file that stays now goes with its capture.
-                let _ = fs::remove_file(entry.path());
-            }
-        }
-        fs::metadata(self.result(id)).map_or(0, |file| file.len())
+    pub async fn remove_working_files(&self, id: CaptureId) -> u64 {
+        let folder = self.folder(id);
+        self.change(move || remove_working_files(&folder)).await
     }
 
     pub fn remove(&self, id: CaptureId) {
-        // The record goes first, so that a capture is never left without its result.
-        let _ = fs::remove_file(self.folder(id).join(RECORD));
-        if let Err(error) = fs::remove_dir_all(self.folder(id))
-            && error.kind() != io::ErrorKind::NotFound
-        {
-            tracing::warn!("cannot remove capture {id}: {error}");
-        }
+        let folder = self.folder(id);
+        // This takes the place of saving the record, and goes first, so that a capture is never without its result.
+        let record = folder.join(RECORD);
+        self.changes.replace(&record.clone(), move || {
+            let _ = fs::remove_file(record);
+            if let Err(error) = fs::remove_dir_all(folder)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!("cannot remove capture {id}: {error}");
+            }
+        });
     }
 
     /// A segment of history that a capture has taken.
@@ -110,40 +183,62 @@ impl Store {
 
     /// A failure is only logged: at worst, something is repeated after a restart of the sidecar.
     pub fn save_state(&self, name: &str, state: &impl Serialize) {
-        if let Err(problem) = write_json(&self.root.join(name), state) {
-            tracing::warn!("{problem}");
-        }
+        let path = self.root.join(name);
+        self.save_soon(path.clone(), to_json(state), vec![path]);
     }
 
-    fn folder(&self, id: CaptureId) -> PathBuf {
+    /// Writes a file, and then has the files in `synced` synced in their order.
+    fn save_soon(&self, path: PathBuf, content: Vec<u8>, synced: Vec<PathBuf>) {
+        let syncs = self.syncs.clone();
+        self.changes.replace(&path.clone(), move || match write_file(&path, &content) {
+            // A file that is not there has no need of a sync.
+            Ok(()) => syncs.replace(&path, move || {
+                synced.iter().for_each(|path| drop(File::open(path).and_then(|file| file.sync_data())));
+            }),
+            Err(problem) => tracing::warn!("this will not outlast a restart: {problem}"),
+        });
+    }
+
+    pub(super) fn folder(&self, id: CaptureId) -> PathBuf {
         self.root.join(id.to_string())
     }
 }
 
-/// A reader, also after a crash of the node, finds the old file or the whole new one.
+/// Returns the size of the result in `folder`.
+pub(super) fn remove_working_files(folder: &Path) -> u64 {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if ![RECORD, RESULT].contains(&&*entry.file_name().to_string_lossy()) {
+            // A file that stays now goes with its capture.
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    fs::metadata(folder.join(RESULT)).map_or(0, |file| file.len())
+}
+
+/// A reader finds the old file or the whole new one.
 pub fn write_atomically(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
-    commit(&write_draft(path, write)?, path)
-}
-
-/// Replaces a file without waiting for the disk, which would leave a gap in the samples. [`commit`] syncs it later.
-pub fn write_checkpoint(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Problem> {
-    fs::rename(write_draft(path, write)?, path).map_err(|error| failure(path, &error))
-}
-
-fn write_draft(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<PathBuf, Problem> {
-    let draft = path.with_extension("draft");
+    let draft = draft_of(path);
     let written = File::create(&draft).and_then(|file| {
         let mut out = BufWriter::new(file);
         write(&mut out)?;
         out.flush()
     });
-    written.map(|()| draft).map_err(|error| failure(path, &error))
+    if let Err(error) = written {
+        // The room that it takes may be what the next file needs.
+        let _ = fs::remove_file(draft);
+        return Err(failure(path, &error));
+    }
+    commit(&draft, path)
 }
 
-/// Moves a finished file into place.
+/// Where a file is written before it is moved into place.
+pub fn draft_of(path: &Path) -> PathBuf {
+    path.with_extension("draft")
+}
+
+/// Moves a finished file into place. The server uses [`Store::commit`].
 pub fn commit(draft: &Path, path: &Path) -> Result<(), Problem> {
-    let moved = File::open(draft).and_then(|file| file.sync_data()).and_then(|()| fs::rename(draft, path));
-    moved.map_err(|error| failure(path, &error))
+    fs::rename(draft, path).map_err(|error| failure(path, &error))
 }
 
 pub fn failure(path: &Path, error: &io::Error) -> Problem {
@@ -158,7 +253,11 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
     serde_json::from_slice(&fs::read(path).ok()?).ok()
 }
 
-fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Problem> {
+fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("records and states have only text as keys")
+}
+
+fn write_file(path: &Path, content: &[u8]) -> Result<(), Problem> {
     path.parent().map_or(Ok(()), fs::create_dir_all).map_err(|error| failure(path, &error))?;
-    write_atomically(path, |out| Ok(serde_json::to_writer(out, value)?))
+    write_atomically(path, |out| out.write_all(content))
 }

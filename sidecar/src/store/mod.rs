@@ -1,10 +1,14 @@
 //! Records and results: their files, and the registry that holds the records in memory.
 
+mod disk;
 mod files;
 mod registry;
+mod spool;
 
-pub use files::{FIRINGS, Store, TRIGGERS, commit, failure, write_atomically, write_checkpoint};
+pub use disk::Disk;
+pub use files::{FIRINGS, Store, TRIGGERS, commit, draft_of, failure, write_atomically};
 pub use registry::{Registry, log_outcome};
+pub use spool::Spool;
 
 use podspy_api::Target;
 use podspy_api::text::one_line;

@@ -60,14 +60,13 @@ impl Registry {
     }
 
     /// Changes a record and saves it. Does nothing if the capture has been removed.
-    pub fn update(&self, id: CaptureId, change: impl FnOnce(&mut Record)) -> Result<(), Problem> {
+    pub fn update(&self, id: CaptureId, change: impl FnOnce(&mut Record)) {
         let mut contents = lock(&self.contents);
-        let Some(entry) = contents.entry(id) else { return Ok(()) };
+        let Some(entry) = contents.entry(id) else { return };
         change(&mut entry.record);
-        let saved = self.store.save(&entry.record);
+        self.store.save(&entry.record);
         self.make_room(&mut contents, Some(id));
         self.changes.send_replace(());
-        saved
     }
 
     /// Makes room for a running capture to write `bytes` more. Returns whether there is room.
@@ -220,12 +219,10 @@ fn recover(store: &Store, mut record: Record) -> Record {
         Err(interrupted(", before anything was saved. Capture again."))
     };
     record.stopped_early = true;
-    record.bytes = store.remove_working_files(record.id);
+    record.bytes = files::remove_working_files(&store.folder(record.id));
     record.finish(outcome, Timestamp::now());
     log_outcome(&record);
-    if let Err(problem) = store.save(&record) {
-        tracing::warn!("{problem}");
-    }
+    store.save(&record);
     record
 }
 
@@ -247,7 +244,8 @@ mod tests {
         let at = Timestamp::from_second(1_800_000_000 + i64::from(number)).unwrap();
         let id = CaptureId::new(at, number);
         registry.insert(Record::begin(id, Settings::default(), Trigger::Http, at));
-        registry.update(id, |record| record.samples = 5).unwrap();
+        registry.update(id, |record| record.samples = 5);
+        registry.store.block_until_flushed();
         id
     }
 
@@ -264,12 +262,13 @@ mod tests {
             assert!(registry.reserve(id, MEBI));
         }
         for id in [old, new] {
-            registry.update(id, |record| record.finish(Ok(()), Timestamp::now())).unwrap();
+            registry.update(id, |record| record.finish(Ok(()), Timestamp::now()));
         }
         assert!(registry.reserve(newest, MEBI));
         assert_eq!(ids(&registry), [newest, new, running]);
         assert!(registry.was_removed(old));
         assert!(!registry.reserve(newest, 3 * MEBI));
+        registry.store.block_until_flushed();
         assert_eq!(ids(&open(&dir)), [newest, running]);
     }
 

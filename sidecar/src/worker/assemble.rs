@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use podspy_api::{Code, Problem, Target};
-use podspy_profile::{Merger, pprof};
+use podspy_profile::{Merger, OVERFLOW, Quota, pprof};
 use serde::{Deserialize, Serialize};
 
 use super::profiles::{self, Addresses};
+use crate::base::budget::Share;
 use crate::store;
 
 pub const ROLE: &str = "assemble";
@@ -24,14 +25,21 @@ pub struct Part {
     pub source: Option<Target>,
 }
 
-pub fn run(job: Job) -> Result<u64, Problem> {
+#[derive(Serialize, Deserialize)]
+pub struct Assembled {
+    pub samples: u64,
+    pub notes: Vec<Problem>,
+}
+
+pub fn run(job: Job) -> Result<Assembled, Problem> {
     // A single part is only counted, so that a runtime's own bytes stay as they are.
     if let [only] = &job.parts[..] {
         let samples = profiles::load(&only.path, Addresses::Drop)?.sample_count();
         store::commit(&only.path, &job.result)?;
-        return Ok(samples);
+        return Ok(Assembled { samples, notes: Vec::new() });
     }
-    let mut merger = Merger::default();
+    // The rest of the memory is for the part that is being added, and later for drawing the result.
+    let mut merger = Merger::within(Quota::up_to(Share::Job.memory_bytes() / 3));
     for Part { path, source } in &job.parts {
         match source {
             // An asked runtime names its own frames, and their addresses would only multiply its stacks.
@@ -41,7 +49,18 @@ pub fn run(job: Job) -> Result<u64, Problem> {
             None => merger.add(&profiles::load(path, Addresses::Keep)?, |_| Vec::new()),
         }
     }
-    let merged = merger.finish().ok_or_else(|| Problem::new(Code::Internal, "a capture has no parts to assemble."))?;
+    let notes = Vec::from_iter(merger.is_full().then(overflow_note));
+    let mut merged =
+        merger.finish().ok_or_else(|| Problem::new(Code::Internal, "a capture has no parts to assemble."))?;
+    merged.comments.extend(notes.iter().map(|note| format!("podspy: {note}")));
     store::write_atomically(&job.result, |out| pprof::write(&merged, out))?;
-    Ok(merged.sample_count())
+    Ok(Assembled { samples: merged.sample_count(), notes })
+}
+
+fn overflow_note() -> Problem {
+    let message = format!(
+        "there were too many distinct stacks to merge in the sidecar's memory, so later ones end in {OVERFLOW}. Raise \
+         its memory with podspy/resources, or take a shorter span or fewer processes."
+    );
+    Problem::new(Code::Truncated, message)
 }

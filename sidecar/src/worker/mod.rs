@@ -7,6 +7,7 @@ mod pipe;
 mod profiles;
 pub mod render;
 pub mod sample;
+mod saver;
 pub mod survey;
 pub mod upload;
 pub mod watch;

@@ -2,19 +2,18 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use podspy_api::{CaptureId, Problem, Settings};
-use podspy_profile::{Profile, pprof};
 use podspy_sampler::plan::Plan;
-use podspy_sampler::{Budget, Progress, Report, Session};
+use podspy_sampler::{Budget, Progress, Session};
 use serde::{Deserialize, Serialize};
 
-use super::pipe;
+pub use super::saver::Update;
+use super::saver::{Destination, Saver};
 use crate::base::budget::{self, Share};
-use crate::store;
 
 pub const ROLE: &str = "sample";
 
@@ -43,21 +42,12 @@ pub enum Action {
     Stop,
 }
 
-/// A line of the sampler's output. What it describes has been saved by then.
-#[derive(Serialize, Deserialize)]
-pub struct Update {
-    pub id: CaptureId,
-    pub is_final: bool,
-    pub report: Report,
-    /// The file of a segment of history, or why it could not be saved. An empty segment has none.
-    pub segment: Option<Result<PathBuf, Problem>>,
-}
-
 pub fn run() -> Result<(), Problem> {
     let orders = read_orders();
-    let mut session =
-        Session::new(Budget { cores: budget::sampler_cores(), memory_bytes: Share::Sampler.memory_bytes() });
-    let mut paths = HashMap::new();
+    let memory_bytes = Share::Sampler.memory_bytes();
+    let mut session = Session::new(Budget { cores: budget::sampler_cores(), memory_bytes });
+    let saver = Saver::new(memory_bytes);
+    let mut destinations = HashMap::new();
     let mut due: Option<Instant> = None;
     loop {
         let order = match due {
@@ -67,11 +57,11 @@ pub fn run() -> Result<(), Problem> {
         match order {
             Ok(Order { id, action }) => match action {
                 Action::StartCapture { settings, plan, checkpoint } => {
-                    paths.insert(id, checkpoint);
+                    destinations.insert(id, Destination::new(checkpoint));
                     session.start_planned(id, settings, plan);
                 }
                 Action::StartHistory { settings, segment, stem } => {
-                    paths.insert(id, stem);
+                    destinations.insert(id, Destination::new(stem));
                     session.start_history(id, settings, segment);
                 }
                 Action::Cut => session.cut(id),
@@ -80,14 +70,13 @@ pub fn run() -> Result<(), Problem> {
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
         }
-        let mut updates = Vec::new();
-        due = session.step(|progress| updates.push(save(&paths[&progress.id], progress)));
-        for update in updates {
-            pipe::answer(&update)?;
-            if update.is_final {
-                paths.remove(&update.id);
+        due = session.step(|progress| {
+            let Progress { id, is_final, .. } = progress;
+            saver.save(&destinations[&id], progress);
+            if is_final {
+                destinations.remove(&id);
             }
-        }
+        });
     }
 }
 
@@ -99,26 +88,4 @@ fn read_orders() -> Receiver<Order> {
         parsed.try_for_each(|order| sender.send(order).ok())
     });
     orders
-}
-
-fn save(path: &Path, progress: Progress<'_>) -> Update {
-    let Progress { id, is_final, is_segment, mut report, profile } = progress;
-    let mut segment = None;
-    if !is_segment {
-        save_checkpoint(path, profile, &mut report);
-    } else if profile.total(profile.default_column()) > 0 {
-        let file = path.with_extension(profile.start_unix_nanos.to_string());
-        segment = Some(store::write_checkpoint(&file, |out| pprof::write(profile, out)).map(|()| file));
-    }
-    Update { id, is_final, report, segment }
-}
-
-/// A failure goes into the report: as a note if an earlier checkpoint is there, and otherwise as the error.
-fn save_checkpoint(path: &Path, profile: &Profile, report: &mut Report) {
-    let Err(problem) = store::write_checkpoint(path, |out| pprof::write(profile, out)) else { return };
-    if path.exists() {
-        report.notes.push(Problem { message: format!("{problem} An earlier part of the capture is kept."), ..problem });
-    } else {
-        report.error = Some(problem);
-    }
 }

@@ -153,10 +153,12 @@ mod tests {
         let [slow, capped]: [Rules; 2] = ["exit", "start; cooldown=100ms; hourly=2"].map(|text| text.parse().unwrap());
         let fires = |rules: &Rules| {
             std::thread::sleep(Duration::from_millis(110));
+            store.block_until_flushed();
             Rulebook::open(store.clone()).try_fire(&rules.rules[0], "app", rules)
         };
         assert_eq!([&slow, &slow, &capped, &capped, &capped].map(fires), [true, false, true, true, false]);
 
+        store.block_until_flushed();
         let book = Rulebook::open(store.clone());
         assert!(book.try_fire(&slow.rules[0], "helper", &slow));
         for (rules, state) in [(slow, State::CoolingDown), (capped, State::Capped)] {

@@ -1,0 +1,84 @@
+//! A worker that is doing its one job.
+
+use std::io;
+use std::process::Stdio;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use podspy_api::Problem;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Child;
+use tokio::time::timeout;
+
+use super::turns::Turn;
+use crate::base::child;
+
+/// A worker has this long for each part of its output. That allows for a small CPU limit.
+const WORK_TIMEOUT: Duration = Duration::from_secs(120);
+const CHUNK_BYTES: usize = 16 << 10;
+
+pub struct Running {
+    child: Child,
+    doing: &'static str,
+    _turn: Turn,
+}
+
+impl Running {
+    pub async fn start(turn: Turn, role: &str, doing: &'static str, job: &impl Serialize) -> Result<Self, Problem> {
+        let spawned = child::command(role).and_then(|mut command| {
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+        });
+        let mut child = spawned.map_err(|error| Problem::internal(doing, error))?;
+        if let Some(mut input) = child.stdin.take() {
+            // A worker that has died is judged by how it ends.
+            let _ = input.write_all(serde_json::json!(job).to_string().as_bytes()).await;
+        }
+        Ok(Self { child, doing, _turn: turn })
+    }
+
+    pub async fn answer<T: DeserializeOwned>(mut self) -> Result<T, Problem> {
+        let mut output = Vec::new();
+        while let Some(chunk) = self.next_chunk().await? {
+            output.extend(chunk);
+        }
+        serde_json::from_slice(&output).map_err(|error| Problem::internal(self.doing, error))
+    }
+
+    /// Returns `None` once the worker has ended well.
+    pub async fn next_chunk(&mut self) -> Result<Option<Bytes>, Problem> {
+        let doing = self.doing;
+        timeout(WORK_TIMEOUT, self.read()).await.unwrap_or_else(|elapsed| Err(Problem::internal(doing, elapsed)))
+    }
+
+    /// The end is waited for, since the next worker needs the memory.
+    pub async fn kill(mut self) {
+        // A worker that cannot be killed has ended already.
+        let _ = self.child.kill().await;
+    }
+
+    async fn read(&mut self) -> Result<Option<Bytes>, Problem> {
+        let doing = self.doing;
+        let internal = |error: io::Error| Problem::internal(doing, error);
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        if let Some(output) = &mut self.child.stdout
+            && output.read_buf(&mut chunk).await.map_err(internal)? > 0
+        {
+            return Ok(Some(chunk.into()));
+        }
+        let mut errors = String::new();
+        if let Some(output) = &mut self.child.stderr {
+            output.read_to_string(&mut errors).await.map_err(internal)?;
+        }
+        let status = self.child.wait().await.map_err(internal)?;
+        if status.success() {
+            return Ok(None);
+        }
+        let reported = serde_json::from_str(errors.lines().last().unwrap_or_default());
+        Err(reported.unwrap_or_else(|_| {
+            tracing::warn!("a worker failed to {doing}: {}", errors.trim());
+            child::exit_problem(doing, status)
+        }))
+    }
+}
