@@ -23,6 +23,10 @@ const TRIAL_ROUNDS: u64 = 128;
 
 static LIMIT_BYTES: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Data).current);
 
+pub fn limit_bytes() -> Option<u64> {
+    *LIMIT_BYTES
+}
+
 /// A profile may grow while half of its size stays free beside the reserve. So the largest profiles stop first, and
 /// however many there are, some room is left for the next.
 pub fn can_spare(growth: Growth) -> bool {

@@ -58,6 +58,14 @@ fn sixteen_wall_captures_beside_history_fill_up_and_the_sampler_lives() {
 }
 
 #[test]
+fn more_frames_than_fit_in_memory_cost_the_excess_threads_and_not_the_sampler() {
+    let (_pod, sidecar) = smallest_pod("rest_deep_in_threads 150 1000", 10);
+    let id = sidecar.capture("kind=threads");
+    assert_note(&sidecar.record(&id), "truncated", "more frames than fit");
+    assert!(sidecar.folded(&id).share(&["rest_deep_in_threads", "descend"]) > 0.5);
+}
+
+#[test]
 fn the_largest_profile_is_drawn_in_every_format_and_a_slow_client_holds_up_nobody() {
     // The wait for a client that has stopped reading must outlast this test.
     let (_pod, sidecar) = smallest_pod("wander_in_threads 64 100", 1);

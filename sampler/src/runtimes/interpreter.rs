@@ -15,6 +15,7 @@ use std::rc::Rc;
 
 use podspy_api::{Code, Problem};
 
+use super::frame_budget::FrameBudget;
 use super::reader::{StackReader, StackRequest};
 use crate::os::tasks::{RunCounters, Scope, Tasks, UNNAMED};
 use crate::sample::stack::Stack;
@@ -105,7 +106,7 @@ pub struct InterpreterReader<I: Interpreter> {
     kernel: KernelView,
     /// This is empty between samples, and is kept only for its allocation.
     vm_threads: Vec<VmThread<I::Handle>>,
-    /// If the last sample may have left threads out, this has the interpreter's notes and one that says so.
+    /// If the last sample may have left threads out, this has the interpreter's notes and those that say so.
     notes_at_thread_limit: Vec<Problem>,
 }
 
@@ -138,9 +139,19 @@ impl<I: Interpreter> InterpreterReader<I> {
             sample.threads.push(thread);
         }
         self.kernel.on_cpu = on_cpu;
+        let mut budget = FrameBudget::for_one_sample();
+        let mut is_cut = false;
         for vm_thread in vm_threads.drain(..) {
-            let thread = self.read_thread_off_cpu(vm_thread, request, sample);
+            // A thread that is not to be read must still be claimed, or it would be taken for a native one.
+            let has_room = budget.has_room() || vm_thread.holds_lock;
+            let stacks = if has_room { request.stacks } else { Stacks::OnCpu };
+            is_cut |= !has_room && request.stacks == Stacks::All;
+            let thread = self.read_thread_off_cpu(vm_thread, StackRequest { stacks, ..request }, sample);
+            budget.spend(thread.stack.as_ref());
             sample.threads.push(thread);
+        }
+        if is_cut {
+            self.note_omission(FrameBudget::note());
         }
         self.vm_threads = vm_threads;
     }
@@ -195,9 +206,15 @@ impl<I: Interpreter> InterpreterReader<I> {
                 "a process has {MAX_THREADS} threads or more. Only that many are shown, and any other while it holds \
                  the interpreter's lock."
             );
-            self.notes_at_thread_limit.extend_from_slice(self.interpreter.notes());
-            self.notes_at_thread_limit.push(Problem::new(Code::Truncated, message));
+            self.note_omission(Problem::new(Code::Truncated, message));
         }
+    }
+
+    fn note_omission(&mut self, note: Problem) {
+        if self.notes_at_thread_limit.is_empty() {
+            self.notes_at_thread_limit.extend_from_slice(self.interpreter.notes());
+        }
+        self.notes_at_thread_limit.push(note);
     }
 
     fn add_native_threads(&mut self, sample: &mut Sample) {

@@ -4,6 +4,7 @@
 //! engine that samples it. The rest of the sampler reaches them only through the two matches below. Both are
 //! exhaustive, so a runtime or an engine that is added to `podspy_api` does not compile until it is handled here.
 
+mod frame_budget;
 mod go;
 mod interpreter;
 mod python;

@@ -20,3 +20,12 @@ end
 def wander_busily(depth)
   Thread.new { loop { send(TURNS.sample, depth.to_i) { burn(0.005) } } }
 end
+
+def descend(depth, &at_the_end)
+  depth.zero? ? at_the_end.call : descend(depth - 1, &at_the_end)
+end
+
+def rest_deep_in_threads(count, depth)
+  threads = Array.new(count.to_i) { Thread.new { descend(depth.to_i) { sleep } } }
+  Thread.pass until threads.all?(&:stop?)
+end
