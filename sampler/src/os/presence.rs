@@ -13,17 +13,23 @@ use podspy_procinfo::clock::from_ticks;
 use podspy_procinfo::proc_file::ProcFile;
 
 use super::sched_files::{RunCounters, Sched, Stat, departures_in_status};
-use super::wake;
+use super::wake::{self, Handover};
 use crate::sample::Vantage;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Presence {
-    /// The thread is running, or would be but for the sampler.
-    OnCpu(Vantage),
-    /// The thread kept the sampler waiting for this long, and then went to sleep.
-    JustSlept { late_nanos: u64 },
-    /// The thread sleeps, or waits for a CPU.
-    OffCpu,
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Presence {
+    /// This is missing if the thread sleeps or waits for a CPU, unless it is the sampler that has just taken its CPU.
+    pub vantage: Option<Vantage>,
+    /// For how long the thread kept the sampler waiting, before it was preempted or went to sleep.
+    pub late_nanos: u64,
+}
+
+impl Presence {
+    const OFF_CPU: Self = Self { vantage: None, late_nanos: 0 };
+
+    fn seen_from(vantage: Vantage) -> Self {
+        Self { vantage: Some(vantage), late_nanos: 0 }
+    }
 }
 
 /// The scheduler's files for one thread.
@@ -101,20 +107,20 @@ impl Probe {
     pub fn presence(&mut self, polled: RunCounters) -> Presence {
         if polled.arrivals == 0 {
             return if polled.cpu_nanos > 0 && self.is_runnable() {
-                Presence::OnCpu(Vantage::Preempted)
+                Presence::seen_from(Vantage::Preempted)
             } else {
-                Presence::OffCpu
+                Presence::OFF_CPU
             };
         }
-        let Some((departures, sched)) = self.read_departures() else { return Presence::OffCpu };
+        let Some((departures, sched)) = self.read_departures() else { return Presence::OFF_CPU };
         let mut now = Switches { arrivals: polled.arrivals, departures };
         if !self.balance.is_on_cpu(now) {
-            let Some(counters) = self.counters() else { return Presence::OffCpu };
+            let Some(counters) = self.counters() else { return Presence::OFF_CPU };
             now.arrivals = counters.arrivals;
             self.balance.learn(polled.cpu_nanos, departures, counters);
         }
         self.last = now;
-        if self.balance.is_on_cpu(now) { Presence::OnCpu(Vantage::OtherCpu) } else { self.find_displaced(sched) }
+        if self.balance.is_on_cpu(now) { Presence::seen_from(Vantage::OtherCpu) } else { self.find_displaced(sched) }
     }
 
     /// Whether the thread has not left a CPU since the last call of [`Self::presence`], nor, if the sampler had pushed
@@ -141,23 +147,25 @@ impl Probe {
     /// Tells the thread that left its CPU to the sampler from any other that is off its CPU.
     fn find_displaced(&mut self, sched: Option<Sched>) -> Presence {
         let handover = match sched.map(|sched| wake::handover_at(sched.updated_at)) {
-            Some(None) => return Presence::OffCpu,
+            Some(None) => return Presence::OFF_CPU,
             Some(handover) => handover,
             // Without the time at which it left, any thread that waits for the sampler's CPU may be the one.
             None => None,
         };
         let our_cpu = handover.map_or_else(rustix::thread::sched_getcpu, |handover| handover.cpu);
         let Some(stat) = self.stat.parse(Stat::parse).filter(|stat| stat.cpu == our_cpu) else {
-            return Presence::OffCpu;
+            return Presence::OFF_CPU;
         };
-        let presence = match (handover, stat.is_runnable) {
-            (Some(handover), true) if handover.is_prompt() => return Presence::OnCpu(Vantage::Displaced),
-            (_, true) => Presence::OnCpu(Vantage::Preempted),
-            (Some(handover), false) => Presence::JustSlept { late_nanos: handover.waited_nanos },
-            (None, false) => return Presence::OffCpu,
-        };
-        wake::note_behind_app();
-        presence
+        if handover.is_some_and(Handover::is_prompt) && stat.is_runnable {
+            return Presence::seen_from(Vantage::Displaced);
+        }
+        if handover.is_some() || stat.is_runnable {
+            wake::note_behind_app();
+        }
+        Presence {
+            vantage: stat.is_runnable.then_some(Vantage::Preempted),
+            late_nanos: handover.map_or(0, |handover| handover.waited_nanos),
+        }
     }
 }
 

@@ -28,11 +28,15 @@ pub fn ask_to_wake_promptly() {
 }
 
 /// Moves this thread to another CPU, if it is allowed one. From there the kernel is free to move it again.
-pub fn leave_cpu() {
-    let Ok(allowed) = sched_getaffinity(None) else { return };
+///
+/// Returns whether it moved.
+pub fn leave_cpu() -> bool {
+    let Ok(allowed) = sched_getaffinity(None) else { return false };
     let mut others = allowed;
     others.unset(sched_getcpu());
-    if sched_setaffinity(None, &others).is_ok() {
+    let has_moved = sched_setaffinity(None, &others).is_ok();
+    if has_moved {
         let _ = sched_setaffinity(None, &allowed);
     }
+    has_moved
 }

@@ -63,8 +63,8 @@ struct Task {
     counters: RunCounters,
     /// The one frame that stands for its code if it is a native thread.
     native_stack: Option<Stack>,
-    /// What the last poll that read it found.
-    presence: Presence,
+    /// How the last poll that read it saw it on a CPU, if it did.
+    vantage: Option<Vantage>,
     /// Whether it ran between the last two times that it was read.
     has_run: bool,
     /// Whether it was asleep when its state was last read, and has not run since.
@@ -129,11 +129,11 @@ impl Tasks {
     pub fn find_on_cpu(&mut self, on_cpu: &mut Vec<u32>, sample: &mut Sample) {
         on_cpu.clear();
         for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read) {
-            task.presence = if task.has_run { task.probe.presence(task.counters) } else { Presence::OffCpu };
-            match task.presence {
-                Presence::OnCpu(_) => on_cpu.push(tid),
-                Presence::JustSlept { late_nanos } => sample.late_nanos += late_nanos,
-                Presence::OffCpu => {}
+            let presence = if task.has_run { task.probe.presence(task.counters) } else { Presence::default() };
+            task.vantage = presence.vantage;
+            sample.late_nanos += presence.late_nanos;
+            if task.vantage.is_some() {
+                on_cpu.push(tid);
             }
         }
     }
@@ -223,7 +223,7 @@ impl Task {
             probe: Probe::new(pid, tid),
             counters: RunCounters::default(),
             native_stack: None,
-            presence: Presence::OffCpu,
+            vantage: None,
             has_run: false,
             is_known_asleep: false,
             is_read: false,
@@ -235,9 +235,7 @@ impl Task {
         let mut thread = Thread::new(tid.into(), self.name.clone());
         thread.cpu_nanos = self.counters.cpu_nanos;
         thread.bursts = self.counters.arrivals;
-        if let Presence::OnCpu(vantage) = self.presence {
-            thread.vantage = vantage;
-        }
+        thread.vantage = self.vantage.unwrap_or(thread.vantage);
         thread
     }
 
@@ -245,7 +243,7 @@ impl Task {
     fn update(&mut self, now: RunCounters) -> RunCounters {
         let before = mem::replace(&mut self.counters, now);
         // The counters of a thread that stays on its CPU stand still between two of the kernel's ticks.
-        self.has_run = now != before || matches!(self.presence, Presence::OnCpu(_));
+        self.has_run = now != before || self.vantage.is_some();
         self.is_known_asleep &= now == before;
         self.is_read = true;
         before

@@ -2,6 +2,7 @@
 //! the CPU from. That is a fact about the calling thread, so it is kept in a thread-local.
 
 use std::cell::RefCell;
+use std::time::{Duration, Instant};
 
 use podspy_procinfo::proc_file::ProcFile;
 
@@ -14,6 +15,14 @@ const MAX_PROMPT_WAIT_NANOS: u64 = 2_000;
 const MAX_SWITCH_NANOS: u64 = 2_000;
 /// If the app has a thread on every CPU, moving at each step would only add its cost.
 const MIN_STEPS_BETWEEN_MOVES: u32 = 4;
+/// On a single CPU, the sampler earns its turn before each of this many steps after one that was late.
+const STEPS_OF_EARNING: u32 = 256;
+const EARNING_NAP: Duration = Duration::from_micros(200);
+const MAX_EARNING_NAPS: u32 = 8;
+/// A wait this long earns more than waking up and going back to sleep costs.
+const MIN_EARNING_WAIT_NANOS: u64 = 50_000;
+/// A nap may end in a wait for a whole time slice of the app's, so none is begun this close to the next step.
+const MIN_TIME_FOR_EARNING: Duration = Duration::from_micros(1500);
 
 thread_local! {
     static WAKE: RefCell<Wake> = RefCell::new(Wake::new());
@@ -40,6 +49,7 @@ struct Wake {
     /// This is missing unless the current step began with a sleep.
     arrival: Option<Arrival>,
     is_behind_app: bool,
+    has_one_cpu: bool,
     steps_since_move: u32,
 }
 
@@ -55,13 +65,18 @@ pub fn begin_step() {
     WAKE.with_borrow_mut(|wake| wake.arrival = wake.read_arrival());
 }
 
-/// Is called last thing before the sampler's sleep. If the step had to wait for the app, the next is taken elsewhere.
-pub fn end_step() {
+/// Is called last thing before the sampler sleeps until `due`.
+///
+/// If the step had to wait for the app, the next is taken on another CPU. If there is none, the sampler earns its turn.
+pub fn end_step(due: Instant) {
     WAKE.with_borrow_mut(|wake| {
         wake.steps_since_move = wake.steps_since_move.saturating_add(1);
         if std::mem::take(&mut wake.is_behind_app) && wake.steps_since_move >= MIN_STEPS_BETWEEN_MOVES {
             wake.steps_since_move = 0;
-            scheduler::leave_cpu();
+            wake.has_one_cpu = !scheduler::leave_cpu();
+        }
+        if wake.has_one_cpu && wake.steps_since_move < STEPS_OF_EARNING {
+            wake.earn_turn(due);
         }
         wake.before_sleep = wake.schedstat.parse(RunCounters::parse);
     });
@@ -92,7 +107,28 @@ impl Wake {
             before_sleep: None,
             arrival: None,
             is_behind_app: false,
+            has_one_cpu: false,
             steps_since_move: MIN_STEPS_BETWEEN_MOVES,
+        }
+    }
+
+    /// Naps until the sampler has had to wait for the CPU, and so goes to sleep with CPU time owed to it.
+    ///
+    /// Since Linux 6.6 the scheduler remembers that debt, and since 6.12 it lets such a thread in as soon as it wakes,
+    /// however little it weighs. The sampler still gets no more than its share.
+    fn earn_turn(&mut self, due: Instant) {
+        let mut waited_nanos = || self.schedstat.parse(RunCounters::parse).map_or(0, |it| it.waited_nanos);
+        let mut before = waited_nanos();
+        for _ in 0..MAX_EARNING_NAPS {
+            if Instant::now() + MIN_TIME_FOR_EARNING > due {
+                return;
+            }
+            std::thread::sleep(EARNING_NAP);
+            let now = waited_nanos();
+            if now >= before + MIN_EARNING_WAIT_NANOS {
+                return;
+            }
+            before = now;
         }
     }
 

@@ -112,7 +112,7 @@ pub struct Sample {
     pub threads: Vec<Thread>,
     /// How many stacks were left out because they changed while they were read.
     pub dropped: u64,
-    /// For how long the sample was put off by a thread that kept the sampler's CPU until it went to sleep.
+    /// For how long the sample was put off by one of the process's threads, which had the sampler's CPU.
     pub late_nanos: u64,
 }
 

@@ -126,9 +126,10 @@ impl Session {
         self.hand_over(now, deliver);
         self.attachments.retain(|member, _| self.recordings.iter().any(|recording| recording.has_member(member)));
         let affordable_at = now + self.throttle.pause_after_step(now);
-        wake::end_step();
         let due = self.recordings.iter().map(Recording::due).min()?;
-        Some(due.max(affordable_at))
+        let due = due.max(affordable_at);
+        wake::end_step(due);
+        Some(due)
     }
 
     fn start_recording(&mut self, id: CaptureId, settings: Settings, span: Span, plan: Plan) {

@@ -120,7 +120,8 @@ fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals
     let copies = scene.programs.len();
     let mut session = Session::new(ROOMY);
     for (number, program) in scene.programs.iter().enumerate() {
-        let rate = if kind == Kind::Wall { 199 } else { 997 };
+        // A sampler that is outweighed needs time between its steps to earn its turn.
+        let rate = if kind == Kind::Wall || trouble == Trouble::Outweighed { 199 } else { 997 };
         let settings = settings_for(program.pid(), &format!("kind={kind},rate={rate},engine={}", way.engine));
         if trouble == Trouble::SlowStart {
             session.start_history(capture_id(number), settings, Duration::from_secs(3600));

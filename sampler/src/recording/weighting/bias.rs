@@ -45,7 +45,8 @@ impl Bias {
 
     /// Takes note of a sample for which the sampler had to wait until a thread slept.
     pub fn add_lateness(&mut self, sample: &Sample) {
-        if sample.late_nanos >= MIN_LATE_NANOS {
+        let is_preempted = |thread: &Thread| thread.is_on_cpu && thread.vantage == Vantage::Preempted;
+        if sample.late_nanos >= MIN_LATE_NANOS && !sample.threads.iter().any(is_preempted) {
             self.encounter(Vantage::Preempted);
         }
     }

@@ -20,7 +20,8 @@ const MAX_UNNOTED_LATE_SHARE: f64 = 0.03;
 #[derive(Default)]
 pub struct Wall {
     threads: FxHashMap<Identity, PerThread<LastSeen>>,
-    elapsed: Duration,
+    /// The time for which each process was sampled, added up.
+    covered: Duration,
     /// See [`Sample::late_nanos`].
     late: Duration,
 }
@@ -35,7 +36,7 @@ struct LastSeen {
 
 impl Wall {
     pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
-        self.elapsed = context.elapsed;
+        self.covered += context.interval;
         self.late += Duration::from_nanos(sample.late_nanos);
         let threads = self.threads.entry(context.identity).or_default();
         for thread in sample.interpreted_threads() {
@@ -50,10 +51,10 @@ impl Wall {
     }
 
     pub fn bias_note(&self) -> Option<Problem> {
-        let message = "the sidecar often got a CPU only when the app went to sleep, so short bursts of work may count \
-                       as the wait that follows them. kind=cpu has their true total. A larger CPU request for the \
-                       sidecar, or a second CPU, helps.";
-        (self.late > self.elapsed.mul_f64(MAX_UNNOTED_LATE_SHARE)).then(|| Problem::new(Code::Approximate, message))
+        let message = "the sidecar had to share the app's CPU, and often got it only when the app made a system call or \
+                       went to sleep. Those calls and waits may be too wide, at the cost of the few milliseconds of work \
+                       before them. A larger CPU request for the sidecar helps, and so does a node with more CPUs.";
+        (self.late > self.covered.mul_f64(MAX_UNNOTED_LATE_SHARE)).then(|| Problem::new(Code::Approximate, message))
     }
 
     pub fn forget(&mut self, identity: Identity) {
