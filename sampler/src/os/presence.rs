@@ -16,19 +16,22 @@ use super::sched_files::{RunCounters, Sched, Stat, departures_in_status};
 use super::wake::{self, Handover};
 use crate::sample::Vantage;
 
+/// A thread that sleeps this soon after the sampler's timer fired was already on its way.
+const MIN_LATE_NANOS: u64 = 30_000;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Presence {
     /// This is missing if the thread sleeps or waits for a CPU, unless it is the sampler that has just taken its CPU.
     pub vantage: Option<Vantage>,
-    /// For how long the thread kept the sampler waiting, before it was preempted or went to sleep.
-    pub late_nanos: u64,
+    /// Whether the thread kept the sampler waiting, before it was preempted or went to sleep.
+    pub is_late: bool,
 }
 
 impl Presence {
-    const OFF_CPU: Self = Self { vantage: None, late_nanos: 0 };
+    const OFF_CPU: Self = Self { vantage: None, is_late: false };
 
     fn seen_from(vantage: Vantage) -> Self {
-        Self { vantage: Some(vantage), late_nanos: 0 }
+        Self { vantage: Some(vantage), is_late: false }
     }
 }
 
@@ -159,13 +162,11 @@ impl Probe {
         if handover.is_some_and(Handover::is_prompt) && stat.is_runnable {
             return Presence::seen_from(Vantage::Displaced);
         }
-        if handover.is_some() || stat.is_runnable {
+        let is_late = stat.is_runnable || handover.is_some_and(|handover| handover.waited_nanos >= MIN_LATE_NANOS);
+        if is_late {
             wake::note_behind_app();
         }
-        Presence {
-            vantage: stat.is_runnable.then_some(Vantage::Preempted),
-            late_nanos: handover.map_or(0, |handover| handover.waited_nanos),
-        }
+        Presence { vantage: stat.is_runnable.then_some(Vantage::Preempted), is_late }
     }
 }
 

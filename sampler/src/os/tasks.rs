@@ -131,7 +131,7 @@ impl Tasks {
         for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read) {
             let presence = if task.has_run { task.probe.presence(task.counters) } else { Presence::default() };
             task.vantage = presence.vantage;
-            sample.late_nanos += presence.late_nanos;
+            sample.is_late |= presence.is_late;
             if task.vantage.is_some() {
                 on_cpu.push(tid);
             }

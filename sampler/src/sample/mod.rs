@@ -112,8 +112,8 @@ pub struct Sample {
     pub threads: Vec<Thread>,
     /// How many stacks were left out because they changed while they were read.
     pub dropped: u64,
-    /// For how long the sample was put off by one of the process's threads, which had the sampler's CPU.
-    pub late_nanos: u64,
+    /// Whether one of the process's threads put the sample off, by keeping the sampler's CPU.
+    pub is_late: bool,
 }
 
 impl Sample {

@@ -13,14 +13,13 @@ use crate::sampling::Sampling;
 use crate::split;
 
 const BUSY_THREADS_PER_CPU: usize = 4;
-const CPU_LIMIT: f64 = 0.4;
 /// By this time an interpreter is loaded, but not yet set up.
 const RUN_BEFORE_HOLD: Duration = Duration::from_millis(2);
 const HOLD: Duration = Duration::from_millis(1500);
 /// At this niceness a thread weighs a tenth of an ordinary one, as 100m does beside an app that requests a core.
 const SIDECARS_NICENESS: i32 = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
     None,
     /// Four copies of the program share each of two CPUs with the sampler, which weighs little.
@@ -29,8 +28,8 @@ pub enum Trouble {
     SingleCpu,
     /// They share one CPU, on which the sampler weighs little.
     Outweighed,
-    /// The program has a CPU limit. This needs root.
-    Throttled,
+    /// The program has a limit of this many cores. This needs root.
+    Throttled(f64),
     /// The program is held up early in its start, while history is already on.
     SlowStart,
 }
@@ -44,7 +43,7 @@ pub struct Scene {
 impl Scene {
     pub fn set(trouble: Trouble, runtime: &str, mode: &str) -> Self {
         let copies = match trouble {
-            Trouble::None | Trouble::Throttled | Trouble::SlowStart => 1,
+            Trouble::None | Trouble::Throttled(_) | Trouble::SlowStart => 1,
             Trouble::Crowded => BUSY_THREADS_PER_CPU * keep_to_cpus(2),
             Trouble::SingleCpu | Trouble::Outweighed => keep_to_cpus(1),
         };
@@ -52,7 +51,7 @@ impl Scene {
         let programs = (0..copies).map(|_| start(&mut split::command(runtime, mode))).collect();
         let mut scene = Self { programs, cgroup: None };
         match trouble {
-            Trouble::Throttled => scene.throttle(),
+            Trouble::Throttled(cores) => scene.throttle(cores),
             Trouble::Crowded | Trouble::Outweighed => setpriority_process(None, SIDECARS_NICENESS).unwrap(),
             Trouble::None | Trouble::SingleCpu | Trouble::SlowStart => {}
         }
@@ -67,11 +66,11 @@ impl Scene {
         split::read_lines(&mut self.programs, sampling);
     }
 
-    fn throttle(&mut self) {
+    fn throttle(&mut self, cores: f64) {
         let pid = self.programs[0].pid();
         let cgroup = self.cgroup.insert(Cgroup::for_pod(&format!("podspy-throttled-{pid}")));
         cgroup.create_folders();
-        cgroup.limit_cpu(CPU_LIMIT);
+        cgroup.limit_cpu(cores);
         for (_, folder) in cgroup.folders() {
             fs::write(folder.join("cgroup.procs"), pid.to_string()).unwrap();
         }

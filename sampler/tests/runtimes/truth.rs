@@ -91,7 +91,7 @@ impl Totals {
             );
             self.add_part("heavy, blocked", 0.0, in_heavy("blocked"));
         }
-        // Samples a millisecond apart mostly fall in the same phase, and so count for less.
+        // Half of the samples are of the main thread, and neighbouring ones often fall in the same phase.
         self.samples += captured.report.samples as f64 / 4.0;
     }
 
@@ -121,7 +121,11 @@ fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals
     let mut session = Session::new(ROOMY);
     for (number, program) in scene.programs.iter().enumerate() {
         // A sampler that is outweighed needs time between its steps to earn its turn.
-        let rate = if kind == Kind::Wall || trouble == Trouble::Outweighed { 199 } else { 997 };
+        let rate = match (trouble, kind) {
+            (Trouble::Outweighed, _) | (Trouble::Crowded, Kind::Wall) => 199,
+            (_, Kind::Wall) => 499,
+            _ => 997,
+        };
         let settings = settings_for(program.pid(), &format!("kind={kind},rate={rate},engine={}", way.engine));
         if trouble == Trouble::SlowStart {
             session.start_history(capture_id(number), settings, Duration::from_secs(3600));
@@ -194,6 +198,9 @@ fn assert_true(trouble: Trouble, mode: &'static str) {
             way.runtime, way.engine, totals.samples
         );
         assert!(totals.is_true(0.0) || (is_note_enough && is_noted), "{way:?}: {totals:#?}");
+        if let Some((waited, _)) = totals.parts.get("heavy, waiting") {
+            assert!(waited / totals.whole.0 > 0.2, "the program was in no trouble: {totals:#?}");
+        }
         if mode != "wall" {
             assert!((totals.whole.1 / totals.whole.0 - 1.0).abs() < TOLERANCE, "{way:?}: {totals:#?}");
         }
@@ -238,7 +245,7 @@ fn cpu_after_a_slow_start() {
 
 #[test]
 fn cpu_under_a_cpu_limit() {
-    assert_true(Trouble::Throttled, "busy");
+    assert_true(Trouble::Throttled(0.5), "busy");
 }
 
 #[test]
@@ -248,5 +255,5 @@ fn wall_with_more_threads_than_cpus() {
 
 #[test]
 fn wall_under_a_cpu_limit() {
-    assert_true(Trouble::Throttled, "wall");
+    assert_true(Trouble::Throttled(0.12), "wall");
 }

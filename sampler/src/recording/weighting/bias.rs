@@ -14,8 +14,6 @@ const SMOOTHING: f64 = 32.0;
 const MIN_USABLE_SHARE: f64 = 0.1;
 /// The timer is trusted while less than this share of the arrivals on the app's CPU are late.
 const MAX_LATE_SHARE: f64 = 0.15;
-/// A thread that sleeps this soon after the timer fired was already on its way.
-const MIN_LATE_NANOS: u64 = 30_000;
 /// A profile gets a note if more than this share of it may be misplaced.
 const MAX_UNNOTED_SHARE: f64 = 0.03;
 /// Of each burst of work, about this much at its two ends is too brief to be confirmed.
@@ -46,7 +44,7 @@ impl Bias {
     /// Takes note of a sample for which the sampler had to wait until a thread slept.
     pub fn add_lateness(&mut self, sample: &Sample) {
         let is_preempted = |thread: &Thread| thread.is_on_cpu && thread.vantage == Vantage::Preempted;
-        if sample.late_nanos >= MIN_LATE_NANOS && !sample.threads.iter().any(is_preempted) {
+        if sample.is_late && !sample.threads.iter().any(is_preempted) {
             self.encounter(Vantage::Preempted);
         }
     }

@@ -14,16 +14,14 @@ use crate::sample::{Sample, Thread};
 
 /// A stack that could not be read leaves its time to the thread's next one, but only that of this many ticks.
 const MAX_TICKS_PER_SAMPLE: u32 = 8;
-/// Samples that were put off for up to this share of the time cannot move any share by more than that.
+/// A profile gets a note if the app put off more than this share of the samples.
 const MAX_UNNOTED_LATE_SHARE: f64 = 0.03;
 
 #[derive(Default)]
 pub struct Wall {
     threads: FxHashMap<Identity, PerThread<LastSeen>>,
-    /// The time for which each process was sampled, added up.
-    covered: Duration,
-    /// See [`Sample::late_nanos`].
-    late: Duration,
+    samples: u64,
+    late_samples: u64,
 }
 
 #[derive(Default)]
@@ -36,8 +34,8 @@ struct LastSeen {
 
 impl Wall {
     pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
-        self.covered += context.interval;
-        self.late += Duration::from_nanos(sample.late_nanos);
+        self.samples += 1;
+        self.late_samples += u64::from(sample.is_late);
         let threads = self.threads.entry(context.identity).or_default();
         for thread in sample.interpreted_threads() {
             let last_seen = threads.of(thread);
@@ -54,7 +52,8 @@ impl Wall {
         let message = "the sidecar had to share the app's CPU, and often got it only when the app made a system call or \
                        went to sleep. Those calls and waits may be too wide, at the cost of the few milliseconds of work \
                        before them. A larger CPU request for the sidecar helps, and so does a node with more CPUs.";
-        (self.late > self.covered.mul_f64(MAX_UNNOTED_LATE_SHARE)).then(|| Problem::new(Code::Approximate, message))
+        (self.late_samples as f64 > MAX_UNNOTED_LATE_SHARE * self.samples as f64)
+            .then(|| Problem::new(Code::Approximate, message))
     }
 
     pub fn forget(&mut self, identity: Identity) {
