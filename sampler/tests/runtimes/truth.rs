@@ -78,7 +78,7 @@ impl Totals {
                 let samples = captured.profile.samples().filter(|&sample| {
                     let frames = captured.frames(sample);
                     let is_marked = frames.last().is_some_and(|frame| frame.name == WAITING_FOR_CPU);
-                    let label = captured.label(sample, "state").unwrap();
+                    let label = captured.label(sample, "state").unwrap_or_default();
                     assert_eq!(is_marked, label == "waiting for a CPU", "{frames:?}");
                     label.starts_with(state) && frames.iter().any(|frame| frame.name.ends_with("heavy"))
                 });
