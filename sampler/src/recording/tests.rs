@@ -56,6 +56,59 @@ fn history_follows_growth_at_once_and_blames_no_code_for_a_long_gap() {
     assert_eq!(growth, [("[between samples]", 1 << 20)]);
 }
 
+/// A tick of a growth recording: its time in ms, the resident MiB, and the method that is running, if any.
+type Tick = (u64, u64, Option<&'static str>);
+
+fn feed(recording: &mut Recording, start: Instant, (millis, resident, method): Tick) -> Instant {
+    let (identity, target) = own_process();
+    let now = start + Duration::from_millis(millis);
+    assert!(recording.begin_tick(now, 1.0), "at {millis} ms");
+    let sample = method.map(|method| running_in(Stack::default().call(Frame::marker(method)))).unwrap_or_default();
+    recording.add(identity, &target, &Sample { resident_bytes: Some(resident << 20), ..sample }, now);
+    now
+}
+
+/// Each stack of a growth capture with its MiB, innermost frame first.
+fn growth_of(ticks: &[Tick]) -> Vec<String> {
+    let start = Instant::now();
+    let mut capture = recording("kind=growth,rate=1000", Span::Capture, start);
+    for &tick in ticks {
+        feed(&mut capture, start, tick);
+    }
+    let (_, profile) = capture.result(start + Duration::from_secs(1));
+    let names = |stack| profile.walk(stack).map(|id| profile.string(profile.frame(id).name)).collect::<Vec<_>>();
+    profile.samples().map(|sample| format!("{} {}", names(sample.stack).join(" < "), sample.values[2] >> 20)).collect()
+}
+
+#[test]
+fn growth_is_blamed_only_on_code_that_is_seen_while_memory_rises() {
+    let [fill, render] = [Some("fill"), Some("render")];
+    // A burst belongs whole to the code that is caught in it, whether the thread then runs on or sleeps.
+    assert_eq!(growth_of(&[(0, 10, None), (1, 11, fill), (2, 13, render), (3, 13, render)]), ["fill 3"]);
+    assert_eq!(growth_of(&[(0, 10, None), (1, 11, fill), (2, 13, None)]), ["fill 3"]);
+    // The burst was over, and the next one is too late to be its continuation.
+    assert_eq!(growth_of(&[(0, 10, None), (1, 11, render), (2, 11, render)]), ["[just after a rise] < render 1"]);
+    assert_eq!(
+        growth_of(&[(0, 10, None), (1, 11, render), (20, 13, None)]),
+        ["[just after a rise] < render 1", "[between samples] 2"]
+    );
+    // The sampler was held up.
+    assert_eq!(growth_of(&[(0, 10, None), (100, 15, render), (101, 15, render)]), ["[between samples] 5"]);
+    // No sample follows, and the total is still whole.
+    assert_eq!(growth_of(&[(0, 10, None), (1, 14, render)]), ["[between samples] 4"]);
+}
+
+#[test]
+fn history_follows_up_on_a_suspect_at_once_but_not_twice_in_a_row() {
+    let start = Instant::now();
+    let mut history = recording("kind=growth,rate=5", Span::History { segment: Duration::from_secs(10) }, start);
+    let gaps = [(0, 10), (200, 11), (204, 12), (205, 13), (209, 14), (210, 14)].map(|(millis, resident)| {
+        let now = feed(&mut history, start, (millis, resident, Some("fill")));
+        (history.due() - now).as_millis()
+    });
+    assert_eq!(gaps, [200, 4, 1, 4, 1, 4]);
+}
+
 #[test]
 fn a_frame_keeps_its_address_and_mapping_as_far_as_the_pprof_file() {
     let now = Instant::now();

@@ -1,49 +1,70 @@
-//! Blames the growth of resident memory on the code that is running when it is seen.
+//! Blames the growth of resident memory on the code that is seen causing it.
 //!
-//! That is fair only if samples are a few milliseconds apart. A capture always samples that fast, and counts every
-//! rise. History cannot afford to. It counts only rises above a process's peak, samples slowly until it sees one, and
-//! then fast for a while. What it finds after a long gap goes to `[between samples]`.
+//! A rise shows only that memory grew at some time since the last sample. Filling a buffer takes a tenth of a
+//! millisecond, so the code that is running by then is often just what came next. A stack is therefore a *suspect*
+//! until the next sample, and the rise goes to one of three places:
+//!
+//! - to the stack, if memory is still rising at the next sample, so that the stack was read in the midst of it. The
+//!   rest of that burst goes there too;
+//! - to `[just after a rise]` under the stack, if the rise was over. Its callers are often still the right ones;
+//! - to `[between samples]`, if no thread was running, or the last sample was too long ago.
+//!
+//! A capture samples about once a millisecond, and counts every rise. History cannot afford to. It counts only rises
+//! above a process's peak, and has a [`Pace`].
 
 use std::time::{Duration, Instant};
 
 use podspy_procinfo::Identity;
+use podspy_profile::LabelsId;
 use rustc_hash::FxHashMap;
 
 use super::context::Context;
-use crate::recording::builder::ProcessWriter;
+use super::growth_pace::{EXPECTANT_PERIOD, Pace};
+use crate::recording::builder::{ProcessWriter, ProfileBuilder};
+use crate::sample::stack::Frame;
 use crate::sample::{Sample, Thread};
 
-/// History samples fast once peaks have risen by this much.
-const NOTABLE_BYTES: u64 = 1 << 20;
-const FAST_PERIOD: Duration = Duration::from_millis(4);
-const FAST_FOR: Duration = Duration::from_secs(2);
-/// A leak often grows in steps, one for each request of some kind. A rise of this much counts as a step.
-const STEP_BYTES: u64 = 2 << 20;
-/// After two steps that are no further apart than this, history expects a third.
-const MAX_STEP_GAP: Duration = Duration::from_secs(60);
-/// History samples at this period while it expects a step.
-const EXPECTANT_PERIOD: Duration = Duration::from_millis(12);
-/// After a longer gap between history's samples, planned or not, the running code says nothing about what grew.
+const AFTER_A_RISE: &str = "[just after a rise]";
+/// After a longer gap between samples, planned or not, the running code says nothing about what grew.
 const MAX_ATTRIBUTABLE_GAP: Duration = EXPECTANT_PERIOD.saturating_mul(3);
+/// A rise that is seen later than this after a stack was read may well be another burst, and proves nothing.
+const MAX_CONFIRMING_GAP: Duration = Duration::from_millis(6);
 
 pub struct Growth {
-    processes: FxHashMap<Identity, Resident>,
+    processes: FxHashMap<Identity, Process>,
     /// Only history has a pace. A capture keeps its rate.
     pace: Option<Pace>,
     /// Whether the current tick is soon enough after the last for code to be blamed.
     is_attributable: bool,
+    /// The suspects of processes that have gone.
+    orphans: Vec<Suspect>,
 }
 
-/// A process's resident memory.
-#[derive(Clone, Copy)]
-struct Resident {
+struct Process {
     last_bytes: u64,
     peak_bytes: u64,
+    suspect: Option<Suspect>,
+}
+
+/// The thread that was running when a rise was seen.
+struct Suspect {
+    thread: Thread,
+    rise: Rise,
+    /// The thread that was blamed for the rise just before, of which this one may be the end.
+    last_culprit: Option<Thread>,
+    process: LabelsId,
+}
+
+#[derive(Clone, Copy)]
+struct Rise {
+    bytes: u64,
+    bytes_above_peak: u64,
+    elapsed: Duration,
 }
 
 impl Growth {
     pub fn for_capture() -> Self {
-        Self { processes: FxHashMap::default(), pace: None, is_attributable: true }
+        Self { processes: FxHashMap::default(), pace: None, is_attributable: true, orphans: Vec::new() }
     }
 
     pub fn for_history(slow_period: Duration, now: Instant) -> Self {
@@ -51,59 +72,116 @@ impl Growth {
     }
 
     pub fn begin_tick(&mut self, interval: Duration) {
-        self.is_attributable = self.pace.is_none() || interval <= MAX_ATTRIBUTABLE_GAP;
+        self.is_attributable = interval <= MAX_ATTRIBUTABLE_GAP;
+        if let Some(pace) = &mut self.pace {
+            pace.begin_tick();
+        }
     }
 
     pub fn adapt_period(&mut self, now: Instant) -> Option<Duration> {
         Some(self.pace.as_mut()?.adapt(now))
     }
 
+    /// Sets the time between history's samples while no memory is growing.
+    pub fn set_slow_period(&mut self, period: Duration) {
+        if let Some(pace) = &mut self.pace {
+            pace.set_slow_period(period);
+        }
+    }
+
     /// The resident memory above which the process's running stacks are needed.
     pub fn threshold(&self, identity: Identity) -> u64 {
         match self.processes.get(&identity) {
-            Some(&resident) if self.is_attributable => self.floor(resident),
+            Some(process) if self.is_attributable => process.floor(self.pace.is_some()),
             _ => u64::MAX,
         }
     }
 
     pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
         let Some(bytes) = sample.resident_bytes else { return };
-        let resident =
-            self.processes.entry(context.identity).or_insert(Resident { last_bytes: bytes, peak_bytes: bytes });
-        let before = *resident;
-        *resident = Resident { last_bytes: bytes, peak_bytes: before.peak_bytes.max(bytes) };
-        let growth = bytes.saturating_sub(self.floor(before));
-        if growth == 0 {
+        let first_seen = Process { last_bytes: bytes, peak_bytes: bytes, suspect: None };
+        let process = self.processes.entry(context.identity).or_insert(first_seen);
+        let rise = Rise {
+            bytes: bytes.saturating_sub(process.floor(self.pace.is_some())),
+            bytes_above_peak: bytes.saturating_sub(process.peak_bytes),
+            elapsed: context.elapsed,
+        };
+        let is_still_rising = bytes > process.last_bytes && context.interval <= MAX_CONFIRMING_GAP;
+        process.last_bytes = bytes;
+        process.peak_bytes = process.peak_bytes.max(bytes);
+
+        let culprit = process.suspect.take().and_then(|suspect| suspect.settle(is_still_rising, writer));
+        if rise.bytes == 0 {
             return;
         }
-        let peak_growth = bytes.saturating_sub(before.peak_bytes);
-        if let Some(pace) = &mut self.pace {
-            pace.unnoticed_bytes += peak_growth;
-        }
-        let values = [1, peak_growth.cast_signed(), growth.cast_signed()];
-        match likeliest_cause(sample) {
-            Some(thread) if self.is_attributable => {
-                let labels = writer.thread_labels(thread, "");
-                writer.add(thread, labels, context.elapsed, &values);
+        match (likeliest_cause(sample).filter(|_| self.is_attributable), culprit) {
+            (Some(thread), last_culprit) => {
+                process.suspect =
+                    Some(Suspect { thread: thread.clone(), rise, last_culprit, process: writer.labels() });
             }
-            _ => writer.add_unsampled(context.elapsed, &values),
+            (None, Some(culprit)) => rise.charge_to(&culprit, writer),
+            (None, None) => writer.add_unsampled(rise.elapsed, &rise.values()),
+        }
+        if let Some(pace) = &mut self.pace {
+            pace.add_peak_growth(rise.bytes_above_peak);
+            if process.suspect.is_some() {
+                pace.follow_up();
+            }
+        }
+    }
+
+    /// Makes the total whole before the profile is handed over. No sample has told yet whom these rises belong to.
+    pub fn correct(&mut self, builder: &mut ProfileBuilder) {
+        let suspects = self.processes.values_mut().filter_map(|process| process.suspect.take());
+        for Suspect { rise, process, .. } in suspects.chain(self.orphans.drain(..)) {
+            builder.adjust_unsampled(process, &[0, rise.bytes_above_peak.cast_signed(), rise.bytes.cast_signed()]);
         }
     }
 
     pub fn forget(&mut self, identity: Identity) {
-        self.processes.remove(&identity);
+        self.orphans.extend(self.processes.remove(&identity).and_then(|process| process.suspect));
     }
 
     /// Each peak sinks a little with each segment, so that one old spike does not hide a leak for ever.
     pub fn begin_segment(&mut self) {
-        for resident in self.processes.values_mut() {
-            resident.peak_bytes -= resident.peak_bytes.saturating_sub(resident.last_bytes) / 8;
+        for process in self.processes.values_mut() {
+            process.peak_bytes -= process.peak_bytes.saturating_sub(process.last_bytes) / 8;
         }
     }
+}
 
+impl Process {
     /// Memory counts as growth only above this many bytes.
-    fn floor(&self, resident: Resident) -> u64 {
-        if self.pace.is_some() { resident.peak_bytes } else { resident.last_bytes }
+    fn floor(&self, is_history: bool) -> u64 {
+        if is_history { self.peak_bytes } else { self.last_bytes }
+    }
+}
+
+impl Suspect {
+    /// Records its rise, and returns its thread if that proved to be the cause.
+    fn settle(self, is_still_rising: bool, writer: &mut ProcessWriter<'_>) -> Option<Thread> {
+        let Self { mut thread, rise, last_culprit, .. } = self;
+        if is_still_rising {
+            rise.charge_to(&thread, writer);
+            return Some(thread);
+        }
+        let charged = last_culprit.unwrap_or_else(|| {
+            thread.stack = thread.stack.take().map(|stack| stack.call(Frame::marker(AFTER_A_RISE)));
+            thread
+        });
+        rise.charge_to(&charged, writer);
+        None
+    }
+}
+
+impl Rise {
+    fn values(self) -> [i64; 3] {
+        [1, self.bytes_above_peak.cast_signed(), self.bytes.cast_signed()]
+    }
+
+    fn charge_to(self, thread: &Thread, writer: &mut ProcessWriter<'_>) {
+        let labels = writer.thread_labels(thread, "");
+        writer.add(thread, labels, self.elapsed, &self.values());
     }
 }
 
@@ -111,76 +189,4 @@ impl Growth {
 fn likeliest_cause(sample: &Sample) -> Option<&Thread> {
     let is_running = |thread: &&Thread| thread.stack.is_some() && (thread.holds_lock || thread.is_on_cpu);
     sample.threads.iter().filter(is_running).max_by_key(|thread| (thread.holds_lock, thread.is_on_cpu))
-}
-
-/// Decides how often history samples memory.
-struct Pace {
-    slow_period: Duration,
-    /// By how much peaks have risen since that last changed the pace.
-    unnoticed_bytes: u64,
-    /// By how much peaks have risen since sampling became fast.
-    burst_bytes: u64,
-    fast_until: Instant,
-    expectant_until: Instant,
-    last_step: Option<Instant>,
-}
-
-impl Pace {
-    fn new(slow_period: Duration, now: Instant) -> Self {
-        Self { slow_period, unnoticed_bytes: 0, burst_bytes: 0, fast_until: now, expectant_until: now, last_step: None }
-    }
-
-    /// Takes note of the latest rises, and returns the time between samples from now on.
-    fn adapt(&mut self, now: Instant) -> Duration {
-        if self.unnoticed_bytes >= NOTABLE_BYTES {
-            self.speed_up(now);
-        }
-        if now < self.fast_until {
-            FAST_PERIOD
-        } else if now < self.expectant_until {
-            EXPECTANT_PERIOD
-        } else {
-            self.slow_period
-        }
-    }
-
-    fn speed_up(&mut self, now: Instant) {
-        if now >= self.fast_until {
-            self.burst_bytes = 0;
-        }
-        self.burst_bytes += std::mem::take(&mut self.unnoticed_bytes);
-        self.fast_until = now + FAST_FOR;
-        if self.burst_bytes < STEP_BYTES {
-            return;
-        }
-        if let Some(last_step) = self.last_step.replace(now) {
-            let gap = now - last_step;
-            if gap <= MAX_STEP_GAP {
-                self.expectant_until = self.expectant_until.max(now + 2 * gap);
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn from_its_third_step_a_leak_is_seen_closely_and_one_spike_costs_little() {
-        let start = Instant::now();
-        let mut pace = Pace::new(Duration::from_millis(200), start);
-        // Returns whether history was sampling often enough to blame code for the rise.
-        let mut rise = |second, bytes| {
-            let now = start + Duration::from_secs(second);
-            let was_watched = pace.adapt(now) <= MAX_ATTRIBUTABLE_GAP;
-            pace.unnoticed_bytes += bytes;
-            pace.adapt(now);
-            was_watched
-        };
-        let watched = [0, 20, 45, 60, 61, 85, 1000, 1003].map(|second| rise(second, 4 << 20));
-        assert_eq!(watched, [false, false, true, true, true, true, false, false]);
-        // Small rises, which any app has while its heap settles, are no steps.
-        assert_eq!([2000, 2020, 2030].map(|second| rise(second, 1 << 20)), [false; 3]);
-    }
 }

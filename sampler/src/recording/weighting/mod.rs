@@ -5,6 +5,7 @@ mod context;
 mod cpu;
 mod cpu_scaling;
 mod growth;
+mod growth_pace;
 mod wall;
 
 use std::time::{Duration, Instant};
@@ -118,8 +119,10 @@ impl Weighting {
 
     /// Makes the corrections that are due before the profile is handed over.
     pub fn correct(&mut self, builder: &mut ProfileBuilder) {
-        if let Self::Cpu(cpu) = self {
-            cpu.correct(builder);
+        match self {
+            Self::Cpu(cpu) => cpu.correct(builder),
+            Self::Growth(growth) => growth.correct(builder),
+            Self::Wall(_) | Self::Threads => {}
         }
     }
 
