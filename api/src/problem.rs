@@ -36,6 +36,7 @@ pub enum Code {
     SamplesDropped,
     Truncated,
     Approximate,
+    ThinPicture,
     NoHistory,
     NoHeadroom,
     Forbidden,

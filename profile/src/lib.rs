@@ -28,6 +28,7 @@ pub use model::quota::{Growth, OVERFLOW, Quota};
 pub use model::timeline::{Moment, Timeline};
 pub use page::Page;
 pub use printable::printable;
+pub use report::assessment::{AFTER_A_RISE, Assessment, BETWEEN_SAMPLES, stopped_too_soon};
 pub use report::cost::Cost;
 pub use report::diff::{Change, Diff};
 pub use report::units::amount;

@@ -27,5 +27,5 @@ mod session;
 pub mod survey;
 
 pub use podspy_procinfo::{cgroup, containers, headroom, privilege};
-pub use recording::{Report, labels_of, notes_on_left_out};
+pub use recording::{Report, Totals, comment_of, labels_of, notes_on_left_out};
 pub use session::{Budget, Progress, Session};

@@ -3,11 +3,11 @@
 use std::time::Instant;
 
 use podspy_tests::manifest::{GO_HOT_FUNCTION, SPINNING_METHOD};
-use podspy_tests::{Sidecar, assert_contains, assert_note, eventually, id_of, items};
+use podspy_tests::{Sidecar, assert_contains, assert_note, eventually, id_of, items, pprof_of};
 use serde_json::{Value, json};
 
 use crate::assert_spinning;
-use crate::harness::{Interpreter, Pod, Spec};
+use crate::harness::{Collector, Interpreter, Pod, Signal, Spec};
 
 fn status(sidecar: &Sidecar) -> Value {
     sidecar.get("/v1/history").expect(200).json()
@@ -16,9 +16,20 @@ fn status(sidecar: &Sidecar) -> Value {
 /// Waits until history has a process. Whatever that does from then on is sampled.
 #[track_caller]
 pub fn wait_until_followed(sidecar: &Sidecar, pid: u32) {
+    eventually("history to follow the app", || is_followed(sidecar, pid).then_some(()));
+}
+
+/// Does the same without waiting for a segment to end by itself, which at full speed takes 10 s.
+#[track_caller]
+pub fn cut_until_followed(sidecar: &Sidecar, pid: u32) {
     eventually("history to follow the app", || {
-        items(&status(sidecar)["targets"]).iter().any(|target| target["pid"] == pid).then_some(())
+        sidecar.finished(&sidecar.start_capture("last=1s"));
+        is_followed(sidecar, pid).then_some(())
     });
+}
+
+fn is_followed(sidecar: &Sidecar, pid: u32) -> bool {
+    items(&status(sidecar)["targets"]).iter().any(|target| target["pid"] == pid && target["problem"].is_null())
 }
 
 /// Takes `query` from history again and again, until `holds` is true of the record.
@@ -85,6 +96,84 @@ fn last_takes_only_that_span_and_with_a_duration_the_present_too() {
 }
 
 #[test]
+fn a_change_of_settings_loses_nothing_and_segments_of_any_rate_keep_their_weight() {
+    let pod = Pod::new();
+    // At full speed a segment lasts 10 s, so each change comes in the midst of one.
+    let sidecar = pod.start_sidecar(Spec::sidecar().speedup(1));
+    let app = pod.start(Spec::ruby(&[]));
+    let start = app.perform("serve 0");
+    let configure = |value, key: &str, expected: u64| {
+        pod.annotate("podspy/history", value);
+        eventually("the new settings", || (status(&sidecar)["settings"][key] == expected).then_some(()));
+    };
+    configure("5m,rate=19", "rate", 19);
+    cut_until_followed(&sidecar, app.pid());
+
+    app.perform("serve 0.5");
+    configure("10m,rate=19", "seconds", 600);
+    let served = app.perform("serve 0.5");
+    configure("10m,rate=99", "rate", 99);
+    let end = app.perform("last_words 2");
+    // This ends the busy segment, and the idle one after it must not speak for the whole.
+    sidecar.capture("last=5m");
+    let past = sidecar.done(&sidecar.start_capture("last=5m"));
+
+    let folded = sidecar.folded(id_of(&past));
+    let seconds = folded.total() as f64 / 1e9;
+    assert!((seconds - (end - start)).abs() < 0.1, "it shows {seconds:.2} s of {:.2} s", end - start);
+    folded.assert_share_near((served - start) / (end - start), 0.05, &["serve"]);
+    let comments = sidecar.profile(id_of(&past), "pprof").pprof(&["-comments"]);
+    assert_contains(&comments, "history went back only");
+    assert!(!comments.contains("idle") && !comments.contains("with pid"), "{comments}");
+}
+
+#[test]
+fn gos_snapshots_are_counted_once_after_a_change_of_settings_in_a_capture_and_in_the_feed() {
+    let pod = Pod::new();
+    let collector = Collector::new();
+    collector.listen(&pod);
+    // Rounds of snapshots come so close together that time cannot tell them apart.
+    pod.annotate("podspy/history", "10s");
+    let sidecar = pod.start_sidecar(collector.sidecar_with_history_feed());
+    pod.start(Spec::go(&[]));
+    let mut lengths = ["11s", "10s"].into_iter().cycle();
+    let mut change = || pod.annotate("podspy/history", lengths.next().unwrap());
+    let waiting = |file: &[u8]| {
+        let traces = pprof_of(file, &["-top", "-cum", "-focus=main.awaitOrders"]);
+        assert_contains(&traces, "Showing nodes accounting for 5,");
+    };
+
+    recall_until(&sidecar, "kind=goroutine&last=1s", "a snapshot", |record| record["state"] == "done");
+    let batch = eventually("a second batch", || {
+        (0..3).for_each(|_| {
+            change();
+            waiting(&sidecar.profile(&sidecar.capture("kind=goroutine&last=100ms"), "pprof").body);
+        });
+        collector.uploads(Collector::ACCEPTED).into_iter().filter(|it| it.path == "/v1/history/goroutine").nth(1)
+    });
+    waiting(&batch.result);
+}
+
+#[test]
+fn history_waits_for_a_starved_sampler_and_calls_no_app_idle_that_it_did_not_watch() {
+    let (pod, sidecar) = Pod::with_app(Spec::ruby(&[]));
+    let app = pod.container("app");
+    pod.annotate("podspy/history", "5m,rate=49");
+    wait_until_followed(&sidecar, app.pid());
+    let sampler = pod.sidecar_processes("sample")[0].pid;
+    pod.signal(sampler, Signal::STOP);
+    app.perform("serve 0.5");
+
+    let given_up = sidecar.start_capture("last=5m");
+    let patient = sidecar.start_capture("last=5m");
+    let record = sidecar.stop(&given_up);
+    assert_contains(&format!("{} {}", record["error"], record["notes"]), "had not saved them");
+    pod.signal(sampler, Signal::CONT);
+    assert_note(&sidecar.done(&patient), "thin_picture", "The app was not idle");
+    assert!(sidecar.folded(&patient).total() >= 500_000_000);
+}
+
+#[test]
 fn what_is_older_than_historys_length_is_dropped() {
     let (pod, sidecar) = Pod::with_app(Spec::python(&[]));
     let app = pod.container("app");
@@ -94,7 +183,7 @@ fn what_is_older_than_historys_length_is_dropped() {
     sidecar.folded(&sidecar.capture("last=1h")).assert_share_above(0.9, &["serve"]);
 
     eventually("the segments to age", || (status(&sidecar)["bytes"] == 0).then_some(()));
-    assert_contains(&sidecar.failed(&sidecar.start_capture("last=1h"), "idle"), "used no CPU in that time");
+    assert_contains(&sidecar.failed(&sidecar.start_capture("last=1h"), "idle"), "History goes back no further");
 }
 
 #[test]
@@ -152,7 +241,9 @@ fn gos_history_has_snapshots_and_holds_the_profiler_only_if_asked() {
     assert_contains(&sidecar.failed(&sidecar.start_capture("last=30s"), "no_history"), "go-cpu=true");
 
     pod.annotate("podspy/history", "5m,go-cpu");
-    sidecar.folded(id_of(&recall_enough(&sidecar, "last=5m"))).assert_share_above(0.5, &[GO_HOT_FUNCTION]);
+    let past = recall_enough(&sidecar, "last=5m");
+    sidecar.folded(id_of(&past)).assert_share_above(0.5, &[GO_HOT_FUNCTION]);
+    assert_note(&past, "no_history", "go-cpu was on for only part of that time");
 
     // This outlasts one of history's rounds, which waits for its turn in vain.
     sidecar.capture("duration=3s");

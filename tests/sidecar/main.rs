@@ -14,6 +14,7 @@ mod outbox;
 mod rules;
 mod sampling;
 mod store;
+mod thin;
 mod versions;
 
 use podspy_tests::Folded;

@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::path::Path;
 
 use podspy_api::Problem;
-use podspy_profile::{Format, Profile, Reader};
+use podspy_profile::{Assessment, Format, Profile, Reader};
 use serde_json::Value;
 
 use crate::common::Common;
@@ -32,7 +32,14 @@ impl Presentation {
     }
 
     pub fn read_file(&self, path: &Path) -> Result<Profile, Problem> {
-        input::read_profile(path, self.reader(), show::problem)
+        let mut profile = input::read_profile(path, self.reader(), show::problem)?;
+        // A file that the plugin has merged says already whether it is thin. One from Go or the sidecar does not.
+        for note in Assessment::of(&profile).notes {
+            if !profile.comments.iter().any(|comment| comment.ends_with(&note.message)) {
+                profile.comments.push(format!("Note: {note}"));
+            }
+        }
+        Ok(profile)
     }
 
     pub fn read(&self, bytes: Vec<u8>) -> Result<Profile, Problem> {

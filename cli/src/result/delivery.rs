@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use podspy_api::kind::Shape;
 use podspy_api::{Code, Kind, Problem, Settings};
 use podspy_gopprof::notes::{self, Spelling};
-use podspy_profile::{Format, Merger, Opaque, Output, Profile, View, pprof};
+use podspy_profile::{Assessment, Format, Merger, Opaque, Output, Profile, View, pprof, stopped_too_soon};
 use serde_json::{Value, json};
 
 use super::destination::{Destination, rescue};
@@ -140,7 +140,8 @@ impl<'a> Delivery<'a> {
         {
             return Err(problem.clone());
         }
-        let (notes, exit) = self.report(&sources);
+        let of_whole = merged.as_ref().map(|(profile, _)| self.assess(profile, &mut sources)).unwrap_or_default();
+        let (notes, exit) = self.report(&sources, of_whole);
         let mut description = json!({"sources": sources.iter().map(Source::describe).collect::<Value>()});
         let mut table = Vec::new();
         if let Some((mut profile, format)) = merged {
@@ -198,15 +199,37 @@ impl<'a> Delivery<'a> {
 
     fn read(&self, captured: &Captured) -> Result<Profile, Problem> {
         let profile = pprof::read(captured.bytes.clone(), MAX_PROFILE_BYTES).map_err(show::problem)?;
-        // An empty profile of a newer kind need not be Go's, nor mean that the app was idle.
-        if self.settings.kind.is_known() {
-            notes::require_samples(profile.sample_count(), &self.settings, Spelling::Flag)?;
+        // An empty profile of a newer kind need not be Go's, nor mean that the app was idle. Nor does a profile that has
+        // only weight which no sample caught.
+        if self.settings.kind.is_known() && profile.total(profile.default_column()) == 0 {
+            let seconds = profile.duration_nanos as f64 / 1e9;
+            let was_stopped = self.settings.go_seconds().is_some_and(|wanted| seconds < wanted / 2.0);
+            notes::require_samples(profile.sample_count(), &self.settings, Spelling::Flag)
+                .map_err(|idle| stopped_too_soon(seconds).filter(|_| was_stopped).unwrap_or(idle))?;
         }
         Ok(profile)
     }
 
+    /// Says whether the whole picture is thin. Pods that each have few samples may have enough together.
+    ///
+    /// A lone source takes the notes as its own. Otherwise they are returned, and replace the sources' own.
+    fn assess(&self, profile: &Profile, sources: &mut [Source]) -> Vec<String> {
+        let line = |note: &Problem| format!("Note: {note}");
+        let mut of_whole: Vec<_> = Assessment::of(profile).notes.iter().map(line).collect();
+        for captured in sources.iter_mut().filter_map(|source| source.outcome.as_mut().ok()) {
+            let recorded = captured.record.iter().flat_map(|record| &record.notes);
+            let thin: Vec<_> = recorded.filter(|note| note.code == Code::ThinPicture).map(line).collect();
+            captured.notes.retain(|note| !thin.contains(note) && !of_whole.contains(note));
+            if self.scope == Scope::One {
+                let after_headline = captured.notes.iter().take_while(|note| !note.starts_with("Note: ")).count();
+                captured.notes.splice(after_headline..after_headline, of_whole.drain(..));
+            }
+        }
+        of_whole
+    }
+
     /// Prints how each source went, and returns the same as notes for the picture.
-    fn report(&self, sources: &[Source]) -> (Vec<String>, Exit) {
+    fn report(&self, sources: &[Source], of_whole: Vec<String>) -> (Vec<String>, Exit) {
         let succeeded = sources.iter().filter(|source| source.outcome.is_ok()).count();
         let mut notes = Vec::new();
         let mut missing = Vec::new();
@@ -233,6 +256,8 @@ impl<'a> Delivery<'a> {
                 }
             }
         }
+        of_whole.iter().for_each(say);
+        notes.splice(..0, of_whole);
         if self.scope != Scope::One {
             notes.insert(0, format!("{succeeded} of {} pods, merged.", sources.len()));
             if !missing.is_empty() {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod reaching;
+mod thin;
 mod versions;
 
 use podspy_api::layout::{CONTAINER, PROGRAM};

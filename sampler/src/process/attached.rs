@@ -77,6 +77,10 @@ impl AttachedProcess {
                 .read(request, &mut sample)
                 .map_err(|error| failure(self.identity, &self.target, error.root_cause()))?;
             self.check_reader(&sample)?;
+            // The next sample's rise counts against these stacks, so it must hold nothing from before they were read.
+            if sample.resident_bytes.is_some() {
+                sample.resident_bytes = self.resident_bytes().or(sample.resident_bytes);
+            }
         }
         Ok(sample)
     }

@@ -1,9 +1,9 @@
 //! Words why a process is missing from some or all of a result, although it has not exited.
 
-use podspy_api::engine::Mode;
-use podspy_api::{Code, Problem, Target, runtime};
+use podspy_api::{Code, Problem, Target};
 
 use super::roster::{Exec, Latecomer, Roster};
+use super::totals::sampled_runtimes;
 
 /// A note gives the PIDs of no more processes than this.
 const MAX_NAMED: usize = 8;
@@ -98,8 +98,4 @@ fn list_pids(pids: &[u32]) -> String {
         0 => named.join(", "),
         more => format!("{} and {more} more", named.join(", ")),
     }
-}
-
-fn sampled_runtimes() -> String {
-    runtime::titles_where("or", |runtime| runtime.has_mode(Mode::Sampled))
 }

@@ -19,15 +19,13 @@ use std::time::{Duration, SystemTime};
 
 use podspy_api::Target;
 use podspy_procinfo::Identity;
-use podspy_profile::{FrameId, Label, LabelsId, Profile, Quota, StackId};
+use podspy_profile::{BETWEEN_SAMPLES, FrameId, Label, LabelsId, Profile, Quota, StackId};
 use rustc_hash::FxHashMap;
 
 use super::per_thread::PerThread;
 use crate::sample::stack::{Address, Frame, Stack, TRUNCATED};
 use crate::sample::{Sample, Thread};
 
-/// The frame that stands for time or memory which no sample saw.
-const UNSAMPLED: &str = "[between samples]";
 /// The last stacks of this many threads are kept beyond twice those in a sample. Each may hold thousands of frames.
 const SPARE_LAST_STACKS: usize = 16;
 
@@ -94,6 +92,13 @@ impl ProfileBuilder {
         self.begin();
     }
 
+    /// Changes the time between samples that the profile states, if it states one.
+    pub fn set_period(&mut self, period: Duration) {
+        if let Some((_, nanos)) = &mut self.tables.profile.period {
+            *nanos = period.as_nanos() as i64;
+        }
+    }
+
     /// A writer for one sample of a process.
     pub fn process<'a>(&'a mut self, identity: Identity, target: &'a Target, sample: &Sample) -> ProcessWriter<'a> {
         let handles = self.processes.entry(identity).or_insert_with(|| {
@@ -119,7 +124,7 @@ impl ProfileBuilder {
 
     /// Adds to the totals of `[between samples]`, without counting a sample. The values may be negative.
     pub fn adjust_unsampled(&mut self, labels: LabelsId, values: &[i64]) {
-        let stack = self.tables.intern_marker(StackId::default(), UNSAMPLED);
+        let stack = self.tables.intern_marker(StackId::default(), BETWEEN_SAMPLES);
         self.tables.profile.add(stack, labels, values);
     }
 
@@ -196,7 +201,7 @@ impl ProcessWriter<'_> {
 
     /// Counts one sample that no code can be blamed for.
     pub fn add_unsampled(&mut self, elapsed: Duration, values: &[i64]) {
-        let stack = self.tables.intern_marker(StackId::default(), UNSAMPLED);
+        let stack = self.tables.intern_marker(StackId::default(), BETWEEN_SAMPLES);
         self.tables.add(stack, self.handles.labels, elapsed, values);
     }
 }

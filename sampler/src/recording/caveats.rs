@@ -1,42 +1,40 @@
 //! Words what a reader must know about a recording's profile, and why a recording has none.
 
-use podspy_api::engine::Mode;
-use podspy_api::record::Quality;
 use podspy_api::{Code, Engine, Kind, Problem, Settings, runtime};
+use podspy_profile::stopped_too_soon;
 
 use super::builder::ProfileBuilder;
 use super::roster::Roster;
 use super::schedule::Schedule;
-use super::usage::CpuUsage;
+use super::totals::{Totals, cpu_remedy, sampled_runtimes};
 use crate::sample::stack::MAX_FRAMES;
 
-/// The kernel counts the CPU time of children in hundredths of a second, so less than this may be rounding.
-const MIN_UNSEEN_CHILDREN_NANOS: u64 = 100_000_000;
+/// An app that uses less than this share of a core is idle.
+const MAX_IDLE_CORES: f64 = 0.01;
 
 /// How a recording has gone so far.
 pub struct Outcome<'a> {
     pub settings: &'a Settings,
-    pub quality: &'a Quality,
-    /// The recording's length, without the rounding of `quality`.
-    pub seconds: f64,
+    pub totals: &'a Totals,
     pub schedule: &'a Schedule,
     pub roster: &'a Roster,
-    pub usage: &'a CpuUsage,
     pub builder: &'a ProfileBuilder,
 }
 
 impl Outcome<'_> {
+    /// Whether the profile is only a part of some result: a segment, or the live end of a capture of the past.
+    pub fn is_part(&self) -> bool {
+        self.schedule.is_history() || self.settings.last.is_some()
+    }
+
+    /// A part has only the notes that stay true of any span that holds it. They give no figure of that part.
     pub fn notes(&self) -> impl Iterator<Item = Problem> {
-        let notes = [
-            self.exit_note(),
-            self.rate_note(),
-            self.dropped_note(),
-            self.depth_note(),
-            self.children_note(),
-            self.overflow_note(),
-            self.timeline_note(),
-        ];
-        notes.into_iter().flatten()
+        let mut notes = Vec::new();
+        if !self.is_part() {
+            notes.extend(self.exit_note());
+            notes.extend(self.totals.notes(self.settings));
+        }
+        notes.into_iter().chain([self.depth_note(), self.overflow_note(), self.timeline_note()].into_iter().flatten())
     }
 
     /// Why the profile is not worth showing, if it is not.
@@ -49,42 +47,11 @@ impl Outcome<'_> {
 
     fn exit_note(&self) -> Option<Problem> {
         let (first, others) = self.roster.exits().split_first()?;
-        let mut message = format!("{} exited", first.target);
-        // The start of a segment means nothing to someone who reads several as one.
-        if !self.schedule.is_history() {
-            message += &format!(" after {:.1} s", first.after.as_secs_f64());
-        }
+        let mut message = format!("{} exited after {:.1} s", first.target, first.after.as_secs_f64());
         if !others.is_empty() {
             message += &format!(", and {} more later", others.len());
         }
         Some(Problem::new(Code::TargetExited, message + ". What was sampled before is kept."))
-    }
-
-    fn rate_note(&self) -> Option<Problem> {
-        let asked = f64::from(self.settings.rate());
-        let reached = self.quality.rate;
-        let missed_ticks = self.quality.seconds * (asked - reached);
-        if missed_ticks <= 2.0 || reached >= 0.9 * asked {
-            return None;
-        }
-        let message = format!(
-            "the sidecar was short of CPU and took {reached} samples a second, not {asked}. Weights allow for it. For \
-             more, raise its CPU with podspy/resources, or narrow the capture with pid."
-        );
-        Some(Problem::new(Code::RateReduced, message))
-    }
-
-    fn dropped_note(&self) -> Option<Problem> {
-        let dropped = self.quality.dropped;
-        // A snapshot has one sample of each thread, so there every loss matters.
-        let tolerated = if self.settings.kind.is_snapshot() { 0 } else { self.builder.samples() / 20 };
-        if dropped <= tolerated {
-            return None;
-        }
-        let message = format!(
-            "{dropped} stacks changed while they were read and were left out, so very short calls may be under-counted."
-        );
-        Some(Problem::new(Code::SamplesDropped, message))
     }
 
     fn depth_note(&self) -> Option<Problem> {
@@ -97,23 +64,15 @@ impl Outcome<'_> {
         Some(Problem::new(Code::Truncated, message))
     }
 
-    fn children_note(&self) -> Option<Problem> {
-        let seconds = self.unseen_children_seconds()?;
-        // Segments are merged, and then a figure for one of them would mislead.
-        let amount = if self.schedule.is_history() { "more".to_owned() } else { format!("another {seconds:.1} s of") };
-        let message = format!(
-            "child processes that were too brief to follow, or are not {}, used {amount} CPU, which is not shown.",
-            sampled_runtimes()
-        );
-        Some(Problem::new(Code::Approximate, message))
-    }
-
     fn overflow_note(&self) -> Option<Problem> {
         if !self.builder.is_full() {
             return None;
         }
-        let message = "there were too many distinct stacks for the sidecar's memory, so later ones end in \
-                       [too many stacks]. Raise its memory with podspy/resources, or shorten the capture.";
+        let shortening = if self.is_part() { "" } else { ", or shorten the capture" };
+        let message = format!(
+            "there were too many distinct stacks for the sidecar's memory, so later ones end in [too many stacks]. \
+             Raise its memory with podspy/resources{shortening}."
+        );
         Some(Problem::new(Code::Truncated, message))
     }
 
@@ -146,11 +105,13 @@ impl Outcome<'_> {
 
     /// The reason for an empty profile of processes that could be read.
     fn sampling_error(&self) -> Problem {
-        let seconds = self.seconds;
+        let Totals { seconds, dropped, .. } = *self.totals;
         let cpu_seconds = self.cpu_seconds();
-        if self.quality.dropped > 0 && !self.is_idle() {
-            let message =
-                format!("none of {} stacks could be read whole. Try again{}.", self.quality.dropped, other_engines());
+        if let Some(problem) = stopped_too_soon(seconds).filter(|_| self.schedule.is_stopped()) {
+            return problem;
+        }
+        if dropped > 0 && !self.is_idle() {
+            let message = format!("none of {dropped} stacks could be read whole. Try again{}.", other_engines());
             Problem::new(Code::SamplesDropped, message)
         } else if self.settings.kind == Kind::Growth {
             let message =
@@ -159,10 +120,18 @@ impl Outcome<'_> {
         } else if cpu_seconds > 0.1 * seconds {
             let message = format!(
                 "the app used {cpu_seconds:.1} s of CPU, but none of the sidecar's {} samples caught it running. \
-                 Capture for longer, or raise the sidecar's CPU with podspy/resources.",
-                self.schedule.ticks()
+                 Capture for longer, or {}.",
+                self.schedule.ticks(),
+                cpu_remedy()
             );
             Problem::new(Code::RateReduced, message)
+        } else if cpu_seconds >= MAX_IDLE_CORES * seconds {
+            let message = format!(
+                "the app used {:.0} ms of CPU in {seconds:.1} s, and no sample caught it running. Capture under load or \
+                 for longer, or take kind=wall to see where it waits.",
+                cpu_seconds * 1e3
+            );
+            Problem::new(Code::Idle, message)
         } else {
             let message = format!(
                 "the app was idle: it used {:.0} ms of CPU in {seconds:.1} s, too little to sample. Capture under load \
@@ -177,27 +146,17 @@ impl Outcome<'_> {
     fn is_idle(&self) -> bool {
         self.settings.kind == Kind::Cpu
             && self.builder.samples() <= 2
-            && self.cpu_seconds() < 0.01 * self.seconds
+            && self.cpu_seconds() < MAX_IDLE_CORES * self.totals.seconds
             && self.unseen_children_seconds().is_none()
     }
 
     fn cpu_seconds(&self) -> f64 {
-        self.usage.total_nanos() as f64 / 1e9
+        self.totals.cpu_nanos as f64 / 1e9
     }
 
-    /// The CPU time of children that were not sampled, if it is enough to matter to a CPU profile.
     fn unseen_children_seconds(&self) -> Option<f64> {
-        let nanos = self.usage.unseen_children_nanos();
-        let threshold = (self.usage.total_nanos() / 20).max(MIN_UNSEEN_CHILDREN_NANOS);
-        if self.settings.kind != Kind::Cpu || nanos < threshold.cast_signed() {
-            return None;
-        }
-        Some(nanos as f64 / 1e9)
+        self.totals.unseen_children_seconds(self.settings.kind)
     }
-}
-
-fn sampled_runtimes() -> String {
-    runtime::titles_where("or", |runtime| runtime.has_mode(Mode::Sampled))
 }
 
 /// Offers each engine that the user may name, as in ", or for Ruby take engine=rbspy".

@@ -9,6 +9,7 @@
 //! - [`weighting`] decides what each sample stands for, which depends on the kind.
 //! - [`builder`] puts the weighted stacks into the profile.
 //! - [`caveats`] words what a reader must know about the result.
+//! - [`totals`] does so for the figures that add up over the segments of history.
 
 mod absences;
 mod builder;
@@ -18,6 +19,7 @@ mod roster;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod usage;
 mod weighting;
 
@@ -26,7 +28,7 @@ use std::time::{Duration, Instant};
 use podspy_api::record::{Cost, Quality};
 use podspy_api::{CaptureId, Problem, Settings, Target};
 use podspy_procinfo::Identity;
-use podspy_profile::{Profile, Quota};
+use podspy_profile::{Assessment, Profile, Quota};
 use serde::{Deserialize, Serialize};
 
 pub use self::absences::notes_on_left_out;
@@ -37,6 +39,7 @@ use self::roster::Roster;
 pub use self::roster::{Member, Standing};
 use self::schedule::Schedule;
 pub use self::schedule::{Delivery, Span};
+pub use self::totals::Totals;
 use self::usage::CpuUsage;
 use self::weighting::{Context, Weighting};
 use crate::os::cpu_clock::own_cpu_time;
@@ -51,8 +54,12 @@ pub struct Report {
     pub targets: Vec<Target>,
     pub quality: Quality,
     pub cost: Cost,
+    /// A part of a capture of the past leaves out the notes that follow from `totals`.
     pub notes: Vec<Problem>,
     pub error: Option<Problem>,
+    pub totals: Totals,
+    /// It holds only if this profile is the capture's whole result, so its notes are not among `notes`.
+    pub assessment: Assessment,
 }
 
 pub struct Recording {
@@ -66,12 +73,16 @@ pub struct Recording {
     /// The notes of the engines that have read its processes.
     engine_notes: Vec<Problem>,
     dropped: u64,
+    /// How many processes have had their first sample.
+    arrivals: u64,
+    /// History's rate from its next segment on.
+    next_rate: Option<u32>,
     own_cpu_at_start: Duration,
 }
 
 impl Recording {
     pub fn new(id: CaptureId, settings: Settings, span: Span, now: Instant) -> Self {
-        let period = Duration::from_secs(1) / settings.rate().max(1);
+        let period = period_of(&settings);
         let weighting = Weighting::new(settings.kind, period, span, now);
         Self {
             id,
@@ -82,6 +93,8 @@ impl Recording {
             weighting,
             engine_notes: Vec::new(),
             dropped: 0,
+            arrivals: 0,
+            next_rate: None,
             own_cpu_at_start: own_cpu_time(),
             settings,
         }
@@ -116,6 +129,12 @@ impl Recording {
     /// Makes the next step the last of history's segment.
     pub fn cut_segment(&mut self, now: Instant) {
         self.schedule.cut_segment(now);
+    }
+
+    /// Changes history's rate. The segment is cut first, so that each has one rate.
+    pub fn set_rate(&mut self, rate: u32, now: Instant) {
+        self.next_rate = Some(rate);
+        self.cut_segment(now);
     }
 
     /// Notes that the process is sampled from now on, or why it cannot be for now.
@@ -185,6 +204,7 @@ impl Recording {
             elapsed: self.schedule.elapsed(now),
             interval: self.schedule.interval(),
         };
+        self.arrivals += u64::from(context.is_first);
         self.weighting.add(sample, &context, &mut self.builder.process(identity, target, sample));
         self.adapt_period(now);
     }
@@ -218,40 +238,36 @@ impl Recording {
 
     /// The report and the profile so far. More samples may be added afterwards.
     pub fn result(&mut self, now: Instant) -> (Report, &Profile) {
-        let elapsed = self.schedule.elapsed(now);
-        let seconds = elapsed.as_secs_f64();
-        let rate = self.schedule.ticks().saturating_sub(1) as f64 / seconds.max(f64::EPSILON);
-        let quality = Quality { seconds: round(seconds, 3), rate: round(rate, 1), dropped: self.dropped };
+        let totals = self.totals(now);
         let outcome = Outcome {
             settings: &self.settings,
-            quality: &quality,
-            seconds,
+            totals: &totals,
             schedule: &self.schedule,
             roster: &self.roster,
-            usage: &self.usage,
             builder: &self.builder,
         };
-        let own_cpu = own_cpu_time().saturating_sub(self.own_cpu_at_start);
-        let absences = absences::notes(&self.roster, self.is_history());
+        let mut notes = self.engine_notes.clone();
+        notes.extend(self.weighting.bias_note());
+        notes.extend(outcome.notes());
+        notes.extend(absences::notes(&self.roster, self.is_history()));
+        let error = outcome.error().map(|error| absences::error(&self.roster).unwrap_or(error));
+        // Merging keeps every comment, and what is true of a part need not be true of the whole.
+        let comments =
+            if outcome.is_part() { Vec::new() } else { notes.iter().chain(&error).map(comment_of).collect() };
+        self.weighting.correct(&mut self.builder);
+        let profile = self.builder.finish(self.schedule.elapsed(now), comments);
         let report = Report {
-            samples: self.builder.samples(),
+            samples: totals.samples,
             stopped_early: !self.schedule.is_time_up(now),
             targets: self.roster.targets(),
-            notes: self
-                .engine_notes
-                .iter()
-                .cloned()
-                .chain(self.weighting.bias_note())
-                .chain(outcome.notes())
-                .chain(absences)
-                .collect(),
-            error: outcome.error().map(|error| absences::error(&self.roster).unwrap_or(error)),
-            quality,
-            cost: Cost { cpu_seconds: round(own_cpu.as_secs_f64(), 6) },
+            quality: totals.quality(),
+            cost: totals.cost(),
+            notes,
+            error,
+            totals,
+            assessment: if self.schedule.is_history() { Assessment::default() } else { Assessment::of(profile) },
         };
-        self.weighting.correct(&mut self.builder);
-        let comments = report.notes.iter().chain(&report.error).map(|note| format!("podspy: {note}")).collect();
-        (report, self.builder.finish(elapsed, comments))
+        (report, profile)
     }
 
     /// Begins history's next segment with an empty profile. The processes and their baselines carry over.
@@ -263,7 +279,36 @@ impl Recording {
         self.builder.begin_segment();
         self.engine_notes.clear();
         self.dropped = 0;
+        self.arrivals = 0;
         self.own_cpu_at_start = own_cpu_time();
+        if let Some(rate) = self.next_rate.take() {
+            self.settings.rate = Some(rate);
+            let period = period_of(&self.settings);
+            self.schedule.set_period(period, now);
+            self.weighting.set_period(period);
+            self.builder.set_period(period);
+        }
+    }
+
+    fn totals(&self, now: Instant) -> Totals {
+        let seconds = self.schedule.elapsed(now).as_secs_f64();
+        let ticks = self.schedule.ticks().saturating_sub(1);
+        let planned_ticks = seconds * f64::from(self.settings.rate());
+        Totals {
+            seconds,
+            ticks,
+            planned_ticks,
+            // Jitter may put a segment a tick ahead. Any more are `growth`'s, and make up for no other segment.
+            missed_ticks: (planned_ticks - ticks as f64).max(-1.0),
+            samples: self.builder.samples(),
+            dropped: self.dropped,
+            cpu_nanos: self.usage.total_nanos(),
+            unseen_children_nanos: self.usage.unseen_children_nanos().max(0).cast_unsigned(),
+            own_cpu_seconds: own_cpu_time().saturating_sub(self.own_cpu_at_start).as_secs_f64(),
+            arrivals: self.arrivals,
+            exits: self.roster.exits().len() as u64,
+            first_exit: self.roster.exits().first().map(|exit| exit.target.to_string()),
+        }
     }
 
     /// History waits for processes to come, and a capture ends with the last that it samples or expects.
@@ -282,6 +327,11 @@ impl Recording {
     }
 }
 
-fn round(value: f64, digits: i32) -> f64 {
-    (value * 10f64.powi(digits)).round() / 10f64.powi(digits)
+/// A note as a pprof file carries it.
+pub fn comment_of(note: &Problem) -> String {
+    format!("podspy: {note}")
+}
+
+fn period_of(settings: &Settings) -> Duration {
+    Duration::from_secs(1) / settings.rate().max(1)
 }

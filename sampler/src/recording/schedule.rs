@@ -137,9 +137,11 @@ impl Schedule {
         matches!(self.end, End::History { segment_end, .. } if now >= segment_end)
     }
 
+    /// Ends the segment with a tick of its own, so that it has the time since the last one too.
     pub fn cut_segment(&mut self, now: Instant) {
         if let End::History { segment_end, .. } = &mut self.end {
             *segment_end = now;
+            self.next_tick = self.next_tick.min(now);
         }
     }
 

@@ -98,6 +98,13 @@ impl Session {
         }
     }
 
+    /// Ends history's current segment at the next step, and takes `rate` samples a second from then on.
+    pub fn set_rate(&mut self, id: CaptureId, rate: u32) {
+        for recording in self.recordings.iter_mut().filter(|recording| recording.id() == id) {
+            recording.set_rate(rate, Instant::now());
+        }
+    }
+
     /// Ends the capture at the next step, with what it has.
     pub fn stop(&mut self, id: CaptureId) {
         for recording in self.recordings.iter_mut().filter(|recording| recording.id() == id) {

@@ -2,8 +2,9 @@
 
 use futures_util::future::join_all;
 use podspy_api::{Code, Problem, Record, Target};
+use podspy_profile::{Assessment, stopped_too_soon};
 use podspy_sampler::plan::{Plan, plan};
-use podspy_sampler::{Report, notes_on_left_out};
+use podspy_sampler::{Report, Totals, notes_on_left_out};
 
 use super::asked::{self, Taken};
 use super::run::Run;
@@ -18,8 +19,16 @@ struct Reply {
     outcome: Result<Taken, Problem>,
 }
 
-/// Returns the asked process whose own bytes are the result, if they are.
-pub async fn take(run: &Run) -> Result<Option<Target>, Problem> {
+/// A live part that has become the capture's result.
+pub struct Live {
+    /// The asked process whose own bytes are the result, if they are.
+    pub source: Option<Target>,
+    /// It has no notes if the result is not a profile that the sidecar can open.
+    pub assessment: Assessment,
+}
+
+/// `totals` gets the sampler's, even if there is no result.
+pub async fn take(run: &Run, totals: &mut Option<Totals>) -> Result<Live, Problem> {
     let pod = waiting::survey_when_ready(run).await?;
     let plan = plan(pod.clone(), &run.settings)?;
     let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
@@ -49,12 +58,14 @@ pub async fn take(run: &Run) -> Result<Option<Target>, Problem> {
     let (report, replies) = tokio::join!(sampling, asking);
     run.update(|record| describe_end(record, report.as_ref(), &replies));
     let has_sampled_part = report.as_ref().is_some_and(|report| report.error.is_none());
-    join(run, report, &replies).await?;
+    *totals = report.as_ref().map(|report| report.totals.clone());
+    let assessment = join(run, report, &replies).await?;
     let answered: Vec<_> = replies.into_iter().filter(|reply| reply.outcome.is_ok()).collect();
-    Ok(match &answered[..] {
+    let source = match &answered[..] {
         [only] if !has_sampled_part => Some(only.target.clone()),
         _ => None,
-    })
+    };
+    Ok(Live { source, assessment })
 }
 
 /// The processes that the sampler reports on, in the order of their PIDs.
@@ -116,12 +127,14 @@ fn taken(replies: &[Reply]) -> impl Iterator<Item = &Taken> {
 }
 
 /// Makes the capture's result of the parts that there are.
-async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<(), Problem> {
+async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<Assessment, Problem> {
     let checkpoint = run.store().checkpoint(run.id);
     let result = run.store().result(run.id);
     let mut parts = Vec::new();
     let mut failures = Vec::new();
+    let mut sampled = Assessment::default();
     if let Some(report) = report {
+        sampled = report.assessment;
         match report.error {
             None => parts.push(Part { path: checkpoint.clone(), source: None }),
             Some(problem) => failures.push(problem),
@@ -145,27 +158,31 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<()
             }
             Err(failure)
         }
-        [only] if only.source.is_none() || run.settings.is_opaque() => run.store().commit(&only.path, &result).await,
+        [only] if only.source.is_none() || run.settings.is_opaque() => {
+            run.store().commit(&only.path, &result).await.map(|()| sampled)
+        }
         _ => {
-            let Some(samples) = assemble(run, Job { parts, result }).await? else { return Ok(()) };
-            run.update(|record| record.samples = samples);
-            for Taken { connection, .. } in taken(replies) {
-                if let Err(idle) = connection.client.require_samples(samples, &run.settings) {
+            let job = Job { parts, notes: Vec::new(), result };
+            let Some(assessment) = assemble(run, job).await? else { return Ok(Assessment::default()) };
+            run.update(|record| record.samples = assessment.samples);
+            for Taken { connection, answer } in taken(replies) {
+                if let Err(idle) = connection.client.require_samples(assessment.samples, &run.settings) {
+                    let stop = stopped_too_soon(assessment.seconds).filter(|_| answer.stopped_early);
                     // A part that failed may have had the samples, so its failure comes before "idle".
-                    return Err(main_failure.cloned().unwrap_or(idle));
+                    return Err(main_failure.cloned().or(stop).unwrap_or(idle));
                 }
             }
-            Ok(())
+            Ok(assessment)
         }
     }
 }
 
-/// Returns the number of samples, or `None` if the parts were too large and the first alone is the result.
-async fn assemble(run: &Run, job: Job) -> Result<Option<u64>, Problem> {
+/// Returns `None` if the parts were too large and the first alone is the result.
+async fn assemble(run: &Run, job: Job) -> Result<Option<Assessment>, Problem> {
     match (run.sources.jobs.assemble(&job).await, &job.parts[..]) {
-        (Ok(Assembled { samples, notes }), _) => {
+        (Ok(Assembled { assessment, notes }), _) => {
             run.update(|record| record.notes.extend(notes));
-            Ok(Some(samples))
+            Ok(Some(assessment))
         }
         // What is too large for the sidecar to open is not too large for `go tool pprof`.
         (Err(problem), [first, others @ ..]) if matches!(problem.code, Code::TooLarge | Code::OutOfMemory) => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use podspy_api::{CaptureId, Code, Problem, Record, Settings, Trigger};
+use podspy_profile::Assessment;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::metrics::Metrics;
@@ -124,11 +125,19 @@ impl Captures {
 }
 
 async fn perform(run: Run, history: Arc<History>) -> Result<(), Problem> {
-    let Some(last) = run.settings.last else { return live::take(&run).await.map(drop) };
-    let past = history::recall(&history, run.id, run.settings.kind, last).await;
+    let assessment = take_result(&run, &history).await?;
+    // Only the finished result shows whether the picture is thin. Its parts may each be, and together have enough.
+    run.update(|record| drop(record.notes.splice(..0, assessment.notes)));
+    Ok(())
+}
+
+async fn take_result(run: &Run, history: &History) -> Result<Assessment, Problem> {
+    let Some(last) = run.settings.last else { return live::take(run, &mut None).await.map(|live| live.assessment) };
+    let past = history::recall(history, run.id, run.settings.kind, last, &run.stop).await;
     if run.settings.seconds.is_none() {
-        return past::deliver(&run, past?).await;
+        return past::deliver(run, past?).await;
     }
-    let live = live::take(&run).await;
-    past::join(&run, past, live).await
+    let mut live_totals = None;
+    let live = live::take(run, &mut live_totals).await;
+    past::join(run, past, live, live_totals).await
 }

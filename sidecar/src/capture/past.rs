@@ -1,63 +1,78 @@
 //! Makes a result of what history held, alone or with what was taken live.
 
-use podspy_api::record::{Cost, Quality};
-use podspy_api::{Problem, Record, Target};
+use podspy_api::{Code, Kind, Problem};
+use podspy_profile::Assessment;
+use podspy_sampler::Totals;
 
+use super::live::Live;
 use super::run::Run;
 use crate::history::Past;
 use crate::worker::assemble::{Assembled, Job, Part};
 
-/// Merges the past's parts into the capture's result.
-pub async fn deliver(run: &Run, mut past: Past) -> Result<(), Problem> {
-    let job = Job { parts: std::mem::take(&mut past.parts), result: run.store().result(run.id) };
-    let Assembled { samples, notes } = run.sources.jobs.assemble(&job).await?;
-    past.notes.extend(notes);
-    run.update(|record| describe(record, past, samples));
-    Ok(())
+/// Makes the capture's result of the past alone.
+pub async fn deliver(run: &Run, past: Past) -> Result<Assessment, Problem> {
+    let assessment = merge(run, past, None).await?;
+    // Go gives a profile even of a time in which it has no sample.
+    if assessment.is_empty && run.settings.kind == Kind::Cpu {
+        return Err(Problem::new(Code::Idle, "history has no CPU sample of that time. Look further back."));
+    }
+    Ok(assessment)
 }
 
 /// Joins the past to a live part that is already the capture's result. Either is enough, with a note of the other.
+///
+/// `live_totals` are the sampler's, if it had a share in the live part.
 pub async fn join(
     run: &Run,
     past: Result<Past, Problem>,
-    live: Result<Option<Target>, Problem>,
-) -> Result<(), Problem> {
-    match (past, live) {
-        (Ok(mut past), Ok(source)) => {
-            past.parts.push(Part { path: run.store().result(run.id), source });
-            if let Err(cause) = deliver(run, past).await {
-                note_missing_past(run, cause);
+    live: Result<Live, Problem>,
+    live_totals: Option<Totals>,
+) -> Result<Assessment, Problem> {
+    let cause = match (past, &live) {
+        (Ok(mut past), Ok(live)) => {
+            past.parts.push(Part { path: run.store().result(run.id), source: live.source.clone() });
+            match merge(run, past, live_totals.as_ref()).await {
+                Ok(assessment) => return Ok(assessment),
+                Err(cause) => cause,
             }
-            Ok(())
         }
         (Ok(mut past), Err(cause)) => {
             past.notes.push(Problem::new(cause.code, format!("it has only the past: {cause}")));
-            deliver(run, past).await
+            return merge(run, past, live_totals.as_ref()).await;
         }
-        (Err(cause), live) => {
-            note_missing_past(run, cause);
-            live.map(drop)
-        }
-    }
+        (Err(cause), _) => cause,
+    };
+    run.update(|record| {
+        record.notes.push(Problem::new(cause.code, format!("it has no past: {cause}")));
+        record.notes.extend(live_totals.iter().flat_map(|totals| totals.notes(&run.settings)));
+    });
+    live.map(|live| live.assessment)
 }
 
-fn note_missing_past(run: &Run, cause: Problem) {
-    run.update(|record| record.notes.push(Problem::new(cause.code, format!("it has no past: {cause}"))));
-}
-
-fn describe(record: &mut Record, past: Past, samples: u64) {
-    record.samples = samples;
-    for target in past.targets {
-        if record.targets.iter().all(|known| known.pid != target.pid) {
-            record.targets.push(target);
+/// The notes on how the sampler did are worded here, from the totals of all the parts.
+async fn merge(run: &Run, past: Past, live_totals: Option<&Totals>) -> Result<Assessment, Problem> {
+    let Past { parts, targets, mut notes, mut totals } = past;
+    if let Some(live) = live_totals {
+        totals.get_or_insert_default().add(live);
+    }
+    notes.extend(totals.iter().flat_map(|totals| totals.notes(&run.settings)));
+    for note in run.registry.get(run.id).map(|record| record.notes).unwrap_or_default() {
+        if !notes.contains(&note) {
+            notes.push(note);
         }
     }
-    record.notes.splice(..0, past.notes);
-    if let Some((before, cost)) = past.sampling {
-        let live = record.quality.take().unwrap_or_default();
-        let seconds = before.seconds + live.seconds;
-        let rate = (before.rate * before.seconds + live.rate * live.seconds) / seconds.max(f64::EPSILON);
-        record.quality = Some(Quality { seconds, rate, dropped: before.dropped + live.dropped });
-        record.cost = Some(Cost { cpu_seconds: cost.cpu_seconds + record.cost.take().unwrap_or_default().cpu_seconds });
-    }
+    let job = Job { parts, notes, result: run.store().result(run.id) };
+    let Assembled { assessment, notes } = run.sources.jobs.assemble(&job).await?;
+    run.update(|record| {
+        record.samples = assessment.samples;
+        record.notes = [job.notes, notes].concat();
+        record.quality = totals.as_ref().map(Totals::quality);
+        record.cost = totals.as_ref().map(Totals::cost);
+        for target in targets {
+            if record.targets.iter().all(|known| known.pid != target.pid) {
+                record.targets.push(target);
+            }
+        }
+    });
+    Ok(assessment)
 }

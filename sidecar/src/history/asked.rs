@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use podspy_api::history::History as HistorySettings;
-use podspy_api::record::{Cost, Quality};
 use podspy_api::{Code, Kind, Mode, Problem, Settings, Target};
+use podspy_sampler::Totals;
 use podspy_sampler::plan::asked_by_history;
-use tokio::time::sleep;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::contents::{Segment, Source, segment_length};
@@ -26,50 +25,58 @@ const MAX_IDLE_GAP: Duration = Duration::from_secs(60);
 const SNAPSHOTS_IN_A_HISTORY: u64 = 10;
 
 /// Runs until it is dropped.
-pub async fn run(history: &History, sources: &Sources, settings: HistorySettings) {
-    let snapshot_gap = config::shortened(Duration::from_secs(settings.seconds / SNAPSHOTS_IN_A_HISTORY));
+pub async fn run(history: &History, sources: &Sources) {
     let round = segment_length();
     let began = Instant::now();
-    let mut next_snapshots = began;
+    let mut last_snapshots = began;
     let mut known = HashSet::new();
     loop {
         let round_began = Instant::now();
         let connections = connect_all(history, sources).await;
+        let settings = history.settings_where(|_| true).await;
         let present: HashSet<_> = connections.iter().map(|connection| connection.subject.process.identity).collect();
         // A newcomer gets its snapshots at once. If it ended early, it would otherwise be shown its predecessor's.
         let has_newcomer = !present.is_subset(&known);
         known = present;
-        if !connections.is_empty() && (round_began >= next_snapshots || has_newcomer) {
-            next_snapshots = round_began + snapshot_gap;
-            for (connection, kind) in each_kind(&connections, Kind::is_snapshot) {
-                take(history, &sources.connections, connection, kind).await;
+        let snapshot_gap = config::shortened(Duration::from_secs(settings.seconds / SNAPSHOTS_IN_A_HISTORY));
+        if has_newcomer || round_began >= last_snapshots + snapshot_gap {
+            last_snapshots = round_began;
+            for kind in Kind::IN_HISTORY.into_iter().filter(|kind| kind.is_snapshot()) {
+                take_round(history, &sources.connections, &connections, kind).await;
             }
         }
-        if settings.go_cpu {
-            let profiles = each_kind(&connections, |kind| !kind.is_snapshot());
-            let taking = profiles.into_iter().map(|(it, kind)| take(history, &sources.connections, it, kind));
-            // A profile lasts a round, so there is nothing left to wait for.
-            if join_all(taking).await.contains(&true) {
-                continue;
-            }
+        // A profile lasts a round, so there is nothing left to wait for.
+        if settings.go_cpu && take_round(history, &sources.connections, &connections, Kind::Cpu).await {
+            continue;
         }
-        if connections.is_empty() {
+        let pause = if connections.is_empty() {
             // The app starts after the sidecar, so the first surveys come quickly.
-            sleep(began.elapsed().clamp(round / 10, config::shortened(MAX_IDLE_GAP))).await;
+            began.elapsed().clamp(round / 10, config::shortened(MAX_IDLE_GAP))
         } else {
-            sleep(round.saturating_sub(round_began.elapsed())).await;
-        }
+            round.saturating_sub(round_began.elapsed())
+        };
+        let _ = timeout(pause, history.settings_where(|changed| changed != settings)).await;
     }
 }
 
-/// Pairs each connection with the kinds that history keeps of it and that pass `test`.
-fn each_kind(connections: &[Arc<Connection>], test: fn(Kind) -> bool) -> Vec<(&Connection, Kind)> {
-    let mut pairs = Vec::new();
-    for connection in connections {
-        let kinds = connection.subject.engine.abilities().in_history.iter().copied().filter(|&kind| test(kind));
-        pairs.extend(kinds.map(|kind| (&**connection, kind)));
+/// Adds a segment or a gap for each process that history keeps this kind of. Returns whether any was a segment.
+async fn take_round(history: &History, connections: &Connections, asked: &[Arc<Connection>], kind: Kind) -> bool {
+    let asked = asked.iter().filter(|connection| connection.subject.engine.abilities().in_history.contains(&kind));
+    if kind.is_snapshot() {
+        let segments = join_all(asked.map(|connection| take(history, connections, connection, kind))).await;
+        return add(history, segments);
     }
-    pairs
+    // A profile must not wait for that of another process, whose profiler may be in use.
+    let take_and_add = async |connection| add(history, vec![take(history, connections, connection, kind).await]);
+    join_all(asked.map(|connection| take_and_add(connection))).await.contains(&true)
+}
+
+fn add(history: &History, segments: Vec<Segment>) -> bool {
+    let has_profile = segments.iter().any(|segment| segment.file.is_some());
+    if !segments.is_empty() {
+        history.add(segments);
+    }
+    has_profile
 }
 
 async fn connect_all(history: &History, sources: &Sources) -> Vec<Arc<Connection>> {
@@ -78,45 +85,38 @@ async fn connect_all(history: &History, sources: &Sources) -> Vec<Arc<Connection
     let connect = async |subject: &Subject| {
         let outcome = sources.connections.connect(subject, Retry::AfterPause).await;
         let target = Target { problem: outcome.as_ref().err().cloned(), ..subject.process.target.clone() };
-        if target.problem.is_some() {
-            history.contents().add_member(target, Mode::Asked);
-        }
+        history.contents().add_member(target, Mode::Asked);
         outcome.ok()
     };
     join_all(subjects.iter().map(connect)).await.into_iter().flatten().collect()
 }
 
-/// Adds one segment or a gap, and returns whether it was a segment.
-async fn take(history: &History, connections: &Connections, connection: &Connection, kind: Kind) -> bool {
+async fn take(history: &History, connections: &Connections, connection: &Connection, kind: Kind) -> Segment {
     let target = &connection.subject.process.target;
     let source = Source::Asked { pid: target.pid };
     // A person's capture has its turn between two of history's.
     let Some(turn) = connection.wait_for_turn(kind, segment_length()).await else {
         let message = format!("a capture or a scrape held {}'s one CPU profiler.", connection.subject.runtime());
-        history.add_gap(kind, source, &Problem::new(Code::ProfilerBusy, message));
-        return false;
+        return Segment::gap(kind, source, &Problem::new(Code::ProfilerBusy, message));
     };
     let path = history.store.history().join(format!("{kind}-{}-{}", target.pid, new_capture_id()));
     let began = Instant::now();
     let outcome = fetch_until_cut(history, connections, turn, kind, &path).await;
     history.contents().add_member(target.clone(), Mode::Asked);
     let seconds = if kind.is_snapshot() { 0.0 } else { began.elapsed().as_secs_f64() };
-    let segment =
-        |file| Segment::ending_now(kind, source, file, Quality { seconds, ..Quality::default() }, Cost::default());
     match outcome {
         Ok(answer) => {
-            history.add(segment(Some(path)), answer.notes);
-            true
+            Segment::ending_now(kind, source, Some(path), Totals { seconds, ..Totals::default() }, answer.notes)
         }
-        Err(mut cause) => {
+        Err(cause) => {
             let _ = fs::remove_file(path);
-            if cause.code == Code::TargetExited {
-                // The usual message is for a capture that has lost everything.
-                cause.message = format!("{target} exited before it had sent its last profile.");
-            }
-            history.note_gap(kind, &cause);
-            history.add(segment(None), Vec::new());
-            false
+            // The usual messages are for a capture, which has lost everything, and has settings to change.
+            let message = match cause.code {
+                Code::TargetExited => format!("{target} exited before it had sent its last profile."),
+                Code::TooLarge => format!("a profile of {target} was too large for history. Capture it without last."),
+                _ => cause.message,
+            };
+            Segment::gap(kind, source, &Problem::new(cause.code, message))
         }
     }
 }
@@ -138,6 +138,7 @@ async fn fetch_until_cut(
     tokio::select! {
         outcome = &mut fetching => return outcome,
         _ = cuts.changed(), if !kind.is_snapshot() => stop.cancel(),
+        _ = history.settings_where(|settings| !settings.go_cpu), if !kind.is_snapshot() => stop.cancel(),
     }
     fetching.await
 }

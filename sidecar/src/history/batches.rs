@@ -5,24 +5,23 @@ use std::path::{Path, PathBuf};
 
 use podspy_api::Kind;
 
-use super::contents::{Contents, snapshot_spread};
+use super::contents::Contents;
 use super::state::History;
 use crate::sources::Jobs;
 use crate::worker::assemble::{Job, Part};
 
-/// Merges the segments that came after the number `cursor`, and moves the cursor past them.
-pub async fn take_batches(history: &History, jobs: &Jobs, cursor: &mut u64) -> Vec<(Kind, PathBuf)> {
+/// Merges the segments that have come since the last call.
+pub async fn take_batches(history: &History, jobs: &Jobs) -> Vec<(Kind, PathBuf)> {
     let folder = history.store.history();
     let linked = {
-        let contents = history.contents();
-        // Numbers begin again when history is switched off.
-        let after = if *cursor <= contents.last_number { *cursor } else { 0 };
-        *cursor = contents.last_number;
-        Kind::IN_HISTORY.map(|kind| (kind, link_new_segments(&contents, kind, after, &folder)))
+        let mut contents = history.contents();
+        let linked = Kind::IN_HISTORY.map(|kind| (kind, link_new_segments(&contents, kind, &folder)));
+        contents.mark_fed();
+        linked
     };
     let mut batches = Vec::new();
     for (kind, parts) in linked.into_iter().filter(|(_, parts)| !parts.is_empty()) {
-        let job = Job { parts, result: folder.join(format!("batch-{kind}")) };
+        let job = Job { parts, notes: Vec::new(), result: folder.join(format!("batch-{kind}")) };
         if jobs.assemble(&job).await.is_ok() {
             batches.push((kind, job.result));
         }
@@ -34,13 +33,15 @@ pub async fn take_batches(history: &History, jobs: &Jobs, cursor: &mut u64) -> V
 }
 
 /// The links keep the files while history drops its own.
-fn link_new_segments(contents: &Contents, kind: Kind, after: u64, folder: &Path) -> Vec<Part> {
-    let mut new: Vec<_> = contents.segments.iter().filter(|it| it.kind == kind && it.number > after).collect();
+fn link_new_segments(contents: &Contents, kind: Kind, folder: &Path) -> Vec<Part> {
+    let after = contents.fed_number.unwrap_or(0);
+    let mut new: Vec<_> = contents.unfed.iter().chain(&contents.segments).collect();
+    new.retain(|segment| segment.kind == kind && segment.number > after && segment.file.is_some());
     // Snapshots do not add up, so only the newest round of them is sent.
     if kind.is_snapshot()
-        && let Some(newest) = new.last().map(|segment| segment.ended)
+        && let Some(newest) = new.last().map(|segment| segment.number)
     {
-        new.retain(|segment| newest - segment.ended < snapshot_spread());
+        new.retain(|segment| segment.number == newest);
     }
     let mut parts = Vec::new();
     for (number, segment) in new.into_iter().enumerate() {

@@ -1,28 +1,25 @@
-//! What history holds: its segments, the processes that they cover, and its notes.
+//! What history holds: its segments, and the processes that they cover.
 
 use std::collections::VecDeque;
 use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use podspy_api::record::{Cost, Quality};
 use podspy_api::{Kind, Mode, Problem, Target};
+use podspy_sampler::Totals;
 
 use crate::base::config;
 use crate::store::with_short_command;
 
 const MAX_TARGETS: usize = 128;
 const MAX_SEGMENTS: usize = 4096;
+/// This many segments are kept past their time for the feed. Half a minute has a few of each kind.
+const MAX_UNFED_SEGMENTS: usize = 64;
 const DISK_BLOCK_BYTES: u64 = 4096;
 
 /// How long a segment lasts.
 pub fn segment_length() -> Duration {
     config::shortened(Duration::from_secs(10))
-}
-
-/// The snapshots of one round, one for each asked process, end within this of each other.
-pub fn snapshot_spread() -> Duration {
-    config::shortened(Duration::from_secs(3))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,28 +31,51 @@ pub enum Source {
     },
 }
 
+/// A piece of history, with all that is to be said of it. So a note lasts exactly as long as what it is about.
 pub struct Segment {
     pub kind: Kind,
     pub source: Source,
     pub ended: Instant,
-    /// The profile, or `None` if nothing happened in the segment.
+    /// The profile, or `None` if nothing happened in the segment, or if it is a gap.
     pub file: Option<PathBuf>,
-    pub quality: Quality,
-    pub cost: Cost,
-    /// Counts up from 1, in the order of arrival.
+    /// An asked process's segment has only its `seconds` here.
+    pub totals: Totals,
+    pub notes: Vec<Problem>,
+    /// Why the segment is missing.
+    pub gap: Option<Problem>,
+    /// Counts up from 1, in the order of arrival. Segments that are added together share a number, as do the snapshots
+    /// of one round, which has one for each asked process.
     pub number: u64,
     bytes: u64,
 }
 
 impl Segment {
-    pub fn ending_now(kind: Kind, source: Source, file: Option<PathBuf>, quality: Quality, cost: Cost) -> Self {
+    pub fn ending_now(kind: Kind, source: Source, file: Option<PathBuf>, totals: Totals, notes: Vec<Problem>) -> Self {
         let size = file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |file| file.len());
         let bytes = size.next_multiple_of(DISK_BLOCK_BYTES);
-        Self { kind, source, ended: Instant::now(), file, quality, cost, number: 0, bytes }
+        Self { kind, source, ended: Instant::now(), file, totals, notes, gap: None, number: 0, bytes }
     }
 
+    pub fn gap(kind: Kind, source: Source, cause: &Problem) -> Self {
+        let gap = Some(Problem::new(cause.code, format!("history has a gap: {cause}")));
+        Self { gap, ..Self::ending_now(kind, source, None, Totals::default(), Vec::new()) }
+    }
+
+    /// How long ago it ended.
     pub fn age_seconds(&self) -> f64 {
         self.ended.elapsed().as_secs_f64()
+    }
+
+    /// How long ago it began.
+    pub fn reach_seconds(&self) -> f64 {
+        self.age_seconds() + self.totals.seconds
+    }
+
+    /// A capture that has taken the segment holds a link of its own.
+    fn remove_file(&self) {
+        if let Some(file) = &self.file {
+            let _ = fs::remove_file(file);
+        }
     }
 
     pub fn is_asked(&self) -> bool {
@@ -70,22 +90,18 @@ pub struct Member {
     pub last_seen: Instant,
 }
 
-pub struct Note {
-    pub kind: Kind,
-    pub problem: Problem,
-    /// The note says why a part is missing, and so can explain a history that is empty.
-    pub is_gap: bool,
-    pub at: Instant,
-}
-
 #[derive(Default)]
 pub struct Contents {
     /// The oldest comes first.
     pub segments: VecDeque<Segment>,
     pub last_number: u64,
     pub members: Vec<Member>,
-    /// Only the latest note of each kind and code is kept.
-    pub notes: Vec<Note>,
+    /// When `go-cpu` was last switched on or off while history ran.
+    pub go_cpu_switched_at: Option<Instant>,
+    /// The feed has taken the segments up to this number. It is `None` if there is no feed.
+    pub fed_number: Option<u64>,
+    /// Segments that grew too old before the feed had taken them, as they do in a history that is shorter than its gap.
+    pub unfed: Vec<Segment>,
 }
 
 impl Contents {
@@ -105,29 +121,65 @@ impl Contents {
         self.members.drain(..self.members.len().saturating_sub(MAX_TARGETS));
     }
 
-    pub fn add_note(&mut self, note: Note) {
-        self.notes.retain(|other| (other.kind, other.problem.code) != (note.kind, note.problem.code));
-        self.notes.push(note);
+    pub fn add_segments(&mut self, segments: Vec<Segment>) {
+        self.last_number += 1;
+        self.segments.extend(segments.into_iter().map(|segment| Segment { number: self.last_number, ..segment }));
     }
 
-    pub fn add_segment(&mut self, segment: Segment) {
-        self.last_number += 1;
-        self.segments.push_back(Segment { number: self.last_number, ..segment });
+    /// Forgets everything but the feed's place. The caller removes the files.
+    pub fn clear(&mut self) {
+        *self = Self { last_number: self.last_number, fed_number: self.fed_number, ..Self::default() };
+    }
+
+    /// Notes that the feed has taken every segment.
+    pub fn mark_fed(&mut self) {
+        self.fed_number = Some(self.last_number);
+        self.unfed.drain(..).for_each(|segment| segment.remove_file());
     }
 
     /// Drops what is older than `length`, and then the oldest segments until the rest fit.
     pub fn trim(&mut self, length: Duration, max_bytes: u64) {
-        let mut bytes = self.bytes();
-        while let Some(oldest) = self.segments.front()
-            && (oldest.ended.elapsed() > length || bytes > max_bytes || self.segments.len() > MAX_SEGMENTS)
-        {
-            bytes -= oldest.bytes;
-            if let Some(file) = &oldest.file {
-                // A capture that has taken the segment holds a link of its own.
-                let _ = fs::remove_file(file);
+        let mut bytes = self.bytes() + self.unfed.iter().map(|segment| segment.bytes).sum::<u64>();
+        while let Some(oldest) = self.segments.front() {
+            let is_full = bytes > max_bytes || self.segments.len() > MAX_SEGMENTS;
+            if !is_full && oldest.ended.elapsed() <= length {
+                break;
             }
-            self.segments.pop_front();
+            // A part of a round of snapshots would pass for the whole pod.
+            let count = self.segments.iter().take_while(|segment| segment.number == oldest.number).count();
+            let awaits_feed = self.fed_number.is_some_and(|fed| oldest.number > fed);
+            if awaits_feed && !is_full && self.unfed.len() < MAX_UNFED_SEGMENTS {
+                self.unfed.extend(self.segments.drain(..count));
+                continue;
+            }
+            for segment in self.segments.drain(..count) {
+                bytes -= segment.bytes;
+                segment.remove_file();
+            }
         }
         self.members.retain(|member| member.last_seen.elapsed() <= length);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_that_is_too_old_is_kept_until_the_feed_has_taken_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("segment");
+        for has_feed in [false, true] {
+            fs::write(&file, "profile").unwrap();
+            let mut contents = Contents { fed_number: has_feed.then_some(0), ..Contents::default() };
+            let segment =
+                Segment::ending_now(Kind::Cpu, Source::Sampler, Some(file.clone()), Totals::default(), vec![]);
+            contents.add_segments(vec![Segment { ended: segment.ended - Duration::from_secs(2), ..segment }]);
+            contents.trim(Duration::from_secs(1), u64::MAX);
+            assert!(contents.segments.is_empty());
+            assert_eq!((contents.unfed.len(), file.exists()), (usize::from(has_feed), has_feed));
+            contents.mark_fed();
+            assert!(!file.exists());
+        }
     }
 }

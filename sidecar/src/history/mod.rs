@@ -3,6 +3,7 @@
 mod asked;
 mod batches;
 mod contents;
+mod notes;
 mod recall;
 mod recorder;
 mod sampled;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use podspy_api::{Kind, Mode};
 
-use super::contents::Contents;
 use super::state::History;
 use super::{asked, sampled};
 use crate::sources::Sources;
@@ -15,29 +14,30 @@ use crate::store;
 /// Runs for ever, and sleeps while history is off.
 pub async fn run(history: Arc<History>, sources: Sources) {
     let folder = history.store.history();
-    let mut changes = history.settings.subscribe();
     loop {
         // Nothing remembers what an earlier run left.
         let _ = fs::remove_dir_all(&folder);
-        *history.contents() = Contents::default();
+        history.contents().clear();
         history.switched_on().await;
         if let Err(error) = fs::create_dir_all(&folder) {
             tracing::warn!("{}", store::failure(&folder, &error));
         }
-        while let Some(settings) = { *changes.borrow_and_update() } {
-            tracing::info!(
-                seconds = settings.seconds,
-                rate = settings.rate,
-                go_cpu = settings.go_cpu,
-                "keeping history"
-            );
-            let kinds = Kind::IN_HISTORY.into_iter().filter(|kind| kind.is_in_history_by(Mode::Sampled));
-            let sampling = join_all(kinds.map(|kind| sampled::run(&history, &sources.sampler, kind, settings.rate)));
-            tokio::select! {
-                _ = async { tokio::join!(sampling, asked::run(&history, &sources, settings)) } => {}
-                _ = changes.changed() => {}
-            }
+        // Each part follows the settings by itself. Starting it again would lose what it has in hand.
+        let kinds = Kind::IN_HISTORY.into_iter().filter(|kind| kind.is_in_history_by(Mode::Sampled));
+        let sampling = join_all(kinds.map(|kind| sampled::run(&history, &sources.sampler, kind)));
+        tokio::select! {
+            _ = async { tokio::join!(sampling, asked::run(&history, &sources)) } => {}
+            () = log_settings_until_off(&history) => {}
         }
         tracing::info!("history is off");
+    }
+}
+
+async fn log_settings_until_off(history: &History) {
+    let mut changes = history.settings.subscribe();
+    while let Some(settings) = { *changes.borrow_and_update() } {
+        tracing::info!(seconds = settings.seconds, rate = settings.rate, go_cpu = settings.go_cpu, "keeping history");
+        // The sender lives as long as `history`, so this cannot fail.
+        let _ = changes.changed().await;
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use podspy_api::{Kind, Mode, Problem, Settings};
+use tokio::time::{Instant, timeout_at};
 
 use super::contents::{Segment, Source, segment_length};
 use super::state::History;
@@ -13,17 +14,25 @@ use crate::worker::sample::Update;
 const RESTART_PAUSE: Duration = Duration::from_secs(5);
 
 /// Runs until it is dropped.
-pub async fn run(history: &History, sampler: &Sampler, kind: Kind, rate: u32) {
+pub async fn run(history: &History, sampler: &Sampler, kind: Kind) {
     loop {
-        let cause = record(history, sampler, kind, rate).await;
+        let cause = record(history, sampler, kind).await;
         tracing::warn!("history has a gap: {cause}");
-        history.add_gap(kind, Source::Sampler, &cause);
-        tokio::time::sleep(config::shortened(RESTART_PAUSE)).await;
+        // The gap is marked at both ends and for each capture meanwhile, so that any span that touches it has a mark.
+        let mark_gap = || history.add(vec![Segment::gap(kind, Source::Sampler, &cause)]);
+        let restart_at = Instant::now() + config::shortened(RESTART_PAUSE);
+        let mut cuts = history.cuts.subscribe();
+        mark_gap();
+        while timeout_at(restart_at, cuts.changed()).await.is_ok() {
+            mark_gap();
+        }
+        mark_gap();
     }
 }
 
 /// Returns only if the sampler dies, with the cause.
-async fn record(history: &History, sampler: &Sampler, kind: Kind, rate: u32) -> Problem {
+async fn record(history: &History, sampler: &Sampler, kind: Kind) -> Problem {
+    let mut rate = history.settings_where(|_| true).await.rate;
     let settings = Settings { kind, rate: Some(rate), ..Settings::default() };
     let stem = history.store.history().join(kind.name());
     let mut recording = sampler.start_history(new_capture_id(), settings, segment_length(), stem);
@@ -31,6 +40,10 @@ async fn record(history: &History, sampler: &Sampler, kind: Kind, rate: u32) -> 
     loop {
         tokio::select! {
             _ = cuts.changed() => recording.cut(),
+            changed = history.settings_where(move |settings| settings.rate != rate) => {
+                rate = changed.rate;
+                recording.set_rate(rate);
+            }
             update = recording.next() => match update {
                 Ok(update) => add(history, kind, update),
                 Err(cause) => return cause,
@@ -43,6 +56,8 @@ fn add(history: &History, kind: Kind, Update { report, segment, .. }: Update) {
     for target in report.targets {
         history.contents().add_member(target, Mode::Sampled);
     }
-    let file = segment.and_then(|saved| saved.inspect_err(|cause| history.note_gap(kind, cause)).ok());
-    history.add(Segment::ending_now(kind, Source::Sampler, file, report.quality, report.cost), report.notes);
+    history.add(vec![match segment.transpose() {
+        Ok(file) => Segment::ending_now(kind, Source::Sampler, file, report.totals, report.notes),
+        Err(cause) => Segment::gap(kind, Source::Sampler, &cause),
+    }]);
 }

@@ -4,13 +4,12 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use podspy_api::history::History as HistorySettings;
-use podspy_api::record::{Cost, Quality};
 use podspy_api::{Kind, Mode, Problem, Target};
 use serde::Serialize;
 use tokio::sync::watch;
 use utoipa::ToSchema;
 
-use super::contents::{Contents, Note, Segment, Source};
+use super::contents::{Contents, Segment};
 use crate::base::lock;
 use crate::store::Store;
 
@@ -59,7 +58,16 @@ impl History {
 
     pub fn configure(&self, wanted: Option<HistorySettings>, rejection: Option<Problem>) {
         *lock(&self.rejection) = rejection;
+        let before = *self.settings.borrow();
+        if before.zip(wanted).is_some_and(|(before, wanted)| before.go_cpu != wanted.go_cpu) {
+            self.contents().go_cpu_switched_at = Some(Instant::now());
+        }
         self.settings.send_if_modified(|settings| std::mem::replace(settings, wanted) != wanted);
+    }
+
+    /// From now on, a segment is kept until it has been taken in a batch.
+    pub fn keep_for_feed(&self) {
+        self.contents().fed_number.get_or_insert(0);
     }
 
     pub fn is_on(&self) -> bool {
@@ -67,8 +75,7 @@ impl History {
     }
 
     pub async fn switched_on(&self) {
-        // The sender lives as long as `self`, so this cannot fail.
-        let _ = self.settings.subscribe().wait_for(Option::is_some).await;
+        self.settings_where(|_| true).await;
     }
 
     /// The kinds that it has something to say of, or has tried to record.
@@ -84,13 +91,24 @@ impl History {
 
     pub fn status(&self) -> Status {
         let contents = self.contents();
-        let reach = |oldest: &Segment| oldest.ended.elapsed().as_secs() + oldest.quality.seconds as u64;
         Status {
             settings: *self.settings.borrow(),
-            seconds: contents.segments.front().map_or(0, reach),
+            seconds: contents.segments.front().map_or(0, |oldest| oldest.reach_seconds() as u64),
             bytes: contents.bytes(),
             targets: contents.members.iter().map(|member| member.target.clone()).collect(),
             problem: lock(&self.rejection).clone(),
+        }
+    }
+
+    /// Waits until history is on with settings that pass the test, and returns them.
+    pub(super) async fn settings_where(&self, test: impl Fn(HistorySettings) -> bool) -> HistorySettings {
+        let mut changes = self.settings.subscribe();
+        loop {
+            if let Some(settings) = changes.borrow_and_update().filter(|&settings| test(settings)) {
+                return settings;
+            }
+            // The sender lives as long as `self`, so this cannot fail.
+            let _ = changes.changed().await;
         }
     }
 
@@ -98,26 +116,13 @@ impl History {
         lock(&self.contents)
     }
 
-    pub(super) fn add(&self, segment: Segment, notes: Vec<Problem>) {
+    /// Adds the segments at once, so that nobody sees only some of them.
+    pub(super) fn add(&self, segments: Vec<Segment>) {
         let length = Duration::from_secs(self.settings.borrow().map_or(0, |settings| settings.seconds));
         let mut contents = self.contents();
-        for problem in notes {
-            contents.add_note(Note { kind: segment.kind, problem, is_gap: false, at: segment.ended });
-        }
-        contents.add_segment(segment);
+        contents.add_segments(segments);
         contents.trim(length, self.store.limit_bytes / STORE_DIVISOR);
+        drop(contents);
         self.arrivals.send_replace(());
-    }
-
-    /// Notes that a part of history is missing.
-    pub(super) fn note_gap(&self, kind: Kind, cause: &Problem) {
-        let problem = Problem::new(cause.code, format!("history has a gap: {cause}"));
-        self.contents().add_note(Note { kind, problem, is_gap: true, at: Instant::now() });
-    }
-
-    /// Notes a gap, and adds an empty segment so that nobody waits for one.
-    pub(super) fn add_gap(&self, kind: Kind, source: Source, cause: &Problem) {
-        self.note_gap(kind, cause);
-        self.add(Segment::ending_now(kind, source, None, Quality::default(), Cost::default()), Vec::new());
     }
 }

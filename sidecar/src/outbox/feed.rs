@@ -14,12 +14,12 @@ const FEED_GAP: Duration = Duration::from_secs(30);
 
 /// Runs for ever. A batch that fails is not sent again: the feed is no archive, and Pyroscope refuses what is old.
 pub async fn feed_history(history: Arc<History>, jobs: Jobs) {
-    let mut cursor = 0;
+    history.keep_for_feed();
     let mut was_failing = false;
     loop {
         history.switched_on().await;
         sleep(config::shortened(FEED_GAP)).await;
-        for (kind, file) in history::take_batches(&history, &jobs, &mut cursor).await {
+        for (kind, file) in history::take_batches(&history, &jobs).await {
             let job = Job { path: format!("/v1/history/{kind}"), first_line: String::new(), file: Some(file) };
             let failure = match jobs.upload(&job).await {
                 Ok(reply) if reply.is_accepted() => None,

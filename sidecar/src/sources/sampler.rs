@@ -77,6 +77,11 @@ impl Recording {
         self.sampler.send(Order { id: self.id, action: Action::Cut }, None);
     }
 
+    /// Ends history's running segment, and goes on at a new rate.
+    pub fn set_rate(&self, rate: u32) {
+        self.sampler.send(Order { id: self.id, action: Action::SetRate(rate) }, None);
+    }
+
     /// Asks for the final update now.
     pub fn stop(&self) {
         self.sampler.send(Order { id: self.id, action: Action::Stop }, None);

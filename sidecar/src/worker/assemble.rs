@@ -1,9 +1,9 @@
-//! Makes one result of a capture's parts, and counts its samples.
+//! Makes one result of a capture's parts, and assesses it.
 
 use std::path::PathBuf;
 
 use podspy_api::{Code, Problem, Target};
-use podspy_profile::{Merger, OVERFLOW, Quota, pprof};
+use podspy_profile::{Assessment, Merger, OVERFLOW, Quota, pprof};
 use serde::{Deserialize, Serialize};
 
 use super::profiles::{self, Addresses};
@@ -15,6 +15,8 @@ pub const ROLE: &str = "assemble";
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub parts: Vec<Part>,
+    /// The notes for the file to carry, unless it is an asked process's own bytes.
+    pub notes: Vec<Problem>,
     pub result: PathBuf,
 }
 
@@ -27,16 +29,19 @@ pub struct Part {
 
 #[derive(Serialize, Deserialize)]
 pub struct Assembled {
-    pub samples: u64,
+    pub assessment: Assessment,
+    /// What the merging itself has left out.
     pub notes: Vec<Problem>,
 }
 
 pub fn run(job: Job) -> Result<Assembled, Problem> {
-    // A single part is only counted, so that a runtime's own bytes stay as they are.
-    if let [only] = &job.parts[..] {
-        let samples = profiles::load(&only.path, Addresses::Drop)?.sample_count();
+    // A single part is only assessed, so that a runtime's own bytes stay as they are.
+    if let [only] = &job.parts[..]
+        && (only.source.is_some() || job.notes.is_empty())
+    {
+        let assessment = Assessment::of(&profiles::load(&only.path, Addresses::Drop)?);
         store::commit(&only.path, &job.result)?;
-        return Ok(Assembled { samples, notes: Vec::new() });
+        return Ok(Assembled { assessment, notes: Vec::new() });
     }
     // The rest of the memory is for the part that is being added, and later for drawing the result.
     let mut merger = Merger::within(Quota::up_to(Share::Job.memory_bytes() / 3));
@@ -52,9 +57,9 @@ pub fn run(job: Job) -> Result<Assembled, Problem> {
     let notes = Vec::from_iter(merger.is_full().then(overflow_note));
     let mut merged =
         merger.finish().ok_or_else(|| Problem::new(Code::Internal, "a capture has no parts to assemble."))?;
-    merged.comments.extend(notes.iter().map(|note| format!("podspy: {note}")));
+    merged.comments.extend(job.notes.iter().chain(&notes).map(podspy_sampler::comment_of));
     store::write_atomically(&job.result, |out| pprof::write(&merged, out))?;
-    Ok(Assembled { samples: merged.sample_count(), notes })
+    Ok(Assembled { assessment: Assessment::of(&merged), notes })
 }
 
 fn overflow_note() -> Problem {

@@ -39,6 +39,8 @@ pub enum Action {
     },
     /// Ends history's running segment now.
     Cut,
+    /// Gives history this many samples a second from now on.
+    SetRate(u32),
     Stop,
 }
 
@@ -65,6 +67,7 @@ pub fn run() -> Result<(), Problem> {
                     session.start_history(id, settings, segment);
                 }
                 Action::Cut => session.cut(id),
+                Action::SetRate(rate) => session.set_rate(id, rate),
                 Action::Stop => session.stop(id),
             },
             Err(RecvTimeoutError::Timeout) => {}

@@ -138,8 +138,13 @@ impl Interpreter {
     /// The runtime's worker on this version. It begins with `orders`.
     pub fn worker(&self, orders: &[&str]) -> Spec {
         let (_, file) = WORKERS.iter().find(|(runtime, _)| *runtime == self.runtime).expect("a runtime with a worker");
+        self.script(file, orders)
+    }
+
+    /// A file of tests/apps/scripts on this version. It prints `ready` once it has started.
+    pub fn script(&self, file: &str, arguments: &[&str]) -> Spec {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("apps/scripts").join(file);
-        Spec::command(self.program(), &[&[&*script.to_string_lossy()], orders].concat())
+        Spec::command(self.program(), &[&[&*script.to_string_lossy()], arguments].concat())
             // On a slow machine, loading RubyGems would fill a capture of the start.
             .env("RUBYOPT", "--disable-gems")
             .probe(Probe::Prints("ready"))

@@ -56,6 +56,15 @@ impl Cpu {
         Self { period, threads: FxHashMap::default(), scaling: CpuScaling::default(), bias: Bias::new() }
     }
 
+    pub fn set_period(&mut self, period: Duration) {
+        self.period = period;
+        // The gaps of the old rate would make the first samples of the new one far too heavy, or too light.
+        for last_seen in self.threads.values_mut().flat_map(PerThread::values_mut) {
+            last_seen.gap_nanos = 0;
+            last_seen.usual_gap_nanos = 0;
+        }
+    }
+
     pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
         let process = writer.labels();
         self.scaling.charge_process(process, context.used_cpu_nanos);

@@ -15,7 +15,7 @@
 use std::time::{Duration, Instant};
 
 use podspy_procinfo::Identity;
-use podspy_profile::LabelsId;
+use podspy_profile::{AFTER_A_RISE, LabelsId};
 use rustc_hash::FxHashMap;
 
 use super::context::Context;
@@ -24,7 +24,6 @@ use crate::recording::builder::{ProcessWriter, ProfileBuilder};
 use crate::sample::stack::Frame;
 use crate::sample::{Sample, Thread};
 
-const AFTER_A_RISE: &str = "[just after a rise]";
 /// After a longer gap between samples, planned or not, the running code says nothing about what grew.
 const MAX_ATTRIBUTABLE_GAP: Duration = EXPECTANT_PERIOD.saturating_mul(3);
 /// A rise that is seen later than this after a stack was read may well be another burst, and proves nothing.

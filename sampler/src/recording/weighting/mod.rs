@@ -89,6 +89,15 @@ impl Weighting {
         }
     }
 
+    /// Takes history's new period, between two segments.
+    pub fn set_period(&mut self, period: Duration) {
+        match self {
+            Self::Cpu(cpu) => cpu.set_period(period),
+            Self::Growth(growth) => growth.set_slow_period(period),
+            Self::Wall(_) | Self::Threads => {}
+        }
+    }
+
     /// What the next sample of a process must hold. A boundary is its first sample, or the last of a profile.
     pub fn request(&self, identity: Identity, is_boundary: bool) -> SampleRequest {
         let nothing = SampleRequest::default();

@@ -1,0 +1,190 @@
+//! Words what a reader must know about a span of history. Each note is true of the span as a whole.
+
+use podspy_api::history::History as HistorySettings;
+use podspy_api::runtime::titles_where;
+use podspy_api::text::enumerate;
+use podspy_api::{Code, Kind, Mode, Problem, Target};
+use podspy_sampler::{Totals, notes_on_left_out};
+
+use super::contents::{Contents, Member, Segment, Source, segment_length};
+
+/// Segments may each name another process for one cause, and a few examples say enough.
+const MAX_NOTES_OF_A_CODE: usize = 3;
+
+/// The part of history that a capture takes.
+pub struct Span<'a> {
+    pub kind: Kind,
+    pub wanted_seconds: f64,
+    pub settings: HistorySettings,
+    pub contents: &'a Contents,
+    /// The oldest comes first.
+    pub segments: Vec<&'a Segment>,
+    /// Whether the sampler handed over its running segment in time.
+    pub is_up_to_date: bool,
+}
+
+impl Span<'_> {
+    /// The processes that are in the result, or should have been.
+    pub fn targets(&self) -> Vec<Target> {
+        self.members().filter(|member| self.covers(member)).map(|member| member.target.clone()).collect()
+    }
+
+    /// The sum of the sampler's segments, if it had a process to sample.
+    pub fn totals(&self) -> Option<Totals> {
+        let mut totals = Totals::default();
+        self.segments.iter().filter(|segment| !segment.is_asked()).for_each(|segment| totals.add(&segment.totals));
+        (self.has_sampled_member() && totals.seconds > 0.0).then_some(totals)
+    }
+
+    pub fn notes(&self) -> Vec<Problem> {
+        let mut notes = vec![Problem::new(Code::Approximate, self.origin())];
+        notes.extend(self.lateness());
+        notes.extend(self.go_cpu_note());
+        notes.extend(distinct(self.segments.iter().filter_map(|segment| segment.gap.as_ref())).into_iter().cloned());
+        let of_segments = distinct(self.segments.iter().flat_map(|segment| &segment.notes));
+        notes.extend(of_segments.into_iter().map(|note| self.with_extent(note)));
+        notes.extend(notes_on_left_out(&self.targets()));
+        notes
+    }
+
+    /// The reason why no segment has a profile.
+    pub fn why_empty(&self) -> Problem {
+        let gap = self.segments.iter().rev().find_map(|segment| segment.gap.clone());
+        let left_out = || self.targets().into_iter().find_map(|target| target.problem);
+        let nothing_sampled = || Some(self.nothing_sampled(&self.totals()?));
+        gap.or_else(|| self.lateness())
+            .or_else(left_out)
+            .or_else(nothing_sampled)
+            .or_else(|| self.go_cpu_note())
+            .unwrap_or_else(|| nothing_yet(self.kind))
+    }
+
+    /// How far back it reaches.
+    fn seconds(&self) -> f64 {
+        self.segments.iter().map(|segment| segment.reach_seconds()).reduce(f64::max).unwrap_or(self.wanted_seconds)
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        // An asked process is looked for once in a round, which may have begun before a short span did.
+        let seconds = self.seconds();
+        self.contents.members.iter().filter(move |member| {
+            let lag = if member.mode == Mode::Asked { segment_length().as_secs_f64() } else { 0.0 };
+            member.last_seen.elapsed().as_secs_f64() <= seconds + lag
+        })
+    }
+
+    fn has_sampled_member(&self) -> bool {
+        self.kind.is_in_history_by(Mode::Sampled) && self.members().any(|member| member.mode == Mode::Sampled)
+    }
+
+    fn covers(&self, Member { target, mode, .. }: &Member) -> bool {
+        match mode {
+            Mode::Sampled => self.kind.is_in_history_by(Mode::Sampled),
+            Mode::Asked if target.problem.is_some() => {
+                self.kind.is_in_history_by(Mode::Asked) && (self.kind.is_snapshot() || self.settings.go_cpu)
+            }
+            Mode::Asked => {
+                self.segments.iter().any(|it| it.source == Source::Asked { pid: target.pid } && it.gap.is_none())
+            }
+        }
+    }
+
+    /// Adds to a segment's note how much of the span it is about, unless that is nearly all.
+    fn with_extent(&self, note: &Problem) -> Problem {
+        let holders = self.segments.iter().filter(|segment| segment.notes.contains(note));
+        let (part, whole) = (holders.map(|segment| segment.totals.seconds).sum::<f64>().ceil(), self.seconds());
+        if self.kind.is_snapshot() || part >= 0.9 * whole {
+            return note.clone();
+        }
+        Problem::new(note.code, format!("within {part} s of the {whole:.0} s from history, {note}"))
+    }
+
+    /// Says where the result is from.
+    fn origin(&self) -> String {
+        let (seconds, wanted) = (self.seconds(), self.wanted_seconds);
+        if self.kind.is_snapshot() {
+            return format!("this is history's snapshot of {seconds:.0} s before the capture.");
+        }
+        let source = if seconds + 1.0 < wanted {
+            format!("history went back only {seconds:.0} s, not {wanted}.")
+        } else {
+            format!("{seconds:.0} s of this are from history.")
+        };
+        if self.kind == Kind::Growth {
+            return source + " It counts only memory above each process's recent peak.";
+        }
+        source
+    }
+
+    fn lateness(&self) -> Option<Problem> {
+        if self.is_up_to_date {
+            return None;
+        }
+        let newest = self.contents.segments.iter().rfind(|it| it.kind == self.kind && !it.is_asked());
+        let is_sampled = self.contents.members.iter().any(|member| member.mode == Mode::Sampled);
+        let message = format!(
+            "the last {:.0} s are missing, because the sidecar was short of CPU and had not saved them. Capture again.",
+            newest.filter(|_| is_sampled)?.age_seconds()
+        );
+        Some(Problem::new(Code::RateReduced, message))
+    }
+
+    fn go_cpu_note(&self) -> Option<Problem> {
+        let can_be_asked = |member: &Member| member.mode == Mode::Asked && member.target.problem.is_none();
+        if self.kind != Kind::Cpu || !self.members().any(can_be_asked) {
+            return None;
+        }
+        let has_profile = self.segments.iter().any(|segment| segment.is_asked() && segment.file.is_some());
+        let switched = self.contents.go_cpu_switched_at.is_some_and(|at| at.elapsed().as_secs_f64() < self.seconds());
+        let message = match (has_profile, self.settings.go_cpu) {
+            (false, false) => "history leaves Go's one CPU profiler free. Add go-cpu=true to podspy/history.",
+            (false, true) => "history has no CPU profile of Go from that time.",
+            (true, true) if !switched => return None,
+            (true, _) => "go-cpu was on for only part of that time, and Go's CPU is missing from the rest.",
+        };
+        Some(Problem::new(Code::NoHistory, message))
+    }
+
+    /// Calls the app idle only if history watched it throughout.
+    fn nothing_sampled(&self, totals: &Totals) -> Problem {
+        let span = format!("in the last {:.0} s", self.seconds());
+        let remedy = if self.seconds() + 1.0 < self.wanted_seconds {
+            "History goes back no further."
+        } else {
+            "Look further back."
+        };
+        let (certain, uncertain) = match self.kind {
+            Kind::Growth => ("the app's memory passed no peak", "the app's memory passed no peak that a sample saw"),
+            _ => ("the app used no CPU", "no sample caught the app running"),
+        };
+        match totals.blind_spot(self.kind) {
+            None => Problem::new(Code::Idle, format!("{certain} {span}. {remedy}")),
+            Some(cause) => Problem::new(
+                Code::ThinPicture,
+                format!("{uncertain} {span}. Do not conclude that it was idle: {cause}. {remedy}"),
+            ),
+        }
+    }
+}
+
+fn distinct<'a>(notes: impl Iterator<Item = &'a Problem>) -> Vec<&'a Problem> {
+    let mut kept: Vec<&Problem> = Vec::new();
+    for note in notes {
+        let of_its_code = kept.iter().filter(|other| other.code == note.code).count();
+        if of_its_code < MAX_NOTES_OF_A_CODE && !kept.contains(&note) {
+            kept.push(note);
+        }
+    }
+    kept
+}
+
+fn nothing_yet(kind: Kind) -> Problem {
+    // What an asked process gives over a span is kept only with `go-cpu`, and has a note of its own.
+    let kept = |mode| {
+        let is_kept = |kind: &Kind| kind.is_in_history_by(mode) && (mode == Mode::Sampled || kind.is_snapshot());
+        let runtimes = titles_where("and", |runtime| runtime.history_engine(mode).is_some());
+        format!("{} of {runtimes}", enumerate(Kind::IN_HISTORY.into_iter().filter(is_kept), "and"))
+    };
+    let message = format!("history holds no {kind} yet. It keeps {}, and {}.", kept(Mode::Sampled), kept(Mode::Asked));
+    Problem::new(Code::NoHistory, message)
+}
