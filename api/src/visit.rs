@@ -13,6 +13,8 @@ pub use self::TERMINATION_MESSAGE_FILE as FAREWELL_FILE;
 pub const MIN_RESERVE_BYTES: u64 = 16 << 20;
 #[doc(hidden)]
 pub use self::MIN_RESERVE_BYTES as LEAST_RESERVE_BYTES;
+/// The memory that an ephemeral sidecar takes for a capture of a few processes.
+pub const USUAL_NEED_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

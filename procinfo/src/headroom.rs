@@ -12,8 +12,10 @@ use procfs::process::Status;
 use crate::cgroup::{self, ROOT, working_set_bytes};
 use crate::processes::{container_of, pids};
 
-/// How often to check the headroom. An app that fills the reserve in less time would soon reach its limit without us.
+/// How often to check the headroom when little is left. An app that fills the reserve in less time would soon reach its
+/// limit without us.
 pub const WATCH_GAP: Duration = Duration::from_millis(50);
+const MAX_WATCH_GAP: Duration = Duration::from_secs(1);
 const LIST_GAP: Duration = Duration::from_secs(2);
 
 pub struct Headroom {
@@ -46,6 +48,14 @@ impl Headroom {
         (self.limit_bytes / 20).max(MIN_RESERVE_BYTES)
     }
 
+    /// How long an app that takes the smallest reserve in each [`WATCH_GAP`] needs to get from `free_bytes` to its own.
+    ///
+    /// On a busy node an ephemeral container gets so little CPU that a check every 50 ms would use all of it.
+    pub fn watch_gap(&self, free_bytes: u64) -> Duration {
+        let spare = free_bytes.saturating_sub(self.reserve_bytes()) as f64 / MIN_RESERVE_BYTES as f64;
+        WATCH_GAP.mul_f64(spare).clamp(WATCH_GAP, MAX_WATCH_GAP)
+    }
+
     /// The memory that neither the app, nor this container, nor another ephemeral container uses.
     pub fn free_bytes(&mut self) -> u64 {
         if self.listed_at.is_none_or(|at| at.elapsed() >= LIST_GAP) {
@@ -62,8 +72,11 @@ impl Headroom {
     }
 
     fn list_processes(&mut self) {
-        let own = container_of(std::process::id());
-        self.containers = pids().into_iter().map(|pid| (pid, container_of(pid))).collect();
+        // A process that had no container may have been starting, so only a name is kept.
+        let mut known = std::mem::take(&mut self.containers);
+        let with_container = |pid| (pid, known.remove(&pid).flatten().or_else(|| container_of(pid)));
+        self.containers = pids().into_iter().map(with_container).collect();
+        let own = self.containers.get(&std::process::id()).cloned().flatten();
         let pids_where = |is_wanted: &dyn Fn(&str) -> bool| -> Vec<u32> {
             self.containers
                 .iter()
@@ -93,4 +106,16 @@ impl Headroom {
 /// The resident memory of the processes, which anyone may read. A page that they share counts once for each.
 fn resident_bytes(pids: &[u32]) -> u64 {
     1024 * pids.iter().filter_map(|pid| Status::from_file(format!("/proc/{pid}/status")).ok()?.vmrss).sum::<u64>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn checks_come_closer_together_as_the_reserve_comes_nearer() {
+        let headroom = Headroom::of(&Visit { memory_bytes: Some(256 << 20), ..Visit::default() }).unwrap();
+        let gaps = [0, 32, 176, 4096].map(|mebibytes| headroom.watch_gap(mebibytes << 20).as_millis());
+        assert_eq!(gaps, [50, 50, 500, 1000]);
+    }
 }

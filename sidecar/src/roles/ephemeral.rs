@@ -1,16 +1,14 @@
 //! The sidecar as an ephemeral container. It shares the pod's memory limit, and gives up rather than crowd the app.
 
 use podspy_api::options::MIN_MEMORY;
-use podspy_api::visit::Visit;
+use podspy_api::visit::{USUAL_NEED_BYTES, Visit};
 use podspy_api::{Code, Problem};
-use podspy_sampler::headroom::{Headroom, WATCH_GAP};
+use podspy_sampler::headroom::Headroom;
 use tokio::process::Child;
 
 use super::server;
 use crate::base::{budget, child};
 
-/// A capture of a few processes takes about this much memory.
-const USUAL_NEED_BYTES: u64 = 16 << 20;
 const MAX_MEMORY_BYTES: u64 = 128 << 20;
 
 /// Runs the server until it has been idle for long enough, or the app is short of memory.
@@ -19,21 +17,20 @@ pub async fn run_server(visit: &Visit, server: &mut Option<Child>) -> Result<(),
     child::volunteer_for_oom_kill();
     podspy_sampler::privilege::raise();
     let mut headroom = Headroom::of(visit);
-    let free = require(&mut headroom, USUAL_NEED_BYTES)?;
+    let mut free = require(&mut headroom, USUAL_NEED_BYTES)?;
     let share = (free / 2).clamp(MIN_MEMORY.units(), MAX_MEMORY_BYTES);
     let spawned = child::command(server::ROLE)
         .and_then(|mut command| command.env(budget::ENV_MEMORY_BYTES, share.to_string()).spawn());
     let server = server.insert(spawned.map_err(|error| Problem::internal("start its server", error))?);
     loop {
+        let gap = headroom.as_ref().map(|headroom| headroom.watch_gap(free));
         tokio::select! {
             status = server.wait() => return match status {
                 Ok(status) if status.success() => Ok(()),
                 Ok(status) => Err(child::exit_problem("serve", status)),
                 Err(error) => Err(Problem::internal("serve", error)),
             },
-            () = tokio::time::sleep(WATCH_GAP), if headroom.is_some() => {
-                require(&mut headroom, 0)?;
-            }
+            () = tokio::time::sleep(gap.unwrap_or_default()), if gap.is_some() => free = require(&mut headroom, 0)?,
         }
     }
 }
