@@ -17,8 +17,10 @@ pub const PPROF: &str = "podspy/pprof";
 pub const HISTORY: &str = "podspy/history";
 pub const WHEN: &str = "podspy/when";
 pub const EXPOSE: &str = "podspy/expose";
+pub const IGNORE: &str = "podspy/ignore";
 
-pub const ALL: [&str; 11] = [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE];
+pub const ALL: [&str; 12] =
+    [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE, IGNORE];
 
 /// Settings that shape the sidecar's container, which cannot change once the pod exists.
 pub const FIXED_AT_CREATION: [&str; 5] = [FORCE, PTRACE, PORT, RESOURCES, EXPOSE];

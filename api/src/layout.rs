@@ -34,10 +34,17 @@ pub const ANNOTATIONS_FILE: &str = "annotations";
 
 pub const ENV_PORT: &str = "PODSPY_PORT";
 pub const ENV_STORE_BYTES: &str = "PODSPY_STORE_BYTES";
-/// The next three variables hold the namespace's settings. The pod's own annotations win over them.
+/// Stands in for [`POD_INFO_DIR`] in tests.
+pub const ENV_POD_INFO_DIR: &str = "PODSPY_POD_INFO_DIR";
+/// The next four variables hold the namespace's settings. The pod's own annotations win over them.
 pub const ENV_PPROF: &str = "PODSPY_PPROF";
 pub const ENV_HISTORY: &str = "PODSPY_HISTORY";
 pub const ENV_WHEN: &str = "PODSPY_WHEN";
+pub const ENV_IGNORE: &str = "PODSPY_IGNORE";
+/// The containers that the chart adds to the well-known ones, in the form of `podspy/ignore`.
+pub const ENV_AGENTS: &str = "PODSPY_AGENTS";
+/// A container that is the app although a list names it, as the proxy of a gateway is.
+pub const ENV_APP: &str = "PODSPY_APP_CONTAINER";
 /// The port on the pod's own address, for scrapers.
 pub const ENV_EXPOSED_PORT: &str = "PODSPY_EXPOSED_PORT";
 /// A [`crate::archive::Collector`], as JSON.

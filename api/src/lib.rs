@@ -3,9 +3,12 @@
 pub mod archive;
 pub mod compat;
 pub mod debug;
+pub mod downward;
 pub mod engine;
+pub mod forecast;
 pub mod history;
 pub mod id;
+pub mod ignore;
 pub mod json;
 pub mod keys;
 pub mod kind;

@@ -28,6 +28,7 @@ pub fn check(key: &str, value: &str) -> Result<(), Problem> {
         keys::PORT => parse_port(value).map(drop),
         keys::RESOURCES => value.parse::<Resources>().map(drop),
         keys::PPROF => value.parse::<PprofLocation>().map(drop),
+        keys::IGNORE => value.parse::<crate::ignore::Ignore>().map(drop),
         _ => Ok(()),
     }
 }

@@ -9,7 +9,7 @@ use crate::Problem;
 pub use crate::runtime::Runtime;
 
 /// A process of the pod.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Target {
     pub pid: u32,
     pub container: Option<String>,
@@ -20,6 +20,9 @@ pub struct Target {
     /// Why it cannot be profiled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub problem: Option<Problem>,
+    /// Its container is not the app, so a capture takes it only if `container` or `pid` names it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignored: bool,
 }
 
 /// Names the process in a message: `pid 50 (ruby, container web)`.

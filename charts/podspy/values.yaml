@@ -42,6 +42,9 @@ sidecar:
   storeSize: 64Mi
   # Lets podspy/expose open a port for scrapers. It has no authentication: see docs/incidents.md.
   allowExpose: false
+  # Containers that are not the app in any pod, as [log-shipper, "audit-*"]. Well-known proxies and agents need no entry.
+  # The annotation podspy/ignore adds to this list.
+  ignore: []
 
 # Keeps captures after their pod is gone, and reports each as an Event. Pods that are created after it send to it.
 collector:

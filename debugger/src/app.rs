@@ -23,7 +23,7 @@ pub struct Process {
     pub target: Target,
 }
 
-/// The pod's processes in the order of their PIDs, without podspy's own and the sandbox's.
+/// The pod's processes in the order of their PIDs, without podspy's own, the sandbox's and the container runtime's.
 pub fn processes() -> Vec<Process> {
     let filter = AppFilter::default();
     let inspect = |identity: Identity| {
@@ -38,11 +38,8 @@ pub fn processes() -> Vec<Process> {
 }
 
 impl Process {
-    /// The container runtime is written in Go too, and is in the container for a moment as each process starts.
-    pub fn is_go_app(&self) -> bool {
-        let name = fs::read_to_string(format!("/proc/{}/comm", self.target.pid)).unwrap_or_default();
-        let is_runc = name.starts_with("runc:") || self.target.command.ends_with("runc init");
-        self.target.runtime == Some(Runtime::Go) && !is_runc
+    pub fn is_go(&self) -> bool {
+        self.target.runtime == Some(Runtime::Go)
     }
 }
 

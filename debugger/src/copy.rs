@@ -33,7 +33,7 @@ pub async fn intercept_start(container: &str) -> Result<Invocation, Problem> {
     while began.elapsed() < START_TIMEOUT {
         let mut processes = app::processes();
         processes.retain(|process| process.target.container.as_deref() == Some(container));
-        let mut go_apps = processes.iter().filter(|process| process.is_go_app());
+        let mut go_apps = processes.iter().filter(|process| process.is_go());
         if let Some(invocation) = go_apps.find_map(|process| Invocation::of(process.target.pid)) {
             for process in &processes {
                 app::signal(process.target.pid, Signal::KILL);

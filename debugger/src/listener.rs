@@ -10,6 +10,7 @@ use podspy_api::{Code, Problem};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, mpsc};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 const AUTHENTICATION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,16 +25,16 @@ pub type Clients = mpsc::Receiver<Connection>;
 /// The connections on which a plugin asks for a session.
 pub type Sessions = mpsc::Receiver<(Plan, Connection)>;
 
-/// Listens on the loopback address for as long as the program runs.
-pub async fn start(visit: &Visit) -> Result<(Sessions, Clients), Problem> {
+/// Listens on the loopback address until the task that it returns is aborted.
+pub async fn start(visit: &Visit) -> Result<(Sessions, Clients, JoinHandle<()>), Problem> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, visit.port)).await.map_err(|error| {
         let message = format!("the debugger cannot listen on port {} ({error}). Try again.", visit.port);
         Problem::new(Code::NotRunning, message)
     })?;
     let (to_sessions, sessions) = mpsc::channel(1);
     let (to_clients, clients) = mpsc::channel(MAX_WAITING_CLIENTS);
-    tokio::spawn(accept_all(listener, Arc::new(Router { visit: visit.clone(), to_sessions, to_clients })));
-    Ok((sessions, clients))
+    let router = Arc::new(Router { visit: visit.clone(), to_sessions, to_clients });
+    Ok((sessions, clients, tokio::spawn(accept_all(listener, router))))
 }
 
 async fn accept_all(listener: TcpListener, router: Arc<Router>) {

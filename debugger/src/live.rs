@@ -120,7 +120,7 @@ fn choose(mut processes: Vec<Process>, container: &str, pid: Option<u32>) -> Res
     // A process whose container cannot be told may be the one.
     processes.retain(|process| process.target.container.as_deref().is_none_or(|name| name == container));
     let all = list(&processes);
-    processes.retain(|process| process.is_go_app() && pid.is_none_or(|pid| pid == process.target.pid));
+    processes.retain(|process| process.is_go() && pid.is_none_or(|pid| pid == process.target.pid));
     match processes.len() {
         1 => Ok(processes.remove(0)),
         0 => {

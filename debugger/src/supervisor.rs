@@ -51,7 +51,7 @@ pub async fn run(visit: Visit, mode: Mode) -> Result<(), Problem> {
     for kind in [SignalKind::hangup(), SignalKind::quit(), SignalKind::user_defined1(), SignalKind::user_defined2()] {
         drop(handle(kind)?);
     }
-    let (sessions, clients) = listener::start(&visit).await?;
+    let (sessions, clients, listening) = listener::start(&visit).await?;
     let Opening { plan, connection, invocation } = tokio::select! {
         opening = open(&visit, mode, sessions) => opening?,
         _ = terminate.recv() => return Ok(()),
@@ -81,6 +81,8 @@ pub async fn run(visit: Visit, mode: Mode) -> Result<(), Problem> {
     if let Some(delve) = &mut session.delve {
         delve.shut_down().await;
     }
+    // The closed port tells the next plugin that this debugger is about to leave, and is worth waiting for.
+    listening.abort();
     plugin.send(Event::Ended { problem: outcome.clone().err() });
     let _ = timeout(FLUSH_TIMEOUT, sending).await;
     // The next debugger would not know of this one's stops. The plugin starts none while this one runs, so this one

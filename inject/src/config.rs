@@ -1,6 +1,7 @@
 //! The installation's settings: the chart's `sidecar` values, with the image worked out.
 
 use podspy_api::archive::Collector;
+use podspy_api::ignore::Ignore;
 use podspy_api::layout;
 use podspy_api::options::{Amounts, Resources};
 use podspy_api::quantity::Quantity;
@@ -47,6 +48,9 @@ pub struct Config {
     pub scc_namespaces: Vec<String>,
     /// Whether `podspy/expose` is obeyed.
     pub allow_expose: bool,
+    /// The containers that are not the app in any pod, beside the well-known ones.
+    #[serde(deserialize_with = "parsed")]
+    pub ignore: Ignore,
     pub collector: Option<Collector>,
 }
 
@@ -71,6 +75,7 @@ impl Default for Config {
             default_pod_security: PodSecurity::Privileged,
             scc_namespaces: Vec::new(),
             allow_expose: false,
+            ignore: Ignore::default(),
             collector: None,
         }
     }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::pod::{DEFAULT_CONTAINER, PROBES, Pod, items};
 use crate::privileges::{Privileges, identity};
 use crate::resources::Resource;
-use crate::{Config, Namespace};
+use crate::{App, Config, Namespace};
 
 pub const COPY_LABEL: &str = "podspy/copy";
 const FOLDER: &str = "/podspy-debug";
@@ -66,7 +66,9 @@ pub fn debug_copy(
         debugger["resources"]["limits"]["memory"] =
             Quantity::whole(limit.units() + extra_memory_bytes).to_string().into();
     }
-    let privileges = Privileges::of_user(identity(pod, app, namespace), pod, namespace, Some(String::new()));
+    let whole_app = App::read(pod, namespace, config);
+    let user = identity(&whole_app, app, namespace);
+    let privileges = Privileges::of_user(user, &whole_app, namespace, Some(String::new()));
     let installer = json!({
         "name": "podspy-install",
         "image": config.delve_image,

@@ -9,7 +9,7 @@ use crate::options::Options;
 use crate::pod::Pod;
 use crate::privileges::Privileges;
 use crate::sidecar::{self, Sidecar};
-use crate::{Config, Edits, LimitRange, Namespace, Skip};
+use crate::{App, Config, Edits, LimitRange, Namespace, Skip};
 
 /// The exposed port is this far from the sidecar's own, beyond the ports that the sidecar falls back on.
 const EXPOSED_PORT_OFFSET: u16 = 100;
@@ -79,7 +79,7 @@ pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange]
 }
 
 fn design<'a>(
-    pod: Pod<'_>,
+    pod: Pod<'a>,
     namespace: &Namespace,
     limit_ranges: &[LimitRange],
     config: &'a Config,
@@ -97,7 +97,8 @@ fn design<'a>(
             keys::RESOURCES
         ));
     }
-    let privileges = Privileges::choose(pod, namespace, config, options.ptrace);
+    let app = App::read(pod, namespace, config);
+    let privileges = Privileges::choose(&app, namespace, config, options.ptrace);
     let port = options.port.unwrap_or(hints.free_port);
     let mut exposed_port = None;
     if options.expose && config.allow_expose {
@@ -110,5 +111,5 @@ fn design<'a>(
     if config.collector.is_some() && collector.is_none() {
         warnings.push("the collector's CA is not known here, so this pod's captures will not be archived.".to_owned());
     }
-    Ok(Sidecar { config, port, exposed_port, collector, options, privileges, allowance })
+    Ok(Sidecar { config, app, port, exposed_port, collector, options, privileges, allowance })
 }

@@ -10,7 +10,7 @@ use crate::pod::{MIRROR, Pod, items};
 use crate::privileges::{Privileges, User, identity, reason_to_withhold};
 use crate::resources::Resource;
 use crate::skip::is_for_windows;
-use crate::{Config, Namespace};
+use crate::{App, Config, Namespace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -29,11 +29,6 @@ pub struct EphemeralRequest {
     pub user: Option<(u32, u32)>,
 }
 
-/// Returns the name of the container that kubectl would pick.
-pub fn main_container(pod: &Value) -> &str {
-    Pod::new(pod).main_container()["name"].as_str().unwrap_or_default()
-}
-
 impl EphemeralRequest {
     /// Returns the container, under a name that the pod has not used.
     pub fn design(&self, whole_pod: &Value, namespace: &Namespace, config: &Config) -> Result<Value, Problem> {
@@ -49,8 +44,10 @@ impl EphemeralRequest {
 
         let options = Options::read(pod, namespace, &mut Vec::new());
         let withheld = reason_to_withhold(namespace, config, options.ptrace).or(self.ptrace_refused.clone());
-        let user = self.user(whole_pod, app, namespace, config.run_as_root && withheld.is_none());
-        let mut privileges = Privileges::of_user(user, pod, namespace, withheld);
+        let whole_app = App::read(pod, namespace, config);
+        let own = self.own_user(whole_pod, app, namespace, config.run_as_root && withheld.is_none());
+        let user = own.unwrap_or_else(|| identity(&whole_app, app, namespace));
+        let mut privileges = Privileges::of_user(user, &whole_app, namespace, withheld);
         // An ephemeral container can be given no new volume, so it writes to its own root.
         privileges.security_context["readOnlyRootFilesystem"] = false.into();
 
@@ -67,6 +64,7 @@ impl EphemeralRequest {
             (layout::ENV_PPROF, pprof.map(|location| location.to_string())),
             (layout::ENV_NO_PTRACE, privileges.ptrace_withheld),
         ];
+        let variables = variables.into_iter().chain(whole_app.ephemeral_variables(&visit.container));
         let variable = |(name, value): (&str, Option<String>)| Some(json!({"name": name, "value": value?}));
         Ok(json!({
             "name": name,
@@ -74,7 +72,7 @@ impl EphemeralRequest {
             "imagePullPolicy": config.pull_policy,
             "command": [program],
             "targetContainerName": visit.container,
-            "env": variables.into_iter().filter_map(variable).collect::<Value>(),
+            "env": variables.filter_map(variable).collect::<Value>(),
             "securityContext": privileges.security_context,
         }))
     }
@@ -102,7 +100,8 @@ impl EphemeralRequest {
         })
     }
 
-    fn user(&self, whole_pod: &Value, app: &Value, namespace: &Namespace, wants_root: bool) -> User {
+    /// The user to run as, where that is not the one that the webhook would choose.
+    fn own_user(&self, whole_pod: &Value, app: &Value, namespace: &Namespace, wants_root: bool) -> Option<User> {
         let pod = Pod::new(whole_pod);
         // Newer kubelets report the user, which the spec leaves to the image.
         let status = items(&whole_pod["status"]["containerStatuses"]).iter().find(|it| it["name"] == app["name"]);
@@ -110,12 +109,11 @@ impl EphemeralRequest {
             status.map(|status| &status["user"]["linux"]).and_then(|it| it["uid"].as_u64().zip(it["gid"].as_u64()));
         let seen = self.user.map(|(uid, gid)| (uid.into(), gid.into())).or(reported).map(|(uid, gid)| (uid, Some(gid)));
         let stated = pod.security(app, "runAsUser").as_u64().map(|uid| (uid, pod.security(app, "runAsGroup").as_u64()));
-        let chosen = match self.role {
+        match self.role {
             Role::Debugger => seen.or(stated.filter(|&(uid, _)| uid == 0)),
             Role::Sidecar if wants_root && namespace.uid_range.is_none() => Some((0, Some(0))),
             Role::Sidecar => seen.filter(|&(uid, _)| uid > 0),
-        };
-        chosen.unwrap_or_else(|| identity(pod, app, namespace))
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Pods stay raw JSON throughout, so that fields newer than this code survive.
 
 mod allowance;
+mod app;
 mod config;
 mod copy;
 mod create;
@@ -20,12 +21,13 @@ mod sidecar;
 mod skip;
 mod update;
 
+pub use app::{App, main_container};
 pub use config::{Config, Mode};
 pub use copy::{COPY_LABEL, debug_copy};
 pub use create::{Decision, Outcome, on_create};
 #[doc(hidden)]
 pub use ephemeral::EphemeralRequest as Visitor;
-pub use ephemeral::{EphemeralRequest, Role, main_container};
+pub use ephemeral::{EphemeralRequest, Role};
 pub use limit_range::LimitRange;
 pub use namespace::{Namespace, PodSecurity};
 pub use patch::{Edits, Patch, PatchFailed};

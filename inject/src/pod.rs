@@ -58,13 +58,6 @@ impl<'a> Pod<'a> {
         CONTAINER_LISTS.into_iter().flat_map(move |list| self.list(list))
     }
 
-    /// The container that kubectl picks when none is named.
-    pub fn main_container(self) -> &'a Value {
-        let named = self.annotation(DEFAULT_CONTAINER);
-        let found = named.and_then(|name| self.list("containers").iter().find(|container| container["name"] == name));
-        found.unwrap_or(&self.spec["containers"][0])
-    }
-
     /// A field of a container's security context, or else of the pod's.
     pub fn security(self, container: &'a Value, field: &str) -> &'a Value {
         Some(&container["securityContext"][field])
@@ -81,6 +74,10 @@ impl<'a> Pod<'a> {
             Some(Injected { list, index, container: &self.list(list)[index] })
         })
     }
+}
+
+pub fn name_of(container: &Value) -> &str {
+    container["name"].as_str().unwrap_or_default()
 }
 
 /// The names and literal values of a container's environment.

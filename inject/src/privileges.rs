@@ -3,8 +3,7 @@
 use podspy_api::keys;
 use serde_json::{Value, json};
 
-use crate::pod::Pod;
-use crate::{Config, Namespace, PodSecurity};
+use crate::{App, Config, Namespace, PodSecurity};
 
 const NON_ROOT_ID: u64 = 65532;
 
@@ -18,15 +17,16 @@ pub struct Privileges {
 }
 
 impl Privileges {
-    pub fn choose(pod: Pod<'_>, namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Self {
+    pub fn choose(app: &App<'_>, namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Self {
         let ptrace_withheld = reason_to_withhold(namespace, config, wants_ptrace);
         // Root without the capability could read less than the app's own user can.
         let is_root = config.run_as_root && ptrace_withheld.is_none() && namespace.uid_range.is_none();
-        let user = if is_root { (0, Some(0)) } else { identity(pod, pod.main_container(), namespace) };
-        Self::of_user(user, pod, namespace, ptrace_withheld)
+        let user = if is_root { (0, Some(0)) } else { identity(app, app.main(), namespace) };
+        Self::of_user(user, app, namespace, ptrace_withheld)
     }
 
-    pub fn of_user((uid, gid): User, pod: Pod<'_>, namespace: &Namespace, ptrace_withheld: Option<String>) -> Self {
+    pub fn of_user((uid, gid): User, app: &App<'_>, namespace: &Namespace, ptrace_withheld: Option<String>) -> Self {
+        let pod = app.pod;
         let is_root = uid == 0;
         let is_openshift = namespace.uid_range.is_some();
         let mut context = json!({
@@ -43,7 +43,7 @@ impl Privileges {
             context["capabilities"]["add"] = json!(["SYS_PTRACE"]);
         }
         // Some SCCs allow no seccomp profile at all, so on OpenShift the sidecar has one only if the app does.
-        if !is_openshift || !pod.security(pod.main_container(), "seccompProfile").is_null() {
+        if !is_openshift || !pod.security(app.main(), "seccompProfile").is_null() {
             context["seccompProfile"] = json!({"type": "RuntimeDefault"});
         }
         // A profile written for the app might not let the sidecar start, and then the app would not either.
@@ -72,12 +72,14 @@ pub fn reason_to_withhold(namespace: &Namespace, config: &Config, wants_ptrace: 
 }
 
 /// Chooses the app's own user unless that is root, since that user can read the app even without the capability.
-pub fn identity<'a>(pod: Pod<'a>, preferred: &'a Value, namespace: &Namespace) -> User {
-    let id = |container, field| pod.security(container, field).as_u64();
-    let mut containers = [preferred].into_iter().chain(pod.list("containers"));
-    let app = containers
+///
+/// A proxy's user is never taken. It could not read the app, and a mesh lets that user's traffic pass unchecked.
+pub fn identity<'a>(app: &App<'a>, preferred: &'a Value, namespace: &Namespace) -> User {
+    let id = |container, field| app.pod.security(container, field).as_u64();
+    let mut containers = [preferred].into_iter().chain(app.containers());
+    let stated = containers
         .find_map(|container| Some((id(container, "runAsUser").filter(|&uid| uid > 0)?, id(container, "runAsGroup"))));
-    match (&namespace.uid_range, app) {
+    match (&namespace.uid_range, stated) {
         (Some(range), Some((uid, gid))) if range.contains(&uid) => (uid, gid),
         (Some(range), _) => (*range.start(), None),
         // With no runAsGroup the app's group comes from its image, where it mostly has the user's number.

@@ -8,7 +8,7 @@ use crate::allowance::Allowance;
 use crate::options::Options;
 use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
 use crate::privileges::Privileges;
-use crate::{Config, Edits, Mode};
+use crate::{App, Config, Edits, Mode};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
@@ -91,6 +91,7 @@ impl Volume {
 
 pub struct Sidecar<'a> {
     pub config: &'a Config,
+    pub app: App<'a>,
     pub options: Options,
     pub port: u16,
     pub exposed_port: Option<u16>,
@@ -161,7 +162,8 @@ impl Sidecar<'_> {
             (layout::ENV_COLLECTOR, self.collector.map(|collector| json!(collector).to_string())),
             (layout::ENV_NO_PTRACE, self.privileges.ptrace_withheld.clone()),
         ];
-        variables.into_iter().filter_map(|(name, value)| Some(json!({"name": name, "value": value?}))).collect()
+        let variables = variables.into_iter().chain(self.app.sidecar_variables());
+        variables.filter_map(|(name, value)| Some(json!({"name": name, "value": value?}))).collect()
     }
 }
 

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
+use podspy_api::ignore::Ignore;
 use podspy_api::request::{self, Request};
-use podspy_api::text::{one_line, quote};
-use podspy_api::{CaptureId, Problem, Settings, keys, options};
+use podspy_api::text::{one_line, quote, unknown};
+use podspy_api::{CaptureId, Problem, Settings, keys, layout, options};
 use serde_json::Value;
 
 use crate::Edits;
 use crate::options::unknown_key;
-use crate::pod::Pod;
+use crate::pod::{Pod, name_of};
 use crate::sidecar::port_of;
 
 const NO_ROOM: &str =
@@ -41,6 +42,9 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
     {
         options::check(key, value).map_err(|problem| in_key(key, problem))?;
         update.warnings.extend(unknown_key(key));
+        if key == keys::IGNORE {
+            update.warnings.extend(unknown_container(pod, value));
+        }
         if keys::FIXED_AT_CREATION.contains(&key) {
             update.warnings.push(format!(
                 "{key} is read when a pod is created. Put it in the pod's template, or on the namespace."
@@ -85,6 +89,14 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
     }
     update.edits.annotate(keys::REQUESTS, requests);
     Ok(update)
+}
+
+/// Only a running pod gets this warning, because a later webhook may yet add the container to a new one.
+fn unknown_container(pod: Pod<'_>, ignore: &str) -> Option<String> {
+    let names: Vec<_> = pod.containers().map(name_of).filter(|&name| name != layout::CONTAINER).collect();
+    let ignore: Ignore = ignore.parse().ok()?;
+    let typed = ignore.unmatched(&names).next()?;
+    Some(format!("{}: {}", keys::IGNORE, unknown("container", typed, &names)))
 }
 
 fn has_room_for(pod: Pod<'_>, requests: &str) -> bool {

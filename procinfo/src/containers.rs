@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::cgroup::{self, Usage};
 use crate::clock::since_boot;
 use crate::identity::{Identity, read_stat};
-use crate::processes::{container_of, pids};
+use crate::ignored;
+use crate::processes::{container_of, is_runc, pids};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
@@ -19,6 +20,8 @@ pub struct Reading {
     pub age_seconds: f64,
     /// The figures of its cgroup, if the sidecar can read them.
     pub usage: Option<Usage>,
+    /// The container is not the app. It is still reported, so that becoming ignored does not look like an exit.
+    pub is_ignored: bool,
 }
 
 /// Follows each of the app's containers by its main process.
@@ -41,11 +44,13 @@ impl Watcher {
         self.main_processes.retain(|_, main| main.identity.is_alive());
         self.find_new_main_processes();
         let now = since_boot();
+        let ignore = ignored::current();
         let reading = |(container, main): (&String, &MainProcess)| Reading {
             container: container.clone(),
             pid: main.identity.pid,
             age_seconds: now.saturating_sub(main.identity.start_time()).as_secs_f64(),
             usage: main.cgroup.as_deref().and_then(Usage::under),
+            is_ignored: ignore.ignores(container),
         };
         self.main_processes.iter().map(reading).collect()
     }
@@ -57,12 +62,12 @@ impl Watcher {
         self.seen.retain(|pid| living.contains(pid));
         let mut new: Vec<_> = living.difference(&self.seen).filter_map(|&pid| Some((pid, read_stat(pid)?))).collect();
         // runc is examined again once it has become the container's program.
-        new.retain(|(_, stat)| !stat.comm.starts_with("runc"));
+        new.retain(|&(pid, _)| !is_runc(pid));
         new.sort_by_key(|(_, stat)| stat.starttime);
         for (pid, stat) in new {
             self.seen.insert(pid);
             if stat.ppid == 0
-                && let Some(container) = container_of(pid).filter(|name| is_app_container(name))
+                && let Some(container) = container_of(pid).filter(|name| !is_podspys(name))
                 && let Some(identity) = Identity::of(pid)
             {
                 let main = || MainProcess { identity, cgroup: cgroup::of_process(pid) };
@@ -72,7 +77,6 @@ impl Watcher {
     }
 }
 
-fn is_app_container(name: &str) -> bool {
-    const KUBECTL_DEBUG_PREFIX: &str = "debugger-";
-    name != layout::CONTAINER && !layout::is_ephemeral(name) && !name.starts_with(KUBECTL_DEBUG_PREFIX)
+fn is_podspys(container: &str) -> bool {
+    container == layout::CONTAINER || layout::is_ephemeral(container)
 }

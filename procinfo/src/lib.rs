@@ -8,6 +8,7 @@ pub mod containers;
 pub mod go;
 pub mod headroom;
 mod identity;
+pub mod ignored;
 pub mod listeners;
 pub mod maps;
 pub mod privilege;

@@ -5,6 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::MetadataExt;
 
+use podspy_api::Target;
+use podspy_api::ignore::usual_ports;
+
 /// The state of a listening socket in /proc/net/tcp.
 const LISTENING: &str = "0A";
 
@@ -18,15 +21,36 @@ struct Listener {
 ///
 /// The descriptors of another user's process are closed to us. Then the result is every listener of that user.
 pub fn of(pid: u32) -> Vec<SocketAddr> {
+    of_app(pid, &[])
+}
+
+/// Like [`of`], but where it must guess, it leaves out what is or may well be a listener of the ignored `neighbours`.
+pub fn of_app(pid: u32, neighbours: &[Target]) -> Vec<SocketAddr> {
     let mut listeners = in_network_of(pid);
     match socket_inodes(pid) {
         Some(inodes) => listeners.retain(|listener| inodes.contains(&listener.inode)),
         None => {
-            let uid = fs::metadata(format!("/proc/{pid}")).map(|folder| folder.uid()).ok();
+            let uid = uid_of(pid);
             listeners.retain(|listener| Some(listener.uid) == uid);
+            for neighbour in neighbours.iter().filter(|neighbour| uid_of(neighbour.pid) == uid) {
+                let container = neighbour.container.as_deref().unwrap_or_default();
+                remove_listeners_of(container, socket_inodes(neighbour.pid).as_deref(), &mut listeners);
+            }
         }
     }
     listeners.into_iter().map(|listener| listener.address).collect()
+}
+
+/// Goes by the `inodes` of the container's sockets if they are known, and otherwise by its usual ports.
+fn remove_listeners_of(container: &str, inodes: Option<&[u64]>, listeners: &mut Vec<Listener>) {
+    listeners.retain(|listener| match inodes {
+        Some(inodes) => !inodes.contains(&listener.inode),
+        None => !usual_ports(container).contains(&listener.address.port()),
+    });
+}
+
+fn uid_of(pid: u32) -> Option<u32> {
+    fs::metadata(format!("/proc/{pid}")).map(|folder| folder.uid()).ok()
 }
 
 /// The addresses that this process listens on.
@@ -75,11 +99,25 @@ fn parse_listener(line: &str) -> Option<Listener> {
 mod tests {
     use std::net::{TcpListener, TcpStream};
 
+    use super::*;
+
+    #[test]
+    fn an_agent_of_the_same_user_keeps_its_own_sockets_or_else_its_usual_ports() {
+        let left = |inodes| {
+            let listener = |port| Listener { address: (Ipv4Addr::LOCALHOST, port).into(), uid: 0, inode: port.into() };
+            let mut listeners = Vec::from([6060, 7777, 9090].map(listener));
+            remove_listeners_of("daprd", inodes, &mut listeners);
+            listeners.iter().map(|listener| listener.address.port()).collect::<Vec<_>>()
+        };
+        assert_eq!(left(Some(&[9090])), [6060, 7777]);
+        assert_eq!(left(None), [6060, 9090]);
+    }
+
     #[test]
     fn a_listener_is_found_and_a_connection_is_not() {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        let found = super::of(std::process::id());
+        let found = of(std::process::id());
         assert!(found.contains(&listener.local_addr().unwrap()));
         assert!(!found.contains(&client.local_addr().unwrap()));
     }

@@ -6,6 +6,7 @@ use std::io::{BufRead, BufReader, Read};
 use podspy_api::{Target, layout};
 
 use crate::identity::Identity;
+use crate::ignored;
 
 const MAX_COMMAND_BYTES: u64 = 512;
 
@@ -48,7 +49,7 @@ impl Default for AppFilter {
 }
 
 impl AppFilter {
-    /// The process as a target whose runtime is not known yet. Returns `None` if it is not the app's, or has exited.
+    /// The process as a target whose runtime is not known yet. Returns `None` for one of those, or if it has exited.
     pub fn describe(&self, pid: u32) -> Option<Target> {
         if is_runc(pid) {
             return None;
@@ -62,13 +63,17 @@ impl AppFilter {
         if is_sandbox || is_podspy {
             return None;
         }
-        Some(Target { pid, container, runtime: None, version: None, command, problem: None })
+        let ignored = container.as_deref().is_some_and(|name| ignored::current().ignores(name));
+        Some(Target { pid, container, command, ignored, ..Target::default() })
     }
 }
 
 /// A container's first process is runc, which is a Go program, until it becomes the app by `exec`.
-fn is_runc(pid: u32) -> bool {
+///
+/// runc gives that process a name such as `runc:[2:INIT]`. Its command covers the moments in which it has another.
+pub(crate) fn is_runc(pid: u32) -> bool {
     fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name.starts_with(b"runc:["))
+        || command_of(pid).is_some_and(|command| command == "runc init" || command.ends_with("/runc init"))
 }
 
 fn command_of(pid: u32) -> Option<String> {

@@ -25,9 +25,11 @@ pub fn survey(only: Option<u32>) -> Vec<Process> {
         return vec![process];
     }
     let mut found: Vec<_> = processes::all().into_iter().filter_map(|identity| inspector.inspect(identity)).collect();
+    let ignored: Vec<_> = found.iter().map(|process| &process.target).filter(|it| it.ignored).cloned().collect();
     for process in &mut found {
         if process.target.runtime.is_some_and(Runtime::is_asked) {
-            process.listeners = listeners::of(process.target.pid);
+            let neighbours = if process.target.ignored { &[][..] } else { &ignored };
+            process.listeners = listeners::of_app(process.target.pid, neighbours);
         }
     }
     found

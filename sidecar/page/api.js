@@ -10,6 +10,7 @@
  * @property {string | null} version
  * @property {string} command
  * @property {Problem} [problem]
+ * @property {boolean} [ignored]
  * @property {number} cpu_seconds
  * @property {number} memory_bytes
  */

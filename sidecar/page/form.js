@@ -9,7 +9,7 @@ export class Form {
   kind = el("select", { id: "kind", onchange: () => this.adapt() });
   when = el("select", { id: "when", onchange: () => this.adapt() });
   duration = el("input", { id: "duration", value: "30s", size: 6, required: true, autocomplete: "off" });
-  target = el("select", { id: "target" });
+  target = el("select", { id: "target", onchange: () => this.offerKinds() });
   labels = [
     labelled("Kind", this.kind),
     labelled("When", this.when),
@@ -19,6 +19,8 @@ export class Form {
   button = el("button", { id: "capture", className: "primary" }, "Capture");
   element = el("form", { className: "toolbar" }, ...this.labels, this.button);
   hasHistory = false;
+  /** @type {Process[]} */
+  usable = [];
 
   /**
    * @param {Kind[]} kinds
@@ -43,24 +45,33 @@ export class Form {
    */
   offer(processes, past) {
     const usable = processes.filter((it) => it.runtime && !it.problem);
-    const kinds = this.kinds.filter(
-      (kind) => kind.name === "cpu" || usable.some((it) => kind.runtimes.includes(it.runtime ?? "")),
-    );
     const containers = [...new Set(usable.flatMap((it) => it.container ?? []))];
-    setOptions(
-      this.kind,
-      kinds.map(({ name, purpose }) => [name, `${name}: ${purpose}`]),
-    );
     setOptions(this.when, [
       ["duration", "from now"],
       ["last", `the past (up to ${span(past.settings?.seconds ?? 0)})`],
     ]);
     setOptions(this.target, [
-      ["", "every process"],
+      ["", usable.some((it) => it.ignored) ? "the app" : "every process"],
       ...containers.map((name) => [`container=${name}`, `container ${name}`]),
       ...usable.map(({ pid, command }) => [`pid=${pid}`, `pid ${pid}: ${command.slice(0, 40)}`]),
     ]);
     this.hasHistory = past.settings !== null;
+    this.usable = usable;
+    this.offerKinds();
+  }
+
+  /** A container that is not the app adds its kinds only while it is chosen. */
+  offerKinds() {
+    const offered = this.usable.filter(
+      (it) => !it.ignored || [`container=${it.container}`, `pid=${it.pid}`].includes(this.target.value),
+    );
+    const kinds = this.kinds.filter(
+      (kind) => kind.name === "cpu" || offered.some((it) => kind.runtimes.includes(it.runtime ?? "")),
+    );
+    setOptions(
+      this.kind,
+      kinds.map(({ name, purpose }) => [name, `${name}: ${purpose}`]),
+    );
     this.adapt();
   }
 

@@ -19,10 +19,11 @@ export class Processes {
     const rows = containers.flatMap((container) =>
       processes
         .filter((it) => it.container === container)
-        .map(({ pid, runtime, version, command, problem, cpu_seconds, memory_bytes }, index) => {
+        .map(({ pid, runtime, version, command, problem, ignored, cpu_seconds, memory_bytes }, index) => {
           const cores = (cpu_seconds - before.seconds.get(pid)) / (at - before.at);
           const tone = problem?.code === "unsupported_runtime" ? "muted" : "caveat";
           const reason = problem && el("div", { className: tone }, sentence(problem.message));
+          const aside = ignored && el("div", { className: "muted" }, "Not the app: left out unless you choose it.");
           return el(
             "tr",
             {},
@@ -31,7 +32,7 @@ export class Processes {
             el("td", { className: "tight" }, runtime ? `${runtime} ${version ?? ""}` : "–"),
             el("td", { className: "number" }, cores >= 0 ? `${Math.round(100 * cores)}%` : "…"),
             el("td", { className: "number" }, amount(memory_bytes, "bytes")),
-            el("td", {}, el("span", { className: "code" }, command), reason),
+            el("td", {}, el("span", { className: "code" }, command), aside, reason),
           );
         }),
     );

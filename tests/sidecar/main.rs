@@ -4,9 +4,11 @@
 
 mod captures;
 mod failures;
+mod forecast;
 mod go;
 mod harness;
 mod history;
+mod ignoring;
 mod limits;
 mod neighbours;
 mod openapi;

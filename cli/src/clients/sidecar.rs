@@ -8,6 +8,7 @@ use http::header::{HOST, USER_AGENT};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use podspy_api::archive::UNREADABLE_HEADER;
+use podspy_api::forecast::Forecast;
 use podspy_api::visit::Secret;
 use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, layout};
 use podspy_gopprof::{root_error_kind, send_over};
@@ -74,6 +75,14 @@ impl Sidecar {
         Self { target_container: Some(target_container), secret, ..self }
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn is_ephemeral(&self) -> bool {
+        self.target_container.is_some()
+    }
+
     pub fn sees(&self, container: &str) -> bool {
         self.target_container.as_ref().is_none_or(|target| target == container)
     }
@@ -100,9 +109,12 @@ impl Sidecar {
     }
 
     pub async fn start(&self, settings: &Settings) -> Result<Record, Problem> {
-        // The annotation's form has the query's keys, and no value in it needs escaping.
-        let query = settings.to_string().replace(',', "&");
-        self.post(&format!("/v1/captures?{query}")).await
+        self.post(&format!("/v1/captures?{}", query(settings))).await
+    }
+
+    /// Fails as a capture would. The first release has no such route.
+    pub async fn forecast(&self, settings: &Settings) -> Result<Forecast, Problem> {
+        parse(self.get_with_retries(&format!("/v1/forecast?{}", query(settings)), ANSWER_TIMEOUT).await?.body())
     }
 
     pub async fn stop(&self, id: CaptureId) -> Result<Record, Problem> {
@@ -115,7 +127,7 @@ impl Sidecar {
             return Err(error);
         }
         let bytes = self.download(&format!("/v1/captures/{}/profile?format=raw", record.id)).await?;
-        let via = if self.target_container.is_some() { Via::Ephemeral } else { Via::Sidecar };
+        let via = if self.is_ephemeral() { Via::Ephemeral } else { Via::Sidecar };
         Ok(Captured::of_record(record, bytes, via))
     }
 
@@ -226,6 +238,11 @@ async fn exchange(tunnel: Tunnel, method: Method, path: &str) -> io::Result<Resp
     }
     let body = Limited::new(body, MAX_PROFILE_BYTES as usize).collect().await.map_err(io::Error::other)?;
     Ok(Response::from_parts(head, body.to_bytes()))
+}
+
+/// The annotation's form has the query's keys, and no value in it needs escaping.
+fn query(settings: &Settings) -> String {
+    settings.to_string().replace(',', "&")
 }
 
 fn is_transient(problem: &Problem) -> bool {

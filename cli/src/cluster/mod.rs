@@ -1,5 +1,6 @@
 //! The API server.
 
+mod app;
 mod connection;
 pub mod ephemeral;
 pub mod installation;

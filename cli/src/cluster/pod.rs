@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem, layout};
+use podspy_inject::App;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -96,6 +97,12 @@ impl Pod {
         podspy_inject::sidecar_port(self.json())
     }
 
+    /// Whether the injected sidecar was told of a collector when the pod was created.
+    pub fn sends_to_collector(&self) -> bool {
+        let variables = self.container(layout::CONTAINER).and_then(|sidecar| sidecar.env.as_deref());
+        variables.unwrap_or_default().iter().any(|variable| variable.name == layout::ENV_COLLECTOR)
+    }
+
     /// The ordinary containers, then the init containers.
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
         self.spec().containers.iter().chain(self.spec().init_containers.iter().flatten())
@@ -109,19 +116,19 @@ impl Pod {
         self.spec().ephemeral_containers.as_deref().unwrap_or_default()
     }
 
-    /// How many containers run for the pod's whole life, apart from podspy's own sidecar.
-    pub fn app_container_count(&self) -> usize {
+    /// The containers that run for the pod's whole life, apart from podspy's own sidecar.
+    pub fn lasting_containers(&self) -> Vec<&str> {
         let init_containers = self.spec().init_containers.iter().flatten();
         let sidecars = init_containers.filter(|container| container.restart_policy.as_deref() == Some("Always"));
-        self.spec().containers.iter().chain(sidecars).filter(|container| container.name != layout::CONTAINER).count()
+        let names = self.spec().containers.iter().chain(sidecars).map(|container| container.name.as_str());
+        names.filter(|&name| name != layout::CONTAINER).collect()
     }
 
-    /// Returns the name of the container that was asked for, or else of the one that kubectl would pick.
-    pub fn choose_container(&self, asked: Option<&str>) -> Result<String, Problem> {
-        let name = asked.unwrap_or_else(|| podspy_inject::main_container(self.json()));
+    /// Returns the name of the container that was asked for, or else of the app's main one.
+    pub fn choose_container(&self, asked: Option<&str>, app: &App<'_>) -> Result<String, Problem> {
+        let name = asked.unwrap_or_else(|| app.main_container());
         if self.container(name).is_none() {
-            let names: Vec<_> = self.spec().containers.iter().map(|container| container.name.as_str()).collect();
-            return Err(podspy_api::text::unknown("container", name, &names));
+            return Err(podspy_api::text::unknown("container", name, &self.lasting_containers()));
         }
         Ok(name.to_owned())
     }
@@ -216,7 +223,7 @@ mod tests {
     fn fields_of_a_newer_kubernetes_are_tolerated_and_kept() {
         let json = json!({"spec": {"containers": [{"name": "app", "newer": 1}], "newer": {"a": []}}});
         let pod = Pod::from_json(json.clone()).unwrap();
-        assert_eq!(pod.choose_container(None).unwrap(), "app");
+        assert_eq!(pod.lasting_containers(), ["app"]);
         assert_eq!(*pod.json(), json);
     }
 }

@@ -6,13 +6,14 @@ use std::time::Duration;
 use http::HeaderValue;
 use podspy_api::options::PprofLocation;
 use podspy_api::text::tidy;
-use podspy_api::{Code, Problem};
+use podspy_api::{Code, Engine, Problem, Settings};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::clients::pprof::Trust;
 use crate::cluster::installation::IMAGE_HELP;
 use crate::common::parse_duration;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Without the sidecar")]
@@ -41,6 +42,24 @@ pub struct Options {
 }
 
 impl Options {
+    /// Fails if the target can be reached only by Go's own pprof, and that cannot take these settings.
+    pub fn require_suitable(&self, target: &Target, settings: &Settings) -> Result<(), Problem> {
+        if matches!(target, Target::Pods(_)) && self.pprof.is_none() {
+            return Ok(());
+        }
+        if !Engine::GoPprof.can_take(settings) {
+            let message = format!("--kind {} is not for Go. Take cpu, heap or goroutine.", settings.kind);
+            return Err(Problem::new(Code::WrongKind, message));
+        }
+        if settings.last.is_some() {
+            return Err(no_history());
+        }
+        if settings.pid.is_some() {
+            return Err(Problem::bad_setting("pprof is of one process, so --pid does not apply. Leave it out."));
+        }
+        Ok(())
+    }
+
     pub(super) fn authorization(&self) -> Result<Option<HeaderValue>, Problem> {
         let Some(token) = self.pprof_token.as_deref().map(tidy).filter(|token| !token.is_empty()) else {
             return Ok(None);
@@ -60,6 +79,10 @@ impl Options {
             None => Ok(Trust::System),
         }
     }
+}
+
+pub(super) fn no_history() -> Problem {
+    Problem::new(Code::NoHistory, "only a pod with the injected sidecar keeps history. Leave out --last.")
 }
 
 fn read_certificates(path: &Path) -> Option<Vec<Vec<u8>>> {

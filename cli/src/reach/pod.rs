@@ -1,12 +1,14 @@
 //! Chooses the way into a pod.
 
-use podspy_api::visit::{Secret, Visit};
+use podspy_api::text::enumerate;
+use podspy_api::visit::{MIN_RESERVE_BYTES, Secret, USUAL_NEED_BYTES, Visit};
 use podspy_api::{Code, Problem, Settings};
 use podspy_gopprof::ports::{Misses, Search};
-use podspy_inject::{Config, EphemeralRequest, Role};
+use podspy_inject::{App, Config, EphemeralRequest, Role};
 use tokio::sync::OnceCell;
 
-use super::{Options, pprof, secrets, sidecars};
+use super::options::no_history;
+use super::{Options, narrow, pprof, secrets, sidecars};
 use crate::clients::pprof::Pprof;
 use crate::clients::sidecar::Sidecar;
 use crate::cluster::ephemeral::{self, NewContainer};
@@ -15,7 +17,8 @@ use crate::random;
 use crate::terminal::say;
 
 pub enum Way {
-    Sidecar(Box<Sidecar>),
+    /// The settings are those to send it, which may name the app's container where the user did not.
+    Sidecar(Box<Sidecar>, Settings),
     Pprof(Box<Pprof>),
     /// The pod has neither, so a sidecar must be added to it with [`Reach::add`].
     Ephemeral(Box<NewSidecar>),
@@ -45,18 +48,22 @@ impl<'a> Reach<'a> {
     pub async fn find(&self, pod: &Pod, settings: &Settings) -> Result<Way, Problem> {
         let Self { cluster, options, .. } = *self;
         let asked = settings.container.as_deref();
-        let container = if pod.is_readable() { pod.choose_container(asked)? } else { String::new() };
+        let app = cluster.app_of(pod).await;
+        let container = if pod.is_readable() { pod.choose_container(asked, &app)? } else { String::new() };
         // A sidecar cannot use --pprof or a token, but only a sidecar keeps history.
         let is_pprof_first = options.pprof.is_some() || (options.pprof_token.is_some() && settings.last.is_none());
-        if !is_pprof_first && let Some(sidecar) = sidecars::seeing(cluster, pod, &container).await? {
-            return Ok(Way::Sidecar(Box::new(sidecar)));
+        if !is_pprof_first && let Some(way) = self.through_sidecar(pod, &app, &container, settings).await? {
+            return Ok(way);
+        }
+        if settings.last.is_some() {
+            return Err(no_history());
         }
 
         if pod.is_readable() {
             pod.require_running(&container)?;
         }
-        if asked.is_none() && pod.app_container_count() > 1 {
-            say(format!("{}: taking container {container}. Choose another with -c.", pod.name));
+        if asked.is_none() && pod.lasting_containers().len() > 1 {
+            say(describe_choice(pod, &app, &container));
         }
         let misses = match pprof::find(cluster, pod, &container, settings, options).await? {
             Search::Found(pprof) => return Ok(Way::Pprof(Box::new(pprof))),
@@ -66,8 +73,8 @@ impl<'a> Reach<'a> {
             return Err(no_pprof(&misses));
         }
 
-        if is_pprof_first && let Some(sidecar) = sidecars::seeing(cluster, pod, &container).await? {
-            return Ok(Way::Sidecar(Box::new(sidecar)));
+        if is_pprof_first && let Some(way) = self.through_sidecar(pod, &app, &container, settings).await? {
+            return Ok(way);
         }
         if options.no_ephemeral {
             return Err(no_pprof(&misses));
@@ -90,6 +97,18 @@ impl<'a> Reach<'a> {
         sidecars::connect_ephemeral(self.cluster, &pod, &new.container.spec, new.secret.clone()).await
     }
 
+    async fn through_sidecar(
+        &self,
+        pod: &Pod,
+        app: &App<'_>,
+        container: &str,
+        settings: &Settings,
+    ) -> Result<Option<Way>, Problem> {
+        let Some(sidecar) = sidecars::seeing(self.cluster, pod, container).await? else { return Ok(None) };
+        let settings = narrow::to_app(pod, app, &sidecar, settings).await?;
+        Ok(Some(Way::Sidecar(Box::new(sidecar), settings)))
+    }
+
     async fn dry_run(&self, pod: &Pod, container: String) -> Result<(NewContainer, Option<Secret>), Problem> {
         let read_config = || self.cluster.config(Role::Sidecar, self.options.image.as_deref());
         let config = self.config.get_or_try_init(read_config).await?;
@@ -104,7 +123,31 @@ impl<'a> Reach<'a> {
         };
         let request = EphemeralRequest { role: Role::Sidecar, visit, ptrace_refused: None, user: None };
         self.cluster.require_port_forward(&pod.namespace, Some(&pod.name)).await?;
-        Ok((ephemeral::dry_run(self.cluster, pod, request, config).await?, secret))
+        let container = ephemeral::dry_run(self.cluster, pod, request, config).await?;
+        require_memory(&container)?;
+        Ok((container, secret))
+    }
+}
+
+fn describe_choice(pod: &Pod, app: &App<'_>, container: &str) -> String {
+    let ignored: Vec<_> = pod.lasting_containers().into_iter().filter(|name| app.ignores(name)).collect();
+    let left_out =
+        if ignored.is_empty() { String::new() } else { format!(", and leaving out {}", enumerate(ignored, "and")) };
+    format!("{}: taking container {container}{left_out}. Choose another with -c.", pod.name)
+}
+
+/// Spares the pod a container that is sure to give up. One that is added checks what is really free.
+fn require_memory(container: &NewContainer) -> Result<(), Problem> {
+    match ephemeral::terms_of(&container.spec).and_then(|terms| terms.memory_bytes) {
+        Some(limit) if limit <= MIN_RESERVE_BYTES + USUAL_NEED_BYTES => {
+            let message = format!(
+                "an ephemeral container shares the pod's memory limit, and {} MiB is too little for both. Raise the \
+                 limit, or label the pod's template profile=enabled for a sidecar with memory of its own.",
+                limit >> 20
+            );
+            Err(Problem::new(Code::NoHeadroom, message))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -32,7 +32,7 @@ fn candidates(pod: &Pod, container: &str, settings: &Settings) -> Vec<PprofLocat
     if !Engine::GoPprof.can_take(settings) || settings.pid.is_some() {
         return Vec::new();
     }
-    let is_alone = pod.app_container_count() == 1;
+    let is_alone = pod.lasting_containers().len() == 1;
     if let Some(annotated) = pod.annotation(keys::PPROF).and_then(|value| value.parse().ok())
         && (is_alone || settings.container.is_none())
     {

@@ -97,6 +97,11 @@ impl Archive {
         }))
     }
 
+    /// Looks in this namespace, and not in the user's own.
+    pub fn of_namespace(self, namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), ..self }
+    }
+
     pub async fn require(cluster: &Cluster) -> Result<Self, Problem> {
         Self::find(cluster).await?.ok_or_else(|| {
             Problem::new(Code::NotFound, "there is no archive. Install the chart with collector.enabled=true.")

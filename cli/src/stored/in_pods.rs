@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use podspy_api::{CaptureId, Code, Kind, Problem, Record, State};
 
+use super::lost;
 use crate::clients::sidecar::{Listed, Sidecar};
 use crate::cluster::{Cluster, Pod};
 use crate::exit::Exit;
@@ -100,7 +101,16 @@ pub(super) fn unknown_capture(cause: &str) -> Problem {
     Problem::new(Code::UnknownCapture, format!("{cause} kubectl podspy list shows them."))
 }
 
-pub async fn wait_for_result(sidecar: &Sidecar, mut record: Record) -> Result<Captured, Problem> {
+/// Turns to the archive if the pod goes away meanwhile.
+pub async fn wait_for_result(sidecar: &Sidecar, record: Record) -> Result<Captured, Problem> {
+    let id = record.id;
+    match wait_in_pod(sidecar, record).await {
+        Err(problem) => lost::recover(sidecar, id, problem).await,
+        captured => captured,
+    }
+}
+
+async fn wait_in_pod(sidecar: &Sidecar, mut record: Record) -> Result<Captured, Problem> {
     if record.state == State::Running {
         say(format!("Waiting for capture {} to end.", record.id));
     }

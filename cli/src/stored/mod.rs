@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod in_pods;
+pub mod lost;
 mod reference;
 mod which;
 

@@ -140,6 +140,10 @@ fn forward(mut stream: TcpStream, head: &str, port: u16, state: &Mutex<State>) {
             Some((headers, body)) => {
                 frame(DATA, &response("200 OK", &format!("{VERSION_HEADER}: 9.0.0\r\n{headers}"), body))
             }
+            None if state.answers.contains_key(&(port, "/healthz".to_owned())) => {
+                let body = json!({"code": "unknown_route", "detail": "there is no such route."}).to_string();
+                frame(DATA, &response("404 Not Found", &format!("{VERSION_HEADER}: 9.0.0\r\n"), body.as_bytes()))
+            }
             None if state.answers.keys().any(|(open, _)| *open == port) => {
                 frame(DATA, &response("404 Not Found", "", b""))
             }

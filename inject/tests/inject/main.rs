@@ -1,5 +1,6 @@
 //! The decision alone. Whether Kubernetes agrees with it is for the cluster tests.
 
+mod app;
 mod create;
 mod properties;
 mod resources;

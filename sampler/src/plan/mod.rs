@@ -142,6 +142,7 @@ mod tests {
             version: version.map(str::to_owned),
             command: "app".into(),
             problem: problem.map(|code| Problem::new(code, "")),
+            ignored: false,
         };
         // A plan only passes the identity on.
         Process { identity: Identity::of(std::process::id()).unwrap(), target, listeners: Vec::new() }
@@ -217,6 +218,25 @@ mod tests {
         assert!(problems[0].message.contains("kind=growth needs Ruby 2.7 or later"), "{problems:?}");
         assert!(problems[1].message.contains("does not state its version"), "{problems:?}");
         assert_eq!(planned(&[&old], "growth").unwrap().left_out[0].target.problem.as_ref(), Some(&problems[0]));
+    }
+
+    #[test]
+    fn a_process_that_is_not_the_app_is_taken_only_by_name_and_a_refusal_says_so() {
+        let ruby = readable(1, Runtime::Ruby, "3.4.1");
+        let mut proxy = readable(2, Runtime::Go, "1.26.1");
+        proxy.target = Target { container: Some("istio-proxy".into()), ignored: true, ..proxy.target };
+
+        assert!(planned(&[&ruby, &proxy], "cpu").unwrap().asked.is_empty());
+        assert!(asked_by_history(&[ruby.clone(), proxy.clone()]).is_empty());
+        for named in ["heap,container=istio-proxy", "heap,pid=2"] {
+            assert_eq!(engines(&planned(&[&ruby, &proxy], named).unwrap().asked), [(2, Engine::GoPprof)]);
+        }
+        for (pod, code) in [(&[&ruby, &proxy][..], Code::WrongKind), (&[&proxy], Code::NoProcess)] {
+            let refusal = planned(pod, "heap").unwrap_err();
+            assert_eq!(refusal.code, code);
+            assert!(refusal.message.contains("not the app: pid 2 (go, container istio-proxy)."), "{refusal}");
+            assert!(refusal.message.contains("container=istio-proxy"), "{refusal}");
+        }
     }
 
     #[test]

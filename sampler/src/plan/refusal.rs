@@ -1,13 +1,37 @@
 //! Explains why a capture can cover no process.
 
-use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, runtime};
+use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, keys, runtime};
 
-use super::scope::{is_in_scope, is_wanted};
+use super::scope::{is_in_scope, is_passed_over, is_wanted};
 
 const MAX_LISTED_PROCESSES: usize = 8;
 
 /// Names the obstacle that is nearest to what the user asked for. `all` holds every process of the pod.
 pub fn explain(all: &[&Target], settings: &Settings) -> Problem {
+    let (passed_over, others): (Vec<_>, Vec<_>) = all.iter().partition(|target| is_passed_over(target, settings));
+    let obstacle = if others.is_empty() && !passed_over.is_empty() {
+        Problem::new(Code::NoProcess, "the app has no process running. If it is starting, try again.")
+    } else {
+        nearest_obstacle(&others, settings)
+    };
+    match how_to_name(&passed_over) {
+        Some(advice) => Problem { message: format!("{obstacle} {advice}"), ..obstacle },
+        None => obstacle,
+    }
+}
+
+/// Says what was left out for not being the app. The example is of a process that can be profiled, if there is one.
+fn how_to_name(passed_over: &[&Target]) -> Option<String> {
+    let example = passed_over.iter().min_by_key(|target| target.runtime.is_none())?.container.as_ref()?;
+    Some(format!(
+        "Left out as not the app: {}. To profile that, name it with container={example}, or annotate the pod \
+         {}=-{example}.",
+        list(passed_over),
+        keys::IGNORE
+    ))
+}
+
+fn nearest_obstacle(all: &[&Target], settings: &Settings) -> Problem {
     let in_scope: Vec<_> = all.iter().copied().filter(|target| is_in_scope(target, settings)).collect();
     if let Some(problem) = in_scope.iter().filter(|target| is_wanted(target, settings)).find_map(|it| denial(it)) {
         return problem;

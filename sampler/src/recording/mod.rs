@@ -168,9 +168,20 @@ impl Recording {
     /// Stops sampling a process because of `problem`, or without one because it has exited or called `exec`.
     pub fn remove(&mut self, member: Member, problem: Option<&Problem>, now: Instant) {
         self.roster.remove(member, problem, self.schedule.elapsed(now), now);
-        self.usage.forget(member.identity);
-        self.weighting.forget(member.identity);
-        self.builder.forget(member.identity);
+        self.forget(member.identity);
+    }
+
+    /// Stops sampling the processes that are no longer wanted.
+    pub fn dismiss(&mut self, is_unwanted: impl Fn(&Target) -> bool) {
+        for identity in self.roster.dismiss(is_unwanted) {
+            self.forget(identity);
+        }
+    }
+
+    fn forget(&mut self, identity: Identity) {
+        self.usage.forget(identity);
+        self.weighting.forget(identity);
+        self.builder.forget(identity);
     }
 
     /// Returns whether the recording takes samples now. If so, its next tick is `stretch` periods away.

@@ -136,6 +136,17 @@ impl Roster {
         }
     }
 
+    /// Stops sampling the processes that are no longer wanted, and returns them. That is neither an exit nor a fault.
+    pub fn dismiss(&mut self, is_unwanted: impl Fn(&Target) -> bool) -> Vec<Identity> {
+        let mut dismissed = Vec::new();
+        for entry in self.entries.iter_mut().filter(|entry| entry.state != State::Gone && is_unwanted(&entry.target)) {
+            entry.state = State::Gone;
+            dismissed.push(entry.identity);
+        }
+        self.members.retain(|member| !dismissed.contains(&member.identity));
+        dismissed
+    }
+
     /// Returns whether a process whose program has ended still runs, and so has called `exec`.
     pub fn await_next_program(&mut self, identity: Identity, target: &Target) -> bool {
         if !identity.is_alive() {

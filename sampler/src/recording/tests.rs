@@ -14,7 +14,7 @@ fn recording(settings: &str, span: Span, now: Instant) -> Recording {
 
 fn own_process() -> (Identity, Target) {
     let pid = std::process::id();
-    let target = Target { pid, container: None, runtime: None, version: None, command: "app".into(), problem: None };
+    let target = Target { pid, command: "app".into(), ..Target::default() };
     (Identity::of(pid).unwrap(), target)
 }
 

@@ -13,7 +13,6 @@ use podspy_api::options::PprofLocation;
 use podspy_api::visit::{self, Visit};
 
 pub const ENV_STORE_DIR: &str = "PODSPY_STORE_DIR";
-const ENV_POD_INFO_DIR: &str = "PODSPY_POD_INFO_DIR";
 const ENV_TOKEN_DIR: &str = "PODSPY_TOKEN_DIR";
 const ENV_SPEEDUP: &str = "PODSPY_SPEEDUP";
 
@@ -32,7 +31,7 @@ impl Config {
             port: setting(layout::ENV_PORT).unwrap_or(layout::DEFAULT_PORT),
             store_dir: setting(ENV_STORE_DIR).unwrap_or_else(|| layout::STORE_DIR.into()),
             store_bytes: setting(layout::ENV_STORE_BYTES).unwrap_or(layout::DEFAULT_STORE_BYTES),
-            pod_info_dir: setting(ENV_POD_INFO_DIR).unwrap_or_else(|| layout::POD_INFO_DIR.into()),
+            pod_info_dir: setting(layout::ENV_POD_INFO_DIR).unwrap_or_else(|| layout::POD_INFO_DIR.into()),
             pprof: setting(layout::ENV_PPROF),
             exposed_port: setting(layout::ENV_EXPOSED_PORT),
         }

@@ -67,7 +67,7 @@ async fn fetch(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
 }
 
 /// A remembered miss may spare a capture the wait for a neighbour, but must not cost it the process that it is for.
-fn retry_for(run: &Run, subject: &Subject) -> Retry {
+pub fn retry_for(run: &Run, subject: &Subject) -> Retry {
     let is_singled_out = subject.is_alone || run.settings.pid.is_some() || run.settings.container.is_some();
     let is_scrape = run.registry.get(run.id).is_some_and(|record| record.trigger == Trigger::Scrape);
     if is_singled_out && !is_scrape { Retry::Now } else { Retry::AfterPause }

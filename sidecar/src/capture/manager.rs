@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use podspy_api::forecast::Forecast;
 use podspy_api::{CaptureId, Code, Problem, Record, Settings, Trigger};
 use podspy_profile::Assessment;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::metrics::Metrics;
 use super::run::Run;
-use super::{live, past};
+use super::{forecast, live, past};
+use crate::base::new_capture_id;
 use crate::history::{self, History};
 use crate::sources::Sources;
 use crate::store::{Registry, log_outcome};
@@ -88,6 +91,26 @@ impl Captures {
             self.registry.insert(Record::begin(id, settings.unwrap_or_default(), trigger, Timestamp::now()));
             self.finish(id, 0, Err(problem));
         }
+    }
+
+    /// Says what a capture would do. That needs a slot, as the capture would.
+    pub async fn forecast(&self, settings: Settings) -> Result<Forecast, Problem> {
+        let slot = self.take_slot(&Trigger::Http)?;
+        let run = Run {
+            id: new_capture_id(),
+            settings,
+            max_answer_bytes: 0,
+            stop: CancellationToken::new(),
+            registry: self.registry.clone(),
+            sources: self.sources.clone(),
+        };
+        let history = self.history.clone();
+        // It has a task of its own, so that it removes its files although the client leaves.
+        let making = tokio::spawn(async move {
+            let _slot = slot;
+            forecast::make(run, &history).await
+        });
+        making.await.unwrap_or_else(|error| Err(Problem::internal("check", error)))
     }
 
     /// How many are running, without scrapes.

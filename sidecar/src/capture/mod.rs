@@ -5,6 +5,7 @@
 //! still starting.
 
 mod asked;
+mod forecast;
 mod live;
 mod manager;
 mod metrics;

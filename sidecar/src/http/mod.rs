@@ -5,6 +5,7 @@ mod captures;
 mod download;
 mod exposed;
 mod failure;
+mod forecast;
 mod guard;
 mod home;
 mod info;

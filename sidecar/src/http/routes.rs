@@ -5,7 +5,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 
 use super::app::App;
-use super::{captures, failure, guard, home, info, pprof};
+use super::{captures, failure, forecast, guard, home, info, pprof};
 
 pub fn router(app: App) -> Router {
     Router::new()
@@ -14,6 +14,7 @@ pub fn router(app: App) -> Router {
         .route("/metrics", get(info::metrics))
         .route("/openapi.json", get(info::openapi))
         .route("/v1/targets", get(info::targets))
+        .route("/v1/forecast", get(forecast::forecast))
         .route("/v1/history", get(info::history))
         .route("/v1/rules", get(info::rules))
         .route("/v1/captures", get(captures::list).post(captures::start))

@@ -141,6 +141,14 @@ fn the_app_is_let_go_before_its_liveness_probe_kills_it() {
     let mut dlv = super::clients::dlv(&session.address);
     dlv.type_line("break main.fillCache");
     dlv.wait_for("Breakpoint 1 set", 1);
+
+    // That client has stopped the app, so this debugger stays on after its session, and the next must wait for it.
+    session.plugin.wait_for("Delve lets go, unless", 2);
+    session.plugin.signal("INT");
+    session.plugin.finish().ok();
+    let next = Session::start(&plugin, "operator");
+    assert_contains(&next.plugin.stderr(), "Waiting for podspy-debug-1 to leave");
+    assert_survived(&pod);
 }
 
 #[test]

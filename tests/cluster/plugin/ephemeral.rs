@@ -60,6 +60,11 @@ fn under_pod_security_it_goes_without_the_capability_even_for_a_user_who_cannot_
     let user =
         namespace.user_with("oncall", &["get,create pods/portforward", "get pods", "patch pods/ephemeralcontainers"]);
     let plugin = Plugin::with(&["-n", namespace.name(), &user]);
+    let checked = plugin.run("check api --kind goroutine").ok();
+    assert!(
+        checked.starts_with("note") && checked.contains("unless it is Go that serves pprof on another"),
+        "{checked}"
+    );
     plugin.folded("capture api --kind goroutine").assert_share_above(0.0, &["main.awaitOrders"]);
     assert_eq!(ephemeral_containers(&api)[0]["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
 }

@@ -3,6 +3,7 @@
 mod checking;
 mod components;
 mod ephemeral;
+mod meshed;
 mod pods;
 
 use podspy_tests::{Pod, items};

@@ -12,7 +12,7 @@ use podspy_tests::manifest::{
 };
 use podspy_tests::webhook::NAME;
 use podspy_tests::{
-    Namespace, Plugin, Pod, assert_contains, curl, eventually, is_ready, items, kubectl, run, run_with_input,
+    Folded, Namespace, Plugin, Pod, assert_contains, curl, eventually, is_ready, items, kubectl, run, run_with_input,
     sidecar_of,
 };
 use serde_json::{Value, json};
@@ -251,9 +251,22 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
     kill_collectors();
     // The pod still trusts the CA that it was given.
     web.wait_for_sidecar_log(&["capture archived", &web.request_capture("kind=threads")]);
-    namespace.kubectl(&["delete", "pod", "web"]).ok();
     wait_for_collectors();
-    Plugin::of(&namespace).folded(&format!("get web {first}")).assert_share_above(0.8, &[SPINNING_METHOD]);
+
+    // The plugin is held while the pod goes, so that only the archive can give it the result.
+    let plugin = Plugin::of(&namespace);
+    let mut capturing = plugin.start("capture web -d 5m -f - --format=folded");
+    capturing.wait_for("Capturing cpu", 1);
+    capturing.signal("STOP");
+    let sidecar = web.sidecar();
+    sidecar.wait_for_enough_samples(sidecar.records()[0]["id"].as_str().unwrap());
+    namespace.kubectl(&["delete", "pod", "web"]).ok();
+    capturing.signal("CONT");
+    let rescued = capturing.finish();
+    assert_contains(&rescued.stderr, "Note: pod web was deleted during capture");
+    Folded::parse(&rescued.ok()).assert_share_above(0.8, &[SPINNING_METHOD]);
+
+    plugin.folded(&format!("get web {first}")).assert_share_above(0.8, &[SPINNING_METHOD]);
     let file = folder.path().join(format!("v1/{}/web/web/{first}-cpu.pb.gz", namespace.name()));
     assert_contains(&run("go", &["tool", "pprof", "-top", file.to_str().unwrap()]).ok(), SPINNING_METHOD);
 

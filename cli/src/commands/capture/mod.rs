@@ -49,7 +49,7 @@ pub async fn run(options: Options, common: &Common, stop: CancellationToken) -> 
     let taking = stream::iter(&pods).map(async |pod| Source {
         namespace: Some(pod.namespace.clone()),
         name: pod.name.clone(),
-        outcome: capture.take_from_pod(&reach, pod).await,
+        outcome: capture.take_from_pod(&cluster, &reach, pod).await,
     });
     let mut sources: Vec<_> = progress.show_during(pods.len(), taking.buffer_unordered(at_once).collect()).await;
     sources.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));

@@ -2,7 +2,7 @@
 
 use podspy_api::runtime::titles_where;
 use podspy_api::text::enumerate;
-use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings};
+use podspy_api::{Engine, Kind, Problem, Runtime, Settings};
 
 use crate::reach;
 use crate::result::show;
@@ -73,29 +73,9 @@ impl Options {
             pairs.extend(form_urlencoded::parse(url.query().unwrap_or_default().as_bytes()).into_owned());
         }
         let settings = Settings::from_pairs(pairs)?;
-        if !matches!(target, Target::Pods(_)) || self.reach.pprof.is_some() {
-            require_pprof_can_take(&settings)?;
-        }
+        self.reach.require_suitable(target, &settings)?;
         Ok(settings)
     }
-}
-
-fn require_pprof_can_take(settings: &Settings) -> Result<(), Problem> {
-    if !Engine::GoPprof.can_take(settings) {
-        let message = format!("--kind {} is not for Go. Take cpu, heap or goroutine.", settings.kind);
-        return Err(Problem::new(Code::WrongKind, message));
-    }
-    if settings.last.is_some() {
-        return Err(no_history());
-    }
-    if settings.pid.is_some() {
-        return Err(Problem::bad_setting("pprof is of one process, so --pid does not apply. Leave it out."));
-    }
-    Ok(())
-}
-
-pub(super) fn no_history() -> Problem {
-    Problem::new(Code::NoHistory, "only a pod with the injected sidecar keeps history. Leave out --last.")
 }
 
 /// Lists the kinds, grouped by the runtimes that have them.

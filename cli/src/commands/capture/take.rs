@@ -7,14 +7,14 @@ use podspy_gopprof::notes::{self, Spelling};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::options::no_history;
 use super::progress::Progress;
 use crate::clients::pprof::Pprof;
 use crate::clients::sidecar::Sidecar;
-use crate::cluster::Pod;
+use crate::cluster::{Cluster, Pod};
 use crate::interrupt;
 use crate::reach::{Reach, Way, with_misses};
 use crate::result::{Captured, Via};
+use crate::stored::lost;
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(150);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(3);
@@ -30,14 +30,29 @@ pub struct Capture<'a> {
 }
 
 impl Capture<'_> {
-    pub async fn take_from_pod(&self, reach: &Reach<'_>, pod: &Pod) -> Result<Captured, Problem> {
+    pub async fn take_from_pod(&self, cluster: &Cluster, reach: &Reach<'_>, pod: &Pod) -> Result<Captured, Problem> {
+        let problem = match self.reach_and_take(reach, pod).await {
+            Ok(captured) => return Ok(captured),
+            Err(problem) => problem,
+        };
+        // A pod that had ended before, or whose name is wrong, already has the right problem.
+        let was_running = pod.is_readable() && !pod.has_ended();
+        match if was_running { lost::fate(cluster, pod, &problem).await } else { None } {
+            Some(fate) => {
+                let message = format!("pod {} {fate} before it gave a profile. Capture its successor.", pod.name);
+                Err(Problem::new(Code::NotRunning, message))
+            }
+            None => Err(problem),
+        }
+    }
+
+    async fn reach_and_take(&self, reach: &Reach<'_>, pod: &Pod) -> Result<Captured, Problem> {
         match interrupt::unless(self.stop, reach.find(pod, self.settings)).await? {
-            Way::Sidecar(sidecar) => sidecar.result(self.run_in(&sidecar).await?).await,
-            Way::Pprof(_) | Way::Ephemeral(_) if self.settings.last.is_some() => Err(no_history()),
+            Way::Sidecar(sidecar, settings) => self.take_from_sidecar(&sidecar, &settings).await,
             Way::Pprof(pprof) => self.take_from_pprof(&pprof).await,
             Way::Ephemeral(new) => {
                 let sidecar = interrupt::unless(self.stop, reach.add(pod, &new)).await?;
-                match sidecar.result(self.run_in(&sidecar).await?).await {
+                match self.take_from_sidecar(&sidecar, self.settings).await {
                     Err(problem) if problem.code == Code::NoPprof => Err(with_misses(problem, &new.misses)),
                     outcome => outcome,
                 }
@@ -56,10 +71,18 @@ impl Capture<'_> {
         Ok(Captured { bytes, via: Via::Pprof, notes, record: None })
     }
 
-    /// Returns the record once the capture has ended. It polls, since load balancers cut a silent connection.
-    async fn run_in(&self, sidecar: &Sidecar) -> Result<Record, Problem> {
-        let mut record = sidecar.start(self.settings).await?;
+    async fn take_from_sidecar(&self, sidecar: &Sidecar, settings: &Settings) -> Result<Captured, Problem> {
+        let record = sidecar.start(settings).await?;
         self.progress.source_began();
+        let id = record.id;
+        match async { sidecar.result(self.wait_for_end(sidecar, record).await?).await }.await {
+            Err(problem) => lost::recover(sidecar, id, problem).await,
+            captured => captured,
+        }
+    }
+
+    /// Returns the record once the capture has ended. It polls, since load balancers cut a silent connection.
+    async fn wait_for_end(&self, sidecar: &Sidecar, mut record: Record) -> Result<Record, Problem> {
         let due = Instant::now() + self.settings.duration().unwrap_or_default();
         let mut max_delay = MAX_FIRST_POLL_DELAY;
         while record.state == State::Running {

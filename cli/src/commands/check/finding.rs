@@ -31,8 +31,12 @@ impl Finding {
     pub fn of_outcome(subject: &str, outcome: Result<String, Problem>) -> Self {
         match outcome {
             Ok(message) => Self::new(Status::Ok, subject, message),
-            Err(problem) => Self { code: Some(problem.code), ..Self::new(Status::Problem, subject, problem.message) },
+            Err(problem) => Self::of_problem(Status::Problem, subject, problem),
         }
+    }
+
+    pub fn of_problem(status: Status, subject: &str, problem: Problem) -> Self {
+        Self { code: Some(problem.code), ..Self::new(status, subject, problem.message) }
     }
 
     pub fn cells(&self) -> Vec<String> {

@@ -30,19 +30,35 @@ pub struct Options {
     /// Only this container
     #[arg(short, long)]
     container: Option<String>,
+    /// Only this process
+    #[arg(long)]
+    pid: Option<String>,
+    /// The kind of capture to check for [default: cpu]
+    #[arg(short, long)]
+    kind: Option<String>,
+    /// Check for a capture of this much of the past
+    #[arg(long, value_name = "DURATION")]
+    last: Option<String>,
     #[command(flatten)]
     reach: reach::Options,
 }
 
 impl Options {
+    fn settings(&self) -> Result<Settings, Problem> {
+        let flags = [("container", &self.container), ("pid", &self.pid), ("kind", &self.kind), ("last", &self.last)];
+        Settings::from_pairs(flags.into_iter().filter_map(|(key, value)| Some((key, value.as_ref()?))))
+    }
+
     fn subject(&self, pod: &Pod) -> String {
         if self.target.all_namespaces { format!("{}/{}", pod.namespace, pod.name) } else { pod.name.clone() }
     }
 }
 
 pub async fn run(options: Options, common: &Common) -> Result<Exit, Problem> {
-    let settings = Settings::from_pairs(options.container.iter().map(|name| ("container", name)))?;
-    let findings = match options.target.or_all()? {
+    let settings = options.settings()?;
+    let target = options.target.or_all()?;
+    options.reach.require_suitable(&target, &settings)?;
+    let findings = match target {
         Target::Pods(wanted) => {
             let cluster = common.cluster.connect().await?;
             if wanted.is_all() {
@@ -102,7 +118,7 @@ async fn check_target(
     let reach = Reach::new(cluster, &options.reach);
     let checking = stream::iter(&pods).map(async |pod| {
         let subject = options.subject(pod);
-        let mut findings = vec![Finding::of_outcome(&subject, way::describe(&reach, pod, settings).await)];
+        let mut findings = way::check(&reach, pod, settings, &subject).await;
         if pod.is_readable() && pod.sidecar_port().is_none() {
             let namespace = &namespaces[&pod.namespace];
             let (_, message) = if is_labelled(pod, namespace) {

@@ -1,24 +1,17 @@
 //! Attaches to the running app, from an ephemeral container.
 
-use std::time::Duration;
-
-use podspy_api::debug::{self, delve_memory_bytes};
+use podspy_api::debug::delve_memory_bytes;
 use podspy_api::visit::MIN_RESERVE_BYTES;
 use podspy_api::{Code, Problem};
 use podspy_inject::{EphemeralRequest, Role};
-use tokio::time::{Instant, sleep};
 
 use super::relay::{self, Outcome};
 use super::session::Session;
-use super::stops;
+use super::{stops, turn};
+use crate::cluster::Pod;
 use crate::cluster::ephemeral::{self, NewContainer};
-use crate::cluster::{Cluster, Pod};
 use crate::terminal::say;
 use crate::{interrupt, random};
-
-/// The kubelet reports the end of an earlier debugger a few seconds late.
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(8);
-const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 pub async fn debug(mut session: Session<'_>) -> Result<(), Problem> {
     let app = session.visit.container.clone();
@@ -27,7 +20,8 @@ pub async fn debug(mut session: Session<'_>) -> Result<(), Problem> {
     let limits = stops::limits(&container, &session.leases, session.options.max_stop)?;
     session.plan.liveness = limits.liveness;
     session.plan.longest_stop_seconds = limits.max_stop.as_secs();
-    session.pod = interrupt::unless(&session.stop, wait_for_turn(&session.cluster, &session.pod, &app)).await?;
+    let waiting = turn::wait(&session.cluster, &session.pod, &app, limits.liveness);
+    session.pod = interrupt::unless(&session.stop, waiting).await?;
 
     // Tracing never leaves the app stopped, so the limits are no news then.
     let notices = if session.is_tracing() { Vec::new() } else { limits.notices };
@@ -80,33 +74,6 @@ fn require_started(pod: &Pod, container: &str) -> Result<(), Problem> {
         return Err(Problem::new(Code::NotRunning, message));
     }
     Ok(())
-}
-
-/// Returns the pod once no other debugger has the container.
-async fn wait_for_turn(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Pod, Problem> {
-    let began = Instant::now();
-    let mut pod = pod.clone();
-    while let Some(other) = running_debugger(&pod, container) {
-        if began.elapsed() > HANDOVER_TIMEOUT {
-            let message = format!(
-                "container {other} is already debugging the app, and Linux allows one. End its own kubectl podspy \
-                 debug, or use --copy."
-            );
-            return Err(Problem::new(Code::AlreadyTraced, message));
-        }
-        sleep(POLL_INTERVAL).await;
-        pod = cluster.refresh(&pod).await?;
-    }
-    Ok(pod)
-}
-
-fn running_debugger<'a>(pod: &'a Pod, app: &str) -> Option<&'a str> {
-    let debugger = pod.ephemeral_containers().iter().find(|container| {
-        ephemeral::runs_program(container, debug::PROGRAM)
-            && container.target_container_name.as_deref() == Some(app)
-            && pod.is_running(&container.name)
-    })?;
-    Some(&debugger.name)
 }
 
 /// The debugger checks this again, once it can see how much memory the app uses.

@@ -7,6 +7,7 @@ mod owners;
 mod relay;
 mod session;
 mod stops;
+mod turn;
 
 use podspy_api::Problem;
 use tokio_util::sync::CancellationToken;

@@ -11,7 +11,7 @@ use crate::target;
 pub struct Options {
     #[command(flatten)]
     pub(super) target: target::Options,
-    /// The container, if not the pod's default
+    /// The container, if not the app's main one
     #[arg(short, long)]
     pub(super) container: Option<String>,
     /// The process, where the container has several of Go

@@ -51,7 +51,7 @@ impl<'a> Session<'a> {
         let listener = if options.trace.is_empty() { Some(local_port::listen(options.port).await?) } else { None };
         let cluster = common.cluster.connect().await?;
         let (pod, leases) = choose_pod(&cluster, &cluster.require_pods(&wanted).await?).await?;
-        let container = pod.choose_container(options.container.as_deref())?;
+        let container = pod.choose_container(options.container.as_deref(), &cluster.app_of(&pod).await)?;
         if options.binary.is_none() {
             require_go_process(&cluster, &pod, &container, options).await?;
         }

@@ -59,5 +59,5 @@ fn no_memory_makes_the_ruby_reader_panic_or_hang() {
 fn describe(pid: u32) -> Target {
     let files = mapped_files(pid).unwrap();
     let version = (SIGNATURE.version)(Memory { pid }, SIGNATURE.library(&files).unwrap());
-    Target { pid, container: None, runtime: Some(Runtime::Ruby), version, command: "ruby".into(), problem: None }
+    Target { pid, runtime: Some(Runtime::Ruby), version, command: "ruby".into(), ..Target::default() }
 }

@@ -7,8 +7,9 @@ mod retry;
 use std::time::{Duration, Instant};
 
 use podspy_api::Code;
+use podspy_api::ignore::Ignore;
 use podspy_procinfo::proc_file::{ProcFile, number};
-use podspy_procinfo::{Identity, processes};
+use podspy_procinfo::{Identity, ignored, processes};
 use rustc_hash::FxHashMap;
 
 use self::retry::{Obstacle, Retry};
@@ -37,6 +38,8 @@ pub struct Discovery {
     /// When a process last started that a running recording wanted.
     last_birth: Option<Instant>,
     forks: ForkWatch,
+    /// The containers that were not the app at the last search for history.
+    ignore: Ignore,
 }
 
 impl Discovery {
@@ -47,6 +50,7 @@ impl Discovery {
             next_search: Instant::now(),
             last_birth: None,
             forks: ForkWatch::new(),
+            ignore: ignored::current(),
         }
     }
 
@@ -67,6 +71,7 @@ impl Discovery {
 
     pub fn search(&mut self, recordings: &mut [Recording], attachments: &mut Attachments) {
         let now = Instant::now();
+        self.follow_ignore_list(recordings);
         let living = list_processes(recordings);
         self.known.retain(|identity, _| living.binary_search(identity).is_ok());
         remove_exited(&living, recordings, attachments, now);
@@ -74,6 +79,23 @@ impl Discovery {
             self.consider(identity, recordings, attachments, now);
         }
         self.next_search = now + self.gap(recordings, now);
+    }
+
+    /// History never ends, so it must follow a change of `podspy/ignore`. A capture keeps the processes that it has.
+    fn follow_ignore_list(&mut self, recordings: &mut [Recording]) {
+        if !recordings.iter().any(Recording::is_history) {
+            return;
+        }
+        let ignore = ignored::current();
+        if ignore == self.ignore {
+            return;
+        }
+        for recording in recordings.iter_mut().filter(|recording| recording.is_history()) {
+            recording.dismiss(|target| target.container.as_deref().is_some_and(|name| ignore.ignores(name)));
+        }
+        // Every process is offered again, as if it were new.
+        self.known.clear();
+        self.ignore = ignore;
     }
 
     /// Offers a process to the recordings that lack it, if that is due.

@@ -94,8 +94,7 @@ mod tests {
     async fn the_sidecars_own_port_is_never_tried() {
         let own = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let pid = std::process::id();
-        let target =
-            Target { pid, container: None, runtime: None, version: None, command: "app".into(), problem: None };
+        let target = Target { pid, command: "app".into(), ..Target::default() };
         let process =
             Process { identity: Identity::of(pid).unwrap(), target, listeners: vec![own.local_addr().unwrap()] };
         let problem = find(&process, false, None, |_| false).await.unwrap_err();

@@ -1,6 +1,5 @@
 //! Follows the pod's annotations: starts the captures that they ask for, and passes their settings on.
 
-mod downward;
 mod seen;
 
 use std::io;
@@ -10,9 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use podspy_api::history::History as HistorySettings;
+use podspy_api::ignore::Ignore;
 use podspy_api::rules::Rules;
 use podspy_api::text::one_line;
-use podspy_api::{Problem, Trigger, keys, layout};
+use podspy_api::{Problem, Trigger, downward, keys, layout};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -52,6 +52,8 @@ impl Watcher {
                 let annotations = downward::parse(&file);
                 let value = |key: &str| annotations.get(key).map(String::as_str);
                 self.connections.annotate(value(keys::PPROF));
+                // The workers read this annotation themselves, and have no log.
+                setting(keys::IGNORE, value(keys::IGNORE), layout::ENV_IGNORE, str::parse::<Ignore>);
                 self.configure(value(keys::WHEN), value(keys::HISTORY));
                 self.start_new(&mut seen, value(keys::REQUESTS), value(keys::CAPTURE));
             }

@@ -45,8 +45,11 @@ pub struct Judge {
 }
 
 impl Judge {
-    pub fn take(&mut self, readings: Vec<Reading>, now: Instant) {
+    pub fn take(&mut self, mut readings: Vec<Reading>, now: Instant) {
         self.events.clear();
+        for ignored in readings.extract_if(.., |reading| reading.is_ignored) {
+            self.containers.remove(&ignored.container);
+        }
         let mut event = |condition, container: &str, cause: &str| {
             self.events.push((condition, Match { container: container.to_owned(), cause: cause.to_owned() }));
         };
@@ -184,8 +187,8 @@ mod tests {
             cpu_nanos += (cores * 1e9) as u64;
             let limits = Limits { memory_bytes: Some(100 << 20), cores: Some(0.5) };
             let usage = Some(Usage { limits, cpu_nanos, memory_bytes: mebibytes << 20, oom_kills });
-            let reading =
-                Reading { container: "app".into(), pid, age_seconds: if pid == 1 { 60.0 } else { 0.1 }, usage };
+            let age_seconds = if pid == 1 { 60.0 } else { 0.1 };
+            let reading = Reading { container: "app".into(), pid, age_seconds, usage, is_ignored: false };
             judge.take(vec![reading], start + Duration::from_secs(second as u64));
             !judge.holds(&rule).is_empty()
         };

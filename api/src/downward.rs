@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use podspy_api::keys;
+use crate::keys;
 
 /// podspy's own annotations. A line that cannot be read is passed over.
 pub fn parse(file: &str) -> BTreeMap<&str, String> {

@@ -1,0 +1,81 @@
+//! Says what a capture would do, by taking its first steps. It leaves no record, and asks no process for a profile.
+
+use std::fs;
+
+use futures_util::future::join_all;
+use podspy_api::forecast::Forecast;
+use podspy_api::{Code, Kind, Problem, Target};
+use podspy_sampler::plan::{Plan, plan};
+
+use super::run::Run;
+use super::{asked, sampled, waiting};
+use crate::history::{self, History};
+use crate::sources::asked::Subject;
+use crate::store::{self, with_short_command};
+
+/// Only attaching shows whether a process can be read, so the sampler is run for this long.
+const TRIAL_SECONDS: f64 = 0.5;
+
+/// `run` is in no registry, and its folder in the store is removed at the end.
+pub async fn make(run: Run, history: &History) -> Result<Forecast, Problem> {
+    let (id, store) = (run.id, run.store().clone());
+    let folder = store.checkpoint(id).with_file_name("");
+    store.change(move || fs::create_dir_all(&folder).map_err(|error| store::failure(&folder, &error))).await?;
+    let outcome = match run.settings.last {
+        Some(last) if run.settings.seconds.is_none() => {
+            let past = history::recall(history, id, run.settings.kind, last, &run.stop).await;
+            past.map(|past| Forecast { targets: past.targets, notes: Vec::new() })
+        }
+        _ => of_live_capture(run).await,
+    };
+    store.remove(id);
+    store.flush().await;
+    outcome
+}
+
+async fn of_live_capture(mut run: Run) -> Result<Forecast, Problem> {
+    let pod = waiting::survey_when_ready(&run).await?;
+    let plan = plan(pod.clone(), &run.settings)?;
+    let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
+    if run.settings.is_opaque() {
+        asked::require_one(&run, &subjects).await?;
+    }
+    if !run.settings.kind.is_snapshot() {
+        run.settings.seconds = Some(TRIAL_SECONDS);
+    }
+    let connecting = join_all(subjects.iter().map(async |subject| Target {
+        problem: run.sources.connections.connect(subject, asked::retry_for(&run, subject)).await.err(),
+        ..subject.process.target.clone()
+    }));
+    let (sampled, asked) = tokio::join!(try_sampling(&run, plan), connecting);
+    let mut forecast = sampled?;
+    forecast.targets = forecast.targets.into_iter().chain(asked).map(with_short_command).collect();
+    if forecast.targets.iter().any(|target| target.problem.is_none()) {
+        return Ok(forecast);
+    }
+    // As in a capture, a Go helper without pprof is seldom what the user was after.
+    let problems = forecast.targets.into_iter().filter_map(|target| target.problem);
+    let main = problems.min_by_key(|problem| problem.code == Code::NoPprof);
+    Err(main.unwrap_or_else(|| Problem::internal("check", "it had no target")))
+}
+
+async fn try_sampling(run: &Run, plan: Plan) -> Result<Forecast, Problem> {
+    if plan.sampled.is_empty() {
+        let targets = plan.left_out.into_iter().map(|process| process.target).collect();
+        return Ok(Forecast { targets, notes: Vec::new() });
+    }
+    let is_alone = plan.asked.is_empty();
+    let report = sampled::take(run, plan, |_, _| {}).await;
+    let mut notes = Vec::new();
+    match report.error {
+        Some(failure) if report.targets.is_empty() => return Err(failure),
+        Some(failure) if failure.code == Code::Idle && is_alone => notes.push(idle_note(run.settings.kind)),
+        _ => {}
+    }
+    Ok(Forecast { targets: report.targets, notes })
+}
+
+fn idle_note(kind: Kind) -> Problem {
+    let state = if kind == Kind::Growth { "the app's memory is not growing" } else { "the app is idle" };
+    Problem::new(Code::Idle, format!("{state} just now. If that lasts, a capture of {kind} fails for lack of samples."))
+}
