@@ -31,7 +31,8 @@ sidecar:
   # The webhook fits them to the namespace's LimitRanges.
   resources:
     requests:
-      cpu: 5m
+      # On a full node the sidecar gets only this. It keeps one process at 50 samples a second: see docs/performance.md.
+      cpu: 20m
       memory: 16Mi
     limits:
       cpu: 500m

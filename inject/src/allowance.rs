@@ -81,6 +81,7 @@ fn wanted(resource: Resource, pod: Pod<'_>, class: QosClass, config: &Config, as
         |amount: fn(Amounts) -> Option<Quantity>| pod.containers().all(|it| amount(resource.of(it)).is_some());
     let default_limit = default.limit.or_else(|| all_state(|it| it.limit).then(|| resource.default_limit()));
     let limit = asked.limit.or(default_limit.map(|limit| limit.max(asked.request.or(default.request).unwrap_or(ZERO))));
+    let competes_for_cpu = resource == Resource::Cpu && pod.containers().any(|it| resource.of(it).request > Some(ZERO));
     match class {
         // A stated zero satisfies a quota and a LimitRange, and keeps the pod BestEffort.
         QosClass::BestEffort => Amounts {
@@ -88,8 +89,11 @@ fn wanted(resource: Resource, pod: Pod<'_>, class: QosClass, config: &Config, as
             limit: all_state(|it| it.limit).then_some(ZERO),
         },
         QosClass::Guaranteed => Amounts { request: None, limit },
-        // The pod's own request already stands for all its containers.
-        QosClass::Burstable if resource.of(pod.spec).request.is_some() => Amounts { request: Some(ZERO), limit },
+        // The pod's own request already stands for all its containers. But a container that requests CPU would starve
+        // one that does not, so then the sidecar takes what is left of the pod's request.
+        QosClass::Burstable if resource.of(pod.spec).request.is_some() && !competes_for_cpu => {
+            Amounts { request: Some(ZERO), limit }
+        }
         QosClass::Burstable => Amounts { request: asked.request.or(default.request).or(Some(ZERO)), limit },
     }
 }

@@ -10,6 +10,8 @@ use serde_json::Value;
 
 use crate::PodSecurity;
 
+/// On a full node the sidecar gets no more than it requests. docs/performance.md shows that this much gives 50 Hz.
+const DEFAULT_CPU_REQUEST: Quantity = Quantity { millis: 20 };
 pub(crate) const DEFAULT_CPU_LIMIT: Quantity = Quantity { millis: 500 };
 pub(crate) const DEFAULT_MEMORY_LIMIT: Quantity = Quantity::whole(128 << 20);
 
@@ -67,7 +69,7 @@ impl Default for Config {
             run_as_root: false,
             port: layout::DEFAULT_PORT,
             resources: Resources {
-                cpu: amounts(Quantity { millis: 5 }, DEFAULT_CPU_LIMIT),
+                cpu: amounts(DEFAULT_CPU_REQUEST, DEFAULT_CPU_LIMIT),
                 memory: amounts(Quantity::whole(16 << 20), DEFAULT_MEMORY_LIMIT),
             },
             guaranteed_cpu: Quantity { millis: 100 },

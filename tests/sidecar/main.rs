@@ -5,6 +5,7 @@
 mod captures;
 mod failures;
 mod forecast;
+mod full_node;
 mod go;
 mod harness;
 mod history;

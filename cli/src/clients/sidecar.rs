@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use podspy_api::archive::UNREADABLE_HEADER;
 use podspy_api::forecast::Forecast;
 use podspy_api::visit::Secret;
-use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, layout};
+use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, keys, layout};
 use podspy_gopprof::{root_error_kind, send_over};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +26,9 @@ use crate::terminal::say;
 
 /// A server takes a client without this header for the first release's plugin, and hides newer kinds from it.
 const PLUGIN: &str = concat!("kubectl-podspy/", env!("CARGO_PKG_VERSION"));
+/// Follows a remedy that is meant for the injected sidecar.
+const NO_RESOURCES: &str = "An ephemeral container has no resources of its own, so first label the pod's template \
+                            profile=enabled for a sidecar that has.";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -123,12 +126,19 @@ impl Sidecar {
 
     /// Downloads the result of a capture that has ended, or returns the capture's error.
     pub async fn result(&self, record: Record) -> Result<Captured, Problem> {
-        if let Some(error) = record.error {
+        let needs_injection = |problem: &Problem| self.is_ephemeral() && problem.message.contains(keys::RESOURCES);
+        if let Some(mut error) = record.error {
+            if needs_injection(&error) {
+                error.message = format!("{error} {NO_RESOURCES}");
+            }
             return Err(error);
         }
+        let caveat = record.notes.iter().any(needs_injection).then(|| format!("Note: {NO_RESOURCES}"));
         let bytes = self.download(&format!("/v1/captures/{}/profile?format=raw", record.id)).await?;
         let via = if self.is_ephemeral() { Via::Ephemeral } else { Via::Sidecar };
-        Ok(Captured::of_record(record, bytes, via))
+        let mut captured = Captured::of_record(record, bytes, via);
+        captured.notes.extend(caveat);
+        Ok(captured)
     }
 
     pub async fn download(&self, path: &str) -> Result<Vec<u8>, Problem> {

@@ -22,7 +22,7 @@ fn under(limits: Value, pod: &Value) -> Admitted {
 fn the_sidecars_resources_follow_the_pods_class() {
     let resources = |pod| Cluster::new().admit(&pod).sidecar()["resources"].clone();
     assert_eq!(resources(app(json!({}), json!({}))), Value::Null);
-    assert_eq!(resources(burstable()), json!({"requests": amounts("5m", "16Mi"), "limits": amounts("500m", "128Mi")}));
+    assert_eq!(resources(burstable()), json!({"requests": amounts("20m", "16Mi"), "limits": amounts("500m", "128Mi")}));
     let guaranteed = app(amounts("1000m", "1Gi"), amounts("1", "1024Mi"));
     assert_eq!(
         resources(guaranteed),
@@ -50,6 +50,18 @@ fn with_pod_level_resources_the_sidecar_asks_for_nothing_more() {
     pod["spec"]["resources"] = json!({"requests": amounts("100m", "64Mi"), "limits": amounts("200m", "100Mi")});
     let expected = json!({"requests": amounts("0", "0"), "limits": amounts("200m", "100Mi")});
     assert_eq!(Cluster::new().admit(&pod).sidecar()["resources"], expected);
+}
+
+#[test]
+fn beside_a_container_that_requests_cpu_the_sidecar_takes_what_the_pods_own_request_leaves() {
+    let request = |of_app: Value, of_pod| {
+        let mut pod = app(of_app, json!({}));
+        pod["spec"]["resources"] = json!({"requests": {"cpu": of_pod}});
+        Cluster::new().admit(&pod).sidecar()["resources"]["requests"]["cpu"].clone()
+    };
+    assert_eq!(request(json!({"cpu": "1"}), "2"), "20m");
+    assert_eq!(request(json!({"cpu": "1"}), "1010m"), "10m");
+    assert_eq!(request(json!({}), "2"), "0");
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn a_pod_keeps_its_qos_class() {
 fn the_sidecar_has_each_request_that_an_autoscaler_could_divide_by() {
     let namespace = Namespace::profiled("hpa");
     let resources = accepts(&namespace, &app(json!({"requests": amounts("200m", "200Mi")})), "Burstable");
-    assert_eq!(resources["requests"], amounts("5m", "16Mi"));
+    assert_eq!(resources["requests"], amounts("20m", "16Mi"));
 }
 
 #[test]

@@ -70,6 +70,24 @@ fn under_pod_security_it_goes_without_the_capability_even_for_a_user_who_cannot_
 }
 
 #[test]
+fn a_pod_that_is_at_its_cpu_limit_is_sampled_at_a_usable_rate_and_keeps_its_cpu() {
+    const LIMIT: f64 = 0.2;
+    let namespace = Namespace::unlabelled("visit-throttled");
+    let script = format!("def {SPINNING_METHOD} = loop {{ 1000.times {{ |n| n * n }} }}; {SPINNING_METHOD}");
+    let busy = manifest::command("web", &["ruby", "--disable-gems", "-e", &script]);
+    namespace.start(&manifest::with_app(busy, json!({"resources": {"limits": {"cpu": LIMIT, "memory": "512Mi"}}})));
+
+    let result = Plugin::of(&namespace).run("capture web -d 10s -o json").json();
+    let record = &result["sources"][0]["record"];
+    let figure = |pointer| record.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("{record:#}"));
+    // The pod runs for a fifth of the time, in which 99 Hz gives 20 ticks a second. A full node leaves about half.
+    assert!(figure("/quality/rate") >= 5.0, "{record:#}");
+    assert!(figure("/cost/cpu_seconds") <= 0.1 * LIMIT * figure("/quality/seconds"), "{record:#}");
+    let rate_note = items(&record["notes"]).iter().find(|note| note["code"] == "rate_reduced");
+    assert_contains(rate_note.and_then(|note| note["message"].as_str()).unwrap_or_default(), "profile=enabled");
+}
+
+#[test]
 fn in_a_tight_pod_the_ephemeral_container_gives_way_and_the_app_lives() {
     let namespace = Namespace::unlabelled("visit-tight");
     let api = namespace.start(&limited(manifest::go("api", &["-idle", "-pprof=127.0.0.1:41234"]), "96Mi"));

@@ -51,6 +51,27 @@ impl Cgroup {
         }
     }
 
+    /// Sets the weight that a request of this many millicores has under v1. Under v2 it is rounded up, as runc does.
+    pub fn request_cpu(&self, millis: u64) {
+        let shares = (millis * 1024 / 1000).max(2);
+        if is_v2() {
+            self.write("", "cpu.weight", &(1 + (shares - 2) * 9999 / 262_142).to_string());
+        } else {
+            self.write("cpu", "cpu.shares", &shares.to_string());
+        }
+    }
+
+    /// The CPU time of all that has run in the cgroup.
+    pub fn cpu_seconds(&self) -> f64 {
+        let (file, name, unit) = if is_v2() {
+            (self.file("", "cpu.stat"), "usage_usec ", 1e-6)
+        } else {
+            (self.file("cpuacct", "cpuacct.usage"), "", 1e-9)
+        };
+        let text = fs::read_to_string(file).expect("the cgroup's counters");
+        unit * text.lines().find_map(|line| line.strip_prefix(name)?.parse::<f64>().ok()).expect("a CPU time")
+    }
+
     /// Limits memory and, as the kubelet does, allows no swap. Under either version an OOM kill takes one process.
     pub fn limit_memory(&self, bytes: u64) {
         if is_v2() {

@@ -13,6 +13,7 @@ use podspy_api::{CaptureId, keys};
 use podspy_tests::{Process, Sidecar, eventually};
 use rustix::process::Signal;
 
+use super::cgroup::Cgroup;
 use super::collector::TOKEN;
 use super::container::Container;
 use super::sandbox::Sandbox;
@@ -139,6 +140,11 @@ impl Pod {
         let earlier = self.annotations.borrow().get(keys::REQUESTS).cloned().unwrap_or_default();
         self.annotate(keys::REQUESTS, &request::append(&earlier, request));
         id.to_string()
+    }
+
+    /// The cgroup that holds those of the containers.
+    pub fn cgroup(&self) -> &Cgroup {
+        &self.sandbox.cgroup
     }
 
     /// The sidecar's store, which outlasts its container.
