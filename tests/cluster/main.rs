@@ -12,6 +12,7 @@ mod injection;
 mod manual;
 mod pages;
 mod plugin;
+mod rollout;
 mod ruby;
 mod sampling;
 mod store;
