@@ -5,9 +5,11 @@
 //!
 //! | Free, as a share of the limit | What happens |
 //! |---|---|
+//! | A half | History attaches to no more processes |
+//! | Three eighths, with what profiles hold | The session detaches from processes, unless only one is left |
 //! | A quarter | Profiles stop growing |
 //! | A sixth | No capture starts, and no process is attached |
-//! | An eighth | The session gives up a capture or a process. The rest is for one sample, and for saving |
+//! | An eighth | The session ends a capture. The rest is for one sample, and for saving |
 
 use std::cell::RefCell;
 use std::sync::LazyLock;
@@ -18,6 +20,8 @@ use rustix::process::{Resource, getrlimit};
 
 /// Freed memory in smaller pieces than this does not count.
 const PIECE_BYTES: u64 = 16 << 10;
+/// This much must be free in one piece, for a list of a process's threads.
+const BLOCK_BYTES: u64 = 640 << 10;
 /// A trial takes the limit divided by this at a time, which bounds what it keeps from other threads.
 const TRIAL_ROUNDS: u64 = 128;
 
@@ -31,6 +35,16 @@ pub fn limit_bytes() -> Option<u64> {
 /// however many there are, some room is left for the next.
 pub fn can_spare(growth: Growth) -> bool {
     LIMIT_BYTES.is_none_or(|limit| has_free(growth.extra_bytes + growth.total_bytes / 2 + limit / 4, limit))
+}
+
+pub fn is_half_used() -> bool {
+    LIMIT_BYTES.is_some_and(|limit| !has_free(limit / 2, limit))
+}
+
+/// Whether all is well: memory is not exhausted, and the readers have left a share to the profiles, which hold
+/// `profile_bytes`.
+pub fn has_room_for_profiles(profile_bytes: u64) -> bool {
+    LIMIT_BYTES.is_none_or(|limit| has_free((limit / 8 * 3).saturating_sub(profile_bytes).max(limit / 8), limit))
 }
 
 /// Whether there is too little left to take on new work.
@@ -49,21 +63,29 @@ pub fn is_exhausted() -> bool {
 fn has_free(bytes: u64, limit_bytes: u64) -> bool {
     let Some(mapped) = mapped_bytes() else { return true };
     let missing = (mapped + bytes).saturating_sub(limit_bytes);
+    if missing > 0 && mapped + BLOCK_BYTES > limit_bytes && allocate(BLOCK_BYTES).is_none() {
+        return false;
+    }
     let mut pieces = Vec::new();
     while (pieces.len() as u64) * PIECE_BYTES < missing {
         for _ in 0..(limit_bytes / TRIAL_ROUNDS).div_ceil(PIECE_BYTES) {
-            let mut piece = Vec::<u8>::new();
-            if piece.try_reserve_exact(PIECE_BYTES as usize).is_err() || pieces.try_reserve(1).is_err() {
-                return false;
+            match allocate(PIECE_BYTES) {
+                Some(piece) if pieces.try_reserve(1).is_ok() => pieces.push(piece),
+                _ => return false,
             }
-            // The compiler may otherwise drop an allocation that is never used, and take it to succeed.
-            pieces.push(std::hint::black_box(piece));
         }
         if mapped_bytes().is_some_and(|now| now > mapped) {
             return false;
         }
     }
     true
+}
+
+fn allocate(bytes: u64) -> Option<Vec<u8>> {
+    let mut piece = Vec::new();
+    piece.try_reserve_exact(bytes as usize).ok()?;
+    // The compiler may otherwise drop an allocation that is never used, and take it to succeed.
+    Some(std::hint::black_box(piece))
 }
 
 fn mapped_bytes() -> Option<u64> {

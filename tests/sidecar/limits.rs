@@ -58,6 +58,24 @@ fn sixteen_wall_captures_beside_history_fill_up_and_the_sampler_lives() {
 }
 
 #[test]
+fn captures_of_thousands_of_threads_each_end_with_a_result_or_a_reason_and_the_sampler_lives() {
+    let (pod, sidecar) = smallest_pod("rest_deep_in_threads 4000 0", 10);
+    pod.annotate(keys::HISTORY, "5m");
+    let sampler = eventually("history's sampler", || pod.sidecar_processes("sample").pop()).pid;
+
+    let ids: Vec<_> = (0..16).map(|_| sidecar.start_capture("kind=wall&duration=10m&rate=1")).collect();
+    eventually("memory to run out", || {
+        Value::from(sidecar.records()).to_string().contains("out_of_memory").then_some(())
+    });
+    let records: Vec<_> = ids.iter().map(|id| sidecar.stop(id)).collect();
+    for record in &records {
+        assert!(record["state"] == "done" || record["error"]["code"] == "out_of_memory", "{record:#}");
+    }
+    assert!(records.iter().any(|record| record["state"] == "done"));
+    assert_eq!(pod.sidecar_processes("sample").pop().map(|process| process.pid), Some(sampler));
+}
+
+#[test]
 fn more_frames_than_fit_in_memory_cost_the_excess_threads_and_not_the_sampler() {
     let (_pod, sidecar) = smallest_pod("rest_deep_in_threads 150 1000", 10);
     let id = sidecar.capture("kind=threads");

@@ -79,7 +79,8 @@ impl Outcome<'_> {
     fn timeline_note(&self) -> Option<Problem> {
         let message = "the sidecar had no memory to keep the order of the samples, so speedscope and rbspy's format do \
                        not show when each was taken. The totals are exact. Raise its memory with podspy/resources.";
-        self.builder.has_dropped_timeline().then(|| Problem::new(Code::Approximate, message))
+        (self.builder.has_dropped_timeline() && !self.settings.kind.is_snapshot())
+            .then(|| Problem::new(Code::Approximate, message))
     }
 
     /// The reason for an empty profile, if it lies with the processes.

@@ -51,7 +51,7 @@ impl Attachments {
             );
             return Err(Problem::new(Code::TooLarge, message));
         }
-        if heap::is_low() {
+        if heap::is_low() || (recording.is_history() && !self.attached.is_empty() && heap::is_half_used()) {
             return Err(shortage::left_out(&process.target));
         }
         let attached = AttachedProcess::attach(process, engine, settings)?;

@@ -11,7 +11,7 @@ mod throttle;
 use std::time::{Duration, Instant};
 
 use podspy_api::{CaptureId, Settings};
-use podspy_profile::{Profile, Quota};
+use podspy_profile::{Profile, Quota, ValueType};
 
 use self::attachments::Attachments;
 use self::discovery::Discovery;
@@ -24,6 +24,8 @@ use crate::recording::{Delivery, Recording, Report, Span};
 use crate::sample::SampleRequest;
 
 const DEFAULT_SEGMENT: Duration = Duration::from_secs(10);
+/// With more threads than this, the state that each recording keeps for them can exhaust memory within one tick.
+const MANY_THREADS: usize = 256;
 /// Each gap between samples varies by up to this share of the period. At even gaps, a program that repeats in step
 /// with the sampler would be seen at the same few points of its round.
 const MAX_JITTER: f64 = 0.3;
@@ -50,6 +52,8 @@ pub struct Progress<'a> {
 pub struct Session {
     budget: Budget,
     recordings: Vec<Recording>,
+    /// The captures that there was no memory for. The next step says so.
+    refused: Vec<CaptureId>,
     attachments: Attachments,
     discovery: Discovery,
     throttle: Throttle,
@@ -62,6 +66,7 @@ impl Session {
         Self {
             budget,
             recordings: Vec::new(),
+            refused: Vec::new(),
             attachments: Attachments::default(),
             discovery: Discovery::new(),
             throttle: Throttle::new(budget.cores),
@@ -73,7 +78,11 @@ impl Session {
     ///
     /// The plan's processes are taken as they are, and are not inspected or selected again.
     pub fn start_planned(&mut self, id: CaptureId, settings: Settings, plan: Plan) {
-        self.start_recording(id, settings, Span::Capture, plan);
+        if !self.recordings.is_empty() && heap::is_low() {
+            self.refused.push(id);
+        } else {
+            self.start_recording(id, settings, Span::Capture, plan);
+        }
     }
 
     /// Starts a capture without a plan, which finds all of its processes itself.
@@ -143,11 +152,7 @@ impl Session {
         self.throttle.exempt_next_step();
         let mut recording = Recording::new(id, settings, span, Instant::now());
         recording.set_quota(Quota::new(self.budget.memory_bytes / 5 * 2, heap::can_spare));
-        if !recording.is_history() && heap::is_low() {
-            shortage::refuse(&mut recording);
-        } else {
-            self.attachments.enrol_planned(plan, &mut recording);
-        }
+        self.attachments.enrol_planned(plan, &mut recording);
         self.recordings.push(recording);
         self.discovery.search_soon();
     }
@@ -156,6 +161,7 @@ impl Session {
     fn tick(&mut self, now: Instant) {
         let stretch = 1.0 + MAX_JITTER * (2.0 * self.random.f64() - 1.0);
         let is_due: Vec<_> = self.recordings.iter_mut().map(|recording| recording.begin_tick(now, stretch)).collect();
+        let mut attached = self.attachments.len();
         let mut awaits_memory = false;
         self.attachments.retain(|member, process| {
             if awaits_memory {
@@ -173,10 +179,12 @@ impl Session {
                     if is_due && recording.has_member(member) {
                         recording.add_notes(process.notes());
                         recording.add(member.identity, &process.target, &sample, now);
+                        if sample.threads.len() > MANY_THREADS && heap::is_exhausted() {
+                            break;
+                        }
                     }
                 }
-                drop(sample);
-                match shortage::relieve(&mut self.recordings, self.budget.memory_bytes) {
+                match shortage::relieve(&mut self.recordings, attached) {
                     Relief::NotNeeded => {}
                     Relief::EndedCapture => awaits_memory = true,
                     Relief::DetachProcess => return Err(shortage::left_out(&process.target)),
@@ -184,6 +192,7 @@ impl Session {
                 Ok(())
             });
             let Err(problem) = outcome else { return true };
+            attached -= 1;
             // A process that has exited or called `exec` cannot be read either, but that is no fault.
             let problem = if member.identity.is_current() { Some(&problem) } else { None };
             for recording in self.recordings.iter_mut().filter(|recording| recording.has_member(member)) {
@@ -195,6 +204,10 @@ impl Session {
 
     /// Delivers the checkpoints, segments and results that are due, and drops the recordings that have ended.
     fn hand_over(&mut self, now: Instant, mut deliver: impl FnMut(Progress<'_>)) {
+        for id in self.refused.drain(..) {
+            let profile = &Profile::new(vec![ValueType::default()]);
+            deliver(Progress { id, is_final: true, is_segment: false, report: shortage::refusal(), profile });
+        }
         self.recordings.retain_mut(|recording| {
             let Some(delivery) = recording.take_delivery(now) else { return true };
             let id = recording.id();

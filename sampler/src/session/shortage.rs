@@ -1,4 +1,4 @@
-//! What the session gives up when its memory runs out although profiles have stopped growing, and how it says so.
+//! What the session gives up when its memory runs short in spite of the profiles' quotas, and how it says so.
 
 use podspy_api::{Code, Problem, Target};
 
@@ -15,32 +15,34 @@ pub enum Relief {
     DetachProcess,
 }
 
-/// Ends the largest capture if memory is exhausted, and captures are what holds it.
-pub fn relieve(recordings: &mut [Recording], budget_bytes: u64) -> Relief {
-    if !heap::is_exhausted() {
+/// Call this while the process's sample is still held, since the next one needs as much.
+pub fn relieve(recordings: &mut [Recording], attached_processes: usize) -> Relief {
+    let profile_bytes = recordings.iter().map(Recording::memory_bytes).sum();
+    if heap::has_room_for_profiles(profile_bytes) {
         return Relief::NotNeeded;
+    }
+    if !heap::is_exhausted() {
+        return if attached_processes > 1 { Relief::DetachProcess } else { Relief::NotNeeded };
     }
     let captures: Vec<_> = recordings.iter_mut().filter(|recording| !recording.is_history()).collect();
     // A capture that is alone is better off with fewer processes. Several each hold state for every thread.
-    let held_bytes: u64 = captures.iter().map(|capture| capture.memory_bytes()).sum();
-    let are_to_blame = captures.len() > 1 || held_bytes > budget_bytes / 8;
+    let are_to_blame = captures.len() > 1 || attached_processes == 1;
     match captures.into_iter().max_by_key(|capture| capture.memory_bytes()) {
         Some(largest) if are_to_blame => {
-            end(
-                largest,
-                format!("the capture ended early, as the sidecar's memory ran out. {REMEDY}, or run fewer at once."),
-            );
+            let message = format!("the capture ended early, as the sidecar's memory ran out. {REMEDY}.");
+            largest.add_notes(&[Problem::new(Code::OutOfMemory, message)]);
+            largest.stop();
             Relief::EndedCapture
         }
         _ => Relief::DetachProcess,
     }
 }
 
-pub fn refuse(capture: &mut Recording) {
-    end(
-        capture,
-        format!("what is being sampled already has left no memory for this capture. {REMEDY}, or try again later."),
-    );
+/// The report on a capture that there was no memory to start.
+pub fn refusal() -> Report {
+    let message =
+        format!("what is being sampled already has left no memory for this capture. {REMEDY}, or try again later.");
+    Report { stopped_early: true, error: Some(Problem::new(Code::OutOfMemory, message)), ..Report::default() }
 }
 
 pub fn left_out(target: &Target) -> Problem {
@@ -55,9 +57,4 @@ pub fn explain(report: &mut Report) {
     {
         report.error = Some(report.notes.remove(index));
     }
-}
-
-fn end(capture: &mut Recording, message: String) {
-    capture.add_notes(&[Problem::new(Code::OutOfMemory, message)]);
-    capture.stop();
 }

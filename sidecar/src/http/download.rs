@@ -93,7 +93,7 @@ impl Download {
 async fn send_stored(result: &Path, record: &Record) -> Result<Response, Problem> {
     let media_type = Opaque::of(&record.settings).map_or(Format::Pprof.media_type(), Opaque::media_type);
     let file = tokio::fs::File::open(result).await.map_err(|error| store::failure(result, &error))?;
-    let body = paced::body(ReaderStream::with_capacity(file, 16 << 10));
+    let body = paced::body(ReaderStream::with_capacity(file, 8 << 10));
     Ok((file_headers(record, media_type, record.extension()), [(CONTENT_LENGTH, record.bytes)], body).into_response())
 }
 

@@ -17,7 +17,7 @@ use crate::base::child;
 
 /// A worker has this long for each part of its output. That allows for a small CPU limit.
 const WORK_TIMEOUT: Duration = Duration::from_secs(120);
-const CHUNK_BYTES: usize = 16 << 10;
+const CHUNK_BYTES: usize = 8 << 10;
 
 pub struct Running {
     child: Child,

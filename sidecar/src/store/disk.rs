@@ -22,17 +22,26 @@ struct Task {
 struct Queue {
     tasks: VecDeque<Task>,
     bytes: usize,
-    /// When the task that is being done was queued. The thread lives only while there is one.
+    /// When the oldest task that is not yet done was queued.
     busy_since: Option<Instant>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Disk {
     queue: Arc<Mutex<Queue>>,
-    progress: Arc<Condvar>,
+    changed: Arc<Condvar>,
+    has_thread: bool,
 }
 
 impl Disk {
+    /// The thread starts now and never ends, since later there may be no memory to start one.
+    pub fn start() -> Self {
+        let disk = Self { queue: Arc::default(), changed: Arc::default(), has_thread: true };
+        let worker = disk.clone();
+        let has_thread = std::thread::Builder::new().spawn(move || worker.work_for_ever()).is_ok();
+        Self { has_thread, ..disk }
+    }
+
     pub fn run(&self, work: impl FnOnce() + Send + 'static) {
         self.push(None, 0, Box::new(work));
     }
@@ -79,10 +88,14 @@ impl Disk {
     }
 
     fn block_while(&self, condition: impl FnMut(&mut Queue) -> bool) {
-        drop(self.progress.wait_while(lock(&self.queue), condition).unwrap_or_else(PoisonError::into_inner));
+        drop(self.changed.wait_while(lock(&self.queue), condition).unwrap_or_else(PoisonError::into_inner));
     }
 
     fn push(&self, subject: Option<PathBuf>, bytes: usize, work: Box<dyn FnOnce() + Send>) {
+        // A pod may be at its limit on threads. Waiting for the disk is then better than losing the change.
+        if !self.has_thread {
+            return work();
+        }
         let queued_at = Instant::now();
         let mut queue = lock(&self.queue);
         if subject.is_some() {
@@ -90,34 +103,21 @@ impl Disk {
         }
         queue.tasks.push_back(Task { subject, bytes, queued_at, work });
         queue.bytes += bytes;
-        if queue.busy_since.is_some() {
-            return;
-        }
-        queue.busy_since = Some(queued_at);
-        drop(queue);
-        let disk = self.clone();
-        // A pod may be at its limit on threads. Waiting for the disk is then better than losing the change.
-        if std::thread::Builder::new().spawn(move || disk.work_off()).is_err() {
-            self.work_off();
-        }
+        queue.busy_since.get_or_insert(queued_at);
+        self.changed.notify_all();
     }
 
-    fn work_off(&self) {
-        let mut done_bytes = 0;
-        while let Some(task) = self.next(done_bytes) {
-            done_bytes = task.bytes;
+    fn work_for_ever(&self) {
+        loop {
+            self.block_while(|queue| queue.tasks.is_empty());
+            let Some(Task { bytes, work, .. }) = lock(&self.queue).tasks.pop_front() else { continue };
             // A panic has been logged by now, and must not leave the rest undone.
-            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(task.work));
+            let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            let mut queue = lock(&self.queue);
+            queue.bytes -= bytes;
+            queue.busy_since = queue.tasks.front().map(|task| task.queued_at);
+            self.changed.notify_all();
         }
-    }
-
-    fn next(&self, done_bytes: usize) -> Option<Task> {
-        let mut queue = lock(&self.queue);
-        let task = queue.tasks.pop_front();
-        queue.bytes -= done_bytes;
-        queue.busy_since = task.as_ref().map(|task| task.queued_at);
-        self.progress.notify_all();
-        task
     }
 }
 
@@ -129,7 +129,7 @@ mod tests {
 
     #[test]
     fn work_waits_in_order_behind_a_stalled_disk_and_only_the_last_on_a_subject_is_done() {
-        let (disk, (release, stall), (log, done)) = (Disk::default(), mpsc::channel::<()>(), mpsc::channel());
+        let (disk, (release, stall), (log, done)) = (Disk::start(), mpsc::channel::<()>(), mpsc::channel());
         let logging = |name: &'static str| {
             let log = log.clone();
             move || log.send(name).unwrap()

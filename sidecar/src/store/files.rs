@@ -35,7 +35,7 @@ pub struct Store {
 
 impl Store {
     pub fn new(dir: &Path, limit_bytes: u64) -> Self {
-        Self { root: dir.join(FORMAT_VERSION), limit_bytes, changes: Disk::default(), syncs: Disk::default() }
+        Self { root: dir.join(FORMAT_VERSION), limit_bytes, changes: Disk::start(), syncs: Disk::start() }
     }
 
     /// The most that an asked process may send for a person or a rule.

@@ -50,7 +50,7 @@ pub struct Saver {
 
 impl Saver {
     pub fn new(memory_bytes: u64) -> Self {
-        Self { disk: Disk::default(), max_backlog_bytes: (memory_bytes / BACKLOG_DIVISOR) as usize }
+        Self { disk: Disk::start(), max_backlog_bytes: (memory_bytes / BACKLOG_DIVISOR) as usize }
     }
 
     pub fn save(&self, destination: &Destination, progress: Progress<'_>) {
