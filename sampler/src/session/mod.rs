@@ -184,6 +184,10 @@ impl Session {
                         }
                     }
                 }
+                // Most samples of growth, and of idle processes, read no stack and must stay cheap.
+                if sample.threads.is_empty() {
+                    return Ok(());
+                }
                 match shortage::relieve(&mut self.recordings, attached) {
                     Relief::NotNeeded => {}
                     Relief::EndedCapture => awaits_memory = true,
