@@ -34,6 +34,26 @@ fn stored(sidecar: &Sidecar, id: &str) -> Profile {
     podspy_profile::read(sidecar.profile(id, "pprof").body, 1 << 30).unwrap()
 }
 
+/// A download of folded stacks that has read only its first byte.
+struct SlowClient(TcpStream);
+
+impl SlowClient {
+    fn begin(sidecar: &Sidecar, id: &str) -> Self {
+        let mut stream = TcpStream::connect(("127.0.0.1", sidecar.port)).unwrap();
+        write!(stream, "GET /v1/captures/{id}/profile?format=folded HTTP/1.0\r\nhost: localhost\r\n\r\n").unwrap();
+        stream.read_exact(&mut [0]).unwrap();
+        Self(stream)
+    }
+
+    /// Reads the rest, and returns the body.
+    fn finish(mut self) -> Vec<u8> {
+        let mut received = Vec::new();
+        self.0.read_to_end(&mut received).unwrap();
+        let head_bytes = received.windows(4).position(|bytes| bytes == b"\r\n\r\n").unwrap() + 4;
+        received.split_off(head_bytes)
+    }
+}
+
 #[test]
 fn sixteen_wall_captures_beside_history_fill_up_and_the_sampler_lives() {
     let (pod, sidecar) = smallest_pod("wander_in_threads 200 30", 10);
@@ -84,6 +104,15 @@ fn more_frames_than_fit_in_memory_cost_the_excess_threads_and_not_the_sampler() 
 }
 
 #[test]
+fn a_client_that_has_stopped_reading_is_dropped_and_its_worker_ends() {
+    let (pod, sidecar) = smallest_pod("wander_in_threads 100 200", 10);
+    let id = sidecar.capture("kind=wall&duration=1s&rate=5");
+    let stalled = SlowClient::begin(&sidecar, &id);
+    eventually("the worker to end", || pod.sidecar_processes("render").is_empty().then_some(()));
+    assert!(stalled.finish().len() < sidecar.profile(&id, "folded").body.len());
+}
+
+#[test]
 fn the_largest_profile_is_drawn_in_every_format_and_a_slow_client_holds_up_nobody() {
     // The wait for a client that has stopped reading must outlast this test.
     let (_pod, sidecar) = smallest_pod("wander_in_threads 64 100", 1);
@@ -101,15 +130,11 @@ fn the_largest_profile_is_drawn_in_every_format_and_a_slow_client_holds_up_nobod
         assert_contains(&compared.problem("too_large"), "kubectl podspy diff");
     }
 
-    let mut slow = TcpStream::connect(("127.0.0.1", sidecar.port)).unwrap();
-    write!(slow, "GET /v1/captures/{id}/profile?format=folded HTTP/1.0\r\nhost: localhost\r\n\r\n").unwrap();
-    let mut received = vec![0; 1];
-    slow.read_exact(&mut received).unwrap();
+    let slow = SlowClient::begin(&sidecar, &id);
     let whole = sidecar.profile(&id, "folded").body;
     assert!(whole.len() > 2 << 20, "{} bytes would fit in the sockets' buffers", whole.len());
-    slow.read_to_end(&mut received).unwrap();
-    let body = received.windows(4).position(|bytes| bytes == b"\r\n\r\n").map(|head| &received[head + 4..]);
-    assert!(body == Some(&whole[..]), "the slow client got {} bytes of {}", received.len(), whole.len());
+    let received = slow.finish();
+    assert!(received == whole, "the slow client got {} bytes of {}", received.len(), whole.len());
 }
 
 #[test]
