@@ -62,7 +62,7 @@ async fn merge(run: &Run, past: Past, live_totals: Option<&Totals>) -> Result<As
         }
     }
     let job = Job { parts, notes, result: run.store().result(run.id) };
-    let Assembled { assessment, notes } = run.sources.jobs.assemble(&job).await?;
+    let Assembled { assessment, notes } = assemble(run, &job).await?;
     run.update(|record| {
         record.samples = assessment.samples;
         record.notes = [job.notes, notes].concat();
@@ -75,4 +75,21 @@ async fn merge(run: &Run, past: Past, live_totals: Option<&Totals>) -> Result<As
         }
     });
     Ok(assessment)
+}
+
+/// The sampler's parts always fit in a worker's memory. An asked process's may not.
+async fn assemble(run: &Run, job: &Job) -> Result<Assembled, Problem> {
+    match (run.sources.jobs.assemble(job).await, &job.parts[..]) {
+        // What is too large for the sidecar to open is not too large for `go tool pprof`.
+        (Err(problem), [only]) if matches!(problem.code, Code::TooLarge | Code::OutOfMemory) => {
+            run.store().commit(&only.path, &job.result).await?;
+            Ok(Assembled { assessment: Assessment::default(), notes: vec![problem] })
+        }
+        (Err(problem), _) if problem.code == Code::TooLarge => {
+            let message = "one of history's profiles is too large to merge in the sidecar's memory. Capture its process \
+                           with pid and without last, or raise the memory with podspy/resources.";
+            Err(Problem::new(Code::TooLarge, message))
+        }
+        (outcome, _) => outcome,
+    }
 }

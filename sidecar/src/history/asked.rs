@@ -1,7 +1,6 @@
 //! The asked processes' part of history: snapshots now and then, and with `go-cpu` one CPU profile after another.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,7 +17,6 @@ use super::state::History;
 use crate::base::{config, new_capture_id};
 use crate::sources::Sources;
 use crate::sources::asked::{Answer, Connection, Connections, Retry, Subject, Turn};
-use crate::store;
 
 /// Most pods that keep history have nobody to ask, and a survey is a process of its own.
 const MAX_IDLE_GAP: Duration = Duration::from_secs(60);
@@ -109,7 +107,7 @@ async fn take(history: &History, connections: &Connections, connection: &Connect
             Segment::ending_now(kind, source, Some(path), Totals { seconds, ..Totals::default() }, answer.notes)
         }
         Err(cause) => {
-            let _ = fs::remove_file(path);
+            history.store.discard(vec![path]);
             // The usual messages are for a capture, which has lost everything, and has settings to change.
             let message = match cause.code {
                 Code::TargetExited => format!("{target} exited before it had sent its last profile."),
@@ -130,10 +128,11 @@ async fn fetch_until_cut(
 ) -> Result<Answer, Problem> {
     let seconds = if kind.is_snapshot() { None } else { Some(segment_length().as_secs_f64()) };
     let settings = Settings { kind, seconds, ..Settings::default() };
-    let mut file = File::create(path).map_err(|error| store::failure(path, &error))?;
     let mut cuts = history.cuts.subscribe();
     let stop = CancellationToken::new();
-    let fetching = connections.fetch(turn, &settings, &mut file, history.store.max_unattended_result_bytes(), &stop);
+    let max_bytes = history.store.max_unattended_result_bytes();
+    let fetching =
+        history.store.receive(path, async |file| connections.fetch(turn, &settings, file, max_bytes, &stop).await);
     tokio::pin!(fetching);
     tokio::select! {
         outcome = &mut fetching => return outcome,

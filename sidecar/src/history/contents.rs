@@ -1,7 +1,6 @@
 //! What history holds: its segments, and the processes that they cover.
 
 use std::collections::VecDeque;
-use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -71,13 +70,6 @@ impl Segment {
         self.age_seconds() + self.totals.seconds
     }
 
-    /// A capture that has taken the segment holds a link of its own.
-    fn remove_file(&self) {
-        if let Some(file) = &self.file {
-            let _ = fs::remove_file(file);
-        }
-    }
-
     pub fn is_asked(&self) -> bool {
         self.source != Source::Sampler
     }
@@ -131,14 +123,17 @@ impl Contents {
         *self = Self { last_number: self.last_number, fed_number: self.fed_number, ..Self::default() };
     }
 
-    /// Notes that the feed has taken every segment.
-    pub fn mark_fed(&mut self) {
+    /// Notes that the feed has taken every segment. Returns the files that were kept only for it.
+    pub fn mark_fed(&mut self) -> Vec<PathBuf> {
         self.fed_number = Some(self.last_number);
-        self.unfed.drain(..).for_each(|segment| segment.remove_file());
+        self.unfed.drain(..).filter_map(|segment| segment.file).collect()
     }
 
     /// Drops what is older than `length`, and then the oldest segments until the rest fit.
-    pub fn trim(&mut self, length: Duration, max_bytes: u64) {
+    ///
+    /// Returns the files to remove. A capture that has taken one of them holds a link of its own.
+    pub fn trim(&mut self, length: Duration, max_bytes: u64) -> Vec<PathBuf> {
+        let mut dropped = Vec::new();
         let mut bytes = self.bytes() + self.unfed.iter().map(|segment| segment.bytes).sum::<u64>();
         while let Some(oldest) = self.segments.front() {
             let is_full = bytes > max_bytes || self.segments.len() > MAX_SEGMENTS;
@@ -154,10 +149,11 @@ impl Contents {
             }
             for segment in self.segments.drain(..count) {
                 bytes -= segment.bytes;
-                segment.remove_file();
+                dropped.extend(segment.file);
             }
         }
         self.members.retain(|member| member.last_seen.elapsed() <= length);
+        dropped
     }
 }
 
@@ -167,19 +163,16 @@ mod tests {
 
     #[test]
     fn a_segment_that_is_too_old_is_kept_until_the_feed_has_taken_it() {
-        let folder = tempfile::tempdir().unwrap();
-        let file = folder.path().join("segment");
+        let file = PathBuf::from("segment");
         for has_feed in [false, true] {
-            fs::write(&file, "profile").unwrap();
             let mut contents = Contents { fed_number: has_feed.then_some(0), ..Contents::default() };
             let segment =
                 Segment::ending_now(Kind::Cpu, Source::Sampler, Some(file.clone()), Totals::default(), vec![]);
             contents.add_segments(vec![Segment { ended: segment.ended - Duration::from_secs(2), ..segment }]);
-            contents.trim(Duration::from_secs(1), u64::MAX);
+            let dropped = contents.trim(Duration::from_secs(1), u64::MAX);
             assert!(contents.segments.is_empty());
-            assert_eq!((contents.unfed.len(), file.exists()), (usize::from(has_feed), has_feed));
-            contents.mark_fed();
-            assert!(!file.exists());
+            assert_eq!((contents.unfed.len(), dropped.is_empty()), (usize::from(has_feed), has_feed));
+            assert_eq!([dropped, contents.mark_fed()].concat(), std::slice::from_ref(&file));
         }
     }
 }

@@ -1,6 +1,5 @@
 //! Takes part of history for a capture.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use podspy_api::{CaptureId, Code, Kind, Mode, Problem, Target};
@@ -12,7 +11,6 @@ use super::contents::{Contents, Segment};
 use super::notes::Span;
 use super::state::History;
 use crate::base::lock;
-use crate::store;
 use crate::worker::assemble::Part;
 
 /// An asked process that has just died sends nothing more, so it is waited for only this long.
@@ -43,15 +41,18 @@ pub async fn recall(
     let Some(settings) = *history.settings.borrow() else { return Err(switched_off(history)) };
     let includes_asked = settings.go_cpu && kind.is_in_history_by(Mode::Asked);
     let is_up_to_date = kind.is_snapshot() || cut(history, kind, includes_asked, stop).await;
-    let contents = history.contents();
-    // The wait for the running segments must not push the oldest out of the span.
-    let segments = choose(&contents, kind, seconds + asked_at.elapsed().as_secs_f64());
-    let parts = link(history, &contents, id, &segments)?;
-    let span = Span { kind, wanted_seconds: seconds, settings, contents: &contents, segments, is_up_to_date };
-    if parts.is_empty() {
-        return Err(span.why_empty());
-    }
-    Ok(Past { parts, targets: span.targets(), notes: span.notes(), totals: span.totals() })
+    let (past, linking) = {
+        let contents = history.contents();
+        // The wait for the running segments must not push the oldest out of the span.
+        let segments = choose(&contents, kind, seconds + asked_at.elapsed().as_secs_f64());
+        let (parts, linking) = link(history, &contents, id, &segments);
+        let span = Span { kind, wanted_seconds: seconds, settings, contents: &contents, segments, is_up_to_date };
+        if parts.is_empty() {
+            return Err(span.why_empty());
+        }
+        (Past { parts, targets: span.targets(), notes: span.notes(), totals: span.totals() }, linking)
+    };
+    linking.await.map(|()| past)
 }
 
 fn switched_off(history: &History) -> Problem {
@@ -93,13 +94,18 @@ fn choose(contents: &Contents, kind: Kind, seconds: f64) -> Vec<&Segment> {
     of_kind().filter(|segment| segment.number == nearest.number).collect()
 }
 
-fn link(history: &History, contents: &Contents, id: CaptureId, chosen: &[&Segment]) -> Result<Vec<Part>, Problem> {
-    let mut parts = Vec::new();
+fn link(
+    history: &History,
+    contents: &Contents,
+    id: CaptureId,
+    chosen: &[&Segment],
+) -> (Vec<Part>, impl Future<Output = Result<(), Problem>> + use<>) {
+    let (mut parts, mut links) = (Vec::new(), Vec::new());
     for segment in chosen {
         let Some(file) = &segment.file else { continue };
         let path = history.store.past(id, parts.len());
-        fs::hard_link(file, &path).map_err(|error| store::failure(&path, &error))?;
+        links.push((file.clone(), path.clone()));
         parts.push(Part { path, source: contents.target_of(segment) });
     }
-    Ok(parts)
+    (parts, history.store.link(links))
 }

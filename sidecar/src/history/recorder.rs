@@ -13,14 +13,16 @@ use crate::store;
 
 /// Runs for ever, and sleeps while history is off.
 pub async fn run(history: Arc<History>, sources: Sources) {
-    let folder = history.store.history();
     loop {
         // Nothing remembers what an earlier run left.
-        let _ = fs::remove_dir_all(&folder);
         history.contents().clear();
+        let folder = history.store.history();
+        let _ = history.store.change(move || fs::remove_dir_all(folder)).await;
         history.switched_on().await;
-        if let Err(error) = fs::create_dir_all(&folder) {
-            tracing::warn!("{}", store::failure(&folder, &error));
+        let folder = history.store.history();
+        let create = move || fs::create_dir_all(&folder).map_err(|error| store::failure(&folder, &error));
+        if let Err(problem) = history.store.change(create).await {
+            tracing::warn!("{problem}");
         }
         // Each part follows the settings by itself. Starting it again would lose what it has in hand.
         let kinds = Kind::IN_HISTORY.into_iter().filter(|kind| kind.is_in_history_by(Mode::Sampled));

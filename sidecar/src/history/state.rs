@@ -121,7 +121,7 @@ impl History {
         let length = Duration::from_secs(self.settings.borrow().map_or(0, |settings| settings.seconds));
         let mut contents = self.contents();
         contents.add_segments(segments);
-        contents.trim(length, self.store.limit_bytes / STORE_DIVISOR);
+        self.store.discard(contents.trim(length, self.store.limit_bytes / STORE_DIVISOR));
         drop(contents);
         self.arrivals.send_replace(());
     }

@@ -106,6 +106,20 @@ impl Store {
         self.change(move || commit(&draft, &path)).await
     }
 
+    /// Gives each file a second name, before any removal that is asked for later.
+    pub fn link(&self, links: Vec<(PathBuf, PathBuf)>) -> impl Future<Output = Result<(), Problem>> + use<> {
+        self.change(move || {
+            links.iter().try_for_each(|(file, link)| fs::hard_link(file, link).map_err(|error| failure(link, &error)))
+        })
+    }
+
+    /// Removes files soon. One that stays goes with its folder.
+    pub fn discard(&self, files: Vec<PathBuf>) {
+        if !files.is_empty() {
+            self.changes.run(move || files.iter().for_each(|file| drop(fs::remove_file(file))));
+        }
+    }
+
     /// Has `fetch` write a new file, and pauses it whenever the disk falls behind.
     pub async fn receive<T>(
         &self,
