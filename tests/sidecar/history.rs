@@ -1,6 +1,7 @@
 //! History: what `podspy/history` keeps, and what `last=` takes from it.
 
-use std::time::Instant;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use podspy_tests::manifest::{GO_HOT_FUNCTION, SPINNING_METHOD};
 use podspy_tests::{Sidecar, assert_contains, assert_note, eventually, id_of, items, pprof_of};
@@ -144,14 +145,20 @@ fn gos_snapshots_are_counted_once_after_a_change_of_settings_in_a_capture_and_in
     };
 
     recall_until(&sidecar, "kind=goroutine&last=1s", "a snapshot", |record| record["state"] == "done");
-    let batch = eventually("a second batch", || {
-        (0..3).for_each(|_| {
-            change();
-            waiting(&sidecar.profile(&sidecar.capture("kind=goroutine&last=100ms"), "pprof").body);
-        });
-        collector.uploads(Collector::ACCEPTED).into_iter().filter(|it| it.path == "/v1/history/goroutine").nth(1)
-    });
-    waiting(&batch.result);
+    let batches = || {
+        let uploads = collector.uploads(Collector::ACCEPTED).into_iter();
+        uploads.filter(|upload| upload.path == "/v1/history/goroutine").collect::<Vec<_>>()
+    };
+    let earlier = batches().len();
+    // `eventually` would pause between the changes.
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while batches().len() < earlier + 2 {
+        assert!(Instant::now() < deadline, "the feed has stopped");
+        change();
+        sleep(Duration::from_millis(100));
+    }
+    waiting(&sidecar.profile(&sidecar.capture("kind=goroutine&last=1s"), "pprof").body);
+    batches().iter().for_each(|batch| waiting(&batch.result));
 }
 
 #[test]

@@ -76,6 +76,10 @@ async fn cut(history: &History, kind: Kind, includes_asked: bool, stop: &Cancell
     history.cuts.send_replace(());
     let _ =
         timeout(CUT_TIMEOUT, arrivals.wait_for(|()| has_arrived(false) && (!expects_asked || has_arrived(true)))).await;
+    if !has_arrived(false) {
+        // A recording that was only starting has not heard the first time.
+        history.cuts.send_replace(());
+    }
     let _ = stop.run_until_cancelled(timeout(STARVED_CUT_TIMEOUT, arrivals.wait_for(|()| has_arrived(false)))).await;
     has_arrived(false)
 }
