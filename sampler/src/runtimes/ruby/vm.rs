@@ -42,6 +42,8 @@ pub struct Vm {
     threads: Threads,
     resolver: Resolver,
     gc: Option<Gc>,
+    /// The address of the VM, from which the collector is found.
+    address: u64,
     snapshot: Snapshot,
     walker: Walker,
     current: Current,
@@ -105,15 +107,12 @@ impl Vm {
             );
             notes.push(Problem::new(Code::Approximate, message));
         }
-        if gc.is_none() {
-            let message = "this Ruby's garbage collector is not one that podspy knows, so its time counts as that of \
-                           the code which allocated, and sampling costs more.";
-            notes.push(Problem::new(Code::Approximate, message));
-        }
+        notes.extend(gc.is_none().then(missing_gc_note));
         Ok(Self {
             threads,
             resolver: Resolver::new(heap, names),
             gc,
+            address: roots.vm,
             snapshot: Snapshot::default(),
             walker: Walker::default(),
             current: Current::default(),
@@ -169,6 +168,14 @@ impl Vm {
         Some(Reading { stack: None, is_collecting })
     }
 
+    /// The counters do not add up as a collection begins, and a throttled process may have been held just there.
+    fn find_gc_again(&mut self) {
+        self.gc = Gc::find(&self.resolver.heap, self.address);
+        if self.gc.is_some() {
+            self.notes.retain(|note| *note != missing_gc_note());
+        }
+    }
+
     fn gc_state(&mut self) -> Option<GcState> {
         match self.gc {
             Some(gc) => gc.read(self.resolver.heap.memory, &mut self.buffer),
@@ -177,11 +184,20 @@ impl Vm {
     }
 }
 
+fn missing_gc_note() -> Problem {
+    let message = "podspy could not find this Ruby's garbage collector, so its time counts as that of the code which \
+                   allocated, and sampling costs more.";
+    Problem::new(Code::Approximate, message)
+}
+
 impl Interpreter for Vm {
     type Handle = ThreadState;
 
     fn begin(&mut self, request: StackRequest, sample: &mut Sample) -> Option<&[u32]> {
         self.sample_count += 1;
+        if self.gc.is_none() && self.sample_count.is_power_of_two() {
+            self.find_gc_again();
+        }
         self.current.listed = None;
         if request.needs_all_threads() || self.sample_count.is_multiple_of(SAMPLES_BETWEEN_LISTS) {
             self.list_threads(sample);
