@@ -61,7 +61,7 @@ fn assert_no_false_culprit(runtime: &'static str, script: &str, leak: &[&str], c
         let folded = sidecar.folded(id_of(&record));
         assert!(folded.total() > 15 * MEBIBYTE, "{text}");
         let unexplained: f64 = UNEXPLAINED.iter().map(|frame| folded.share(&[frame])).sum();
-        assert_eq!(is_thin(&record), unexplained >= 0.2, "{text}");
+        assert_eq!(text.contains("this cannot tell its cause"), unexplained >= 0.2, "{text}");
         let blamed = |method| folded.share(&[method]) - folded.share(&[method, "[just after a rise]"]);
         assert!(blamed("compute") < 0.2, "a method that allocates nothing is blamed:\n{text}");
     }

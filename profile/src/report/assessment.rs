@@ -142,23 +142,28 @@ fn uncertainty(samples: f64) -> String {
 }
 
 fn growth_notes(profile: &Profile, total: f64) -> Vec<Problem> {
-    let mut notes = Vec::from_iter(unexplained_growth_note(profile, total));
+    let mut notes = Vec::from_iter(churn_note(profile, total));
+    notes.extend(unexplained_growth_note(profile, total));
     let rises = profile.sample_count() as f64;
     if notes.is_empty() && rises < HANDFUL {
         notes.push(thin(format!("this rests on only {}, too few to show a leak.", counted(rises, "rise"))));
     }
-    let mut message = "growth shows the code that first used new memory, which need not be the code that keeps it. \
-                       Code that only makes garbage can lead, while a leak elsewhere fills what it frees."
-        .to_owned();
-    let regained = column(profile, "peak_growth").map_or(0.0, |peak| 1.0 - profile.total(peak) as f64 / total);
-    if regained >= NOTABLE_SHARE {
-        message += &format!(
-            " Here {} is memory that was given back and taken again, which the sample type peak_growth leaves out.",
-            percent(regained)
-        );
-    }
+    let message = "growth shows the code that first used new memory, which need not be the code that keeps it. Code \
+                   that only makes garbage can lead, while a leak elsewhere fills what it frees.";
     notes.push(Problem::new(Code::Approximate, message));
     notes
+}
+
+/// Memory that is given back shows that some of the code makes garbage, but not which.
+fn churn_note(profile: &Profile, total: f64) -> Option<Problem> {
+    let regained = 1.0 - profile.total(column(profile, "peak_growth")?) as f64 / total;
+    (regained >= NOTABLE_SHARE).then(|| {
+        thin(format!(
+            "{} of the growth is memory that was given back and taken again. So the widest function may only make \
+             garbage, and this cannot tell which code leaks, if any. The sample type peak_growth leaves that part out.",
+            percent(regained)
+        ))
+    })
 }
 
 fn unexplained_growth_note(profile: &Profile, total: f64) -> Option<Problem> {
@@ -167,12 +172,11 @@ fn unexplained_growth_note(profile: &Profile, total: f64) -> Option<Problem> {
         return None;
     }
     let unseen_part = format!("{} of the growth is {BETWEEN_SAMPLES}", percent(unseen));
-    let late_part =
-        |whole| format!("{} of {whole} ends in {AFTER_A_RISE}, under code that may only have run next", percent(late));
+    let late_part = format!("ends in {AFTER_A_RISE}, under code that may only have run next");
     let parts = match (unseen >= 0.01, late >= 0.01) {
-        (true, true) => format!("{unseen_part}, and {}", late_part("it")),
+        (true, true) => format!("{unseen_part}, and another {} {late_part}", percent(late)),
         (true, false) => unseen_part,
-        (false, _) => late_part("the growth"),
+        (false, _) => format!("{} of the growth {late_part}", percent(late)),
     };
     Some(thin(format!(
         "{parts}. That growth was over before a sample saw it, so this cannot tell its cause. Do not blame the widest \
@@ -274,8 +278,7 @@ mod tests {
         assert_thin(&growth, &[("fill", 90, rise), (BETWEEN_SAMPLES, 10, rise)], &[]);
         assert_thin(&growth, &[("fill", 3, rise)], &["only 3 rises"]);
         let mixed = [("fill", 70, rise), (BETWEEN_SAMPLES, 15, rise), (AFTER_A_RISE, 15, rise)];
-        assert_thin(&growth, &mixed, &["15% of the growth is [between samples], and 15% of it ends in [just after"]);
-        let churn = Assessment::of(&profile(&growth, &[("fill", 50, &[1, 1024, 4096])])).notes;
-        assert!(churn[0].message.contains("75% is memory that was given back"), "{churn:?}");
+        assert_thin(&growth, &mixed, &["15% of the growth is [between samples], and another 15% ends in [just after"]);
+        assert_thin(&growth, &[("fill", 50, &[1, 1024, 4096])], &["75% of the growth is memory that was given back"]);
     }
 }
