@@ -17,6 +17,8 @@ pub enum Engine {
     /// podspy's own reader of Ruby.
     Ruby,
     Rbspy,
+    /// podspy's own reader of CPython.
+    Python,
     PySpy,
     /// Go's `net/http/pprof`.
     GoPprof,
@@ -76,12 +78,14 @@ const INTERPRETER: Abilities = Abilities {
 };
 
 impl Engine {
-    pub const ALL: [Self; Self::COUNT - 1] = [Self::Auto, Self::Ruby, Self::Rbspy, Self::PySpy, Self::GoPprof];
+    pub const ALL: [Self; Self::COUNT - 1] =
+        [Self::Auto, Self::Ruby, Self::Rbspy, Self::Python, Self::PySpy, Self::GoPprof];
 
     pub const fn abilities(self) -> &'static Abilities {
         match self {
             Self::Auto => &Abilities { is_selectable: true, ..NOTHING },
-            Self::Ruby | Self::PySpy => &INTERPRETER,
+            Self::Ruby | Self::Python => &INTERPRETER,
+            Self::PySpy => &Abilities { is_selectable: true, ..INTERPRETER },
             Self::Rbspy => &Abilities {
                 kinds: &[Kind::Cpu, Kind::Wall],
                 in_history: &[Kind::Cpu],

@@ -63,7 +63,7 @@ fn a_later_releases_words_are_kept_and_shown() {
 
 #[test]
 fn a_later_releases_word_cannot_be_asked_for() {
-    for settings in ["kind=retained", "kind=unknown", "engine=heap-walk", "engine=py-spy"] {
+    for settings in ["kind=retained", "kind=unknown", "engine=heap-walk", "engine=python"] {
         assert!(settings.parse::<Settings>().is_err(), "{settings}");
     }
 }

@@ -198,10 +198,15 @@ mod tests {
             &readable(2, Runtime::Ruby, "2.6.10"),
             &readable(3, Runtime::Python, "3.12.0"),
             &readable(4, Runtime::Go, "1.26.1"),
+            &readable(5, Runtime::Python, "3.7"),
         ];
-        for (settings, newer_rubys) in [("cpu", Engine::Ruby), ("engine=rbspy", Engine::Rbspy)] {
+        for (settings, ruby, python) in [
+            ("cpu", Engine::Ruby, Engine::Python),
+            ("engine=rbspy", Engine::Rbspy, Engine::Python),
+            ("engine=py-spy", Engine::Ruby, Engine::PySpy),
+        ] {
             let plan = planned(&pod, settings).unwrap();
-            assert_eq!(engines(&plan.sampled), [(1, newer_rubys), (2, Engine::Rbspy), (3, Engine::PySpy)]);
+            assert_eq!(engines(&plan.sampled), [(1, ruby), (2, Engine::Rbspy), (3, python), (5, Engine::PySpy)]);
             assert_eq!(engines(&plan.asked), [(4, Engine::GoPprof)]);
         }
     }
@@ -213,7 +218,7 @@ mod tests {
         let python = readable(3, Runtime::Python, "3.12.0");
 
         let plan = planned(&[&old, &nameless, &python], "growth").unwrap();
-        assert_eq!(engines(&plan.sampled), [(3, Engine::PySpy)]);
+        assert_eq!(engines(&plan.sampled), [(3, Engine::Python)]);
         let problems: Vec<_> = plan.left_out.into_iter().map(|process| process.target.problem.unwrap()).collect();
         assert!(problems[0].message.contains("kind=growth needs Ruby 2.7 or later"), "{problems:?}");
         assert!(problems[1].message.contains("does not state its version"), "{problems:?}");

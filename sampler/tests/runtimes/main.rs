@@ -12,6 +12,7 @@ mod formats;
 mod held;
 mod plans;
 mod program;
+mod python;
 mod sampling;
 mod shares;
 mod split;

@@ -12,7 +12,16 @@ pub const NEWEST_PYTHON: &str = "python-3.15";
 
 /// Each list goes from the oldest version to the newest.
 const RUBIES: &[&str] = &[OLDEST_RUBY, "ruby-3.1", "ruby-3.2", "ruby-3.3", "ruby-3.4", NEWEST_RUBY];
-const PYTHONS: &[&str] = &["python-3.8", NEWEST_PYTHON];
+const PYTHONS: &[&str] = &[
+    "python-3.8",
+    "python-3.9",
+    "python-3.10",
+    "python-3.11",
+    "python-3.12",
+    "python-3.13",
+    "python-3.14",
+    NEWEST_PYTHON,
+];
 
 pub fn rubies() -> Vec<&'static str> {
     chosen(RUBIES)

@@ -16,12 +16,18 @@ const ALWAYS: [Toolset; 4] = [
     Toolset::unlinked("python-3.8", &["python=3.8"]),
     Toolset::unlinked("python-3.15", &["python=3.15"]),
 ];
-/// The other minor versions of Ruby that conda-forge has.
-const IN_BETWEEN: [Toolset; 4] = [
+/// The other minor versions that conda-forge has.
+const IN_BETWEEN: [Toolset; 10] = [
     Toolset::unlinked("ruby-3.1", &["ruby=3.1.2"]),
     Toolset::unlinked("ruby-3.2", &["ruby=3.2.2"]),
     Toolset::unlinked("ruby-3.3", &["ruby=3.3.6"]),
     Toolset::unlinked("ruby-3.4", &["ruby=3.4.8"]),
+    Toolset::unlinked("python-3.9", &["python=3.9"]),
+    Toolset::unlinked("python-3.10", &["python=3.10"]),
+    Toolset::unlinked("python-3.11", &["python=3.11"]),
+    Toolset::unlinked("python-3.12", &["python=3.12"]),
+    Toolset::unlinked("python-3.13", &["python=3.13"]),
+    Toolset::unlinked("python-3.14", &["python=3.14"]),
 ];
 const SCHEMAS: Toolset = Toolset::unlinked("schemas", &["check-jsonschema", "nodejs"]);
 const PEERS: Toolset = Toolset::unlinked("peers", &["py-spy=0.4", "python=3.13"]);

@@ -1,47 +1,40 @@
-//! CPython: how to recognise it, and its engine.
+//! CPython: how to recognise it, and its two engines.
+//!
+//! podspy's own engine reads CPython 3.8 to 3.15 from memory alone. [`locate`] finds the runtime, [`vm`] drives the
+//! engine, and a stack goes through these steps:
+//!
+//! 1. [`snapshot`] follows the thread's frames through a copy of their [`pages`], and copies the innermost again.
+//! 2. [`cache`] gives each frame its [`code`]. It reads a code object once, and checks for each stack that no other has
+//!    taken its address.
+//! 3. [`validate`] keeps the frames that the thread truly had at one time.
+//! 4. [`walk`] makes a stack of them.
+//!
+//! What differs between releases is a table of offsets in [`layout`]. Whatever else py-spy can read is left to [`spy`].
 
+mod attach;
+mod blur;
+mod cache;
+mod calls;
+mod code;
+mod dict;
+mod excerpt;
+mod frame;
+#[cfg(all(test, feature = "runtimes"))]
+mod fuzz;
+mod heap;
+mod layout;
+mod lines;
+mod locate;
+mod names;
+mod pages;
+mod published;
+mod snapshot;
 mod spy;
+mod support;
+mod threads;
+mod validate;
+mod vm;
+mod walk;
 
-use podspy_api::Target;
-use podspy_procinfo::maps::MappedFile;
-
-use self::spy::PySpy;
-use super::interpreter::InterpreterReader;
-use super::support::{InterpreterSignature, Signature, Support};
-use crate::os::elf::Module;
-use crate::os::memory::Memory;
-
-pub const SUPPORT: Support = Support {
-    signature: Signature::Interpreter(&InterpreterSignature {
-        name: "python",
-        commands: &["python", "gunicorn", "uvicorn", "uwsgi", "celery", "hypercorn"],
-        version: |memory, file| exported_version(memory, file).or_else(|| version_in_name(file.name())),
-        set_up_variable,
-    }),
-    // py-spy finds out for itself whether it knows a version.
-    check_engine: |_, _, _| Ok(()),
-};
-
-pub fn attach(target: &Target) -> anyhow::Result<InterpreterReader<PySpy>> {
-    Ok(InterpreterReader::new(target.pid, PySpy::attach(Memory { pid: target.pid })?))
-}
-
-fn exported_version(memory: Memory, file: &MappedFile) -> Option<String> {
-    let address = Module::open(memory, file.address)?.export("Py_Version")?;
-    let [major, minor, patch, _] = memory.u32(address)?.to_be_bytes();
-    Some(format!("{major}.{minor}.{patch}"))
-}
-
-/// These versions set the variable once they have their interpreter, their main thread and the GIL. It is deprecated,
-/// so a later one may leave it null.
-fn set_up_variable(version: &str) -> Option<&'static str> {
-    let minor: u32 = version.strip_prefix("3.")?.split('.').next()?.parse().ok()?;
-    (8..=15).contains(&minor).then_some("Py_FileSystemDefaultEncoding")
-}
-
-/// Before 3.11, Python exports no version, but its files are named `python3.8` or `libpython3.8.so`.
-fn version_in_name(name: &str) -> Option<String> {
-    let rest = name.trim_start_matches(char::is_alphabetic);
-    let version = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.trim_end_matches('.');
-    version.contains('.').then(|| version.to_owned())
-}
+pub use self::attach::{attach, attach_py_spy};
+pub use self::support::SUPPORT;

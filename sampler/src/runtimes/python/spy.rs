@@ -1,4 +1,4 @@
-//! Reads Python through the py-spy crate.
+//! Reads Python through the py-spy crate, where podspy's own engine cannot.
 //!
 //! py-spy reads threads only together with their stacks, which costs a hundred times as much as asking the kernel. So
 //! it is called only once the kernel has said that something runs. The kernel also says which threads are on a CPU,
@@ -6,6 +6,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use podspy_api::{Code, Problem};
 use py_spy::config::{LineNo, LockingStrategy};
 use py_spy::{Config, PythonSpy, StackTrace};
 use rustc_hash::FxHashMap;
@@ -22,6 +23,9 @@ const MAX_STRINGS: usize = 16384;
 /// A thread counts as native once Python's list has lacked it this often. Once is not enough, because a Python thread
 /// is off the list too for a moment as it starts and as it ends.
 const MIN_ABSENCES_OF_NATIVE_THREAD: u32 = 3;
+const NOTE: &str = "py-spy read this Python, and not podspy's own reader. It copies a stack slowly, so it may put a very \
+                    short call under the wrong caller, and count a thread that waits for a CPU as running. \
+                    docs/support.md lists the builds that each reads.";
 
 type PythonThread = VmThread<StackTrace>;
 
@@ -41,6 +45,7 @@ pub struct PySpy {
     /// Whether the current sample's last read failed, so that any thread may have been missed.
     has_failed: bool,
     strings: Interner,
+    notes: [Problem; 1],
 }
 
 impl PySpy {
@@ -62,6 +67,7 @@ impl PySpy {
             absences: FxHashMap::default(),
             has_failed: false,
             strings: Interner::new(MAX_STRINGS),
+            notes: [Problem::new(Code::Approximate, NOTE)],
         })
     }
 
@@ -167,6 +173,10 @@ impl Interpreter for PySpy {
 
     fn version(&self) -> Option<String> {
         Some(self.spy.version.to_string())
+    }
+
+    fn notes(&self) -> &[Problem] {
+        &self.notes
     }
 }
 

@@ -1,0 +1,88 @@
+//! The header of one frame, in a form that is the same for every release.
+
+use super::layout::{Frames, Layout};
+use crate::os::memory::{Fields, pointer};
+
+/// No release has a longer header than this.
+pub const MAX_HEADER_BYTES: usize = 120;
+const MAX_BYTECODE_BYTES: i64 = 1 << 26;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawFrame {
+    pub address: u64,
+    /// The address of the calling frame, or 0.
+    pub previous: u64,
+    /// The address of the code object. It is 0 in an entry frame, and since 3.14 in a frame that has returned.
+    pub code: u64,
+    /// The offset of the current instruction in bytes. It is negative before the first.
+    pub position: i64,
+    pub owner: Owner,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    Thread,
+    /// A generator or a coroutine, which holds the frame inside itself.
+    Generator,
+    /// The frame only marks where C code entered the interpreter.
+    Entry,
+}
+
+/// What the header alone says about whether the frame is still in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// It is in use, and may be in a call.
+    Alive,
+    /// It is in use, and any call that it is in goes through C.
+    Executing,
+    /// It has called a Python function, or it has returned.
+    Paused,
+    /// It has returned or yielded.
+    Finished,
+}
+
+impl RawFrame {
+    /// Returns `None` if the bytes cannot be a frame, as when other frames have taken its place.
+    pub fn parse(layout: &Layout, address: u64, header: &[u8]) -> Option<Self> {
+        let previous = header.word(layout.frame.previous);
+        if previous != 0 {
+            pointer(previous)?;
+        }
+        let code = header.word(layout.frame.code);
+        let mut frame = Self { address, previous, code: 0, position: 0, owner: Owner::Thread, phase: Phase::Alive };
+        match layout.frame.kind {
+            Frames::Objects { generator, last_instruction, instruction_bytes, state, executing } => {
+                frame.code = pointer(code)?;
+                frame.position = i64::from(header.u32(last_instruction).cast_signed()) * instruction_bytes;
+                if header.word(generator) != 0 {
+                    frame.owner = Owner::Generator;
+                }
+                if header.field(state) != [executing] {
+                    frame.phase = Phase::Finished;
+                }
+            }
+            Frames::OnDataStack { instruction, owner, stack_top } => {
+                frame.owner = match header.field(owner) {
+                    [0] => Owner::Thread,
+                    [1] => Owner::Generator,
+                    [3 | 4] if layout.minor >= 12 => return Some(Self { owner: Owner::Entry, ..frame }),
+                    _ => return None,
+                };
+                // Since 3.14, a reference has tags in its lowest bits.
+                let code = code & !0b11;
+                if code == 0 && layout.minor >= 14 {
+                    return Some(Self { phase: Phase::Finished, ..frame });
+                }
+                frame.code = pointer(code)?;
+                frame.position = header.word(instruction).wrapping_sub(code + layout.code.bytes as u64).cast_signed();
+                frame.phase = match stack_top.map(|offset| header.u32(offset).cast_signed()) {
+                    Some(-1) => Phase::Executing,
+                    Some(_) => Phase::Paused,
+                    None => Phase::Alive,
+                };
+            }
+        }
+        (-2..MAX_BYTECODE_BYTES).contains(&frame.position).then_some(frame)
+    }
+}

@@ -1,0 +1,124 @@
+//! Reads CPython's simple objects: strings, bytes, tuples and integers.
+
+use super::layout::Layout;
+use crate::os::memory::{Fields, Memory, pointer};
+
+/// The offsets that all supported releases share, under the names that CPython gives them.
+pub const OB_TYPE: usize = 8;
+pub const OB_SIZE: usize = 16;
+const OB_DIGIT: usize = 24;
+const OB_SVAL: u64 = 32;
+const TP_NAME: u64 = 24;
+const TP_FLAGS: u64 = 168;
+const UNICODE_STATE: usize = 32;
+
+/// The bits of `tp_flags` that say which built-in type a type derives from.
+pub const STRING_TYPE: u64 = 1 << 28;
+pub const DICT_TYPE: u64 = 1 << 29;
+
+const COMPACT: u32 = 1 << 5;
+const ASCII: u32 = 1 << 6;
+const DIGIT_BITS: u32 = 30;
+
+/// A longer string is cut off.
+const MAX_CHARACTERS: u64 = 4096;
+const MAX_TUPLE_ITEMS: u64 = 1 << 14;
+const MAX_TYPE_NAME_BYTES: usize = 16;
+
+pub struct Heap {
+    pub memory: Memory,
+    pub layout: Layout,
+}
+
+/// The characters of a string, as the process stores them.
+pub struct Characters {
+    pub address: u64,
+    /// These include one more character, which is the closing zero unless the string was cut off.
+    pub bytes: Vec<u8>,
+    width: usize,
+}
+
+impl Characters {
+    pub fn decode(&self) -> String {
+        let units = self.bytes[..self.bytes.len() - self.width].chunks(self.width);
+        let code_point = |unit: &[u8]| match self.width {
+            1 => unit[0].into(),
+            2 => unit.u16(0).into(),
+            _ => unit.u32(0),
+        };
+        units.map(|unit| char::from_u32(code_point(unit)).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+    }
+}
+
+impl Heap {
+    /// Reads a field that holds an address. Returns `None` if it is null.
+    pub fn follow(&self, structure: u64, offset: usize) -> Option<u64> {
+        pointer(self.memory.word(pointer(structure)? + offset as u64)?)
+    }
+
+    pub fn type_flags(&self, object: u64) -> Option<u64> {
+        self.memory.word(self.follow(object, OB_TYPE)? + TP_FLAGS)
+    }
+
+    /// Whether the object's type has a flag such as [`DICT_TYPE`].
+    pub fn is_a(&self, object: u64, flag: u64) -> bool {
+        self.type_flags(object).is_some_and(|flags| flags & flag != 0)
+    }
+
+    pub fn type_name(&self, type_object: u64) -> Option<String> {
+        self.memory.c_string(self.memory.word(pointer(type_object)? + TP_NAME)?, MAX_TYPE_NAME_BYTES)
+    }
+
+    pub fn string(&self, object: u64) -> Option<String> {
+        Some(self.characters(object)?.decode())
+    }
+
+    pub fn characters(&self, object: u64) -> Option<Characters> {
+        let header: [u8; UNICODE_STATE + 4] = self.memory.array(pointer(object)?)?;
+        let state = header.u32(UNICODE_STATE);
+        let width = (state >> 2 & 0b111) as usize;
+        if !width.is_power_of_two() {
+            return None;
+        }
+        let (ascii_header_bytes, header_bytes) = if self.layout.minor >= 12 { (40, 56) } else { (48, 72) };
+        let address = if state & COMPACT == 0 {
+            self.follow(object, header_bytes)?
+        } else if state & ASCII == 0 {
+            object + header_bytes as u64
+        } else {
+            object + ascii_header_bytes
+        };
+        let length = header.word(OB_SIZE).min(MAX_CHARACTERS) as usize;
+        Some(Characters { address, bytes: self.memory.bytes(address, (length + 1) * width)?, width })
+    }
+
+    /// The contents of a `bytes` object, of which only the first `limit` are read.
+    pub fn bytes(&self, object: u64, limit: u64) -> Option<Vec<u8>> {
+        self.memory.bytes(pointer(object)? + OB_SVAL, self.size(object)?.min(limit) as usize)
+    }
+
+    pub fn tuple(&self, object: u64) -> Option<Vec<u64>> {
+        // Since 3.14, a tuple keeps its hash before its items.
+        let items = if self.layout.minor >= 14 { 32 } else { 24 };
+        let bytes =
+            self.memory.bytes(pointer(object)? + items, 8 * self.size(object)?.min(MAX_TUPLE_ITEMS) as usize)?;
+        Some(bytes.chunks(8).map(|item| item.word(0)).collect())
+    }
+
+    /// Reads an integer that is not negative and fits in 64 bits.
+    pub fn integer(&self, object: u64) -> Option<u64> {
+        let mut bytes = [0; OB_DIGIT + 3 * 4];
+        self.memory.fill_some(pointer(object)?, &mut bytes);
+        // Since 3.12, the low bits of the size hold the sign and flags.
+        let digits = if self.layout.minor >= 12 { bytes.word(OB_SIZE) >> 3 } else { bytes.word(OB_SIZE) };
+        if !(1..=3).contains(&digits) {
+            return None;
+        }
+        let digit = |index: u32| u64::from(bytes.u32(OB_DIGIT + 4 * index as usize)) << (DIGIT_BITS * index);
+        Some((0..digits as u32).map(digit).fold(0, |value, digit| value | digit))
+    }
+
+    fn size(&self, object: u64) -> Option<u64> {
+        self.memory.word(pointer(object)? + OB_SIZE as u64)
+    }
+}

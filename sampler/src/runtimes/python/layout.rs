@@ -1,0 +1,272 @@
+//! What differs between CPython's releases, as a table of offsets.
+//!
+//! The numbers come from `offsetof` on each release's headers. They hold for every 64-bit build with a GIL, because no
+//! field here lies behind one whose size depends on the C library. Since 3.13, a process also publishes offsets of its
+//! own, which [`super::published`] applies.
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// The release is 3.`minor`.
+    pub minor: u8,
+    pub runtime: RuntimeLayout,
+    pub gil: Gil,
+    pub interpreter: InterpreterLayout,
+    pub thread: ThreadLayout,
+    pub frame: FrameLayout,
+    pub code: CodeLayout,
+    /// Since 3.11, a class holds the keys that its instances share at this offset.
+    pub shared_keys: usize,
+}
+
+/// `_PyRuntimeState`.
+#[derive(Clone, Copy)]
+pub struct RuntimeLayout {
+    pub initialized: usize,
+    pub interpreters: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Gil {
+    /// The runtime holds the one GIL at this offset.
+    InRuntime(usize),
+    /// Each interpreter points to its GIL at this offset.
+    OfInterpreter(usize),
+}
+
+/// `PyInterpreterState`.
+#[derive(Clone, Copy)]
+pub struct InterpreterLayout {
+    pub next: usize,
+    pub threads: usize,
+    pub modules: usize,
+    pub sys: usize,
+}
+
+/// `PyThreadState`.
+#[derive(Clone, Copy)]
+pub struct ThreadLayout {
+    pub next: usize,
+    pub interpreter: usize,
+    pub pthread: usize,
+    pub id: usize,
+    pub current_frame: CurrentFrame,
+    /// The current chunk of the data stack, which is followed by the stack's top.
+    pub data_stack: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub enum CurrentFrame {
+    InThread(usize),
+    /// The thread points to a record on its C stack, which points to the frame.
+    OnCStack {
+        record: usize,
+        frame: usize,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct FrameLayout {
+    /// The size of a frame's header.
+    pub bytes: usize,
+    pub previous: usize,
+    pub code: usize,
+    pub kind: Frames,
+}
+
+#[derive(Clone, Copy)]
+pub enum Frames {
+    /// `PyFrameObject`. The byte at `state` is `executing` for as long as the frame is in use.
+    Objects { generator: usize, last_instruction: usize, instruction_bytes: i64, state: usize, executing: u8 },
+    /// `_PyInterpreterFrame`.
+    OnDataStack { instruction: usize, owner: usize, stack_top: Option<usize> },
+}
+
+/// `PyCodeObject`.
+#[derive(Clone, Copy)]
+pub struct CodeLayout {
+    /// The size of the part that is read. Since 3.11, the instructions follow it.
+    pub bytes: usize,
+    pub name: usize,
+    /// Before 3.11, this is the plain name.
+    pub qualified_name: usize,
+    pub file: usize,
+    pub line_table: usize,
+    pub first_line: usize,
+    pub flags: usize,
+    pub names: usize,
+    pub constants: usize,
+    pub version: Option<usize>,
+    pub bytecode: Option<BytecodeLayout>,
+}
+
+#[derive(Clone, Copy)]
+pub struct BytecodeLayout {
+    pub first_traceable: usize,
+    pub frame_words: FrameWords,
+    /// The opcodes that return from a function.
+    pub returns: &'static [u8],
+}
+
+/// Where a code object says how large its frames are.
+#[derive(Clone, Copy)]
+pub enum FrameWords {
+    Whole(usize),
+    Parts { locals: usize, stack: usize },
+}
+
+impl Layout {
+    pub fn of(minor: u8) -> Option<Self> {
+        [V3_8, V3_9, V3_10, V3_11, V3_12, V3_13, V3_14, V3_15].into_iter().find(|layout| layout.minor == minor)
+    }
+
+    /// Whether frames lie one after the other in chunks, as they do since 3.11.
+    pub fn has_data_stack(&self) -> bool {
+        self.thread.data_stack.is_some()
+    }
+}
+
+const V3_8: Layout = Layout {
+    minor: 8,
+    runtime: RuntimeLayout { initialized: 12, interpreters: 32 },
+    gil: Gil::InRuntime(1152),
+    interpreter: InterpreterLayout { next: 0, threads: 8, modules: 56, sys: 72 },
+    thread: ThreadLayout {
+        next: 8,
+        interpreter: 16,
+        pthread: 176,
+        id: 256,
+        current_frame: CurrentFrame::InThread(24),
+        data_stack: None,
+    },
+    frame: FrameLayout {
+        bytes: 120,
+        previous: 24,
+        code: 32,
+        kind: Frames::Objects { generator: 96, last_instruction: 104, instruction_bytes: 1, state: 116, executing: 1 },
+    },
+    code: CodeLayout {
+        bytes: 128,
+        name: 112,
+        qualified_name: 112,
+        file: 104,
+        line_table: 120,
+        first_line: 40,
+        flags: 36,
+        names: 64,
+        constants: 56,
+        version: None,
+        bytecode: None,
+    },
+    shared_keys: 0,
+};
+
+const V3_9: Layout = Layout {
+    minor: 9,
+    gil: Gil::InRuntime(352),
+    interpreter: InterpreterLayout { modules: 856, sys: 872, ..V3_8.interpreter },
+    ..V3_8
+};
+
+const V3_10: Layout = Layout {
+    minor: 10,
+    frame: FrameLayout {
+        kind: Frames::Objects { generator: 88, last_instruction: 96, instruction_bytes: 2, state: 108, executing: 0 },
+        ..V3_9.frame
+    },
+    ..V3_9
+};
+
+const V3_11: Layout = Layout {
+    minor: 11,
+    runtime: RuntimeLayout { initialized: 16, interpreters: 40 },
+    gil: Gil::InRuntime(360),
+    interpreter: InterpreterLayout { next: 0, threads: 16, modules: 888, sys: 904 },
+    thread: ThreadLayout {
+        pthread: 152,
+        id: 240,
+        current_frame: CurrentFrame::OnCStack { record: 56, frame: 8 },
+        data_stack: Some(296),
+        ..V3_10.thread
+    },
+    frame: FrameLayout {
+        bytes: 72,
+        previous: 48,
+        code: 32,
+        kind: Frames::OnDataStack { instruction: 56, owner: 69, stack_top: Some(64) },
+    },
+    code: CodeLayout {
+        bytes: 184,
+        name: 120,
+        qualified_name: 128,
+        file: 112,
+        line_table: 136,
+        first_line: 72,
+        flags: 48,
+        names: 32,
+        constants: 24,
+        version: None,
+        bytecode: Some(BytecodeLayout {
+            first_traceable: 168,
+            frame_words: FrameWords::Parts { locals: 76, stack: 68 },
+            returns: &[83],
+        }),
+    },
+    shared_keys: 872,
+};
+
+const V3_12: Layout = Layout {
+    minor: 12,
+    gil: Gil::OfInterpreter(384),
+    interpreter: InterpreterLayout { next: 0, threads: 72, modules: 944, sys: 352 },
+    thread: ThreadLayout {
+        pthread: 136,
+        id: 224,
+        current_frame: CurrentFrame::OnCStack { record: 56, frame: 0 },
+        data_stack: Some(232),
+        ..V3_11.thread
+    },
+    frame: FrameLayout {
+        bytes: 72,
+        previous: 8,
+        code: 0,
+        kind: Frames::OnDataStack { instruction: 56, owner: 70, stack_top: Some(64) },
+    },
+    code: CodeLayout {
+        bytes: 192,
+        first_line: 68,
+        version: Some(92),
+        bytecode: bytecode(176, &[83, 121, 242, 247]),
+        ..V3_11.code
+    },
+    shared_keys: 880,
+    ..V3_11
+};
+
+/// From here on, the process publishes the offsets in its runtime, its interpreters and its threads.
+const V3_13: Layout = Layout {
+    minor: 13,
+    code: CodeLayout { bytes: 200, bytecode: bytecode(184, &[36, 103, 239, 240]), ..V3_12.code },
+    ..V3_12
+};
+
+const V3_14: Layout = Layout {
+    minor: 14,
+    frame: FrameLayout {
+        bytes: 80,
+        kind: Frames::OnDataStack { instruction: 56, owner: 74, stack_top: None },
+        ..V3_13.frame
+    },
+    code: CodeLayout { bytes: 208, bytecode: bytecode(192, &[35, 246]), ..V3_13.code },
+    ..V3_13
+};
+
+const V3_15: Layout = Layout {
+    minor: 15,
+    code: CodeLayout { bytecode: bytecode(192, &[33, 245]), ..V3_14.code },
+    shared_keys: 888,
+    ..V3_14
+};
+
+const fn bytecode(first_traceable: usize, returns: &'static [u8]) -> Option<BytecodeLayout> {
+    Some(BytecodeLayout { first_traceable, frame_words: FrameWords::Whole(76), returns })
+}

@@ -1,0 +1,55 @@
+//! How to recognise CPython, and which of its versions each engine reads.
+
+use podspy_api::{Engine, Settings, Target};
+use podspy_procinfo::maps::MappedFile;
+
+use super::layout::Layout;
+use super::locate::Obstacle;
+use crate::os::elf::Module;
+use crate::os::memory::Memory;
+use crate::runtimes::support::{InterpreterSignature, Signature, Support};
+
+pub const SUPPORT: Support = Support { signature: Signature::Interpreter(&SIGNATURE), check_engine };
+
+pub const SIGNATURE: InterpreterSignature = InterpreterSignature {
+    name: "python",
+    commands: &["python", "gunicorn", "uvicorn", "uwsgi", "celery", "hypercorn"],
+    version: |memory, file| exported_version(memory, file).or_else(|| version_in_name(file.name())),
+    set_up_variable,
+};
+
+/// py-spy finds out for itself whether it knows a version.
+fn check_engine(engine: Engine, target: &Target, _: &Settings) -> Result<(), String> {
+    if engine == Engine::Python && layout_of(target).is_none() {
+        return Err(Obstacle::UnknownVersion.describe().to_owned());
+    }
+    Ok(())
+}
+
+/// The layout of the version that the survey found, if podspy's own engine knows that.
+pub fn layout_of(target: &Target) -> Option<Layout> {
+    Layout::of(minor_of(target.version.as_deref()?)?)
+}
+
+fn minor_of(version: &str) -> Option<u8> {
+    version.strip_prefix("3.")?.split('.').next()?.parse().ok()
+}
+
+fn exported_version(memory: Memory, file: &MappedFile) -> Option<String> {
+    let address = Module::open(memory, file.address)?.export("Py_Version")?;
+    let [major, minor, patch, _] = memory.u32(address)?.to_be_bytes();
+    Some(format!("{major}.{minor}.{patch}"))
+}
+
+/// Before 3.11, Python exports no version, but its files are named `python3.8` or `libpython3.8.so`.
+fn version_in_name(name: &str) -> Option<String> {
+    let rest = name.trim_start_matches(char::is_alphabetic);
+    let version = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.trim_end_matches('.');
+    version.contains('.').then(|| version.to_owned())
+}
+
+/// These versions set the variable once they have their interpreter, their main thread and the GIL. It is deprecated,
+/// so a later one may leave it null.
+fn set_up_variable(version: &str) -> Option<&'static str> {
+    (8..=15).contains(&minor_of(version)?).then_some("Py_FileSystemDefaultEncoding")
+}

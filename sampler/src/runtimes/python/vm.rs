@@ -1,0 +1,166 @@
+//! podspy's own engine for Python: reads the threads of a runtime that has been found, and their stacks.
+
+use podspy_api::Problem;
+use rustc_hash::FxHashMap;
+
+use super::blur::Blur;
+use super::heap::Heap;
+use super::locate::Runtime;
+use super::snapshot::Snapshot;
+use super::threads::{ThreadState, Threads};
+use super::walk::{Reading, Walker};
+use crate::os::tasks::Tasks;
+use crate::runtimes::interpreter::{Activity, Interpreter, KernelView, VmThread};
+use crate::runtimes::reader::StackRequest;
+use crate::sample::stack::Stack;
+use crate::sample::{Lock, Sample, State};
+
+/// The threads are listed at least this often, which is when those that have ended are forgotten.
+const SAMPLES_BETWEEN_LISTS: u64 = 256;
+/// A list may change while it is read, but hardly this many times in a row.
+const LIST_ATTEMPTS: usize = 3;
+const STACK_ATTEMPTS: usize = 2;
+/// A thread counts as native once the lists have lacked it this often. Once is not enough, because a Python thread is
+/// off the list too for a moment as it starts and as it ends.
+const MIN_ABSENCES_OF_NATIVE_THREAD: u32 = 3;
+
+pub struct Vm {
+    heap: Heap,
+    threads: Threads,
+    walker: Walker,
+    blur: Blur,
+    current: Current,
+    sample_count: u64,
+    /// For each of the kernel's threads, in how many samples it was on a CPU while the list lacked it.
+    absences: FxHashMap<u32, u32>,
+}
+
+/// What the current sample has read of the threads so far. Mostly that is only the holder of the GIL.
+#[derive(Default)]
+struct Current {
+    holders: Vec<ThreadState>,
+    holder_tids: Vec<u32>,
+    /// The states of all threads, if they have been listed.
+    listed: Option<Vec<ThreadState>>,
+}
+
+impl Vm {
+    pub fn new(Runtime { heap, threads }: Runtime) -> Self {
+        Self {
+            heap,
+            threads,
+            walker: Walker::new(),
+            blur: Blur::default(),
+            current: Current::default(),
+            sample_count: 0,
+            absences: FxHashMap::default(),
+        }
+    }
+
+    fn list_threads(&mut self, sample: &mut Sample) {
+        self.current.listed = (0..LIST_ATTEMPTS).find_map(|_| self.threads.list(&self.heap));
+        sample.dropped += u64::from(self.current.listed.is_none());
+    }
+
+    /// The state of a thread that holds the GIL or is on a CPU. Returns `None` if the thread is not Python's.
+    fn find_thread(&mut self, tid: u32, sample: &mut Sample) -> Option<ThreadState> {
+        let among = |states: &[ThreadState]| states.iter().copied().find(|state| state.tid == tid);
+        let known = among(self.current.listed.as_deref().unwrap_or_default())
+            .or_else(|| among(&self.current.holders))
+            .or_else(|| self.threads.read_state_by_tid(&self.heap, tid));
+        if known.is_some() || self.is_native(tid) {
+            return known;
+        }
+        if self.current.listed.is_none() {
+            self.list_threads(sample);
+        }
+        let found = among(self.current.listed.as_deref()?);
+        if found.is_none() {
+            *self.absences.entry(tid).or_default() += 1;
+        }
+        found
+    }
+
+    fn read_stack(&mut self, thread: ThreadState, on_copied: &mut dyn FnMut()) -> Option<Reading> {
+        let mut snapshot = Snapshot::take(&self.heap, thread.address, &mut self.threads.cached(thread)?.pages)?;
+        on_copied();
+        self.walker.walk(&self.heap, &mut snapshot)
+    }
+}
+
+impl Interpreter for Vm {
+    type Handle = ThreadState;
+
+    fn begin(&mut self, request: StackRequest, sample: &mut Sample) -> Option<&[u32]> {
+        self.sample_count += 1;
+        self.current.listed = None;
+        let needs_list = request.needs_all_threads() || self.sample_count.is_multiple_of(SAMPLES_BETWEEN_LISTS);
+        if needs_list || !self.threads.read_gil_holders(&self.heap, &mut self.current.holders) {
+            self.list_threads(sample);
+            if let Some(listed) = self.current.listed.as_ref().filter(|_| request.needs_all_threads()) {
+                self.threads.refresh_names(&self.heap, listed, request.all_cpu_times);
+            }
+            self.threads.read_gil_holders(&self.heap, &mut self.current.holders);
+        }
+        // This is done now, so that it does not come between the kernel's answer and the copy of the stack.
+        self.threads.refresh_names(&self.heap, &self.current.holders, false);
+        self.current.holder_tids.clear();
+        self.current.holder_tids.extend(self.current.holders.iter().map(|holder| holder.tid));
+        Some(&self.current.holder_tids)
+    }
+
+    fn on_threads_changed(&mut self, tasks: &Tasks, _: &mut Sample) {
+        self.absences.retain(|&tid, _| tasks.is_known(tid));
+    }
+
+    fn threads(
+        &mut self,
+        request: StackRequest,
+        kernel: &mut KernelView,
+        threads: &mut Vec<VmThread<ThreadState>>,
+        sample: &mut Sample,
+    ) {
+        let mut states = self.current.listed.clone().filter(|_| request.needs_all_threads()).unwrap_or_default();
+        for tid in [&self.current.holder_tids[..], &kernel.on_cpu].concat() {
+            if !states.iter().any(|state| state.tid == tid) {
+                states.extend(self.find_thread(tid, sample));
+            }
+        }
+        self.threads.refresh_names(&self.heap, &states, false);
+        for state in states {
+            let holds_lock = self.current.holder_tids.contains(&state.tid);
+            self.absences.remove(&state.tid);
+            threads.push(VmThread {
+                id: state.tid.into(),
+                tid: Some(state.tid),
+                name: self.threads.name(state),
+                holds_lock,
+                idle_state: if holds_lock { State::BlockedHoldingLock(Lock::Gil) } else { State::Blocked },
+                handle: state,
+            });
+        }
+    }
+
+    fn stack(&mut self, &thread: &ThreadState, activity: Activity, on_copied: &mut dyn FnMut()) -> Option<Stack> {
+        let parked_at = activity.counters.filter(|_| !activity.holds_lock && !activity.is_on_cpu);
+        let cached = self.threads.cached(thread)?;
+        match &cached.parked {
+            Some((stack, counters)) if Some(*counters) == parked_at => return Some(stack.clone()),
+            _ => cached.parked = None,
+        }
+        let Reading { stack, is_blurred } = (0..STACK_ATTEMPTS).find_map(|_| self.read_stack(thread, on_copied))?;
+        if activity.is_on_cpu {
+            self.blur.count(is_blurred);
+        }
+        self.threads.cached(thread)?.parked = parked_at.map(|counters| (stack.clone(), counters));
+        Some(stack)
+    }
+
+    fn is_native(&self, tid: u32) -> bool {
+        self.absences.get(&tid).is_some_and(|&absences| absences >= MIN_ABSENCES_OF_NATIVE_THREAD)
+    }
+
+    fn notes(&self) -> &[Problem] {
+        self.blur.notes()
+    }
+}

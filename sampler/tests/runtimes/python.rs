@@ -1,0 +1,181 @@
+//! Stacks are Python's own, and never ones that the program did not have.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use podspy_api::Code;
+use podspy_profile::Sample;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use crate::program::Program;
+use crate::sampling::{Captured, Frame, Sampling, sample};
+use crate::versions::{NEWEST_PYTHON, pythons};
+
+fn dump(program: &Program, settings: &str) -> Captured {
+    Sampling::start(program.pid(), &format!("kind=threads,{settings}")).finish()
+}
+
+/// On a busy machine, a thread that is about to park may still wait for a CPU, and that frame is left out.
+fn code_frames(captured: &Captured, sample: Sample<'_>) -> Vec<Frame> {
+    captured.frames(sample).into_iter().filter(|frame| !frame.name.starts_with("[waiting")).collect()
+}
+
+fn stacks_by_thread(dump: &Captured) -> BTreeMap<String, Vec<Frame>> {
+    dump.profile.samples().map(|sample| (dump.label(sample, "thread").unwrap(), code_frames(dump, sample))).collect()
+}
+
+fn names(frames: &[Frame]) -> Vec<&str> {
+    frames.iter().map(|frame| frame.name.as_str()).collect()
+}
+
+fn codes_of_notes(captured: &Captured) -> Vec<Code> {
+    captured.notes_on_target().into_iter().map(|note| note.code).collect()
+}
+
+#[test]
+fn parked_threads_have_the_frames_and_lines_of_pythons_own_tracebacks() {
+    for runtime in pythons() {
+        let program = Program::start(runtime, &["parked.py"]);
+        let expected: BTreeMap<String, Vec<(String, String, u32)>> = serde_json::from_str(&program.first_line).unwrap();
+        let dump = dump(&program, "engine=auto");
+        let mut stacks = stacks_by_thread(&dump);
+        for (thread, traceback) in expected {
+            let frames = stacks.remove(&thread).unwrap_or_else(|| panic!("{runtime}: no {thread} in {}", dump.text()));
+            let frames: Vec<_> = frames.into_iter().map(|Frame { name, file, line }| (name, file, line)).collect();
+            assert_eq!(frames, traceback, "{runtime}: {thread}");
+        }
+        assert_eq!(stacks.keys().collect::<Vec<_>>(), ["MainThread"], "{runtime}");
+        assert_eq!(codes_of_notes(&dump), [], "{runtime}");
+    }
+}
+
+#[test]
+fn parked_threads_look_the_same_to_py_spy() {
+    for runtime in pythons() {
+        let program = Program::start(runtime, &["parked.py"]);
+        let [own, oracle] = ["engine=auto", "engine=py-spy"].map(|engine| dump(&program, engine));
+        assert_eq!(codes_of_notes(&oracle), [Code::Approximate], "{runtime}");
+        let oracles_stacks: Vec<_> = oracle.profile.samples().map(|sample| code_frames(&oracle, sample)).collect();
+        let stacks = stacks_by_thread(&own);
+        for thread in ["generators", "coroutines", "handler", "recursion"] {
+            assert!(oracles_stacks.contains(&stacks[thread]), "{runtime}: {:#?}\n{}", stacks[thread], oracle.text());
+        }
+    }
+}
+
+#[test]
+fn code_that_is_freed_and_replaced_never_mixes_in_a_stack() {
+    for runtime in pythons() {
+        let program = Program::start(runtime, &["churn.py"]);
+        let mut sampling = Sampling::start(program.pid(), "rate=997");
+        sampling.until_samples(1000);
+        // A program that the machine has held up gives many samples of few generations.
+        sampling.until_profile(|captured| files_in(captured) > 100);
+        let captured = sampling.stop();
+        let mut in_time_order = Vec::new();
+        for moment in captured.profile.timeline().moments() {
+            let frames = captured.frames(captured.profile.sample(moment.row));
+            let Some(number) = frames.get(1).and_then(|frame| frame.file.strip_prefix("generation_")) else { continue };
+            let number: u32 = number.trim_end_matches(".py").parse().unwrap();
+            if names(&frames) == ["<module>", "<module>"] {
+                continue;
+            }
+            assert!(frames.len() <= 3, "{runtime}: {frames:#?}");
+            for (frame, (function, line)) in frames[1..].iter().zip([("outer", 2), ("inner", 3)]) {
+                // A frame that has just returned may lack its line, but has no wrong one.
+                let line = if frame.line == 0 { 0 } else { line };
+                let whole =
+                    Frame { name: format!("{function}_{number}"), file: format!("generation_{number}.py"), line };
+                assert_eq!(frame, &whole, "{runtime}: {frames:#?}");
+            }
+            in_time_order.push(number);
+        }
+        // A stale name would be that of an earlier generation.
+        assert!(in_time_order.is_sorted(), "{runtime}: {in_time_order:?}");
+        in_time_order.dedup();
+        assert!(in_time_order.len() > 50, "{runtime}: {in_time_order:?} {:?}", captured.report);
+    }
+}
+
+fn files_in(captured: &Captured) -> usize {
+    let frames = captured.profile.samples().flat_map(|sample| captured.frames(sample));
+    frames.map(|frame| frame.file).collect::<BTreeSet<_>>().len()
+}
+
+/// On the sampler's own CPU the program stops at any instruction, and on another it runs on during the copy.
+#[test]
+fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(2).collect();
+    let paths = ["a1 a2 a3", "b1 b2", "c1 c2", "d1 d2 d3", "e1 e2"];
+    for (runtime, &programs_cpu) in pythons().into_iter().flat_map(|runtime| cpus.iter().map(move |cpu| (runtime, cpu)))
+    {
+        keep_to_cpu(programs_cpu);
+        let program = Program::start(runtime, &["flicker.py"]);
+        keep_to_cpu(cpus[0]);
+        let mut sampling = Sampling::start(program.pid(), "rate=997");
+        sampling.until_samples(1500);
+        sampling.until_profile(|captured| ["a2", "d2", "e2"].iter().all(|name| captured.under(name) > 0.0));
+        let captured = sampling.stop();
+        for sample in captured.profile.samples() {
+            let path = names(&captured.frames(sample)).join(" ");
+            let is_true = paths.iter().any(|whole| format!("<module> run {whole}").starts_with(&path));
+            assert!(is_true || path == "[between samples]", "{runtime}: it never ran {path}");
+        }
+        // This call lasts a tenth of a microsecond, and takes 5% to 15% of the time.
+        assert!(captured.under("c2") > 0.02 * captured.total(), "{runtime}: {}", captured.text());
+        let report = &captured.report;
+        assert!(report.quality.dropped < report.samples / 20, "{runtime}: {:?}", report.quality);
+    }
+}
+
+/// Keeps this thread, and the programs that it starts, to one CPU.
+fn keep_to_cpu(cpu: usize) {
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu);
+    sched_setaffinity(None, &cpus).unwrap();
+}
+
+#[test]
+fn a_stack_past_the_depth_limit_keeps_its_innermost_frames_and_costs_no_other() {
+    let script = "import sys, threading\n\
+                  sys.setrecursionlimit(6000); threading.stack_size(64 << 20)\n\
+                  def park(): print(flush=True); sys.stdin.read()\n\
+                  def down(n): return down(n - 1) if n else park()\n\
+                  thread = threading.Thread(target=down, args=[5000], name='deep'); thread.start(); thread.join()";
+    for runtime in pythons() {
+        let captured = dump(&Program::start(runtime, &["-c", script]), "engine=auto");
+        let stacks = stacks_by_thread(&captured);
+        let deep = names(&stacks["deep"]);
+        assert_eq!((deep.len(), deep[0], deep[1], deep[4096]), (4097, "[truncated]", "down", "park"), "{runtime}");
+        assert_eq!(stacks["MainThread"][0].name, "<module>", "{runtime}");
+        assert_eq!(codes_of_notes(&captured), [Code::Truncated], "{runtime}");
+    }
+}
+
+#[test]
+fn past_the_thread_limit_the_main_thread_and_the_gils_holder_are_still_read() {
+    for runtime in pythons() {
+        let program = Program::start(runtime, &["crowd.py"]);
+        let captured = dump(&program, "engine=auto");
+        let stacks = stacks_by_thread(&captured);
+        assert_eq!(stacks.keys().collect::<Vec<_>>(), ["MainThread", "newest", "parked"], "{runtime}");
+        assert_eq!(captured.total(), 4097.0, "{runtime}");
+        assert_eq!(codes_of_notes(&captured), [Code::Truncated], "{runtime}");
+        assert!(sample(program.pid(), "kind=cpu", 10).under("spin") > 0.0, "{runtime}");
+    }
+}
+
+#[test]
+fn parked_threads_of_every_interpreter_are_read() {
+    let script = "import sys, threading\n\
+                  from concurrent import interpreters\n\
+                  inner = 'import time\\ndef inner(): print(flush=True); time.sleep(600)\\ninner()'\n\
+                  threading.Thread(target=interpreters.create().exec, args=[inner]).start()\n\
+                  def outer(): sys.stdin.read()\n\
+                  outer()";
+    let program = Program::start(NEWEST_PYTHON, &["-c", script]);
+    let mut sampling = Sampling::start(program.pid(), "kind=wall");
+    sampling.until_profile(|captured| captured.under("inner") > 0.0 && captured.under("outer") > 0.0);
+    let captured = sampling.stop();
+    assert_eq!(stacks_by_thread(&captured).len(), 2, "{}", captured.text());
+}
