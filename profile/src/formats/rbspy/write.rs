@@ -5,13 +5,46 @@ use std::time::{Duration, SystemTime};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use serde::Serialize;
 use serde_json::json;
 
 use super::rounding::Rounding;
 use crate::model::ordered::{events, label};
-use crate::{Error, LabelValue, Profile, Timeline, View, printable};
+use crate::{Error, FrameId, LabelValue, Profile, Timeline, View, printable};
 
 const TAG: &str = "rbspy02";
+
+#[derive(Serialize)]
+struct Trace<'a> {
+    /// The leaf comes first.
+    trace: Vec<Frame<'a>>,
+    on_cpu: Option<bool>,
+    pid: Option<i32>,
+    thread_id: Option<i32>,
+    time: Option<SystemTime>,
+}
+
+/// A frame is encoded anew in each trace. Keeping them encoded would take a copy of the path for every frame.
+#[derive(Serialize)]
+struct Frame<'a> {
+    absolute_path: Option<&'a str>,
+    lineno: Option<u32>,
+    name: &'a str,
+    relative_path: &'a str,
+}
+
+impl<'a> Frame<'a> {
+    fn of(profile: &'a Profile, id: FrameId) -> Self {
+        let frame = profile.frame(id);
+        let file = profile.string(frame.file);
+        Self {
+            absolute_path: None,
+            lineno: Some(frame.line).filter(|&line| line > 0),
+            name: profile.string(frame.name),
+            relative_path: if file.is_empty() { "(unknown)" } else { file },
+        }
+    }
+}
 
 /// The format has no weights, so a trace is written as often as its weight holds a fixed step.
 pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(), Error> {
@@ -32,16 +65,6 @@ pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(
 
     let mut out = BufWriter::new(GzEncoder::new(out, Compression::fast()));
     writeln!(out, "{TAG}\n{}", json!({"sample_rate": rate, "rbspy_version": null, "start_time": start}))?;
-    let frames: Vec<_> = profile
-        .frames()
-        .map(|frame| {
-            let line = Some(frame.line).filter(|&line| line > 0);
-            let file = profile.string(frame.file);
-            let file = if file.is_empty() { "(unknown)" } else { file };
-            json!({"name": profile.string(frame.name), "relative_path": file, "absolute_path": null, "lineno": line})
-                .to_string()
-        })
-        .collect();
     let mut rounding = Rounding::new(profile, &events, step);
     for event in events {
         let number = |key| match label(profile, event.labels, key) {
@@ -49,10 +72,11 @@ pub(crate) fn write(profile: &Profile, view: &View, out: impl Write) -> Result<(
             _ => None,
         };
         let time = start.checked_add(Duration::from_micros(event.offset_micros));
-        let trace: Vec<_> = profile.walk(event.stack).map(|frame| frames[frame.index()].as_str()).collect();
+        let trace = profile.walk(event.stack).map(|frame| Frame::of(profile, frame)).collect();
         let on_cpu = if measure.name == "cpu" { Some(true) } else { None };
-        let rest = json!({"pid": number("pid"), "thread_id": number("tid"), "time": time, "on_cpu": on_cpu});
-        let line = format!("{{\"trace\":[{}],{}\n", trace.join(","), &rest.to_string()[1..]);
+        let trace = Trace { trace, on_cpu, pid: number("pid"), thread_id: number("tid"), time };
+        let mut line = serde_json::to_string(&trace).map_err(std::io::Error::from)?;
+        line.push('\n');
         for _ in 0..rounding.traces(&event) {
             out.write_all(line.as_bytes())?;
         }
