@@ -80,7 +80,7 @@ fn a_pod_that_is_at_its_cpu_limit_is_sampled_at_a_usable_rate_and_keeps_its_cpu(
     let result = Plugin::of(&namespace).run("capture web -d 10s -o json").json();
     let record = &result["sources"][0]["record"];
     let figure = |pointer| record.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("{record:#}"));
-    // The pod runs for a fifth of the time, in which 99 Hz gives 20 ticks a second. A full node leaves about half.
+    // The pod runs for a fifth of the time, in which 99 Hz gives 20 ticks a second. The test has the node to itself.
     assert!(figure("/quality/rate") >= 5.0, "{record:#}");
     assert!(figure("/cost/cpu_seconds") <= 0.1 * LIMIT * figure("/quality/seconds"), "{record:#}");
     let rate_note = items(&record["notes"]).iter().find(|note| note["code"] == "rate_reduced");
