@@ -179,3 +179,27 @@ fn parked_threads_of_every_interpreter_are_read() {
     let captured = sampling.stop();
     assert_eq!(stacks_by_thread(&captured).len(), 2, "{}", captured.text());
 }
+
+#[test]
+fn a_thread_that_is_back_from_a_system_call_waits_for_the_gil_and_one_that_sleeps_does_not() {
+    let script = "import os, sys, threading\n\
+                  def spin():\n while True: pass\n\
+                  def poll():\n while True: os.stat('/')\n\
+                  for target in spin, poll: threading.Thread(target=target).start()\n\
+                  def read(): print(flush=True); sys.stdin.read()\n\
+                  read()";
+    for runtime in pythons() {
+        let program = Program::start(runtime, &["-c", script]);
+        let wall = sample(program.pid(), "kind=wall", 450);
+        let share = |function: &str, state: &str| {
+            let matching = wall.profile.samples().filter(|&sample| {
+                names(&wall.frames(sample)).contains(&function) && wall.label(sample, "state").unwrap() == state
+            });
+            matching.map(|sample| sample.values[1] as f64).sum::<f64>() / wall.under(function)
+        };
+        // On a busy machine, the thread also waits for a CPU whenever it has been woken.
+        assert!(share("poll", "waiting for the GIL") > 5.0 * share("poll", "blocked"), "{runtime}: {}", wall.text());
+        assert!(wall.under("[waiting for the GIL]") > 0.0, "{runtime}: {}", wall.text());
+        assert!(share("read", "blocked") > 0.8, "{runtime}: {}", wall.text());
+    }
+}

@@ -52,6 +52,8 @@ pub struct ThreadLayout {
     pub current_frame: CurrentFrame,
     /// The current chunk of the data stack, which is followed by the stack's top.
     pub data_stack: Option<usize>,
+    /// Since 3.15, a thread has a flag that it sets while it waits for the GIL.
+    pub wants_gil: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -137,6 +139,7 @@ const V3_8: Layout = Layout {
         id: 256,
         current_frame: CurrentFrame::InThread(24),
         data_stack: None,
+        wants_gil: None,
     },
     frame: FrameLayout {
         bytes: 120,

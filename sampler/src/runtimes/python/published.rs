@@ -15,6 +15,8 @@ const VERSION: usize = 1;
 const IS_FREE_THREADED: usize = 2;
 const FINALIZING: usize = 4;
 const INTERPRETERS: usize = 5;
+/// Only 3.15 has this one.
+const WANTS_GIL: usize = 35;
 
 /// These have one place in 3.13, one in 3.14 and one in 3.15.
 type Places = [usize; 3];
@@ -75,6 +77,7 @@ impl Published {
                 id,
                 current_frame: CurrentFrame::InThread(self.get(CURRENT_FRAME)?),
                 data_stack: Some(self.get(DATA_STACK)?),
+                wants_gil: self.offset(WANTS_GIL).filter(|_| layout.minor == 15),
             },
             ..layout
         })

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::gil;
 use super::heap::Heap;
 use super::layout::Gil;
 use super::names::Names;
@@ -19,10 +20,6 @@ use crate::sample::stack::Stack;
 const MAX_INTERPRETERS: usize = 256;
 /// A list begins with the newest thread. It is followed this far, in order to reach the main thread at its end.
 const MAX_LIST_LENGTH: usize = 1 << 17;
-/// The offsets of the GIL's last holder, and of the flag that says whether it is held now.
-const GIL_HOLDER: usize = 8;
-const GIL_LOCKED: usize = 16;
-const GIL_BYTES: usize = 24;
 
 /// A thread may be renamed, so its name is read again this often, or less often if there are many.
 const NAME_LIFETIME: Duration = Duration::from_secs(1);
@@ -41,6 +38,8 @@ pub struct CachedThread {
     pub pages: Vec<u64>,
     /// The last stack of a thread that was not running, and the scheduler's counters at that time.
     pub parked: Option<(Stack, RunCounters)>,
+    /// Whether it waited for the GIL when it was last found asleep, and the scheduler's counters at that time.
+    waits_for_gil: Option<(bool, RunCounters)>,
     identity: Identity,
     tid: u32,
     name: Option<Rc<str>>,
@@ -128,14 +127,14 @@ impl Threads {
     pub fn read_gil_holders(&mut self, heap: &Heap, holders: &mut Vec<ThreadState>) -> bool {
         holders.clear();
         let newest_interpreter = (self.runtime + heap.layout.runtime.interpreters as u64, 8);
-        let ranges: Vec<_> = self.gils.iter().map(|&gil| (gil, GIL_BYTES)).chain([newest_interpreter]).collect();
+        let ranges: Vec<_> =
+            self.gils.iter().map(|&gil| (gil, gil::HEADER_BYTES)).chain([newest_interpreter]).collect();
         if heap.memory.gather(&ranges, &mut self.buffer).is_none() {
             return false;
         }
-        let (gils, newest_interpreter) = self.buffer.split_at(self.gils.len() * GIL_BYTES);
+        let (gils, newest_interpreter) = self.buffer.split_at(self.gils.len() * gil::HEADER_BYTES);
         let is_simple = self.interpreters == [newest_interpreter.word(0)];
-        let held = gils.chunks(GIL_BYTES).filter(|gil| gil.u32(GIL_LOCKED) == 1);
-        for address in held.map(|gil| gil.word(GIL_HOLDER)).collect::<Vec<_>>() {
+        for address in gils.chunks(gil::HEADER_BYTES).filter_map(gil::holder).collect::<Vec<_>>() {
             holders.extend(self.read_state(heap, address));
         }
         self.by_tid.extend(holders.iter().map(|state| (state.tid, state.address)));
@@ -144,13 +143,27 @@ impl Threads {
 
     /// Whether what is taken for each GIL looks like one.
     pub fn has_sound_gils(&self, heap: &Heap) -> bool {
-        let is_sound = |gil: [u8; GIL_BYTES]| gil.word(0) > 0 && gil.u32(GIL_LOCKED) <= 1;
+        let is_sound = |header: [u8; gil::HEADER_BYTES]| gil::is_sound(&header);
         !self.gils.is_empty() && self.gils.iter().all(|&gil| heap.memory.array(gil).is_some_and(is_sound))
     }
 
     /// Reads the state that the thread was last seen to run, if it still has that.
     pub fn read_state_by_tid(&mut self, heap: &Heap, tid: u32) -> Option<ThreadState> {
         self.read_state(heap, *self.by_tid.get(&tid)?).filter(|state| state.tid == tid)
+    }
+
+    /// Whether a thread that holds no GIL waits for one. The answer holds while the thread's `counters` stay the same.
+    pub fn waits_for_gil(&mut self, heap: &Heap, state: ThreadState, counters: Option<RunCounters>) -> bool {
+        let Some(thread) = self.cache.get_mut(&state.address) else { return false };
+        if let Some((waits, _)) = thread.waits_for_gil.filter(|&(_, then)| Some(then) == counters) {
+            return waits;
+        }
+        let waits = match heap.layout.thread.wants_gil {
+            Some(flag) => heap.memory.u32(state.address + flag as u64).map(|flag| flag == 1),
+            None => gil::is_asleep_on(&self.gils, heap.memory.pid, state.tid),
+        };
+        thread.waits_for_gil = waits.zip(counters);
+        waits.unwrap_or(false)
     }
 
     pub fn cached(&mut self, state: ThreadState) -> Option<&mut CachedThread> {
@@ -223,6 +236,7 @@ impl Threads {
         let thread = CachedThread {
             pages: Vec::new(),
             parked: None,
+            waits_for_gil: None,
             identity,
             tid,
             name: None,

@@ -13,7 +13,7 @@ use crate::os::tasks::Tasks;
 use crate::runtimes::interpreter::{Activity, Interpreter, KernelView, VmThread};
 use crate::runtimes::reader::StackRequest;
 use crate::sample::stack::Stack;
-use crate::sample::{Lock, Sample, State};
+use crate::sample::{Lock, Sample, Stacks, State};
 
 /// The threads are listed at least this often, which is when those that have ended are forgotten.
 const SAMPLES_BETWEEN_LISTS: u64 = 256;
@@ -130,12 +130,20 @@ impl Interpreter for Vm {
         for state in states {
             let holds_lock = self.current.holder_tids.contains(&state.tid);
             self.absences.remove(&state.tid);
+            let may_wait = request.stacks == Stacks::All && !kernel.on_cpu.contains(&state.tid);
+            let idle_state = if holds_lock {
+                State::BlockedHoldingLock(Lock::Gil)
+            } else if may_wait && self.threads.waits_for_gil(&self.heap, state, kernel.tasks.counters(state.tid)) {
+                State::WaitingForLock(Lock::Gil)
+            } else {
+                State::Blocked
+            };
             threads.push(VmThread {
                 id: state.tid.into(),
                 tid: Some(state.tid),
                 name: self.threads.name(state),
                 holds_lock,
-                idle_state: if holds_lock { State::BlockedHoldingLock(Lock::Gil) } else { State::Blocked },
+                idle_state,
                 handle: state,
             });
         }
