@@ -33,6 +33,8 @@ const MIN_CHUNK_BYTES: u64 = 16 << 10;
 pub struct Snapshot {
     /// The outermost frame comes first.
     pub frames: Vec<RawFrame>,
+    /// Frames that `frames` leads to through others that could not be read, again with the outermost first.
+    pub detached: Vec<RawFrame>,
     pub is_truncated: bool,
     /// The frames before this index are taken to have stood still.
     pub first_volatile: usize,
@@ -71,16 +73,25 @@ impl Snapshot {
     fn attempt(heap: &Heap, thread: u64, expected_pages: &[u64]) -> Option<Self> {
         let mut snapshot = Self {
             frames: Vec::new(),
+            detached: Vec::new(),
             is_truncated: false,
             first_volatile: 0,
             is_retaken: false,
             pages: Pages::new(heap.memory, expected_pages),
             rechecks: Vec::new(),
         };
+        let top = heap.layout.thread.data_stack.and_then(|chunk| heap.follow(thread, chunk + 8));
         let current = current_frame(heap, thread)?;
         for _ in 0..MAX_COPIES {
+            // The data stack is copied at once, even if the chain comes to it only through many coroutines.
+            for address in [pointer(current), top.map(|top| top - 8)].into_iter().flatten() {
+                snapshot.pages.fill(address, &mut [0]);
+            }
             if snapshot.copy_chain(heap, thread, current) {
                 return Some(snapshot);
+            }
+            if let Some(below) = snapshot.detach_coroutines(top) {
+                return snapshot.copy_chain_below(heap, thread, below).then_some(snapshot);
             }
             if snapshot.frames.first().is_none_or(|frame| frame.owner != Owner::Generator) {
                 return snapshot.copy_chain_below(heap, thread, current).then_some(snapshot);
@@ -89,6 +100,23 @@ impl Snapshot {
             snapshot.pages = Pages::new(heap.memory, expected_pages);
         }
         None
+    }
+
+    /// Each coroutine in a chain takes a system call, so its task may yield before the last is reached. This sets aside
+    /// the frames that were read until then, and returns the place on the data stack below which the chain goes on.
+    fn detach_coroutines(&mut self, top: Option<u64>) -> Option<u64> {
+        let mut inner: Vec<_> = self.frames.iter().copied().filter(|frame| frame.owner != Owner::Entry).collect();
+        if inner.last()?.owner != Owner::Generator {
+            return None;
+        }
+        inner.pop_if(|yielded| yielded.previous == 0);
+        inner.reverse();
+        let below = inner.iter().find(|frame| frame.owner == Owner::Thread).map_or(top?, |frame| frame.address);
+        if !is_anchored(inner.iter()) {
+            return None;
+        }
+        self.detached = inner;
+        Some(below)
     }
 
     /// Returns whether the chain from this frame outwards is whole.
@@ -186,6 +214,11 @@ impl Snapshot {
         };
         self.rechecks.iter().map(change_in).max().unwrap_or(Change::Replaced)
     }
+}
+
+/// Whether detached frames surely ran while the data stack was copied: one is on it, or one was read after it.
+pub fn is_anchored<'a>(mut detached: impl Iterator<Item = &'a RawFrame>) -> bool {
+    detached.next().is_some_and(|first| first.owner == Owner::Thread || detached.next().is_some())
 }
 
 /// The address of a thread's innermost frame, which is 0 if it has none.

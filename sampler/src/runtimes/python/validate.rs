@@ -18,7 +18,7 @@ use super::code::Code;
 use super::frame::{Owner, Phase, RawFrame};
 use super::heap::Heap;
 use super::pages::page_of;
-use super::snapshot::{CHUNK_HEADER_BYTES, Change, Snapshot};
+use super::snapshot::{CHUNK_HEADER_BYTES, Change, Snapshot, is_anchored};
 
 const MAX_ADDED_FRAMES: usize = 64;
 /// An added frame may be called through this many generators and entry frames, which lie outside the data stack.
@@ -33,6 +33,8 @@ pub struct Call {
 pub struct ValidCalls {
     /// The outermost call comes first.
     pub calls: Vec<Call>,
+    /// The index of the call, if any, whose own callers could not be read.
+    pub gap: Option<usize>,
     /// Whether a call was left out that may well have been running, so that its time goes to its caller.
     pub is_cut_short: bool,
 }
@@ -44,7 +46,7 @@ pub fn valid_calls(
     cache: &mut CodeCache,
     known: &mut KnownCalls,
 ) -> Option<ValidCalls> {
-    cache.begin(heap, snapshot.frames.iter().map(|frame| frame.code));
+    cache.begin(heap, snapshot.frames.iter().chain(&snapshot.detached).map(|frame| frame.code));
     let codes: Vec<_> = snapshot.frames.iter().map(|frame| code_of(heap, cache, frame)).collect();
     if cache.has_read_new_code() {
         // Code that was read after the copy is surely the copy's only if the frames are still there.
@@ -53,12 +55,13 @@ pub fn valid_calls(
     let mut validator = Validator { heap, snapshot, known, calls: Vec::new(), is_steady: true, is_cut_short: false };
     let depth = validator.add_chain(codes);
     let is_torn = depth < snapshot.first_volatile || (depth < snapshot.frames.len() && validator.calls.is_empty());
-    if !is_torn && heap.layout.has_data_stack() && !validator.is_cut_short {
+    let gap = if depth == snapshot.frames.len() { validator.add_detached(cache) } else { None };
+    if !is_torn && gap.is_none() && heap.layout.has_data_stack() && !validator.is_cut_short {
         validator.add_later_calls(cache);
     }
     let Validator { calls, is_cut_short, .. } = validator;
     let is_code_sound = cache.commit(heap, calls.iter().map(|call| &call.code));
-    (is_code_sound && !is_torn).then_some(ValidCalls { calls, is_cut_short })
+    (is_code_sound && !is_torn).then_some(ValidCalls { calls, gap, is_cut_short })
 }
 
 fn code_of(heap: &Heap, cache: &mut CodeCache, frame: &RawFrame) -> Option<Rc<Code>> {
@@ -73,16 +76,6 @@ struct Validator<'a> {
     /// Whether each of `calls` is at the same instruction in the later copies.
     is_steady: bool,
     is_cut_short: bool,
-}
-
-/// What can be said of a frame that is not steady.
-#[derive(PartialEq, Eq)]
-enum Verdict {
-    Expected,
-    /// The frame is left over from an earlier call.
-    Stale,
-    /// The frame may be true, but nothing confirms it.
-    Unproven,
 }
 
 impl Validator<'_> {
@@ -115,6 +108,26 @@ impl Validator<'_> {
             self.push(call, changes[index]);
         }
         frames.len()
+    }
+
+    /// Adds the snapshot's detached frames, and returns the index of the first unless they cannot be trusted.
+    fn add_detached(&mut self, cache: &mut CodeCache) -> Option<usize> {
+        let gap = self.calls.len();
+        for &frame in &self.snapshot.detached {
+            let Some(call) = code_of(self.heap, cache, &frame).map(|code| Call { frame, code }) else { break };
+            // Nothing can expect the first, because its caller is missing.
+            let is_kept = if self.calls.len() == gap { !self.is_stale(&call) } else { self.accept(&call) };
+            if !is_kept {
+                break;
+            }
+            self.push(call, Change::Replaced);
+        }
+        let shown = self.calls[gap..].iter().filter(|call| !call.code.is_hidden(&call.frame));
+        if is_anchored(shown.map(|call| &call.frame)) {
+            return Some(gap);
+        }
+        self.calls.truncate(gap);
+        None
     }
 
     /// Adds the frames that lie on the data stack behind the last, for as long as each is called by the one before.
@@ -169,25 +182,13 @@ impl Validator<'_> {
     }
 
     /// Whether a frame that is not steady may follow the last.
-    fn accept(&mut self, call: &Call) -> bool {
-        let verdict = self.judge(call);
-        self.is_cut_short |= verdict == Verdict::Unproven;
-        verdict == Verdict::Expected
-    }
-
-    fn judge(&mut self, Call { frame, code }: &Call) -> Verdict {
-        // Without a data stack, nothing shows what has been called since. There a frame that has returned stays,
-        // because the thread did name it as its current one.
-        if self.heap.layout.has_data_stack() && code.has_returned(frame) {
-            return Verdict::Stale;
+    fn accept(&mut self, call @ Call { frame, code }: &Call) -> bool {
+        if self.is_stale(call) {
+            return false;
         }
         if self.heap.layout.has_data_stack() && frame.owner == Owner::Thread {
-            let begins_chunk = frame.address == page_of(frame.address) + CHUNK_HEADER_BYTES;
-            if !begins_chunk && self.next_address().is_some_and(|next| next != frame.address) {
-                return Verdict::Stale;
-            }
             if code.is_hidden(frame) || code.is_special_method() {
-                return Verdict::Expected;
+                return true;
             }
             // Neighbours on the data stack are copied almost at once, so only such a pair is good evidence.
             if frame.phase != Phase::Paused
@@ -197,7 +198,21 @@ impl Validator<'_> {
                 self.known.glimpse(&caller, code);
             }
         }
-        if self.is_expected(code) { Verdict::Expected } else { Verdict::Unproven }
+        let is_expected = self.is_expected(code);
+        self.is_cut_short |= !is_expected;
+        is_expected
+    }
+
+    /// Whether the frame is left over from an earlier call.
+    ///
+    /// Without a data stack, nothing shows what has been called since. There a frame that has returned stays, because
+    /// the thread did name it as its current one.
+    fn is_stale(&self, Call { frame, code }: &Call) -> bool {
+        let begins_chunk = frame.address == page_of(frame.address) + CHUNK_HEADER_BYTES;
+        let is_out_of_place = || {
+            frame.owner == Owner::Thread && !begins_chunk && self.next_address().is_some_and(|it| it != frame.address)
+        };
+        self.heap.layout.has_data_stack() && (code.has_returned(frame) || is_out_of_place())
     }
 
     fn is_expected(&self, code: &Code) -> bool {

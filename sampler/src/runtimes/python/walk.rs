@@ -15,6 +15,7 @@ pub struct Walker {
     by_depth: Vec<Stack>,
     truncated: Stack,
     no_code: Stack,
+    missed: Frame,
 }
 
 pub struct Reading {
@@ -32,31 +33,42 @@ impl Walker {
             by_depth: Vec::new(),
             truncated: marker(TRUNCATED),
             no_code: marker("[no Python code]"),
+            missed: Frame::marker("[missed frames]"),
         }
     }
 
     /// Returns `None` if the copy is torn further out than its volatile frames.
     pub fn walk(&mut self, heap: &Heap, snapshot: &mut Snapshot) -> Option<Reading> {
-        let ValidCalls { mut calls, is_cut_short } =
+        let ValidCalls { calls, gap, is_cut_short } =
             valid_calls(heap, snapshot, &mut self.cache, &mut self.known_calls)?;
         let is_blurred = is_cut_short || snapshot.is_retaken;
-        calls.retain(|call| !call.code.is_hidden(&call.frame));
-        if calls.is_empty() {
-            return Some(Reading { stack: self.no_code.clone(), is_blurred });
-        }
-        let excess = calls.len().saturating_sub(MAX_FRAMES);
-        let calls = &calls[excess..];
-        if self.by_depth.len() < calls.len() {
-            self.by_depth.resize(calls.len(), Stack::default());
-        }
-        let mut stack = if snapshot.is_truncated || excess > 0 { self.truncated.clone() } else { Stack::default() };
-        for (depth, (call, earlier)) in calls.iter().zip(&mut self.by_depth).enumerate() {
+        let mut frames = Vec::with_capacity(calls.len() + 1);
+        for (index, call) in calls.iter().enumerate() {
+            if gap == Some(index) {
+                frames.push(self.missed.clone());
+            }
             // A frame that has returned has left the line at which it was sampled, and so has its caller.
             let has_returned = |call: &Call| call.frame.phase == Phase::Finished;
-            let has_moved_on = has_returned(call) || calls.get(depth + 1).is_some_and(has_returned);
-            stack = stack.call_reusing(&call.code.frame((!has_moved_on).then_some(call.frame.position)), earlier);
+            let has_moved_on = has_returned(call) || calls.get(index + 1).is_some_and(has_returned);
+            if !call.code.is_hidden(&call.frame) {
+                frames.push(call.code.frame((!has_moved_on).then_some(call.frame.position)));
+            }
+        }
+        let stack = if frames.is_empty() { self.no_code.clone() } else { self.link(&frames, snapshot.is_truncated) };
+        Some(Reading { stack, is_blurred })
+    }
+
+    fn link(&mut self, frames: &[Frame], is_truncated: bool) -> Stack {
+        let excess = frames.len().saturating_sub(MAX_FRAMES);
+        let frames = &frames[excess..];
+        if self.by_depth.len() < frames.len() {
+            self.by_depth.resize(frames.len(), Stack::default());
+        }
+        let mut stack = if is_truncated || excess > 0 { self.truncated.clone() } else { Stack::default() };
+        for (frame, earlier) in frames.iter().zip(&mut self.by_depth) {
+            stack = stack.call_reusing(frame, earlier);
             *earlier = stack.clone();
         }
-        Some(Reading { stack, is_blurred })
+        stack
     }
 }
