@@ -116,7 +116,9 @@ fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
         sampling.until_profile(|captured| ["a2", "d2", "e2"].iter().all(|name| captured.under(name) > 0.0));
         let captured = sampling.stop();
         for sample in captured.profile.samples() {
-            let path = names(&captured.frames(sample)).join(" ").replace("d1 [missed frames] d3", "d1 d2 d3");
+            let path = names(&captured.frames(sample)).join(" ");
+            // The generator may yield while it is read, before or after its own frame is reached.
+            let path = path.replace("d1 [missed frames] d2", "d1 d2").replace("d1 [missed frames] d3", "d1 d2 d3");
             let is_true = paths.iter().any(|whole| format!("<module> run {whole}").starts_with(&path));
             assert!(is_true || path == "[between samples]", "{runtime}: it never ran {path}");
         }

@@ -13,6 +13,6 @@ def inner_{0}(): sum(range(20_000))
 print("ready", flush=True)
 for number in itertools.count(100_000):
     scope = {}
-    exec(compile(SOURCE.format(number), f"generation_{number}.py", "exec"), scope)
+    exec(compile(SOURCE.format(number), f"generation_{number}.py", "exec"), scope)  # noqa: S102
     scope[f"outer_{number}"]()
     scope.clear()

@@ -92,7 +92,7 @@ def finaliser():
 def far_lines():
     source = "def far():\n" + "    x = 1\n" * 300 + "\n" * 700 + "    for _ in (\n        1,\n    ):\n        park()\n"
     scope = {"park": park}
-    exec(compile(source + "far()", "/generated/🐍.py", "exec"), scope)
+    exec(compile(source + "far()", "/generated/🐍.py", "exec"), scope)  # noqa: S102
 
 
 def recurse(depth):
