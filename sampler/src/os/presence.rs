@@ -4,10 +4,12 @@
 //! was woken or preempted, and that is mostly at a system call, however little time the call takes. So a stack counts
 //! towards CPU time only in two cases:
 //!
-//! - The thread is on another CPU from before the stack is copied until after. Then it has been put on a CPU once more
-//!   than it has been taken off one.
+//! - The thread is on another CPU while its stack is copied. Then it has been put on a CPU once more than it has been
+//!   taken off one.
 //! - The sampler's own timer has just pushed the thread off the sampler's CPU. Then it left at the very time that the
 //!   sampler arrived, and the sampler did not have to wait.
+
+use std::time::{Duration, Instant};
 
 use podspy_procinfo::clock::from_ticks;
 use podspy_procinfo::proc_file::ProcFile;
@@ -18,6 +20,10 @@ use crate::sample::Vantage;
 
 /// A thread that sleeps this soon after the sampler's timer fired was already on its way.
 const MIN_LATE_NANOS: u64 = 30_000;
+/// A stack that is copied this soon after its thread was seen on a CPU needs no second check. Checking all would lose
+/// the end of every burst, and with it the call that goes to sleep. This way, that call gains about as much at the end
+/// of a burst as it loses at the start of the next. A slower copy goes unchecked by chance, for as much time in all.
+const MAX_UNCHECKED: Duration = Duration::from_micros(20);
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Presence {
@@ -45,6 +51,7 @@ pub struct Probe {
     balance: Balance,
     /// The counts at the last call of [`Self::presence`].
     last: Switches,
+    last_at: Instant,
 }
 
 /// How often a thread has been put on a CPU, and taken off one.
@@ -90,6 +97,7 @@ impl Probe {
             lacks_sched: false,
             balance: Balance::default(),
             last: Switches::default(),
+            last_at: Instant::now(),
         }
     }
 
@@ -115,6 +123,8 @@ impl Probe {
                 Presence::OFF_CPU
             };
         }
+        // The clock is read first, so that it covers any time for which the sampler is held up after the check.
+        self.last_at = Instant::now();
         let Some((departures, sched)) = self.read_departures() else { return Presence::OFF_CPU };
         let mut now = Switches { arrivals: polled.arrivals, departures };
         if !self.balance.is_on_cpu(now) {
@@ -129,7 +139,9 @@ impl Probe {
     /// Whether the thread has not left a CPU since the last call of [`Self::presence`], nor, if the sampler had pushed
     /// it off, been put back on one.
     pub fn has_stayed(&mut self) -> bool {
-        if self.balance.is_on_cpu(self.last) {
+        if self.last_at.elapsed().mul_f32(fastrand::f32()) <= MAX_UNCHECKED {
+            true
+        } else if self.balance.is_on_cpu(self.last) {
             self.read_departures()
                 .is_some_and(|(departures, _)| self.balance.is_on_cpu(Switches { departures, ..self.last }))
         } else {

@@ -13,7 +13,7 @@ use crate::versions::extension;
 pub struct Measured {
     /// What each method spent of whatever the mode measures, in seconds or bytes.
     pub spent: BTreeMap<String, f64>,
-    /// In the mode `wall`, the CPU seconds of each method.
+    /// In the mode `wall`, the CPU seconds of the method that never sleeps.
     pub cpu: BTreeMap<String, f64>,
 }
 

@@ -16,13 +16,13 @@ const BUSY_THREADS_PER_CPU: usize = 4;
 /// By this time an interpreter is loaded, but not yet set up.
 const RUN_BEFORE_HOLD: Duration = Duration::from_millis(2);
 const HOLD: Duration = Duration::from_millis(1500);
-/// At this niceness a thread weighs a tenth of an ordinary one, as 100m does beside an app that requests a core.
+/// At this niceness a thread weighs a tenth of an ordinary one, as a sidecar does beside an app that requests more.
 const SIDECARS_NICENESS: i32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trouble {
     None,
-    /// Four copies of the program share each of two CPUs with the sampler, which weighs little.
+    /// Four copies of the program share each of two CPUs with the sampler.
     Crowded,
     /// The program and the sampler share one CPU.
     SingleCpu,
@@ -32,6 +32,19 @@ pub enum Trouble {
     Throttled(f64),
     /// The program is held up early in its start, while history is already on.
     SlowStart,
+}
+
+impl Trouble {
+    /// Whether a picture of the mode of `split` may be biased in this trouble, provided that a note says so.
+    pub fn excuses(self, mode: &str) -> bool {
+        let kernel = procfs::KernelVersion::current().unwrap();
+        let lets_sampler_in = (kernel.major, kernel.minor) >= (6, 12);
+        match self {
+            Self::SingleCpu => !lets_sampler_in,
+            Self::Outweighed => !lets_sampler_in || mode == "requests",
+            Self::None | Self::Crowded | Self::Throttled(_) | Self::SlowStart => false,
+        }
+    }
 }
 
 /// Copies of `split` that are in trouble. The calling thread, which samples them, shares their CPUs from now on.
@@ -52,8 +65,8 @@ impl Scene {
         let mut scene = Self { programs, cgroup: None };
         match trouble {
             Trouble::Throttled(cores) => scene.throttle(cores),
-            Trouble::Crowded | Trouble::Outweighed => setpriority_process(None, SIDECARS_NICENESS).unwrap(),
-            Trouble::None | Trouble::SingleCpu | Trouble::SlowStart => {}
+            Trouble::Outweighed => setpriority_process(None, SIDECARS_NICENESS).unwrap(),
+            Trouble::None | Trouble::Crowded | Trouble::SingleCpu | Trouble::SlowStart => {}
         }
         scene
     }

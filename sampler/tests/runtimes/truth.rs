@@ -16,8 +16,12 @@ use crate::versions::newest;
 
 const TOLERANCE: f64 = 0.03;
 const SAMPLES_PER_RUN: u64 = 1500;
+const SAMPLES_FOR_NOTE: u64 = 200;
+const MIN_SAMPLES_PER_COPY: u64 = 5;
 /// With this many samples, a share's standard error is at most a seventh of the tolerance.
 const MAX_SAMPLES: f64 = 14_000.0;
+/// /proc gives user and system time in hundredths of a second each.
+const KERNEL_ROUNDING_SECONDS: f64 = 0.02;
 const WAITING_FOR_CPU: &str = "[waiting for a CPU]";
 
 /// A way to sample one runtime.
@@ -47,6 +51,7 @@ struct Totals {
     parts: BTreeMap<String, (f64, f64)>,
     whole: (f64, f64),
     samples: f64,
+    processes: f64,
     notes: Vec<Problem>,
 }
 
@@ -65,31 +70,32 @@ impl Totals {
         self.add_part("the rest", kernel_seconds - measured.spent.values().sum::<f64>(), captured.total() - in_methods);
         self.whole = (self.whole.0 + kernel_seconds, self.whole.1 + captured.total() / 1e9);
         self.samples += captured.report.samples as f64;
+        self.processes += 1.0;
     }
 
-    /// `heavy` never sleeps, so whatever of its time is not CPU time was spent waiting for a CPU.
+    /// `crunch` never sleeps, so whatever of its time is not CPU time was spent waiting for a CPU.
     fn add_wall(&mut self, measured: &Measured, captured: &Captured, has_states: bool) {
         for (method, &seconds) in &measured.spent {
             self.add_part(method, seconds, captured.under(method));
             self.whole = (self.whole.0 + seconds, self.whole.1 + captured.under(method) / 1e9);
         }
         if has_states {
-            let in_heavy = |state: &str| {
+            let in_crunch = |state: &str| {
                 let samples = captured.profile.samples().filter(|&sample| {
                     let frames = captured.frames(sample);
                     let is_marked = frames.last().is_some_and(|frame| frame.name == WAITING_FOR_CPU);
                     let label = captured.label(sample, "state").unwrap_or_default();
                     assert_eq!(is_marked, label == "waiting for a CPU", "{frames:?}");
-                    label.starts_with(state) && frames.iter().any(|frame| frame.name.ends_with("heavy"))
+                    label.starts_with(state) && frames.iter().any(|frame| frame.name.ends_with("crunch"))
                 });
                 samples.map(|sample| sample.values[1] as f64).sum()
             };
             self.add_part(
-                "heavy, waiting",
-                measured.spent["heavy"] - measured.cpu["heavy"],
-                in_heavy("waiting for a CPU"),
+                "crunch, waiting",
+                measured.spent["crunch"] - measured.cpu["crunch"],
+                in_crunch("waiting for a CPU"),
             );
-            self.add_part("heavy, blocked", 0.0, in_heavy("blocked"));
+            self.add_part("crunch, blocked", 0.0, in_crunch("blocked"));
         }
         // Half of the samples are of the main thread, and neighbouring ones often fall in the same phase.
         self.samples += captured.report.samples as f64 / 4.0;
@@ -122,7 +128,8 @@ fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals
     for (number, program) in scene.programs.iter().enumerate() {
         // A sampler that is outweighed needs time between its steps to earn its turn.
         let rate = match (trouble, kind) {
-            (Trouble::Outweighed, _) | (Trouble::Crowded, Kind::Wall) => 199,
+            (Trouble::Outweighed, _) => 299,
+            (Trouble::Crowded, Kind::Wall) => 199,
             (_, Kind::Wall) => 499,
             _ => 997,
         };
@@ -141,7 +148,8 @@ fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals
     let before: Vec<_> = scene.programs.iter().map(|program| program.cpu_seconds()).collect();
     scene.programs.iter_mut().for_each(|program| program.send_line());
     sampling.until(|sampling| {
-        (0..copies).filter_map(|it| sampling.session.samples(capture_id(it))).sum::<u64>() >= samples
+        let counts: Vec<_> = (0..copies).map(|number| sampling.session.samples(capture_id(number)).unwrap()).collect();
+        counts.iter().sum::<u64>() >= samples && counts.iter().all(|&count| count >= MIN_SAMPLES_PER_COPY)
     });
     let measured = split::end_all(&mut scene.programs, &mut sampling);
 
@@ -175,9 +183,11 @@ fn measure(way: Way, trouble: Trouble, mode: &'static str, is_note_enough: bool)
     loop {
         // What a scene does to the thread that sets it cannot all be undone.
         std::thread::scope(|scope| {
-            scope.spawn(|| run(way, trouble, mode, if is_note_enough { 300 } else { SAMPLES_PER_RUN }, &mut totals));
+            scope.spawn(|| {
+                run(way, trouble, mode, if is_note_enough { SAMPLES_FOR_NOTE } else { SAMPLES_PER_RUN }, &mut totals)
+            });
         });
-        if totals.is_true(2.0) || totals.samples >= MAX_SAMPLES || (is_note_enough && totals.is_bias_noted()) {
+        if totals.is_true(1.0) || totals.samples >= MAX_SAMPLES || (is_note_enough && totals.is_bias_noted()) {
             return totals;
         }
     }
@@ -186,7 +196,7 @@ fn measure(way: Way, trouble: Trouble, mode: &'static str, is_note_enough: bool)
 #[track_caller]
 fn assert_true(trouble: Trouble, mode: &'static str) {
     for way in ways() {
-        let is_note_enough = way.engine != Engine::Auto || trouble == Trouble::Outweighed;
+        let is_note_enough = way.engine != Engine::Auto || trouble.excuses(mode);
         let totals = measure(way, trouble, mode, is_note_enough);
         let shares: Vec<_> = totals
             .shares()
@@ -198,11 +208,13 @@ fn assert_true(trouble: Trouble, mode: &'static str) {
             way.runtime, way.engine, totals.samples
         );
         assert!(totals.is_true(0.0) || (is_note_enough && is_noted), "{way:?}: {totals:#?}");
-        if let Some((waited, _)) = totals.parts.get("heavy, waiting") {
+        if let Some((waited, _)) = totals.parts.get("crunch, waiting") {
             assert!(waited / totals.whole.0 > 0.2, "the program was in no trouble: {totals:#?}");
         }
         if mode != "wall" {
-            assert!((totals.whole.1 / totals.whole.0 - 1.0).abs() < TOLERANCE, "{way:?}: {totals:#?}");
+            let (kernel_seconds, seconds) = totals.whole;
+            let rounding = totals.processes * KERNEL_ROUNDING_SECONDS;
+            assert!((seconds - kernel_seconds).abs() < 0.01 * kernel_seconds + rounding, "{way:?}: {totals:#?}");
         }
     }
 }
@@ -233,8 +245,12 @@ fn cpu_of_short_requests_on_a_single_cpu() {
 }
 
 #[test]
-fn a_sampler_that_is_outweighed_on_a_single_cpu_is_true_or_says_why_not() {
+fn cpu_by_a_sampler_that_is_outweighed_on_a_single_cpu() {
     assert_true(Trouble::Outweighed, "busy");
+}
+
+#[test]
+fn cpu_of_short_requests_by_a_sampler_that_is_outweighed_is_true_or_says_why_not() {
     assert_true(Trouble::Outweighed, "requests");
 }
 

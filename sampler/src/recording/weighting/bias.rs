@@ -16,7 +16,7 @@ const MIN_USABLE_SHARE: f64 = 0.1;
 const MAX_LATE_SHARE: f64 = 0.15;
 /// A profile gets a note if more than this share of it may be misplaced.
 const MAX_UNNOTED_SHARE: f64 = 0.03;
-/// Of each burst of work, about this much at its two ends is too brief to be confirmed.
+/// Of each burst of work, about this much at its two ends may go to the wrong call.
 const UNSEEN_NANOS_PER_BURST: u64 = 12_000;
 
 pub struct Bias {
@@ -81,8 +81,8 @@ impl Bias {
              but shares within a few milliseconds of work may be far off, and calls that enter the kernel too wide. A \
              larger CPU request for the sidecar helps, and so does a node with more CPUs."
         } else if (bursts * UNSEEN_NANOS_PER_BURST) as f64 > MAX_UNNOTED_SHARE * cpu_nanos as f64 {
-            "the app leaves its CPU every few hundred microseconds or sooner. The CPU time of the calls in which it \
-             sleeps and wakes is too brief to sample, and is spread over the rest of each thread."
+            "the app's threads run for only a few hundred microseconds at a time, or less. The CPU time of the calls \
+             in which they sleep and wake is too brief to sample exactly, so those calls may be too narrow or too wide."
         } else {
             return None;
         };

@@ -46,6 +46,10 @@ impl Wall {
             add_thread(thread, &mut last_seen.waiting, context, &[1, weight.as_nanos() as i64], writer);
         }
         threads.prune(sample);
+        // The stack of a thread that has ended may be deep.
+        for ended in threads.values_mut().filter(|last_seen| last_seen.at != Some(context.elapsed)) {
+            ended.waiting = Stack::default();
+        }
     }
 
     pub fn bias_note(&self) -> Option<Problem> {

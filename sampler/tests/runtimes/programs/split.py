@@ -23,6 +23,13 @@ def heavy():
     spin(360_000)
 
 
+def crunch():
+    """The kernel often takes the CPU away as the CPU clock is read, so that must happen within this function."""
+    before = time.thread_time()
+    spin(360_000)
+    cpu["crunch"] += time.thread_time() - before
+
+
 def light():
     spin(140_000)
 
@@ -77,9 +84,7 @@ def repeat(meter, steps, pause):
     while running:
         for step in steps:
             before = meter()
-            cpu_before = time.thread_time()
             step()
-            cpu[step.__name__] += time.thread_time() - cpu_before
             spent[step.__name__] += meter() - before
             pause()
 
@@ -89,7 +94,7 @@ ROUNDS = {
     # These read the CPU clock every few hundred microseconds, as an instrumented app does.
     "busy": [(time.thread_time, [query, render], lambda: None)],
     "requests": [(time.thread_time, [query, render, idle], lambda: None)],
-    "wall": [(time.monotonic, [heavy, nap, long_nap], lambda: None)],
+    "wall": [(time.monotonic, [crunch, nap, long_nap], lambda: None)],
     "growth": [(resident, [grow_much, grow_little], lambda: spin(200_000))],
 }
 

@@ -16,6 +16,13 @@ class Work
     spin(1_100_000)
   end
 
+  # The kernel often takes the CPU away as the CPU clock is read, so that must happen within this method.
+  def crunch
+    before = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
+    spin(1_100_000)
+    @cpu["crunch"] += Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) - before
+  end
+
   def light
     spin(400_000)
   end
@@ -64,10 +71,10 @@ class Work
     spin(2000) while Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) < due
   end
 
-  def measure(name, meter, totals = @spent)
+  def measure(name, meter)
     before = meter.call
     yield
-    totals[name] += meter.call - before
+    @spent[name] += meter.call - before
   end
 end
 
@@ -83,7 +90,7 @@ rounds = {
   # These read the CPU clock every few hundred microseconds, as an instrumented app does.
   "busy" => [-> { work.measure("query", cpu) { work.query }; work.measure("render", cpu) { work.render } }],
   "requests" => [-> { work.measure("query", cpu) { work.query }; work.measure("render", cpu) { work.render }; work.measure("idle", cpu) { work.idle } }],
-  "wall" => [-> { %w[heavy nap long_nap].each { |name| work.measure(name, wall) { work.measure(name, cpu, work.cpu) { work.send(name) } } } }],
+  "wall" => [-> { %w[crunch nap long_nap].each { |name| work.measure(name, wall) { work.send(name) } } }],
   "growth" => [-> { %w[grow_much grow_little].each { |name| work.measure(name, resident) { work.send(name) }; work.spin(400_000) } }]
 }.fetch(ARGV.fetch(0))
 
