@@ -27,6 +27,10 @@ pub struct Visit {
     pub memory_bytes: Option<u64>,
     /// The CPU that they may use together, if the pod has a CPU limit.
     pub cores: Option<f64>,
+    /// Whether `memory_bytes` is the app's own limit and not a share of the pod's, so that resizing the app changes it.
+    pub memory_follows_app: bool,
+    /// The same, of `cores`.
+    pub cores_follow_app: bool,
     /// It exits once it has had nothing to do for this long.
     pub idle_seconds: u64,
     /// If set, it answers only a connection that begins with [`Secret::greeting`].

@@ -4,10 +4,10 @@ use podspy_api::options::{Amounts, Resources};
 use podspy_api::quantity::Quantity;
 
 use crate::limit_range::LimitRange;
-use crate::pod::Pod;
+use crate::pod::{Injected, Pod};
 use crate::resources::{Resource, ZERO};
 use crate::room::Room;
-use crate::{Config, Skip};
+use crate::{Config, Edits, Skip, autopilot};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QosClass {
@@ -47,11 +47,21 @@ impl Allowance {
         let has_pod_level =
             [Resource::Cpu, Resource::Memory].iter().any(|resource| resource.of(pod.spec) != Amounts::default());
         // With pod-level resources the containers do not decide the class.
-        let class = if has_pod_level { QosClass::Burstable } else { QosClass::of(pod) };
+        let class = match QosClass::of(pod) {
+            _ if has_pod_level => QosClass::Burstable,
+            // Autopilot is about to give each container requests.
+            QosClass::BestEffort if config.autopilot => QosClass::Burstable,
+            class => class,
+        };
         let mut amounts = Resource::ALL.map(|resource| (resource, Amounts::default()));
         for (resource, amounts) in &mut amounts {
-            let wanted = wanted(*resource, pod, class, config, asked);
-            let is_guaranteed = class == QosClass::Guaranteed && *resource != Resource::Disk;
+            let wanted = match (*resource, wanted(*resource, pod, class, config, asked)) {
+                (Resource::Disk, _) if config.autopilot => autopilot::disk(pod, config)?,
+                (resource, wanted) if config.autopilot => autopilot::with_usable_request(resource, wanted),
+                (_, wanted) => wanted,
+            };
+            let is_guaranteed =
+                if *resource == Resource::Disk { config.autopilot } else { class == QosClass::Guaranteed };
             *amounts = match class {
                 QosClass::BestEffort if *resource != Resource::Disk => wanted,
                 _ => Room::of(*resource, pod, ranges).fit(wanted, is_guaranteed)?,
@@ -60,6 +70,40 @@ impl Allowance {
         let [_, _, (_, disk)] = amounts;
         let store_bytes = disk.limit.map_or(u64::MAX, |limit| limit.units() / 2).min(config.store_size.units());
         Ok(Self { class, amounts, store_bytes })
+    }
+}
+
+/// Gives a sidecar that has no requests its share, if the app has gained some since the sidecar was added.
+///
+/// A VPA's webhook runs after ours, and does that to a BestEffort pod. The API server then calls us again. A sidecar
+/// with no request would get next to no CPU on a full node, and would keep an HPA from computing the pod's utilisation.
+pub fn catch_up(
+    pod: Pod<'_>,
+    sidecar: Injected<'_>,
+    ranges: &[LimitRange],
+    config: &Config,
+    asked: Resources,
+    edits: &mut Edits,
+) {
+    let resources = [Resource::Cpu, Resource::Memory];
+    let states_nothing = resources.iter().all(|resource| resource.of(sidecar.container) == Amounts::default());
+    if !states_nothing || QosClass::of(pod) == QosClass::BestEffort {
+        return;
+    }
+    let mut spec = pod.spec.clone();
+    if let Some(list) = spec[sidecar.list].as_array_mut() {
+        list.remove(sidecar.index);
+    }
+    // Where there is no room, the sidecar stays as it is.
+    let Ok(allowance) = Allowance::plan(Pod { spec: &spec, ..pod }, ranges, config, asked) else { return };
+    let index = sidecar.index.to_string();
+    for (resource, amounts) in allowance.amounts.into_iter().filter(|(resource, _)| resources.contains(resource)) {
+        for (key, amount) in [("requests", amounts.request), ("limits", amounts.limit)] {
+            if let Some(amount) = amount {
+                edits
+                    .add(&["spec", sidecar.list, &index, "resources", key, resource.name()], amount.to_string().into());
+            }
+        }
     }
 }
 

@@ -48,6 +48,10 @@ pub struct Config {
     pub default_pod_security: PodSecurity,
     /// On OpenShift, the namespaces whose service accounts hold podspy's SCC.
     pub scc_namespaces: Vec<String>,
+    /// The name of that SCC.
+    pub scc_name: String,
+    /// Whether the cluster is GKE Autopilot.
+    pub autopilot: bool,
     /// Whether `podspy/expose` is obeyed.
     pub allow_expose: bool,
     /// The containers that are not the app in any pod, beside the well-known ones.
@@ -76,6 +80,8 @@ impl Default for Config {
             store_size: Quantity::whole(layout::DEFAULT_STORE_BYTES),
             default_pod_security: PodSecurity::Privileged,
             scc_namespaces: Vec::new(),
+            scc_name: "podspy".to_owned(),
+            autopilot: false,
             allow_expose: false,
             ignore: Ignore::default(),
             collector: None,

@@ -5,6 +5,7 @@ use podspy_api::visit::{self, Visit};
 use podspy_api::{debug, keys, layout};
 use serde_json::{Value, json};
 
+use crate::platform::FARGATE_SCHEDULER;
 use crate::pod::{DEFAULT_CONTAINER, PROBES, Pod, items};
 use crate::privileges::{Privileges, identity};
 use crate::resources::Resource;
@@ -49,6 +50,10 @@ pub fn debug_copy(
     let mount = json!({"name": VOLUME, "mountPath": FOLDER});
     let mut spec = pod.spec.clone();
     remove(&mut spec, &OMITTED_FIELDS);
+    // Without the original's labels the copy may match no Fargate profile. If it matches one, Fargate sets this again.
+    if spec["schedulerName"] == FARGATE_SCHEDULER {
+        remove(&mut spec, &["schedulerName"]);
+    }
     if let Some(affinity) = spec.get_mut("affinity") {
         remove(affinity, &["podAntiAffinity"]);
     }

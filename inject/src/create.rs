@@ -3,7 +3,7 @@
 use podspy_api::keys;
 use serde_json::Value;
 
-use crate::allowance::{Allowance, QosClass};
+use crate::allowance::{self, Allowance, QosClass};
 use crate::hints::Hints;
 use crate::options::Options;
 use crate::pod::Pod;
@@ -57,6 +57,8 @@ pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange]
     let outcome = match pod.injected() {
         Some(injected) => {
             sidecar::repair(pod, injected, config, &mut edits);
+            let asked = Options::read(pod, namespace, &mut Vec::new()).resources.unwrap_or_default();
+            allowance::catch_up(pod, injected, limit_ranges, config, asked, &mut edits);
             Outcome::AlreadyInjected
         }
         None => match design(pod, namespace, limit_ranges, config, &mut warnings) {

@@ -6,6 +6,7 @@ use podspy_api::{Code, Problem, debug, keys, layout};
 use serde_json::{Value, json};
 
 use crate::options::Options;
+use crate::platform::is_openshift;
 use crate::pod::{MIRROR, Pod, items};
 use crate::privileges::{Privileges, User, identity, reason_to_withhold};
 use crate::resources::Resource;
@@ -21,7 +22,7 @@ pub enum Role {
 /// What the plugin wants of an ephemeral container.
 pub struct EphemeralRequest {
     pub role: Role,
-    /// The container's terms. [`Self::design`] works out their `memory_bytes` and `cores`.
+    /// The container's terms. [`Self::design`] works out those that concern limits.
     pub visit: Visit,
     /// Why it must go without `SYS_PTRACE`, if the API server has refused that, as a clause that follows "because".
     pub ptrace_refused: Option<String>,
@@ -43,7 +44,7 @@ impl EphemeralRequest {
         let name = (1..).map(|number| format!("{prefix}{number}")).find(is_free);
 
         let options = Options::read(pod, namespace, &mut Vec::new());
-        let withheld = reason_to_withhold(namespace, config, options.ptrace).or(self.ptrace_refused.clone());
+        let withheld = reason_to_withhold(pod, namespace, config, options.ptrace).or(self.ptrace_refused.clone());
         let whole_app = App::read(pod, namespace, config);
         let own = self.own_user(whole_pod, app, namespace, config.run_as_root && withheld.is_none());
         let user = own.unwrap_or_else(|| identity(&whole_app, app, namespace));
@@ -52,8 +53,10 @@ impl EphemeralRequest {
         privileges.security_context["readOnlyRootFilesystem"] = false.into();
 
         let visit = Visit {
-            memory_bytes: shared_limit(pod, app, Resource::Memory).map(Quantity::units),
-            cores: shared_limit(pod, app, Resource::Cpu).map(|limit| limit.millis as f64 / 1000.0),
+            memory_bytes: shared_limit(whole_pod, app, Resource::Memory).map(Quantity::units),
+            cores: shared_limit(whole_pod, app, Resource::Cpu).map(|limit| limit.millis as f64 / 1000.0),
+            memory_follows_app: Resource::Memory.of(pod.spec).limit.is_none(),
+            cores_follow_app: Resource::Cpu.of(pod.spec).limit.is_none(),
             ..self.visit.clone()
         };
         let pprof = pod.annotation(keys::PPROF).and_then(|value| value.parse().ok()).or(options.pprof);
@@ -104,32 +107,44 @@ impl EphemeralRequest {
     fn own_user(&self, whole_pod: &Value, app: &Value, namespace: &Namespace, wants_root: bool) -> Option<User> {
         let pod = Pod::new(whole_pod);
         // Newer kubelets report the user, which the spec leaves to the image.
-        let status = items(&whole_pod["status"]["containerStatuses"]).iter().find(|it| it["name"] == app["name"]);
-        let reported =
-            status.map(|status| &status["user"]["linux"]).and_then(|it| it["uid"].as_u64().zip(it["gid"].as_u64()));
+        let user = &status_of(whole_pod, app)["user"]["linux"];
+        let reported = user["uid"].as_u64().zip(user["gid"].as_u64());
         let seen = self.user.map(|(uid, gid)| (uid.into(), gid.into())).or(reported).map(|(uid, gid)| (uid, Some(gid)));
         let stated = pod.security(app, "runAsUser").as_u64().map(|uid| (uid, pod.security(app, "runAsGroup").as_u64()));
         match self.role {
             Role::Debugger => seen.or(stated.filter(|&(uid, _)| uid == 0)),
-            Role::Sidecar if wants_root && namespace.uid_range.is_none() => Some((0, Some(0))),
+            Role::Sidecar if wants_root && !is_openshift(pod, namespace) => Some((0, Some(0))),
             Role::Sidecar => seen.filter(|&(uid, _)| uid > 0),
         }
     }
 }
 
+fn status_of<'a>(whole_pod: &'a Value, container: &Value) -> &'a Value {
+    let lists = ["containerStatuses", "initContainerStatuses"].map(|list| items(&whole_pod["status"][list]));
+    lists.into_iter().flatten().find(|status| status["name"] == container["name"]).unwrap_or(&Value::Null)
+}
+
 /// Returns what the app's container and an ephemeral one may use together, such that the pod stays within its limit
 /// whatever its other containers do. A pod has a limit only if it states one, or all its containers do.
-fn shared_limit(pod: Pod<'_>, app: &Value, resource: Resource) -> Option<Quantity> {
-    let limit = |holder| resource.of(holder).limit.filter(|limit| limit.millis > 0);
-    let Some(whole) = limit(pod.spec) else {
+fn shared_limit(whole_pod: &Value, app: &Value, resource: Resource) -> Option<Quantity> {
+    let pod = Pod::new(whole_pod);
+    let limit = |holder: &Value| resource.of(holder).limit.filter(|limit| limit.millis > 0);
+    // While a resize is pending, which may be for ever, the spec has the wanted limit and the status the one in force.
+    let lower = |spec: &Value, status: &Value| limit(spec).into_iter().chain(limit(status)).min();
+    let of_app = lower(app, status_of(whole_pod, app));
+    let Some(whole) = limit(pod.spec).and(lower(pod.spec, &whole_pod["status"])) else {
         // Some kubelets leave init containers that have ended out of the pod's limit, so those are not checked.
         let all_have_limits = pod.list("containers").iter().all(|container| limit(container).is_some());
-        return if all_have_limits { limit(app) } else { None };
+        return if all_have_limits { of_app } else { None };
     };
     let sidecars = pod.list("initContainers").iter().filter(|container| container["restartPolicy"] == "Always");
     let others = pod.list("containers").iter().chain(sidecars).filter(|container| container["name"] != app["name"]);
     let taken: u128 = others.filter_map(|other| limit(other).or(resource.of(other).request)).map(|it| it.millis).sum();
-    Some(Quantity { millis: whole.millis.saturating_sub(taken) }.max(limit(app).unwrap_or_default()).min(whole))
+    Some(
+        Quantity { millis: whole.millis.saturating_sub(taken) }
+            .max(limit(app).and(of_app).unwrap_or_default())
+            .min(whole),
+    )
 }
 
 /// The store is kept small, since it counts towards the pod's disk limits, past which the pod is evicted.

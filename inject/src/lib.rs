@@ -4,6 +4,7 @@
 
 mod allowance;
 mod app;
+mod autopilot;
 mod config;
 mod copy;
 mod create;
@@ -13,6 +14,7 @@ mod limit_range;
 mod namespace;
 mod options;
 mod patch;
+mod platform;
 mod pod;
 mod privileges;
 mod resources;

@@ -3,6 +3,8 @@
 use podspy_api::keys;
 use serde_json::{Value, json};
 
+use crate::platform::{is_openshift, objection_to_ptrace};
+use crate::pod::Pod;
 use crate::{App, Config, Namespace, PodSecurity};
 
 const NON_ROOT_ID: u64 = 65532;
@@ -18,9 +20,9 @@ pub struct Privileges {
 
 impl Privileges {
     pub fn choose(app: &App<'_>, namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Self {
-        let ptrace_withheld = reason_to_withhold(namespace, config, wants_ptrace);
+        let ptrace_withheld = reason_to_withhold(app.pod, namespace, config, wants_ptrace);
         // Root without the capability could read less than the app's own user can.
-        let is_root = config.run_as_root && ptrace_withheld.is_none() && namespace.uid_range.is_none();
+        let is_root = config.run_as_root && ptrace_withheld.is_none() && !is_openshift(app.pod, namespace);
         let user = if is_root { (0, Some(0)) } else { identity(app, app.main(), namespace) };
         Self::of_user(user, app, namespace, ptrace_withheld)
     }
@@ -28,7 +30,6 @@ impl Privileges {
     pub fn of_user((uid, gid): User, app: &App<'_>, namespace: &Namespace, ptrace_withheld: Option<String>) -> Self {
         let pod = app.pod;
         let is_root = uid == 0;
-        let is_openshift = namespace.uid_range.is_some();
         let mut context = json!({
             "runAsUser": uid,
             "runAsNonRoot": !is_root,
@@ -43,7 +44,7 @@ impl Privileges {
             context["capabilities"]["add"] = json!(["SYS_PTRACE"]);
         }
         // Some SCCs allow no seccomp profile at all, so on OpenShift the sidecar has one only if the app does.
-        if !is_openshift || !pod.security(app.main(), "seccompProfile").is_null() {
+        if !is_openshift(pod, namespace) || !pod.security(app.main(), "seccompProfile").is_null() {
             context["seccompProfile"] = json!({"type": "RuntimeDefault"});
         }
         // A profile written for the app might not let the sidecar start, and then the app would not either.
@@ -54,14 +55,19 @@ impl Privileges {
     }
 }
 
-pub fn reason_to_withhold(namespace: &Namespace, config: &Config, wants_ptrace: Option<bool>) -> Option<String> {
+pub fn reason_to_withhold(
+    pod: Pod<'_>,
+    namespace: &Namespace,
+    config: &Config,
+    wants_ptrace: Option<bool>,
+) -> Option<String> {
     let name = &namespace.name;
     let level = namespace.pod_security.unwrap_or(config.default_pod_security);
     if level != PodSecurity::Privileged {
         let how = if namespace.pod_security.is_some() { "" } else { ", the cluster's default" };
         Some(format!("namespace {name} enforces Pod Security \"{}\"{how}", level.name()))
-    } else if namespace.uid_range.is_some() && !config.scc_namespaces.contains(name) {
-        Some(format!("the chart's openshift.scc.namespaces does not list namespace {name}"))
+    } else if let Some(objection) = objection_to_ptrace(pod, namespace, config, wants_ptrace == Some(true)) {
+        Some(objection)
     } else if !config.ptrace {
         Some("the chart's sidecar.ptrace is false".to_owned())
     } else if wants_ptrace == Some(false) {
@@ -79,11 +85,12 @@ pub fn identity<'a>(app: &App<'a>, preferred: &'a Value, namespace: &Namespace) 
     let mut containers = [preferred].into_iter().chain(app.containers());
     let stated = containers
         .find_map(|container| Some((id(container, "runAsUser").filter(|&uid| uid > 0)?, id(container, "runAsGroup"))));
-    match (&namespace.uid_range, stated) {
-        (Some(range), Some((uid, gid))) if range.contains(&uid) => (uid, gid),
-        (Some(range), _) => (*range.start(), None),
-        // With no runAsGroup the app's group comes from its image, where it mostly has the user's number.
-        (None, Some((uid, gid))) => (uid, gid.or(Some(uid))),
-        (None, None) => (NON_ROOT_ID, Some(NON_ROOT_ID)),
+    if is_openshift(app.pod, namespace) {
+        // The SCC that admits the app's UID admits it for the sidecar too, though it may admit none of the namespace's.
+        let first_in_range = namespace.uid_range.as_ref().map(|range| *range.start());
+        return stated.unwrap_or((first_in_range.unwrap_or(NON_ROOT_ID), None));
     }
+    // With no runAsGroup the app's group comes from its image, where it mostly has the user's number.
+    let (uid, gid) = stated.unwrap_or((NON_ROOT_ID, None));
+    (uid, gid.or(Some(uid)))
 }

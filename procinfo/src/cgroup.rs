@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::processes::{container_of, pids};
+
 pub(crate) const ROOT: &str = "/sys/fs/cgroup";
 
 /// v1 shows "no limit" as a number near `i64::MAX`.
@@ -22,15 +24,17 @@ impl Limits {
         Self::under(Path::new(ROOT))
     }
 
+    /// The limits of another container of the pod. It seems to have none if its processes are closed to us.
+    pub fn of_container(name: &str) -> Self {
+        let pid = pids().into_iter().find(|&pid| container_of(pid).is_some_and(|container| container == name));
+        pid.and_then(of_process).map(|root| Self::under(&root)).unwrap_or_default()
+    }
+
     fn under(root: &Path) -> Self {
-        let number = |file: &str, position: usize| -> Option<u64> {
-            fs::read_to_string(root.join(file)).ok()?.split_whitespace().nth(position)?.parse().ok()
-        };
-        let memory_bytes = number("memory.max", 0).or_else(|| number("memory/memory.limit_in_bytes", 0));
-        let quota = number("cpu.max", 0).or_else(|| number("cpu/cpu.cfs_quota_us", 0));
-        let period = number("cpu.max", 1).or_else(|| number("cpu/cpu.cfs_period_us", 0));
+        let quota = number(root, "cpu.max", 0).or_else(|| number(root, "cpu/cpu.cfs_quota_us", 0));
+        let period = number(root, "cpu.max", 1).or_else(|| number(root, "cpu/cpu.cfs_period_us", 0));
         Self {
-            memory_bytes: memory_bytes.filter(|&bytes| bytes < V1_UNLIMITED),
+            memory_bytes: memory_limit_bytes(root),
             cores: quota.zip(period).map(|(quota, period)| quota as f64 / period as f64),
         }
     }
@@ -72,6 +76,16 @@ pub(crate) fn of_process(pid: u32) -> Option<PathBuf> {
 fn excludes_process(root: &Path, pid: u32) -> bool {
     fs::read_to_string(root.join("cgroup.procs"))
         .is_ok_and(|members| members.lines().all(|line| line.parse() != Ok(pid)))
+}
+
+pub(crate) fn memory_limit_bytes(root: &Path) -> Option<u64> {
+    let limit = number(root, "memory.max", 0).or_else(|| number(root, "memory/memory.limit_in_bytes", 0));
+    limit.filter(|&bytes| bytes < V1_UNLIMITED)
+}
+
+/// The word at `position` in a file, if it is a number.
+fn number(root: &Path, file: &str, position: usize) -> Option<u64> {
+    fs::read_to_string(root.join(file)).ok()?.split_whitespace().nth(position)?.parse().ok()
 }
 
 /// The number on the line that begins with `name`.

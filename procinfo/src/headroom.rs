@@ -9,7 +9,7 @@ use podspy_api::visit::{MIN_RESERVE_BYTES, Visit};
 use procfs::FromRead;
 use procfs::process::Status;
 
-use crate::cgroup::{self, ROOT, working_set_bytes};
+use crate::cgroup::{self, ROOT, memory_limit_bytes, working_set_bytes};
 use crate::processes::{container_of, pids};
 
 /// How often to check the headroom when little is left. An app that fills the reserve in less time would soon reach its
@@ -19,7 +19,10 @@ const MAX_WATCH_GAP: Duration = Duration::from_secs(1);
 const LIST_GAP: Duration = Duration::from_secs(2);
 
 pub struct Headroom {
+    /// The limit, as of the last call of [`Self::free_bytes`].
     pub limit_bytes: u64,
+    /// Whether the limit is the app's own, which may be resized while we run.
+    follows_app: bool,
     container: String,
     /// The cgroup as a process of the app's container sees it.
     cgroup: Option<PathBuf>,
@@ -35,6 +38,7 @@ impl Headroom {
     pub fn of(visit: &Visit) -> Option<Self> {
         Some(Self {
             limit_bytes: visit.memory_bytes?,
+            follows_app: visit.memory_follows_app,
             container: visit.container.clone(),
             cgroup: None,
             containers: BTreeMap::new(),
@@ -60,6 +64,9 @@ impl Headroom {
     pub fn free_bytes(&mut self) -> u64 {
         if self.listed_at.is_none_or(|at| at.elapsed() >= LIST_GAP) {
             self.list_processes();
+        }
+        if let Some(limit) = self.cgroup.as_deref().filter(|_| self.follows_app).and_then(memory_limit_bytes) {
+            self.limit_bytes = limit;
         }
         // The app's cgroup is closed to whoever may not read the process, and a runtime may not show containers at all.
         let exact = self.cgroup.as_deref().and_then(working_set_bytes);

@@ -13,6 +13,7 @@
 
 use std::cell::RefCell;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use podspy_procinfo::proc_file::{ProcFile, number};
 use podspy_profile::Growth;
@@ -25,36 +26,47 @@ const BLOCK_BYTES: u64 = 640 << 10;
 /// A trial takes the limit divided by this at a time, which bounds what it keeps from other threads.
 const TRIAL_ROUNDS: u64 = 128;
 
-static LIMIT_BYTES: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Data).current);
+const NO_LIMIT: u64 = u64::MAX;
+
+static LIMIT_BYTES: LazyLock<AtomicU64> = LazyLock::new(|| AtomicU64::new(ask_for_limit()));
 
 pub fn limit_bytes() -> Option<u64> {
-    *LIMIT_BYTES
+    Some(LIMIT_BYTES.load(Ordering::Relaxed)).filter(|&limit| limit != NO_LIMIT)
+}
+
+/// The limit is cached, so this must follow any change to it.
+pub fn refresh_limit() {
+    LIMIT_BYTES.store(ask_for_limit(), Ordering::Relaxed);
+}
+
+fn ask_for_limit() -> u64 {
+    getrlimit(Resource::Data).current.unwrap_or(NO_LIMIT)
 }
 
 /// A profile may grow while half of its size stays free beside the reserve. So the largest profiles stop first, and
 /// however many there are, some room is left for the next.
 pub fn can_spare(growth: Growth) -> bool {
-    LIMIT_BYTES.is_none_or(|limit| has_free(growth.extra_bytes + growth.total_bytes / 2 + limit / 4, limit))
+    limit_bytes().is_none_or(|limit| has_free(growth.extra_bytes + growth.total_bytes / 2 + limit / 4, limit))
 }
 
 pub fn is_half_used() -> bool {
-    LIMIT_BYTES.is_some_and(|limit| !has_free(limit / 2, limit))
+    limit_bytes().is_some_and(|limit| !has_free(limit / 2, limit))
 }
 
 /// Whether all is well: memory is not exhausted, and the readers have left a share to the profiles, which hold
 /// `profile_bytes`.
 pub fn has_room_for_profiles(profile_bytes: u64) -> bool {
-    LIMIT_BYTES.is_none_or(|limit| has_free((limit / 8 * 3).saturating_sub(profile_bytes).max(limit / 8), limit))
+    limit_bytes().is_none_or(|limit| has_free((limit / 8 * 3).saturating_sub(profile_bytes).max(limit / 8), limit))
 }
 
 /// Whether there is too little left to take on new work.
 pub fn is_low() -> bool {
-    LIMIT_BYTES.is_some_and(|limit| !has_free(limit / 6, limit))
+    limit_bytes().is_some_and(|limit| !has_free(limit / 6, limit))
 }
 
 /// Whether something must be given up now.
 pub fn is_exhausted() -> bool {
-    LIMIT_BYTES.is_some_and(|limit| !has_free(limit / 8, limit))
+    limit_bytes().is_some_and(|limit| !has_free(limit / 8, limit))
 }
 
 /// Memory is free if it has yet to be mapped, or if the allocator has kept it after it was freed.

@@ -12,6 +12,7 @@ mod injection;
 mod manual;
 mod pages;
 mod plugin;
+mod resize;
 mod rollout;
 mod ruby;
 mod sampling;

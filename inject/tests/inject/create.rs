@@ -95,19 +95,6 @@ fn the_sidecar_takes_the_apps_user_unless_that_is_root() {
 }
 
 #[test]
-fn on_openshift_the_user_is_in_range_and_the_capability_needs_the_scc() {
-    let mut cluster = Cluster::with_namespace(&[], &[("openshift.io/sa.scc.uid-range", "1000650000/10000")]);
-    cluster.config.run_as_root = true;
-    for (app_uid, expected) in [(1000650005, 1000650005), (1000660000, 1000650000), (0, 1000650000)] {
-        let admitted = cluster.admit(&pod_with_app(json!({"securityContext": {"runAsUser": app_uid}})));
-        assert_eq!(admitted.sidecar()["securityContext"]["runAsUser"], expected);
-    }
-    assert!(!has_ptrace(&cluster, &pod(json!({}))));
-    cluster.config.scc_namespaces = vec!["shop".into()];
-    assert!(has_ptrace(&cluster, &pod(json!({}))));
-}
-
-#[test]
 fn a_pods_own_setting_wins_over_its_namespaces_and_a_bad_one_is_passed_over() {
     let cluster = Cluster::with_namespace(&[], &[("podspy/port", "7000"), ("podspy/pprof", "localhost:81/x/")]);
     assert_eq!(cluster.admit(&annotated(json!({"podspy/port": "7001"}))).variable("PODSPY_PORT"), Some("7001"));

@@ -2,6 +2,7 @@
 
 mod app;
 mod create;
+mod platforms;
 mod properties;
 mod resources;
 mod update;

@@ -74,6 +74,13 @@ impl Session {
         }
     }
 
+    /// Takes up a new budget, and the process's new limit on data. A running capture keeps the bound on its profile.
+    pub fn set_budget(&mut self, budget: Budget) {
+        self.budget = budget;
+        self.throttle.set_cores(budget.cores);
+        heap::refresh_limit();
+    }
+
     /// Starts a capture of the plan's sampled processes, and of any others that it wants and that are found later.
     ///
     /// The plan's processes are taken as they are, and are not inspected or selected again.

@@ -44,6 +44,10 @@ impl Throttle {
         }
     }
 
+    pub fn set_cores(&mut self, cores: f64) {
+        self.cores = cores;
+    }
+
     /// Leaves out the cost of all that is done from now until the end of the next step.
     ///
     /// Starting a capture costs as much as hundreds of steps. Pausing for that would leave its start unsampled.

@@ -2,6 +2,10 @@
 //!
 //! Under cgroup v2, one process over the memory limit kills the whole container, which takes the pod out of
 //! service. So each process caps itself, and fails without taking the others along.
+//!
+//! The container may be resized while it runs, so the processes that last work out their shares again now and then.
+
+use std::sync::OnceLock;
 
 use podspy_sampler::cgroup::Limits;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,6 +23,9 @@ const SURVEY_BYTES: u64 = 6 << 20;
 const HELPER_BYTES: u64 = 3 << 20;
 /// This much is left for the supervisor, the program's own pages and the kernel's.
 const RESERVED_BYTES: u64 = 8 << 20;
+
+/// The share that this process is confined to.
+static OWN_SHARE: OnceLock<Share> = OnceLock::new();
 
 #[derive(Clone, Copy)]
 pub enum Share {
@@ -47,6 +54,7 @@ impl Share {
 
     /// Makes allocation fail in this process once it has used its share.
     pub fn confine(self) {
+        OWN_SHARE.get_or_init(|| self);
         for (resource, limit) in [(Resource::Data, self.memory_bytes()), (Resource::Core, 0)] {
             // The hard limit stays, so that a child can take its own share.
             let maximum = getrlimit(resource).maximum;
@@ -59,7 +67,18 @@ impl Share {
     }
 }
 
+/// If this process is confined, confines it to its share of the limit that the container has now.
+pub fn follow_resize() {
+    if let Some(share) = OWN_SHARE.get() {
+        share.confine();
+    }
+}
+
 pub fn sampler_cores() -> f64 {
-    let shared = config::visit().and_then(|visit| visit.cores).map(|cores| EPHEMERAL_SHARE_OF_CPU * cores);
+    let shared = config::visit().and_then(|visit| {
+        let at_start = visit.cores?;
+        let now = if visit.cores_follow_app { Limits::of_container(&visit.container).cores } else { None };
+        Some(EPHEMERAL_SHARE_OF_CPU * now.unwrap_or(at_start))
+    });
     SAMPLER_SHARE_OF_CPU * shared.or(Limits::own().cores).unwrap_or(1.0).min(1.0)
 }

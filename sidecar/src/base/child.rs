@@ -8,8 +8,12 @@ use podspy_api::{Code, Problem};
 use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal};
 use tokio::process::Command;
 
+use super::budget;
+
 /// The command runs this program itself, since a shell or a wrapper in between would lose the file capability.
 pub fn command(role: &str) -> io::Result<Command> {
+    // The child takes its share of the limit as it is now, so the parent must too.
+    budget::follow_resize();
     let mut command = Command::new(std::env::current_exe()?);
     // Thread stacks count against the memory share in full, touched or not.
     command.arg(role).env("RUST_MIN_STACK", "262144").kill_on_drop(true);

@@ -16,6 +16,8 @@ use super::saver::{Destination, Saver};
 use crate::base::budget::{self, Share};
 
 pub const ROLE: &str = "sample";
+/// A busy sampler looks this often for a change in the limits.
+const RESIZE_GAP: Duration = Duration::from_secs(2);
 
 /// A line of the sampler's input.
 #[derive(Serialize, Deserialize)]
@@ -46,9 +48,10 @@ pub enum Action {
 
 pub fn run() -> Result<(), Problem> {
     let orders = read_orders();
-    let memory_bytes = Share::Sampler.memory_bytes();
-    let mut session = Session::new(Budget { cores: budget::sampler_cores(), memory_bytes });
-    let saver = Saver::new(memory_bytes);
+    let first_budget = current_budget();
+    let mut budgeted_at = Instant::now();
+    let mut session = Session::new(first_budget);
+    let saver = Saver::new(first_budget.memory_bytes);
     let mut destinations = HashMap::new();
     let mut due: Option<Instant> = None;
     loop {
@@ -56,6 +59,11 @@ pub fn run() -> Result<(), Problem> {
             Some(due) => orders.recv_timeout(due.saturating_duration_since(Instant::now())),
             None => orders.recv().map_err(RecvTimeoutError::from),
         };
+        if budgeted_at.elapsed() >= RESIZE_GAP {
+            budget::follow_resize();
+            session.set_budget(current_budget());
+            budgeted_at = Instant::now();
+        }
         match order {
             Ok(Order { id, action }) => match action {
                 Action::StartCapture { settings, plan, checkpoint } => {
@@ -81,6 +89,10 @@ pub fn run() -> Result<(), Problem> {
             }
         });
     }
+}
+
+fn current_budget() -> Budget {
+    Budget { cores: budget::sampler_cores(), memory_bytes: Share::Sampler.memory_bytes() }
 }
 
 /// A thread reads the orders, so that waiting for one never delays a sample.

@@ -109,10 +109,10 @@ fn a_lost_file_capability_is_named_as_the_obstacle() {
 }
 
 #[test]
-fn in_a_namespace_with_an_openshift_uid_range_the_sidecar_stays_inside_it() {
+fn in_a_namespace_with_an_openshift_uid_range_the_sidecar_takes_the_apps_uid_or_else_the_first() {
     let range = json!({"annotations": {"openshift.io/sa.scc.uid-range": "1000650000/10000"}});
     let namespace = Namespace::profiled_with("openshift", range);
-    for (app_uid, expected) in [(json!(1000650007), 1000650007), (json!(1000), 1000650000), (json!(null), 1000650000)] {
+    for (app_uid, expected) in [(json!(1000650007), 1000650007), (json!(1000), 1000), (json!(null), 1000650000)] {
         let pod = namespace.dry_run(&sleeper_with(json!({"spec": {"securityContext": {"runAsUser": app_uid}}}))).json();
         assert_eq!(sidecar(&pod)["securityContext"]["runAsUser"], expected);
         assert!(!has_ptrace(&pod), "no SCC allows it there");

@@ -43,6 +43,16 @@ fn the_sidecar_has_each_request_that_an_autoscaler_could_divide_by() {
 }
 
 #[test]
+fn a_sidecar_without_requests_gets_them_once_the_app_has_some() {
+    let namespace = Namespace::profiled("late-requests");
+    let best_effort = manifest::copy_of(&namespace.dry_run(&app(json!({}))).json(), "web");
+    let changed = with_app(best_effort, json!({"resources": {"limits": amounts("1", "1Gi")}}));
+    let admitted = namespace.dry_run(&changed).json();
+    assert_eq!(admitted["status"]["qosClass"], "Guaranteed");
+    assert_eq!(sidecar(&admitted)["resources"]["requests"], amounts("100m", "128Mi"));
+}
+
+#[test]
 fn a_limit_range_accepts_the_sidecar_between_its_bounds_and_within_its_ratio() {
     let namespace = Namespace::profiled("limit-range");
     let bounds = json!({

@@ -122,20 +122,31 @@ impl Container {
     /// CPU is judged by its mean over the span.
     fn exceeds_cpu(&self, level: Level, span: Duration) -> Result<Option<String>, Problem> {
         let (now, usage) = self.latest()?;
-        let limit = usage.limits.cores;
+        let first = self.past.iter().rposition(|&(at, _)| now - at >= span);
+        let limit = first.and_then(|first| self.mean_cpu_limit(first)).or(usage.limits.cores);
         let threshold = self.threshold(level, limit, "cpu>500m")?;
-        let Some(&(then, before)) = self.past.iter().rfind(|&&(at, _)| now - at >= span) else { return Ok(None) };
+        let Some((then, before)) = first.map(|first| self.past[first]) else { return Ok(None) };
         let cores = usage.cpu_nanos.saturating_sub(before.cpu_nanos) as f64 / (now - then).as_nanos() as f64;
         let share = limit.map(|limit| format!(", {:.0}% of its limit,", 100.0 * cores / limit)).unwrap_or_default();
         Ok((cores > threshold).then(|| format!("{cores:.2} cores{share} were in use for {} s", span.as_secs())))
     }
 
-    /// Memory must stay above the level for the whole span.
+    /// The mean of the CPU limit since the reading `first`, if it has had one throughout. A resize changes the limit.
+    fn mean_cpu_limit(&self, first: usize) -> Option<f64> {
+        let gaps = self.past.range(first..).zip(self.past.range(first + 1..));
+        let allowed = gaps.map(|((from, _), (to, usage))| Some(usage.limits.cores? * (*to - *from).as_secs_f64()));
+        Some(allowed.sum::<Option<f64>>()? / (self.past.back()?.0 - self.past[first].0).as_secs_f64())
+    }
+
+    /// Memory must stay above the level for the whole span. A percentage is of the limit that held at each moment.
     fn exceeds_memory(&self, level: Level, span: Duration) -> Result<Option<String>, Problem> {
         let (now, usage) = self.latest()?;
-        let threshold = self.threshold(level, usage.limits.memory_bytes.map(|bytes| bytes as f64), "memory>1Gi")?;
+        let threshold =
+            |usage: &Usage| self.threshold(level, usage.limits.memory_bytes.map(|bytes| bytes as f64), "memory>1Gi");
+        threshold(&usage)?;
         let Some(first) = self.past.iter().rposition(|&(at, _)| now - at >= span) else { return Ok(None) };
-        let has_stayed_above = self.past.range(first..).all(|(_, usage)| usage.memory_bytes as f64 > threshold);
+        let is_above = |usage: &Usage| threshold(usage).is_ok_and(|threshold| usage.memory_bytes as f64 > threshold);
+        let has_stayed_above = self.past.range(first..).all(|(_, usage)| is_above(usage));
         Ok(has_stayed_above.then(|| memory_in_use(&usage)))
     }
 
@@ -181,11 +192,15 @@ mod tests {
 
     /// The seconds at which `rule` holds, given for each second the main PID, cores, MiB and OOM kills.
     fn holding(rule: &str, seconds: &[(u32, f64, u64, u64)]) -> Vec<usize> {
+        holding_under(|_| Limits { memory_bytes: Some(100 << 20), cores: Some(0.5) }, rule, seconds)
+    }
+
+    fn holding_under(limits_at: impl Fn(usize) -> Limits, rule: &str, seconds: &[(u32, f64, u64, u64)]) -> Vec<usize> {
         let (rule, mut judge, start, mut cpu_nanos) =
             (rule.parse::<Rules>().unwrap().rules[0], Judge::default(), Instant::now(), 0);
         let holds = |&(second, &(pid, cores, mebibytes, oom_kills)): &(usize, &(u32, f64, u64, u64))| {
             cpu_nanos += (cores * 1e9) as u64;
-            let limits = Limits { memory_bytes: Some(100 << 20), cores: Some(0.5) };
+            let limits = limits_at(second);
             let usage = Some(Usage { limits, cpu_nanos, memory_bytes: mebibytes << 20, oom_kills });
             let age_seconds = if pid == 1 { 60.0 } else { 0.1 };
             let reading = Reading { container: "app".into(), pid, age_seconds, usage, is_ignored: false };
@@ -202,6 +217,18 @@ mod tests {
         let memory = [95, 50, 95, 95, 95, 50].map(|mebibytes| (1, 0.0, mebibytes, 0));
         assert_eq!(holding("memory>90%", &memory), [0, 2, 3, 4]);
         assert_eq!(holding("memory>90Mi for 2s", &memory), [4]);
+    }
+
+    #[test]
+    fn across_a_resize_a_percentage_is_of_the_limit_that_held_at_the_time() {
+        let lowered_at_5 = |second| match second {
+            ..5 => Limits { memory_bytes: Some(400 << 20), cores: Some(2.0) },
+            _ => Limits { memory_bytes: Some(100 << 20), cores: Some(0.5) },
+        };
+        // The app uses half of its CPU limit and a quarter of its memory limit, and after the resize nearly all of both.
+        let seconds: Vec<_> = (0..10).map(|second| (1, if second < 5 { 1.0 } else { 0.5 }, 95, 0)).collect();
+        assert_eq!(holding_under(lowered_at_5, "cpu>80% for 4s", &seconds), [8, 9]);
+        assert_eq!(holding_under(lowered_at_5, "memory>90% for 2s", &seconds), [7, 8, 9]);
     }
 
     #[test]
