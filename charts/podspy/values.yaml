@@ -39,6 +39,8 @@ sidecar:
       memory: 128Mi
   # In a Guaranteed pod requests must equal limits. There the sidecar reserves this CPU, and the memory limit above.
   guaranteedCpu: 100m
+  # Fits those resources to GKE Autopilot's rules: see docs/platforms.md. null goes by the cluster's API groups.
+  autopilot: null
   # The disk that a pod's captures may take. The oldest go first.
   storeSize: 64Mi
   # Lets podspy/expose open a port for scrapers. It has no authentication: see docs/incidents.md.
@@ -59,7 +61,7 @@ collector:
       size: 10Gi
       storageClassName: ""
       existingClaim: ""
-      # Set this to null on OpenShift, which assigns its own group.
+      # On OpenShift this default is left out, since OpenShift assigns a group.
       fsGroup: 65532
     # Beyond this size, the oldest captures of the largest namespace are deleted first. Keep it below the volume's size.
     retention:
@@ -93,9 +95,12 @@ collector:
 
 # Settings for kubectl podspy.
 plugin:
-  # Puts the images' names and the settings above into the ConfigMap kube-public/podspy, for every user to read.
+  # Puts the images' names and the settings above into the ConfigMap kube-public/podspy.
   # Without it the plugin needs --image for a pod that has no sidecar.
   publish: true
+  # Who may read that ConfigMap, as RBAC subjects such as [{kind: Group, name: developers}].
+  # Empty means every user, except on GKE, where that would be every Google account.
+  readers: []
   # The image for kubectl podspy debug. Defaults to image.repository with -delve added, at the same tag.
   delveImage: ""
 
@@ -106,7 +111,7 @@ podSecurity:
 
 webhook:
   replicas: 2
-  # The API server of a private GKE cluster reaches only 443 and 10250.
+  # The API server of a private GKE cluster reaches only 443 and 10250. On EKS Fargate the kubelet has 10250.
   port: 10250
   # The port for probes and /metrics.
   adminPort: 8080
@@ -172,7 +177,7 @@ podMonitor:
   labels: {}
   interval: 30s
 
-# This follows OpenShift's documentation, and has never been run on OpenShift.
+# This follows OpenShift's source, and has never been run on OpenShift.
 openshift:
   scc:
     # Makes an SCC like restricted-v2 that also allows SYS_PTRACE.

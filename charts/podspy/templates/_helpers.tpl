@@ -71,6 +71,19 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* Argo CD strips "-gke" from the version, and passes on the API groups. */}}
+{{- define "podspy.isGke" -}}
+{{- $apis := .Capabilities.APIVersions }}
+{{- if or (contains "-gke" .Capabilities.KubeVersion.Version) ($apis.Has "networking.gke.io/v1") ($apis.Has "auto.gke.io/v1") }}true{{ end }}
+{{- end }}
+
+{{/* Helm's annotation keeps Argo CD from deleting an object with its Application, and not from pruning it. */}}
+{{- define "podspy.keep" -}}
+helm.sh/resource-policy: keep
+argocd.argoproj.io/sync-options: Prune=false,Delete=false
+argocd.argoproj.io/compare-options: IgnoreExtraneous
+{{- end }}
+
 {{/* The webhook's --sidecar, which the plugin reads too. */}}
 {{- define "podspy.sidecarConfig" -}}
 {{- $scc := .Values.openshift.scc }}
@@ -80,6 +93,10 @@ labels:
 {{- $_ := set $config "pullPolicy" .Values.image.pullPolicy }}
 {{- $_ := set $config "defaultPodSecurity" .Values.podSecurity.defaultLevel }}
 {{- $_ := set $config "sccNamespaces" ($scc.enabled | ternary $scc.namespaces list) }}
+{{- $_ := set $config "sccName" (include "podspy.fullname" .) }}
+{{- if not (kindIs "bool" $config.autopilot) }}
+{{- $_ := set $config "autopilot" (.Capabilities.APIVersions.Has "auto.gke.io/v1") }}
+{{- end }}
 {{- if .Values.collector.enabled }}
 {{- $pyroscope := .Values.collector.pyroscope }}
 {{- $wantsHistory := and $pyroscope.history (not (empty $pyroscope.url)) }}

@@ -32,8 +32,10 @@ spec:
         runAsNonRoot: true
         seccompProfile:
           type: RuntimeDefault
-        {{- with $archive.volume.fsGroup }}
-        fsGroup: {{ int64 . }}
+        {{- /* OpenShift assigns a group, and would reject the default one. */}}
+        {{- $group := $archive.volume.fsGroup }}
+        {{- if and $group (not (and (.Capabilities.APIVersions.Has "security.openshift.io/v1") (eq (int64 $group) 65532))) }}
+        fsGroup: {{ int64 $group }}
         fsGroupChangePolicy: OnRootMismatch
         {{- end }}
       {{- $settings := pick $collector "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
@@ -112,7 +114,7 @@ kind: Secret
 metadata:
   {{- include "podspy.collectorMetadata" . | nindent 2 }}
   annotations:
-    helm.sh/resource-policy: keep
+    {{- include "podspy.keep" . | nindent 4 }}
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -125,7 +127,7 @@ kind: PersistentVolumeClaim
 metadata:
   {{- include "podspy.collectorMetadata" . | nindent 2 }}
   annotations:
-    helm.sh/resource-policy: keep
+    {{- include "podspy.keep" . | nindent 4 }}
 spec:
   accessModes: [ReadWriteOnce]
   {{- with $archive.volume.storageClassName }}

@@ -17,6 +17,17 @@ rules:
     resources: [configmaps]
     resourceNames: [podspy]
     verbs: [get]
+{{- /*
+On GKE this group holds every Google account, and a cluster may refuse to bind it. There it is only ever kept, where an
+earlier release has bound it.
+*/}}
+{{- $everyone := dict "apiGroup" "rbac.authorization.k8s.io" "kind" "Group" "name" "system:authenticated" }}
+{{- $readers := .Values.plugin.readers | default (list $everyone) }}
+{{- if and (not .Values.plugin.readers) (include "podspy.isGke" .) }}
+{{- $bound := (lookup "rbac.authorization.k8s.io/v1" "RoleBinding" "kube-public" "podspy").subjects | default list }}
+{{- $readers = has $everyone $bound | ternary $readers list }}
+{{- end }}
+{{- if $readers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -27,7 +38,6 @@ roleRef:
   kind: Role
   name: podspy
 subjects:
-  - apiGroup: rbac.authorization.k8s.io
-    kind: Group
-    name: system:authenticated
+  {{- toYaml $readers | nindent 2 }}
+{{- end }}
 {{- end }}

@@ -9,6 +9,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   {{- include "podspy.clusterMetadata" . | nindent 2 }}
+  annotations:
+    {{- /* AKS would otherwise rewrite each namespaceSelector, which makes the next server-side apply conflict. */}}
+    admissions.enforcer/disabled: "true"
 webhooks:
 {{- range $operation := list "CREATE" "UPDATE" }}
 {{- range $labelled := list "namespace" "pod" }}

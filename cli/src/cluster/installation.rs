@@ -8,12 +8,12 @@ use podspy_inject::{Config, Namespace, Role};
 
 use super::Cluster;
 
-/// The chart publishes its settings here, and lets every user read them.
+/// The chart publishes its settings here, and lets every user read them unless it is told otherwise.
 const PUBLISHED_CONFIG: &str = "/api/v1/namespaces/kube-public/configmaps/podspy";
 pub const IMAGE_HELP: &str = "podspy's image, where the chart is not installed";
 
 impl Cluster {
-    /// Returns `None` if the chart is not installed, or does not publish its settings.
+    /// Returns `None` if the chart is not installed, or does not publish its settings to this user.
     pub async fn installed_config(&self) -> Result<Option<Config>, Problem> {
         let map: ConfigMap = match self.get(PUBLISHED_CONFIG).await {
             Ok(map) => map,
@@ -38,8 +38,9 @@ impl Cluster {
             *image = tidy(named).to_owned();
         }
         if image.is_empty() {
-            let message = "this needs an image of podspy's, and no chart has published one in the ConfigMap \
-                           kube-public/podspy. Name one with --image, or install the chart.";
+            let message = "this needs an image of podspy's, and no chart has published one to you in the ConfigMap \
+                           kube-public/podspy. Name one with --image, install the chart, or ask to be among its \
+                           plugin.readers.";
             return Err(Problem::new(Code::NotFound, message));
         }
         Ok(config)

@@ -10,6 +10,17 @@ fn render(helm: &str, namespace: &str, values: &Value) -> Outcome {
     run_with_input(helm, &arguments, &values.to_string())
 }
 
+/// The objects that the chart renders with these flags, which describe a cluster, and these values.
+fn objects(helm: &str, flags: &[&str], values: Value) -> Vec<Value> {
+    let arguments = [&["template", "trial", "charts/podspy", "-f", "-"], flags].concat();
+    let yaml = run_with_input(helm, &arguments, &values.to_string()).ok();
+    run_with_input("kubectl", &["label", "--local", "-f", "-", "-o", "json", "trial=true"], &yaml).objects()
+}
+
+fn find<'a>(objects: &'a [Value], kind: &str, name: &str) -> Option<&'a Value> {
+    objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name)
+}
+
 fn everything(namespace: &str) -> Value {
     let peers = json!([{"ipBlock": {"cidr": "10.0.0.0/8"}}]);
     let zone = "topology.kubernetes.io/zone";
@@ -90,5 +101,64 @@ fn every_optional_template_renders_and_the_api_server_accepts_the_kinds_that_it_
         assert_eq!(sidecar["image"], image);
         assert_eq!(sidecar["pullSecrets"], json!(["for-the-sidecar"]));
         assert_eq!(sidecar["sccNamespaces"], json!([namespace.name()]));
+    }
+}
+
+#[test]
+fn aks_is_told_to_leave_the_selectors_alone_and_argo_cd_to_keep_what_helm_keeps() {
+    for helm in HELMS {
+        let objects = objects(helm, &[], json!({"collector": {"enabled": true}}));
+        let annotations = |kind, name| &find(&objects, kind, name).expect(kind)["metadata"]["annotations"];
+        assert_eq!(annotations("MutatingWebhookConfiguration", "trial-podspy")["admissions.enforcer/disabled"], "true");
+        for kind in ["Secret", "PersistentVolumeClaim"] {
+            let annotations = annotations(kind, "trial-podspy-collector");
+            assert_eq!(annotations["helm.sh/resource-policy"], "keep");
+            assert_eq!(annotations["argocd.argoproj.io/sync-options"], "Prune=false,Delete=false");
+        }
+    }
+}
+
+#[test]
+fn on_gke_the_settings_are_opened_to_every_account_only_where_they_already_are() {
+    let readers = |helm, flags: &[&str], values| {
+        find(&objects(helm, flags, values), "RoleBinding", "podspy")
+            .map(|binding| binding["subjects"][0]["name"].clone())
+    };
+    let gke = "--api-versions=networking.gke.io/v1";
+    let everyone = Some(json!("system:authenticated"));
+    for helm in HELMS {
+        assert_eq!(readers(helm, &[], json!({})), everyone);
+        assert_eq!(readers(helm, &[gke], json!({})), None);
+        let team = json!({"plugin": {"readers": [{"kind": "Group", "name": "team@example.com"}]}});
+        assert_eq!(readers(helm, &[gke], team), Some(json!("team@example.com")));
+        // The test cluster has the binding.
+        assert_eq!(readers(helm, &[gke, "--dry-run=server"], json!({})), everyone);
+    }
+}
+
+#[test]
+fn autopilot_and_openshift_are_known_by_their_api_groups() {
+    for helm in HELMS {
+        let config = |flags: &[&str], values| -> Value {
+            let objects = objects(helm, flags, values);
+            serde_json::from_str(
+                find(&objects, "ConfigMap", "podspy").unwrap()["data"]["sidecar.json"].as_str().unwrap(),
+            )
+            .unwrap()
+        };
+        let (plain, autopilot) = (config(&[], json!({})), "--api-versions=auto.gke.io/v1");
+        assert_eq!((&plain["autopilot"], &plain["sccName"]), (&json!(false), &json!("trial-podspy")));
+        assert_eq!(config(&[autopilot], json!({}))["autopilot"], true);
+        assert_eq!(config(&[autopilot], json!({"sidecar": {"autopilot": false}}))["autopilot"], false);
+
+        let group = |flags: &[&str], volume: Value| {
+            let objects = objects(helm, flags, json!({"collector": {"enabled": true, "archive": {"volume": volume}}}));
+            let collector = find(&objects, "Deployment", "trial-podspy-collector").unwrap();
+            collector["spec"]["template"]["spec"]["securityContext"]["fsGroup"].as_u64()
+        };
+        let openshift = "--api-versions=security.openshift.io/v1";
+        assert_eq!(group(&[], json!({})), Some(65532));
+        assert_eq!(group(&[openshift], json!({})), None);
+        assert_eq!(group(&[openshift], json!({"fsGroup": 1000650000})), Some(1000650000));
     }
 }

@@ -38,9 +38,11 @@ impl<'a> Injection<'a> {
             Some(config) => {
                 Finding::new(Status::Ok, "chart", format!("it is installed, with the image {}.", config.image))
             }
-            None => {
-                Finding::new(Status::Note, "chart", "none has published its settings, so capture may need --image.")
-            }
+            None => Finding::new(
+                Status::Note,
+                "chart",
+                "none has published its settings to you, so capture may need --image.",
+            ),
         }
     }
 
