@@ -18,9 +18,11 @@ pub const HISTORY: &str = "podspy/history";
 pub const WHEN: &str = "podspy/when";
 pub const EXPOSE: &str = "podspy/expose";
 pub const IGNORE: &str = "podspy/ignore";
+pub const PRELOAD: &str = "podspy/preload";
+pub const USER: &str = "podspy/user";
 
-pub const ALL: [&str; 12] =
-    [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE, IGNORE];
+pub const ALL: [&str; 14] =
+    [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE, IGNORE, PRELOAD, USER];
 
 /// Settings that shape the sidecar's container, which cannot change once the pod exists.
-pub const FIXED_AT_CREATION: [&str; 5] = [FORCE, PTRACE, PORT, RESOURCES, EXPOSE];
+pub const FIXED_AT_CREATION: [&str; 7] = [FORCE, PTRACE, PORT, RESOURCES, EXPOSE, PRELOAD, USER];

@@ -15,6 +15,7 @@ pub mod kind;
 pub mod layout;
 pub mod name;
 pub mod options;
+pub mod preload;
 pub mod problem;
 pub mod quantity;
 pub mod record;
@@ -25,6 +26,7 @@ pub mod settings;
 pub mod target;
 pub mod text;
 pub mod token_bucket;
+pub mod user;
 pub mod visit;
 
 pub use engine::{Abilities, Engine, Mode};

@@ -29,6 +29,8 @@ pub fn check(key: &str, value: &str) -> Result<(), Problem> {
         keys::RESOURCES => value.parse::<Resources>().map(drop),
         keys::PPROF => value.parse::<PprofLocation>().map(drop),
         keys::IGNORE => value.parse::<crate::ignore::Ignore>().map(drop),
+        keys::PRELOAD => value.parse::<crate::preload::Preload>().map(drop),
+        keys::USER => value.parse::<crate::user::User>().map(drop),
         _ => Ok(()),
     }
 }

@@ -21,6 +21,11 @@ sidecar:
   mode: native
   # false withholds SYS_PTRACE everywhere. docs/support.md says what the sidecar can still read without it.
   ptrace: true
+  # Where SYS_PTRACE is withheld, true loads a library into the app that lets its own user read it under Yama, and musl
+  # does so for Alpine. It is the default of podspy/preload. docs/security.md says what it gives away.
+  preload: false
+  # The sidecar's user, as "1000:1000", where a pod's spec leaves the app's to its image. It is the default of podspy/user.
+  user: ""
   # Runs the sidecar as root wherever it has SYS_PTRACE, for a registry or a runtime that drops file capabilities.
   runAsRoot: false
   # The sidecar's port, on the pod's loopback address. A pod whose spec names this port gets the next one.

@@ -5,6 +5,7 @@ use podspy_api::quantity::Quantity;
 
 use crate::limit_range::LimitRange;
 use crate::pod::{Injected, Pod};
+use crate::preload::is_installer;
 use crate::resources::{Resource, ZERO};
 use crate::room::Room;
 use crate::{Config, Edits, Skip, autopilot};
@@ -94,14 +95,20 @@ pub fn catch_up(
     if let Some(list) = spec[sidecar.list].as_array_mut() {
         list.remove(sidecar.index);
     }
+    // The init container of podspy/preload always has the sidecar's amounts.
+    let installer = pod.list("initContainers").iter().position(is_installer);
+    if let Some(list) = spec["initContainers"].as_array_mut() {
+        list.retain(|container| !is_installer(container));
+    }
     // Where there is no room, the sidecar stays as it is.
     let Ok(allowance) = Allowance::plan(Pod { spec: &spec, ..pod }, ranges, config, asked) else { return };
-    let index = sidecar.index.to_string();
+    let ours = [Some((sidecar.list, sidecar.index)), installer.map(|index| ("initContainers", index))];
     for (resource, amounts) in allowance.amounts.into_iter().filter(|(resource, _)| resources.contains(resource)) {
         for (key, amount) in [("requests", amounts.request), ("limits", amounts.limit)] {
-            if let Some(amount) = amount {
-                edits
-                    .add(&["spec", sidecar.list, &index, "resources", key, resource.name()], amount.to_string().into());
+            let Some(amount) = amount else { continue };
+            for (list, index) in ours.into_iter().flatten() {
+                let path = ["spec", list, &index.to_string(), "resources", key, resource.name()];
+                edits.add(&path, amount.to_string().into());
             }
         }
     }

@@ -4,7 +4,9 @@ use podspy_api::archive::Collector;
 use podspy_api::ignore::Ignore;
 use podspy_api::layout;
 use podspy_api::options::{Amounts, Resources};
+use podspy_api::preload::Preload;
 use podspy_api::quantity::Quantity;
+use podspy_api::user::User;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -57,6 +59,12 @@ pub struct Config {
     /// The containers that are not the app in any pod, beside the well-known ones.
     #[serde(deserialize_with = "parsed")]
     pub ignore: Ignore,
+    /// The default of `podspy/preload`.
+    #[serde(deserialize_with = "parsed")]
+    pub preload: Preload,
+    /// The default of `podspy/user`.
+    #[serde(deserialize_with = "parsed_unless_empty")]
+    pub user: Option<User>,
     pub collector: Option<Collector>,
 }
 
@@ -84,6 +92,8 @@ impl Default for Config {
             autopilot: false,
             allow_expose: false,
             ignore: Ignore::default(),
+            preload: Preload::Off,
+            user: None,
             collector: None,
         }
     }
@@ -92,4 +102,9 @@ impl Default for Config {
 /// Reads a value with the parser of the matching annotation, so that both are checked alike.
 fn parsed<'de, D: Deserializer<'de>, T: std::str::FromStr<Err: std::fmt::Display>>(source: D) -> Result<T, D::Error> {
     Value::deserialize(source)?.to_string().parse().map_err(serde::de::Error::custom)
+}
+
+fn parsed_unless_empty<'de, D: Deserializer<'de>>(source: D) -> Result<Option<User>, D::Error> {
+    let text = String::deserialize(source)?;
+    (!text.is_empty()).then(|| text.parse()).transpose().map_err(serde::de::Error::custom)
 }

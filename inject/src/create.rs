@@ -7,9 +7,10 @@ use crate::allowance::{self, Allowance, QosClass};
 use crate::hints::Hints;
 use crate::options::Options;
 use crate::pod::Pod;
+use crate::preload::Plan;
 use crate::privileges::Privileges;
 use crate::sidecar::{self, Sidecar};
-use crate::{App, Config, Edits, LimitRange, Namespace, Skip};
+use crate::{App, Config, Edits, LimitRange, Namespace, Skip, user};
 
 /// The exposed port is this far from the sidecar's own, beyond the ports that the sidecar falls back on.
 const EXPOSED_PORT_OFFSET: u16 = 100;
@@ -56,9 +57,11 @@ pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange]
     }
     let outcome = match pod.injected() {
         Some(injected) => {
-            sidecar::repair(pod, injected, config, &mut edits);
             let asked = Options::read(pod, namespace, &mut Vec::new()).resources.unwrap_or_default();
             allowance::catch_up(pod, injected, limit_ranges, config, asked, &mut edits);
+            // The repair may move init containers, so it comes last.
+            let preload = Plan::of_injected(&App::read(pod, namespace, config), injected.container);
+            sidecar::repair(pod, injected, preload.as_ref(), config, &mut edits);
             Outcome::AlreadyInjected
         }
         None => match design(pod, namespace, limit_ranges, config, &mut warnings) {
@@ -100,7 +103,18 @@ fn design<'a>(
         ));
     }
     let app = App::read(pod, namespace, config);
-    let privileges = Privileges::choose(&app, namespace, config, options.ptrace);
+    let mut privileges = Privileges::choose(&app, namespace, config, options.ptrace);
+    let default_user = || user::unless_stated(options.default_user.or(config.user)?, pod, app.main());
+    // A sidecar that runs as root does so because it could not use its capability otherwise.
+    if let Some(named) =
+        options.own_user.or_else(default_user).filter(|_| privileges.security_context["runAsUser"] != 0)
+    {
+        match user::check(named, pod, app.main(), namespace) {
+            Ok(user) => privileges = Privileges::of_user(user, &app, namespace, privileges.ptrace_withheld),
+            Err(warning) => warnings.push(warning),
+        }
+    }
+    let preload = Plan::new(&app, options.preload.unwrap_or(config.preload), &privileges.security_context, warnings);
     let port = options.port.unwrap_or(hints.free_port);
     let mut exposed_port = None;
     if options.expose && config.allow_expose {
@@ -113,5 +127,5 @@ fn design<'a>(
     if config.collector.is_some() && collector.is_none() {
         warnings.push("the collector's CA is not known here, so this pod's captures will not be archived.".to_owned());
     }
-    Ok(Sidecar { config, app, port, exposed_port, collector, options, privileges, allowance })
+    Ok(Sidecar { config, app, port, exposed_port, collector, options, privileges, preload, allowance })
 }

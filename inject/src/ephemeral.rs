@@ -11,7 +11,7 @@ use crate::pod::{MIRROR, Pod, items};
 use crate::privileges::{Privileges, User, identity, reason_to_withhold};
 use crate::resources::Resource;
 use crate::skip::is_for_windows;
-use crate::{App, Config, Namespace};
+use crate::{App, Config, Namespace, user};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -47,7 +47,10 @@ impl EphemeralRequest {
         let withheld = reason_to_withhold(pod, namespace, config, options.ptrace).or(self.ptrace_refused.clone());
         let whole_app = App::read(pod, namespace, config);
         let own = self.own_user(whole_pod, app, namespace, config.run_as_root && withheld.is_none());
-        let user = own.unwrap_or_else(|| identity(&whole_app, app, namespace));
+        let named = options.own_user.or(options.default_user).or(config.user);
+        let named =
+            named.and_then(|named| user::check(user::unless_stated(named, pod, app)?, pod, app, namespace).ok());
+        let user = own.or(named).unwrap_or_else(|| identity(&whole_app, app, namespace));
         let mut privileges = Privileges::of_user(user, &whole_app, namespace, withheld);
         // An ephemeral container can be given no new volume, so it writes to its own root.
         privileges.security_context["readOnlyRootFilesystem"] = false.into();

@@ -1,7 +1,9 @@
 //! A new pod's settings: its own annotations, over its namespace's.
 
 use podspy_api::options::{PprofLocation, Resources, parse_port};
+use podspy_api::preload::Preload;
 use podspy_api::text::{closest, parse_switch, quote};
+use podspy_api::user::User;
 use podspy_api::{Problem, keys};
 
 use crate::Namespace;
@@ -13,6 +15,10 @@ pub struct Options {
     pub port: Option<u16>,
     pub resources: Option<Resources>,
     pub expose: bool,
+    pub preload: Option<Preload>,
+    /// The pod's own `podspy/user` is kept apart from its namespace's, since only it overrules the spec.
+    pub own_user: Option<User>,
+    pub default_user: Option<User>,
     /// This and the next two are the namespace's settings. The sidecar reads the pod's, which may change while it runs.
     pub pprof: Option<PprofLocation>,
     pub history: Option<String>,
@@ -36,6 +42,9 @@ impl Options {
             |key| from_namespace(key).filter(|value| podspy_api::options::check(key, value).is_ok()).map(str::to_owned);
         Self {
             expose: first_valid(values(keys::EXPOSE), |value| parse_switch(keys::EXPOSE, value)).unwrap_or(false),
+            preload: first_valid(values(keys::PRELOAD), str::parse),
+            own_user: pod.annotation(keys::USER).and_then(|value| value.parse().ok()),
+            default_user: from_namespace(keys::USER).and_then(|value| value.parse().ok()),
             history: default(keys::HISTORY),
             when: default(keys::WHEN),
             force: first_valid(values(keys::FORCE), |value| parse_switch(keys::FORCE, value)).unwrap_or(false),

@@ -46,7 +46,7 @@ impl Patch {
             existing += 1;
         }
         let value = path[existing + 1..].iter().rfold(value, |inner, step| match step.as_ref() {
-            "-" => Value::Array(vec![inner]),
+            "-" | "0" => Value::Array(vec![inner]),
             key => Value::Object(Map::from_iter([(key.to_owned(), inner)])),
         });
         let pointer = pointer(&path[..=existing]);
@@ -54,6 +54,10 @@ impl Patch {
         // The value is moved, since copying the sidecar's container would cost about as much as building it.
         match (parent, path[existing].as_ref()) {
             (Value::Array(list), "-") => list.push(value),
+            (Value::Array(list), index) => match index.parse() {
+                Ok(index) if index <= list.len() => list.insert(index, value),
+                _ => return Err(PatchFailed(pointer)),
+            },
             (Value::Object(members), key) if key != "-" => {
                 members.insert(key.to_owned(), value);
             }
@@ -91,6 +95,11 @@ impl Edits {
     /// Sets a field that the pod leaves out, or one of our own.
     pub(crate) fn add(&mut self, path: &[&str], value: Value) {
         self.additions.push((path.iter().map(|&step| step.to_owned()).collect(), value));
+    }
+
+    /// Puts `value` into a list, before the item that has `index` once the earlier edits have been applied.
+    pub(crate) fn insert(&mut self, list: &[&str], index: usize, value: Value) {
+        self.add(&[list, &[&index.to_string()]].concat(), value);
     }
 
     pub(crate) fn annotate(&mut self, key: &'static str, value: Option<String>) {

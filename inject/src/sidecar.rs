@@ -2,17 +2,19 @@
 
 use podspy_api::archive::{AUDIENCE, Collector};
 use podspy_api::layout;
+use podspy_api::preload::{self, Preload};
 use serde_json::{Value, json};
 
 use crate::allowance::Allowance;
 use crate::options::Options;
 use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
+use crate::preload::Plan;
 use crate::privileges::Privileges;
 use crate::{App, Config, Edits, Mode};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
-const API_TOKEN_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+pub const API_TOKEN_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TOKEN_VOLUME: &str = "kube-api-access-";
 /// The annotations by which Grafana Alloy and Parca are usually set up to find pods.
 const SCRAPERS: [[&str; 2]; 2] =
@@ -97,6 +99,7 @@ pub struct Sidecar<'a> {
     pub exposed_port: Option<u16>,
     pub collector: Option<&'a Collector>,
     pub privileges: Privileges,
+    pub preload: Option<Plan<'a>>,
     pub allowance: Allowance,
 }
 
@@ -127,7 +130,10 @@ impl Sidecar<'_> {
             ("securityContext", self.privileges.security_context),
             ("volumeMounts", mounts.collect()),
         ];
-        let container = fields.into_iter().filter(|(_, value)| !value.is_null()).collect();
+        let container: Value = fields.into_iter().filter(|(_, value)| !value.is_null()).collect();
+        if let Some(preload) = &self.preload {
+            preload.add_to_pod(&container, edits);
+        }
         // The sidecar goes last in its list, so that it holds up no init container and never becomes the default.
         let list = if config.mode == Mode::Native { "initContainers" } else { "containers" };
         edits.add(&["spec", list, "-"], container);
@@ -146,11 +152,12 @@ impl Sidecar<'_> {
                 edits.annotate(named_port, Some(port.to_string()));
             }
         }
-        prepare_pod(pod, config, &volumes, edits);
+        prepare_pod(pod, config, &volumes, self.preload.as_ref(), edits);
     }
 
     fn environment(&self) -> Value {
         let store_bytes = Some(self.allowance.store_bytes).filter(|&bytes| bytes != layout::DEFAULT_STORE_BYTES);
+        let preload = self.preload.as_ref().map(|plan| plan.mode).filter(|&mode| mode != Preload::Off);
         let variables = [
             // The port is always set, since a Service named "podspy" would give the container a PODSPY_PORT.
             (layout::ENV_PORT, Some(self.port.to_string())),
@@ -161,6 +168,7 @@ impl Sidecar<'_> {
             (layout::ENV_EXPOSED_PORT, self.exposed_port.map(|port| port.to_string())),
             (layout::ENV_COLLECTOR, self.collector.map(|collector| json!(collector).to_string())),
             (layout::ENV_NO_PTRACE, self.privileges.ptrace_withheld.clone()),
+            (preload::ENV, preload.map(|mode| mode.name().to_owned())),
         ];
         let variables = variables.into_iter().chain(self.app.sidecar_variables());
         variables.filter_map(|(name, value)| Some(json!({"name": name, "value": value?}))).collect()
@@ -168,7 +176,7 @@ impl Sidecar<'_> {
 }
 
 /// Adds what a copy, a restore or another webhook has lost.
-pub fn repair(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Edits) {
+pub fn repair(pod: Pod<'_>, sidecar: Injected<'_>, preload: Option<&Plan<'_>>, config: &Config, edits: &mut Edits) {
     let index = sidecar.index.to_string();
     // Without this policy the pod would wait for ever for the sidecar to finish.
     if sidecar.list == "initContainers" && sidecar.container["restartPolicy"].is_null() {
@@ -195,10 +203,19 @@ pub fn repair(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut 
         edits
             .add(&["spec", sidecar.list, &index, "volumeMounts", &mount.to_string(), "name"], pod_info.as_str().into());
     }
-    prepare_pod(pod, config, &volumes, edits);
+    prepare_pod(pod, config, &volumes, preload, edits);
+    if let Some(preload) = preload {
+        preload.add_to_pod(sidecar.container, edits);
+    }
 }
 
-fn prepare_pod(pod: Pod<'_>, config: &Config, volumes: &[(Volume, String)], edits: &mut Edits) {
+fn prepare_pod(
+    pod: Pod<'_>,
+    config: &Config,
+    volumes: &[(Volume, String)],
+    preload: Option<&Plan<'_>>,
+    edits: &mut Edits,
+) {
     let has = |list, name: &str| pod.list(list).iter().any(|item| item["name"] == name);
     if pod.spec["shareProcessNamespace"].is_null() && pod.spec["hostPID"] != true {
         edits.add(&["spec", "shareProcessNamespace"], true.into());
@@ -209,12 +226,15 @@ fn prepare_pod(pod: Pod<'_>, config: &Config, volumes: &[(Volume, String)], edit
     for name in config.pull_secrets.iter().filter(|name| !has("imagePullSecrets", name)) {
         edits.add(&["spec", "imagePullSecrets", "-"], json!({"name": name}));
     }
-    let (_, store) = volumes[Volume::Store as usize].clone();
-    match pod.annotation(SAFE_TO_EVICT).filter(|listed| !listed.is_empty()) {
-        Some(listed) if listed.split(',').any(|name| name == store) => {}
-        Some(listed) => edits.annotate(SAFE_TO_EVICT, Some(format!("{listed},{store}"))),
-        None => edits.annotate(SAFE_TO_EVICT, Some(store)),
+    let (_, store) = &volumes[Volume::Store as usize];
+    let listed = pod.annotation(SAFE_TO_EVICT).filter(|listed| !listed.is_empty());
+    let mut evictable: Vec<_> = listed.into_iter().flat_map(|listed| listed.split(',')).collect();
+    for name in [store].into_iter().chain(preload.map(|plan| &plan.volume)) {
+        if !evictable.contains(&name.as_str()) {
+            evictable.push(name);
+        }
     }
+    edits.annotate(SAFE_TO_EVICT, Some(evictable.join(",")));
 }
 
 /// The port that an injected sidecar was told to use.

@@ -11,6 +11,7 @@ mod identity;
 pub mod ignored;
 pub mod listeners;
 pub mod maps;
+mod preload;
 pub mod privilege;
 pub mod proc_file;
 pub mod processes;

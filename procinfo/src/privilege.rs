@@ -3,9 +3,12 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use podspy_api::preload::Preload;
 use podspy_api::{Code, Problem, Target, keys, layout};
 use procfs::process::Status;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
+
+use crate::preload::{Library, Linking};
 
 /// Turns on `SYS_PTRACE` if the program's file capability permits it. Call it before starting a thread.
 ///
@@ -64,14 +67,22 @@ pub fn explain(target: &Target) -> Problem {
     let yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok().and_then(|text| text.trim().parse().ok());
     let withheld = std::env::var(layout::ENV_NO_PTRACE).ok();
     let obstacle = match (Credentials::of("self"), Credentials::of(&target.pid.to_string())) {
-        (Some(own), Some(other)) => obstacle(&own, &other, yama.unwrap_or(0), withheld.as_deref()),
+        (Some(own), Some(other)) => {
+            obstacle(&own, &other, yama.unwrap_or(0), withheld.as_deref(), Library::of(target.pid))
+        }
         _ => "its status is hidden too. Check how /proc is mounted in the sidecar.".to_owned(),
     };
     Problem::new(Code::NoPrivilege, format!("cannot read {target}: {obstacle}"))
 }
 
 /// Goes through the checks in the kernel's order, and describes the first that fails.
-fn obstacle(own: &Credentials, other: &Credentials, yama_scope: u8, withheld_because: Option<&str>) -> String {
+fn obstacle(
+    own: &Credentials,
+    other: &Credentials,
+    yama_scope: u8,
+    withheld_because: Option<&str>,
+    library: Library,
+) -> String {
     let ptrace = CapabilitySet::SYS_PTRACE.bits();
     if yama_scope >= 3 {
         return "the node forbids it for everyone (Yama, kernel.yama.ptrace_scope=3). Use a node with a scope of 2 or less.".into();
@@ -95,25 +106,43 @@ fn obstacle(own: &Credentials, other: &Credentials, yama_scope: u8, withheld_bec
     let [_, other_uid, _] = other.uids;
     let [_, other_gid, _] = other.gids;
     let differing = |ids: [u32; 3], own| ids.into_iter().find(|&id| id != own);
-    if other.uids.contains(&0) && uid != 0 {
-        format!("{lack}, and the process runs as root (UID 0), not UID {uid}. Run the app as non-root, or {grant}.")
+    // The webhook adds the library only where it withholds the capability, and Yama heeds it only at scope 1.
+    let library_helps = yama_scope == 1 && own.bounding & ptrace == 0;
+    let or_else = if library_helps && library.setting == Preload::Off {
+        format!(". The node's Yama also requires that you create the pod with {}. Or", library.opt_in())
+    } else {
+        ", or".to_owned()
+    };
+    let annotate = format!("annotate it {}={other_uid}:{other_gid}", keys::USER);
+    // Scope 2 is named first, since no remedy for the other obstacles would get past it.
+    if yama_scope == 2 {
+        format!(
+            "{lack}, and the node's Yama (kernel.yama.ptrace_scope=2) demands it, even with {}. To read this process, {grant}.",
+            keys::PRELOAD
+        )
+    } else if other.uids.contains(&0) && uid != 0 {
+        format!(
+            "{lack}, and the process runs as root (UID 0), not UID {uid}. Run the app as non-root{or_else} {grant}."
+        )
     } else if let Some(theirs) = differing(other.uids, uid) {
         format!(
             "{lack}, and it runs as UID {uid}, not {theirs}. Set runAsUser: {other_uid} and runAsGroup: {other_gid} on the \
-             pod, or {grant}."
+             pod, or {annotate}{or_else} {grant}."
         )
     } else if let Some(theirs) = differing(other.gids, gid) {
-        format!("{lack}, and it runs as GID {gid}, not {theirs}. Set runAsGroup: {other_gid} on the pod, or {grant}.")
+        format!(
+            "{lack}, and it runs as GID {gid}, not {theirs}. Set runAsGroup: {other_gid} on the pod, or \
+             {annotate}{or_else} {grant}."
+        )
     } else if other.permitted & !own.effective != 0 {
         format!("{lack}, and the process holds capabilities that the sidecar lacks. Drop them, or {grant}.")
     } else if !other.is_dumpable {
         format!(
             "{lack}, and the process is not dumpable, as after changing its user. Start it as its final user, or {grant}."
         )
-    } else if yama_scope > 0 {
-        format!(
-            "{lack}, and the node's Yama (kernel.yama.ptrace_scope={yama_scope}) demands it. To read this process, {grant}."
-        )
+    } else if yama_scope == 1 && (library.linking != Linking::HasLibrary || own.label == other.label) {
+        let remedy = if library_helps { library.remedy(&grant) } else { format!("To read this process, {grant}.") };
+        format!("{lack}, and the node's Yama (kernel.yama.ptrace_scope=1) demands it. {remedy}")
     } else {
         security_module_obstacle(own, other)
     }
@@ -161,8 +190,29 @@ mod tests {
             (capable, app.clone(), 3, "ptrace_scope=3"),
         ];
         for (own, other, yama, expected) in cases {
-            let message = obstacle(&own, &other, yama, Some("it is forbidden"));
+            let message = obstacle(&own, &other, yama, Some("it is forbidden"), Library::default());
             assert!(message.contains(expected), "{message}");
         }
+    }
+
+    #[test]
+    fn the_annotations_are_offered_where_they_would_help() {
+        let app = user(1000, 50);
+        let message = |own: &Credentials, yama, library| obstacle(own, &app, yama, None, library);
+        let plain = Library { linking: Linking::Glibc, ..Library::default() };
+        let loaded = Library { linking: Linking::HasLibrary, setting: Preload::Glibc, ..plain };
+        for stranger in [user(65532, 65532), user(1000, 1000)] {
+            for (yama, library, is_offered) in [(0, plain, false), (1, plain, true), (1, loaded, false)] {
+                let message = message(&stranger, yama, library);
+                assert!(message.contains("podspy/user=1000:50"), "{message}");
+                assert_eq!(message.contains("podspy/preload=true"), is_offered, "{message}");
+            }
+        }
+        assert!(message(&app, 1, plain).contains("create the pod with the annotation podspy/preload=true"));
+        assert!(message(&app, 1, Library { is_visit: true, ..plain }).contains("the label profile=enabled and"));
+        assert!(message(&app, 2, plain).contains("ptrace_scope=2) demands it, even with podspy/preload"));
+        assert!(!message(&Credentials { bounding: PTRACE, ..app.clone() }, 1, plain).contains("podspy/preload"));
+        let confined = Credentials { label: "other (enforce)".into(), ..app.clone() };
+        assert!(message(&confined, 1, loaded).contains("AppArmor confines"));
     }
 }

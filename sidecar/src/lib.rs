@@ -8,6 +8,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `roles` | The supervisor and the server, which builds the other parts and joins them |
+//! | `preload` | The init container of `podspy/preload` |
 //! | `http`, `triggers`, `outbox` | What starts captures, and where their results go |
 //! | `capture` | One capture, from its plan to its result |
 //! | `history` | The recent past, in segments |
@@ -21,6 +22,7 @@ mod capture;
 mod history;
 mod http;
 mod outbox;
+mod preload;
 mod roles;
 mod sources;
 mod store;
@@ -32,6 +34,7 @@ mod worker;
 use std::process::ExitCode;
 
 use podspy_api::layout;
+use podspy_api::preload::INSTALL_ARGUMENTS;
 
 use crate::base::config;
 use crate::roles::{server, supervisor};
@@ -44,6 +47,11 @@ pub fn run(role: &str) -> ExitCode {
         server::ROLE => block_on(server::run()),
         "--version" => {
             println!("podspy-sidecar {}", env!("CARGO_PKG_VERSION"));
+            if let [_, flag, folder] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..]
+                && flag == INSTALL_ARGUMENTS[1]
+            {
+                preload::install(folder.as_ref());
+            }
             Ok(())
         }
         _ => return worker::run(role).unwrap_or_else(usage),

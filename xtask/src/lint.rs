@@ -14,13 +14,14 @@ use crate::programs::{WHOLE_WORKSPACE, statically};
 
 type Check = fn(&Tools) -> Result<()>;
 
-const CHECKS: [(&str, Check); 12] = [
+const CHECKS: [(&str, Check); 13] = [
     ("rustfmt", rustfmt),
     ("clippy", clippy),
     ("licences", licences),
     ("chart", chart),
     ("the pages' style", page_style),
     ("the pages' types", page_types),
+    ("C", c),
     ("Go", go),
     ("Ruby", ruby),
     ("Python", python),
@@ -95,6 +96,12 @@ fn page_style(tools: &Tools) -> Result<()> {
 fn page_types(tools: &Tools) -> Result<()> {
     let checker = tools.folder().join("page-linters/lib/node_modules/typescript/bin/tsc");
     check(tools.command("node").arg(checker).args(["--project", "jsconfig.json"]))
+}
+
+fn c(tools: &Tools) -> Result<()> {
+    let flags = ["-Wall", "-Wextra", "-Wshadow", "-Werror", "-fsyntax-only"];
+    let files = source_files(checkout::root())?.into_iter().filter(|file| has_extension(file, &["c"]));
+    check(tools.command("gcc").args(flags).args(files))
 }
 
 fn go(tools: &Tools) -> Result<()> {

@@ -6,8 +6,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use podspy_api::json::{items, text};
+use podspy_api::text::enumerate;
 use podspy_api::{Code, Problem, keys};
-use podspy_inject::{Config, LimitRange, Namespace, Outcome, Role, on_create};
+use podspy_inject::{Config, LimitRange, Namespace, Outcome, Role, on_create, preloaded_containers};
 use serde_json::{Map, Value, json};
 
 use crate::cluster::Cluster;
@@ -112,7 +113,14 @@ impl NamespaceContext {
         })?;
         let verdict = match decision.outcome {
             Outcome::Injected { has_ptrace: true } => "injected.".to_owned(),
-            Outcome::Injected { has_ptrace: false } => "injected, without SYS_PTRACE.".to_owned(),
+            Outcome::Injected { has_ptrace: false } => match &preloaded_containers(pod)[..] {
+                [] => "injected, without SYS_PTRACE.".to_owned(),
+                names => format!(
+                    "injected, without SYS_PTRACE, and with the library of {} in {}.",
+                    keys::PRELOAD,
+                    enumerate(names, "and")
+                ),
+            },
             Outcome::AlreadyInjected => "it has the sidecar already.".to_owned(),
             Outcome::NotLabelled if pod["metadata"]["labels"][keys::LABEL] == keys::DISABLED => {
                 "no sidecar, as it is labelled profile=disabled.".to_owned()

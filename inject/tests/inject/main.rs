@@ -3,6 +3,7 @@
 mod app;
 mod create;
 mod platforms;
+mod preload;
 mod properties;
 mod resources;
 mod update;

@@ -1,5 +1,6 @@
 //! What must hold for every pod.
 
+use podspy_api::preload::Preload;
 use podspy_api::quantity::Quantity;
 use podspy_inject::{Mode, Outcome};
 use proptest::prelude::*;
@@ -120,6 +121,22 @@ fn class(pod: &Value) -> &'static str {
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 1500, ..Default::default() })]
+
+    #[test]
+    fn preloading_keeps_the_class_and_leaves_nothing_for_a_second_pass(
+        pod in any_pod(),
+        mut cluster in any_cluster(),
+        preload in select(vec![Preload::Glibc, Preload::Musl]),
+    ) {
+        cluster.config.ptrace = false;
+        cluster.config.preload = preload;
+        let admitted = cluster.admit(&pod);
+        let mut patched = pod.clone();
+        json_patch::patch(&mut patched, &admitted.patch).unwrap();
+        prop_assert_eq!(&patched, &admitted.pod);
+        prop_assert_eq!(cluster.admit(&patched).patch.0, []);
+        prop_assert_eq!(class(&patched), class(&pod));
+    }
 
     #[test]
     fn the_patch_applies_only_adds_and_leaves_nothing_for_a_second_pass(pod in any_pod(), cluster in any_cluster()) {

@@ -139,7 +139,15 @@ impl Generator {
             {"container.apparmor.security.beta.kubernetes.io/app0": "runtime/default"},
             {"cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes": ""},
         ]);
-        if self.one_in(3) { self.pick(annotations) } else { Value::Null }
+        let preloading = json!([
+            {"podspy/preload": "true", "podspy/ptrace": "false"},
+            {"podspy/preload": "musl", "podspy/ptrace": "false", "podspy/user": "1000:0"},
+        ]);
+        match self.0.u8(..3) {
+            0 => self.pick(annotations),
+            1 => self.pick(preloading),
+            _ => Value::Null,
+        }
     }
 
     fn one_in(&mut self, count: u8) -> bool {

@@ -6,6 +6,7 @@ mod copies;
 mod differential;
 mod generated;
 mod opting_in;
+mod preload;
 mod privileges;
 mod resources;
 mod server;

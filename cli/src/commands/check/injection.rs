@@ -1,8 +1,9 @@
 //! Whether the webhook works, and why a pod has no sidecar.
 
 use http::Method;
-use podspy_api::{Code, Problem, keys};
-use podspy_inject::{Config, Namespace, Outcome, on_create};
+use podspy_api::json::items;
+use podspy_api::{Code, Problem, keys, layout};
+use podspy_inject::{Config, Namespace, Outcome, on_create, preloaded_containers};
 use serde_json::{Value, json};
 
 use super::finding::{Finding, Status};
@@ -18,7 +19,8 @@ pub struct Injection<'a> {
 
 /// What would happen to a new pod with the label.
 enum DryRun {
-    Injected,
+    /// The pod as it would be admitted.
+    Injected(Box<Pod>),
     /// The webhook would skip it, with this code.
     Skipped(String),
     Untouched,
@@ -57,7 +59,9 @@ impl<'a> Injection<'a> {
         let pod = json!({"spec": {"securityContext": context, "containers": [container]}});
         let namespace = &self.cluster.namespace;
         let (status, message) = match self.dry_run(namespace, &pod).await {
-            DryRun::Injected => (Status::Ok, format!("a labelled pod in namespace {namespace} gets the sidecar.")),
+            DryRun::Injected(pod) => {
+                (Status::Ok, format!("a labelled pod in namespace {namespace} gets the sidecar{}", access(pod.json())))
+            }
             DryRun::Skipped(code) => {
                 (Status::Note, format!("it answers, and skips a plain pod in {namespace}: {code}."))
             }
@@ -91,7 +95,7 @@ impl<'a> Injection<'a> {
     /// Returns `None` if a new, labelled copy of the pod would get the sidecar.
     async fn explain_obstacle(&self, pod: &Pod, namespace: &Namespace) -> Option<(Status, String)> {
         Some(match self.dry_run(&pod.namespace, pod.json()).await {
-            DryRun::Injected => return None,
+            DryRun::Injected(_) => return None,
             DryRun::Skipped(code) => {
                 let reason = self.explain_skip(pod, namespace, &code);
                 (Status::Note, format!("a new labelled pod would be skipped {reason}"))
@@ -119,7 +123,7 @@ impl<'a> Injection<'a> {
             Pod::from_json(self.cluster.send(Method::POST, &path, Some(&labelled_copy(pod, label))).await?)
         };
         match create(keys::ENABLED).await {
-            Ok(admitted) if admitted.sidecar_port().is_some() => DryRun::Injected,
+            Ok(admitted) if admitted.sidecar_port().is_some() => DryRun::Injected(Box::new(admitted)),
             Ok(admitted) => match admitted.annotation(keys::SKIPPED) {
                 Some(code) => DryRun::Skipped(code.to_owned()),
                 None => DryRun::Untouched,
@@ -129,6 +133,20 @@ impl<'a> Injection<'a> {
             }
             Err(problem) => DryRun::Unknown(problem),
         }
+    }
+}
+
+/// Ends the sentence that an injected pod "gets the sidecar", with what lets that read the app.
+fn access(pod: &Value) -> String {
+    let mut containers = ["initContainers", "containers"].into_iter().flat_map(|list| items(&pod["spec"][list]));
+    let sidecar = containers.find(|container| container["name"] == layout::CONTAINER).unwrap_or(&Value::Null);
+    let key = keys::PRELOAD;
+    if items(&sidecar["securityContext"]["capabilities"]["add"]).iter().any(|name| name == "SYS_PTRACE") {
+        ".".to_owned()
+    } else if preloaded_containers(pod).is_empty() {
+        format!(", without SYS_PTRACE. On a node with Yama, Ruby and Python then need the annotation {key}=true.")
+    } else {
+        format!(", without SYS_PTRACE, and with the library of {key}.")
     }
 }
 

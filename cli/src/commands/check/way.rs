@@ -73,7 +73,11 @@ fn describe_ephemeral(new: &NewSidecar, settings: &Settings) -> String {
     let mut conditions = Vec::new();
     let sampled = titles_where("or", |runtime| runtime.has_mode(Mode::Sampled) && settings.kind.suits(runtime));
     if !sampled.is_empty() {
-        let user = if new.container.has_ptrace() { String::new() } else { format!(" that runs as UID {uid}") };
+        let user = if new.container.has_ptrace() {
+            String::new()
+        } else {
+            format!(" that runs as UID {uid} on a node without Yama")
+        };
         conditions.push(format!("{sampled}{user}"));
     }
     if Engine::GoPprof.can_take(settings) {
