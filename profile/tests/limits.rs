@@ -96,6 +96,30 @@ fn a_merge_stays_within_its_quota_and_loses_no_time() {
 }
 
 #[test]
+fn a_full_merge_keeps_the_labels_that_it_knows_and_the_container_of_the_others() {
+    let part = |pid| {
+        let mut profile = Profile::new(vec![ValueType::new("samples", "count")]);
+        let labels = vec![profile.number_label("pid", pid), profile.text_label("container", "app")];
+        let labels = profile.intern_labels(labels);
+        profile.add(StackId::default(), labels, &[1]);
+        profile
+    };
+    let mut merger = Merger::within(Quota::up_to(MEBI / 4));
+    merger.add(&part(7), |_| Vec::new());
+    (0..40).for_each(|seed| merger.add(&tangle(seed, 200, 10), |_| Vec::new()));
+    assert!(merger.is_full());
+    for pid in [7, 8] {
+        merger.add(&part(pid), |_| Vec::new());
+    }
+    let merged = merger.finish().unwrap();
+    let total_of = |label: &str| -> i64 {
+        let samples = merged.samples().filter(|it| merged.describe_labels(it.labels).iter().any(|own| own == label));
+        samples.map(|sample| sample.values[0]).sum()
+    };
+    assert_eq!(["pid=7", "pid=8", "container=app", "tid=0"].map(total_of), [2, 0, 3, 40 * (200 + 200 / 8)]);
+}
+
+#[test]
 fn a_file_that_states_a_huge_length_is_damaged_and_not_too_large() {
     let mut cut = gzip(drawn(&tangle(1, 200, 10), Format::Folded, MEBI).as_bytes());
     cut.truncate(500);

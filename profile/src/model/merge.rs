@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::{
-    Address, Frame, FrameId, Label, LabelValue, LabelsId, Mapping, MappingId, Moment, Profile, Quota, StackId,
+    Address, Frame, FrameId, Label, LabelValue, LabelsId, Mapping, MappingId, Moment, Profile, Quota, StackId, StrId,
 };
 
 /// Merges the profiles of several sources, such as processes or pods, and labels each sample with its source.
@@ -54,8 +54,11 @@ impl Profile {
         // Labels come first, so that a profile which fills up still tells its threads apart.
         let mut label_sets = Vec::with_capacity(other.label_sets.len());
         for set in &other.label_sets {
-            let kept = if quota.admits(self) { &set[..] } else { &[] };
-            label_sets.push(self.adopt_labels(other, kept, extra_labels));
+            label_sets.push(if quota.admits(self) {
+                self.adopt_labels(other, set, extra_labels)
+            } else {
+                self.nearest_labels(other, set, extra_labels)
+            });
         }
         let frames = self.adopt_frames(other, quota);
         let mut stacks = Vec::with_capacity(other.stacks.len());
@@ -159,20 +162,17 @@ impl Profile {
     }
 
     fn adopt_labels(&mut self, other: &Profile, labels: &[Label], extra: &[Label]) -> LabelsId {
-        let mut adopted = extra.to_vec();
-        for label in labels {
-            let key = self.intern(other.string(label.key));
-            let value = match label.value {
-                LabelValue::Text(text) => LabelValue::Text(self.intern(other.string(text))),
-                LabelValue::Number { value, unit } => {
-                    LabelValue::Number { value, unit: self.intern(other.string(unit)) }
-                }
-            };
-            if extra.iter().all(|extra| extra.key != key) {
-                adopted.push(Label { key, value });
-            }
-        }
-        self.intern_labels(adopted)
+        let adopted = translate_labels(labels, extra, |text| Some(self.intern(other.string(text))));
+        self.intern_labels(adopted.unwrap_or_default())
+    }
+
+    /// A full profile keeps the sets that it knows. Of any other it keeps the container, since a pod has few of those.
+    fn nearest_labels(&mut self, other: &Profile, labels: &[Label], extra: &[Label]) -> LabelsId {
+        let translated = translate_labels(labels, extra, |text| self.find_string(other.string(text)));
+        translated.and_then(|labels| self.find_labels(labels)).unwrap_or_else(|| {
+            let container = labels.iter().copied().find(|label| other.string(label.key) == "container");
+            self.adopt_labels(other, container.as_slice(), extra)
+        })
     }
 
     /// Makes this profile's span cover both, and returns how far after the new start each began, in microseconds.
@@ -185,4 +185,24 @@ impl Profile {
             own_lag.saturating_add(self.duration_nanos).max(other_lag.saturating_add(other.duration_nanos));
         (own_lag.unsigned_abs() / 1000, other_lag.unsigned_abs() / 1000)
     }
+}
+
+/// Gives `labels` the strings of another profile, and joins them to `extra`, whose keys win.
+fn translate_labels(
+    labels: &[Label],
+    extra: &[Label],
+    mut translate: impl FnMut(StrId) -> Option<StrId>,
+) -> Option<Vec<Label>> {
+    let mut translated = extra.to_vec();
+    for label in labels {
+        let key = translate(label.key)?;
+        let value = match label.value {
+            LabelValue::Text(text) => LabelValue::Text(translate(text)?),
+            LabelValue::Number { value, unit } => LabelValue::Number { value, unit: translate(unit)? },
+        };
+        if extra.iter().all(|extra| extra.key != key) {
+            translated.push(Label { key, value });
+        }
+    }
+    Some(translated)
 }

@@ -137,6 +137,11 @@ impl Profile {
         StrId(index as u32)
     }
 
+    /// Like [`Self::intern`], for a caller that must not grow the profile.
+    pub fn find_string(&self, text: &str) -> Option<StrId> {
+        self.strings.get_index_of(text).map(|index| StrId(index as u32))
+    }
+
     pub fn intern_frame(&mut self, frame: Frame) -> FrameId {
         self.intern_location(frame.into())
     }
@@ -176,8 +181,7 @@ impl Profile {
 
     /// Like [`Self::intern_named_frame`], for a caller that must not grow the profile.
     pub fn find_frame(&self, name: &str, file: &str, line: u32) -> Option<FrameId> {
-        let find = |text: &str| self.strings.get_index_of(text).map(|index| StrId(index as u32));
-        let frame = Frame { name: find(name)?, file: find(file)?, line };
+        let frame = Frame { name: self.find_string(name)?, file: self.find_string(file)?, line };
         self.frames.get_index_of(&Location::from(frame)).map(|index| FrameId(index as u32))
     }
 
@@ -194,6 +198,12 @@ impl Profile {
             self.text_bytes += bytes;
         }
         LabelsId(index as u32)
+    }
+
+    /// Like [`Self::intern_labels`], for a caller that must not grow the profile.
+    pub fn find_labels(&self, mut labels: Vec<Label>) -> Option<LabelsId> {
+        labels.sort_unstable();
+        self.label_sets.get_index_of(&labels[..]).map(|index| LabelsId(index as u32))
     }
 
     pub fn text_label(&mut self, key: &str, value: &str) -> Label {

@@ -309,10 +309,11 @@ impl Tables {
         self.profile.intern_labels(labels)
     }
 
-    /// Returns `None` if the thread is not known, or the profile is full.
+    /// Returns `None` if the thread is not known, or the profile is full and lacks these labels.
     fn intern_thread_labels(&mut self, target: &Target, thread: &Thread, state: &str) -> Option<LabelsId> {
         let profile = &mut self.profile;
-        if thread.id == Thread::UNKNOWN_ID || !self.quota.admits(profile) {
+        let has_room = self.quota.admits(profile);
+        if thread.id == Thread::UNKNOWN_ID || (!has_room && profile.find_string(&thread.name).is_none()) {
             return None;
         }
         let mut labels = labels_of(target, profile);
@@ -324,7 +325,7 @@ impl Tables {
         if !state.is_empty() {
             labels.push(profile.text_label("state", state));
         }
-        Some(profile.intern_labels(labels))
+        if has_room { Some(profile.intern_labels(labels)) } else { profile.find_labels(labels) }
     }
 }
 
