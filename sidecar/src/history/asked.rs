@@ -99,7 +99,11 @@ async fn take(history: &History, connections: &Connections, connection: &Connect
     };
     let path = history.store.history().join(format!("{kind}-{}-{}", target.pid, new_capture_id()));
     let began = Instant::now();
+    if !kind.is_snapshot() {
+        history.contents().profiling_since.insert(target.pid, began);
+    }
     let outcome = fetch_until_cut(history, connections, turn, kind, &path).await;
+    history.contents().profiling_since.remove(&target.pid);
     history.contents().add_member(target.clone(), Mode::Asked);
     let seconds = if kind.is_snapshot() { 0.0 } else { began.elapsed().as_secs_f64() };
     match outcome {

@@ -1,6 +1,6 @@
 //! What history holds: its segments, and the processes that they cover.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -88,6 +88,8 @@ pub struct Contents {
     pub segments: VecDeque<Segment>,
     pub last_number: u64,
     pub members: Vec<Member>,
+    /// The asked processes that are taking a profile for history, by pid, and since when.
+    pub profiling_since: HashMap<u32, Instant>,
     /// When `go-cpu` was last switched on or off while history ran.
     pub go_cpu_switched_at: Option<Instant>,
     /// The feed has taken the segments up to this number. It is `None` if there is no feed.
@@ -105,6 +107,11 @@ impl Contents {
     pub fn target_of(&self, segment: &Segment) -> Option<Target> {
         let Source::Asked { pid } = segment.source else { return None };
         self.members.iter().find(|member| member.target.pid == pid).map(|member| member.target.clone())
+    }
+
+    /// The asked processes that have yet to send a profile which they had begun by `instant`.
+    pub fn awaited(&self, instant: Instant) -> impl Iterator<Item = (u32, Instant)> {
+        self.profiling_since.iter().map(|(&pid, &began)| (pid, began)).filter(move |&(_, began)| began <= instant)
     }
 
     pub fn add_member(&mut self, target: Target, mode: Mode) {

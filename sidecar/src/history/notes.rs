@@ -1,5 +1,7 @@
 //! Words what a reader must know about a span of history. Each note is true of the span as a whole.
 
+use std::time::Instant;
+
 use podspy_api::history::History as HistorySettings;
 use podspy_api::runtime::titles_where;
 use podspy_api::text::enumerate;
@@ -21,6 +23,7 @@ pub struct Span<'a> {
     pub segments: Vec<&'a Segment>,
     /// Whether the sampler handed over its running segment in time.
     pub is_up_to_date: bool,
+    pub asked_at: Instant,
 }
 
 impl Span<'_> {
@@ -39,6 +42,7 @@ impl Span<'_> {
     pub fn notes(&self) -> Vec<Problem> {
         let mut notes = vec![Problem::new(Code::Approximate, self.origin())];
         notes.extend(self.lateness());
+        notes.extend(self.late_profiles().take(MAX_NOTES_OF_A_CODE));
         notes.extend(self.go_cpu_note());
         notes.extend(distinct(self.segments.iter().filter_map(|segment| segment.gap.as_ref())).into_iter().cloned());
         let of_segments = distinct(self.segments.iter().flat_map(|segment| &segment.notes));
@@ -53,6 +57,7 @@ impl Span<'_> {
         let left_out = || self.targets().into_iter().find_map(|target| target.problem);
         let nothing_sampled = || Some(self.nothing_sampled(&self.totals()?));
         gap.or_else(|| self.lateness())
+            .or_else(|| self.late_profiles().next())
             .or_else(left_out)
             .or_else(nothing_sampled)
             .or_else(|| self.go_cpu_note())
@@ -123,10 +128,24 @@ impl Span<'_> {
         let newest = self.contents.segments.iter().rfind(|it| it.kind == self.kind && !it.is_asked());
         let is_sampled = self.contents.members.iter().any(|member| member.mode == Mode::Sampled);
         let message = format!(
-            "the last {:.0} s are missing, because the sidecar was short of CPU and had not saved them. Capture again.",
+            "the last {:.0} s are missing. The sidecar had not saved them, because it was short of CPU or its disk was \
+             slow. Capture again.",
             newest.filter(|_| is_sampled)?.age_seconds()
         );
         Some(Problem::new(Code::RateReduced, message))
+    }
+
+    /// A note for each asked process that did not hand over its running profile in time.
+    fn late_profiles(&self) -> impl Iterator<Item = Problem> {
+        let is_awaited = !self.kind.is_snapshot() && self.kind.is_in_history_by(Mode::Asked);
+        self.contents.awaited(self.asked_at).filter(move |_| is_awaited).map(|(pid, began)| {
+            let message = format!(
+                "the last {:.0} s of pid {pid} are missing, because it had not sent its profile. It is short of CPU or \
+                 frozen. Capture again.",
+                began.elapsed().as_secs_f64()
+            );
+            Problem::new(Code::Truncated, message)
+        })
     }
 
     fn go_cpu_note(&self) -> Option<Problem> {

@@ -13,7 +13,7 @@ use super::state::History;
 use crate::base::lock;
 use crate::worker::assemble::Part;
 
-/// An asked process that has just died sends nothing more, so it is waited for only this long.
+/// An asked process that is frozen may never answer, so it is waited for only this long.
 const CUT_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A starved sampler is waited for this much longer. Its running segment is what an incident is about.
 const STARVED_CUT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,14 +39,14 @@ pub async fn recall(
 ) -> Result<Past, Problem> {
     let asked_at = Instant::now();
     let Some(settings) = *history.settings.borrow() else { return Err(switched_off(history)) };
-    let includes_asked = settings.go_cpu && kind.is_in_history_by(Mode::Asked);
-    let is_up_to_date = kind.is_snapshot() || cut(history, kind, includes_asked, stop).await;
+    let is_up_to_date = kind.is_snapshot() || cut(history, kind, asked_at, stop).await;
     let (past, linking) = {
         let contents = history.contents();
         // The wait for the running segments must not push the oldest out of the span.
         let segments = choose(&contents, kind, seconds + asked_at.elapsed().as_secs_f64());
         let (parts, linking) = link(history, &contents, id, &segments);
-        let span = Span { kind, wanted_seconds: seconds, settings, contents: &contents, segments, is_up_to_date };
+        let span =
+            Span { kind, wanted_seconds: seconds, settings, contents: &contents, segments, is_up_to_date, asked_at };
         if parts.is_empty() {
             return Err(span.why_empty());
         }
@@ -64,24 +64,23 @@ fn switched_off(history: &History) -> Problem {
 }
 
 /// Ends the running segments and waits for them, so that the past reaches up to now. Returns whether the sampler's came.
-async fn cut(history: &History, kind: Kind, includes_asked: bool, stop: &CancellationToken) -> bool {
+async fn cut(history: &History, kind: Kind, asked_at: Instant, stop: &CancellationToken) -> bool {
     let last_number = history.contents().last_number;
-    let expects_asked = includes_asked && history.contents().segments.iter().any(Segment::is_asked);
-    let has_arrived = |is_asked: bool| {
+    let sampler_has_come = || {
         let segments = &history.contents().segments;
         let mut fresh = segments.iter().rev().take_while(|segment| segment.number > last_number);
-        fresh.any(|segment| segment.kind == kind && segment.is_asked() == is_asked)
+        fresh.any(|segment| segment.kind == kind && !segment.is_asked())
     };
+    let asked_have_come = || !kind.is_in_history_by(Mode::Asked) || history.contents().awaited(asked_at).count() == 0;
     let mut arrivals = history.arrivals.subscribe();
     history.cuts.send_replace(());
-    let _ =
-        timeout(CUT_TIMEOUT, arrivals.wait_for(|()| has_arrived(false) && (!expects_asked || has_arrived(true)))).await;
-    if !has_arrived(false) {
+    let _ = timeout(CUT_TIMEOUT, arrivals.wait_for(|()| sampler_has_come() && asked_have_come())).await;
+    if !sampler_has_come() {
         // A recording that was only starting has not heard the first time.
         history.cuts.send_replace(());
     }
-    let _ = stop.run_until_cancelled(timeout(STARVED_CUT_TIMEOUT, arrivals.wait_for(|()| has_arrived(false)))).await;
-    has_arrived(false)
+    let _ = stop.run_until_cancelled(timeout(STARVED_CUT_TIMEOUT, arrivals.wait_for(|()| sampler_has_come()))).await;
+    sampler_has_come()
 }
 
 /// The segments that a capture of the past takes, oldest first.
