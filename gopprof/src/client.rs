@@ -86,9 +86,7 @@ impl<T: Transport> Client<T> {
         limit_bytes: u64,
         stop: &CancellationToken,
     ) -> Result<Fetched, Problem> {
-        if matches!(settings.kind, Kind::Block | Kind::Mutex) {
-            self.check_contention_is_recorded(settings.kind).await?;
-        }
+        self.check_is_recorded(settings.kind).await?;
         let began = Instant::now();
         loop {
             let asked = Instant::now();
@@ -172,7 +170,10 @@ impl<T: Transport> Client<T> {
     }
 
     /// With block or mutex profiling off, Go answers 200 and an empty profile.
-    async fn check_contention_is_recorded(&self, kind: Kind) -> Result<(), Problem> {
+    pub async fn check_is_recorded(&self, kind: Kind) -> Result<(), Problem> {
+        if !matches!(kind, Kind::Block | Kind::Mutex) {
+            return Ok(());
+        }
         let Ok((StatusCode::OK, text)) = self.head(&format!("{kind}?debug=1")).await else { return Ok(()) };
         let has_records = text.contains(" @ ");
         let (cause, remedy) = match kind {

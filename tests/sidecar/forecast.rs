@@ -36,3 +36,12 @@ fn a_forecast_fails_when_the_capture_would_and_leaves_nothing_behind() {
     let folders = std::fs::read_dir(pod.store().join("v1")).unwrap().flatten().filter(|it| it.path().is_dir());
     assert_eq!([sidecar.records().len(), folders.count()], [6, 6]);
 }
+
+#[test]
+fn a_forecast_knows_which_kinds_go_does_not_record() {
+    let (_pod, sidecar) = Pod::with_app(Spec::go(&["-idle", "-block-profile=false", "-mutex-profile=false"]));
+    for kind in ["block", "mutex"] {
+        agree(&sidecar, &format!("kind={kind}"), Some("profiling_off"));
+    }
+    agree(&sidecar, "kind=goroutine", None);
+}

@@ -76,3 +76,14 @@ fn a_running_pod_follows_its_annotation_in_captures_and_in_history() {
     expect_only("first", "second");
     assert!(sidecar.records().iter().all(|record| record["trigger"]["rule"] != "exit"), "nothing has exited");
 }
+
+#[test]
+fn a_mesh_proxy_does_not_make_a_capture_give_up_on_an_app_that_had_stalled() {
+    let (pod, sidecar) = Pod::with_app(Spec::go(&["-idle", "-pprof-stalls"]));
+    pod.start(proxy());
+    sidecar.failed(&sidecar.start_capture("kind=goroutine"), "no_pprof");
+    let app = pod.container("app");
+    pod.signal(app.pid(), Signal::USR1);
+    app.wait_for_log(&["pprof is served"]);
+    sidecar.capture("kind=goroutine");
+}

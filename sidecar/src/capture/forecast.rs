@@ -44,7 +44,7 @@ async fn of_live_capture(mut run: Run) -> Result<Forecast, Problem> {
         run.settings.seconds = Some(TRIAL_SECONDS);
     }
     let connecting = join_all(subjects.iter().map(async |subject| Target {
-        problem: run.sources.connections.connect(subject, asked::retry_for(&run, subject)).await.err(),
+        problem: try_asking(&run, subject).await.err(),
         ..subject.process.target.clone()
     }));
     let (sampled, asked) = tokio::join!(try_sampling(&run, plan), connecting);
@@ -59,6 +59,11 @@ async fn of_live_capture(mut run: Run) -> Result<Forecast, Problem> {
     Err(main.unwrap_or_else(|| Problem::internal("check", "it had no target")))
 }
 
+async fn try_asking(run: &Run, subject: &Subject) -> Result<(), Problem> {
+    let connection = run.sources.connections.connect(subject, asked::retry_for(run, subject)).await?;
+    connection.client.check(run.settings.kind).await
+}
+
 async fn try_sampling(run: &Run, plan: Plan) -> Result<Forecast, Problem> {
     if plan.sampled.is_empty() {
         let targets = plan.left_out.into_iter().map(|process| process.target).collect();
@@ -70,6 +75,8 @@ async fn try_sampling(run: &Run, plan: Plan) -> Result<Forecast, Problem> {
     match report.error {
         Some(failure) if report.targets.is_empty() => return Err(failure),
         Some(failure) if failure.code == Code::Idle && is_alone => notes.push(idle_note(run.settings.kind)),
+        // A longer capture has more to show than the trial had.
+        Some(failure) if failure.code != Code::ThinPicture && is_alone => return Err(failure),
         _ => {}
     }
     Ok(Forecast { targets: report.targets, notes })

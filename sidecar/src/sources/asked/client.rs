@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 
 use podspy_api::options::PprofLocation;
-use podspy_api::{Engine, Problem, Runtime, Settings};
+use podspy_api::{Engine, Kind, Problem, Runtime, Settings};
 use podspy_gopprof::notes::{self as go_notes, Spelling};
 use podspy_gopprof::{Fetched, Tcp};
 use podspy_sampler::plan::Assignment;
@@ -20,14 +20,15 @@ pub struct Subject {
     pub engine: Engine,
     /// The pod has other processes of its runtime, whose ports may be among those that are tried.
     has_peers: bool,
-    /// The pod has no other process that could be profiled.
+    /// The app has no other process that could be profiled.
     pub is_alone: bool,
 }
 
 impl Subject {
     pub fn new(Assignment { process, engine }: Assignment, pod: &[Process]) -> Self {
         let has_peers = pod.iter().filter(|other| other.target.runtime == process.target.runtime).count() > 1;
-        let is_alone = pod.iter().filter(|other| other.target.runtime.is_some()).count() == 1;
+        let is_rival = |other: &Process| other.target.runtime.is_some() && !other.target.ignored;
+        let is_alone = !pod.iter().any(|other| other.identity != process.identity && is_rival(other));
         Self { process, engine, has_peers, is_alone }
     }
 
@@ -73,6 +74,13 @@ impl Client {
     pub fn is_at(&self, address: SocketAddr) -> bool {
         match self {
             Self::GoPprof(client) => client.transport().0 == address,
+        }
+    }
+
+    /// Fails if the process would refuse this kind, as far as that can be told without taking a profile.
+    pub async fn check(&self, kind: Kind) -> Result<(), Problem> {
+        match self {
+            Self::GoPprof(client) => client.check_is_recorded(kind).await,
         }
     }
 
