@@ -206,7 +206,7 @@ pub fn log_outcome(record: &Record) {
 /// Ends a capture that was running when the sidecar last stopped, with its checkpoint if it has one.
 fn recover(store: &Store, mut record: Record) -> Record {
     if record.state != State::Running {
-        return record;
+        return check_result(store, record);
     }
     let result = store.result(record.id);
     let is_saved =
@@ -223,6 +223,17 @@ fn recover(store: &Store, mut record: Record) -> Record {
     record.finish(outcome, Timestamp::now());
     log_outcome(&record);
     store.save(&record);
+    record
+}
+
+/// A crash of the node can leave a record on the disk without all of its result.
+fn check_result(store: &Store, mut record: Record) -> Record {
+    let bytes = store.result(record.id).metadata().map_or(0, |file| file.len());
+    if record.state == State::Done && bytes < record.bytes {
+        let message = "the node stopped before the result had reached its disk. Capture again.";
+        record.state = State::Failed;
+        record.error = Some(Problem::new(Code::Interrupted, message));
+    }
     record
 }
 
@@ -281,6 +292,22 @@ mod tests {
         assert!(!stops[0].is_cancelled());
         registry.stop_scrapes_for(begin(&registry, 3));
         assert!(stops.iter().all(CancellationToken::is_cancelled));
+    }
+
+    #[test]
+    fn a_capture_whose_result_a_crash_cut_short_has_failed() {
+        let dir = tempfile::tempdir().unwrap();
+        let registry = open(&dir);
+        let ids = [(1, "whole"), (2, "")].map(|(number, result)| {
+            let id = begin(&registry, number);
+            registry.reserve(id, 5);
+            registry.update(id, |record| record.finish(Ok(()), Timestamp::now()));
+            fs::write(registry.store.result(id), result).unwrap();
+            id
+        });
+        registry.store.block_until_flushed();
+        let registry = open(&dir);
+        assert_eq!(ids.map(|id| registry.get(id).unwrap().state), [State::Done, State::Failed]);
     }
 
     #[test]
