@@ -52,11 +52,11 @@ impl Headroom {
         (self.limit_bytes / 20).max(MIN_RESERVE_BYTES)
     }
 
-    /// How long an app that takes the smallest reserve in each [`WATCH_GAP`] needs to get from `free_bytes` to its own.
+    /// How long an app that takes a whole reserve in each [`WATCH_GAP`] needs to get from `free_bytes` to its reserve.
     ///
     /// On a busy node an ephemeral container gets so little CPU that a check every 50 ms would use all of it.
     pub fn watch_gap(&self, free_bytes: u64) -> Duration {
-        let spare = free_bytes.saturating_sub(self.reserve_bytes()) as f64 / MIN_RESERVE_BYTES as f64;
+        let spare = free_bytes.saturating_sub(self.reserve_bytes()) as f64 / self.reserve_bytes() as f64;
         WATCH_GAP.mul_f64(spare).clamp(WATCH_GAP, MAX_WATCH_GAP)
     }
 
@@ -124,5 +124,9 @@ mod tests {
         let headroom = Headroom::of(&Visit { memory_bytes: Some(256 << 20), ..Visit::default() }).unwrap();
         let gaps = [0, 32, 176, 4096].map(|mebibytes| headroom.watch_gap(mebibytes << 20).as_millis());
         assert_eq!(gaps, [50, 50, 500, 1000]);
+
+        // A large app can also fill its memory faster.
+        let large = Headroom::of(&Visit { memory_bytes: Some(4000 << 20), ..Visit::default() }).unwrap();
+        assert_eq!(large.watch_gap(600 << 20).as_millis(), 100);
     }
 }
