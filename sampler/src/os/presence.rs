@@ -29,7 +29,8 @@ const MAX_UNCHECKED: Duration = Duration::from_micros(20);
 pub struct Presence {
     /// This is missing if the thread sleeps or waits for a CPU, unless it is the sampler that has just taken its CPU.
     pub vantage: Option<Vantage>,
-    /// Whether the thread kept the sampler waiting, before it was preempted or went to sleep.
+    /// Whether the thread kept the sampler waiting, before it was preempted or went to sleep. It may have, for all that
+    /// a kernel without scheduler statistics can say.
     pub is_late: bool,
 }
 
@@ -118,7 +119,7 @@ impl Probe {
     pub fn presence(&mut self, polled: RunCounters) -> Presence {
         if polled.arrivals == 0 {
             return if polled.cpu_nanos > 0 && self.is_runnable() {
-                Presence::seen_from(Vantage::Preempted)
+                Presence { vantage: Some(Vantage::Preempted), is_late: true }
             } else {
                 Presence::OFF_CPU
             };

@@ -20,7 +20,7 @@ use podspy_procinfo::processes::thread_ids;
 use super::presence::{Presence, Probe};
 pub use super::sched_files::RunCounters;
 use crate::sample::stack::{Frame, Stack};
-use crate::sample::{MAX_THREADS, Sample, Thread, Vantage};
+use crate::sample::{MAX_THREADS, Sample, State, Thread, Vantage};
 
 /// A poll widens when more CPU time than this is unexplained.
 const MAX_UNEXPLAINED_NANOS: i64 = 1_000_000;
@@ -120,9 +120,9 @@ impl Tasks {
         self.tasks.len() >= MAX_THREADS
     }
 
-    /// The thread's counters, if the current poll has read them.
+    /// The thread's counters, if the current poll has read them and they are fine enough to show any run.
     pub fn counters(&self, tid: u32) -> Option<RunCounters> {
-        self.tasks.get(&tid).filter(|task| task.is_read).map(|task| task.counters)
+        self.tasks.get(&tid).filter(|task| task.is_read && task.counters.arrivals > 0).map(|task| task.counters)
     }
 
     /// Makes `on_cpu` the threads that are on a CPU, or that were until the sampler took it.
@@ -143,16 +143,21 @@ impl Tasks {
         self.tasks.get_mut(&tid).is_some_and(|task| task.probe.has_stayed())
     }
 
-    /// Whether a thread that is not on a CPU could run if it had one.
-    pub fn is_waiting_for_cpu(&mut self, tid: u32) -> bool {
+    /// The state of a thread that [`Self::find_on_cpu`] did not find, unless it is asleep.
+    pub fn state_if_awake(&mut self, tid: u32) -> Option<State> {
         let turns = self.tasks.len().div_ceil(SLEEPERS_CHECKED_PER_SAMPLE) as u64;
-        let Some(task) = self.tasks.get_mut(&tid) else { return false };
+        let task = self.tasks.get_mut(&tid)?;
         let is_its_turn = (self.polls + u64::from(tid)).is_multiple_of(turns);
         if task.is_known_asleep && !is_its_turn && self.polls > self.contended_until {
-            return false;
+            return None;
         }
         task.is_known_asleep = !task.probe.is_runnable();
-        !task.is_known_asleep
+        if task.is_known_asleep {
+            return None;
+        }
+        // The thread may have woken and got a CPU while other threads were being read.
+        let has_arrived = task.probe.counters()?.arrivals > task.counters.arrivals;
+        Some(if has_arrived { State::Running } else { State::WaitingForCpu })
     }
 
     /// Marks a thread as the interpreter's, and gives it the name that it has there, if any.
@@ -172,8 +177,7 @@ impl Tasks {
     /// Each of those in `native_on_cpu` gets a stack of one frame, which bears its name.
     pub fn add_unclaimed(&mut self, native_on_cpu: &[u32], sample: &mut Sample) {
         for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && !task.is_claimed) {
-            // With only one frame, it makes no difference where the thread was preempted.
-            let mut thread = Thread { is_native: true, vantage: Vantage::OtherCpu, ..task.thread(tid) };
+            let mut thread = Thread { is_native: true, ..task.thread(tid) };
             if native_on_cpu.contains(&tid) {
                 let marker = || Stack::default().call(Frame::marker(&format!("[native thread {}]", task.name)));
                 thread.is_on_cpu = true;
@@ -247,5 +251,44 @@ impl Task {
         self.is_known_asleep &= now == before;
         self.is_read = true;
         before
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_wakes_and_runs_during_a_sample_is_not_waiting_for_a_cpu() {
+        let (tell_tid, tid) = mpsc::channel();
+        let (wake, woken) = mpsc::channel();
+        let is_spinning = &AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                tell_tid.send(rustix::thread::gettid().as_raw_pid().cast_unsigned()).unwrap();
+                woken.recv().unwrap();
+                is_spinning.store(true, Ordering::SeqCst);
+                while is_spinning.load(Ordering::SeqCst) {
+                    std::hint::spin_loop();
+                }
+            });
+            let tid = tid.recv().unwrap();
+            let pid = std::process::id();
+            while Probe::new(pid, tid).is_runnable() {
+                std::thread::yield_now();
+            }
+            let mut tasks = Tasks::new(pid);
+            tasks.poll(0, &[], Scope::All);
+            wake.send(()).unwrap();
+            while !is_spinning.load(Ordering::SeqCst) {
+                std::thread::yield_now();
+            }
+            let state = tasks.state_if_awake(tid);
+            is_spinning.store(false, Ordering::SeqCst);
+            assert_eq!(state, Some(State::Running));
+        });
     }
 }

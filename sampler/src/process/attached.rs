@@ -12,7 +12,7 @@ use super::inspect::Process;
 use super::start_up;
 use super::watchdog::Watchdog;
 use crate::os::cpu_clock::CpuClock;
-use crate::runtimes::{self, StackReader, StackRequest};
+use crate::runtimes::{self, NotStarted, StackReader, StackRequest};
 use crate::sample::{Sample, SampleRequest, Stacks};
 
 pub struct AttachedProcess {
@@ -30,8 +30,10 @@ impl AttachedProcess {
     pub fn attach(process: &Process, engine: Engine, settings: &Settings) -> Result<Self, Problem> {
         let mut target = process.target.clone();
         let clock = CpuClock::of(target.pid).map_err(|error| unreadable(&target, error))?;
-        let reader =
-            runtimes::attach(engine, &target, settings).map_err(|error| failure(process.identity, &target, error))?;
+        let reader = runtimes::attach(engine, &target, settings).map_err(|error| match error.downcast_ref() {
+            Some(NotStarted) => start_up::still_starting(&target),
+            None => failure(process.identity, &target, error),
+        })?;
         if let Some(version) = reader.version() {
             target.version = Some(version);
         }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use podspy_profile::pprof;
 
 use super::*;
-use crate::sample::Thread;
 use crate::sample::stack::{Address, Frame, Mapping, Stack};
+use crate::sample::{State, Thread, Vantage};
 
 fn recording(settings: &str, span: Span, now: Instant) -> Recording {
     Recording::new("0000000001".parse().unwrap(), settings.parse().unwrap(), span, now)
@@ -149,4 +149,46 @@ fn a_frame_keeps_its_address_and_mapping_as_far_as_the_pprof_file() {
         counts.push((name, address.map(|address| address.value), sample.values[0]));
     }
     assert_eq!(counts, [("deflate", Some(0x7010), 2), ("deflate", Some(0x7020), 1), ("[too many stacks]", None, 1)]);
+}
+
+#[test]
+fn a_full_profile_still_tells_the_states_that_it_has_seen_of_a_thread() {
+    let (now, (identity, target)) = (Instant::now(), own_process());
+    let mut capture = recording("kind=wall", Span::Capture, now);
+    assert!(capture.begin_tick(now, 1.0));
+    let run_and_block = |capture: &mut Recording| {
+        for state in [State::Running, State::Blocked] {
+            let mut sample = running_in(Stack::default().call(Frame::marker("serve")));
+            sample.threads[0].state = state;
+            capture.add(identity, &target, &sample, now);
+        }
+    };
+    run_and_block(&mut capture);
+    let mut quota = Quota::up_to(1 << 20);
+    quota.close();
+    capture.set_quota(quota);
+    run_and_block(&mut capture);
+
+    let (_, profile) = capture.result(now);
+    let counts: Vec<_> = profile.samples().map(|sample| sample.values[0]).collect();
+    assert_eq!(counts, [2, 2]);
+}
+
+#[test]
+fn a_busy_native_thread_does_not_crowd_out_the_only_interpreted_stacks_that_there_are() {
+    let (start, (identity, target)) = (Instant::now(), own_process());
+    let mut capture = recording("kind=cpu,rate=100", Span::Capture, start);
+    for tick in 0..200 {
+        let (now, cpu_nanos) = (start + Duration::from_millis(10 * tick), 5_000_000 * tick);
+        let thread = running_in(Stack::default().call(Frame::marker("serve"))).threads.remove(0);
+        let threads = vec![
+            Thread { cpu_nanos, vantage: Vantage::Preempted, ..thread.clone() },
+            Thread { id: 8, cpu_nanos, is_native: true, vantage: Vantage::OtherCpu, ..thread },
+        ];
+        assert!(capture.begin_tick(now, 1.0));
+        capture.add(identity, &target, &Sample { threads, cpu_nanos: 2 * cpu_nanos, ..Sample::default() }, now);
+    }
+    let (report, _) = capture.result(start + Duration::from_secs(2));
+    assert!(report.samples > 350, "{report:?}");
+    assert!(report.notes.iter().any(|note| note.message.contains("share the app's CPU")), "{report:?}");
 }

@@ -84,6 +84,11 @@ pub trait Interpreter {
     /// that takes, the more of a thread's short bursts of work go unseen.
     fn stack(&mut self, handle: &Self::Handle, activity: Activity, on_copied: &mut dyn FnMut()) -> Option<Stack>;
 
+    /// Whether a thread that held the lock as the sample began is known to hold it no longer.
+    fn has_released_lock(&mut self, _handle: &Self::Handle) -> bool {
+        false
+    }
+
     /// Whether a thread that [`Self::threads`] left out is surely not the interpreter's, and was not merely missed.
     fn is_native(&self, _tid: u32) -> bool {
         true
@@ -174,21 +179,32 @@ impl<I: Interpreter> InterpreterReader<I> {
     ) -> Thread {
         let VmThread { tid, holds_lock, idle_state, .. } = vm_thread;
         let mut thread = Thread { state: idle_state, ..self.claim(&vm_thread) };
-        let tasks = &mut self.kernel.tasks;
         let is_stack_wanted = match request.stacks {
             Stacks::OnCpu => false,
             Stacks::Running => holds_lock,
             Stacks::All => true,
         };
-        if request.stacks == Stacks::All && tid.is_some_and(|tid| tasks.is_waiting_for_cpu(tid)) {
-            thread.state = State::WaitingForCpu;
+        if request.stacks == Stacks::All {
+            thread.state = self.exact_state(&vm_thread);
         }
         if is_stack_wanted {
-            let activity = Activity { is_on_cpu: false, holds_lock, counters: tid.and_then(|tid| tasks.counters(tid)) };
+            // The counters are from before the thread woke, so they would vouch for a stack that it has left.
+            let counters =
+                tid.filter(|_| thread.state != State::Running).and_then(|tid| self.kernel.tasks.counters(tid));
+            let activity = Activity { is_on_cpu: false, holds_lock, counters };
             thread.stack = self.interpreter.stack(&vm_thread.handle, activity, &mut || {});
             sample.dropped += u64::from(thread.stack.is_none());
         }
         thread
+    }
+
+    /// The state of a thread that was not on a CPU. Much may have happened since the sample began.
+    fn exact_state(&mut self, vm_thread: &VmThread<I::Handle>) -> State {
+        let awake = vm_thread.tid.and_then(|tid| self.kernel.tasks.state_if_awake(tid));
+        awake.unwrap_or_else(|| match vm_thread.idle_state {
+            State::BlockedHoldingLock(_) if self.interpreter.has_released_lock(&vm_thread.handle) => State::Blocked,
+            state => state,
+        })
     }
 
     /// Matches one of the interpreter's threads with the kernel's.

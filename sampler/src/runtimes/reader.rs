@@ -1,5 +1,7 @@
 //! What an engine must do for a process to be sampled.
 
+use std::fmt;
+
 use podspy_api::{Problem, Settings};
 
 use crate::sample::{Sample, Stacks};
@@ -16,6 +18,16 @@ impl StackRequest {
     /// Whether the sample must list every thread.
     pub fn needs_all_threads(self) -> bool {
         self.all_cpu_times || self.stacks == Stacks::All
+    }
+}
+
+/// The error of an engine that can tell that the interpreter has not set itself up, so that the build is not to blame.
+#[derive(Debug)]
+pub struct NotStarted;
+
+impl fmt::Display for NotStarted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("the interpreter has not set itself up")
     }
 }
 

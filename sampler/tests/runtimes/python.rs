@@ -1,6 +1,7 @@
 //! Stacks are Python's own, and never ones that the program did not have.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
 
 use podspy_api::Code;
 use podspy_profile::Sample;
@@ -142,6 +143,22 @@ fn a_task_that_yields_while_it_is_read_keeps_its_time() {
     assert!(captured.under("_run") >= captured.under("work"), "{}", captured.text());
 }
 
+#[test]
+fn a_thread_of_a_c_library_keeps_the_time_between_its_callbacks() {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("callback.so");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runtimes/programs/callback.c");
+    assert!(Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library).status().unwrap().success());
+    let script = "import ctypes, sys\n\
+                  def handle(): sum(range(50_000))\n\
+                  callback = ctypes.CFUNCTYPE(None)(handle); ctypes.CDLL(sys.argv[1]).start(callback)\n\
+                  print(flush=True); sys.stdin.read()";
+    let program = Program::start(NEWEST_PYTHON, &["-c", script, library.to_str().unwrap()]);
+    let captured = sample(program.pid(), "rate=499", 1200);
+    let share = captured.under("handle") / captured.total();
+    assert!((0.4..0.6).contains(&share), "{}", captured.text());
+}
+
 /// The first two CPUs that this thread may use, or its only one.
 fn two_cpus() -> Vec<usize> {
     let allowed = sched_getaffinity(None).unwrap();
@@ -217,9 +234,12 @@ fn a_thread_that_is_back_from_a_system_call_waits_for_the_gil_and_one_that_sleep
             });
             matching.map(|sample| sample.values[1] as f64).sum::<f64>() / wall.under(function)
         };
+        // Only the kernel can tell for an older Python, and these kernels are not asked.
+        let kernel = procfs::KernelVersion::current().unwrap();
+        let can_tell = runtime == NEWEST_PYTHON || !((6, 12)..(6, 18)).contains(&(kernel.major, kernel.minor));
         // On a busy machine, the thread also waits for a CPU whenever it has been woken.
-        assert!(share("poll", "waiting for the GIL") > 5.0 * share("poll", "blocked"), "{runtime}: {}", wall.text());
-        assert!(wall.under("[waiting for the GIL]") > 0.0, "{runtime}: {}", wall.text());
+        let is_told = share("poll", "waiting for the GIL") > 5.0 * share("poll", "blocked");
+        assert_eq!([is_told, wall.under("[waiting for the GIL]") > 0.0], [can_tell; 2], "{runtime}: {}", wall.text());
         assert!(share("read", "blocked") > 0.8, "{runtime}: {}", wall.text());
     }
 }

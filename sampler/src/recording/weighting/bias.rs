@@ -43,7 +43,8 @@ impl Bias {
 
     /// Takes note of a sample for which the sampler had to wait until a thread slept.
     pub fn add_lateness(&mut self, sample: &Sample) {
-        let is_preempted = |thread: &Thread| thread.is_on_cpu && thread.vantage == Vantage::Preempted;
+        let is_preempted =
+            |thread: &Thread| thread.is_on_cpu && !thread.is_native && thread.vantage == Vantage::Preempted;
         if sample.is_late && !sample.threads.iter().any(is_preempted) {
             self.encounter(Vantage::Preempted);
         }

@@ -93,7 +93,8 @@ impl Cpu {
             {
                 self.scaling.clear_pending(earlier_labels);
             }
-            if !thread.is_on_cpu || thread.stack.is_none() || !self.bias.admits(thread) {
+            // A native thread has only one frame, so it makes no difference where it was seen.
+            if !thread.is_on_cpu || thread.stack.is_none() || !(thread.is_native || self.bias.admits(thread)) {
                 continue;
             }
             let tick = context.interval.clamp(self.period, MAX_GAPS_PER_SAMPLE as u32 * self.period);

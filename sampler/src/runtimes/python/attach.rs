@@ -10,19 +10,20 @@ use super::support::{SIGNATURE, layout_of};
 use super::vm::Vm;
 use crate::os::memory::Memory;
 use crate::runtimes::interpreter::InterpreterReader;
-use crate::runtimes::reader::StackReader;
+use crate::runtimes::reader::{NotStarted, StackReader};
 
 pub fn attach(target: &Target) -> anyhow::Result<Box<dyn StackReader>> {
     let obstacle = match attach_own(target) {
         Ok(reader) => return Ok(Box::new(reader)),
-        Err(obstacle @ (Obstacle::Starting | Obstacle::FreeThreaded)) => bail!(obstacle.describe()),
+        Err(Obstacle::Starting) => bail!(NotStarted),
+        Err(obstacle @ Obstacle::FreeThreaded) => bail!(obstacle.describe()),
         Err(obstacle) => obstacle,
     };
     let fallback = attach_py_spy(target).map_err(|_| anyhow!("{}, and py-spy cannot read it", obstacle.describe()));
     // py-spy takes so long that a process which was only just being loaded may be ready by now.
     match attach_own(target) {
         Ok(reader) => Ok(Box::new(reader)),
-        Err(Obstacle::Starting) => bail!(Obstacle::Starting.describe()),
+        Err(Obstacle::Starting) => bail!(NotStarted),
         Err(_) => Ok(Box::new(fallback?)),
     }
 }

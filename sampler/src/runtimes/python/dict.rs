@@ -11,6 +11,8 @@ const TP_DICTOFFSET: u64 = 288;
 const MANAGED_DICT: u64 = 1 << 4;
 
 const MAX_ENTRIES: u64 = 1 << 16;
+/// An app has thousands of modules, and `threading` is among the first.
+const KEYS_PER_READ: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Entry {
@@ -69,19 +71,24 @@ fn table_of_instance(heap: &Heap, object: u64) -> Option<Table> {
     Some(Table { keys: heap.follow(class, heap.layout.shared_keys)?, values: Some(pointer(values)?) })
 }
 
-/// Compares every key, because the process's hash function has a secret seed.
+/// Compares the keys in turn, because the process's hash function has a secret seed.
 fn find(heap: &Heap, table: &Table, name: &str) -> Option<u64> {
     let entries = read_entries(heap, table.keys)?;
     let keys: Vec<_> = entries.iter().enumerate().filter_map(|(index, it)| Some((index, pointer(it.key)?))).collect();
-    let mut lengths = Vec::new();
-    heap.memory.gather(&keys.iter().map(|(_, key)| (key + OB_SIZE as u64, 8)).collect::<Vec<_>>(), &mut lengths)?;
-    let is_name = |key, length: &[u8]| length.word(0) == name.len() as u64 && heap.string(key).as_deref() == Some(name);
-    let (&(index, _), _) = keys.iter().zip(lengths.chunks(8)).find(|&(&(_, key), length)| is_name(key, length))?;
+    let index = keys.chunks(KEYS_PER_READ).find_map(|keys| index_of_key(heap, keys, name))?;
     let values_header_bytes = if heap.layout.minor >= 13 { 8 } else { 0 };
     match table.values {
         Some(values) => heap.follow(values, values_header_bytes + 8 * index),
         None => pointer(entries[index].value),
     }
+}
+
+/// Takes the index and the address of each key.
+fn index_of_key(heap: &Heap, keys: &[(usize, u64)], name: &str) -> Option<usize> {
+    let mut lengths = Vec::new();
+    heap.memory.gather(&keys.iter().map(|(_, key)| (key + OB_SIZE as u64, 8)).collect::<Vec<_>>(), &mut lengths)?;
+    let is_name = |key, length: &[u8]| length.word(0) == name.len() as u64 && heap.string(key).as_deref() == Some(name);
+    keys.iter().zip(lengths.chunks(8)).find(|&(&(_, key), length)| is_name(key, length)).map(|(&(index, _), _)| index)
 }
 
 /// The entries follow a header and an index, whose size depends on the table's capacity.

@@ -98,7 +98,7 @@ impl Threads {
             }
         }
         self.cache.retain(|address, _| living.contains(address));
-        self.by_tid.retain(|_, address| living.contains(address));
+        self.by_tid.retain(|&tid, address| self.cache.get(address).is_some_and(|thread| thread.tid == tid));
 
         // One thread may have a state in several interpreters, and before 3.12 a new state first bears its creator's
         // pthread. The state that runs is the newest that has a frame.

@@ -31,7 +31,8 @@ pub struct Vm {
     blur: Blur,
     current: Current,
     sample_count: u64,
-    /// For each of the kernel's threads, in how many samples it was on a CPU while the list lacked it.
+    /// For each of the kernel's threads, in how many samples it was on a CPU while the list lacked it. A thread of
+    /// a C library is on the list only during a callback, so being seen there does not clear its count.
     absences: FxHashMap<u32, u32>,
 }
 
@@ -93,6 +94,7 @@ impl Interpreter for Vm {
 
     fn begin(&mut self, request: StackRequest, sample: &mut Sample) -> Option<&[u32]> {
         self.sample_count += 1;
+        self.blur.begin_sample();
         self.current.listed = None;
         let needs_list = request.needs_all_threads() || self.sample_count.is_multiple_of(SAMPLES_BETWEEN_LISTS);
         if needs_list || !self.threads.read_gil_holders(&self.heap, &mut self.current.holders) {
@@ -129,7 +131,6 @@ impl Interpreter for Vm {
         self.threads.refresh_names(&self.heap, &states, false);
         for state in states {
             let holds_lock = self.current.holder_tids.contains(&state.tid);
-            self.absences.remove(&state.tid);
             let may_wait = request.stacks == Stacks::All && !kernel.on_cpu.contains(&state.tid);
             let idle_state = if holds_lock {
                 State::BlockedHoldingLock(Lock::Gil)
@@ -162,6 +163,12 @@ impl Interpreter for Vm {
         }
         self.threads.cached(thread)?.parked = parked_at.map(|counters| (stack.clone(), counters));
         Some(stack)
+    }
+
+    fn has_released_lock(&mut self, thread: &ThreadState) -> bool {
+        let mut holders = Vec::new();
+        self.threads.read_gil_holders(&self.heap, &mut holders);
+        !holders.iter().any(|holder| holder.tid == thread.tid)
     }
 
     fn is_native(&self, tid: u32) -> bool {

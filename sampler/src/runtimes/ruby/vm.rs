@@ -275,6 +275,12 @@ impl Interpreter for Vm {
         Some(stack)
     }
 
+    fn has_released_lock(&mut self, thread: &ThreadState) -> bool {
+        let mut holders = Vec::new();
+        self.threads.read_lock_holders(&mut holders);
+        !holders.contains(&thread.address)
+    }
+
     fn notes(&self) -> &[Problem] {
         &self.notes
     }
