@@ -25,6 +25,7 @@ struct Measured {
 
 #[test]
 fn the_default_request_keeps_50_hz_beside_an_app_that_requests_a_core() {
+    assert!(default_request() as f64 / 1000.0 >= WANTED_RATE * SAMPLE_SECONDS, "it cannot pay for that rate");
     let (pod, sidecar) = full_node();
     let Measured { rate, cores, .. } = measure(&pod, &sidecar, &Interpreter::newest("ruby"), default_request());
     // An unoptimised sampler on a slow machine may need more for a sample than the request is meant for.

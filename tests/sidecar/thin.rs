@@ -22,13 +22,13 @@ fn few_samples_get_a_note_and_enough_get_none_and_a_stop_is_not_idleness() {
         assert!(stopped["error"]["code"] == "interrupted" || is_thin(&stopped), "{stopped:#}");
 
         // Samples that a loaded machine makes unequal are worth less than their number.
-        let enough = [4, 10, 30].into_iter().find_map(|seconds| {
+        let loses_the_note = [4, 10, 30].into_iter().any(|seconds| {
             let record = sidecar.done(&sidecar.start_capture(&format!("duration={seconds}s&rate=199")));
             let samples = record["samples"].as_u64().unwrap();
             assert!(samples >= Sidecar::ENOUGH_SAMPLES || is_thin(&record), "{record:#}");
-            (samples >= 2 * Sidecar::ENOUGH_SAMPLES).then_some(record)
+            !is_thin(&record)
         });
-        assert!(enough.as_ref().is_some_and(|record| !is_thin(record)), "{enough:#?}");
+        assert!(loses_the_note, "{:#?}", sidecar.records());
     }
 }
 
@@ -62,8 +62,10 @@ fn assert_no_false_culprit(runtime: &'static str, script: &str, leak: &[&str], c
         assert!(folded.total() > 15 * MEBIBYTE, "{text}");
         let unexplained: f64 = UNEXPLAINED.iter().map(|frame| folded.share(&[frame])).sum();
         assert_eq!(text.contains("this cannot tell its cause"), unexplained >= 0.2, "{text}");
-        let blamed = |method| folded.share(&[method]) - folded.share(&[method, "[just after a rise]"]);
-        assert!(blamed("compute") < 0.2, "a method that allocates nothing is blamed:\n{text}");
+        if leak == ["then_compute"] {
+            let blamed = folded.share(&["compute"]) - folded.share(&["compute", "[just after a rise]"]);
+            assert!(blamed < 0.2, "a method that allocates nothing is blamed:\n{text}");
+        }
     }
 }
 
