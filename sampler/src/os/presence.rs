@@ -139,8 +139,8 @@ impl Probe {
 
     /// Whether the thread has not left a CPU since the last call of [`Self::presence`], nor, if the sampler had pushed
     /// it off, been put back on one.
-    pub fn has_stayed(&mut self) -> bool {
-        if self.last_at.elapsed().mul_f32(fastrand::f32()) <= MAX_UNCHECKED {
+    pub fn has_stayed(&mut self, copied_at: Instant) -> bool {
+        if (copied_at - self.last_at).mul_f32(fastrand::f32()) <= MAX_UNCHECKED {
             true
         } else if self.balance.is_on_cpu(self.last) {
             self.read_departures()

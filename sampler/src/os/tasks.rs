@@ -13,6 +13,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::rc::Rc;
+use std::time::Instant;
 
 use podspy_procinfo::proc_file::ProcFile;
 use podspy_procinfo::processes::thread_ids;
@@ -138,9 +139,9 @@ impl Tasks {
         }
     }
 
-    /// Whether a thread that [`Self::find_on_cpu`] found is still as it was then.
-    pub fn has_stayed_on_cpu(&mut self, tid: u32) -> bool {
-        self.tasks.get_mut(&tid).is_some_and(|task| task.probe.has_stayed())
+    /// Whether a thread that [`Self::find_on_cpu`] found was still as it was then when its stack was copied.
+    pub fn has_stayed_on_cpu(&mut self, tid: u32, copied_at: Instant) -> bool {
+        self.tasks.get_mut(&tid).is_some_and(|task| task.probe.has_stayed(copied_at))
     }
 
     /// The state of a thread that [`Self::find_on_cpu`] did not find, unless it is asleep.

@@ -12,6 +12,7 @@
 
 use std::mem;
 use std::rc::Rc;
+use std::time::Instant;
 
 use podspy_api::{Code, Problem};
 
@@ -80,9 +81,10 @@ pub trait Interpreter {
 
     /// Returns `None` if the stack changed while it was read. The caller counts that.
     ///
-    /// Call `on_copied` as soon as the innermost frames have been copied, and again after any later copy. The longer
-    /// that takes, the more of a thread's short bursts of work go unseen.
-    fn stack(&mut self, handle: &Self::Handle, activity: Activity, on_copied: &mut dyn FnMut()) -> Option<Stack>;
+    /// Call `on_copied` with the time at which the innermost frames were copied, and again after any later copy. The
+    /// later that time and that call are, the more of a thread's short bursts of work go unseen.
+    fn stack(&mut self, handle: &Self::Handle, activity: Activity, on_copied: &mut dyn FnMut(Instant))
+    -> Option<Stack>;
 
     /// Whether a thread that held the lock as the sample began is known to hold it no longer.
     fn has_released_lock(&mut self, _handle: &Self::Handle) -> bool {
@@ -165,7 +167,7 @@ impl<I: Interpreter> InterpreterReader<I> {
         let mut thread = Thread { state: State::Running, is_on_cpu: true, ..self.claim(&vm_thread) };
         let tasks = &mut self.kernel.tasks;
         let activity = Activity { is_on_cpu: true, holds_lock: vm_thread.holds_lock, counters: None };
-        let mut confirm = || thread.is_on_cpu = vm_thread.tid.is_some_and(|tid| tasks.has_stayed_on_cpu(tid));
+        let mut confirm = |at| thread.is_on_cpu = vm_thread.tid.is_some_and(|tid| tasks.has_stayed_on_cpu(tid, at));
         thread.stack = self.interpreter.stack(&vm_thread.handle, activity, &mut confirm);
         sample.dropped += u64::from(thread.stack.is_none());
         thread
@@ -192,7 +194,7 @@ impl<I: Interpreter> InterpreterReader<I> {
             let counters =
                 tid.filter(|_| thread.state != State::Running).and_then(|tid| self.kernel.tasks.counters(tid));
             let activity = Activity { is_on_cpu: false, holds_lock, counters };
-            thread.stack = self.interpreter.stack(&vm_thread.handle, activity, &mut || {});
+            thread.stack = self.interpreter.stack(&vm_thread.handle, activity, &mut |_| {});
             sample.dropped += u64::from(thread.stack.is_none());
         }
         thread

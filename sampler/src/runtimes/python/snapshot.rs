@@ -5,6 +5,8 @@
 //! is whole, from that frame to the thread's first. It also copies the innermost frames again, so that
 //! [`super::validate`] can tell which of them stood still.
 
+use std::time::Instant;
+
 use super::excerpt::Excerpt;
 use super::frame::{MAX_HEADER_BYTES, Owner, Phase, RawFrame};
 use super::heap::Heap;
@@ -40,6 +42,8 @@ pub struct Snapshot {
     pub first_volatile: usize,
     /// Whether the frame that the thread first named was lost, so that this is the stack of a later moment.
     pub is_retaken: bool,
+    /// When the thread named its current frame, which is the moment that the stack shows.
+    pub copied_at: Instant,
     pages: Pages,
     /// The later copies of the volatile frames. One that failed is `None`.
     rechecks: Vec<Option<Excerpt>>,
@@ -71,17 +75,19 @@ impl Snapshot {
 
     /// Starting afresh favours the stacks that are easiest to copy, so this makes the most of one current frame.
     fn attempt(heap: &Heap, thread: u64, expected_pages: &[u64]) -> Option<Self> {
+        let pages = Pages::new(heap.memory, expected_pages);
+        let top = heap.layout.thread.data_stack.and_then(|chunk| heap.follow(thread, chunk + 8));
+        let current = current_frame(heap, thread)?;
         let mut snapshot = Self {
             frames: Vec::new(),
             detached: Vec::new(),
             is_truncated: false,
             first_volatile: 0,
             is_retaken: false,
-            pages: Pages::new(heap.memory, expected_pages),
+            copied_at: Instant::now(),
+            pages,
             rechecks: Vec::new(),
         };
-        let top = heap.layout.thread.data_stack.and_then(|chunk| heap.follow(thread, chunk + 8));
-        let current = current_frame(heap, thread)?;
         for _ in 0..MAX_COPIES {
             // The data stack is copied at once, even if the chain comes to it only through many coroutines.
             for address in [pointer(current), top.map(|top| top - 8)].into_iter().flatten() {

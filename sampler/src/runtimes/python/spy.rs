@@ -5,6 +5,7 @@
 //! because py-spy takes some sleeping ones for active.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
 
 use podspy_api::{Code, Problem};
 use py_spy::config::{LineNo, LockingStrategy};
@@ -149,14 +150,14 @@ impl Interpreter for PySpy {
         }
         self.read(Which::All, threads, sample);
         // That took a while, so a thread without the GIL may have gone to sleep since.
-        on_cpu.retain(|&tid| holds_gil(threads, tid) || tasks.has_stayed_on_cpu(tid));
+        on_cpu.retain(|&tid| holds_gil(threads, tid) || tasks.has_stayed_on_cpu(tid, Instant::now()));
         if !self.has_failed {
             self.count_absences(on_cpu);
         }
     }
 
     /// py-spy has read the stack frame by frame, which takes too long to be confirmed afterwards.
-    fn stack(&mut self, trace: &StackTrace, _: Activity, _: &mut dyn FnMut()) -> Option<Stack> {
+    fn stack(&mut self, trace: &StackTrace, _: Activity, _: &mut dyn FnMut(Instant)) -> Option<Stack> {
         if trace.frames.is_empty() {
             return Some(Stack::default().call(Frame::marker("[no Python code]")));
         }

@@ -1,5 +1,7 @@
 //! podspy's own engine for Python: reads the threads of a runtime that has been found, and their stacks.
 
+use std::time::Instant;
+
 use podspy_api::Problem;
 use rustc_hash::FxHashMap;
 
@@ -82,9 +84,9 @@ impl Vm {
         found
     }
 
-    fn read_stack(&mut self, thread: ThreadState, on_copied: &mut dyn FnMut()) -> Option<Reading> {
+    fn read_stack(&mut self, thread: ThreadState, on_copied: &mut dyn FnMut(Instant)) -> Option<Reading> {
         let mut snapshot = Snapshot::take(&self.heap, thread.address, &mut self.threads.cached(thread)?.pages)?;
-        on_copied();
+        on_copied(snapshot.copied_at);
         self.walker.walk(&self.heap, &mut snapshot)
     }
 }
@@ -150,7 +152,12 @@ impl Interpreter for Vm {
         }
     }
 
-    fn stack(&mut self, &thread: &ThreadState, activity: Activity, on_copied: &mut dyn FnMut()) -> Option<Stack> {
+    fn stack(
+        &mut self,
+        &thread: &ThreadState,
+        activity: Activity,
+        on_copied: &mut dyn FnMut(Instant),
+    ) -> Option<Stack> {
         let parked_at = activity.counters.filter(|_| !activity.holds_lock && !activity.is_on_cpu);
         let cached = self.threads.cached(thread)?;
         match &cached.parked {

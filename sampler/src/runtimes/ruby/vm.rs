@@ -1,5 +1,7 @@
 //! podspy's own engine for Ruby: finds the VM in a process, and reads its threads and their stacks.
 
+use std::time::Instant;
+
 use anyhow::Context;
 use podspy_api::{Code, Problem, Target};
 use podspy_procinfo::maps::mapped_files;
@@ -145,14 +147,14 @@ impl Vm {
         &mut self,
         thread: &ThreadState,
         may_be_running: bool,
-        on_copied: &mut dyn FnMut(),
+        on_copied: &mut dyn FnMut(Instant),
     ) -> Option<Reading> {
         let Heap { memory, layout } = self.resolver.heap;
         let before = self.gc_state()?;
         self.resolver.epoch = before.epoch;
         let extent = &mut self.threads.cached(thread.address)?.extent;
         self.snapshot.take(memory, layout.common.frame_bytes as u64, thread.context, extent)?;
-        on_copied();
+        on_copied(Instant::now());
         // This is asked before the walk, which may outlast a short collection.
         let is_collecting = before.is_collecting && self.gc_state().is_some_and(|now| now.is_collecting);
         let stack = self.walker.walk(&mut self.snapshot, &mut self.resolver, may_be_running);
@@ -250,7 +252,7 @@ impl Interpreter for Vm {
         }
     }
 
-    fn stack(&mut self, thread: &ThreadState, activity: Activity, on_copied: &mut dyn FnMut()) -> Option<Stack> {
+    fn stack(&mut self, thread: &ThreadState, activity: Activity, on_copied: &mut dyn FnMut(Instant)) -> Option<Stack> {
         let may_be_running = activity.holds_lock || activity.is_on_cpu;
         let parked_at = activity.counters.filter(|_| !may_be_running);
         let cached = self.threads.cached(thread.address)?;
