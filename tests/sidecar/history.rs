@@ -8,7 +8,7 @@ use podspy_tests::{Sidecar, assert_contains, assert_note, eventually, id_of, ite
 use serde_json::{Value, json};
 
 use crate::assert_spinning;
-use crate::harness::{Collector, Interpreter, Pod, Probe, Signal, Spec};
+use crate::harness::{Collector, Interpreter, Pod, Probe, Signal, Spec, path_from};
 
 fn status(sidecar: &Sidecar) -> Value {
     sidecar.get("/v1/history").expect(200).json()
@@ -265,14 +265,20 @@ fn gos_history_has_snapshots_and_holds_the_profiler_only_if_asked() {
 fn the_running_profile_of_each_go_process_is_waited_for_and_one_that_does_not_come_is_noted() {
     let pod = Pod::new();
     pod.annotate("podspy/history", "5m,go-cpu");
-    let other = Spec::go(&["-listen=:8081", "-pprof=127.0.0.1:6061"]).named("other").probe(Probe::Listens(8081));
-    let pids = [Spec::go(&[]), other].map(|spec| pod.start(spec).pid());
+    pod.start(Spec::go(&[]));
+    // The harness cannot outlast a stop of a container's first process, so this one runs under a shell.
+    let go_app = path_from("PODSPY_GO_APP");
+    let script = ["-c", r#""$0" -listen=:8081 -pprof=127.0.0.1:6061; exit"#, go_app.to_str().unwrap()];
+    pod.start(Spec::command("sh", &script).named("other").probe(Probe::Listens(8081)));
     let sidecar = pod.start_sidecar(Spec::sidecar().speedup(1));
-    let has_both = |record: &Value| items(&record["targets"]).len() == 2 && record["state"] == "done";
-    recall_until(&sidecar, "last=5m", "both processes", has_both);
+    let has_both = |record: &Value| record["state"] == "done" && items(&record["targets"]).len() == 2;
+    let past = recall_until(&sidecar, "last=5m", "both processes", has_both);
+    let [running, frozen] = ["app", "other"].map(|container| {
+        let target = items(&past["targets"]).iter().find(|target| target["container"] == container).unwrap();
+        target["pid"].as_u64().unwrap() as u32
+    });
 
-    pod.signal(pids[1], Signal::STOP);
+    pod.signal(frozen, Signal::STOP);
     let is_missed = |record: &Value, pid| record["notes"].to_string().contains(&format!("of pid {pid} are missing"));
-    let past = recall_until(&sidecar, "last=5m", "a profile that is late", |record| is_missed(record, pids[1]));
-    assert!(!is_missed(&past, pids[0]), "{past:#}");
+    recall_until(&sidecar, "last=5m", "just one late profile", |it| is_missed(it, frozen) && !is_missed(it, running));
 }

@@ -155,8 +155,8 @@ fn a_thread_of_a_c_library_keeps_the_time_between_its_callbacks() {
                   print(flush=True); sys.stdin.read()";
     let program = Program::start(NEWEST_PYTHON, &["-c", script, library.to_str().unwrap()]);
     let captured = sample(program.pid(), "rate=499", 1200);
-    let share = captured.under("handle") / captured.total();
-    assert!((0.4..0.6).contains(&share), "{}", captured.text());
+    let share = captured.under("[native thread python]") / captured.total();
+    assert!((0.4..0.6).contains(&share) && captured.under("handle") > 0.0, "{}", captured.text());
 }
 
 /// The first two CPUs that this thread may use, or its only one.
