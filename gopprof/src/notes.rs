@@ -27,11 +27,19 @@ impl Spelling {
     }
 }
 
-/// The notes that follow from the settings alone: that the result is a delta, and that the rate was not used.
+/// The notes that follow from the settings alone: that the result is a delta, and which settings had no effect.
 pub fn of_settings(settings: &Settings, spelling: Spelling) -> Vec<Problem> {
     let mut notes = Vec::new();
     if let Some(delta) = settings.delta_note() {
         notes.push(Problem::new(Code::Approximate, delta));
+    }
+    if settings.gc && settings.seconds.is_some() {
+        let message = format!(
+            "Go collects no garbage for a delta, so {} had no effect. For the heap just after a collection, leave out \
+             the duration.",
+            spelling.name("gc")
+        );
+        notes.push(Problem::new(Code::Approximate, message));
     }
     if settings.rate.is_some() {
         let message = format!("Go samples at its own rate, so {} does not apply to it.", spelling.name("rate"));
@@ -72,6 +80,13 @@ mod tests {
         assert!(messages("heap,5s", Spelling::Key)[0].contains("only what changed in 5 s"));
         assert!(messages("cpu,rate=50", Spelling::Key)[0].contains("so rate does not apply"));
         assert!(messages("cpu,rate=50", Spelling::Flag)[0].contains("so --rate does not apply"));
+    }
+
+    #[test]
+    fn gc_is_said_to_have_had_no_effect_on_a_delta() {
+        assert!(messages("heap,gc=true", Spelling::Key).is_empty());
+        assert!(messages("heap,gc=true,5s", Spelling::Key)[1].contains("so gc had no effect"));
+        assert!(messages("heap,gc=true,5s", Spelling::Flag)[1].contains("so --gc had no effect"));
     }
 
     #[test]
