@@ -2,26 +2,24 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::bail;
 use axum::body::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
-use object_store::aws::AmazonS3Builder;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, Result, RetryConfig};
+use object_store::{Error, ObjectMeta, ObjectStore, ObjectStoreExt, Result};
 use podspy_api::archive::{Entry, MAX_LISTED, workload_of};
 use podspy_api::{CaptureId, Kind};
 use serde::Deserialize;
 
+use crate::backend;
+
 const FORMAT_VERSION: &str = "v1";
 const ENTRY_EXTENSION: &str = "json";
 const READS_AT_ONCE: usize = 16;
+/// A result is read in parts of this size, each with a request of its own.
+const PART_BYTES: u64 = 2 << 20;
 
 #[derive(Clone)]
 pub struct Archive {
@@ -52,17 +50,7 @@ pub struct Listing {
 
 impl Archive {
     pub fn open(location: &str) -> anyhow::Result<Self> {
-        // A sidecar tries again by itself, and must hear of a failure before it gives up waiting.
-        let retry = RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
-        let (scheme, rest) = location.split_once("://").unwrap_or_default();
-        let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
-        let store: Arc<dyn ObjectStore> = match scheme {
-            "" => Arc::new(LocalFileSystem::new_with_prefix(location)?.with_fsync(true).with_automatic_cleanup(true)),
-            "s3" => Arc::new(AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?),
-            "gs" => Arc::new(GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket).with_retry(retry).build()?),
-            "az" => Arc::new(MicrosoftAzureBuilder::from_env().with_container_name(bucket).with_retry(retry).build()?),
-            _ => bail!("begin it with s3://, gs:// or az://"),
-        };
+        let (store, prefix) = backend::open(location)?;
         Ok(Self { store, root: Path::parse(prefix)?.join(FORMAT_VERSION) })
     }
 
@@ -103,8 +91,15 @@ impl Archive {
         Ok(listing)
     }
 
+    /// A bucket's client gives a request 30 s, body and all. So no request is open while a slow reader is waited for.
     pub async fn result(&self, entry: &Entry) -> Result<BoxStream<'static, Result<Bytes>>> {
-        Ok(self.store.get(&self.path_of(entry, entry.record.extension())).await?.into_stream())
+        let (store, path) = (self.store.clone(), self.path_of(entry, entry.record.extension()));
+        let size = store.head(&path).await?.size;
+        let read = move |start: u64| {
+            let (store, path) = (store.clone(), path.clone());
+            async move { store.get_range(&path, start..size.min(start + PART_BYTES)).await }
+        };
+        Ok(futures_util::stream::iter((0..size).step_by(PART_BYTES as usize)).then(read).boxed())
     }
 
     pub fn objects(&self) -> BoxStream<'static, Result<ObjectMeta>> {
@@ -170,6 +165,13 @@ impl Query {
 
 #[cfg(test)]
 pub mod tests {
+    use std::time::Duration;
+
+    use axum::http::header::{CONTENT_RANGE, ETAG, LAST_MODIFIED, RANGE};
+    use axum::http::{HeaderMap, StatusCode};
+    use axum::response::{IntoResponse, Response};
+    use object_store::aws::AmazonS3Builder;
+    use object_store::{ClientOptions, RetryConfig};
     use podspy_api::{Record, Settings, Trigger};
 
     use super::*;
@@ -246,5 +248,41 @@ pub mod tests {
             archive.put(entry, "result".into()).await.unwrap();
         }
         assert_eq!(archive.find(&Query::default()).await.unwrap().entries, newest_first);
+    }
+
+    /// Answers as S3 does a request for all of an object, or for a range of it.
+    fn answer_as_s3(object: &Bytes, request: &HeaderMap) -> Response {
+        let headers = [(ETAG, "\"1\""), (LAST_MODIFIED, "Fri, 15 Jan 2027 08:00:00 GMT")];
+        let Some(range) = request.get(RANGE) else { return (headers, object.clone()).into_response() };
+        let (first, last) = range.to_str().unwrap().trim_start_matches("bytes=").split_once('-').unwrap();
+        let part = object.slice(first.parse::<usize>().unwrap()..=last.parse().unwrap());
+        let range = [(CONTENT_RANGE, format!("bytes {first}-{last}/{}", object.len()))];
+        (StatusCode::PARTIAL_CONTENT, headers, range, part).into_response()
+    }
+
+    #[tokio::test]
+    async fn a_reader_that_outlasts_the_buckets_timeout_gets_the_whole_result() {
+        const TIMEOUT: Duration = Duration::from_secs(2);
+        // This fails only if a provider is installed already.
+        let _ = Arc::unwrap_or_clone(podspy_certs::crypto()).install_default();
+        let object: Bytes = (0..2 * PART_BYTES + 5).map(|index| (index % 251) as u8).collect();
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let store = AmazonS3Builder::new()
+            .with_client_options(ClientOptions::new().with_allow_http(true).with_timeout(TIMEOUT))
+            .with_retry(RetryConfig { retry_timeout: TIMEOUT / 3, ..RetryConfig::default() })
+            .with_endpoint(format!("http://{}", listener.local_addr().unwrap()))
+            .with_bucket_name("profiles")
+            .with_access_key_id("key")
+            .with_secret_access_key("key");
+        let served = object.clone();
+        let answer = move |request: HeaderMap| std::future::ready(answer_as_s3(&served, &request));
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(answer)).into_future());
+
+        let archive = Archive { store: Arc::new(store.build().unwrap()), root: FORMAT_VERSION.into() };
+        let mut chunks = archive.result(&entry("shop", "web-0", 1)).await.unwrap();
+        let mut read = vec![chunks.try_next().await.unwrap().unwrap()];
+        tokio::time::sleep(TIMEOUT + TIMEOUT / 10).await;
+        read.extend(chunks.try_collect::<Vec<_>>().await.unwrap());
+        assert!(read.concat() == object);
     }
 }

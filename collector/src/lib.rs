@@ -1,6 +1,7 @@
 //! Takes captures from sidecars: Events, the archive, and export to Pyroscope. What a sidecar sends is untrusted.
 
 mod archive;
+mod backend;
 mod browse;
 mod events;
 mod identity;
