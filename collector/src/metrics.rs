@@ -30,7 +30,11 @@ impl Metrics {
             "Uploads, by `stored`, `repeated`, `history` or why they were refused",
             self.uploads.clone(),
         );
-        registry.register("exports", "Profiles for Pyroscope, by `sent`, `dropped` or `failed`", self.exports.clone());
+        registry.register(
+            "exports",
+            "Profiles for Pyroscope, by `sent`, `skipped`, `dropped` or `failed`",
+            self.exports.clone(),
+        );
         registry.register("archive_bytes", "The archive's size when it was last swept", self.archive_bytes.clone());
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)

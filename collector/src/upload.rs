@@ -105,7 +105,7 @@ impl Collector {
         self.retention.note_added(body.len() as u64);
         let is_profile = !result.is_empty() && !entry.record.settings.is_opaque();
         if is_profile && let Some(pyroscope) = &self.pyroscope {
-            pyroscope.export(Export { pod, kind: entry.record.kind, source: "capture", profile: result });
+            pyroscope.export(Export::of_capture(pod, &entry.record, result));
         }
         Ok("stored")
     }
@@ -115,7 +115,7 @@ impl Collector {
         let pyroscope = self.pyroscope.as_ref().filter(|pyroscope| pyroscope.takes_history);
         let pyroscope =
             pyroscope.ok_or_else(|| refusal(StatusCode::NOT_FOUND, "unwanted", "the collector forwards no history"))?;
-        pyroscope.export(Export { pod, kind, source: "history", profile });
+        pyroscope.export(Export::of_history(pod, kind, profile));
         Ok("history")
     }
 

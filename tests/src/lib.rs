@@ -12,6 +12,8 @@ mod namespace;
 mod plugin;
 mod pod;
 mod port_forward;
+#[cfg(feature = "pyroscope")]
+pub mod pyroscope;
 mod sidecar;
 #[cfg(any(feature = "cluster", feature = "sidecar"))]
 pub mod tls;

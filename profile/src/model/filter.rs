@@ -1,6 +1,7 @@
 //! Keeps part of a profile.
 
-use crate::{Profile, Timeline};
+use super::profile::Table;
+use crate::{LabelsId, Profile, StackId, Timeline, ValueType};
 
 impl Profile {
     /// Keeps the stacks with a frame that `matches` its name or its file, or if `wanted` is false those with none.
@@ -27,5 +28,47 @@ impl Profile {
         if self.timeline.stride > 1 {
             self.timeline = Timeline::default();
         }
+    }
+
+    /// Keeps the labels whose keys pass `test`, and joins the samples that only others told apart. The timeline goes.
+    pub fn retain_labels(&mut self, test: impl Fn(&str) -> bool) {
+        let mut kept_sets = Vec::with_capacity(self.label_sets.len());
+        for index in 0..self.label_sets.len() {
+            let kept = self.label_sets[index].iter().copied().filter(|label| test(self.string(label.key))).collect();
+            kept_sets.push(self.intern_labels(kept));
+        }
+        let (samples, values) = self.take_samples();
+        for ((stack, labels), values) in samples.into_iter().zip(values.chunks(self.sample_types.len())) {
+            self.add(stack, kept_sets[labels.index()], values);
+        }
+    }
+
+    /// Makes each negative value zero, and drops the samples that then have only zeros. The timeline goes.
+    pub fn retain_positive_values(&mut self) {
+        let (samples, mut values) = self.take_samples();
+        values.iter_mut().for_each(|value| *value = (*value).max(0));
+        for ((stack, labels), values) in samples.into_iter().zip(values.chunks(self.sample_types.len())) {
+            if values.iter().any(|&value| value > 0) {
+                self.add(stack, labels, values);
+            }
+        }
+    }
+
+    /// Keeps the columns that pass `test`, or returns `None` if none does. The timeline goes.
+    pub fn with_columns(mut self, test: impl Fn(&ValueType) -> bool) -> Option<Self> {
+        let width = self.sample_types.len();
+        let kept: Vec<_> = (0..width).filter(|&column| test(&self.sample_types[column])).collect();
+        let last = kept.len().checked_sub(1)?;
+        self.default_column = kept.iter().position(|&column| column == self.default_column).unwrap_or(last);
+        self.sample_types = kept.iter().map(|&column| self.sample_types[column].clone()).collect();
+        self.values = self.values.chunks(width).flat_map(|row| kept.iter().map(|&column| row[column])).collect();
+        self.timeline = Timeline::default();
+        Some(self)
+    }
+
+    /// Takes out the samples and their values, and drops the timeline, which refers to them.
+    fn take_samples(&mut self) -> (Table<(StackId, LabelsId)>, Vec<i64>) {
+        self.timeline = Timeline::default();
+        (std::mem::take(&mut self.samples), std::mem::take(&mut self.values))
     }
 }

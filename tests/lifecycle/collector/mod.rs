@@ -3,13 +3,12 @@
 mod exposed;
 mod services;
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use podspy_tests::manifest::{
     self, RAILS_PORT, SPINNING_METHOD, annotated, burstable, cpu_limited, merged, spinning_ruby, with_app,
 };
+use podspy_tests::pyroscope::StandIn;
 use podspy_tests::webhook::NAME;
 use podspy_tests::{
     Folded, Namespace, Plugin, Pod, assert_contains, curl, eventually, is_ready, items, kubectl, run, run_with_input,
@@ -17,7 +16,7 @@ use podspy_tests::{
 };
 use serde_json::{Value, json};
 
-use self::services::{Bucket, Pyroscope};
+use self::services::Bucket;
 use crate::installation;
 
 const COLLECTOR: &str = "podspy-collector";
@@ -51,7 +50,7 @@ fn kill_collectors() {
 #[test]
 fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
     let mut bucket = Bucket::create();
-    let pyroscope = Pyroscope::start();
+    let pyroscope = services::pyroscope();
     let env = json!({
         "AWS_ENDPOINT": bucket.endpoint, "AWS_ALLOW_HTTP": true, "AWS_ACCESS_KEY_ID": Bucket::KEY, "AWS_SECRET_ACCESS_KEY": Bucket::KEY,
         "PYROSCOPE_USERNAME": "me", "PYROSCOPE_PASSWORD": "secret",
@@ -108,33 +107,21 @@ fn a_leak_is_named_after_its_pod_is_gone(namespace: &Namespace) {
     assert_eq!(plugin.run("list deploy/web --until 1h -o json").json(), json!([]));
 }
 
-fn history_and_captures_reach_pyroscope(pyroscope: &Pyroscope, namespace: &Namespace) {
-    let mut wanted = BTreeSet::from([("worker", "history"), ("web", "capture")]);
-    eventually("both kinds of push", || {
-        for (head, body) in pyroscope.pushes.try_iter() {
-            for part in
-                ["POST /push.v1.PusherService/Push ", "x-scope-orgid: team-a", "authorization: Basic bWU6c2VjcmV0"]
-            {
-                assert_contains(&head, part);
-            }
-            let series = &body["series"][0];
-            let label = |name: &str| {
-                items(&series["labels"]).iter().find(|it| it["name"] == name).unwrap()["value"].as_str().unwrap()
-            };
-            let file = tempfile::NamedTempFile::new().unwrap();
-            std::fs::write(
-                &file,
-                BASE64_STANDARD.decode(series["samples"][0]["rawProfile"].as_str().unwrap()).unwrap(),
-            )
-            .unwrap();
-            assert_contains(&podspy_tests::pprof(&["-raw", file.path().to_str().unwrap()]).ok(), "PeriodType: ");
-            let is_it = |workload, source| {
-                label("service_name") == format!("{}/{workload}", namespace.name()) && label("source") == source
-            };
-            wanted.retain(|&(workload, source)| !(is_it(workload, source) && label("__name__") == "process_cpu"));
+fn history_and_captures_reach_pyroscope(pyroscope: &StandIn, namespace: &Namespace) {
+    for (workload, source) in [("worker", "history"), ("web", "capture")] {
+        let service = format!("{}/{workload}", namespace.name());
+        let query = [("__name__", "process_cpu"), ("__type__", "cpu"), ("service_name", &service), ("source", source)];
+        eventually(&format!("CPU time from a {source}"), || (pyroscope.total(&query) > 0).then_some(()));
+    }
+    for push in pyroscope.pushes() {
+        for part in ["POST /push.v1.PusherService/Push ", "x-scope-orgid: team-a", "authorization: Basic bWU6c2VjcmV0"]
+        {
+            assert_contains(&push.head, part);
         }
-        wanted.is_empty().then_some(())
-    });
+        assert_contains(&podspy_tests::pprof_of(&push.profile, &["-raw"]), "PeriodType: ");
+    }
+    assert_eq!(pyroscope.refusals(), [""; 0]);
+    assert!(pyroscope.series().iter().all(|labels| !labels.contains_key("thread")));
 }
 
 fn no_pod_reads_the_archive_or_speaks_for_another(namespace: &Namespace, worker: &Pod) {

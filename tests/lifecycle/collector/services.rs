@@ -1,11 +1,7 @@
 //! A real S3 server and a stand-in for Pyroscope, on the node's address in the cluster's own network.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
-use std::sync::mpsc::{self, Receiver};
-
+use podspy_tests::pyroscope::{StandIn, Storage};
 use podspy_tests::{Running, curl, eventually, kubectl};
-use serde_json::Value;
 use tempfile::TempDir;
 
 fn node_address() -> String {
@@ -81,29 +77,6 @@ impl Bucket {
     }
 }
 
-pub struct Pyroscope {
-    pub url: String,
-    /// The head and the body of each request.
-    pub pushes: Receiver<(String, Value)>,
-}
-
-impl Pyroscope {
-    pub fn start() -> Self {
-        let listener = TcpListener::bind((node_address(), 0)).unwrap();
-        let (sender, pushes) = mpsc::channel();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        std::thread::spawn(move || {
-            listener.incoming().try_for_each(|stream| {
-                let mut stream = BufReader::new(stream.ok()?);
-                let mut head = String::new();
-                while stream.read_line(&mut head).ok()? > 2 {}
-                let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-                let body = serde_json::from_reader(stream.by_ref().take(length.unwrap_or(0))).unwrap_or_default();
-                let _ =
-                    stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\nconnection: close\r\n\r\n{}");
-                sender.send((head, body)).ok()
-            })
-        });
-        Self { url, pushes }
-    }
+pub fn pyroscope() -> StandIn {
+    StandIn::start(&node_address(), Storage::V2)
 }
