@@ -1,7 +1,7 @@
 //! The ways to ask for a capture, to end it, and to fetch its result.
 
 use podspy_tests::manifest::SPINNING_METHOD;
-use podspy_tests::{Client, Folded, assert_contains, eventually, id_of, pprof};
+use podspy_tests::{Folded, assert_contains, eventually, id_of, pprof};
 use serde_json::json;
 
 use crate::assert_spinning;
@@ -105,19 +105,4 @@ fn go_tool_pprof_reads_ruby() {
 
     let threads = Folded::parse(&sidecar.get("/debug/pprof/threads?format=folded").expect(200).text());
     assert_eq!(threads.share(&[SPINNING_METHOD]), 1.0);
-}
-
-#[test]
-fn the_exposed_port_gives_live_profiles_and_nothing_else_and_keeps_none() {
-    let pod = Pod::new();
-    let sidecar = pod.start_sidecar(Spec::sidecar().env("PODSPY_EXPOSED_PORT", "7800"));
-    pod.start(Spec::ruby(&[SPINNING_METHOD]));
-    let scraper = Client { port: 7800 };
-
-    let profile = scraper.get("/debug/pprof/profile?seconds=2").expect(200);
-    assert_contains(&profile.pprof(&["-top", "-cum"]), SPINNING_METHOD);
-    assert!(sidecar.records().is_empty(), "a scrape is not listed");
-    scraper.get("/debug/pprof/threads").expect(404);
-    scraper.get("/debug/pprof/profile?last=60s").expect(400);
-    scraper.get("/v1/captures").expect(404);
 }

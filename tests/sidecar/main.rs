@@ -16,6 +16,7 @@ mod openapi;
 mod outbox;
 mod rules;
 mod sampling;
+mod scrapes;
 mod starting;
 mod store;
 mod thin;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use podspy_api::{CaptureId, Code, Kind, Problem, Trigger};
+use podspy_api::{CaptureId, Code, Kind, Problem};
 use podspy_gopprof::BUSY_WAIT;
 use tokio::time::Instant;
 
@@ -69,8 +69,7 @@ async fn fetch(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
 /// A remembered miss may spare a capture the wait for a neighbour, but must not cost it the process that it is for.
 pub fn retry_for(run: &Run, subject: &Subject) -> Retry {
     let is_singled_out = subject.is_alone || run.settings.pid.is_some() || run.settings.container.is_some();
-    let is_scrape = run.registry.get(run.id).is_some_and(|record| record.trigger == Trigger::Scrape);
-    if is_singled_out && !is_scrape { Retry::Now } else { Retry::AfterPause }
+    if is_singled_out && !run.is_scrape() { Retry::Now } else { Retry::AfterPause }
 }
 
 /// Fails if several of the processes would answer, since traces and text dumps cannot be merged.

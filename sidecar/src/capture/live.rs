@@ -158,11 +158,11 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<As
             }
             Err(failure)
         }
-        [only] if only.source.is_none() || run.settings.is_opaque() => {
+        [only] if (only.source.is_none() && !run.is_scrape()) || run.settings.is_opaque() => {
             run.store().commit(&only.path, &result).await.map(|()| sampled)
         }
         _ => {
-            let job = Job { parts, notes: Vec::new(), result };
+            let job = Job { parts, notes: Vec::new(), result, is_scrape: run.is_scrape() };
             let Some(assessment) = assemble(run, job).await? else { return Ok(Assessment::default()) };
             run.update(|record| record.samples = assessment.samples);
             for Taken { connection, answer } in taken(replies) {

@@ -61,7 +61,7 @@ async fn merge(run: &Run, past: Past, live_totals: Option<&Totals>) -> Result<As
             notes.push(note);
         }
     }
-    let job = Job { parts, notes, result: run.store().result(run.id) };
+    let job = Job { parts, notes, result: run.store().result(run.id), is_scrape: false };
     let Assembled { assessment, notes } = assemble(run, &job).await?;
     run.update(|record| {
         record.samples = assessment.samples;

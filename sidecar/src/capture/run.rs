@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use podspy_api::{CaptureId, Record, Settings};
+use podspy_api::{CaptureId, Record, Settings, Trigger};
 use tokio_util::sync::CancellationToken;
 
 use crate::sources::Sources;
@@ -21,6 +21,10 @@ pub struct Run {
 impl Run {
     pub fn store(&self) -> &Store {
         &self.registry.store
+    }
+
+    pub fn is_scrape(&self) -> bool {
+        self.registry.get(self.id).is_some_and(|record| record.trigger == Trigger::Scrape)
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Record)) {

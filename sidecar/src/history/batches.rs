@@ -21,7 +21,7 @@ pub async fn take_batches(history: &History, jobs: &Jobs) -> Vec<(Kind, PathBuf)
     };
     let mut batches = Vec::new();
     for (kind, (parts, linking)) in linked.into_iter().filter(|(_, (parts, _))| !parts.is_empty()) {
-        let job = Job { parts, notes: Vec::new(), result: folder.join(format!("batch-{kind}")) };
+        let job = Job { parts, notes: Vec::new(), result: folder.join(format!("batch-{kind}")), is_scrape: false };
         if linking.await.is_ok() && jobs.assemble(&job).await.is_ok() {
             batches.push((kind, job.result));
         }

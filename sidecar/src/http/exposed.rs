@@ -8,16 +8,18 @@ use axum::extract::{Path, RawQuery};
 use axum::response::Response;
 use axum::routing::get;
 use podspy_api::token_bucket::TokenBucket;
-use podspy_api::{Code, Problem, Trigger};
+use podspy_api::{Code, Kind, Problem, Trigger};
 
 use super::app::{App, query_pairs};
 use super::failure::Failure;
-use super::pprof;
+use super::{empty, pprof};
 use crate::base::lock;
 
 /// A trace, and the dump of every thread, tell more than a profile does and cost more.
 const NAMES: [&str; 7] = ["profile", "wall", "heap", "allocs", "goroutine", "block", "mutex"];
-const MAX_SECONDS: u64 = 60;
+/// Scrapers ask for their whole interval, and Pyroscope adds up what it gets, so a shortened scrape would show too
+/// little. A scrape may therefore last as long as any capture.
+const MAX_SECONDS: u64 = 3600;
 /// This is enough for two scrapers that each take five kinds every ten seconds.
 const REQUESTS_A_MINUTE: u64 = 60;
 
@@ -49,5 +51,7 @@ async fn answer(app: &App, name: &str, query: Option<&str>) -> Result<Response, 
     let terse = |problem: Problem| {
         Problem::new(problem.code, "the same request through a port-forward to the sidecar says why.")
     };
-    pprof::answer(app, name, pairs, Trigger::Scrape).await.map_err(terse)
+    let outcome = pprof::answer(app, name, pairs, Trigger::Scrape).await;
+    let kind = if name == "profile" { Kind::Cpu } else { name.parse()? };
+    outcome.or_else(|problem| empty::in_place_of(problem, kind)).map_err(terse)
 }

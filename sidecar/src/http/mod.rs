@@ -3,6 +3,7 @@
 mod app;
 mod captures;
 mod download;
+mod empty;
 mod exposed;
 mod failure;
 mod forecast;

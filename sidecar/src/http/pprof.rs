@@ -3,7 +3,7 @@
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
-use podspy_api::{CaptureId, Code, Kind, Problem, Settings, Trigger};
+use podspy_api::{CaptureId, Code, Kind, Problem, Record, Runtime, Settings, Target, Trigger};
 use podspy_profile::Output;
 
 use super::app::{App, query_pairs};
@@ -54,7 +54,7 @@ pub async fn answer(
     let _end = EndOnDrop { registry: &app.registry, id, is_kept };
     let record = captures::finished(&app.registry, id).await?;
     let has_result = app.registry.store.result(id).exists();
-    match record.error.clone() {
+    match error_of(&record) {
         // An idle app gives an empty profile, as Go does. To a scraper an error would mean that the target is down.
         Some(problem) if problem.code == Code::Idle && output == Output::Raw && has_result => {
             download.send(app, record, output).await
@@ -62,6 +62,25 @@ pub async fn answer(
         Some(problem) => Err(problem),
         None => download.send(app, record, output).await,
     }
+}
+
+/// The capture's error, unless that only says that one process had nothing to show while another failed.
+fn error_of(record: &Record) -> Option<Problem> {
+    let has_nothing_to_show = |code| matches!(code, Code::Idle | Code::ProfilingOff);
+    let error = record.error.as_ref()?;
+    let failure_of = |target: &Target| {
+        let problem = target.problem.clone()?;
+        let is_harmless = match problem.code {
+            // A Go helper without pprof is seldom what the client was after.
+            Code::NoPprof | Code::StillStarting => true,
+            // What a sampled process did before it exited has been seen. An asked one takes its profile along.
+            Code::TargetExited => !target.runtime.is_some_and(Runtime::is_asked),
+            code => has_nothing_to_show(code),
+        };
+        (!is_harmless).then_some(problem)
+    };
+    let failure = record.targets.iter().find_map(failure_of).filter(|_| has_nothing_to_show(error.code));
+    Some(failure.unwrap_or_else(|| error.clone()))
 }
 
 /// Stops the capture of a client that has left. A file that is being sent outlasts its removal.

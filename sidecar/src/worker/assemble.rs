@@ -1,9 +1,9 @@
 //! Makes one result of a capture's parts, and assesses it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use podspy_api::{Code, Problem, Target};
-use podspy_profile::{Assessment, Merger, OVERFLOW, Quota, pprof};
+use podspy_profile::{Assessment, Merger, OVERFLOW, Profile, Quota, pprof};
 use serde::{Deserialize, Serialize};
 
 use super::profiles::{self, Addresses};
@@ -11,6 +11,8 @@ use crate::base::budget::Share;
 use crate::store;
 
 pub const ROLE: &str = "assemble";
+/// A scrape goes without these labels of the sampler's, since its receiver may make a series of every thread.
+const THREAD_LABELS: [&str; 2] = ["thread", "tid"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -18,6 +20,7 @@ pub struct Job {
     /// The notes for the file to carry, unless it is an asked process's own bytes.
     pub notes: Vec<Problem>,
     pub result: PathBuf,
+    pub is_scrape: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,23 +38,31 @@ pub struct Assembled {
 }
 
 pub fn run(job: Job) -> Result<Assembled, Problem> {
-    // A single part is only assessed, so that a runtime's own bytes stay as they are.
-    if let [only] = &job.parts[..]
-        && (only.source.is_some() || job.notes.is_empty())
-    {
-        let assessment = Assessment::of(&profiles::load(&only.path, Addresses::Drop)?);
-        store::commit(&only.path, &job.result)?;
-        return Ok(Assembled { assessment, notes: Vec::new() });
+    match &job.parts[..] {
+        [Part { path, source: None }] if job.is_scrape => {
+            let profile = load_sampled(path, &job)?;
+            store::write_atomically(&job.result, |out| pprof::write(&profile, out))?;
+            return Ok(Assembled { assessment: Assessment::of(&profile), notes: Vec::new() });
+        }
+        // A single part is only assessed, so that a runtime's own bytes stay as they are.
+        [only] if only.source.is_some() || job.notes.is_empty() => {
+            let assessment = Assessment::of(&profiles::load(&only.path, Addresses::Drop)?);
+            store::commit(&only.path, &job.result)?;
+            return Ok(Assembled { assessment, notes: Vec::new() });
+        }
+        _ => {}
     }
     // The rest of the memory is for the part that is being added, and later for drawing the result.
     let mut merger = Merger::within(Quota::up_to(Share::Job.memory_bytes() / 3));
     for Part { path, source } in &job.parts {
         match source {
-            // An asked runtime names its own frames, and their addresses would only multiply its stacks.
             Some(target) => {
-                merger.add(&profiles::load(path, Addresses::Drop)?, |merged| podspy_sampler::labels_of(target, merged));
+                // An asked runtime names its own frames, and their addresses would only multiply its stacks. But Alloy
+                // tells stacks apart by their addresses alone when it subtracts one scrape from the next.
+                let addresses = if job.is_scrape { Addresses::Keep } else { Addresses::Drop };
+                merger.add(&profiles::load(path, addresses)?, |merged| podspy_sampler::labels_of(target, merged));
             }
-            None => merger.add(&profiles::load(path, Addresses::Keep)?, |_| Vec::new()),
+            None => merger.add(&load_sampled(path, &job)?, |_| Vec::new()),
         }
     }
     let notes = Vec::from_iter(merger.is_full().then(overflow_note));
@@ -60,6 +71,14 @@ pub fn run(job: Job) -> Result<Assembled, Problem> {
     merged.comments.extend(job.notes.iter().chain(&notes).map(podspy_sampler::comment_of));
     store::write_atomically(&job.result, |out| pprof::write(&merged, out))?;
     Ok(Assembled { assessment: Assessment::of(&merged), notes })
+}
+
+fn load_sampled(path: &Path, job: &Job) -> Result<Profile, Problem> {
+    let mut profile = profiles::load(path, Addresses::Keep)?;
+    if job.is_scrape {
+        profile.retain_labels(|key| !THREAD_LABELS.contains(&key));
+    }
+    Ok(profile)
 }
 
 fn overflow_note() -> Problem {

@@ -23,10 +23,10 @@ pub fn scrapers_get_live_profiles_and_nothing_else(worker: &Pod) {
     for path in ["/", "/v1/captures", "/v1/targets", "/metrics", "/debug/pprof/cmdline", "/debug/pprof/threads"] {
         get(path).expect(404);
     }
-    for query in ["last=60s", "debug=2", "format=text", "seconds=3600"] {
+    for query in ["last=60s", "debug=2", "format=text", "seconds=3601"] {
         get(&format!("/debug/pprof/profile?{query}")).expect(400);
     }
-    assert!(!get("/debug/pprof/heap").expect(422).text().contains("ruby"));
+    assert!(!get("/debug/pprof/heap").expect(200).pprof(&["-raw"]).contains("ruby"));
     assert!((0..200).any(|_| get("/debug/pprof/heap").status == 429));
     assert_eq!(items(&sidecar.get("/v1/captures").expect(200).json()).len(), before);
 }
