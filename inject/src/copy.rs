@@ -24,8 +24,9 @@ const OMITTED_FIELDS: [&str; 7] = [
     "resources",
     "overhead",
 ];
-/// These annotations are about the original alone. A network plugin would give the copy the same address by them.
-const ORIGINALS_ANNOTATIONS: [&str; 8] = [
+/// These annotations are about the original alone. A network plugin would give the copy the same address by them,
+/// and a scraper would take it for one of the service's pods.
+const ORIGINALS_ANNOTATIONS: [&str; 10] = [
     keys::PREFIX,
     "kubernetes.io/config.",
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -34,6 +35,8 @@ const ORIGINALS_ANNOTATIONS: [&str; 8] = [
     "cni.projectcalico.org/",
     "k8s.v1.cni.cncf.io/network-status",
     "k8s.v1.cni.cncf.io/networks-status",
+    "profiles.grafana.com/",
+    "parca.dev/",
 ];
 
 /// Returns the copy. Its first container is the debugger, which may use `extra_memory_bytes` more than the app.

@@ -9,6 +9,7 @@ use crate::options::Options;
 use crate::pod::Pod;
 use crate::preload::Plan;
 use crate::privileges::Privileges;
+use crate::scrapers;
 use crate::sidecar::{self, Sidecar};
 use crate::{App, Config, Edits, LimitRange, Namespace, Skip, user};
 
@@ -67,6 +68,9 @@ pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange]
         None => match design(pod, namespace, limit_ranges, config, &mut warnings) {
             Ok(sidecar) => {
                 let has_ptrace = sidecar.privileges.ptrace_withheld.is_none();
+                if let Some(port) = sidecar.exposed_port {
+                    scrapers::annotate(&sidecar.app, &namespace.name, port, &mut edits);
+                }
                 sidecar.add_to(pod, &mut edits);
                 Outcome::Injected { has_ptrace }
             }

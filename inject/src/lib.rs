@@ -20,6 +20,7 @@ mod preload;
 mod privileges;
 mod resources;
 mod room;
+mod scrapers;
 mod sidecar;
 mod skip;
 mod update;

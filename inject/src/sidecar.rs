@@ -16,9 +16,6 @@ const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-loca
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
 pub const API_TOKEN_DIR: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TOKEN_VOLUME: &str = "kube-api-access-";
-/// The annotations by which Grafana Alloy and Parca are usually set up to find pods.
-const SCRAPERS: [[&str; 2]; 2] =
-    [["profiles.grafana.com/cpu.scrape", "profiles.grafana.com/cpu.port"], ["parca.dev/scrape", "parca.dev/port"]];
 
 #[derive(Clone, Copy)]
 enum Volume {
@@ -142,15 +139,6 @@ impl Sidecar<'_> {
             (pod.list("containers"), pod.list("initContainers"), pod.annotation(DEFAULT_CONTAINER))
         {
             edits.annotate(DEFAULT_CONTAINER, only["name"].as_str().map(str::to_owned));
-        }
-        if let Some(port) = self.exposed_port {
-            // A pod that names its own pprof to a scraper keeps that.
-            for [switch, named_port] in
-                SCRAPERS.iter().filter(|keys| keys.iter().all(|key| pod.annotation(key).is_none()))
-            {
-                edits.annotate(switch, Some("true".to_owned()));
-                edits.annotate(named_port, Some(port.to_string()));
-            }
         }
         prepare_pod(pod, config, &volumes, self.preload.as_ref(), edits);
     }

@@ -6,6 +6,7 @@ mod platforms;
 mod preload;
 mod properties;
 mod resources;
+mod scrapers;
 mod update;
 
 use std::collections::BTreeMap;

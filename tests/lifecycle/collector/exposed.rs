@@ -12,6 +12,9 @@ pub fn scrapers_get_live_profiles_and_nothing_else(worker: &Pod) {
     {
         assert_eq!([&annotations[switch], &annotations[named_port]], ["true", &port.to_string()]);
     }
+    assert_eq!(annotations["profiles.grafana.com/cpu.container"], pod["spec"]["containers"][0]["name"]);
+    let service = format!("{}/{}", pod["metadata"]["namespace"].as_str().unwrap(), worker.name());
+    assert_eq!(annotations["profiles.grafana.com/service_name"], service);
     let ip = worker.ip();
     let sidecar = worker.sidecar();
     let get = |path: &str| curl(&[&format!("http://{ip}:{port}{path}")]).unwrap();
