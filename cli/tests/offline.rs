@@ -182,6 +182,13 @@ fn templates_are_injected_other_objects_pass_and_a_skip_is_explained() {
 }
 
 #[test]
+fn inject_names_the_containers_that_get_the_preloaded_library() {
+    let pod = POD.replace("  labels:", "  annotations: {podspy/ptrace: 'false', podspy/preload: 'true'}\n  labels:");
+    let said = String::from_utf8(Folder::with(&[]).run(INJECT, pod.as_bytes()).stderr).unwrap();
+    assert_eq!(said, "pod/web: injected, without SYS_PTRACE, and with the library of podspy/preload in app.\n");
+}
+
+#[test]
 fn mistakes_are_named_before_any_cluster_is_asked() {
     let folder = Folder::with(&[("cut.yaml", "kind: Pod\nspec: {containers: [{name: "), ("notes.txt", "Dear reader")]);
     for (line, cause) in [

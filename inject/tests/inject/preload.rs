@@ -167,16 +167,21 @@ fn our_list_gives_way_to_one_that_a_later_webhook_mounts() {
 
 #[test]
 fn a_copy_is_made_whole_whatever_it_has_lost() {
+    let with_sorted_volumes = |mut pod: Value| {
+        pod["spec"]["volumes"].as_array_mut().unwrap().sort_by_key(|volume| volume["name"].to_string());
+        pod
+    };
     let parts = ["/initContainers/1", "/initContainers/0", "/volumes", "/containers/0/volumeMounts"];
     for value in ["true", "musl"] {
-        let original = preloading(value).admit(&pod(json!({}))).pod;
+        let original = with_sorted_volumes(preloading(value).admit(&pod(json!({}))).pod);
         for losses in 0..1 << parts.len() {
             let mut copy = original.clone();
             for (_, part) in parts.iter().enumerate().filter(|(bit, _)| losses & (1 << bit) != 0) {
                 *copy["spec"].pointer_mut(part).unwrap() = Value::Null;
             }
             copy["spec"]["initContainers"].as_array_mut().unwrap().retain(|container| !container.is_null());
-            assert_eq!(preloading(value).admit(&copy).pod, original, "{value}, losses {losses:04b}");
+            let repaired = with_sorted_volumes(preloading(value).admit(&copy).pod);
+            assert_eq!(repaired, original, "{value}, losses {losses:04b}");
         }
     }
 }

@@ -47,7 +47,7 @@ fn under_restricted_the_app_and_its_forked_child_load_the_library_beside_their_o
     }
     assert_contains(&web.exec(&["sh", "-c", &format!("echo >{DIR}/{LIBRARY_FILE}")]).refusal(), "Read-only");
     let http = web.sidecar();
-    http.folded(&http.capture(&format!("duration=2s&pid={child}"))).assert_share_above(0.8, &[SPINNING_METHOD]);
+    http.folded(&http.capture_enough(&format!("pid={child}"))).assert_share_above(0.8, &[SPINNING_METHOD]);
 }
 
 #[test]
@@ -115,11 +115,13 @@ fn the_message_names_the_user_of_an_app_that_has_it_from_its_image_and_that_valu
     };
     let unknown = namespace.start(&pod("unknown"));
     let message = unknown.sidecar().failed(&unknown.request_capture("1s"), "no_privilege");
-    assert_contains(&message, "podspy/user=1000:1000");
+    let user = unknown.exec(&["sh", "-c", "echo -n $(id -u):$(id -g)"]).ok();
+    assert_contains(&message, &format!("podspy/user={user}"));
 
-    let named = namespace.start(&annotated(pod("named"), "podspy/user", "1000:1000"));
+    let named = namespace.start(&annotated(pod("named"), "podspy/user", &user));
     assert_eq!(sidecar(&named.get())["securityContext"]["runAsUser"], 1000);
-    named.sidecar().folded(&named.request_capture("2s")).assert_share_above(0.8, &[SPINNING_METHOD]);
+    let http = named.sidecar();
+    http.folded(&http.capture_enough("kind=cpu")).assert_share_above(0.8, &[SPINNING_METHOD]);
 }
 
 #[test]
