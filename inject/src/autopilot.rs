@@ -28,8 +28,9 @@ pub fn disk(pod: Pod<'_>, config: &Config) -> Result<Amounts, Skip> {
     let amount = Quantity { millis: left.min(2 * config.store_size.millis) };
     let needed = Resource::Disk.min_limit();
     if amount < needed {
+        let gibibytes = MAX_POD_DISK.units() >> 30;
         let reason = format!(
-            "GKE Autopilot's {MAX_POD_DISK} for a pod leaves less ephemeral-storage than the {needed} that the sidecar needs"
+            "GKE Autopilot's {gibibytes}Gi for a pod leaves less ephemeral-storage than the {needed} that the sidecar needs"
         );
         return Err(Skip::NoRoom { reason });
     }

@@ -87,7 +87,8 @@ fn an_ephemeral_container_gives_way_at_the_limit_that_is_in_force_after_a_resize
     resize(&namespace, &api, json!({"containers": [guaranteed("app", "5000", "1Gi")]}));
     assert_contains(&plugin.run("capture api -d 1").refusal(), "of its 96 MiB are free, where 32 must be");
     let pod = api.get();
-    let variables = items(&pod["spec"]["ephemeralContainers"][1]["env"]);
+    let second = items(&pod["spec"]["ephemeralContainers"]).iter().find(|it| it["name"] == "podspy-visit-2").unwrap();
+    let variables = items(&second["env"]);
     let terms = variables.iter().find(|variable| variable["name"] == "PODSPY_VISIT").unwrap();
     assert_contains(terms["value"].as_str().unwrap(), &format!("\"memory_bytes\":{}", 96 * MEBIBYTE));
     assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0);

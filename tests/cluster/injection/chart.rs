@@ -131,9 +131,9 @@ fn on_gke_the_settings_are_opened_to_every_account_only_where_they_already_are()
         assert_eq!(readers(helm, &[gke], json!({})), None);
         let team = json!({"plugin": {"readers": [{"kind": "Group", "name": "team@example.com"}]}});
         assert_eq!(readers(helm, &[gke], team), Some(json!("team@example.com")));
-        // The test cluster has the binding.
-        assert_eq!(readers(helm, &[gke, "--dry-run=server"], json!({})), everyone);
     }
+    // The test cluster has the binding. Only Helm 3 looks things up without also trying to install beside its release.
+    assert_eq!(readers("helm3", &[gke, "--dry-run=server"], json!({})), everyone);
 }
 
 #[test]
