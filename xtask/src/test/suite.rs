@@ -57,6 +57,9 @@ fn prepare_from_debian(suites: &[Suite], cluster: &Cluster) -> Result<()> {
     if suites.iter().any(|suite| *suite != Suite::Unit) {
         apt::install(&[apt::CURL, apt::IP])?;
     }
+    if suites.contains(&Suite::Sidecar) {
+        apt::install(&[apt::MUSL])?;
+    }
     if suites.iter().any(|suite| suite.needs_cluster()) {
         cluster.prepare_host().with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
         image::rails_app(Purpose::Test)?;
