@@ -2,15 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use podspy_api::layout;
+use procfs::process::{Stat, StatFlags};
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::{self, Usage};
-use crate::clock::since_boot;
+use crate::clock::{from_ticks, since_boot};
 use crate::identity::{Identity, read_stat};
 use crate::ignored;
 use crate::processes::{container_of, is_runc, pids};
+
+/// The kubelet gives the runtime this long by default. A process that is restored from a checkpoint never calls `exec`.
+const MAX_SET_UP: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
@@ -61,8 +66,8 @@ impl Watcher {
         let living = BTreeSet::from_iter(pids());
         self.seen.retain(|pid| living.contains(pid));
         let mut new: Vec<_> = living.difference(&self.seen).filter_map(|&pid| Some((pid, read_stat(pid)?))).collect();
-        // runc is examined again once it has become the container's program.
-        new.retain(|&(pid, _)| !is_runc(pid));
+        // The runtime's process is examined once it has become the container's program.
+        new.retain(|(pid, stat)| !is_runc(*pid) && !is_being_set_up(stat));
         new.sort_by_key(|(_, stat)| stat.starttime);
         for (pid, stat) in new {
             self.seen.insert(pid);
@@ -75,6 +80,13 @@ impl Watcher {
             }
         }
     }
+}
+
+/// crun and its like fork into the pod before the container has its mounts and its cgroup, and call `exec` after.
+fn is_being_set_up(stat: &Stat) -> bool {
+    stat.ppid == 0
+        && StatFlags::from_bits_truncate(stat.flags).contains(StatFlags::PF_FORKNOEXEC)
+        && since_boot().saturating_sub(from_ticks(stat.starttime)) < MAX_SET_UP
 }
 
 fn is_podspys(container: &str) -> bool {

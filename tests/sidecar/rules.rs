@@ -90,6 +90,15 @@ fn a_memory_rule_takes_gos_heap_of_now_and_of_before() {
 }
 
 #[test]
+fn a_rule_sees_a_container_whose_process_was_in_the_pod_before_its_mounts() {
+    let pod = Pod::new();
+    let sidecar = pod.start_sidecar(Spec::sidecar().env("PODSPY_WHEN", "memory>4Mi"));
+    eventually("the sidecar to watch for containers", || pod.sidecar_processes("watch").pop());
+    pod.start(Spec::go(&[]).started_as_by_crun());
+    assert_eq!(sidecar.taken_by("memory>4Mi", "heap")["trigger"]["container"], "app");
+}
+
+#[test]
 fn a_start_is_captured_and_so_is_a_restart() {
     const RULE: &str = "start for 3s";
     let pod = Pod::new();

@@ -46,9 +46,17 @@ impl Container {
         let capabilities =
             if spec.name == SIDECAR_CONTAINER { format!("{READ_ANY_FILE},+sys_ptrace") } else { READ_ANY_FILE.into() };
 
+        let script = include_str!("container.sh");
+        let shell: &[&str] = if spec.is_started_as_by_crun {
+            &[include_str!("crun.sh"), "crun.sh", script]
+        } else {
+            &[script, "container.sh"]
+        };
+
         let parent = sandbox
             .enter()
-            .args(["sh", "-ec", include_str!("container.sh"), "container.sh"])
+            .args(["sh", "-ec"])
+            .args(shell)
             .args([&folder, &termination_log])
             .arg(capabilities)
             .args(cgroup.folders().iter().map(|(controller, folder)| format!("{controller}={}", folder.display())))

@@ -29,6 +29,7 @@ pub struct Spec {
     pub(super) cores: Option<f64>,
     pub(super) memory_bytes: Option<u64>,
     pub(super) probe: Probe,
+    pub(super) is_started_as_by_crun: bool,
 }
 
 impl Spec {
@@ -43,6 +44,7 @@ impl Spec {
             cores: None,
             memory_bytes: None,
             probe: Probe::None,
+            is_started_as_by_crun: false,
         }
     }
 
@@ -87,6 +89,11 @@ impl Spec {
 
     pub fn probe(self, probe: Probe) -> Self {
         Self { probe, ..self }
+    }
+
+    /// The container's first process is in the pod for a second before it has its mounts and its cgroups.
+    pub fn started_as_by_crun(self) -> Self {
+        Self { is_started_as_by_crun: true, ..self }
     }
 
     /// Sets a variable. The last value for a name wins.
