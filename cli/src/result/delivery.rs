@@ -7,7 +7,7 @@ use podspy_api::kind::Shape;
 use podspy_api::{Code, Kind, Problem, Settings};
 use podspy_gopprof::notes::{self, Spelling};
 use podspy_profile::{Assessment, Format, Merger, Opaque, Output, Profile, View, pprof, stopped_too_soon};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::destination::{Destination, rescue};
 use super::show;
@@ -141,8 +141,9 @@ impl<'a> Delivery<'a> {
             return Err(problem.clone());
         }
         let of_whole = merged.as_ref().map(|(profile, _)| self.assess(profile, &mut sources)).unwrap_or_default();
+        let mut description = json!({"notes": of_whole});
         let (notes, exit) = self.report(&sources, of_whole);
-        let mut description = json!({"sources": sources.iter().map(Source::describe).collect::<Value>()});
+        description["sources"] = sources.iter().map(Source::describe).collect();
         let mut table = Vec::new();
         if let Some((mut profile, format)) = merged {
             let view = self.show.view(self.title.clone(), notes);

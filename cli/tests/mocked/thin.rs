@@ -41,3 +41,13 @@ fn pods_that_have_enough_samples_together_get_no_note() {
     let captured = cluster_of_go(2, 60).ok("capture -l app=api -d 1s -f both.pb.gz");
     assert!(!captured.stderr.contains("rests on"), "{captured:?}");
 }
+
+#[test]
+fn json_has_the_note_once_whether_it_is_of_one_pod_or_of_several() {
+    for (pods, target, place) in [(1, "api-0", "/sources/0/notes"), (2, "-l app=api", "/notes")] {
+        let printed = cluster_of_go(pods, 25).ok(&format!("capture {target} -d 1s -f thin.pb.gz -o json")).stdout;
+        let description: serde_json::Value = serde_json::from_str(&printed).unwrap();
+        assert!(description.pointer(place).unwrap().to_string().contains("rests on"), "{printed}");
+        assert_eq!(printed.matches("rests on").count(), 1, "{printed}");
+    }
+}
