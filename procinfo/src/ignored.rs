@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use podspy_api::ignore::Ignore;
+use podspy_api::visit::{self, Visit};
 use podspy_api::{downward, keys, layout};
 
 /// Reads the annotations anew each time, since `podspy/ignore` may change while the pod runs.
@@ -13,7 +14,9 @@ pub fn current() -> Ignore {
     let parse = |text: String| text.parse::<Ignore>().ok();
     let chart = variable(layout::ENV_AGENTS).and_then(parse).unwrap_or_default();
     let annotated = annotation().and_then(parse).or_else(|| variable(layout::ENV_IGNORE).and_then(parse));
-    Ignore::of_pod(chart, annotated, variable(layout::ENV_APP).as_deref())
+    // The first release's plugin names an ephemeral container's target only in the terms of its visit.
+    let visited = || Some(serde_json::from_str::<Visit>(&variable(visit::ENV)?).ok()?.container);
+    Ignore::of_pod(chart, annotated, variable(layout::ENV_APP).or_else(visited).as_deref())
 }
 
 fn annotation() -> Option<String> {

@@ -55,6 +55,15 @@ fn a_gateways_proxy_is_its_app() {
 }
 
 #[test]
+fn the_container_that_the_first_releases_plugin_visits_is_the_app() {
+    let pod = Pod::new();
+    pod.start(proxy());
+    let terms = r#"{"container": "istio-proxy", "port": 7779, "idle_seconds": 600}"#;
+    let sidecar = pod.start_sidecar(Spec::sidecar().env("PODSPY_VISIT", terms));
+    assert_eq!(containers(&sidecar.record(&sidecar.capture("kind=heap"))["targets"]), ["istio-proxy"]);
+}
+
+#[test]
 fn a_running_pod_follows_its_annotation_in_captures_and_in_history() {
     let pod = Pod::new();
     pod.annotate("podspy/history", "1m");
