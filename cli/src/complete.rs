@@ -61,9 +61,7 @@ async fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
         (Some("format"), _) => Format::ALL.iter().map(|format| format.name().to_owned()).collect(),
         (Some("output"), _) => words(&["json"]),
         (Some("namespace"), _) => names(before, |_| "/api/v1/namespaces".to_owned()).await,
-        (Some("context"), _) => {
-            kube::config::Kubeconfig::read().unwrap_or_default().contexts.into_iter().map(|it| it.name).collect()
-        }
+        (Some("context"), _) => cluster::context_names(&cluster_options(before)),
         (Some(_), _) if flag?.get_value_names().is_some_and(|names| names[0] == "FILE") => return None,
         (Some(_), _) => Vec::new(),
         _ if typed.starts_with('-') => {
@@ -99,15 +97,20 @@ async fn names(before: &[String], path: impl Fn(&str) -> String) -> Vec<String> 
         metadata: ObjectMeta,
     }
 
-    let words: Vec<_> = before.iter().flat_map(|word| word.splitn(2, '=')).collect();
-    let value = |flags: &[&str]| words.windows(2).rfind(|pair| flags.contains(&pair[0])).map(|pair| pair[1].to_owned());
-    let options = cluster::Options {
-        namespace: value(&["-n", "--namespace"]),
-        context: value(&["--context"]),
-        kubeconfig: value(&["--kubeconfig"]).map(Into::into),
-        ..cluster::Options::default()
-    };
-    let Ok(cluster) = options.connect().await else { return Vec::new() };
+    let Ok(cluster) = cluster_options(before).connect().await else { return Vec::new() };
     let objects: Vec<Object> = cluster.list(&path(&cluster.namespace), "").await.unwrap_or_default();
     objects.into_iter().filter_map(|object| object.metadata.name).collect()
+}
+
+fn cluster_options(before: &[String]) -> cluster::Options {
+    let words: Vec<_> = before.iter().flat_map(|word| word.splitn(2, '=')).collect();
+    let value = |flags: &[&str]| words.windows(2).rfind(|pair| flags.contains(&pair[0])).map(|pair| pair[1].to_owned());
+    cluster::Options {
+        namespace: value(&["-n", "--namespace"]),
+        context: value(&["--context"]),
+        cluster: value(&["--cluster"]),
+        user: value(&["--user"]),
+        kubeconfig: value(&["--kubeconfig"]).map(Into::into),
+        ..cluster::Options::default()
+    }
 }

@@ -161,9 +161,7 @@ impl Transport for Route {
                 self.get_over(tunnel, ("localhost", *port), path, CancellationToken::new()).await
             }
             Place::ApiServer { cluster, .. } => {
-                let request = Request::get(path).body(kube::client::Body::empty()).map_err(io::Error::other)?;
-                let response = cluster.client.send(request).await;
-                let response = response.map_err(|error| io::Error::other(cluster.explain(&error)))?;
+                let response = cluster.get_raw(path).await.map_err(io::Error::other)?;
                 Ok(response.map(|body| body.map_err(io::Error::other).boxed_unsync()))
             }
         }

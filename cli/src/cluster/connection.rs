@@ -1,105 +1,38 @@
-//! Connects to the API server as kubectl would, and sends it requests.
+//! Sends requests to the API server.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
-use http::{Method, Request};
+use http::{Method, Request, Response, StatusCode};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use podspy_api::{Code, Problem};
+use kube::client::Body;
+use kube::core::Status;
+use podspy_api::Problem;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::refusal::{self, causes};
+use super::access::{Options, Session};
+use super::refusal;
 use crate::target::object_name;
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const PAGE_SIZE: usize = 500;
-
-#[derive(clap::Args, Clone, Default)]
-#[command(next_help_heading = "As in kubectl")]
-#[group(id = "kubectl")]
-pub struct Options {
-    /// The namespace, if not the context's
-    #[arg(short, long, global = true)]
-    pub namespace: Option<String>,
-    /// The kubeconfig's context to use
-    #[arg(long, global = true, value_name = "NAME")]
-    pub context: Option<String>,
-    /// The kubeconfig's cluster to use
-    #[arg(long, global = true, value_name = "NAME")]
-    pub cluster: Option<String>,
-    /// The kubeconfig's user to be
-    #[arg(long, global = true, value_name = "NAME")]
-    pub user: Option<String>,
-    /// The kubeconfig, if not $KUBECONFIG or ~/.kube/config
-    #[arg(long, global = true, value_name = "FILE")]
-    pub kubeconfig: Option<PathBuf>,
-    /// A user to impersonate
-    #[arg(long = "as", global = true, value_name = "USER")]
-    pub impersonate: Option<String>,
-    /// A group to impersonate. It may be repeated
-    #[arg(long, global = true, value_name = "GROUP", requires = "impersonate")]
-    pub as_group: Vec<String>,
-}
 
 #[derive(Clone)]
 pub struct Cluster {
-    pub client: kube::Client,
+    session: Session,
     pub namespace: String,
     /// The flags that chose this cluster, each after a space, for a command that the user is to run.
     pub flags: String,
-    server: String,
 }
 
 impl Options {
+    /// Logs in, which may run a credential plugin. So a command calls this only once.
     pub async fn connect(&self) -> Result<Cluster, Problem> {
-        let unusable = |error: &dyn std::error::Error| {
-            let message = format!("cannot use the kubeconfig: {}. Check that kubectl get pods works.", causes(error));
-            Problem::new(Code::Unreachable, message)
-        };
-        let mut config = self.load().await.map_err(|error| unusable(&error))?;
-        if self.impersonate.is_some() {
-            config.auth_info.impersonate = self.impersonate.clone();
-            config.auth_info.impersonate_groups = Some(self.as_group.clone()).filter(|groups| !groups.is_empty());
-        }
-        let namespace = object_name(self.namespace.as_ref().unwrap_or(&config.default_namespace))?;
-        let server = config.cluster_url.to_string();
-        Ok(Cluster {
-            client: config.try_into().map_err(|error| unusable(&error))?,
-            namespace,
-            flags: self.flags(),
-            server,
-        })
-    }
-
-    fn flags(&self) -> String {
-        let file = self.kubeconfig.as_ref().map(|path| path.display().to_string());
-        let given =
-            [("kubeconfig", &file), ("context", &self.context), ("cluster", &self.cluster), ("user", &self.user)];
-        let mut flags = String::new();
-        for (name, value) in given {
-            if let Some(value) = value {
-                flags += &format!(" --{name}='{}'", value.replace('\'', r"'\''"));
-            }
-        }
-        flags
-    }
-
-    async fn load(&self) -> Result<kube::Config, kube::config::KubeconfigError> {
-        let choice =
-            KubeConfigOptions { context: self.context.clone(), cluster: self.cluster.clone(), user: self.user.clone() };
-        match &self.kubeconfig {
-            Some(path) => kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &choice).await,
-            None => match Kubeconfig::read() {
-                Ok(kubeconfig) => kube::Config::from_custom_kubeconfig(kubeconfig, &choice).await,
-                // With no kubeconfig, kubectl uses the pod's service account if it runs in one.
-                Err(error) => kube::Config::incluster().ok().filter(|_| self.context.is_none()).ok_or(error),
-            },
-        }
+        let session = Session::begin(self).await?;
+        Ok(Cluster { namespace: object_name(&session.namespace)?, session, flags: self.flags() })
     }
 }
 
@@ -142,7 +75,23 @@ impl Cluster {
             if method == Method::PATCH { "application/strategic-merge-patch+json" } else { "application/json" };
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, media_type);
         let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
-        self.with_timeout(self.client.request(request.map_err(|error| Problem::internal("ask", error))?)).await
+        let request = &request.map_err(|error| Problem::internal("ask", error))?;
+        self.call(REQUEST_TIMEOUT, |client| async move { client.request(request.clone()).await }).await
+    }
+
+    /// Waits for the answer however long it takes, and returns it whatever its status, unless the login is refused.
+    pub async fn get_raw(&self, path: &str) -> Result<Response<Body>, Problem> {
+        let request = &Request::get(path).body(Vec::new()).map_err(|error| Problem::internal("ask", error))?;
+        let ask = |client: kube::Client| async move {
+            let response = client.send(request.clone().map(Body::from)).await?;
+            // A kubelet that refuses the API server also answers 401, but in plain text.
+            let is_json = response.headers().get(CONTENT_TYPE).is_some_and(|value| value == "application/json");
+            if response.status() == StatusCode::UNAUTHORIZED && is_json {
+                return Err(kube::Error::Api(Status::failure("Unauthorized", "Unauthorized").with_code(401).boxed()));
+            }
+            Ok(response)
+        };
+        self.call(Duration::MAX, ask).await
     }
 
     /// Fails, naming the right, if the user may not forward a port of this pod, or with no pod of every pod.
@@ -168,14 +117,30 @@ impl Cluster {
         Err(refusal::forbidden(&format!("you cannot get resource \"pods/portforward\" in the namespace {namespace}")))
     }
 
-    pub fn explain(&self, error: &kube::Error) -> Problem {
-        refusal::explain(error, &self.server)
-    }
-
-    pub(super) async fn with_timeout<T>(&self, request: impl Future<Output = kube::Result<T>>) -> Result<T, Problem> {
-        match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-            Ok(outcome) => outcome.map_err(|error| self.explain(&error)),
-            Err(elapsed) => Err(refusal::unreachable(&elapsed, &self.server)),
+    /// Makes a request, and once more if the credentials had expired. Time spent logging in is not within `limit`.
+    pub(super) async fn call<T, F: Future<Output = kube::Result<T>>>(
+        &self,
+        limit: Duration,
+        request: impl Fn(kube::Client) -> F,
+    ) -> Result<T, Problem> {
+        let route = &self.session.route;
+        let mut login = self.session.login().await?;
+        let mut is_repeat = false;
+        loop {
+            let outcome = tokio::time::timeout(limit, request(login.client.clone())).await;
+            let error = match outcome.map_err(|elapsed| refusal::unreachable(&elapsed, route))? {
+                Ok(answer) => {
+                    login.note_accepted();
+                    return Ok(answer);
+                }
+                Err(error) => error,
+            };
+            let problem = refusal::explain(&error, route);
+            match error {
+                kube::Error::Api(status) if status.code == 401 && !is_repeat => is_repeat = true,
+                _ => return Err(problem),
+            }
+            login = self.session.after_refusal(login).await?.ok_or(problem)?;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The API server.
 
+mod access;
 mod app;
 mod connection;
 pub mod ephemeral;
@@ -9,6 +10,7 @@ pub mod refusal;
 mod select;
 mod tunnel;
 
-pub use self::connection::{Cluster, Options};
+pub use self::access::{Options, context_names};
+pub use self::connection::Cluster;
 pub use self::pod::Pod;
 pub use self::tunnel::Tunnel;

@@ -11,6 +11,7 @@ use kube::Api;
 use podspy_api::Problem;
 use tokio::io::{AsyncRead, AsyncWrite, DuplexStream, ReadBuf};
 
+use super::connection::REQUEST_TIMEOUT;
 use super::{Cluster, Pod};
 
 /// A tunnel cannot be half closed: closing it for writing ends it.
@@ -22,8 +23,10 @@ pub struct Tunnel {
 
 impl Cluster {
     pub async fn tunnel(&self, pod: &Pod, port: u16) -> Result<Tunnel, Problem> {
-        let pods = Api::<v1::Pod>::namespaced(self.client.clone(), &pod.namespace);
-        let mut forwarder = self.with_timeout(pods.portforward(&pod.name, &[port])).await?;
+        let forward = |client| async move {
+            Api::<v1::Pod>::namespaced(client, &pod.namespace).portforward(&pod.name, &[port]).await
+        };
+        let mut forwarder = self.call(REQUEST_TIMEOUT, forward).await?;
         let stream =
             forwarder.take_stream(port).ok_or_else(|| Problem::internal("forward a port", "it has no stream"))?;
         Ok(Tunnel { stream, error: forwarder.take_error(port).map(FutureExt::boxed) })

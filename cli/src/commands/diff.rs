@@ -7,6 +7,7 @@ use podspy_profile::{Diff, Profile, View};
 use serde_json::{Value, json};
 
 use super::offline::Presentation;
+use crate::cluster::Cluster;
 use crate::common::Common;
 use crate::exit::Exit;
 use crate::input;
@@ -37,8 +38,9 @@ pub async fn run(Options { base, new, kind, absolute, show }: Options, common: &
             format!("{} cannot show a difference. Use text, html, svg, folded or pprof.", presentation.format.name());
         return Err(Problem::new(Code::WrongFormat, message));
     }
-    let before = load(&base, kind, &presentation, common).await?;
-    let after = load(&new, kind, &presentation, common).await?;
+    let mut cluster = None;
+    let before = load(&base, kind, &presentation, common, &mut cluster).await?;
+    let after = load(&new, kind, &presentation, common, &mut cluster).await?;
     let mut notes: Vec<_> = before.comments.iter().map(|comment| format!("Base: {comment}")).collect();
     notes.extend(after.comments.iter().map(|comment| format!("New: {comment}")));
     let view = show.view(format!("{} against {}", input::title(&new), input::title(&base)), notes);
@@ -54,12 +56,22 @@ pub async fn run(Options { base, new, kind, absolute, show }: Options, common: &
     presentation.deliver(description, || show::collect(|out| diff.write(presentation.format, &view, out)))
 }
 
-/// A name is taken for a capture only if there is no such file.
-async fn load(name: &Path, kind: Kind, presentation: &Presentation, common: &Common) -> Result<Profile, Problem> {
+/// A name is taken for a capture only if there is no such file. `cluster` keeps the connection for the next one.
+async fn load(
+    name: &Path,
+    kind: Kind,
+    presentation: &Presentation,
+    common: &Common,
+    cluster: &mut Option<Cluster>,
+) -> Result<Profile, Problem> {
     let Some(reference) = name.to_str().filter(|_| !name.exists()).and_then(Reference::parse) else {
         return presentation.read_file(name);
     };
-    let captured = reference.fetch(&common.cluster.connect().await?, kind).await?;
+    let cluster = match cluster {
+        Some(cluster) => cluster,
+        None => cluster.insert(common.cluster.connect().await?),
+    };
+    let captured = reference.fetch(cluster, kind).await?;
     let mut profile = presentation.read(captured.bytes)?;
     profile.comments = captured.notes;
     Ok(profile)

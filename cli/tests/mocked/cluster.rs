@@ -1,8 +1,8 @@
 //! An API server on loopback that serves fixed objects, and forwards ports to a sidecar that serves fixed answers.
 
 use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, Read, Write};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
@@ -33,6 +33,10 @@ pub struct Cluster {
     folder: tempfile::TempDir,
 }
 
+/// Answers requests as the cluster does, on any stream.
+#[derive(Clone)]
+pub struct Responder(Arc<Mutex<State>>);
+
 #[derive(Debug)]
 pub struct Outcome {
     pub status: Option<i32>,
@@ -51,14 +55,18 @@ impl Cluster {
         });
         fs::write(folder.path().join("kubeconfig"), kubeconfig.to_string()).unwrap();
         let state = Arc::<Mutex<State>>::default();
-        let shared = state.clone();
+        let responder = Responder(state.clone());
         thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let state = shared.clone();
-                thread::spawn(move || serve(stream, &state));
+            for mut stream in listener.incoming().flatten() {
+                let responder = responder.clone();
+                thread::spawn(move || read_head(&mut stream).map(|head| responder.answer(stream, &head)));
             }
         });
         Self { state, folder }
+    }
+
+    pub fn responder(&self) -> Responder {
+        Responder(self.state.clone())
     }
 
     pub fn add_object(&self, path: &str, object: Value) {
@@ -82,12 +90,7 @@ impl Cluster {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-podspy"));
         // The environment is cleared so that no proxy comes between.
         command.args(line.split(' ')).current_dir(&self.folder).env_clear().env("KUBECONFIG", self.file("kubeconfig"));
-        let output = command.output().unwrap();
-        Outcome {
-            status: output.status.code(),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
-        }
+        Outcome::of(&mut command)
     }
 
     #[track_caller]
@@ -98,25 +101,57 @@ impl Cluster {
     }
 }
 
-fn serve(mut stream: TcpStream, state: &Mutex<State>) {
-    let mut reader = BufReader::new(stream.try_clone().unwrap());
-    let mut head = String::new();
-    while !head.ends_with("\r\n\r\n") {
-        assert!(reader.read_line(&mut head).unwrap() > 0, "the request ends within its head: {head}");
+impl Outcome {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        Self {
+            status: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
     }
-    let (path, query) = path_and_query(&head);
-    if path.ends_with("/portforward") {
-        return forward(stream, &head, query.rsplit('=').next().unwrap().parse().unwrap(), state);
-    }
-    let not_found = json!({"kind": "Status", "status": "Failure", "code": 404, "message": "not found"});
-    let object = state.lock().unwrap().objects.get(path).cloned();
-    let (status, body) = object.map_or(("404 Not Found", not_found), |object| ("200 OK", object));
-    stream.write_all(&response(status, "", body.to_string().as_bytes())).unwrap();
-    // Closing with a part of the request unread would reset the connection.
-    let _ = std::io::copy(&mut reader, &mut std::io::sink());
 }
 
-fn forward(mut stream: TcpStream, head: &str, port: u16, state: &Mutex<State>) {
+/// Reads a request's head, and nothing beyond it.
+pub fn read_head(stream: &mut impl Read) -> io::Result<String> {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        let mut byte = [0];
+        stream.read_exact(&mut byte)?;
+        head.extend(byte);
+    }
+    Ok(String::from_utf8(head).unwrap())
+}
+
+impl Responder {
+    pub fn answer(&self, stream: impl Read + Write, head: &str) {
+        let (path, query) = path_and_query(head);
+        if path.ends_with("/portforward") {
+            return forward(stream, head, query.rsplit('=').next().unwrap().parse().unwrap(), &self.0);
+        }
+        let object = self.0.lock().unwrap().objects.get(path).cloned();
+        match object {
+            Some(object) => send_json(stream, "200 OK", &object),
+            None => send_json(stream, "404 Not Found", &failure(404, "not found")),
+        }
+    }
+
+    pub fn refuse(stream: impl Read + Write) {
+        send_json(stream, "401 Unauthorized", &failure(401, "Unauthorized"));
+    }
+}
+
+fn failure(code: u16, message: &str) -> Value {
+    json!({"kind": "Status", "status": "Failure", "code": code, "message": message})
+}
+
+fn send_json(mut stream: impl Read + Write, status: &str, body: &Value) {
+    stream.write_all(&response(status, "Content-Type: application/json\r\n", body.to_string().as_bytes())).unwrap();
+    // Closing with a part of the request unread would reset the connection.
+    let _ = io::copy(&mut stream, &mut io::sink());
+}
+
+fn forward(mut stream: impl Read + Write, head: &str, port: u16, state: &Mutex<State>) {
     let key = head.lines().find_map(|line| line.strip_prefix("sec-websocket-key: ")).unwrap();
     let accepted = format!(
         "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\

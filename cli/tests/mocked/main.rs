@@ -1,5 +1,6 @@
 //! The plugin as a program, against a mock of the API server and of what listens in pods.
 
+mod access;
 mod cluster;
 mod reaching;
 mod thin;

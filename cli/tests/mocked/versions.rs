@@ -79,6 +79,13 @@ fn newer_cluster() -> Cluster {
     cluster
 }
 
+/// Gives the pod `web` a stored capture, and returns its id.
+pub fn store_capture(cluster: &Cluster) -> &'static str {
+    cluster.add_answer(DEFAULT_PORT, "/v1/captures", "", json!([record(CPU, "cpu")]).to_string());
+    cluster.add_answer(DEFAULT_PORT, &format!("/v1/captures/{CPU}/profile"), "", profile());
+    CPU
+}
+
 fn kinds(table: &str) -> Vec<&str> {
     table.lines().skip(1).map(|row| row.split_whitespace().nth(2).unwrap()).collect()
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::cluster::Cluster;
 use crate::image::{self, Purpose};
-use crate::install::{DELVE, HELM_3, ROOTS, S3, Tools, Versions, apt};
+use crate::install::{CLIENTS, DELVE, HELM_3, ROOTS, S3, Tools, Versions, apt};
 use crate::process::both;
 
 pub const WITHOUT_CLUSTER: &str = "`cargo xtask test --no-cluster` runs the tests that need none";
@@ -73,6 +73,10 @@ fn prepare_from_debian(suites: &[Suite], cluster: &Cluster) -> Result<()> {
 
 fn prepare_from_conda(suites: &[Suite], tools: &Tools, versions: Versions) -> Result<()> {
     tools.install_schemas()?;
+    if suites.contains(&Suite::Unit) {
+        // The plugin's way to the API server is compared with kubectl's.
+        tools.install(&[&CLIENTS])?;
+    }
     if suites.iter().any(|suite| !suite.needs_cluster()) {
         tools.install_interpreters(versions)?;
     }
