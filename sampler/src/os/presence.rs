@@ -32,13 +32,15 @@ pub struct Presence {
     /// Whether the thread kept the sampler waiting, before it was preempted or went to sleep. It may have, for all that
     /// a kernel without scheduler statistics can say.
     pub is_late: bool,
+    /// For how long it did, if it then went to sleep.
+    pub delay_before_sleep: Option<Duration>,
 }
 
 impl Presence {
-    const OFF_CPU: Self = Self { vantage: None, is_late: false };
+    const OFF_CPU: Self = Self { vantage: None, is_late: false, delay_before_sleep: None };
 
     fn seen_from(vantage: Vantage) -> Self {
-        Self { vantage: Some(vantage), is_late: false }
+        Self { vantage: Some(vantage), ..Self::OFF_CPU }
     }
 }
 
@@ -119,7 +121,7 @@ impl Probe {
     pub fn presence(&mut self, polled: RunCounters) -> Presence {
         if polled.arrivals == 0 {
             return if polled.cpu_nanos > 0 && self.is_runnable() {
-                Presence { vantage: Some(Vantage::Preempted), is_late: true }
+                Presence { is_late: true, ..Presence::seen_from(Vantage::Preempted) }
             } else {
                 Presence::OFF_CPU
             };
@@ -179,7 +181,8 @@ impl Probe {
         if is_late {
             wake::note_behind_app();
         }
-        Presence { vantage: stat.is_runnable.then_some(Vantage::Preempted), is_late }
+        let delay = handover.filter(|_| is_late && !stat.is_runnable).map(|it| Duration::from_nanos(it.waited_nanos));
+        Presence { vantage: stat.is_runnable.then_some(Vantage::Preempted), is_late, delay_before_sleep: delay }
     }
 }
 

@@ -21,7 +21,7 @@ use podspy_procinfo::processes::thread_ids;
 use super::presence::{Presence, Probe};
 pub use super::sched_files::RunCounters;
 use crate::sample::stack::{Frame, Stack};
-use crate::sample::{MAX_THREADS, Sample, State, Thread, Vantage};
+use crate::sample::{MAX_THREADS, Sample, State, Thread};
 
 /// A poll widens when more CPU time than this is unexplained.
 const MAX_UNEXPLAINED_NANOS: i64 = 1_000_000;
@@ -64,8 +64,8 @@ struct Task {
     counters: RunCounters,
     /// The one frame that stands for its code if it is a native thread.
     native_stack: Option<Stack>,
-    /// How the last poll that read it saw it on a CPU, if it did.
-    vantage: Option<Vantage>,
+    /// Where the last poll that read it found it.
+    presence: Presence,
     /// Whether it ran between the last two times that it was read.
     has_run: bool,
     /// Whether it was asleep when its state was last read, and has not run since.
@@ -130,10 +130,9 @@ impl Tasks {
     pub fn find_on_cpu(&mut self, on_cpu: &mut Vec<u32>, sample: &mut Sample) {
         on_cpu.clear();
         for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read) {
-            let presence = if task.has_run { task.probe.presence(task.counters) } else { Presence::default() };
-            task.vantage = presence.vantage;
-            sample.is_late |= presence.is_late;
-            if task.vantage.is_some() {
+            task.presence = if task.has_run { task.probe.presence(task.counters) } else { Presence::default() };
+            sample.is_late |= task.presence.is_late;
+            if task.presence.vantage.is_some() {
                 on_cpu.push(tid);
             }
         }
@@ -228,7 +227,7 @@ impl Task {
             probe: Probe::new(pid, tid),
             counters: RunCounters::default(),
             native_stack: None,
-            vantage: None,
+            presence: Presence::default(),
             has_run: false,
             is_known_asleep: false,
             is_read: false,
@@ -240,7 +239,8 @@ impl Task {
         let mut thread = Thread::new(tid.into(), self.name.clone());
         thread.cpu_nanos = self.counters.cpu_nanos;
         thread.bursts = self.counters.arrivals;
-        thread.vantage = self.vantage.unwrap_or(thread.vantage);
+        thread.vantage = self.presence.vantage.unwrap_or(thread.vantage);
+        thread.delay_before_sleep = self.presence.delay_before_sleep;
         thread
     }
 
@@ -248,7 +248,7 @@ impl Task {
     fn update(&mut self, now: RunCounters) -> RunCounters {
         let before = mem::replace(&mut self.counters, now);
         // The counters of a thread that stays on its CPU stand still between two of the kernel's ticks.
-        self.has_run = now != before || self.vantage.is_some();
+        self.has_run = now != before || self.presence.vantage.is_some();
         self.is_known_asleep &= now == before;
         self.is_read = true;
         before

@@ -192,3 +192,23 @@ fn a_busy_native_thread_does_not_crowd_out_the_only_interpreted_stacks_that_ther
     assert!(report.samples > 350, "{report:?}");
     assert!(report.notes.iter().any(|note| note.message.contains("share the app's CPU")), "{report:?}");
 }
+
+#[test]
+fn a_sample_that_waited_for_a_thread_to_sleep_counts_as_the_work_that_held_it_up() {
+    let (start, (identity, target)) = (Instant::now(), own_process());
+    let mut capture = recording("kind=wall,rate=100", Span::Capture, start);
+    // Each row is a tick: its time in ms, the method, its state, and by how many ms the thread put the tick off.
+    let ticks =
+        [(0, "work", State::Running, None), (13, "nap", State::Blocked, Some(3)), (20, "nap", State::Blocked, None)];
+    for (millis, method, state, delay) in ticks {
+        let now = start + Duration::from_millis(millis);
+        let mut sample = running_in(Stack::default().call(Frame::marker(method)));
+        (sample.threads[0].state, sample.threads[0].delay_before_sleep) = (state, delay.map(Duration::from_millis));
+        assert!(capture.begin_tick(now, 1.0));
+        capture.add(identity, &target, &sample, now);
+    }
+    let (_, profile) = capture.result(start + Duration::from_millis(20));
+    let leaf = |stack| profile.string(profile.frame(profile.walk(stack).next().unwrap()).name);
+    let millis: Vec<_> = profile.samples().map(|sample| (leaf(sample.stack), sample.values[1] / 1_000_000)).collect();
+    assert_eq!(millis, [("work", 20), ("nap", 10)]);
+}

@@ -4,6 +4,7 @@ pub mod stack;
 mod state;
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use self::stack::Stack;
 pub use self::state::{Lock, State};
@@ -72,6 +73,8 @@ pub struct Thread {
     pub is_on_cpu: bool,
     /// How the sampler saw the thread, if it is on a CPU.
     pub vantage: Vantage,
+    /// For how long the thread kept the sampler off its CPU, if it gave way only by going to sleep.
+    pub delay_before_sleep: Option<Duration>,
     /// Whether it holds the interpreter's lock, such as Ruby's GVL or Python's GIL.
     pub holds_lock: bool,
     /// Whether the interpreter does not know it, as with a thread that a C library started.
@@ -93,6 +96,7 @@ impl Thread {
             cpu_nanos: 0,
             is_on_cpu: false,
             vantage: Vantage::OtherCpu,
+            delay_before_sleep: None,
             bursts: 0,
             holds_lock: false,
             is_native: false,

@@ -10,7 +10,7 @@ use super::context::Context;
 use crate::recording::builder::ProcessWriter;
 use crate::recording::per_thread::PerThread;
 use crate::sample::stack::{Frame, Stack};
-use crate::sample::{Sample, Thread};
+use crate::sample::{Sample, State, Thread};
 
 /// A stack that could not be read leaves its time to the thread's next one, but only that of this many ticks.
 const MAX_TICKS_PER_SAMPLE: u32 = 8;
@@ -28,8 +28,11 @@ pub struct Wall {
 struct LastSeen {
     /// When the thread's stack was last sampled, as a time since the profile began.
     at: Option<Duration>,
+    sample_number: u64,
     /// Its last stack that ended in a wait. Giving the builder the very same stack again saves it all its work.
     waiting: Stack,
+    /// Its last stack, unless it was asleep then.
+    working: Option<Stack>,
 }
 
 impl Wall {
@@ -39,16 +42,25 @@ impl Wall {
         let threads = self.threads.entry(context.identity).or_default();
         for thread in sample.interpreted_threads() {
             let last_seen = threads.of(thread);
-            let weight = match last_seen.at.replace(context.elapsed) {
-                Some(before) => (context.elapsed - before).min(MAX_TICKS_PER_SAMPLE * context.interval),
+            let is_working = matches!(thread.state, State::Running | State::WaitingForCpu);
+            let worked_in = std::mem::replace(&mut last_seen.working, thread.stack.clone().filter(|_| is_working));
+            // A sample that had to wait until the thread slept was due while it ran, and so belongs to its work.
+            let overdue = thread.delay_before_sleep.zip(worked_in);
+            let due = context.elapsed.saturating_sub(overdue.as_ref().map_or(Duration::ZERO, |(delay, _)| *delay));
+            let as_it_was =
+                overdue.map(|(_, stack)| Thread { stack: Some(stack), state: State::Running, ..thread.clone() });
+            let weight = match last_seen.at.replace(due) {
+                Some(before) => due.saturating_sub(before).min(MAX_TICKS_PER_SAMPLE * context.interval),
                 None => context.interval,
             };
+            last_seen.sample_number = self.samples;
+            let thread = as_it_was.as_ref().unwrap_or(thread);
             add_thread(thread, &mut last_seen.waiting, context, &[1, weight.as_nanos() as i64], writer);
         }
         threads.prune(sample);
         // The stack of a thread that has ended may be deep.
-        for ended in threads.values_mut().filter(|last_seen| last_seen.at != Some(context.elapsed)) {
-            ended.waiting = Stack::default();
+        for ended in threads.values_mut().filter(|last_seen| last_seen.sample_number != self.samples) {
+            (ended.waiting, ended.working) = (Stack::default(), None);
         }
     }
 
