@@ -24,6 +24,8 @@ pub enum Trouble {
     None,
     /// Four copies of the program share each of two CPUs with the sampler.
     Crowded,
+    /// They do, and the sampler is asked for more samples than its share of a CPU pays for.
+    Overloaded,
     /// The program and the sampler share one CPU.
     SingleCpu,
     /// They share one CPU, on which the sampler weighs little.
@@ -40,6 +42,7 @@ impl Trouble {
         let kernel = procfs::KernelVersion::current().unwrap();
         let lets_sampler_in = (kernel.major, kernel.minor) >= (6, 12);
         match self {
+            Self::Overloaded => true,
             Self::SingleCpu => !lets_sampler_in,
             Self::Outweighed => !lets_sampler_in || mode == "requests",
             Self::None | Self::Crowded | Self::Throttled(_) | Self::SlowStart => false,
@@ -57,7 +60,7 @@ impl Scene {
     pub fn set(trouble: Trouble, runtime: &str, mode: &str) -> Self {
         let copies = match trouble {
             Trouble::None | Trouble::Throttled(_) | Trouble::SlowStart => 1,
-            Trouble::Crowded => BUSY_THREADS_PER_CPU * keep_to_cpus(2),
+            Trouble::Crowded | Trouble::Overloaded => BUSY_THREADS_PER_CPU * keep_to_cpus(2),
             Trouble::SingleCpu | Trouble::Outweighed => keep_to_cpus(1),
         };
         let start = if trouble == Trouble::SlowStart { start_and_hold } else { Program::spawn };
@@ -66,7 +69,7 @@ impl Scene {
         match trouble {
             Trouble::Throttled(cores) => scene.throttle(cores),
             Trouble::Outweighed => setpriority_process(None, SIDECARS_NICENESS).unwrap(),
-            Trouble::None | Trouble::Crowded | Trouble::SingleCpu | Trouble::SlowStart => {}
+            Trouble::None | Trouble::Crowded | Trouble::Overloaded | Trouble::SingleCpu | Trouble::SlowStart => {}
         }
         scene
     }

@@ -129,7 +129,8 @@ fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals
         // A sampler that is outweighed needs time between its steps to earn its turn.
         let rate = match (trouble, kind) {
             (Trouble::Outweighed, _) => 299,
-            (Trouble::Crowded, Kind::Wall) => 199,
+            // Unoptimised, the sampler is at least as busy at this rate as a released one is at the default.
+            (Trouble::Crowded, Kind::Wall) => 49,
             (_, Kind::Wall) => 499,
             _ => 997,
         };
@@ -267,6 +268,11 @@ fn cpu_under_a_cpu_limit() {
 #[test]
 fn wall_with_more_threads_than_cpus() {
     assert_true(Trouble::Crowded, "wall");
+}
+
+#[test]
+fn wall_by_a_sampler_that_cannot_keep_up_is_true_or_says_why_not() {
+    assert_true(Trouble::Overloaded, "wall");
 }
 
 #[test]

@@ -67,7 +67,7 @@ impl Wall {
     pub fn bias_note(&self) -> Option<Problem> {
         let message = "the sidecar had to share the app's CPU, and often got it only when the app made a system call or \
                        went to sleep. Those calls and waits may be too wide, at the cost of the few milliseconds of work \
-                       before them. A larger CPU request for the sidecar helps, and so does a node with more CPUs.";
+                       before them. A lower rate helps, and so do a larger CPU request for the sidecar and more CPUs.";
         (self.late_samples as f64 > MAX_UNNOTED_LATE_SHARE * self.samples as f64)
             .then(|| Problem::new(Code::Approximate, message))
     }
