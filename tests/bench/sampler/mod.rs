@@ -40,7 +40,7 @@ fn deep(report: &mut Report) {
 }
 
 fn python(report: &mut Report) {
-    compare(report, "120 frames on Python 3.13", Deep::start("peers/bin/python", "deep.py").pid(), py_spy, 1.0);
+    compare(report, "120 frames on Python 3.13", Deep::start("peers/bin/python", "deep.py").pid(), py_spy, 0.2);
 }
 
 fn rbspy(output: &str) -> Command {
