@@ -97,6 +97,22 @@ fn an_app_that_is_held_in_its_start_up_gets_its_captures_its_history_and_its_rul
 }
 
 #[test]
+fn a_snapshot_waits_for_an_app_that_is_ready_for_a_survey_but_not_for_its_engine() {
+    let folder = tempfile::tempdir().unwrap();
+    let hold = compile("hold_late", &["-shared", "-fPIC"], folder.path());
+    let pod = Pod::new();
+    let sidecar = pod.start_sidecar(Spec::sidecar().speedup(1));
+    let python = Interpreter::newest("python").worker(&[SPINNING_METHOD]);
+    let app = pod.start(python.env("LD_PRELOAD", &hold).probe(Probe::Prints("held")));
+    assert!(sidecar.targets()[0]["problem"].is_null());
+
+    let dump = sidecar.start_capture("kind=threads");
+    sidecar.wait_for_record(&dump, "a first try", |record| has_problem(&record["targets"][0], "still_starting"));
+    app.tell("");
+    assert_no_problem(&sidecar.done(&dump), "still_starting");
+}
+
+#[test]
 fn a_runtime_that_loads_late_is_named_until_it_runs_and_then_sampled() {
     let folder = tempfile::tempdir().unwrap();
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[]));

@@ -34,7 +34,7 @@ pub async fn make(run: Run, history: &History) -> Result<Forecast, Problem> {
 }
 
 async fn of_live_capture(mut run: Run) -> Result<Forecast, Problem> {
-    let pod = waiting::survey_when_ready(&run).await?;
+    let pod = waiting::Wait::begin(&run).survey_when_ready().await?;
     let plan = plan(pod.clone(), &run.settings)?;
     let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
     if run.settings.is_opaque() {

@@ -4,11 +4,13 @@ use futures_util::future::join_all;
 use podspy_api::{Code, Problem, Record, Target};
 use podspy_profile::{Assessment, stopped_too_soon};
 use podspy_sampler::plan::{Plan, plan};
+use podspy_sampler::survey::Process;
 use podspy_sampler::{Report, Totals, notes_on_left_out};
 
 use super::asked::{self, Taken};
 use super::run::Run;
-use super::{sampled, waiting};
+use super::sampled;
+use super::waiting::Wait;
 use crate::sources::asked::Subject;
 use crate::store::with_short_command;
 use crate::worker::assemble::{Assembled, Job, Part};
@@ -29,7 +31,19 @@ pub struct Live {
 
 /// `totals` gets the sampler's, even if there is no result.
 pub async fn take(run: &Run, totals: &mut Option<Totals>) -> Result<Live, Problem> {
-    let pod = waiting::survey_when_ready(run).await?;
+    let wait = Wait::begin(run);
+    loop {
+        let outcome = take_from(wait.survey_when_ready().await?, run, totals).await;
+        // An engine may need more of an interpreter than a survey does, and a snapshot has no duration to wait in.
+        let is_too_early =
+            run.settings.kind.is_snapshot() && outcome.as_ref().is_err_and(|it| it.code == Code::StillStarting);
+        if !is_too_early || !wait.pause().await {
+            return outcome;
+        }
+    }
+}
+
+async fn take_from(pod: Vec<Process>, run: &Run, totals: &mut Option<Totals>) -> Result<Live, Problem> {
     let plan = plan(pod.clone(), &run.settings)?;
     let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
     drop(pod);

@@ -13,18 +13,31 @@ use crate::base::config;
 const MAX_WAIT: Duration = Duration::from_secs(10);
 const MIN_PAUSE: Duration = Duration::from_millis(50);
 
-/// Surveys the pod until the capture has a process to read, or waiting for one is of no more use.
-pub async fn survey_when_ready(run: &Run) -> Result<Vec<Process>, Problem> {
-    let began = Instant::now();
-    loop {
-        let pod = run.sources.jobs.survey(run.settings.pid).await?;
-        if began.elapsed() >= config::shortened(MAX_WAIT) || !is_worth_waiting(&pod, &run.settings) {
-            return Ok(pod);
+pub struct Wait<'a> {
+    run: &'a Run,
+    began: Instant,
+}
+
+impl<'a> Wait<'a> {
+    pub fn begin(run: &'a Run) -> Self {
+        Self { run, began: Instant::now() }
+    }
+
+    /// Surveys the pod until the capture has a process to read, or waiting for one is of no more use.
+    pub async fn survey_when_ready(&self) -> Result<Vec<Process>, Problem> {
+        loop {
+            let pod = self.run.sources.jobs.survey(self.run.settings.pid).await?;
+            if !is_worth_waiting(&pod, &self.run.settings) || !self.pause().await {
+                return Ok(pod);
+            }
         }
+    }
+
+    /// Returns whether another try may follow.
+    pub async fn pause(&self) -> bool {
+        let waited = self.began.elapsed();
         // Each survey is a process of its own, and takes CPU from an app that may be short of it.
-        let pause = sleep((began.elapsed() / 5).max(MIN_PAUSE));
-        if run.stop.run_until_cancelled(pause).await.is_none() {
-            return Ok(pod);
-        }
+        let pause = sleep((waited / 5).max(MIN_PAUSE));
+        waited < config::shortened(MAX_WAIT) && self.run.stop.run_until_cancelled(pause).await.is_some()
     }
 }
