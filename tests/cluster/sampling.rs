@@ -8,8 +8,9 @@ use serde_json::json;
 fn gunicorns_workers_are_followed_as_they_are_replaced() {
     let namespace = Namespace::profiled("python");
     let mut pod = manifest::python("search");
-    // A worker's exit takes as much CPU as dozens of requests, and runs no Python. So each worker serves many more.
-    pod["spec"]["containers"][0]["env"] = json!([{"name": "GUNICORN_CMD_ARGS", "value": "--max-requests=150"}]);
+    // Python's clean-up runs no Python code, and would take a share of the CPU that differs widely between machines.
+    let arguments = "--max-requests=150 --config=quick_exit.py";
+    pod["spec"]["containers"][0]["env"] = json!([{"name": "GUNICORN_CMD_ARGS", "value": arguments}]);
     let search = namespace.start(&pod);
     let sidecar = search.sidecar();
     let dump = sidecar.profile(&search.request_capture("threads"), "text").text();
