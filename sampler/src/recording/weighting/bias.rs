@@ -14,10 +14,14 @@ const SMOOTHING: f64 = 32.0;
 const MIN_USABLE_SHARE: f64 = 0.1;
 /// The timer is trusted while less than this share of the arrivals on the app's CPU are late.
 const MAX_LATE_SHARE: f64 = 0.15;
+/// If the app is seen from other CPUs too, fewer late arrivals are enough to do without the timer's stacks.
+const MAX_LATE_SHARE_WITH_CHOICE: f64 = 0.02;
 /// A profile gets a note if more than this share of it may be misplaced.
 const MAX_UNNOTED_SHARE: f64 = 0.03;
 /// Of each burst of work, about this much at its two ends may go to the wrong call.
 const UNSEEN_NANOS_PER_BURST: u64 = 12_000;
+/// From a thread's own CPU, no part of its waking up can be seen. On a virtual machine that may take this long.
+const UNSEEN_NANOS_PER_BURST_FROM_SAME_CPU: u64 = 40_000;
 
 pub struct Bias {
     /// The running share of each vantage among the encounters.
@@ -32,6 +36,7 @@ pub struct Bias {
 struct Counts {
     samples: u64,
     doubtful_samples: u64,
+    samples_from_other_cpu: u64,
     cpu_nanos: u64,
     bursts: u64,
 }
@@ -62,8 +67,9 @@ impl Bias {
         let (is_sound, has_better) = match thread.vantage {
             Vantage::OtherCpu => (true, false),
             Vantage::Displaced => {
-                let is_timer_trusted = self.preempted < MAX_LATE_SHARE * (self.preempted + self.displaced);
-                (is_timer_trusted, self.other_cpu >= MIN_USABLE_SHARE)
+                let has_choice = self.other_cpu >= MIN_USABLE_SHARE;
+                let max_late_share = if has_choice { MAX_LATE_SHARE_WITH_CHOICE } else { MAX_LATE_SHARE };
+                (self.preempted < max_late_share * (self.preempted + self.displaced), has_choice)
             }
             Vantage::Preempted => (false, self.other_cpu + self.displaced >= MIN_USABLE_SHARE),
         };
@@ -71,19 +77,22 @@ impl Bias {
             return false;
         }
         self.counts.samples += 1;
+        self.counts.samples_from_other_cpu += u64::from(thread.vantage == Vantage::OtherCpu);
         self.counts.doubtful_samples += u64::from(!is_sound);
         true
     }
 
     pub fn note(&self) -> Option<Problem> {
-        let Counts { samples, doubtful_samples, cpu_nanos, bursts } = self.counts;
+        let Counts { samples, doubtful_samples, samples_from_other_cpu, cpu_nanos, bursts } = self.counts;
+        let is_from_same_cpu = (samples_from_other_cpu as f64) < MIN_USABLE_SHARE * samples as f64;
+        let unseen_nanos = if is_from_same_cpu { UNSEEN_NANOS_PER_BURST_FROM_SAME_CPU } else { UNSEEN_NANOS_PER_BURST };
         let message = if doubtful_samples as f64 > MAX_UNNOTED_SHARE * samples as f64 {
             "the sidecar had to share the app's CPU, and could not choose when to take its samples. The total is right, \
              but shares within a few milliseconds of work may be far off, and calls that enter the kernel too wide. A \
              larger CPU request for the sidecar helps, and so does a node with more CPUs."
-        } else if (bursts * UNSEEN_NANOS_PER_BURST) as f64 > MAX_UNNOTED_SHARE * cpu_nanos as f64 {
-            "the app's threads run for only a few hundred microseconds at a time, or less. The CPU time of the calls \
-             in which they sleep and wake is too brief to sample exactly, so those calls may be too narrow or too wide."
+        } else if (bursts * unseen_nanos) as f64 > MAX_UNNOTED_SHARE * cpu_nanos as f64 {
+            "the app's threads run for only about a millisecond at a time, or less. The CPU time of the calls in which \
+             they sleep and wake is too brief to sample exactly, so those calls may be too narrow or too wide."
         } else {
             return None;
         };
@@ -130,12 +139,21 @@ mod tests {
     }
 
     #[test]
-    fn very_short_bursts_of_work_are_noted() {
-        let has_note = |burst_micros: u64| {
+    fn a_timer_that_is_now_and_then_late_is_used_only_if_there_is_no_other_cpu() {
+        let round = |others: usize| [vec![OtherCpu; others], vec![Preempted], vec![Displaced; 19]].concat();
+        let is_last_admitted = |others| settle(&round(others)).0.pop().unwrap();
+        assert_eq!([0, 20].map(is_last_admitted), [true, false]);
+    }
+
+    #[test]
+    fn very_short_bursts_of_work_are_noted_and_from_the_same_cpu_longer_ones_too() {
+        let has_note = |vantage, burst_micros: u64| {
             let mut bias = Bias::new();
+            bias.admits(&Thread { vantage, ..Thread::new(1, "".into()) });
             bias.add_work(burst_micros * 1000 * 1000, 1000);
             bias.note().is_some()
         };
-        assert_eq!([100, 1000].map(has_note), [true, false]);
+        assert_eq!([100, 1000, 2000].map(|micros| has_note(OtherCpu, micros)), [true, false, false]);
+        assert_eq!([100, 1000, 2000].map(|micros| has_note(Displaced, micros)), [true, true, false]);
     }
 }
