@@ -37,6 +37,10 @@ pub enum Trouble {
 }
 
 impl Trouble {
+    pub fn has_single_cpu(self) -> bool {
+        matches!(self, Self::SingleCpu | Self::Outweighed)
+    }
+
     /// Whether a picture of the mode of `split` may be biased in this trouble, provided that a note says so.
     pub fn excuses(self, mode: &str) -> bool {
         let kernel = procfs::KernelVersion::current().unwrap();
@@ -112,11 +116,19 @@ fn start_and_hold(command: &mut Command) -> Program {
 
 /// Keeps this thread, and the programs that it starts, to at most `count` CPUs. Returns how many those are.
 fn keep_to_cpus(count: usize) -> usize {
+    let mut cpus = allowed_cpus();
+    cpus.truncate(count);
+    keep_to(&cpus);
+    cpus.len()
+}
+
+pub fn allowed_cpus() -> Vec<usize> {
     let allowed = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
+}
+
+pub fn keep_to(cpus: &[usize]) {
     let mut chosen = CpuSet::new();
-    for cpu in (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(count) {
-        chosen.set(cpu);
-    }
+    cpus.iter().for_each(|&cpu| chosen.set(cpu));
     sched_setaffinity(None, &chosen).unwrap();
-    chosen.count() as usize
 }

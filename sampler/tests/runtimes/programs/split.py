@@ -38,12 +38,18 @@ def background():
     spin(200_000)
 
 
+def rounds_per_second():
+    before = time.thread_time()
+    spin(200_000)
+    return 200_000 / (time.thread_time() - before)
+
+
 def query():
-    spin(18_000)
+    spin(3 * QUARTER_OF_REQUEST)
 
 
 def render():
-    spin(6000)
+    spin(QUARTER_OF_REQUEST)
 
 
 def idle():
@@ -89,11 +95,17 @@ def repeat(meter, steps, pause):
             pause()
 
 
+# How much of a request no sampler can see depends on its length, so that is the same on any machine.
+REQUEST_SECONDS = {"bursts": 0.0001, "longer_requests": 0.003}.get(sys.argv[1], 0.001)
+QUARTER_OF_REQUEST = int(REQUEST_SECONDS / 4 * max(rounds_per_second() for _ in range(3)))
+REQUEST = (time.thread_time, [query, render, idle], lambda: None)
 ROUNDS = {
     "cpu": [(time.thread_time, [heavy, light], nap), (time.thread_time, [background], long_nap)],
     # These read the CPU clock every few hundred microseconds, as an instrumented app does.
     "busy": [(time.thread_time, [query, render], lambda: None)],
-    "requests": [(time.thread_time, [query, render, idle], lambda: None)],
+    "bursts": [REQUEST],
+    "requests": [REQUEST],
+    "longer_requests": [REQUEST],
     "wall": [(time.monotonic, [crunch, nap, long_nap], lambda: None)],
     "growth": [(resident, [grow_much, grow_little], lambda: spin(200_000))],
 }

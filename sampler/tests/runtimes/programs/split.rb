@@ -4,7 +4,9 @@ require "json"
 class Work
   PAGE = 4096
 
-  def initialize
+  # How much of a request no sampler can see depends on its length, so that is the same on any machine.
+  def initialize(request_seconds)
+    @quarter_of_request = (request_seconds / 4 * Array.new(3) { rounds_per_second }.max).to_i
     @spent = Hash.new(0)
     @cpu = Hash.new(0)
     @kept = []
@@ -32,11 +34,11 @@ class Work
   end
 
   def query
-    spin(60_000)
+    spin(3 * @quarter_of_request)
   end
 
   def render
-    spin(20_000)
+    spin(@quarter_of_request)
   end
 
   def idle
@@ -64,6 +66,12 @@ class Work
     count += 1 while count < rounds
   end
 
+  def rounds_per_second
+    before = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
+    spin(600_000)
+    600_000 / (Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) - before)
+  end
+
   # Slowly, as an app does, on any machine. A burst that is over between two samples would go to whatever ran next.
   def keep_pages
     @kept << "x" * (64 * PAGE)
@@ -81,7 +89,8 @@ end
 cpu = -> { Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) }
 wall = -> { Process.clock_gettime(Process::CLOCK_MONOTONIC) }
 resident = -> { File.read("/proc/self/statm").split.then { |pages| (pages[1].to_i - pages[2].to_i) * Work::PAGE } }
-work = Work.new
+work = Work.new({ "bursts" => 0.0001, "longer_requests" => 0.003 }.fetch(ARGV.fetch(0), 0.001))
+request = -> { work.measure("query", cpu) { work.query }; work.measure("render", cpu) { work.render }; work.measure("idle", cpu) { work.idle } }
 rounds = {
   "cpu" => [
     -> { work.measure("heavy", cpu) { work.heavy }; work.nap; work.measure("light", cpu) { work.light } },
@@ -89,7 +98,9 @@ rounds = {
   ],
   # These read the CPU clock every few hundred microseconds, as an instrumented app does.
   "busy" => [-> { work.measure("query", cpu) { work.query }; work.measure("render", cpu) { work.render } }],
-  "requests" => [-> { work.measure("query", cpu) { work.query }; work.measure("render", cpu) { work.render }; work.measure("idle", cpu) { work.idle } }],
+  "bursts" => [request],
+  "requests" => [request],
+  "longer_requests" => [request],
   "wall" => [-> { %w[crunch nap long_nap].each { |name| work.measure(name, wall) { work.send(name) } } }],
   "growth" => [-> { %w[grow_much grow_little].each { |name| work.measure(name, resident) { work.send(name) }; work.spin(400_000) } }]
 }.fetch(ARGV.fetch(0))
