@@ -194,7 +194,8 @@ fn wait_for_history(sampling: &mut Sampling) {
 }
 
 /// Samples until the shares are clearly true, or until more samples could not change the verdict.
-fn measure(way: Way, trouble: Trouble, mode: &'static str, is_note_enough: bool) -> Totals {
+fn measure(way: Way, trouble: Trouble, mode: &'static str) -> Totals {
+    let is_note_enough = is_note_enough(way, trouble, mode);
     let mut totals = Totals::default();
     loop {
         run_apart(way, trouble, mode, if is_note_enough { SAMPLES_FOR_NOTE } else { SAMPLES_PER_RUN }, &mut totals);
@@ -206,7 +207,7 @@ fn measure(way: Way, trouble: Trouble, mode: &'static str, is_note_enough: bool)
 
 /// Scenes that have a single CPU are measured side by side, each on its own.
 fn measure_all(trouble: Trouble, mode: &'static str) -> Vec<(Way, Totals)> {
-    let measure_way = |&way: &Way| (way, measure(way, trouble, mode, is_note_enough(way, trouble, mode)));
+    let measure_way = |&way: &Way| (way, measure(way, trouble, mode));
     let ways = ways();
     if !trouble.has_single_cpu() {
         return ways.iter().map(measure_way).collect();
