@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CaptureId, Kind, Problem, Settings, Target};
+use crate::{CaptureId, Finding, Kind, Problem, Settings, Target, Vitals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -99,6 +99,12 @@ pub struct Record {
     /// Null where the runtime does its own sampling, as Go does.
     pub quality: Option<Quality>,
     pub cost: Option<Cost>,
+    /// Each of the app's containers over the capture, as far as its cgroup could be read.
+    #[serde(default)]
+    pub vitals: Vec<Vitals>,
+    /// What is wrong with the app, most important first.
+    #[serde(default)]
+    pub findings: Vec<Finding>,
     /// What a reader should know before trusting the picture.
     pub notes: Vec<Problem>,
     pub error: Option<Problem>,
@@ -123,6 +129,8 @@ impl Record {
             targets: Vec::new(),
             quality: None,
             cost: None,
+            vitals: Vec::new(),
+            findings: Vec::new(),
             notes: Vec::new(),
             error: None,
             archived: false,

@@ -1,0 +1,52 @@
+//! What a container used and what it was denied, as its cgroup and the scheduler count it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// One container over a span of time. A figure that could not be read is null, and never zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Vitals {
+    pub container: String,
+    /// How long the span is. It is shorter than the capture if the container started or ended meanwhile.
+    pub seconds: f64,
+    /// The CPU time that it used in a second, on average.
+    pub cores: f64,
+    /// In cores. Null if it has none.
+    pub cpu_limit: Option<f64>,
+    /// The share, from 0 to 1, of the CPU limit's periods in which it ran and was stopped at the limit.
+    pub throttled: Option<f64>,
+    /// How long it was stopped, added up over the CPUs.
+    pub throttled_seconds: Option<f64>,
+    /// How long its threads could have run and had no CPU, added up over the threads. This includes throttling.
+    pub run_queue_seconds: Option<f64>,
+    /// Its working set at the end of the span.
+    pub memory_bytes: u64,
+    /// How much its working set rose over the span. A fall is negative.
+    pub memory_change_bytes: i64,
+    /// Null if it has none.
+    pub memory_limit_bytes: Option<u64>,
+    /// How many of its processes the kernel killed in the span, for lack of memory.
+    pub oom_kills: u64,
+}
+
+/// The vitals of every running container over one step of history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = VitalsPoint)]
+pub struct Point {
+    /// When the step ended.
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    pub containers: Vec<Vitals>,
+}
+
+/// The answer of `GET /v1/vitals`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = VitalsReport)]
+pub struct Report {
+    /// The last second or so, which ends as the answer is sent.
+    pub now: Point,
+    /// The oldest comes first. It is empty while history is off.
+    pub history: Vec<Point>,
+}
