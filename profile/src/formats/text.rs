@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use crate::report::cost::costs;
 use crate::report::tree::Tree;
-use crate::{Error, Profile, View, amount, printable, runtimes};
+use crate::{Error, Order, Profile, View, amount, printable, runtimes};
 
 const DEFAULT_ROWS: usize = 100;
 
@@ -44,7 +44,7 @@ pub(crate) fn write_rows(
 
 fn write_table(tree: Tree<'_>, view: &View, mut out: impl Write) -> io::Result<()> {
     let unit = &tree.measure.unit;
-    let costs = costs(tree);
+    let costs = costs(tree, |_| true, Order::BySelf);
     // The values of a delta may cancel out, so shares are of their sizes.
     let whole: f64 = costs.iter().map(|cost| cost.own.unsigned_abs() as f64).sum();
     let cell = |value| format!("{:>12} {:>6.1}%", amount(value, unit), 100.0 * value as f64 / whole.max(1.0));

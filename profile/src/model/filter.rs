@@ -12,12 +12,22 @@ impl Profile {
             let frame = self.frame(frame);
             has_match.push(has_match[callers.index()] || strings[frame.name.index()] || strings[frame.file.index()]);
         }
+        self.retain_samples(|stack, _| has_match[stack.index()] == wanted);
+    }
+
+    /// Keeps the samples that have the label `key`, with a value that `matches`.
+    pub fn retain_labelled(&mut self, key: &str, matches: impl Fn(&str) -> bool) {
+        let sets = (0..self.label_sets.len() as u32).map(LabelsId);
+        let has_match: Vec<_> = sets.map(|set| self.label(set, key).is_some_and(|value| matches(&value))).collect();
+        self.retain_samples(|_, labels| has_match[labels.index()]);
+    }
+
+    pub(crate) fn retain_samples(&mut self, test: impl Fn(StackId, LabelsId) -> bool) {
         let samples = std::mem::take(&mut self.samples);
         let values = std::mem::take(&mut self.values);
         let mut new_rows = Vec::with_capacity(samples.len());
         for ((stack, labels), values) in samples.into_iter().zip(values.chunks(self.sample_types.len())) {
-            let is_kept = has_match[stack.index()] == wanted;
-            new_rows.push(if is_kept { Some(self.add_to_row(stack, labels, values)) } else { None });
+            new_rows.push(if test(stack, labels) { Some(self.add_to_row(stack, labels, values)) } else { None });
         }
         self.timeline.moments.retain_mut(|moment| {
             let Some(row) = new_rows[moment.row as usize] else { return false };

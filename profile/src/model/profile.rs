@@ -1,5 +1,6 @@
 //! The model: totals by stack and labels, with strings, frames and stacks interned behind small handles.
 
+use std::borrow::Cow;
 use std::num::NonZeroU32;
 
 use indexmap::IndexSet;
@@ -279,12 +280,21 @@ impl Profile {
         &self.label_sets[id.index()]
     }
 
+    /// The value of the label `key` in a set. A number is given in decimal.
+    pub fn label(&self, id: LabelsId, key: &str) -> Option<Cow<'_, str>> {
+        self.labels(id).iter().find(|label| self.string(label.key) == key).map(|label| self.label_text(label))
+    }
+
+    pub(crate) fn label_text(&self, label: &Label) -> Cow<'_, str> {
+        match label.value {
+            LabelValue::Text(text) => self.string(text).into(),
+            LabelValue::Number { value, .. } => value.to_string().into(),
+        }
+    }
+
     /// The labels as `key=value`, in the order of their keys.
     pub fn describe_labels(&self, id: LabelsId) -> Vec<String> {
-        let describe = |label: &Label| match label.value {
-            LabelValue::Text(text) => format!("{}={}", self.string(label.key), self.string(text)),
-            LabelValue::Number { value, .. } => format!("{}={value}", self.string(label.key)),
-        };
+        let describe = |label: &Label| format!("{}={}", self.string(label.key), self.label_text(label));
         let mut described: Vec<_> = self.labels(id).iter().map(describe).collect();
         described.sort();
         described

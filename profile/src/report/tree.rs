@@ -110,6 +110,17 @@ impl<'a> Tree<'a> {
         side.children(END).map(|stack| side.totals[stack as usize]).fold(side.totals[0], i64::saturating_add)
     }
 
+    /// For each caption, whether it names a function of the app's own.
+    pub fn own_captions(&self) -> Vec<bool> {
+        let mut is_own = vec![false; self.captions.len()];
+        for side in &self.sides {
+            for (frame, &caption) in side.profile.frames().zip(&side.caption_of_frame) {
+                is_own[caption as usize] |= side.profile.is_own(frame);
+            }
+        }
+        is_own
+    }
+
     /// The memory that the tree and its profiles hold.
     pub fn memory_bytes(&self) -> u64 {
         let of_side = |side: &Side<'_>| side.profile.memory_bytes() + 16 * side.totals.len() as u64;
