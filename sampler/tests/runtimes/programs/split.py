@@ -26,7 +26,7 @@ def heavy():
 def crunch():
     """The kernel often takes the CPU away as the CPU clock is read, so that must happen within this function."""
     before = time.thread_time()
-    spin(360_000)
+    spin(CRUNCH)
     cpu["crunch"] += time.thread_time() - before
 
 
@@ -97,7 +97,10 @@ def repeat(meter, steps, pause):
 
 # How much of a request no sampler can see depends on its length, so that is the same on any machine.
 REQUEST_SECONDS = {"bursts": 0.0001, "longer_requests": 0.003}.get(sys.argv[1], 0.001)
-QUARTER_OF_REQUEST = int(REQUEST_SECONDS / 4 * max(rounds_per_second() for _ in range(3)))
+ROUNDS_PER_SECOND = max(rounds_per_second() for _ in range(3))
+QUARTER_OF_REQUEST = int(REQUEST_SECONDS / 4 * ROUNDS_PER_SECOND)
+# Beside its naps, this is long enough for four copies to want more than one CPU.
+CRUNCH = int(0.012 * ROUNDS_PER_SECOND)
 REQUEST = (time.thread_time, [query, render, idle], lambda: None)
 ROUNDS = {
     "cpu": [(time.thread_time, [heavy, light], nap), (time.thread_time, [background], long_nap)],

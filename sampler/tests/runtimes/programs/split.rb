@@ -6,7 +6,10 @@ class Work
 
   # How much of a request no sampler can see depends on its length, so that is the same on any machine.
   def initialize(request_seconds)
-    @quarter_of_request = (request_seconds / 4 * Array.new(3) { rounds_per_second }.max).to_i
+    speed = Array.new(3) { rounds_per_second }.max
+    @quarter_of_request = (request_seconds / 4 * speed).to_i
+    # Beside its naps, this is long enough for four copies to want more than one CPU.
+    @crunch = (0.012 * speed).to_i
     @spent = Hash.new(0)
     @cpu = Hash.new(0)
     @kept = []
@@ -21,7 +24,7 @@ class Work
   # The kernel often takes the CPU away as the CPU clock is read, so that must happen within this method.
   def crunch
     before = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID)
-    spin(1_100_000)
+    spin(@crunch)
     @cpu["crunch"] += Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID) - before
   end
 
