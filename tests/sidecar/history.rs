@@ -43,7 +43,14 @@ fn recall_until(sidecar: &Sidecar, query: &str, what: &str, holds: impl Fn(&Valu
 
 #[track_caller]
 fn recall_enough(sidecar: &Sidecar, query: &str) -> Value {
-    recall_until(sidecar, query, "enough samples", |record| record["samples"].as_u64() >= Some(Sidecar::ENOUGH_SAMPLES))
+    recall_until(sidecar, query, "enough samples", |record| {
+        // Each attempt ends a segment, and one that has lasted only a few ticks may well have caught no stack.
+        let has_enough = record["samples"].as_u64() >= Some(Sidecar::ENOUGH_SAMPLES);
+        if !has_enough {
+            sleep(Duration::from_secs(1));
+        }
+        has_enough
+    })
 }
 
 #[test]
@@ -184,7 +191,7 @@ fn history_waits_for_a_starved_sampler_and_calls_no_app_idle_that_it_did_not_wat
 fn what_is_older_than_historys_length_is_dropped() {
     let (pod, sidecar) = Pod::with_app(Spec::python(&[]));
     let app = pod.container("app");
-    pod.annotate("podspy/history", "10s,rate=49");
+    pod.annotate("podspy/history", "10s,rate=99");
     wait_until_followed(&sidecar, app.pid());
     app.perform("serve 1");
     sidecar.folded(&sidecar.capture("last=1h")).assert_share_above(0.9, &["serve"]);

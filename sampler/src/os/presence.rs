@@ -179,7 +179,7 @@ impl Probe {
         }
         let is_late = stat.is_runnable || handover.is_some_and(|handover| handover.waited_nanos >= MIN_LATE_NANOS);
         if is_late {
-            wake::note_behind_app();
+            wake::ask_for_other_cpu();
         }
         let delay = handover.filter(|_| is_late && !stat.is_runnable).map(|it| Duration::from_nanos(it.waited_nanos));
         Presence { vantage: stat.is_runnable.then_some(Vantage::Preempted), is_late, delay_before_sleep: delay }

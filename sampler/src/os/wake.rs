@@ -48,7 +48,7 @@ struct Wake {
     before_sleep: Option<RunCounters>,
     /// This is missing unless the current step began with a sleep.
     arrival: Option<Arrival>,
-    is_behind_app: bool,
+    wants_other_cpu: bool,
     has_one_cpu: bool,
     steps_since_move: u32,
 }
@@ -67,11 +67,11 @@ pub fn begin_step() {
 
 /// Is called last thing before the sampler sleeps until `due`.
 ///
-/// If the step had to wait for the app, the next is taken on another CPU. If there is none, the sampler earns its turn.
+/// If the step asked for another CPU, the next is taken on one. If there is none, the sampler earns its turn.
 pub fn end_step(due: Instant) {
     WAKE.with_borrow_mut(|wake| {
         wake.steps_since_move = wake.steps_since_move.saturating_add(1);
-        if std::mem::take(&mut wake.is_behind_app) && wake.steps_since_move >= MIN_STEPS_BETWEEN_MOVES {
+        if std::mem::take(&mut wake.wants_other_cpu) && wake.steps_since_move >= MIN_STEPS_BETWEEN_MOVES {
             wake.steps_since_move = 0;
             wake.has_one_cpu = !scheduler::leave_cpu();
         }
@@ -94,9 +94,14 @@ pub fn handover_at(time: u64) -> Option<Handover> {
     })
 }
 
-/// Notes that this step had to wait for a thread of the app to leave the CPU.
-pub fn note_behind_app() {
-    WAKE.with_borrow_mut(|wake| wake.is_behind_app = true);
+/// Notes that this step had to wait for a thread of the app, or could not use what it saw from the app's own CPU.
+pub fn ask_for_other_cpu() {
+    WAKE.with_borrow_mut(|wake| wake.wants_other_cpu = true);
+}
+
+#[cfg(test)]
+pub fn wants_other_cpu() -> bool {
+    WAKE.with_borrow(|wake| wake.wants_other_cpu)
 }
 
 impl Wake {
@@ -106,7 +111,7 @@ impl Wake {
             sched: ProcFile::new("/proc/thread-self/sched".to_owned()),
             before_sleep: None,
             arrival: None,
-            is_behind_app: false,
+            wants_other_cpu: false,
             has_one_cpu: false,
             steps_since_move: MIN_STEPS_BETWEEN_MOVES,
         }

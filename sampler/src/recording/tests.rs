@@ -5,6 +5,7 @@ use std::rc::Rc;
 use podspy_profile::pprof;
 
 use super::*;
+use crate::os::wake;
 use crate::sample::stack::{Address, Frame, Mapping, Stack};
 use crate::sample::{State, Thread, Vantage};
 
@@ -211,4 +212,22 @@ fn a_sample_that_waited_for_a_thread_to_sleep_counts_as_the_work_that_held_it_up
     let leaf = |stack| profile.string(profile.frame(profile.walk(stack).next().unwrap()).name);
     let millis: Vec<_> = profile.samples().map(|sample| (leaf(sample.stack), sample.values[1] / 1_000_000)).collect();
     assert_eq!(millis, [("work", 20), ("nap", 10)]);
+}
+
+#[test]
+fn a_sampler_that_turns_a_stack_down_goes_where_it_can_get_a_better_one() {
+    let start = Instant::now();
+    let (identity, target) = own_process();
+    let mut capture = recording("kind=cpu,rate=100", Span::Capture, start);
+    // Each row is a tick: how the thread is seen, whether the sampler was late, and whether it is then to move.
+    let ticks =
+        [(Vantage::OtherCpu, false, false), (Vantage::OtherCpu, true, false), (Vantage::Displaced, false, true)];
+    for (tick, (vantage, is_late, is_to_move)) in (0..).zip(ticks) {
+        let now = start + Duration::from_millis(10 * tick);
+        let mut sample = Sample { is_late, ..running_in(Stack::default().call(Frame::marker("work"))) };
+        sample.threads[0].vantage = vantage;
+        capture.add(identity, &target, &sample, now);
+        assert_eq!(wake::wants_other_cpu(), is_to_move, "at tick {tick}");
+    }
+    assert_eq!(capture.samples(), 1);
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use super::bias::Bias;
 use super::context::Context;
 use super::cpu_scaling::{Corrections, CpuScaling};
+use crate::os::wake;
 use crate::recording::builder::{ProcessWriter, ProfileBuilder};
 use crate::recording::per_thread::PerThread;
 use crate::sample::Sample;
@@ -93,8 +94,13 @@ impl Cpu {
             {
                 self.scaling.clear_pending(earlier_labels);
             }
+            if !thread.is_on_cpu || thread.stack.is_none() {
+                continue;
+            }
             // A native thread has only one frame, so it makes no difference where it was seen.
-            if !thread.is_on_cpu || thread.stack.is_none() || !(thread.is_native || self.bias.admits(thread)) {
+            if !thread.is_native && !self.bias.admits(thread) {
+                // If the sampler stayed, it would turn down every stack for seconds, and miss whatever ran then.
+                wake::ask_for_other_cpu();
                 continue;
             }
             let tick = context.interval.clamp(self.period, MAX_GAPS_PER_SAMPLE as u32 * self.period);
