@@ -43,6 +43,11 @@ pub struct Finding {
 impl Finding {
     /// How a finding begins among a summary's sentences and a profile's comments.
     pub const PREFIX: &str = "Finding: ";
+
+    /// The finding as one of a summary's sentences or a profile's comments.
+    pub fn line(&self) -> String {
+        format!("{}{self}", Self::PREFIX)
+    }
 }
 
 impl fmt::Display for Finding {

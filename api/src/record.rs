@@ -137,9 +137,10 @@ impl Record {
         }
     }
 
-    /// What was sampled, what it cost and what was missed, as sentences.
+    /// What is wrong with the app, and then what was sampled, what it cost and what was missed, as sentences.
     pub fn summary(&self) -> Vec<String> {
-        let mut sentences = vec![self.headline()];
+        let mut sentences: Vec<_> = self.findings.iter().map(Finding::line).collect();
+        sentences.push(self.headline());
         if let Trigger::Rule { rule, container, cause } = &self.trigger {
             sentences.push(format!("Taken by the rule {rule}: in container {container}, {cause}."));
         }

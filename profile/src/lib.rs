@@ -2,10 +2,12 @@
 //!
 //! - `model` holds a profile, and merges, filters and splits it.
 //! - `report` works out what is shown: the call tree, each function's cost, and what changed between two profiles.
+//! - `findings` says what is wrong with the app, from its vitals and its stacks.
 //! - `formats` reads and writes files.
 //! - `runtimes` knows each runtime's conventions for paths and names.
 
 mod error;
+mod findings;
 mod formats;
 mod model;
 mod page;
@@ -14,6 +16,7 @@ mod report;
 mod runtimes;
 
 pub use error::{Error, Remedies};
+pub use findings::findings;
 pub use formats::file::{decode_text, read, read_without_addresses};
 pub use formats::format::Format;
 pub use formats::html::viewer;

@@ -24,7 +24,7 @@ pub fn run(Options { file, show }: Options, common: &Common) -> Result<Exit, Pro
     let mut profile = presentation.read_file(&file)?;
     show.filter(&mut profile)?;
     let view = show.view(input::title(&file), profile.comments.clone());
-    profile.comments.clone_from(&view.notes);
+    profile.comments = view.summary();
     let description = if common.wants_json() { Some(show::describe(&profile, &view)?) } else { None };
     presentation.deliver(description, || show::render(&profile, presentation.format, &view))
 }

@@ -151,7 +151,7 @@ impl<'a> Delivery<'a> {
             files.extend(self.save(&mut profile, format, &view, original)?);
             let profile = profile.without_addresses();
             let rows = self.show.top.or(Some(DEFAULT_ROWS));
-            let brief = View { rows, title: String::new(), notes: Vec::new(), ..view };
+            let brief = View { rows, title: String::new(), findings: Vec::new(), notes: Vec::new(), ..view };
             table = show::render(&profile, Format::Text, &brief)?;
             description["profile"] = show::describe(&profile, &brief)?;
         } else if exit == Exit::Failure {
@@ -283,7 +283,7 @@ impl<'a> Delivery<'a> {
         view: &View,
         original: Option<&Captured>,
     ) -> Result<Option<PathBuf>, Problem> {
-        profile.comments.clone_from(&view.notes);
+        profile.comments = view.summary();
         let unfiltered = match original {
             Some(captured) => captured.bytes.clone(),
             None => show::render(profile, Format::Pprof, view)?,

@@ -100,7 +100,7 @@ impl Options {
             notes.push(format!("Note: {which} that match {pattern} are shown."));
         }
         let sample_type = self.sample.as_deref().map(|name| tidy(name).to_owned());
-        View { sample_type, lines: self.lines, rows: self.top, title, notes }
+        View { sample_type, lines: self.lines, rows: self.top, ..View::with_summary(title, notes) }
     }
 
     pub fn filters(&self) -> Vec<StackFilter<'_>> {

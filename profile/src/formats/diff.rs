@@ -44,7 +44,7 @@ impl Diff {
                 difference.merge(&self.base.without_addresses(), &[]);
                 difference.rescale(|_| -self.scale);
                 difference.merge(&self.new.without_addresses(), &[]);
-                difference.comments.clone_from(&view.notes);
+                difference.comments = view.summary();
                 Ok(pprof::write(&difference, out)?)
             }
             other => Err(Error::Mismatch(format!("{} cannot show a difference", other.name()))),

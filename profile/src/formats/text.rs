@@ -21,7 +21,7 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
 }
 
 pub(crate) fn write_heading(view: &View, mut out: impl Write) -> io::Result<()> {
-    for line in [&view.title].into_iter().chain(&view.notes).filter(|line| !line.is_empty()) {
+    for line in [&view.title].into_iter().chain(&view.summary()).filter(|line| !line.is_empty()) {
         writeln!(out, "{}", printable(line))?;
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! How a profile is shown.
 
+use podspy_api::Finding;
+
 use crate::runtimes::{has_qualified_names, short_path};
 use crate::{Error, Frame, Profile, printable};
 
@@ -12,11 +14,31 @@ pub struct View {
     /// How many functions a table lists, if not the default of 100.
     pub rows: Option<usize>,
     pub title: String,
+    /// What is wrong with the app, most important first and without [`Finding::PREFIX`]. They lead what is shown.
+    pub findings: Vec<String>,
     /// What was sampled and what was missed, a line each.
     pub notes: Vec<String>,
 }
 
 impl View {
+    /// A view that sorts a record's summary, or a profile's comments, into findings and notes.
+    pub fn with_summary(title: String, lines: Vec<String>) -> Self {
+        let mut view = Self { title, ..Self::default() };
+        for line in lines {
+            match line.strip_prefix(Finding::PREFIX) {
+                Some(finding) => view.findings.push(finding.to_owned()),
+                None => view.notes.push(line),
+            }
+        }
+        view
+    }
+
+    /// The findings and then the notes, as [`Self::with_summary`] takes them.
+    pub fn summary(&self) -> Vec<String> {
+        let findings = self.findings.iter().map(|finding| format!("{}{finding}", Finding::PREFIX));
+        findings.chain(self.notes.iter().cloned()).collect()
+    }
+
     pub fn column(&self, profile: &Profile) -> Result<usize, Error> {
         let Some(wanted) = &self.sample_type else { return Ok(profile.default_column()) };
         let names = || profile.sample_types().iter().map(|kind| &kind.name);

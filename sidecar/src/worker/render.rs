@@ -53,7 +53,7 @@ fn write(job: &Job) -> Result<(), Problem> {
     let host = std::env::var("HOSTNAME").map(|pod| format!(" of {pod}")).unwrap_or_default();
     let title = format!("{}{host} at {:.0}", record.kind, record.started_at);
     let mut view =
-        View { sample_type: job.sample_type.clone(), lines: job.lines, rows: None, title, notes: record.summary() };
+        View { sample_type: job.sample_type.clone(), lines: job.lines, ..View::with_summary(title, record.summary()) };
     let profile = profiles::load(&job.capture.result, Addresses::Drop)?;
     let mut out = BufWriter::with_capacity(32 << 10, Skipping { out: io::stdout().lock(), bytes: job.skipped_bytes });
     let memory_bytes = Share::Job.memory_bytes().saturating_sub(OWN_BYTES);
@@ -61,6 +61,7 @@ fn write(job: &Job) -> Result<(), Problem> {
         None => job.format.write_within(&profile, &view, memory_bytes, &mut out),
         Some(base) => {
             view.title += &format!(" against {:.0}", base.record.started_at);
+            view.findings.clear();
             view.notes = [summary_of("Base", &base.record), summary_of("New", record)].concat();
             let diff = Diff::new(profiles::load(&base.result, Addresses::Drop)?, profile, &view, !job.absolute);
             diff.and_then(|diff| diff.write_within(job.format, &view, memory_bytes, &mut out))

@@ -1,0 +1,65 @@
+//! Finds an asyncio event loop whose thread sleeps inside a callback, where it can serve no other task.
+//!
+//! A callback that computes for long is not found: its samples look like those of many short ones.
+
+use podspy_api::Kind;
+
+use super::evidence::{Call, Evidence, Row, heaviest, main_own_call, seconds};
+use super::words::{self, percent, time};
+
+/// Writing logs and reading files block a healthy loop for a few percent of its time.
+const MIN_BLOCKED_SHARE: f64 = 0.1;
+const MIN_SAMPLES: f64 = 20.0;
+
+pub fn blocked(evidence: &Evidence<'_>) -> Option<String> {
+    let wall = evidence.lasting(Kind::Wall)?;
+    let blocking = || evidence.rows(wall).filter(|row| row.is_blocked() && is_in_callback(*row));
+    let (thread, blocked) = heaviest(blocking().map(|row| (row.thread(), row.seconds())))?;
+    let of_loop = || blocking().filter(|row| row.thread() == thread);
+    let share = blocked / seconds(wall);
+    if share < MIN_BLOCKED_SHARE || of_loop().map(Row::count).sum::<f64>() < MIN_SAMPLES {
+        return None;
+    }
+    // Own code outside the callback only started the loop.
+    let culprit = main_own_call(of_loop().filter(|row| callback(*row).any(Call::is_own))).map(|(call, _)| call);
+    let culprit = culprit.or_else(|| Some(heaviest(of_loop().filter_map(leaf_and_weight))?.0))?;
+    let remote = heaviest(of_loop().map(|row| (row.remote(), row.weight()))).and_then(|(remote, _)| remote);
+    let remote = remote.map_or(String::new(), |remote| format!(", waiting for {}", words::name(remote)));
+    Some(format!(
+        "{}, the event loop was blocked for {} of the time ({} of {}), most of all in {}{remote}. No other task runs \
+         meanwhile. Await an asynchronous call there, or move it to asyncio.to_thread.",
+        evidence.place(),
+        percent(share.min(1.0)),
+        time(blocked),
+        time(seconds(wall)),
+        words::call(culprit)
+    ))
+}
+
+fn leaf_and_weight(row: Row<'_>) -> Option<(Call<'_>, f64)> {
+    Some((row.calls().next()?, row.weight()))
+}
+
+fn is_in_callback(row: Row<'_>) -> bool {
+    match row.calls().find(|call| is_loop(*call)) {
+        // This is asyncio's own loop, waiting for events.
+        Some(call) if call.file.ends_with("/base_events.py") => false,
+        Some(_) => callback(row).any(|call| !call.file.is_empty()),
+        None => false,
+    }
+}
+
+/// The frames inside the innermost frame of the loop.
+fn callback(row: Row<'_>) -> impl Iterator<Item = Call<'_>> {
+    row.calls().take_while(|call| !is_loop(*call))
+}
+
+/// uvloop has no frames of its own, so its callbacks stand right under the runner.
+fn is_loop(call: Call<'_>) -> bool {
+    match call.method() {
+        "_run" => call.file.ends_with("/asyncio/events.py"),
+        "_run_once" | "run_forever" | "run_until_complete" => call.file.ends_with("/asyncio/base_events.py"),
+        "run" => call.file.ends_with("/asyncio/runners.py"),
+        _ => false,
+    }
+}

@@ -1,0 +1,92 @@
+//! Finds time that is lost to the runtime itself: to its garbage collector, or to its global lock.
+
+use podspy_api::Kind;
+
+use super::cpu::is_starved;
+use super::evidence::{Evidence, Row, heaviest, main_own_call, seconds};
+use super::words::{self, percent, time};
+
+/// Healthy web apps spend up to a fifth of their CPU time collecting. The share must pass this by its margin of error.
+const MIN_GC_SHARE: f64 = 0.25;
+/// In an app that is all but idle, the collector's share costs nobody anything.
+const MIN_GC_CORES: f64 = 0.03;
+const MIN_SAMPLES: f64 = 30.0;
+/// So many threads of one process wait for the lock, on average. Random arrivals get there at half a core.
+const MIN_WAITING_THREADS: f64 = 0.5;
+/// Code with a smaller share than this is not named as the cause.
+const MIN_SHARE_TO_NAME: f64 = 0.2;
+
+const RUBY_COLLECTOR: &str = "[GC]";
+const GO_COLLECTOR: [&str; 3] = ["runtime.gcBgMarkWorker", "runtime.gcAssistAlloc", "runtime.bgsweep"];
+/// Go marks under this frame only with CPUs that have nothing else to do.
+const GO_IDLE_MARKING: &str = "runtime.gcDrainMarkWorkerIdle";
+
+pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
+    let profile = evidence.lasting(Kind::Cpu).or_else(|| evidence.lasting(Kind::Wall))?;
+    let running = || evidence.rows(profile).filter(|row| matches!(row.state(), "" | "running"));
+    let collecting = || running().filter(|row| is_collecting(*row));
+    let samples: f64 = running().map(Row::count).sum();
+    let total: f64 = running().map(Row::seconds).sum();
+    let collected: f64 = collecting().map(Row::seconds).sum();
+    let is_notable = samples >= MIN_SAMPLES
+        && collected >= MIN_GC_CORES * seconds(profile)
+        && collected / total - 1.0 / samples.sqrt() >= MIN_GC_SHARE;
+    if !is_notable {
+        return None;
+    }
+    let trigger = main_own_call(collecting()).filter(|(_, share)| *share >= MIN_SHARE_TO_NAME);
+    let trigger = trigger
+        .map_or(String::new(), |(call, share)| format!(" {} set off {} of that.", words::call(call), percent(share)));
+    let remedy = if collecting().any(|row| row.calls().any(|call| call.name == RUBY_COLLECTOR)) {
+        "Allocate fewer objects, remove any call of GC.start, or give the heap more room with the RUBY_GC_* variables."
+    } else {
+        "A capture of allocs shows what to allocate less of. A higher GOGC or GOMEMLIMIT trades memory for CPU."
+    };
+    Some(format!(
+        "{} spent {} of its CPU time collecting garbage ({} of {}).{trigger} {remedy}",
+        evidence.subject(),
+        percent(collected / total),
+        time(collected),
+        time(total)
+    ))
+}
+
+fn is_collecting(row: Row<'_>) -> bool {
+    row.calls().any(|call| call.name == RUBY_COLLECTOR || GO_COLLECTOR.contains(&call.name))
+        && row.calls().all(|call| call.name != GO_IDLE_MARKING)
+}
+
+pub fn lock_contended(evidence: &Evidence<'_>) -> Option<String> {
+    let wall = evidence.lasting(Kind::Wall)?;
+    // Each process has a lock of its own.
+    let queue_of = |row: Row<'_>| {
+        let lock = ["GVL", "GIL"].into_iter().find(|&lock| row.state().strip_prefix("waiting for the ") == Some(lock));
+        Some((row.thread().pid, lock?))
+    };
+    let (queue, waited) = heaviest(evidence.rows(wall).filter_map(|row| Some((queue_of(row)?, row.seconds()))))?;
+    let samples: f64 = evidence.rows(wall).filter(|row| queue_of(*row) == Some(queue)).map(Row::count).sum();
+    let waiting_threads = waited / seconds(wall);
+    if waiting_threads < MIN_WAITING_THREADS || samples < MIN_SAMPLES {
+        return None;
+    }
+    let (pid, lock) = queue;
+    let may_hold = |row: &Row<'_>| {
+        matches!(row.state(), "running" | "waiting for a CPU") || row.state().starts_with("blocked, holding")
+    };
+    let holder = main_own_call(evidence.rows(wall).filter(|row| row.thread().pid == pid).filter(may_hold));
+    let holder = holder.filter(|(_, share)| *share >= MIN_SHARE_TO_NAME).map_or(String::new(), |(call, share)| {
+        format!(" {} did {} of the work that needs it.", words::call(call), percent(share))
+    });
+    let remedy = if is_starved(evidence) {
+        "Its holder is short of CPU time, so mend that first."
+    } else {
+        "Run more processes with fewer threads each, or move CPU-heavy work out of this process."
+    };
+    Some(format!(
+        "{}, {waiting_threads:.1} threads of one process were waiting for the {lock} on average ({} in {}).{holder} \
+         {remedy}",
+        evidence.place(),
+        time(waited),
+        time(seconds(wall))
+    ))
+}

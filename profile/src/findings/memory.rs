@@ -1,0 +1,74 @@
+//! Finds a container that has run out of memory, or soon may.
+
+use super::evidence::Evidence;
+use super::words::{counted, mebibytes, percent, time};
+
+const NEAR_LIMIT: f64 = 0.9;
+
+/// A heap rises by a few megabytes between any two collections.
+const MIN_RISE_BYTES: u64 = 16 << 20;
+const MIN_RISE_SECONDS: f64 = 5.0;
+/// From this span on, a rise outlasts the cycles of a collector, and counts however far away the limit is.
+const LONG_SECONDS: f64 = 120.0;
+/// Over a long span, a rise must be this share of the memory at its end.
+const MIN_LONG_RISE: f64 = 0.25;
+/// Over a shorter span, it must have used this share of the limit, and be on course to reach it within so many spans.
+const MIN_USE_OF_LIMIT: f64 = 0.5;
+const MAX_SPANS_TO_LIMIT: f64 = 10.0;
+
+const WHAT_TAKES_IT: &str = "A capture of growth (Ruby, Python) or heap (Go) shows the code that takes it.";
+
+pub fn oom_killed(evidence: &Evidence<'_>) -> Option<String> {
+    let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills > 0)?;
+    let killed = counted(vitals.oom_kills as usize, "process", "processes");
+    let remedy = match vitals.memory_limit_bytes {
+        Some(limit) => format!("Its limit is {}: raise that, or use less memory.", mebibytes(limit)),
+        None => "It has no limit of its own, so its pod or the node ran out: raise its memory request.".to_owned(),
+    };
+    Some(format!(
+        "{} was OOM-killed: the kernel ended {killed} for lack of memory. {remedy} {WHAT_TAKES_IT}",
+        evidence.subject()
+    ))
+}
+
+pub fn near_limit(evidence: &Evidence<'_>) -> Option<String> {
+    let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills == 0)?;
+    let limit = vitals.memory_limit_bytes.filter(|&limit| limit > 0)?;
+    let share = vitals.memory_bytes as f64 / limit as f64;
+    (share >= NEAR_LIMIT).then(|| {
+        format!(
+            "{} uses {} of its {} memory limit ({}), and is OOM-killed if it needs more than that. Raise the limit, or \
+             use less memory. {WHAT_TAKES_IT}",
+            evidence.subject(),
+            mebibytes(vitals.memory_bytes),
+            mebibytes(limit),
+            percent(share)
+        )
+    })
+}
+
+pub fn growing(evidence: &Evidence<'_>) -> Option<String> {
+    let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills == 0 && vitals.seconds >= MIN_RISE_SECONDS)?;
+    let rise = u64::try_from(vitals.memory_change_bytes).ok().filter(|&rise| rise >= MIN_RISE_BYTES)?;
+    let used = vitals.memory_bytes as f64;
+    let spans_to = |limit: u64| (limit as f64 - used).max(0.0) / rise as f64;
+    let is_lasting = vitals.seconds >= LONG_SECONDS && rise as f64 >= MIN_LONG_RISE * used;
+    let is_urgent = |limit: u64| used >= MIN_USE_OF_LIMIT * limit as f64 && spans_to(limit) <= MAX_SPANS_TO_LIMIT;
+    if !is_lasting && !vitals.memory_limit_bytes.is_some_and(is_urgent) {
+        return None;
+    }
+    let outlook = vitals.memory_limit_bytes.map_or(String::new(), |limit| {
+        format!(
+            " At that rate it reaches its {} limit in {}.",
+            mebibytes(limit),
+            time(spans_to(limit) * vitals.seconds)
+        )
+    });
+    Some(format!(
+        "{} grew by {} in {}, to {}.{outlook} Unless it is still warming up, it may leak memory. {WHAT_TAKES_IT}",
+        evidence.subject(),
+        mebibytes(rise),
+        time(vitals.seconds),
+        mebibytes(vitals.memory_bytes)
+    ))
+}

@@ -1,0 +1,107 @@
+//! Finds threads that wait for a lock and never get it.
+//!
+//! Only a wait for a lock counts. A wait for a queue, a condition, a timer or another thread is how threads idle.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use podspy_api::Kind;
+use podspy_api::text::enumerate;
+
+use super::evidence::{Call, Evidence, Row};
+use super::unmoved::{self, Unmoved};
+use super::words::{self, counted, time};
+use crate::Profile;
+
+const MAX_PLACES: usize = 3;
+
+const RUBY_LOCKS: [&str; 3] = ["Thread::Mutex#", "Mutex#", "Monitor#"];
+const RUBY_LOCK_METHODS: [&str; 5] = ["lock", "synchronize", "enter", "mon_enter", "mon_synchronize"];
+const GO_LOCKS: [&str; 3] = ["sync.(*Mutex).Lock", "sync.(*RWMutex).Lock", "sync.(*RWMutex).RLock"];
+/// A Go program that uses more CPU than this may be passing a busy mutex round.
+const MAX_GO_CORES: f64 = 0.02;
+
+pub fn threads_stuck(evidence: &Evidence<'_>) -> Option<String> {
+    stuck_threads(evidence).or_else(|| stuck_goroutines(evidence))
+}
+
+fn stuck_threads(evidence: &Evidence<'_>) -> Option<String> {
+    let unmoved = unmoved::threads(evidence);
+    let mut places_by_process = BTreeMap::<_, BTreeSet<_>>::new();
+    for Unmoved { row, .. } in unmoved.iter().filter(|thread| may_wait_for_lock(thread.row)) {
+        places_by_process.entry(row.thread().pid).or_default().insert(row.calls().next());
+    }
+    // Threads at one place may be a pool that waits for work, but a deadlock takes two places.
+    let is_in_deadlock = |row: Row<'_>| may_wait_for_lock(row) && places_by_process[&row.thread().pid].len() > 1;
+    let stuck: Vec<_> = unmoved.iter().filter(|it| waits_for_lock(it.row) || is_in_deadlock(it.row)).collect();
+    let seconds = stuck.iter().map(|thread| thread.seconds).reduce(f64::min)?;
+    Some(format!(
+        "{}, {} waited for a lock without moving for {} or more: {}. That is a deadlock, or a holder that never lets \
+         go. A capture of threads has the whole stacks: check the order in which they take their locks.",
+        evidence.place(),
+        counted(stuck.len(), "thread", "threads"),
+        time(seconds),
+        places(stuck.iter().map(|thread| (thread.row, 1)))
+    ))
+}
+
+/// Whether the innermost frame does nothing but take a lock.
+fn waits_for_lock(row: Row<'_>) -> bool {
+    row.calls().next().is_some_and(|leaf| {
+        let ruby_method = RUBY_LOCKS.iter().find_map(|class| leaf.name.strip_prefix(class));
+        ruby_method.is_some_and(|method| RUBY_LOCK_METHODS.contains(&method))
+            || (leaf.file.ends_with("/logging/__init__.py") && matches!(leaf.method(), "acquire" | "_acquireLock"))
+            || (leaf.file.ends_with("/threading.py") && leaf.method() == "__enter__")
+    })
+}
+
+/// Python's locks have no frames. Its events, queues and joins do, so an endless wait in the app's own frame is left.
+fn may_wait_for_lock(row: Row<'_>) -> bool {
+    row.state() == "blocked with no timeout"
+        && row.calls().next().is_some_and(|leaf| leaf.is_own() && leaf.file.ends_with(".py"))
+}
+
+/// Go's dumps do not tell goroutines apart, so this needs queues that never shrank in a program that did no work.
+fn stuck_goroutines(evidence: &Evidence<'_>) -> Option<String> {
+    let dumps = unmoved::dumps(evidence, Kind::Goroutine);
+    let (newest, older) = dumps.split_first()?;
+    let before = older.iter().find(|dump| unmoved::seconds_between(dump, newest) >= unmoved::MIN_SECONDS)?;
+    evidence.lasting_vitals().filter(|vitals| vitals.cores <= MAX_GO_CORES)?;
+    let earlier = mutex_queues(evidence, before);
+    let mut stuck = mutex_queues(evidence, newest);
+    stuck.retain(|stack, (_, count)| earlier.get(stack).is_some_and(|(_, before)| before <= count));
+    let count: usize = stuck.values().map(|(_, count)| count).sum();
+    (count > 1).then(|| {
+        format!(
+            "{}, {count} goroutines wait for a mutex, in queues that are no shorter than {} before, and hardly any \
+             code runs: {}. That is a deadlock, or a holder that is slow to let go. A capture of goroutine with \
+             debug=2 says how long each has waited.",
+            evidence.place(),
+            time(unmoved::seconds_between(before, newest)),
+            places(stuck.into_values())
+        )
+    })
+}
+
+/// How many goroutines wait for a mutex, by their stack.
+fn mutex_queues<'a>(evidence: &Evidence<'a>, dump: &'a Profile) -> BTreeMap<Vec<Call<'a>>, (Row<'a>, usize)> {
+    let mut queues = BTreeMap::new();
+    for row in evidence.rows(dump).filter(|row| row.calls().any(|call| GO_LOCKS.contains(&call.name))) {
+        queues.entry(row.calls().collect()).or_insert((row, 0)).1 += row.count() as usize;
+    }
+    queues
+}
+
+/// Lists where the threads wait. The threads of a deadlock are few beside those that pile up behind it, so they lead.
+fn places<'a>(threads: impl Iterator<Item = (Row<'a>, usize)>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (row, count) in threads {
+        if let Some(call) = row.own_call().or_else(|| row.calls().find(|call| !call.file.is_empty())) {
+            *counts.entry(call).or_default() += count;
+        }
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| *count);
+    let elsewhere: usize = counts.iter().skip(MAX_PLACES).map(|(_, count)| count).sum();
+    let named = counts.iter().take(MAX_PLACES).map(|(call, count)| format!("{count} in {}", words::call(*call)));
+    enumerate(named.chain((elsewhere > 0).then(|| format!("{elsewhere} elsewhere"))), "and")
+}
