@@ -15,5 +15,6 @@ mod preload;
 pub mod privilege;
 pub mod proc_file;
 pub mod processes;
+pub mod sockets;
 
 pub use identity::Identity;

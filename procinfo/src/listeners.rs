@@ -1,15 +1,13 @@
 //! The TCP addresses that a process listens on.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::fs;
+use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 
 use podspy_api::Target;
 use podspy_api::ignore::usual_ports;
 
-/// The state of a listening socket in /proc/net/tcp.
-const LISTENING: &str = "0A";
+use crate::sockets;
 
 struct Listener {
     address: SocketAddr,
@@ -63,9 +61,8 @@ pub fn own() -> Vec<SocketAddr> {
 fn in_network_of(pid: u32) -> Vec<Listener> {
     // The kernel prints listeners first, and a busy pod has many thousands of other sockets after them.
     let table = |name| {
-        let lines =
-            File::open(format!("/proc/{pid}/net/{name}")).into_iter().flat_map(|file| BufReader::new(file).lines());
-        lines.skip(1).map_while(|line| parse_listener(&line.ok()?))
+        let listening = sockets::table(pid, name).take_while(|socket| socket.is_listening);
+        listening.map(|socket| Listener { address: socket.local, uid: socket.uid, inode: socket.inode })
     };
     table("tcp").chain(table("tcp6")).collect()
 }
@@ -74,30 +71,12 @@ fn in_network_of(pid: u32) -> Vec<Listener> {
 fn socket_inodes(pid: u32) -> Option<Vec<u64>> {
     let links: Vec<_> =
         fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().flat_map(|entry| fs::read_link(entry.path())).collect();
-    let inode = |link: &std::path::PathBuf| link.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok();
-    if links.is_empty() { None } else { Some(links.iter().filter_map(inode).collect()) }
-}
-
-fn parse_listener(line: &str) -> Option<Listener> {
-    let fields: Vec<_> = line.split_whitespace().collect();
-    if fields.get(3) != Some(&LISTENING) {
-        return None;
-    }
-    let (host, port) = fields.get(1)?.split_once(':')?;
-    // The address is printed as words in the machine's byte order.
-    let words = (0..host.len()).step_by(8).map(|at| u32::from_str_radix(host.get(at..at + 8)?, 16).ok());
-    let bytes: Vec<u8> = words.collect::<Option<Vec<_>>>()?.into_iter().flat_map(u32::to_ne_bytes).collect();
-    let ip: IpAddr = match <[u8; 4]>::try_from(&bytes[..]) {
-        Ok(bytes) => Ipv4Addr::from(bytes).into(),
-        Err(_) => Ipv6Addr::from(<[u8; 16]>::try_from(&bytes[..]).ok()?).to_canonical(),
-    };
-    let address = SocketAddr::new(ip, u16::from_str_radix(port, 16).ok()?);
-    Some(Listener { address, uid: fields.get(7)?.parse().ok()?, inode: fields.get(9)?.parse().ok()? })
+    if links.is_empty() { None } else { Some(links.iter().filter_map(|link| sockets::inode_in(link)).collect()) }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, TcpStream};
+    use std::net::{Ipv4Addr, TcpListener, TcpStream};
 
     use super::*;
 

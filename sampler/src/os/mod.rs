@@ -1,6 +1,7 @@
 //! What the kernel can tell about another process while it runs: its memory, its threads and their CPU time.
 
 pub mod cpu_clock;
+pub mod descriptors;
 pub mod elf;
 #[cfg(all(test, feature = "runtimes"))]
 pub mod garble;
@@ -9,6 +10,7 @@ pub mod memory;
 mod presence;
 mod sched_files;
 pub mod scheduler;
+pub mod syscall;
 pub mod tasks;
 pub mod tid;
 mod vm_readv;

@@ -9,6 +9,7 @@ use podspy_procinfo::Identity;
 use podspy_procinfo::proc_file::{ProcFile, number};
 
 use super::inspect::Process;
+use super::remotes::Remotes;
 use super::start_up;
 use super::watchdog::Watchdog;
 use crate::os::cpu_clock::CpuClock;
@@ -23,6 +24,7 @@ pub struct AttachedProcess {
     clock: CpuClock,
     statm: ProcFile,
     reader: Box<dyn StackReader>,
+    remotes: Remotes,
     watchdog: Watchdog,
 }
 
@@ -40,6 +42,7 @@ impl AttachedProcess {
         let statm = ProcFile::new(format!("/proc/{}/statm", target.pid));
         Ok(Self {
             identity: process.identity,
+            remotes: Remotes::new(target.pid),
             target,
             engine,
             settings: settings.clone(),
@@ -79,6 +82,9 @@ impl AttachedProcess {
                 .read(request, &mut sample)
                 .map_err(|error| failure(self.identity, &self.target, error.root_cause()))?;
             self.check_reader(&sample)?;
+            if stacks == Stacks::All {
+                self.remotes.name(&mut sample.threads);
+            }
             // The next sample's rise counts against these stacks, so it must hold nothing from before they were read.
             if sample.resident_bytes.is_some() {
                 sample.resident_bytes = self.resident_bytes().or(sample.resident_bytes);

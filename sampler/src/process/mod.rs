@@ -3,6 +3,7 @@
 mod attached;
 mod detect;
 mod inspect;
+mod remotes;
 pub mod start_up;
 mod watchdog;
 

@@ -14,6 +14,7 @@
 //!
 //! Only the frames after the first real difference are looked up in the profile.
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
@@ -55,8 +56,8 @@ struct ProcessHandles {
 
 #[derive(Default)]
 struct ThreadLabels {
-    /// The name and the state that `labels` were made from.
-    labelled_as: Option<(Rc<str>, &'static str)>,
+    /// The name, the state and the remote address that `labels` were made from.
+    labelled_as: Option<(Rc<str>, &'static str, Option<SocketAddr>)>,
     labels: LabelsId,
 }
 
@@ -174,17 +175,20 @@ impl ProcessWriter<'_> {
         self.handles.labels
     }
 
-    /// The labels of a thread. An empty `state` gives no label.
+    /// The labels of a thread. An empty `state` gives no label for that, nor for what it waits for.
     pub fn thread_labels(&mut self, thread: &Thread, state: &'static str) -> LabelsId {
         if self.tables.quota.is_full() && !self.handles.threads.knows(thread) {
             return self.handles.labels;
         }
         let handles = self.handles.threads.of(thread);
-        let is_current = handles.labelled_as.as_ref().is_some_and(|(name, old)| *name == thread.name && *old == state);
+        let remote = thread.remote.filter(|_| !state.is_empty());
+        let is_current = handles.labelled_as.as_ref().is_some_and(|(name, old_state, old_remote)| {
+            *name == thread.name && *old_state == state && *old_remote == remote
+        });
         if !is_current {
             handles.labels =
                 self.tables.intern_thread_labels(self.target, thread, state).unwrap_or(self.handles.labels);
-            handles.labelled_as = Some((thread.name.clone(), state));
+            handles.labelled_as = Some((thread.name.clone(), state, remote));
         }
         handles.labels
     }
@@ -324,6 +328,9 @@ impl Tables {
         labels.push(profile.text_label("thread", &thread.name));
         if !state.is_empty() {
             labels.push(profile.text_label("state", state));
+            let remote = thread.remote.map(|address| address.to_string());
+            let remote = remote.filter(|address| has_room || profile.find_string(address).is_some());
+            labels.extend(remote.map(|address| profile.text_label("remote", &address)));
         }
         if has_room { Some(profile.intern_labels(labels)) } else { profile.find_labels(labels) }
     }

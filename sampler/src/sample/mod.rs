@@ -3,6 +3,7 @@
 pub mod stack;
 mod state;
 
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -79,6 +80,8 @@ pub struct Thread {
     pub holds_lock: bool,
     /// Whether the interpreter does not know it, as with a thread that a C library started.
     pub is_native: bool,
+    /// The server that it waits for, if all stacks were requested and the kernel tells.
+    pub remote: Option<SocketAddr>,
     /// The stack is missing if it was not needed, or could not be read whole.
     pub stack: Option<Stack>,
 }
@@ -100,6 +103,7 @@ impl Thread {
             bursts: 0,
             holds_lock: false,
             is_native: false,
+            remote: None,
             stack: None,
         }
     }

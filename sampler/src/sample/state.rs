@@ -36,6 +36,10 @@ impl State {
         }
     }
 
+    pub fn is_blocked(self) -> bool {
+        matches!(self, Self::Blocked | Self::BlockedForever | Self::BlockedHoldingLock(_))
+    }
+
     /// Whether the thread waits for something that its own code did not ask for, and so its stack does not show.
     pub fn is_hidden_wait(self) -> bool {
         matches!(self, Self::WaitingForCpu | Self::WaitingForLock(_))

@@ -13,6 +13,7 @@ mod held;
 mod plans;
 mod program;
 mod python;
+mod remotes;
 mod sampling;
 mod shares;
 mod split;

@@ -12,7 +12,7 @@ use crate::store;
 
 pub const ROLE: &str = "assemble";
 /// A scrape goes without these labels of the sampler's, since its receiver may make a series of every thread.
-const THREAD_LABELS: [&str; 2] = ["thread", "tid"];
+const THREAD_LABELS: [&str; 3] = ["thread", "tid", "remote"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {

@@ -1,0 +1,51 @@
+//! The system call in which a thread sleeps. The kernel tells only the process's own user.
+
+use std::sync::LazyLock;
+
+use podspy_procinfo::proc_file::ProcFile;
+use procfs::KernelVersion;
+
+static MAY_ASK_KERNEL: LazyLock<bool> = LazyLock::new(|| KernelVersion::current().is_ok_and(is_safe_to_ask));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Syscall {
+    /// The thread is awake.
+    Running,
+    /// Only the first few arguments are kept.
+    Asleep { number: libc::c_long, arguments: [u64; 3] },
+}
+
+/// Returns `None` if the kernel cannot be asked, or the thread sleeps outside any call.
+pub fn of(pid: u32, tid: u32) -> Option<Syscall> {
+    MAY_ASK_KERNEL.then(|| ProcFile::new(format!("/proc/{pid}/task/{tid}/syscall")).parse(parse))?
+}
+
+/// The file has the number of the system call, and then its arguments in hexadecimal.
+fn parse(text: &[u8]) -> Option<Syscall> {
+    if text.starts_with(b"running") {
+        return Some(Syscall::Running);
+    }
+    let mut words = str::from_utf8(text).ok()?.split(' ');
+    let number = words.next()?.parse().ok()?;
+    let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+    Some(Syscall::Asleep { number, arguments: [argument()?, argument()?, argument()?] })
+}
+
+/// To read a thread's `syscall` file, the kernel first waits until the thread is off its run queue. Linux 6.12 to 6.17
+/// may leave a sleeping thread queued, and if its cgroup is throttled, some of them then never wake that thread again.
+fn is_safe_to_ask(kernel: KernelVersion) -> bool {
+    !((6, 12)..(6, 18)).contains(&(kernel.major, kernel.minor))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_kernel_is_asked_that_could_lose_the_thread() {
+        let releases =
+            ["5.15.0-1051-aws", "6.11.11", "6.12.0", "6.12.53-69.119.amzn2023", "6.17.13", "6.18.0", "7.0.1"];
+        let verdicts = releases.map(|release| is_safe_to_ask(release.parse().unwrap()));
+        assert_eq!(verdicts, [true, true, false, false, false, true, true]);
+    }
+}

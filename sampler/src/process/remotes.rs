@@ -1,0 +1,105 @@
+//! Names the remote address that a blocked thread waits for.
+//!
+//! A thread's system call gives its descriptors, those give sockets, and the kernel's tables give their peers. The first
+//! two steps are taken once for each wait, and the last once for each socket.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use podspy_procinfo::proc_file::ProcFile;
+use podspy_procinfo::sockets;
+use rustc_hash::FxHashMap;
+
+use crate::os::memory::Memory;
+use crate::os::tasks::RunCounters;
+use crate::os::{descriptors, syscall};
+use crate::sample::Thread;
+
+/// One sample looks into no more new waits than this. The others have their turn in the next.
+const MAX_NEW_WAITS: usize = 256;
+/// An app that opens a connection for each call would otherwise keep the sampler reading the kernel's tables.
+const PAUSE_PER_READING_TIME: u32 = 20;
+const MAX_KNOWN_SOCKETS: usize = 4096;
+
+pub struct Remotes {
+    pid: u32,
+    /// The current wait of each blocked thread, by the thread's id.
+    waits: FxHashMap<u64, Wait>,
+    /// The peer of each socket that has been looked up, by its inode. Only an outbound connection has one.
+    peers: FxHashMap<u64, Option<SocketAddr>>,
+    next_reading: Instant,
+}
+
+struct Wait {
+    /// The thread is in the same wait for as long as it has not been put on a CPU again.
+    bursts: u64,
+    sockets: Vec<u64>,
+}
+
+impl Remotes {
+    pub fn new(pid: u32) -> Self {
+        Self { pid, waits: FxHashMap::default(), peers: FxHashMap::default(), next_reading: Instant::now() }
+    }
+
+    /// Sets [`Thread::remote`]. The threads must have their exact states.
+    pub fn name(&mut self, threads: &mut [Thread]) {
+        self.follow_waits(threads);
+        self.look_up_new_sockets();
+        for thread in threads {
+            thread.remote = self.waits.get(&thread.id).and_then(|wait| self.only_peer(wait));
+        }
+    }
+
+    fn follow_waits(&mut self, threads: &[Thread]) {
+        let mut earlier = std::mem::take(&mut self.waits);
+        let mut new_waits = 0;
+        // Without a count of bursts, one wait cannot be told from the next.
+        for thread in threads.iter().filter(|thread| thread.state.is_blocked() && thread.bursts > 0) {
+            let wait = earlier.remove(&thread.id).filter(|wait| wait.bursts == thread.bursts).or_else(|| {
+                new_waits += 1;
+                (new_waits <= MAX_NEW_WAITS).then(|| self.read_wait(thread))?
+            });
+            self.waits.extend(wait.map(|wait| (thread.id, wait)));
+        }
+    }
+
+    /// Returns `None` if the thread has run since its stack was read, as its call may then be from another place.
+    fn read_wait(&self, thread: &Thread) -> Option<Wait> {
+        let tid = u32::try_from(thread.id).ok()?;
+        let awaited = syscall::of(self.pid, tid).map(|call| descriptors::awaited_by(call, Memory { pid: self.pid }));
+        let sockets: Vec<_> =
+            awaited.into_iter().flatten().filter_map(|descriptor| sockets::inode_of(self.pid, descriptor)).collect();
+        let has_run = || {
+            let counters = ProcFile::new(format!("/proc/{}/task/{tid}/schedstat", self.pid)).parse(RunCounters::parse);
+            counters.is_none_or(|counters| counters.arrivals != thread.bursts)
+        };
+        (sockets.is_empty() || !has_run()).then_some(Wait { bursts: thread.bursts, sockets })
+    }
+
+    fn look_up_new_sockets(&mut self) {
+        let started = Instant::now();
+        if started < self.next_reading {
+            return;
+        }
+        if self.peers.len() > MAX_KNOWN_SOCKETS {
+            self.peers.clear();
+        }
+        let awaited = self.waits.values().flat_map(|wait| wait.sockets.iter().copied());
+        let mut new: Vec<_> = awaited.filter(|inode| !self.peers.contains_key(inode)).collect();
+        if new.is_empty() {
+            return;
+        }
+        new.sort_unstable();
+        new.dedup();
+        self.peers.extend(new.iter().map(|&inode| (inode, None)));
+        self.peers.extend(sockets::outbound_peers(self.pid, &new).into_iter().map(|(inode, peer)| (inode, Some(peer))));
+        self.next_reading = started + started.elapsed() * (1 + PAUSE_PER_READING_TIME);
+    }
+
+    /// A thread that also watches a listener, a client or another peer may be waiting for any of them.
+    fn only_peer(&self, wait: &Wait) -> Option<SocketAddr> {
+        let mut peers = wait.sockets.iter().map(|inode| self.peers.get(inode).copied().flatten());
+        let first = peers.next()??;
+        peers.all(|peer| peer == Some(first)).then_some(first)
+    }
+}
