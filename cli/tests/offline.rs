@@ -89,7 +89,7 @@ fn a_diff_is_normalised_unless_told_otherwise() {
     let folder = Folder::with(&[("a", "m;x 1\nm;y 1\n"), ("b", "m;x 30\nm;y 10\n")]);
     assert_eq!(folder.ok("diff a b --format folded", b""), "m;x 20 30\nm;y 20 10\n");
     assert_eq!(folder.ok("diff a b --format folded --absolute --focus x", b""), "m;x 1 30\n");
-    assert!(folder.ok("diff a b --focus x", b"").contains("+10  +25.0%"), "a share is of the whole");
+    assert!(folder.ok("diff a b --focus x", b"").contains("scaled by 20.000"), "a share is of the whole");
     assert!(folder.refusal("diff a b --focus typo").contains("leaves no stack"));
     assert!(folder.refusal("diff a b --format speedscope").contains("cannot show a difference"));
 }

@@ -18,10 +18,19 @@ pub enum Error {
     Read(std::io::Error),
     #[error("the profile has no sample type {wanted:?}. Use one of: {}", .available.join(", "))]
     UnknownSampleType { wanted: String, available: Vec<String> },
+    #[error("no sample has the label {wanted:?}. {}", suggest_labels(.available))]
+    UnknownLabel { wanted: String, available: Vec<String> },
     #[error("the profile has no {0} above zero, so there is nothing to draw")]
     Empty(String),
     #[error("cannot write the profile: {0}")]
     Write(#[from] std::io::Error),
+}
+
+fn suggest_labels(available: &[String]) -> String {
+    if available.is_empty() {
+        return "This profile has no labels, so leave that out".to_owned();
+    }
+    format!("Use one of: {}", available.join(", "))
 }
 
 impl From<TryReserveError> for Error {
@@ -74,7 +83,7 @@ impl Error {
                 Self::OutOfMemory.into_problem(remedies)
             }
             Self::Read(_) => Problem::new(remedies.malformed_code, format!("{self}. Check the path.")),
-            Self::UnknownSampleType { .. } => Problem::bad_setting(format!("{self}.")),
+            Self::UnknownSampleType { .. } | Self::UnknownLabel { .. } => Problem::bad_setting(format!("{self}.")),
             Self::Empty(_) => Problem::new(Code::Idle, format!("{self}. {}", remedies.empty)),
             Self::Write(_) => Problem::internal("write a profile", self),
         }

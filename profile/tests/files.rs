@@ -169,13 +169,13 @@ fn a_filter_keeps_or_drops_whole_stacks() {
 }
 
 #[test]
-fn a_diff_compares_shares_and_not_lengths() {
+fn a_diff_of_files_that_have_no_duration_compares_shares() {
     assert!(diff("a 10\nb 30\n", "a 100\nb 300\n", Format::Text).contains("Nothing changed"));
     let (base, new) = ("m;a 10\nm;b 20\nm;gone 10\n", "m;a 300\nm;b 100\n");
     assert_eq!(diff(base, new, Format::Folded), "m;a 100 300\nm;b 200 100\nm;gone 100 0\n");
     let table = diff(base, new, Format::Text);
-    let first: Vec<_> = table.lines().nth(3).unwrap().split_whitespace().collect();
-    assert_eq!(first, ["+200", "+50.0%", "+200", "+50.0%", "100", "300", "a"], "{table}");
+    let first: Vec<_> = table.lines().nth(4).unwrap().split_whitespace().collect();
+    assert_eq!(first, ["+200", "+200%", "100", "300", "+200", "a"], "{table}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The app's own code, idle threads, parts by label, and dumps of threads.
 
-use podspy_profile::{Order, Profile, StackId, ValueType, View};
+use podspy_profile::{Format, LabelFilter, Order, Profile, Selection, StackId, Table, ValueType, View};
 
 const MS: i64 = 1_000_000;
 
@@ -113,4 +113,56 @@ fn threads_with_one_stack_and_state_are_one_group_and_idle_ones_come_last() {
     assert_eq!(groups.iter().map(|it| (it.count, it.is_idle)).collect::<Vec<_>>(), [(2, false), (1, false), (9, true)]);
     assert_eq!(Vec::from_iter(&groups[0].labels["thread"]), ["a", "b"]);
     assert_eq!((&*groups[0].frames[1].caption, groups[0].frames[1].is_own), ("pay (app.rb:7)", true));
+}
+
+/// The text, with single spaces between its words.
+fn text(profile: &Profile, table: Table, rows: Option<usize>) -> String {
+    let mut out = Vec::new();
+    Format::Text.write(profile, &View { table, rows, ..View::default() }, &mut out).unwrap();
+    let text = String::from_utf8(out).unwrap();
+    text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
+}
+
+#[test]
+fn a_dump_prints_each_stack_once_and_can_fold_its_libraries() {
+    let whole = text(&dump(), Table::default(), None);
+    assert!(whole.contains("2 × state=blocked thread=a,b\nlib.lock (lib.rb:7)\npay (app.rb:7)\n"), "{whole}");
+    assert!(whole.contains("9 × (idle) state=blocked thread=w1,") && whole.matches("lib.pop").count() == 1, "{whole}");
+    let brief = text(&dump(), Table { is_brief: true, ..Table::default() }, Some(1));
+    assert!(brief.ends_with("lib.call (lib.rb:7)\n... 2 frames of libraries\n\n... and 2 more\n"), "{brief}");
+}
+
+#[test]
+fn a_table_of_own_code_names_the_waits_and_accounts_for_the_rest() {
+    let mut profile = server();
+    Selection { without_idle: true, labels: Vec::new() }.apply(&mut profile).unwrap();
+    let text = text(&profile, Table { own_code: true, order: Some(Order::ByTotal), ..Table::default() }, Some(1));
+    for line in [
+        "Total wall: 1.80 s\n",
+        "800.00 ms 44.4% 10.0.3.7:80 get (app.rb)\n",
+        "400.00 ms 22.2% 900.00 ms 50.0% search (app.rb)\n... and 3 more\n100.00 ms 5.6% [outside the app's own code]\n",
+    ] {
+        assert!(text.contains(line), "{text}");
+    }
+}
+
+#[test]
+fn a_filter_that_leaves_nothing_names_the_choices() {
+    let refusal = |key, pattern| {
+        let selection = Selection { without_idle: false, labels: vec![LabelFilter::new(key, pattern)] };
+        selection.apply(&mut server()).unwrap_err().message
+    };
+    assert!(refusal("thread", "w").contains(r#"Use "main", "w1" or "w2""#));
+    assert!(refusal("pod", "web").contains("Use one of: remote, state, thread."));
+}
+
+#[test]
+fn merged_pods_each_get_the_cores_of_their_own_span() {
+    let mut merged = profile_of("cpu", "nanoseconds", &[]);
+    for (pod, span) in [("web-a", 1000 * MS), ("web-b", 4000 * MS)] {
+        let labels = merged.pod_labels("shop", pod, span);
+        merged.merge(&profile_of("cpu", "nanoseconds", &[("rank;lib.sort", "", 800 * MS)]), &labels);
+    }
+    let text = text(&merged, Table::default(), None);
+    assert!(text.contains("0.80 web-a rank (app.rb)\n") && text.contains("0.20 web-b rank (app.rb)\n"), "{text}");
 }

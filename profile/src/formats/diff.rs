@@ -4,12 +4,11 @@ use std::io::Write;
 
 use super::coarsening::Coarseness;
 use super::svg::Picture;
-use super::text::{write_heading, write_rows};
-use super::{folded, html, pprof};
+use super::{folded, html, pprof, text};
 use crate::report::diff::plain;
 use crate::report::tree::{Detail, Tree};
 use crate::report::units::{amount, common_unit};
-use crate::{Change, Diff, Error, Format, Profile, ValueType, View, printable};
+use crate::{Diff, Error, Format, Profile, View, printable};
 
 impl Diff {
     pub const FORMATS: &[Format] = &[Format::Svg, Format::Html, Format::Text, Format::Folded, Format::Pprof];
@@ -33,7 +32,7 @@ impl Diff {
                 let [base, new] = [&self.base, &self.new].map(Profile::without_addresses);
                 html::write_both(&base, &new, self.scaling, view, &Format::names(Self::FORMATS), out)
             }
-            Format::Text => self.write_table(view, out),
+            Format::Text => text::diff::write(self, view, out),
             Format::Folded => Ok(folded::each_path(&self.tree(view)?, Detail::ALL, |path, node| {
                 let is_empty = node.base_own == 0 && node.own == 0;
                 if is_empty { Ok(()) } else { writeln!(out, "{path} {} {}", self.scaled(node.base_own), node.own) }
@@ -49,13 +48,6 @@ impl Diff {
             }
             other => Err(Error::Mismatch(format!("{} cannot show a difference", other.name()))),
         }
-    }
-
-    fn headline(&self) -> String {
-        let ValueType { name, unit } = self.measure();
-        let [base, new] = self.totals().map(|total| amount(total, unit));
-        let scaled = if self.scale == 1.0 { String::new() } else { format!(" (scaled by {:.3})", self.scale) };
-        printable(&format!("Total {name}: {base} in the base{scaled}, {new} in the new."))
     }
 
     fn tree(&self, view: &View) -> Result<Tree<'_>, Error> {
@@ -83,7 +75,7 @@ impl Diff {
             Ok(())
         })?;
         drop(tree);
-        let mut notes = view.notes.clone();
+        let mut notes = [&self.conclusions(&self.changes(view)?)[..], &view.notes].concat();
         notes.extend(coarseness.note());
         if gone > 0 {
             let gone = amount(gone, &measure.unit);
@@ -94,36 +86,5 @@ impl Diff {
         let subtitle =
             format!("{} Widths are the new one's. Red grew and blue shrank, in its own code.", self.headline());
         Ok(Picture { title: &view.title, subtitle: &subtitle, notes: &notes, unit, factor: 1.0 }.draw(&lines, out)?)
-    }
-
-    fn write_table(&self, view: &View, mut out: impl Write) -> Result<(), Error> {
-        let mut changes = self.changes(view)?;
-        changes.retain(|it| it.base_self != it.new_self || it.base_total != it.new_total);
-        write_heading(view, &mut out)?;
-        writeln!(out, "{}\n", self.headline())?;
-        if changes.is_empty() {
-            return Ok(writeln!(out, "Nothing changed.")?);
-        }
-        let unit = &self.measure().unit;
-        let cell = |base: i64, new: i64| {
-            let change = new.saturating_sub(base);
-            let signed = format!("{}{}", if change > 0 { "+" } else { "" }, amount(change, unit));
-            format!("{signed:>12} {:>+6.1}%", 100.0 * change as f64 / self.whole as f64)
-        };
-        let row = |it: &Change| {
-            let [own, total] = [cell(it.base_self, it.new_self), cell(it.base_total, it.new_total)];
-            format!(
-                "{own} {total} {:>12} {:>12}  {}",
-                amount(it.base_self, unit),
-                amount(it.new_self, unit),
-                it.function
-            )
-        };
-        writeln!(
-            out,
-            "{:>20} {:>20} {:>12} {:>12}  function",
-            "change in self", "change in total", "base self", "new self"
-        )?;
-        Ok(write_rows(changes.iter().map(row), view, out)?)
     }
 }

@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
+use crate::report::coverage::POD_DURATION;
 use crate::runtimes;
 use crate::{Address, FrameId, LabelsId, Mapping, MappingId, Moment, StackId, StrId, Timeline};
 
@@ -295,7 +296,8 @@ impl Profile {
     /// The labels as `key=value`, in the order of their keys.
     pub fn describe_labels(&self, id: LabelsId) -> Vec<String> {
         let describe = |label: &Label| format!("{}={}", self.string(label.key), self.label_text(label));
-        let mut described: Vec<_> = self.labels(id).iter().map(describe).collect();
+        let mut described: Vec<_> =
+            self.labels(id).iter().filter(|it| self.string(it.key) != POD_DURATION).map(describe).collect();
         described.sort();
         described
     }

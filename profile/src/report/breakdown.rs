@@ -1,10 +1,11 @@
 //! A profile's total, split by a label such as `pod`, `thread` or `remote`.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::coverage::POD_DURATION;
 use crate::{Error, FrameId, LabelsId, Profile, View, printable};
 
 /// The samples that have one value of a label.
@@ -50,6 +51,9 @@ impl Profile {
     /// Lists the waits on sockets whose peer is known, with the longest first.
     pub fn waits(&self, view: &View) -> Result<Vec<Wait>, Error> {
         let mut waits = Vec::new();
+        if self.find_string("remote").is_none() {
+            return Ok(waits);
+        }
         for (remote, functions) in self.totals_by(|labels| self.part_name(labels, "remote"), view)? {
             let Some(remote) = remote else { continue };
             for (blamed, total) in functions {
@@ -61,11 +65,20 @@ impl Profile {
         Ok(waits)
     }
 
-    /// The keys of the labels that its samples have, in order.
-    pub fn label_keys(&self) -> Vec<String> {
-        let labels = self.samples().flat_map(|sample| self.labels(sample.labels));
-        let keys: std::collections::BTreeSet<_> = labels.map(|label| self.string(label.key)).collect();
-        keys.into_iter().map(printable).collect()
+    /// The values that its samples have for the label `key`.
+    pub(crate) fn label_values(&self, key: &str) -> BTreeSet<String> {
+        self.used_label_sets().into_iter().filter_map(|set| self.part_name(set, key)).collect()
+    }
+
+    /// The error for a label that no sample has.
+    pub(crate) fn missing_label(&self, key: &str) -> Error {
+        let labels = self.used_label_sets().into_iter().flat_map(|set| self.labels(set));
+        let keys: BTreeSet<_> = labels.map(|label| self.string(label.key)).filter(|&key| key != POD_DURATION).collect();
+        Error::UnknownLabel { wanted: key.to_owned(), available: keys.into_iter().map(printable).collect() }
+    }
+
+    fn used_label_sets(&self) -> BTreeSet<LabelsId> {
+        self.samples().map(|sample| sample.labels).collect()
     }
 
     pub(crate) fn part_name(&self, labels: LabelsId, key: &str) -> Option<String> {

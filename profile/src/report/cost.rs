@@ -1,7 +1,10 @@
 //! What each function costs.
 
 use std::cmp::Reverse;
+use std::str::FromStr;
 
+use podspy_api::Problem;
+use podspy_api::text::choose;
 use serde::{Deserialize, Serialize};
 
 use super::tree::{Detail, Step, Tree};
@@ -26,35 +29,46 @@ pub enum Order {
     ByTotal,
 }
 
+impl FromStr for Order {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        choose(
+            "order",
+            text,
+            &[Self::BySelf, Self::ByTotal],
+            |order| if order == Self::BySelf { "self" } else { "total" },
+        )
+    }
+}
+
 impl Order {
-    /// Puts the costliest first. Of two with one total, the callee has more of its own, and so comes first.
-    pub fn sort(self, costs: &mut [Cost]) {
-        let size = |cost: &Cost| match (self, cost.own.unsigned_abs(), cost.total.unsigned_abs()) {
-            (Self::BySelf, own, total) => Reverse((own, total)),
-            (Self::ByTotal, own, total) => Reverse((total, own)),
-        };
-        costs.sort_unstable_by(|a, b| size(a).cmp(&size(b)).then_with(|| a.function.cmp(&b.function)));
+    /// Of two functions with one total, the callee has more of its own, and so comes first.
+    fn rank(self, cost: &Cost) -> (Reverse<(u64, u64)>, &str) {
+        let (own, total) = (cost.own.unsigned_abs(), cost.total.unsigned_abs());
+        (Reverse(if self == Self::BySelf { (own, total) } else { (total, own) }), &cost.function)
     }
 }
 
 impl Profile {
-    /// Lists every function, and first the one that costs most in its own code.
+    /// Lists the functions that the view's table has. By default that is all, and first the costliest in its own code.
     pub fn costs(&self, view: &View) -> Result<Vec<Cost>, Error> {
-        Ok(costs(Tree::new(self, view)?, |_| true, Order::BySelf))
+        let costs = costs(Tree::new(self, view)?, view.table.own_code, view.table.order.unwrap_or_default());
+        Ok(costs.into_iter().map(|(cost, _)| cost).collect())
     }
 
     /// Lists the app's own functions. What a library spends counts as the own cost of the function that called it.
     ///
     /// Stacks with none of the app's code are in no row. [`Self::remove_idle`] leaves out idle threads beforehand.
     pub fn own_costs(&self, view: &View, order: Order) -> Result<Vec<Cost>, Error> {
-        let tree = Tree::new(self, view)?;
-        let is_own = tree.own_captions();
-        Ok(costs(tree, |caption| is_own[caption], order))
+        Ok(costs(Tree::new(self, view)?, true, order).into_iter().map(|(cost, _)| cost).collect())
     }
 }
 
-/// The cost of a caption that is not listed goes to its nearest caller that is.
-pub(crate) fn costs(tree: Tree<'_>, is_listed: impl Fn(usize) -> bool, order: Order) -> Vec<Cost> {
+/// Gives each cost with whether it is of the app's own code. An unlisted function's goes to its nearest listed caller.
+pub(crate) fn costs(tree: Tree<'_>, only_own_code: bool, order: Order) -> Vec<(Cost, bool)> {
+    let is_own = tree.own_captions();
+    let is_listed = |caption: usize| !only_own_code || is_own[caption];
     let mut costs = vec![Cost::default(); tree.captions.len()];
     let mut times_on_path = vec![0u32; costs.len()];
     let mut listed_path = Vec::new();
@@ -82,7 +96,8 @@ pub(crate) fn costs(tree: Tree<'_>, is_listed: impl Fn(usize) -> bool, order: Or
     for (cost, caption) in costs.iter_mut().zip(tree.captions) {
         cost.function = caption;
     }
-    costs.retain(|cost| cost.own != 0 || cost.total != 0);
-    order.sort(&mut costs);
+    let mut costs: Vec<_> =
+        costs.into_iter().zip(is_own).filter(|(cost, _)| cost.own != 0 || cost.total != 0).collect();
+    costs.sort_unstable_by(|(a, _), (b, _)| order.rank(a).cmp(&order.rank(b)));
     costs
 }

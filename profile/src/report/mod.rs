@@ -3,8 +3,11 @@
 pub mod assessment;
 pub mod breakdown;
 pub mod cost;
+pub mod coverage;
 pub mod diff;
+pub mod noise;
 pub mod own_code;
+pub mod selection;
 pub mod stacks;
 pub mod tree;
 pub mod units;

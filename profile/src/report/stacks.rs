@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::coverage::POD_DURATION;
 use super::own_code::Idleness;
 use crate::{Error, LabelsId, Profile, StackId, View, printable};
 
@@ -70,7 +71,7 @@ fn describe(profile: &Profile, Key { stack, state, remote, is_idle }: Key, membe
     let mut labels = BTreeMap::<String, BTreeSet<String>>::new();
     for label in members.label_sets.iter().flat_map(|&set| profile.labels(set)) {
         let key = profile.string(label.key);
-        if !["state", "remote"].contains(&key) {
+        if !["state", "remote", POD_DURATION].contains(&key) {
             labels.entry(printable(key)).or_default().insert(printable(&profile.label_text(label)));
         }
     }

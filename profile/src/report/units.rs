@@ -1,5 +1,7 @@
 //! Values as people read them.
 
+use crate::ValueType;
+
 /// Writes a value such as `1.25 s`, `3.4 MiB` or `17`.
 pub fn amount(value: i64, unit: &str) -> String {
     let (steps, step): (&[&str], f64) = match unit {
@@ -12,6 +14,45 @@ pub fn amount(value: i64, unit: &str) -> String {
         None => "0".to_owned(),
         Some(0) => format!("{value} {}", steps[0]),
         Some(power) => format!("{:.2} {}", value as f64 / step.powi(power as i32), steps[power]),
+    }
+}
+
+/// Writes a number of cores or the like, with two significant digits at least: `0.0042`, `0.19`, `12.50`.
+fn decimal(value: f64) -> String {
+    let places = match value.abs() {
+        size if size == 0.0 || size >= 0.0995 => 2,
+        size if size >= 0.00995 => 3,
+        _ => 4,
+    };
+    format!("{value:.places$}")
+}
+
+/// How a value for one pod is written. Time that is spent in each second is a number of cores, or of threads.
+#[derive(Clone, Copy)]
+pub(crate) struct Gauge<'a> {
+    pub measure: &'a ValueType,
+    pub is_rate: bool,
+}
+
+impl Gauge<'_> {
+    pub fn number(self, value: f64) -> String {
+        match (self.measure.unit.as_str(), self.is_rate) {
+            ("nanoseconds", true) => decimal(value / 1e9),
+            (unit @ ("nanoseconds" | "bytes"), _) => amount(value.round() as i64, unit),
+            _ if value.fract().abs() < 0.05 || value.abs() >= 1000.0 => format!("{value:.0}"),
+            _ => format!("{value:.1}"),
+        }
+    }
+
+    /// What follows the number, with its space.
+    pub fn suffix(self) -> &'static str {
+        match (self.measure.name.as_str(), self.is_rate) {
+            (_, false) => "",
+            ("cpu", true) if self.measure.unit == "nanoseconds" => " cores",
+            ("wall", true) if self.measure.unit == "nanoseconds" => " threads",
+            _ if self.measure.unit == "nanoseconds" => " s a second",
+            _ => " a second",
+        }
     }
 }
 

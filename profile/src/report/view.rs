@@ -1,9 +1,10 @@
 //! How a profile is shown.
 
 use podspy_api::Finding;
+use serde::{Deserialize, Serialize};
 
 use crate::runtimes::{has_qualified_names, short_path};
-use crate::{Error, Frame, Profile, printable};
+use crate::{Error, Frame, Order, Profile, printable};
 
 #[derive(Clone, Debug, Default)]
 pub struct View {
@@ -13,11 +14,27 @@ pub struct View {
     pub lines: bool,
     /// How many functions a table lists, if not the default of 100.
     pub rows: Option<usize>,
+    pub table: Table,
     pub title: String,
     /// What is wrong with the app, most important first and without [`Finding::PREFIX`]. They lead what is shown.
     pub findings: Vec<String>,
     /// What was sampled and what was missed, a line each.
     pub notes: Vec<String>,
+}
+
+/// What the text format lists.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Table {
+    /// Only the app's own functions are listed, as by [`Profile::own_costs`]. In a stack, libraries' frames are folded.
+    pub own_code: bool,
+    /// By default a profile is ranked by self, and a diff by total.
+    pub order: Option<Order>,
+    /// The label to split the total by, in place of a list of functions.
+    pub by: Option<String>,
+    /// It is a summary beside a file that has the rest. So it adds the app's own functions, or folds a dump's stacks.
+    pub is_brief: bool,
+    /// It is for a terminal that shows colours.
+    pub is_coloured: bool,
 }
 
 impl View {
