@@ -38,6 +38,7 @@ pub enum Code {
     Approximate,
     ThinPicture,
     NoHistory,
+    NoVitals,
     NoHeadroom,
     Forbidden,
     NotFound,

@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::Problem;
+
 /// One container over a span of time. A figure that could not be read is null, and never zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -13,17 +15,19 @@ pub struct Vitals {
     pub seconds: f64,
     /// The CPU time that it used in a second, on average.
     pub cores: f64,
-    /// In cores. Null if it has none.
+    /// In cores, and across a resize the mean. Null if it has none.
     pub cpu_limit: Option<f64>,
-    /// The share, from 0 to 1, of the CPU limit's periods in which it ran and was stopped at the limit.
+    /// The share, from 0 to 1, of the CPU limit's periods in which it ran and was stopped at the limit. Null
+    /// if it has no limit.
     pub throttled: Option<f64>,
     /// How long it was stopped, added up over the CPUs.
     pub throttled_seconds: Option<f64>,
     /// How long its threads could have run and had no CPU, added up over the threads. This includes throttling.
+    /// Null if much of its work is done by threads that end too soon to be read.
     pub run_queue_seconds: Option<f64>,
-    /// Its working set at the end of the span.
+    /// Its working set at the end of the span, or just before it ended.
     pub memory_bytes: u64,
-    /// How much its working set rose over the span. A fall is negative.
+    /// How much its working set rose over the span. A fall is negative. A restart begins this afresh.
     pub memory_change_bytes: i64,
     /// Null if it has none.
     pub memory_limit_bytes: Option<u64>,
@@ -49,4 +53,7 @@ pub struct Report {
     pub now: Point,
     /// The oldest comes first. It is empty while history is off.
     pub history: Vec<Point>,
+    /// What `now` lacks, such as a container whose cgroup cannot be read.
+    #[serde(default)]
+    pub notes: Vec<Problem>,
 }

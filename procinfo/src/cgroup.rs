@@ -1,6 +1,8 @@
 //! A container's limits and use, under cgroup v1 or v2.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -27,10 +29,10 @@ impl Limits {
     /// The limits of another container of the pod. It seems to have none if its processes are closed to us.
     pub fn of_container(name: &str) -> Self {
         let pid = pids().into_iter().find(|&pid| container_of(pid).is_some_and(|container| container == name));
-        pid.and_then(of_process).map(|root| Self::under(&root)).unwrap_or_default()
+        pid.and_then(of_process).map(|root| Self::under(root.as_path())).unwrap_or_default()
     }
 
-    fn under(root: &Path) -> Self {
+    fn under(root: &(impl Files + ?Sized)) -> Self {
         let quota = number(root, "cpu.max", 0).or_else(|| number(root, "cpu/cpu.cfs_quota_us", 0));
         let period = number(root, "cpu.max", 1).or_else(|| number(root, "cpu/cpu.cfs_period_us", 0));
         Self {
@@ -45,31 +47,155 @@ pub struct Usage {
     pub limits: Limits,
     /// The container's CPU time since it began.
     pub cpu_nanos: u64,
+    /// It is missing if the kernel does not count it.
+    pub throttling: Option<Throttling>,
     /// The container's working set.
     pub memory_bytes: u64,
     pub oom_kills: u64,
 }
 
 impl Usage {
-    pub(crate) fn under(root: &Path) -> Option<Self> {
+    fn under(root: &(impl Files + ?Sized)) -> Option<Self> {
         let v2_cpu_nanos = field(root, "cpu.stat", "usage_usec ").map(|micros| 1000 * micros);
         let cpu_nanos = v2_cpu_nanos.or_else(|| field(root, "cpuacct/cpuacct.usage", ""))?;
-        let events_file = if v2_cpu_nanos.is_some() { "memory.events" } else { "memory/memory.oom_control" };
-        let oom_kills = field(root, events_file, "oom_kill ");
         Some(Self {
             limits: Limits::under(root),
             cpu_nanos,
+            throttling: Throttling::under(root),
             memory_bytes: working_set_bytes(root)?,
-            oom_kills: oom_kills.unwrap_or(0),
+            oom_kills: oom_kills(root).unwrap_or(0),
         })
+    }
+}
+
+/// How a CPU limit has held the container back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Throttling {
+    /// The limit's periods in which the container had work to do.
+    pub periods: u64,
+    pub throttled_periods: u64,
+    /// How long it was stopped, added up over the CPUs.
+    pub nanos: u64,
+}
+
+impl Throttling {
+    fn under(root: &(impl Files + ?Sized)) -> Option<Self> {
+        let text = root.text("cpu.stat").or_else(|| root.text("cpu/cpu.stat"))?;
+        let v2_nanos = field_in(&text, "throttled_usec ").map(|micros| 1000 * micros);
+        Some(Self {
+            periods: field_in(&text, "nr_periods ")?,
+            throttled_periods: field_in(&text, "nr_throttled ")?,
+            nanos: v2_nanos.or_else(|| field_in(&text, "throttled_time "))?,
+        })
+    }
+
+    pub fn since(self, before: Self) -> Self {
+        Self {
+            periods: self.periods.saturating_sub(before.periods),
+            throttled_periods: self.throttled_periods.saturating_sub(before.throttled_periods),
+            nanos: self.nanos.saturating_sub(before.nanos),
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            periods: self.periods + other.periods,
+            throttled_periods: self.throttled_periods + other.throttled_periods,
+            nanos: self.nanos + other.nanos,
+        }
+    }
+
+    /// The share of the periods that were throttled, from 0 to 1.
+    pub fn share(self) -> f64 {
+        (self.throttled_periods as f64 / self.periods.max(1) as f64).min(1.0)
+    }
+}
+
+/// The files of a cgroup, by their paths under its root.
+pub(crate) trait Files {
+    fn text(&self, name: &str) -> Option<String>;
+}
+
+impl Files for Path {
+    fn text(&self, name: &str) -> Option<String> {
+        fs::read_to_string(self.join(name)).ok()
+    }
+}
+
+/// A container's cgroup with its files held open. The way to them leads through a process, and ends with that process.
+pub(crate) struct OpenCgroup {
+    root: PathBuf,
+    files: Vec<(&'static str, File)>,
+}
+
+impl OpenCgroup {
+    /// What [`Usage`] is read from, under v2 and then under v1.
+    const FILES: [&str; 14] = [
+        "cpu.max",
+        "cpu.stat",
+        "memory.current",
+        "memory.events",
+        "memory.max",
+        "memory.stat",
+        "cpu/cpu.cfs_period_us",
+        "cpu/cpu.cfs_quota_us",
+        "cpu/cpu.stat",
+        "cpuacct/cpuacct.usage",
+        "memory/memory.limit_in_bytes",
+        "memory/memory.oom_control",
+        "memory/memory.stat",
+        "memory/memory.usage_in_bytes",
+    ];
+
+    pub fn of_process(pid: u32) -> Option<Self> {
+        Self::open(of_process(pid)?)
+    }
+
+    fn open(root: PathBuf) -> Option<Self> {
+        let open = |name| Some((name, File::open(root.join(name)).ok()?));
+        let files = Self::FILES.into_iter().filter_map(open).collect();
+        Some(Self { root, files }).filter(|cgroup| cgroup.usage().is_some())
+    }
+
+    /// Returns `None` once the cgroup has been removed.
+    pub fn usage(&self) -> Option<Usage> {
+        Usage::under(self)
+    }
+
+    pub fn oom_kills(&self) -> Option<u64> {
+        oom_kills(self)
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        let text = self.root.text("cgroup.procs").or_else(|| self.root.text("cpuacct/cgroup.procs"));
+        text.unwrap_or_default().lines().filter_map(|line| line.parse().ok()).collect()
+    }
+
+    /// Only v2 has this file, which wakes `poll` when it changes.
+    pub fn memory_events(&self) -> Option<BorrowedFd<'_>> {
+        self.file("memory.events").map(AsFd::as_fd)
+    }
+
+    fn file(&self, name: &str) -> Option<&File> {
+        self.files.iter().find(|(known, _)| *known == name).map(|(_, file)| file)
+    }
+}
+
+impl Files for OpenCgroup {
+    fn text(&self, name: &str) -> Option<String> {
+        let mut page = [0; 4096];
+        let length = self.file(name)?.read_at(&mut page, 0).ok()?;
+        Some(String::from_utf8_lossy(&page[..length]).into_owned())
     }
 }
 
 /// The cgroup of a container's process, as that process sees it.
 ///
-/// Under v2 a privileged container sees the node's root there, whose figures are not its own.
+/// Under v2 a privileged container sees the node's root there, whose figures are not its own. So does one that
+/// mounts the node's `/sys` under v1, where only a root has the file `release_agent`.
 pub(crate) fn of_process(pid: u32) -> Option<PathBuf> {
-    Some(PathBuf::from(format!("/proc/{pid}/root{ROOT}"))).filter(|root| !excludes_process(root, pid))
+    let root = PathBuf::from(format!("/proc/{pid}/root{ROOT}"));
+    Some(root).filter(|root| !excludes_process(root, pid) && !root.join("memory/release_agent").exists())
 }
 
 /// Whether the cgroup lists its processes, and `pid` is not among them. v1 has no such list at the top.
@@ -78,23 +204,31 @@ fn excludes_process(root: &Path, pid: u32) -> bool {
         .is_ok_and(|members| members.lines().all(|line| line.parse() != Ok(pid)))
 }
 
-pub(crate) fn memory_limit_bytes(root: &Path) -> Option<u64> {
+pub(crate) fn memory_limit_bytes(root: &(impl Files + ?Sized)) -> Option<u64> {
     let limit = number(root, "memory.max", 0).or_else(|| number(root, "memory/memory.limit_in_bytes", 0));
     limit.filter(|&bytes| bytes < V1_UNLIMITED)
 }
 
+fn oom_kills(root: &(impl Files + ?Sized)) -> Option<u64> {
+    field(root, "memory.events", "oom_kill ").or_else(|| field(root, "memory/memory.oom_control", "oom_kill "))
+}
+
 /// The word at `position` in a file, if it is a number.
-fn number(root: &Path, file: &str, position: usize) -> Option<u64> {
-    fs::read_to_string(root.join(file)).ok()?.split_whitespace().nth(position)?.parse().ok()
+fn number(root: &(impl Files + ?Sized), file: &str, position: usize) -> Option<u64> {
+    root.text(file)?.split_whitespace().nth(position)?.parse().ok()
 }
 
 /// The number on the line that begins with `name`.
-fn field(root: &Path, file: &str, name: &str) -> Option<u64> {
-    fs::read_to_string(root.join(file)).ok()?.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
+fn field(root: &(impl Files + ?Sized), file: &str, name: &str) -> Option<u64> {
+    field_in(&root.text(file)?, name)
+}
+
+fn field_in(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
 }
 
 /// The memory that the kernel could not readily take back, as the kubelet counts it.
-pub(crate) fn working_set_bytes(root: &Path) -> Option<u64> {
+pub(crate) fn working_set_bytes(root: &(impl Files + ?Sized)) -> Option<u64> {
     let count = |usage, statistics, idle_cache| {
         Some(field(root, usage, "")?.saturating_sub(field(root, statistics, idle_cache)?))
     };
@@ -139,18 +273,25 @@ mod tests {
     fn both_versions_give_the_same_use() {
         let v1 = cgroup(&[
             ("cpuacct/cpuacct.usage", "7000"),
+            ("cpu/cpu.stat", "nr_periods 5\nnr_throttled 4\nthrottled_time 3000"),
             ("memory/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 2"),
             ("memory/memory.usage_in_bytes", "9"),
             ("memory/memory.stat", "total_inactive_file 0"),
         ]);
         let v2 = cgroup(&[
-            ("cpu.stat", "usage_usec 7"),
+            ("cpu.stat", "usage_usec 7\nnr_periods 5\nnr_throttled 4\nthrottled_usec 3"),
             ("memory.events", "oom 5\noom_kill 2\noom_group_kill 1"),
             ("memory.current", "9"),
             ("memory.stat", "inactive_file 0"),
         ]);
-        let expected = Usage { cpu_nanos: 7000, memory_bytes: 9, oom_kills: 2, ..Usage::default() };
-        assert_eq!([v1, v2].map(|root| Usage::under(root.path())), [Some(expected); 2]);
+        let throttling = Some(Throttling { periods: 5, throttled_periods: 4, nanos: 3000 });
+        let expected = Usage { cpu_nanos: 7000, throttling, memory_bytes: 9, oom_kills: 2, ..Usage::default() };
+        for root in [v1, v2] {
+            let cgroup = OpenCgroup::open(root.path().into()).unwrap();
+            // The way to the files goes with the main process.
+            drop(root);
+            assert_eq!(cgroup.usage(), Some(expected));
+        }
     }
 
     #[test]

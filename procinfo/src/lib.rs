@@ -4,6 +4,7 @@
 
 pub mod cgroup;
 pub mod clock;
+mod container_run;
 pub mod containers;
 pub mod go;
 pub mod headroom;
@@ -15,6 +16,8 @@ mod preload;
 pub mod privilege;
 pub mod proc_file;
 pub mod processes;
+pub mod run_queue;
 pub mod sockets;
+pub mod vitals;
 
 pub use identity::Identity;

@@ -22,6 +22,7 @@ mod starting;
 mod store;
 mod thin;
 mod versions;
+mod vitals;
 
 use podspy_tests::Folded;
 use podspy_tests::manifest::SPINNING_METHOD;

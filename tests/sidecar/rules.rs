@@ -179,10 +179,12 @@ fn an_oom_kill_of_the_app_or_of_a_worker_leaves_what_grew() {
 
         let taken = sidecar.taken_by("exit", "growth");
         assert_eq!(app.cgroup.oom_kills(), 1);
+        assert_eq!(taken["vitals"][0]["oom_kills"], 1, "{taken:#}");
         if order.contains("child") {
-            assert_eq!(cause(&taken), "a process was killed for lack of memory");
+            assert_eq!(cause(&taken), "a process was killed for lack of memory (an OOM kill)");
             assert_eq!(app.exit_status(), None);
         } else {
+            assert_contains(cause(&taken), "the main process ended in an OOM kill");
             assert_eq!(app.wait_for_exit().signal(), Some(Signal::KILL.as_raw()));
         }
         let folded = sidecar.folded(id_of(&taken));

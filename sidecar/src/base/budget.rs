@@ -31,7 +31,7 @@ static OWN_SHARE: OnceLock<Share> = OnceLock::new();
 pub enum Share {
     Server,
     Survey,
-    /// The watcher of containers and an upload have one of these each. An ephemeral container runs neither.
+    /// The watcher of containers and an upload have one of these each. An ephemeral container uploads nothing.
     Helper,
     Sampler,
     /// One job runs at a time.
@@ -41,7 +41,7 @@ pub enum Share {
 impl Share {
     pub fn memory_bytes(self) -> u64 {
         let limit = config::setting(ENV_MEMORY_BYTES).or(Limits::own().memory_bytes);
-        let helpers = if config::visit().is_some() { 0 } else { 2 * HELPER_BYTES };
+        let helpers = if config::visit().is_some() { HELPER_BYTES } else { 2 * HELPER_BYTES };
         let usable = limit.unwrap_or(BYTES_WITHOUT_LIMIT).saturating_sub(RESERVED_BYTES + SURVEY_BYTES + helpers);
         let server = (usable / 4).min(MAX_SERVER_BYTES);
         match self {

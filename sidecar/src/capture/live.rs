@@ -9,8 +9,8 @@ use podspy_sampler::{Report, Totals, notes_on_left_out};
 
 use super::asked::{self, Taken};
 use super::run::Run;
-use super::sampled;
 use super::waiting::Wait;
+use super::{sampled, vitals};
 use crate::sources::asked::Subject;
 use crate::store::with_short_command;
 use crate::worker::assemble::{Assembled, Job, Part};
@@ -62,6 +62,7 @@ async fn take_from(pod: Vec<Process>, run: &Run, totals: &mut Option<Totals>) ->
             list_targets(record, &report.targets, &asked_targets);
             describe_sampling(record, report);
             note_left_out(record, None);
+            vitals::describe_so_far(run, record);
         };
         Some(sampled::take(run, plan, describe).await)
     };
@@ -71,6 +72,11 @@ async fn take_from(pod: Vec<Process>, run: &Run, totals: &mut Option<Totals>) ->
     }));
     let (report, replies) = tokio::join!(sampling, asking);
     run.update(|record| describe_end(record, report.as_ref(), &replies));
+    let sampler_failure = report.as_ref().and_then(|report| report.error.as_ref());
+    // A snapshot that came too early is taken again, and so is still being measured.
+    if !replies.is_empty() || sampler_failure.is_none_or(|failure| failure.code != Code::StillStarting) {
+        vitals::settle(run).await;
+    }
     let has_sampled_part = report.as_ref().is_some_and(|report| report.error.is_none());
     *totals = report.as_ref().map(|report| report.totals.clone());
     let assessment = join(run, report, &replies).await?;

@@ -6,14 +6,16 @@ use jiff::Timestamp;
 use podspy_api::forecast::Forecast;
 use podspy_api::{CaptureId, Code, Problem, Record, Settings, Trigger};
 use podspy_profile::Assessment;
+use podspy_sampler::vitals::Deltas;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::metrics::Metrics;
 use super::run::Run;
+use super::vitals::{self, Measurement};
 use super::{forecast, live, past};
 use crate::base::new_capture_id;
-use crate::history::{self, History};
+use crate::history::{self, History, Recalled};
 use crate::sources::Sources;
 use crate::store::{Registry, log_outcome};
 
@@ -67,6 +69,7 @@ impl Captures {
             stop: self.registry.insert(record.clone()),
             registry: self.registry.clone(),
             sources: self.sources.clone(),
+            measurement: Measurement::default(),
         };
         let this = self.clone();
         tokio::spawn(async move {
@@ -103,6 +106,7 @@ impl Captures {
             stop: CancellationToken::new(),
             registry: self.registry.clone(),
             sources: self.sources.clone(),
+            measurement: Measurement::default(),
         };
         let history = self.history.clone();
         // It has a task of its own, so that it removes its files although the client leaves.
@@ -155,12 +159,16 @@ async fn perform(run: Run, history: Arc<History>) -> Result<(), Problem> {
 }
 
 async fn take_result(run: &Run, history: &History) -> Result<Assessment, Problem> {
-    let Some(last) = run.settings.last else { return live::take(run, &mut None).await.map(|live| live.assessment) };
-    let past = history::recall(history, run.id, run.settings.kind, last, &run.stop).await;
+    let mut live_totals = None;
+    let taking = live::take(run, &mut live_totals);
+    let Some(last) = run.settings.last else {
+        return vitals::measure(run, Deltas::default(), taking).await.map(|live| live.assessment);
+    };
+    let Recalled { past, vitals } = history::recall(history, run.id, run.settings.kind, last, &run.stop).await;
     if run.settings.seconds.is_none() {
+        run.update(|record| vitals::describe(record, vitals));
         return past::deliver(run, past?).await;
     }
-    let mut live_totals = None;
-    let live = live::take(run, &mut live_totals).await;
+    let live = vitals::measure(run, vitals, taking).await;
     past::join(run, past, live, live_totals).await
 }

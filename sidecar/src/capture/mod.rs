@@ -2,7 +2,7 @@
 //!
 //! `manager.rs` starts one and ends its record. `live.rs` plans it, takes the part of `sampled.rs` and those of
 //! `asked.rs` together, and joins them. `past.rs` adds what history held, and `waiting.rs` waits for an app that is
-//! still starting.
+//! still starting. `vitals.rs` measures the containers meanwhile.
 
 mod asked;
 mod forecast;
@@ -12,6 +12,7 @@ mod metrics;
 mod past;
 mod run;
 mod sampled;
+mod vitals;
 mod waiting;
 
 pub use manager::{Captures, Started};

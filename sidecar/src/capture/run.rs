@@ -5,6 +5,7 @@ use std::sync::Arc;
 use podspy_api::{CaptureId, Record, Settings, Trigger};
 use tokio_util::sync::CancellationToken;
 
+use super::vitals::Measurement;
 use crate::sources::Sources;
 use crate::store::{Registry, Store};
 
@@ -16,6 +17,7 @@ pub struct Run {
     pub stop: CancellationToken,
     pub registry: Arc<Registry>,
     pub sources: Sources,
+    pub measurement: Measurement,
 }
 
 impl Run {

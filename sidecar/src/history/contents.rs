@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use podspy_api::{Kind, Mode, Problem, Target};
 use podspy_sampler::Totals;
 
+use super::series::Series;
 use crate::base::config;
 use crate::store::with_short_command;
 
@@ -19,6 +20,11 @@ const DISK_BLOCK_BYTES: u64 = 4096;
 /// How long a segment lasts.
 pub fn segment_length() -> Duration {
     config::shortened(Duration::from_secs(10))
+}
+
+/// The instant that is `seconds` before `instant`.
+pub fn earlier(instant: Instant, seconds: f64) -> Instant {
+    instant.checked_sub(Duration::from_secs_f64(seconds)).unwrap_or(instant)
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +76,10 @@ impl Segment {
         self.age_seconds() + self.totals.seconds
     }
 
+    pub fn began(&self) -> Instant {
+        earlier(self.ended, self.totals.seconds)
+    }
+
     pub fn is_asked(&self) -> bool {
         self.source != Source::Sampler
     }
@@ -88,6 +98,7 @@ pub struct Contents {
     pub segments: VecDeque<Segment>,
     pub last_number: u64,
     pub members: Vec<Member>,
+    pub series: Series,
     /// The asked processes that are taking a profile for history, by pid, and since when.
     pub profiling_since: HashMap<u32, Instant>,
     /// When `go-cpu` was last switched on or off while history ran.

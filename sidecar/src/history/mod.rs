@@ -7,9 +7,11 @@ mod notes;
 mod recall;
 mod recorder;
 mod sampled;
+mod series;
 mod state;
+mod vitals;
 
 pub use batches::take_batches;
-pub use recall::{Past, recall};
+pub use recall::{Past, Recalled, recall};
 pub use recorder::run;
 pub use state::{History, Status};

@@ -1,15 +1,18 @@
 //! Takes part of history for a capture.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use podspy_api::{CaptureId, Code, Kind, Mode, Problem, Target};
 use podspy_sampler::Totals;
+use podspy_sampler::vitals::Deltas;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::contents::{Contents, Segment};
+use super::contents::{Contents, Segment, earlier};
 use super::notes::Span;
 use super::state::History;
+use super::vitals::step_length;
 use crate::base::lock;
 use crate::worker::assemble::Part;
 
@@ -17,6 +20,8 @@ use crate::worker::assemble::Part;
 const CUT_TIMEOUT: Duration = Duration::from_millis(1500);
 /// A starved sampler is waited for this much longer. Its running segment is what an incident is about.
 const STARVED_CUT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A snapshot of no longer ago than this is a request for the newest.
+const NEWEST: Duration = Duration::from_secs(2);
 
 pub struct Past {
     pub parts: Vec<Part>,
@@ -27,32 +32,50 @@ pub struct Past {
     pub totals: Option<Totals>,
 }
 
+pub struct Recalled {
+    pub past: Result<Past, Problem>,
+    /// The vitals of the same time. There may be some although there is no profile.
+    pub vitals: Deltas,
+}
+
 /// Takes the last `seconds`, or for a snapshot the one nearest to that long ago.
 ///
 /// The files are linked into the folder of the capture `id`, so that they outlast their time in history.
-pub async fn recall(
-    history: &History,
-    id: CaptureId,
-    kind: Kind,
-    seconds: f64,
-    stop: &CancellationToken,
-) -> Result<Past, Problem> {
+pub async fn recall(history: &History, id: CaptureId, kind: Kind, seconds: f64, stop: &CancellationToken) -> Recalled {
     let asked_at = Instant::now();
-    let Some(settings) = *history.settings.borrow() else { return Err(switched_off(history)) };
+    let Some(settings) = *history.settings.borrow() else {
+        return Recalled { past: Err(switched_off(history)), vitals: Deltas::default() };
+    };
     let is_up_to_date = kind.is_snapshot() || cut(history, kind, asked_at, stop).await;
-    let (past, linking) = {
+    let (past, linking, time) = {
         let contents = history.contents();
         // The wait for the running segments must not push the oldest out of the span.
         let segments = choose(&contents, kind, seconds + asked_at.elapsed().as_secs_f64());
         let (parts, linking) = link(history, &contents, id, &segments);
+        let time = time_of(kind, &segments, earlier(asked_at, seconds));
         let span =
             Span { kind, wanted_seconds: seconds, settings, contents: &contents, segments, is_up_to_date, asked_at };
-        if parts.is_empty() {
-            return Err(span.why_empty());
-        }
-        (Past { parts, targets: span.targets(), notes: span.notes(), totals: span.totals() }, linking)
+        let past = if parts.is_empty() {
+            Err(span.why_empty())
+        } else {
+            Ok(Past { parts, targets: span.targets(), notes: span.notes(), totals: span.totals() })
+        };
+        (past, linking, time)
     };
-    linking.await.map(|()| past)
+    let (linked, vitals) = tokio::join!(linking, history.vitals_over(time));
+    Recalled { past: past.and_then(|past| linked.map(|()| past)), vitals }
+}
+
+/// The time whose vitals go with the segments. Without any, it is the time that was asked for, from `wanted_start` on.
+fn time_of(kind: Kind, segments: &[&Segment], wanted_start: Instant) -> Range<Instant> {
+    let start = segments.iter().map(|segment| segment.began()).min().unwrap_or(wanted_start);
+    if !kind.is_snapshot() {
+        return start..Instant::now();
+    }
+    let step = step_length();
+    // The newest snapshot is the last word on the pod, so its vitals reach to the present, and to an exit.
+    let end = if wanted_start.elapsed() <= NEWEST { Instant::now() } else { start };
+    earlier(start, step.as_secs_f64())..end
 }
 
 fn switched_off(history: &History) -> Problem {

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use podspy_api::{Kind, Mode};
 
 use super::state::History;
-use super::{asked, sampled};
+use super::{asked, sampled, vitals};
 use crate::sources::Sources;
 use crate::store;
 
@@ -28,7 +28,7 @@ pub async fn run(history: Arc<History>, sources: Sources) {
         let kinds = Kind::IN_HISTORY.into_iter().filter(|kind| kind.is_in_history_by(Mode::Sampled));
         let sampling = join_all(kinds.map(|kind| sampled::run(&history, &sources.sampler, kind)));
         tokio::select! {
-            _ = async { tokio::join!(sampling, asked::run(&history, &sources)) } => {}
+            _ = async { tokio::join!(sampling, asked::run(&history, &sources), vitals::run(&history, &sources.containers)) } => {}
             () = log_settings_until_off(&history) => {}
         }
         tracing::info!("history is off");

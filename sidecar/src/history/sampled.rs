@@ -56,6 +56,9 @@ fn add(history: &History, kind: Kind, Update { report, segment, .. }: Update) {
     for target in report.targets {
         history.contents().add_member(target, Mode::Sampled);
     }
+    if kind == Kind::Cpu {
+        history.end_step();
+    }
     history.add(vec![match segment.transpose() {
         Ok(file) => Segment::ending_now(kind, Source::Sampler, file, report.totals, report.notes),
         Err(cause) => Segment::gap(kind, Source::Sampler, &cause),

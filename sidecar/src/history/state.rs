@@ -26,6 +26,9 @@ pub struct History {
     pub(super) cuts: watch::Sender<()>,
     /// A change says that a segment has been added.
     pub(super) arrivals: watch::Sender<()>,
+    /// Counts the requests for the running step of vitals to end now.
+    pub(super) step_requests: watch::Sender<u64>,
+    pub(super) answered_step_request: watch::Sender<u64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -53,6 +56,8 @@ impl History {
             contents: Mutex::default(),
             cuts: watch::Sender::default(),
             arrivals: watch::Sender::default(),
+            step_requests: watch::Sender::default(),
+            answered_step_request: watch::Sender::default(),
         }
     }
 
@@ -116,12 +121,16 @@ impl History {
         lock(&self.contents)
     }
 
+    /// How far back it is to go.
+    pub(super) fn length(&self) -> Duration {
+        Duration::from_secs(self.settings.borrow().map_or(0, |settings| settings.seconds))
+    }
+
     /// Adds the segments at once, so that nobody sees only some of them.
     pub(super) fn add(&self, segments: Vec<Segment>) {
-        let length = Duration::from_secs(self.settings.borrow().map_or(0, |settings| settings.seconds));
         let mut contents = self.contents();
         contents.add_segments(segments);
-        self.store.discard(contents.trim(length, self.store.limit_bytes / STORE_DIVISOR));
+        self.store.discard(contents.trim(self.length(), self.store.limit_bytes / STORE_DIVISOR));
         drop(contents);
         self.arrivals.send_replace(());
     }

@@ -10,7 +10,7 @@ use podspy_api::compat::Reader;
 
 use crate::capture::Captures;
 use crate::history::History;
-use crate::sources::Jobs;
+use crate::sources::{Containers, Jobs};
 use crate::store::Registry;
 use crate::triggers::rules::Rulebook;
 
@@ -21,6 +21,7 @@ pub struct App {
     pub history: Arc<History>,
     pub rules: Arc<Rulebook>,
     pub jobs: Jobs,
+    pub containers: Containers,
 }
 
 /// What the client can read, which is less if it is the first release's plugin.

@@ -9,7 +9,7 @@ use utoipa::OpenApi;
 
 use super::app::{App, Client};
 use super::failure::Failure;
-use super::{captures, forecast, pprof};
+use super::{captures, forecast, pprof, vitals};
 use crate::history;
 use crate::triggers::rules;
 
@@ -22,6 +22,7 @@ use crate::triggers::rules;
         rules,
         health,
         metrics,
+        vitals::vitals,
         forecast::forecast,
         captures::list,
         captures::start,

@@ -14,6 +14,7 @@ mod listen;
 mod paced;
 mod pprof;
 mod routes;
+mod vitals;
 
 pub use app::App;
 pub use listen::{serve, serve_exposed, serve_until_idle};

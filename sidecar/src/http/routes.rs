@@ -5,7 +5,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::routing::{get, post};
 
 use super::app::App;
-use super::{captures, failure, forecast, guard, home, info, pprof};
+use super::{captures, failure, forecast, guard, home, info, pprof, vitals};
 
 pub fn router(app: App) -> Router {
     Router::new()
@@ -16,6 +16,7 @@ pub fn router(app: App) -> Router {
         .route("/v1/targets", get(info::targets))
         .route("/v1/forecast", get(forecast::forecast))
         .route("/v1/history", get(info::history))
+        .route("/v1/vitals", get(vitals::vitals))
         .route("/v1/rules", get(info::rules))
         .route("/v1/captures", get(captures::list).post(captures::start))
         .route("/v1/captures/{id}", get(captures::show).delete(captures::delete))

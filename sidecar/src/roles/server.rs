@@ -17,7 +17,7 @@ use crate::http::{self, App};
 use crate::outbox::{self, Outbox};
 use crate::sources::asked::Connections;
 use crate::sources::sampler::Sampler;
-use crate::sources::{Jobs, Sources};
+use crate::sources::{Containers, Jobs, Sources};
 use crate::store::{Registry, Store};
 use crate::triggers::annotations::Watcher;
 use crate::triggers::rules::{self, Actor, Rulebook};
@@ -36,12 +36,15 @@ pub async fn run() -> anyhow::Result<()> {
 
     let store = Store::new(&config.store_dir, config.store_bytes);
     let connections = Arc::new(Connections::new(config.pprof.clone()));
-    let sources = Sources { jobs: Jobs::default(), sampler: Sampler::new(), connections };
+    let sources =
+        Sources { jobs: Jobs::default(), sampler: Sampler::new(), containers: Containers::default(), connections };
     let registry = Arc::new(Registry::open(store.clone()));
     let history = Arc::new(History::new(store.clone()));
     let captures = Arc::new(Captures::new(registry.clone(), sources.clone(), history.clone()));
     let outbox = Outbox { registry: registry.clone(), jobs: sources.jobs.clone() };
-    let app = App { captures, registry, history, rules: Arc::new(Rulebook::open(store)), jobs: sources.jobs.clone() };
+    let rules = Arc::new(Rulebook::open(store));
+    let app =
+        App { captures, registry, history, rules, jobs: sources.jobs.clone(), containers: sources.containers.clone() };
 
     match config::visit() {
         Some(visit) => tokio::select! {
@@ -62,7 +65,7 @@ pub async fn run() -> anyhow::Result<()> {
 
 /// Runs everything that an injected sidecar does, until it is told to stop.
 async fn serve_pod(config: Config, app: &App, sources: Sources, outbox: &Outbox, mut terminate: Signal) {
-    let App { captures, registry, history, rules, jobs } = app;
+    let App { captures, registry, history, rules, jobs, containers } = app;
     let annotations = Watcher {
         captures: captures.clone(),
         registry: registry.clone(),
@@ -74,7 +77,7 @@ async fn serve_pod(config: Config, app: &App, sources: Sources, outbox: &Outbox,
     tokio::spawn(annotations.run(config.pod_info_dir));
     tokio::spawn(http::serve(config.port, app.clone()));
     tokio::spawn(history::run(history.clone(), sources));
-    tokio::spawn(rules::enforce(rules.clone(), actor));
+    tokio::spawn(rules::enforce(rules.clone(), containers.clone(), actor));
     if let Some(port) = config.exposed_port {
         tokio::spawn(http::serve_exposed(port, app.clone()));
     }

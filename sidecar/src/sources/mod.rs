@@ -4,14 +4,16 @@ pub mod asked;
 mod containers;
 mod drawing;
 mod jobs;
+mod meter;
 mod running;
 pub mod sampler;
 mod turns;
 
 use std::sync::Arc;
 
-pub use containers::Readings;
+pub use containers::Containers;
 pub use jobs::Jobs;
+pub use meter::Meter;
 
 use self::asked::Connections;
 use self::sampler::Sampler;
@@ -21,5 +23,6 @@ use self::sampler::Sampler;
 pub struct Sources {
     pub jobs: Jobs,
     pub sampler: Sampler,
+    pub containers: Containers,
     pub connections: Arc<Connections>,
 }

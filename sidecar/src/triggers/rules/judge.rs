@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use podspy_api::rules::{Condition, Level, MAX_SPAN, Rule};
 use podspy_api::{Code, Problem};
 use podspy_sampler::cgroup::Usage;
-use podspy_sampler::containers::Reading;
+use podspy_sampler::containers::{End, Reading};
+use podspy_sampler::vitals::unreadable;
 
 /// CPU is a rate, and over less than this one busy request would be 100%.
 const MIN_CPU_SPAN: Duration = Duration::from_secs(3);
@@ -15,6 +16,7 @@ const RETENTION: Duration = MAX_SPAN.saturating_add(Duration::from_secs(10));
 const MIN_KEPT_GAP: Duration = Duration::from_millis(900);
 /// A container that is older than this when it is first seen was there before the rule.
 const FRESH_SECONDS: f64 = 5.0;
+const OOM_KILL_CAUSE: &str = "a process was killed for lack of memory (an OOM kill)";
 
 /// A container in which a rule holds.
 #[derive(Clone)]
@@ -50,6 +52,7 @@ impl Judge {
         for ignored in readings.extract_if(.., |reading| reading.is_ignored) {
             self.containers.remove(&ignored.container);
         }
+        let ended: Vec<_> = readings.extract_if(.., |reading| reading.end.is_some()).collect();
         let mut event = |condition, container: &str, cause: &str| {
             self.events.push((condition, Match { container: container.to_owned(), cause: cause.to_owned() }));
         };
@@ -57,8 +60,8 @@ impl Judge {
             !readings.iter().any(|new| new.container == *name && new.pid == old.reading.pid)
         };
         for (name, old) in self.containers.extract_if(.., has_ended) {
-            let memory = old.past.back().map(|(_, usage)| format!(", with {}", memory_in_use(usage)));
-            event(Condition::Exit, &name, &format!("the main process ended{}", memory.unwrap_or_default()));
+            let last = ended.iter().find(|last| last.container == name && last.pid == old.reading.pid);
+            event(Condition::Exit, &name, &exit_cause(last.and_then(|last| last.end), old.reading.usage));
         }
         for reading in readings {
             let name = &reading.container;
@@ -67,7 +70,7 @@ impl Judge {
                     event(Condition::Start, name, "the main process started")
                 }
                 Some(known) if has_oom_kill(&known.reading, &reading) => {
-                    event(Condition::Exit, name, "a process was killed for lack of memory");
+                    event(Condition::Exit, name, OOM_KILL_CAUSE);
                 }
                 _ => {}
             }
@@ -151,14 +154,7 @@ impl Container {
     }
 
     fn latest(&self) -> Result<(Instant, Usage), Problem> {
-        self.past.back().copied().ok_or_else(|| {
-            let message = format!(
-                "the sidecar cannot read the cgroup of container {}. It needs SYS_PTRACE or the app's user, and an app \
-                 that is not privileged.",
-                self.reading.container
-            );
-            Problem::new(Code::NoPrivilege, message)
-        })
+        self.past.back().copied().ok_or_else(|| Problem::new(Code::NoPrivilege, unreadable(&self.reading.container)))
     }
 
     /// The level in cores or bytes. `example` is a rule that needs no limit.
@@ -171,6 +167,19 @@ impl Container {
                 self.reading.container
             ))),
         }
+    }
+}
+
+/// Says how a container ended. `usage` is the last that was read while it ran.
+fn exit_cause(end: Option<End>, usage: Option<Usage>) -> String {
+    let memory = usage.map(|usage| format!(", with {}", memory_in_use(&usage))).unwrap_or_default();
+    match end {
+        Some(End::OomKill) => format!("the main process ended in an OOM kill{memory} just before"),
+        Some(End::MaybeOomKill) => format!(
+            "the main process ended{memory}. Its cgroup could not be read by then, so the sidecar cannot tell whether \
+             it ran out of memory"
+        ),
+        Some(End::Other) | None => format!("the main process ended{memory}"),
     }
 }
 
@@ -201,9 +210,9 @@ mod tests {
         let holds = |&(second, &(pid, cores, mebibytes, oom_kills)): &(usize, &(u32, f64, u64, u64))| {
             cpu_nanos += (cores * 1e9) as u64;
             let limits = limits_at(second);
-            let usage = Some(Usage { limits, cpu_nanos, memory_bytes: mebibytes << 20, oom_kills });
+            let usage = Some(Usage { limits, cpu_nanos, memory_bytes: mebibytes << 20, oom_kills, throttling: None });
             let age_seconds = if pid == 1 { 60.0 } else { 0.1 };
-            let reading = Reading { container: "app".into(), pid, age_seconds, usage, is_ignored: false };
+            let reading = Reading { container: "app".into(), pid, age_seconds, usage, ..Reading::default() };
             judge.take(vec![reading], start + Duration::from_secs(second as u64));
             !judge.holds(&rule).is_empty()
         };

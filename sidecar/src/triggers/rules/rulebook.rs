@@ -1,6 +1,7 @@
 //! The pod's rules, and how often each has fired.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use podspy_api::Problem;
@@ -13,8 +14,9 @@ use utoipa::ToSchema;
 use super::judge::Judge;
 use crate::base::lock;
 use crate::store::{self, Store};
-use crate::worker;
 
+/// The rules are judged this often.
+pub(super) const READING_GAP: Duration = Duration::from_millis(250);
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Serialize, Deserialize)]
@@ -82,7 +84,7 @@ impl Rulebook {
     pub async fn wait_for_last_exit(&self) {
         let has_exit = self.rules.borrow().has_exit();
         if has_exit {
-            sleep(2 * worker::watch::GAP).await;
+            sleep(2 * READING_GAP).await;
         }
     }
 
@@ -142,8 +144,6 @@ fn pause(firings: &[Firing], rule: &str, container: &str, limits: &Rules, now: T
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
