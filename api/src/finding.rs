@@ -19,6 +19,11 @@ pub enum FindingCode {
     LockContended,
     SlowDownstream,
     MemoryGrowing,
+    // Only `kubectl podspy diagnose` finds these, in the pod's status.
+    CrashLoop,
+    NotRunning,
+    Restarted,
+    NotReady,
     /// A code from a newer release.
     #[serde(other)]
     Unknown,

@@ -32,7 +32,7 @@ pub enum Trigger {
         /// What was seen.
         cause: String,
     },
-    /// A request to the exposed port. It is never listed or kept.
+    /// A request to the exposed port, or to `/v1/scrape`. It is never listed or kept.
     Scrape,
     /// A trigger from a newer release.
     #[serde(other)]

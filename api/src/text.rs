@@ -30,6 +30,12 @@ pub fn quote(text: &str) -> String {
     format!("\"{}\"", one_line(text, MAX_QUOTED_CHARACTERS))
 }
 
+/// Makes a message, which begins in lower case, begin a sentence.
+pub fn capitalized(text: &str) -> String {
+    let mut characters = text.chars();
+    characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
+}
+
 /// Lists items as a sentence does: "a, b and c".
 pub fn enumerate(items: impl IntoIterator<Item = impl ToString>, conjunction: &str) -> String {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();

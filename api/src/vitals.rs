@@ -6,6 +6,9 @@ use utoipa::ToSchema;
 
 use crate::Problem;
 
+/// `GET /v1/vitals` measures for at most this long, since its client waits on a silent connection.
+pub const MAX_SECONDS: u64 = 30;
+
 /// One container over a span of time. A figure that could not be read is null, and never zero.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
@@ -49,7 +52,7 @@ pub struct Point {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[schema(as = VitalsReport)]
 pub struct Report {
-    /// The last second or so, which ends as the answer is sent.
+    /// The last second or so, or the `seconds` that were asked for. It ends as the answer is sent.
     pub now: Point,
     /// The oldest comes first. It is empty while history is off.
     pub history: Vec<Point>,

@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 use podspy_api::{Problem, runtime};
 
-use crate::commands::{capture, check, debug, diff, get, inject, list, open, report};
+use crate::commands::{capture, check, debug, diagnose, diff, get, inject, list, open, report, top};
 use crate::common::Common;
 use crate::exit::Exit;
 use crate::interrupt;
@@ -13,6 +13,8 @@ A TARGET is POD, pod/NAME, deploy/NAME, sts/NAME, ds/NAME, rs/NAME, job/NAME, sv
 capture and check also take node/NAME (its kubelet), apiserver, or a pprof URL.
 
 Examples:
+  kubectl podspy diagnose deploy/web
+  kubectl podspy top -n shop
   kubectl podspy capture deploy/web -d 10s
   kubectl podspy capture node/worker-1 --kind heap -f kubelet.pb.gz
   kubectl podspy diff before.pb.gz after.pb.gz -f change.svg
@@ -33,6 +35,10 @@ fn about() -> String {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Say what is wrong with a pod that is slow or dying, and save the evidence for a ticket
+    Diagnose(diagnose::Options),
+    /// List pods by CPU, with their throttling, memory and hottest function
+    Top(top::Options),
     /// Profile a pod, a workload, a kubelet, the API server or a pprof URL
     Capture(Box<capture::Options>),
     /// List the captures in pods, or in the archive
@@ -56,6 +62,8 @@ pub enum Command {
 impl Command {
     pub async fn run(self, common: &Common) -> Result<Exit, Problem> {
         match self {
+            Self::Diagnose(options) => interrupt::guard(|stop| diagnose::run(options, common, stop)).await,
+            Self::Top(options) => top::run(options, common).await,
             Self::Capture(options) => interrupt::guard(|stop| capture::run(*options, common, stop)).await,
             Self::List(options) => list::run(options, common).await,
             Self::Get(options) => get::run(options, common).await,

@@ -69,6 +69,9 @@ async fn candidates(before: &[String], typed: &str) -> Option<Vec<String>> {
         }
         (_, None) => root.get_subcommands().map(|command| command.get_name().to_owned()).collect(),
         (_, Some("report" | "diff" | "inject")) => return None,
+        (_, Some("diagnose" | "top")) => {
+            targets(before, typed).await.into_iter().filter(|target| !target.starts_with("node/")).collect()
+        }
         _ => targets(before, typed).await,
     })
 }

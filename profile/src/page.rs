@@ -14,6 +14,7 @@ const SHARED_STYLE: &str = include_str!("../page/page.css");
 pub struct Page {
     script: String,
     style: String,
+    framed: Option<Box<Page>>,
 }
 
 impl Page {
@@ -24,14 +25,29 @@ impl Page {
             let lines = files.iter().flat_map(|file| file.lines()).filter(|line| !line.starts_with("import "));
             lines.collect::<Vec<_>>().join("\n")
         };
-        Self { script: joined(&[&SHARED_MODULES, modules].concat()), style: joined(&[SHARED_STYLE, style]) }
+        Self {
+            script: joined(&[&SHARED_MODULES, modules].concat()),
+            style: joined(&[SHARED_STYLE, style]),
+            framed: None,
+        }
+    }
+
+    /// Lets the page show copies of `inner` in frames, as blobs. A blob has to pass its maker's policy too.
+    pub fn framing(self, inner: Self) -> Self {
+        Self { framed: Some(Box::new(inner)), ..self }
     }
 
     /// The page's content security policy, which allows only its own script and style.
     pub fn policy(&self) -> String {
-        let [script, style] = [&self.script, &self.style].map(|text| BASE64_STANDARD.encode(Sha256::digest(text)));
+        let hashes = |text: fn(&Self) -> &str| {
+            let pages = [self].into_iter().chain(self.framed.as_deref());
+            let hashes = pages.map(|page| format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(text(page)))));
+            hashes.collect::<Vec<_>>().join(" ")
+        };
+        let (scripts, styles) = (hashes(|page| &page.script), hashes(|page| &page.style));
+        let frames = if self.framed.is_some() { "frame-src blob:; " } else { "" };
         format!(
-            "default-src 'none'; script-src 'sha256-{script}'; style-src 'sha256-{style}'; img-src data:; \
+            "default-src 'none'; script-src {scripts}; style-src {styles}; img-src data:; {frames}\
              connect-src 'self'; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
         )
     }

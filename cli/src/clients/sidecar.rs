@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use podspy_api::archive::UNREADABLE_HEADER;
 use podspy_api::forecast::Forecast;
 use podspy_api::visit::Secret;
-use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, keys, layout};
+use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, Vitals, keys, layout, vitals};
 use podspy_gopprof::{root_error_kind, send_over};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -53,6 +53,13 @@ pub struct Sidecar {
 struct Failure {
     code: Option<Code>,
     detail: Option<String>,
+}
+
+/// An entry of `/v1/targets`, as far as its use of CPU goes.
+#[derive(Deserialize)]
+pub struct Process {
+    pub pid: u32,
+    pub cpu_seconds: f64,
 }
 
 pub struct Listed<T> {
@@ -101,6 +108,33 @@ impl Sidecar {
 
     pub async fn targets(&self) -> Result<Vec<Target>, Problem> {
         Ok(self.list("/v1/targets").await?.entries)
+    }
+
+    pub async fn processes(&self) -> Result<Vec<Process>, Problem> {
+        Ok(self.list("/v1/targets").await?.entries)
+    }
+
+    /// Measures each container for `span`, or for as long as a request may take. It fails rather than return none.
+    pub async fn vitals(&self, span: Duration) -> Result<Vec<Vitals>, Problem> {
+        let path = format!("/v1/vitals?seconds={}", span.as_secs().clamp(1, vitals::MAX_SECONDS));
+        let report: vitals::Report = match self.get_with_retries(&path, ANSWER_TIMEOUT).await {
+            Err(problem) if problem.code == Code::UnknownRoute => {
+                let message = "the sidecar is too old to measure vitals. Create the pod again for a newer one.";
+                return Err(Problem::new(problem.code, message));
+            }
+            answer => parse(answer?.body())?,
+        };
+        if report.now.containers.is_empty() {
+            let none_runs = Problem::new(Code::NotRunning, "no container of the app was running.");
+            return Err(report.notes.into_iter().next().unwrap_or(none_runs));
+        }
+        Ok(report.now.containers)
+    }
+
+    /// Takes a capture that the sidecar neither keeps nor archives, and returns its pprof.
+    pub async fn scrape(&self, settings: &Settings) -> Result<Vec<u8>, Problem> {
+        let path = format!("/v1/scrape?{}", query(settings));
+        Ok(self.send(Method::POST, &path, ANSWER_TIMEOUT).await?.into_body().into())
     }
 
     pub async fn records(&self) -> Result<Listed<Record>, Problem> {

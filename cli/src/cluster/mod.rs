@@ -4,6 +4,8 @@ mod access;
 mod app;
 mod connection;
 pub mod ephemeral;
+pub mod events;
+pub mod health;
 pub mod installation;
 mod pod;
 pub mod refusal;

@@ -151,11 +151,17 @@ impl Pod {
         if self.is_running(container) {
             return Ok(());
         }
-        let terminated = self.container_state(container).and_then(|state| state.terminated.as_ref()?.reason.as_deref());
-        let reason = self.waiting_reason(container).or(terminated).or(self.phase()).unwrap_or("Pending");
+        let reason = self.why_not_running(container);
         let message =
             format!("container {container} is not running ({reason}). kubectl describe pod {} says why.", self.name);
         Err(Problem::new(Code::NotRunning, message))
+    }
+
+    /// Returns one word, such as `CrashLoopBackOff`.
+    pub fn why_not_running(&self, container: &str) -> &str {
+        let terminated = self.container_state(container).and_then(|state| state.terminated.as_ref()?.reason.as_deref());
+        let of_pod = self.object.status.reason.as_deref();
+        of_pod.or(self.waiting_reason(container)).or(terminated).or(self.phase()).unwrap_or("Pending")
     }
 
     /// The kubelet has several reasons for this, such as `ErrImagePull`, `ImagePullBackOff` and `InvalidImageName`.

@@ -31,8 +31,14 @@ impl Cluster {
 
     /// A pod that is named is returned in any state. Of a workload or a selector, those that end are left out.
     pub async fn pods(&self, wanted: &Pods) -> Result<Vec<Pod>, Problem> {
+        let mut pods = self.pods_in_any_state(wanted).await?;
+        pods.retain(|pod| matches!(wanted, Pods::Named(_)) || !(pod.has_ended() || pod.is_terminating()));
+        Ok(pods)
+    }
+
+    pub async fn pods_in_any_state(&self, wanted: &Pods) -> Result<Vec<Pod>, Problem> {
         let in_namespace = format!("/api/v1/namespaces/{}/pods", self.namespace);
-        let mut pods = match wanted {
+        Ok(match wanted {
             Pods::Named(name) => {
                 let unreadable = Pod::unreadable(&self.namespace, name);
                 return match self.refresh(&unreadable).await {
@@ -51,9 +57,7 @@ impl Cluster {
             }
             Pods::Selected { selector, everywhere: true } => self.list_pods("/api/v1/pods", selector).await?,
             Pods::Selected { selector, everywhere: false } => self.list_pods(&in_namespace, selector).await?,
-        };
-        pods.retain(|pod| !pod.has_ended() && !pod.is_terminating());
-        Ok(pods)
+        })
     }
 
     /// Like [`Self::pods`], but fails if there are none.

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::clients::sidecar::Listed;
 use crate::cluster::Cluster;
+use crate::cluster::health::brief;
 use crate::common::Common;
 use crate::exit::Exit;
 use crate::stored::archive::{Archive, Filter};
@@ -96,16 +97,7 @@ fn cells(Row { namespace, pod, record }: Row) -> [String; HEADING.len()] {
         record.kind.to_string(),
         state,
         record.samples.to_string(),
-        age(record.started_at),
+        brief(Timestamp::now().duration_since(record.started_at)),
         record.trigger.author().to_owned(),
     ]
-}
-
-fn age(since: Timestamp) -> String {
-    match (Timestamp::now().as_second() - since.as_second()).max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
 }

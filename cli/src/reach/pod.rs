@@ -85,6 +85,22 @@ impl<'a> Reach<'a> {
         }
     }
 
+    /// Returns a sidecar although Go's pprof can be reached without one, and adds one unless the flags forbid that.
+    pub async fn sidecar(&self, pod: &Pod, settings: &Settings) -> Result<Sidecar, Problem> {
+        let app = self.cluster.app_of(pod).await;
+        let asked = settings.container.as_deref();
+        let container = if pod.is_readable() { pod.choose_container(asked, &app)? } else { String::new() };
+        if let Some(sidecar) = sidecars::seeing(self.cluster, pod, &container).await? {
+            return Ok(sidecar);
+        }
+        if self.options.no_ephemeral || self.options.pprof.is_some() {
+            let message = "the pod has no sidecar. Leave out --pprof and --no-ephemeral, to look from inside it.";
+            return Err(Problem::new(Code::NoProcess, message));
+        }
+        let (container, secret) = self.dry_run(pod, container).await?;
+        self.add(pod, &NewSidecar { container, secret, misses: Misses::default() }).await
+    }
+
     /// Adds the sidecar to the pod, and returns once it answers.
     pub async fn add(&self, pod: &Pod, new: &NewSidecar) -> Result<Sidecar, Problem> {
         let name = &new.container.spec.name;

@@ -52,7 +52,7 @@ pub(super) async fn connect_ephemeral(
     Ok(sidecar)
 }
 
-async fn injected(cluster: &Cluster, pod: &Pod) -> Result<Option<Sidecar>, Problem> {
+pub async fn injected(cluster: &Cluster, pod: &Pod) -> Result<Option<Sidecar>, Problem> {
     let first_port = match pod.sidecar_port() {
         Some(port) => {
             pod.require_running(layout::CONTAINER)?;

@@ -1,9 +1,11 @@
 //! Finds captures in the pods that hold them.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
+use podspy_api::text::enumerate;
 use podspy_api::{CaptureId, Code, Kind, Problem, Record, State};
 
 use super::lost;
@@ -78,7 +80,17 @@ pub async fn find(
     id: Option<CaptureId>,
     kind: Option<Kind>,
 ) -> Result<Found, Problem> {
-    let Listing { sidecars, captures, exit } = list(cluster, &cluster.require_pods(wanted).await?, kind).await?;
+    let Listing { sidecars, captures, exit } = list(cluster, &cluster.require_pods(wanted).await?, None).await?;
+    let (captures, others): (Vec<_>, Vec<_>) =
+        captures.into_iter().partition(|(_, record)| kind.is_none_or(|kind| kind == record.kind));
+    if let Some(kind) = kind.filter(|_| id.is_none() && captures.is_empty() && !others.is_empty()) {
+        let held: BTreeSet<_> = others.iter().map(|(_, record)| record.kind.to_string()).collect();
+        let message = format!(
+            "{wanted} holds no {kind} capture, only {}. Take one with kubectl podspy capture -k {kind}.",
+            enumerate(held, "and")
+        );
+        return Err(Problem::new(Code::UnknownCapture, message));
+    }
     // What could not be read may be a newer capture, but not the one that was named and found.
     let exit = if id.is_some() { Exit::Success } else { exit };
     if let Some((sidecar, record)) = captures.into_iter().find(|(_, record)| id.is_none_or(|id| id == record.id)) {

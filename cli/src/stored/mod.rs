@@ -1,6 +1,7 @@
 //! Captures that were taken earlier, in pods and in the collector's archive.
 
 pub mod archive;
+pub mod exits;
 pub mod in_pods;
 pub mod lost;
 mod reference;

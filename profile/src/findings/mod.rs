@@ -75,6 +75,6 @@ fn rank(code: FindingCode, all: &[FindingCode]) -> u8 {
         // Memory that is high and steady makes nothing slow.
         MemoryNearLimit => 10,
         MemoryGrowing => 11,
-        Unknown => 12,
+        CrashLoop | NotRunning | Restarted | NotReady | Unknown => 12,
     }
 }

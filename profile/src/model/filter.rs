@@ -22,7 +22,7 @@ impl Profile {
         self.retain_samples(|_, labels| has_match[labels.index()]);
     }
 
-    pub(crate) fn retain_samples(&mut self, test: impl Fn(StackId, LabelsId) -> bool) {
+    pub fn retain_samples(&mut self, test: impl Fn(StackId, LabelsId) -> bool) {
         let samples = std::mem::take(&mut self.samples);
         let values = std::mem::take(&mut self.values);
         let mut new_rows = Vec::with_capacity(samples.len());

@@ -30,6 +30,7 @@ use crate::triggers::rules;
         captures::delete,
         captures::stop,
         captures::profile,
+        pprof::scrape,
         pprof::capture
     )
 )]

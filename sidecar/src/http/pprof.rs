@@ -36,6 +36,14 @@ pub async fn capture(
         .unwrap_or_else(|problem| Failure::from(problem).in_gos_form())
 }
 
+/// Takes a capture and sends it as pprof. As with a scrape of the exposed port, it is never listed, kept or archived.
+#[utoipa::path(post, path = "/v1/scrape", responses(
+    (status = 200, description = "The result"),
+    (status = "default", description = "The capture's own error, among others", body = Failure, content_type = "application/problem+json")))]
+pub async fn scrape(State(app): State<App>, RawQuery(query): RawQuery) -> Result<Response, Failure> {
+    Ok(answer(&app, "profile", query_pairs(query.as_deref()), Trigger::Scrape).await?)
+}
+
 pub async fn answer(
     app: &App,
     name: &str,

@@ -22,6 +22,7 @@ pub fn router(app: App) -> Router {
         .route("/v1/captures/{id}", get(captures::show).delete(captures::delete))
         .route("/v1/captures/{id}/stop", post(captures::stop))
         .route("/v1/captures/{id}/profile", get(captures::profile))
+        .route("/v1/scrape", post(pprof::scrape))
         .route("/debug/pprof", get(pprof::index))
         .route("/debug/pprof/", get(pprof::index))
         .route("/debug/pprof/{name}", get(pprof::capture))

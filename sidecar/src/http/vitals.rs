@@ -3,28 +3,45 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use jiff::Timestamp;
-use podspy_api::vitals::{Point, Report};
+use podspy_api::Problem;
+use podspy_api::vitals::{MAX_SECONDS, Point, Report};
 use podspy_sampler::containers::Detail;
+use podspy_sampler::vitals::Deltas;
 use tokio::time::sleep;
 
-use super::app::App;
+use super::app::{App, query_pairs};
 use super::failure::Failure;
 use crate::sources::Meter;
 
-/// Rates need a span, and this is ten periods of a CPU limit.
-const SPAN: Duration = Duration::from_secs(1);
+/// Rates need a span, and a second is ten periods of a CPU limit.
+const STEP: Duration = Duration::from_secs(1);
 
-/// Measures the app's containers for a second, and adds the series that history holds.
-#[utoipa::path(get, path = "/v1/vitals", responses(
+/// Measures the app's containers for a second or more, and adds the series that history holds.
+#[utoipa::path(get, path = "/v1/vitals", params(
+    ("seconds" = Option<u32>, Query, description = "How long to measure, from 1 to 30")), responses(
     (status = 200, description = "Their vitals", body = Report),
     (status = "default", description = "They could not be read", body = Failure, content_type = "application/problem+json")))]
-pub async fn vitals(State(app): State<App>) -> Result<Json<Report>, Failure> {
+pub async fn vitals(State(app): State<App>, RawQuery(query): RawQuery) -> Result<Json<Report>, Failure> {
+    let seconds = seconds_in(query.as_deref())?;
     let mut meter = Meter::new(app.containers.watch());
     meter.advance(Detail::AllThreads).await?;
-    sleep(SPAN).await;
-    let deltas = meter.advance(Detail::AllThreads).await?.narrowed(None);
+    let mut deltas = Deltas::default();
+    for second in 1..=seconds {
+        sleep(STEP).await;
+        deltas.add(&meter.advance(if second < seconds { Detail::BusyThreads } else { Detail::AllThreads }).await?);
+    }
+    let deltas = deltas.narrowed(None);
     let now = Point { at: Timestamp::now(), containers: deltas.vitals() };
     Ok(Json(Report { now, history: app.history.points(), notes: deltas.notes() }))
+}
+
+fn seconds_in(query: Option<&str>) -> Result<u64, Problem> {
+    let seconds = match &query_pairs(query)[..] {
+        [] => Some(1),
+        [(key, value)] if key == "seconds" => value.parse().ok().filter(|seconds| (1..=MAX_SECONDS).contains(seconds)),
+        _ => None,
+    };
+    seconds.ok_or_else(|| Problem::bad_setting(format!("vitals take no setting but seconds, from 1 to {MAX_SECONDS}.")))
 }

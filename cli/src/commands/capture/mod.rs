@@ -10,7 +10,7 @@ use podspy_api::Problem;
 use tokio_util::sync::CancellationToken;
 
 pub use self::options::Options;
-use self::progress::Progress;
+pub use self::progress::Progress;
 use self::take::Capture;
 use crate::cluster::Pod;
 use crate::common::Common;

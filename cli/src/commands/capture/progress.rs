@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use podspy_api::{Kind, Settings};
+use podspy_api::Settings;
 use tokio::time::{Instant, sleep};
 
 use crate::terminal::{Bar, say};
@@ -11,7 +11,8 @@ use crate::terminal::{Bar, say};
 const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Progress {
-    kind: Kind,
+    /// What is being captured, such as a kind.
+    subject: String,
     duration: Option<Duration>,
     /// When each source began to sample.
     starts: RefCell<Vec<Instant>>,
@@ -19,7 +20,11 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(settings: &Settings) -> Self {
-        Self { kind: settings.kind, duration: settings.duration(), starts: RefCell::default() }
+        Self::of(settings.kind.name(), settings.duration())
+    }
+
+    pub fn of(subject: &str, duration: Option<Duration>) -> Self {
+        Self { subject: subject.to_owned(), duration, starts: RefCell::default() }
     }
 
     pub fn source_began(&self) {
@@ -27,7 +32,7 @@ impl Progress {
         if starts.is_empty()
             && let Some(duration) = self.duration
         {
-            say(format!("Capturing {} for {}.", self.kind, humantime::format_duration(duration)));
+            say(format!("Capturing {} for {}.", self.subject, humantime::format_duration(duration)));
         }
         starts.push(Instant::now());
     }
@@ -53,7 +58,7 @@ impl Progress {
         let message = if done.is_zero() {
             "connecting".to_owned()
         } else {
-            format!("{} {}s of {}s", self.kind, (done / sources).as_secs(), each.as_secs())
+            format!("{} {}s of {}s", self.subject, (done / sources).as_secs(), each.as_secs())
         };
         bar.show(done, each * sources, message);
     }

@@ -1,10 +1,7 @@
 //! Takes one source's part of a capture.
 
-use std::time::Duration;
-
-use podspy_api::{Code, Problem, Record, Settings, State};
+use podspy_api::{Code, Problem, Settings};
 use podspy_gopprof::notes::{self, Spelling};
-use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
@@ -14,14 +11,7 @@ use crate::cluster::{Cluster, Pod};
 use crate::interrupt;
 use crate::reach::{Reach, Way, with_misses};
 use crate::result::{Captured, Via};
-use crate::stored::lost;
-
-const MIN_POLL_INTERVAL: Duration = Duration::from_millis(150);
-const MAX_POLL_INTERVAL: Duration = Duration::from_secs(3);
-/// The first poll comes early, because a capture that cannot begin fails at once.
-const MAX_FIRST_POLL_DELAY: Duration = Duration::from_millis(600);
-/// A capture may end this late, since the sidecar may wait for Go's one profiler or be short of CPU.
-const MAX_OVERTIME: Duration = Duration::from_secs(300);
+use crate::stored::{exits, lost};
 
 pub struct Capture<'a> {
     pub settings: &'a Settings,
@@ -32,7 +22,10 @@ pub struct Capture<'a> {
 impl Capture<'_> {
     pub async fn take_from_pod(&self, cluster: &Cluster, reach: &Reach<'_>, pod: &Pod) -> Result<Captured, Problem> {
         let problem = match self.reach_and_take(reach, pod).await {
-            Ok(captured) => return Ok(captured),
+            Ok(mut captured) => {
+                captured.notes.extend(exits::crash_loop(cluster, pod).await.map(|it| format!("Note: {it}")));
+                return Ok(captured);
+            }
             Err(problem) => problem,
         };
         // A pod that had ended before, or whose name is wrong, already has the right problem.
@@ -42,7 +35,7 @@ impl Capture<'_> {
                 let message = format!("pod {} {fate} before it gave a profile. Capture its successor.", pod.name);
                 Err(Problem::new(Code::NotRunning, message))
             }
-            None => Err(problem),
+            None => Err(exits::explain(cluster, pod, problem).await),
         }
     }
 
@@ -75,31 +68,9 @@ impl Capture<'_> {
         let record = sidecar.start(settings).await?;
         self.progress.source_began();
         let id = record.id;
-        match async { sidecar.result(self.wait_for_end(sidecar, record).await?).await }.await {
+        match async { sidecar.result(sidecar.wait_for_end(record, self.stop).await?).await }.await {
             Err(problem) => lost::recover(sidecar, id, problem).await,
             captured => captured,
         }
-    }
-
-    /// Returns the record once the capture has ended. It polls, since load balancers cut a silent connection.
-    async fn wait_for_end(&self, sidecar: &Sidecar, mut record: Record) -> Result<Record, Problem> {
-        let due = Instant::now() + self.settings.duration().unwrap_or_default();
-        let mut max_delay = MAX_FIRST_POLL_DELAY;
-        while record.state == State::Running {
-            let overtime = due.elapsed();
-            if overtime > MAX_OVERTIME {
-                let message =
-                    format!("capture {} has not ended in time. Fetch it later with kubectl podspy get.", record.id);
-                return Err(Problem::new(Code::Unreachable, message));
-            }
-            let remaining = due.duration_since(Instant::now());
-            let delay = remaining.max(overtime / 4).clamp(MIN_POLL_INTERVAL, max_delay);
-            if self.stop.run_until_cancelled(sleep(delay)).await.is_none() {
-                return sidecar.stop(record.id).await;
-            }
-            record = sidecar.record(record.id).await?;
-            max_delay = MAX_POLL_INTERVAL;
-        }
-        Ok(record)
     }
 }

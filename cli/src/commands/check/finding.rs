@@ -4,6 +4,8 @@ use podspy_api::{Code, Problem};
 use serde::Serialize;
 use strum::IntoStaticStr;
 
+use crate::stored::exits::is_symptom;
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -37,6 +39,14 @@ impl Finding {
 
     pub fn of_problem(status: Status, subject: &str, problem: Problem) -> Self {
         Self { code: Some(problem.code), ..Self::new(status, subject, problem.message) }
+    }
+
+    /// Between a loop's runs there is no process, and the loop says why. During a run it is only a note.
+    pub fn add_crash_loop(findings: &mut Vec<Self>, subject: &str, cause: Problem) {
+        match findings.iter_mut().find(|it| it.status == Status::Problem && it.code.is_some_and(is_symptom)) {
+            Some(symptom) => symptom.message = cause.message,
+            None => findings.push(Self::of_problem(Status::Note, subject, cause)),
+        }
     }
 
     pub fn cells(&self) -> Vec<String> {

@@ -17,6 +17,7 @@ use crate::cluster::{Cluster, Pod};
 use crate::common::Common;
 use crate::exit::Exit;
 use crate::reach::{self, Reach};
+use crate::stored::exits;
 use crate::target::{self, Pods, Target};
 use crate::terminal;
 
@@ -119,6 +120,9 @@ async fn check_target(
     let checking = stream::iter(&pods).map(async |pod| {
         let subject = options.subject(pod);
         let mut findings = way::check(&reach, pod, settings, &subject).await;
+        if let Some(cause) = exits::crash_loop(cluster, pod).await {
+            Finding::add_crash_loop(&mut findings, &subject, cause);
+        }
         if pod.is_readable() && pod.sidecar_port().is_none() {
             let namespace = &namespaces[&pod.namespace];
             let (_, message) = if is_labelled(pod, namespace) {

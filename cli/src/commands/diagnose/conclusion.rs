@@ -1,0 +1,158 @@
+//! Turns the evidence about one pod into its report, with no I/O.
+
+use jiff::Timestamp;
+use podspy_api::{Code, Finding, FindingCode, Kind, Problem, Vitals};
+use podspy_profile::Profile;
+
+use super::coverage::Coverage;
+use super::evidence::{Evidence, Exit, Taken};
+use super::report::{Capture, LastExit, Report, merge};
+use super::{privacy, status};
+use crate::cluster::health::{Health, brief};
+use crate::commands::hotspots::{costliest, longest_waits};
+use crate::stored::exits::preparation;
+
+pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
+    let is_wanted = |name: &str| evidence.only.as_ref().is_none_or(|only| only == name);
+    let mut containers = evidence.pod.health(now);
+    containers.retain(|health| is_wanted(&health.name));
+    if let Some(vitals) = evidence.live.as_mut().ok().and_then(|live| live.vitals.as_mut().ok()) {
+        vitals.retain(|vitals| is_wanted(&vitals.container));
+    }
+    let findings = all_findings(&evidence, &containers, now);
+    let Coverage { checked, gaps } = Coverage::of(&evidence, &containers, now);
+    let mut report = Report {
+        namespace: evidence.pod.namespace.clone(),
+        name: evidence.pod.name.clone(),
+        node: evidence.pod.spec().node_name.clone(),
+        findings,
+        containers,
+        events: evidence.events.unwrap_or_default(),
+        checked,
+        not_checked: gaps,
+        ..Report::default()
+    };
+    if let Ok(live) = evidence.live {
+        report.via = Some(live.via);
+        report.vitals = live.vitals.unwrap_or_default();
+        report.hottest = profile_of(&live.captures, Kind::Cpu).map(costliest).unwrap_or_default();
+        report.waits = longest_waits(waiting(&live.captures));
+        report.captures.extend(newest_of_each_kind(live.captures).filter_map(|taken| keep(taken, false)));
+    }
+    if let Ok(Some(Exit { container, at, captures })) = evidence.exit {
+        let [hottest, growth, heap] = [Kind::Cpu, Kind::Growth, Kind::Heap]
+            .map(|kind| profile_of(&captures, kind).map(costliest).unwrap_or_default());
+        let waits = longest_waits(waiting(&captures));
+        report.last_exit = Some(LastExit { container, at, hottest, growth, heap, waits });
+        report.captures.extend(newest_of_each_kind(captures).filter_map(|taken| keep(taken, true)));
+    }
+    report.notes = notes(&report.captures);
+    report
+}
+
+/// Where the status, the present and the last exit show the same thing, the first of them says it.
+fn all_findings(evidence: &Evidence, containers: &[Health], now: Timestamp) -> Vec<Finding> {
+    let exit = evidence.exit.as_ref().ok().and_then(Option::as_ref);
+    let events = evidence.events.as_deref().unwrap_or_default();
+    // Containers that wait for an init container, or for a node, all wait for one reason.
+    let first_unstarted = containers.iter().position(|health| !health.running && !health.completed);
+    let mut findings = Vec::new();
+    for (index, health) in containers.iter().enumerate() {
+        let captures = match exit.filter(|exit| exit.container == health.name) {
+            Some(_) => "What it did before it ended is below.".to_owned(),
+            None if evidence.exit.is_err() => String::new(),
+            None => preparation(&evidence.pod),
+        };
+        if health.running || health.last_termination.is_some() || first_unstarted == Some(index) {
+            findings
+                .extend(status::findings(health, &status::Context { pod: &evidence.pod.name, events, captures, now }));
+        }
+    }
+    let of_present =
+        evidence.live.as_ref().map(|live| judge(live.vitals.as_deref().unwrap_or_default(), &live.captures));
+    let of_exit = exit.map(|exit| findings_of_exit(exit, now));
+    let mut lists: Vec<_> = findings.into_iter().map(|finding| vec![finding]).collect();
+    for mut list in of_present.into_iter().chain(of_exit) {
+        list.retain(|new| !lists.iter().flatten().any(|known| says_the_same(known, new)));
+        lists.push(list);
+    }
+    merge(lists, |finding| finding.code)
+}
+
+fn says_the_same(known: &Finding, new: &Finding) -> bool {
+    known.code == new.code && (new.container.is_none() || known.container == new.container)
+}
+
+fn findings_of_exit(exit: &Exit, now: Timestamp) -> Vec<Finding> {
+    let longest = |vitals: &&[Vitals]| vitals.iter().map(|container| container.seconds as u64).max();
+    let vitals = exit.captures.iter().map(Taken::vitals).max_by_key(longest).unwrap_or_default();
+    let mut findings = judge(vitals, &exit.captures);
+    // Only the sidecar saw why the process ended.
+    let recorded = exit.captures.iter().flat_map(|taken| &taken.record).flat_map(|record| &record.findings);
+    let kill = recorded.into_iter().find(|finding| finding.code == FindingCode::OomKilled);
+    if let Some(kill) = kill.filter(|kill| !findings.iter().any(|known| says_the_same(known, kill))) {
+        findings.insert(0, kill.clone());
+    }
+    for finding in &mut findings {
+        finding.message = format!("At the exit {} ago: {finding}", brief(now.duration_since(exit.at)));
+    }
+    findings
+}
+
+fn judge(vitals: &[Vitals], captures: &[Taken]) -> Vec<Finding> {
+    let profiles: Vec<_> =
+        captures.iter().filter_map(|taken| Some((taken.kind, taken.profile.as_ref().ok()?))).collect();
+    podspy_profile::findings(vitals, &profiles)
+}
+
+fn profile_of(captures: &[Taken], kind: Kind) -> Option<&Profile> {
+    captures.iter().rfind(|taken| taken.kind == kind)?.profile.as_ref().ok()
+}
+
+/// `wall` and `threads` show the same threads, and `wall` shows them for longer. `threads` holds goroutines too.
+fn waiting(captures: &[Taken]) -> Vec<&Profile> {
+    let [wall, threads, goroutines] =
+        [Kind::Wall, Kind::Threads, Kind::Goroutine].map(|kind| profile_of(captures, kind));
+    match wall {
+        Some(wall) => [wall].into_iter().chain(goroutines).collect(),
+        None => threads.or(goroutines).into_iter().collect(),
+    }
+}
+
+fn newest_of_each_kind(mut captures: Vec<Taken>) -> impl Iterator<Item = Taken> {
+    let take = move |kind| Some(captures.remove(captures.iter().rposition(|taken| taken.kind == kind)?));
+    Kind::ALL.into_iter().filter_map(take)
+}
+
+fn keep(taken: Taken, at_exit: bool) -> Option<Capture> {
+    let id = taken.id();
+    let profile = taken.profile.ok().filter(|profile| profile.total(profile.default_column()) > 0)?;
+    let notes = match taken.record {
+        Some(record) => record.notes.iter().map(privacy::without_quotations).collect(),
+        None => podspy_profile::Assessment::of(&profile).notes,
+    };
+    Some(Capture {
+        kind: taken.kind,
+        id,
+        at_exit,
+        samples: profile.sample_count(),
+        notes,
+        profile: privacy::without_free_text(profile),
+    })
+}
+
+/// Keeps one note of each code for each moment, since captures that run together share their troubles.
+fn notes(captures: &[Capture]) -> Vec<Problem> {
+    let mut seen = Vec::new();
+    let mut notes = Vec::new();
+    for Capture { kind, at_exit, notes: own, .. } in captures {
+        // Of course the process exited, and of course history is no older than the process.
+        let is_obvious = |code| *at_exit && matches!(code, Code::TargetExited | Code::NoHistory);
+        for note in own.iter().filter(|note| !is_obvious(note.code) && !seen.contains(&(*at_exit, note.code))) {
+            let moment = if *at_exit { " at the exit" } else { "" };
+            notes.push(Problem::new(note.code, format!("{kind}{moment}: {note}")));
+        }
+        seen.extend(own.iter().filter(|note| note.code != Code::ThinPicture).map(|note| (*at_exit, note.code)));
+    }
+    notes
+}

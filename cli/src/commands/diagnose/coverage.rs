@@ -1,0 +1,146 @@
+//! What was checked and what could not be, so that "nothing found" claims no more than is known.
+
+use jiff::Timestamp;
+use podspy_api::runtime::titles;
+use podspy_api::{Code, Kind, Problem, Runtime, Target, Vitals};
+
+use super::evidence::Evidence;
+use super::live::Live;
+use super::privacy;
+use super::report::Gap;
+use crate::cluster::health::Health;
+use crate::result::Via;
+
+const VITALS: &str = "throttling, waiting for a core and memory";
+
+#[derive(Default)]
+pub struct Coverage {
+    pub checked: Vec<&'static str>,
+    pub gaps: Vec<Gap>,
+}
+
+impl Coverage {
+    pub fn of(evidence: &Evidence, containers: &[Health], now: Timestamp) -> Self {
+        let mut coverage = Self::default();
+        let mut running: Vec<_> = containers.iter().filter(|it| it.running).map(|it| it.name.as_str()).collect();
+        running.retain(|name| !evidence.ignored.iter().any(|ignored| ignored == name));
+        match &evidence.live {
+            Ok(live) => {
+                coverage.add_vitals(live, &running);
+                coverage.add_stacks(live, &running);
+            }
+            Err(problem) => coverage.miss("vitals and stacks as they are now", problem),
+        }
+        if !evidence.ignored.is_empty() {
+            let not_app = Problem::new(Code::NoProcess, "it is not the app. Name it with -c.");
+            coverage.miss(format!("the code of container {}", evidence.ignored.join(", ")), &not_app);
+        }
+        match (evidence.pod.is_readable(), evidence.is_deleted) {
+            (true, _) => coverage.checked.push("restarts"),
+            (false, true) => coverage.miss("restarts", &Problem::new(Code::NotFound, "the pod no longer exists.")),
+            (false, false) => coverage.miss("restarts", &Problem::new(Code::Forbidden, "you may not get the pod.")),
+        }
+        match &evidence.events {
+            Ok(_) => coverage.checked.push("Events"),
+            Err(problem) if problem.code == Code::Forbidden => {
+                coverage.miss("Events", &Problem::new(problem.code, "you may not list events in this namespace."));
+            }
+            Err(problem) => coverage.miss("Events", problem),
+        }
+        match &evidence.exit {
+            Ok(Some(exit)) => {
+                for taken in &exit.captures {
+                    if let Some(problem) = taken.failure() {
+                        coverage.miss(format!("{} at the exit", taken.kind), problem);
+                    }
+                }
+            }
+            Err(problem) if containers.iter().any(|health| health.recent_termination(now).is_some()) => {
+                coverage.miss("the captures of its last exit", problem);
+            }
+            _ => {}
+        }
+        coverage
+    }
+
+    fn add_vitals(&mut self, live: &Live, running: &[&str]) {
+        let vitals = match &live.vitals {
+            Ok(vitals) => vitals,
+            Err(problem) => return self.miss(VITALS, problem),
+        };
+        for name in running.iter().filter(|name| !vitals.iter().any(|vitals| vitals.container == **name)) {
+            let cause = "podspy cannot see its cgroup. An ephemeral container sees only the one that -c names.";
+            self.miss(format!("{VITALS} of container {name}"), &Problem::new(Code::NoProcess, cause));
+        }
+        if vitals.is_empty() {
+            return;
+        }
+        let unreadable = Problem::new(Code::NoVitals, "that figure could not be read.");
+        let lacks_throttling = |vitals: &Vitals| vitals.cpu_limit.is_some() && vitals.throttled_seconds.is_none();
+        let lacks_run_queue = |vitals: &Vitals| vitals.run_queue_seconds.is_none();
+        for (what, is_lacking) in [
+            ("throttling", vitals.iter().any(lacks_throttling)),
+            ("waiting for a core", vitals.iter().any(lacks_run_queue)),
+        ] {
+            if is_lacking { self.miss(what, &unreadable) } else { self.checked.push(what) }
+        }
+        self.checked.extend(["memory", "OOM kills"]);
+    }
+
+    fn add_stacks(&mut self, live: &Live, running: &[&str]) {
+        for taken in &live.captures {
+            match taken.failure() {
+                Some(problem) => self.miss(taken.kind.name(), problem),
+                None => self.checked.extend(shown_by(taken.kind, live)),
+            }
+        }
+        self.checked.dedup();
+        if live.captures.is_empty() {
+            return self.miss("the app's code", &why_no_stacks(live.processes.iter()));
+        }
+        for name in running.iter().filter(|_| running.len() > 1 && !live.processes.is_empty()) {
+            let processes = live.processes.iter().filter(|process| process.container.as_deref() == Some(name));
+            if !processes.clone().any(|process| process.runtime.is_some()) {
+                self.miss(format!("the code of container {name}"), &why_no_stacks(processes));
+            }
+        }
+    }
+
+    /// Things that failed for one reason share an entry.
+    fn miss(&mut self, what: impl Into<String>, problem: &Problem) {
+        let (what, Problem { code, message }) = (what.into(), privacy::without_quotations(problem));
+        match self.gaps.iter_mut().find(|gap| gap.message == message) {
+            Some(gap) => gap.what += &format!(", {what}"),
+            None => self.gaps.push(Gap { what, code, message }),
+        }
+    }
+}
+
+/// What the rules can find in a capture of this kind.
+fn shown_by(kind: Kind, live: &Live) -> Vec<&'static str> {
+    let has = |runtime| match live.via {
+        Via::Pprof => runtime == Runtime::Go,
+        _ => live.processes.iter().any(|process| process.runtime == Some(runtime) && process.problem.is_none()),
+    };
+    let checks = [
+        (Kind::Cpu, has(Runtime::Ruby) || has(Runtime::Go), "garbage collection"),
+        (Kind::Wall, has(Runtime::Ruby), "the GVL"),
+        (Kind::Wall, has(Runtime::Python), "the GIL"),
+        (Kind::Wall, has(Runtime::Python), "blocked event loops"),
+        (Kind::Wall, true, "slow downstreams"),
+        (Kind::Wall, true, "stuck threads"),
+        // The rule needs to know that the program does no work.
+        (Kind::Goroutine, live.vitals.is_ok(), "stuck goroutines"),
+    ];
+    checks.into_iter().filter(|&(of, applies, _)| of == kind && applies).map(|(.., check)| check).collect()
+}
+
+fn why_no_stacks<'a>(processes: impl Iterator<Item = &'a Target>) -> Problem {
+    let processes: Vec<_> = processes.collect();
+    let mut problems = processes.iter().filter_map(|process| process.problem.as_ref());
+    match problems.find(|problem| matches!(problem.code, Code::NoPrivilege | Code::StillStarting)) {
+        Some(problem) => problem.clone(),
+        None if processes.is_empty() => Problem::new(Code::NoProcess, "podspy sees no process there."),
+        None => Problem::new(Code::UnsupportedRuntime, format!("podspy found no {} process there.", titles("or"))),
+    }
+}

@@ -1,0 +1,140 @@
+//! Takes, at one time, every kind of capture that suits a pod's runtimes, and its vitals.
+
+use futures_util::future::join_all;
+use jiff::Timestamp;
+use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, Vitals};
+use tokio_util::sync::CancellationToken;
+
+use super::evidence::Taken;
+use crate::clients::pprof::Pprof;
+use crate::clients::sidecar::Sidecar;
+use crate::cluster::Pod;
+use crate::commands::capture::Progress;
+use crate::interrupt;
+use crate::reach::{Reach, Way};
+use crate::result::{Captured, Via};
+
+pub struct Live {
+    pub via: Via,
+    /// The app's processes. Go's own pprof does not list any.
+    pub processes: Vec<Target>,
+    pub vitals: Result<Vec<Vitals>, Problem>,
+    pub captures: Vec<Taken>,
+}
+
+pub struct Examiner<'a> {
+    pub reach: &'a Reach<'a>,
+    /// The settings of the `cpu` capture, from which those of the other kinds are made.
+    pub settings: &'a Settings,
+    pub progress: &'a Progress,
+    pub stop: &'a CancellationToken,
+}
+
+impl Examiner<'_> {
+    pub async fn examine(&self, pod: &Pod) -> Result<Live, Problem> {
+        let mut containers = pod.health(Timestamp::now());
+        containers.retain(|health| self.settings.container.as_ref().is_none_or(|only| *only == health.name));
+        if let Some(first) = containers.first().filter(|_| !containers.iter().any(|health| health.running)) {
+            let message = format!("container {} is not running ({}).", first.name, first.state);
+            return Err(Problem::new(Code::NotRunning, message));
+        }
+        match interrupt::unless(self.stop, self.reach.find(pod, self.settings)).await? {
+            Way::Sidecar(sidecar, settings) => self.through_sidecar(&sidecar, &settings).await,
+            Way::Pprof(pprof) => Ok(self.through_pprof(pod, &pprof).await),
+            Way::Ephemeral(new) => {
+                let sidecar = interrupt::unless(self.stop, self.reach.add(pod, &new)).await?;
+                self.through_sidecar(&sidecar, self.settings).await
+            }
+        }
+    }
+
+    async fn through_sidecar(&self, sidecar: &Sidecar, settings: &Settings) -> Result<Live, Problem> {
+        let mut processes = interrupt::unless(self.stop, sidecar.targets()).await?;
+        processes.retain(|process| match &settings.container {
+            Some(_) => process.container == settings.container,
+            None => !process.ignored,
+        });
+        let kinds = kinds_for(processes.iter().filter_map(|process| process.runtime));
+        self.progress.source_began();
+        let captures = take_all(&kinds, async |kind| self.take(sidecar, of_kind(settings, kind)).await).await;
+
+        // A capture that failed at once has vitals of a moment only, which would miss a burst.
+        let whole = settings.seconds.unwrap_or_default();
+        let is_whole = |vitals: &&[Vitals]| vitals.iter().any(|container| container.seconds >= whole / 2.0);
+        let has_sampled = captures.iter().any(|taken| !taken.kind.is_snapshot() && taken.failure().is_none());
+        let mut timed = captures.iter().filter(|taken| !taken.kind.is_snapshot()).map(Taken::vitals);
+        let vitals = match timed.find(|vitals| is_whole(vitals) || (has_sampled && !vitals.is_empty())) {
+            Some(vitals) => Ok(vitals.to_vec()),
+            None => self.watch_vitals(sidecar).await,
+        };
+        Ok(Live {
+            via: if sidecar.is_ephemeral() { Via::Ephemeral } else { Via::Sidecar },
+            processes,
+            vitals,
+            captures,
+        })
+    }
+
+    async fn take(&self, sidecar: &Sidecar, settings: Settings) -> Taken {
+        match async { sidecar.wait_for_end(sidecar.start(&settings).await?, self.stop).await }.await {
+            Ok(record) => Taken::new(settings.kind, Some(record.clone()), sidecar.result(record).await),
+            Err(problem) => Taken::new(settings.kind, None, Err(problem)),
+        }
+    }
+
+    /// Go's pprof knows nothing of throttling or of memory limits, so the vitals still need a sidecar.
+    async fn through_pprof(&self, pod: &Pod, pprof: &Pprof) -> Live {
+        let sidecar = interrupt::unless(self.stop, self.reach.sidecar(pod, self.settings)).await;
+        self.progress.source_began();
+        let kinds = kinds_for([Runtime::Go]);
+        let taking = take_all(&kinds, async |kind| {
+            let fetched = pprof.capture(&of_kind(self.settings, kind), self.stop).await;
+            let captured =
+                fetched.map(|(bytes, _)| Captured { bytes, via: Via::Pprof, notes: Vec::new(), record: None });
+            Taken::new(kind, None, captured)
+        });
+        let (captures, vitals) = tokio::join!(taking, async { self.watch_vitals(&sidecar?).await });
+        Live { via: Via::Pprof, processes: Vec::new(), vitals, captures }
+    }
+
+    async fn watch_vitals(&self, sidecar: &Sidecar) -> Result<Vec<Vitals>, Problem> {
+        interrupt::unless(self.stop, sidecar.vitals(self.settings.duration().unwrap_or_default())).await
+    }
+}
+
+/// Go has no `wall`, so it takes a second dump at the end to show which goroutines have not moved.
+async fn take_all(kinds: &[Kind], take: impl AsyncFn(Kind) -> Taken) -> Vec<Taken> {
+    let mut captures = join_all(kinds.iter().map(|&kind| take(kind))).await;
+    if captures.iter().any(|taken| taken.kind == Kind::Goroutine && taken.profile.is_ok()) {
+        captures.extend(Some(take(Kind::Goroutine).await).filter(|second| second.profile.is_ok()));
+    }
+    captures
+}
+
+/// For each runtime: where its CPU goes, where it waits if it can tell, and its stacks at one instant.
+fn kinds_for(runtimes: impl IntoIterator<Item = Runtime>) -> Vec<Kind> {
+    let mut kinds = Vec::new();
+    for runtime in runtimes {
+        let dump = if Kind::Goroutine.suits(runtime) { Kind::Goroutine } else { Kind::Threads };
+        kinds.extend([Kind::Cpu, Kind::Wall, dump].into_iter().filter(|kind| kind.suits(runtime)));
+    }
+    Kind::ALL.into_iter().filter(|kind| kinds.contains(kind)).collect()
+}
+
+fn of_kind(settings: &Settings, kind: Kind) -> Settings {
+    Settings { kind, seconds: settings.seconds.filter(|_| !kind.is_snapshot()), ..settings.clone() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_runtime_adds_its_own_kinds() {
+        use Kind::*;
+        assert_eq!(kinds_for([Runtime::Ruby, Runtime::Python]), [Cpu, Wall, Threads]);
+        assert_eq!(kinds_for([Runtime::Go]), [Cpu, Goroutine]);
+        assert_eq!(kinds_for([Runtime::Go, Runtime::Ruby]), [Cpu, Wall, Threads, Goroutine]);
+        assert_eq!(kinds_for([]), []);
+    }
+}

@@ -1,0 +1,55 @@
+//! A diagnosis as one HTML file. cli/page/diagnosis.js describes its data, and shows it.
+
+use jiff::Timestamp;
+use podspy_api::Problem;
+use podspy_profile::{Format, Page, View, printable, viewer};
+use serde_json::{Value, json};
+
+use super::layout;
+use super::report::{Capture, Diagnosis, Report};
+use crate::result::show;
+
+pub fn render(diagnosis: &Diagnosis, now: Timestamp) -> Result<Vec<u8>, Problem> {
+    let title = format!("Diagnosis of {}", diagnosis.target);
+    let findings = diagnosis.findings.iter().map(|entry| {
+        let pod = layout::pod_name(diagnosis, &entry.namespace, &entry.pod);
+        json!({"code": entry.finding.code, "pod": pod, "message": printable(&entry.finding.message)})
+    });
+    let pods: Result<Vec<_>, Problem> = diagnosis.pods.iter().map(|report| pod(report, now)).collect();
+    let data = json!({
+        "title": title,
+        "at": diagnosis.at.strftime("%Y-%m-%d %H:%M:%S UTC").to_string(),
+        "verdict": layout::verdict(diagnosis),
+        "isConclusive": diagnosis.is_conclusive(),
+        "findings": findings.collect::<Vec<_>>(),
+        "pods": pods?,
+        "leftOut": layout::left_out(diagnosis),
+    });
+    let page = Page::new(&[include_str!("../../../page/diagnosis.js")], include_str!("../../../page/diagnosis.css"));
+    show::collect(|out| Ok(page.framing(viewer()).write(&title, &data, out)?))
+}
+
+fn pod(report: &Report, now: Timestamp) -> Result<Value, Problem> {
+    let graphs: Result<Vec<_>, Problem> = report.captures.iter().map(|capture| graph(report, capture)).collect();
+    Ok(json!({
+        "name": report.name,
+        "namespace": report.namespace,
+        "node": report.node,
+        "tables": layout::tables(report, now),
+        "remarks": layout::remarks(report),
+        "graphs": graphs?,
+    }))
+}
+
+/// Each capture is a whole page of its own, which the diagnosis shows in a frame.
+fn graph(report: &Report, capture: &Capture) -> Result<Value, Problem> {
+    let name = format!("{}{}", capture.kind, if capture.at_exit { " at the exit" } else { "" });
+    let id = capture.id.map(|id| format!(", capture {id}")).unwrap_or_default();
+    let view = View {
+        title: format!("{name} of {}{id}", report.name),
+        notes: capture.notes.iter().map(|note| format!("Note: {note}")).collect(),
+        ..View::default()
+    };
+    let page = show::render(&capture.profile, Format::Html, &view)?;
+    Ok(json!({"name": name, "purpose": capture.kind.purpose(), "page": String::from_utf8_lossy(&page)}))
+}

@@ -1,0 +1,199 @@
+//! One pod's row in `top`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use podspy_api::runtime::titles;
+use podspy_api::{Code, Problem, Settings, Vitals};
+use podspy_profile::{Profile, pprof};
+use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::clients::sidecar::{Process, Sidecar};
+use crate::cluster::{Cluster, Pod};
+use crate::commands::hotspots::costliest;
+use crate::input::MAX_PROFILE_BYTES;
+use crate::reach::sidecars;
+use crate::result::show;
+
+/// One pod that hangs must not hold up the table.
+const ANSWER_GRACE: Duration = Duration::from_secs(12);
+/// The profile gets less, so that the vitals are shown although Go's profiler is taken.
+const PROFILE_GRACE: Duration = Duration::from_secs(5);
+/// With fewer samples, any function may lead by chance.
+const MIN_SAMPLES: u64 = 10;
+
+/// The figures are of all the pod's containers but podspy's own. A limit is null unless each container has one.
+#[derive(Serialize)]
+pub struct Reading {
+    pub namespace: String,
+    pub pod: String,
+    pub cores: f64,
+    pub cpu_limit: Option<f64>,
+    /// That of the container which was throttled most.
+    pub throttled: Option<f64>,
+    pub memory_bytes: Option<u64>,
+    pub memory_limit_bytes: Option<u64>,
+    pub restarts: Option<u32>,
+    pub hottest: Hottest,
+    pub containers: Vec<Vitals>,
+    pub notes: Vec<Problem>,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Hottest {
+    /// It is a library's only if none of the app's own functions matters.
+    Found {
+        function: String,
+        own: bool,
+        share: f64,
+    },
+    Missing {
+        why: String,
+    },
+}
+
+impl Hottest {
+    fn of(profile: &Profile) -> Self {
+        let costliest = costliest(profile).into_iter().min_by_key(|share| !share.own);
+        match (profile.sample_count(), costliest) {
+            (0, _) => Self::missing("idle"),
+            (MIN_SAMPLES.., Some(it)) => Self::Found { function: it.function, own: it.own, share: it.share },
+            (MIN_SAMPLES.., None) => Self::missing("no function has 1%"),
+            _ => Self::missing("too few samples"),
+        }
+    }
+
+    fn missing(why: impl ToString) -> Self {
+        Self::Missing { why: why.to_string() }
+    }
+}
+
+/// A pod without a sidecar fails with [`Code::NoProcess`].
+pub async fn read(cluster: &Cluster, pod: &Pod, span: Duration) -> Result<Reading, Problem> {
+    let late = |_| Problem::new(Code::Unreachable, "the sidecar did not answer in time. Try kubectl podspy check.");
+    timeout(span + ANSWER_GRACE, read_in_any_time(cluster, pod, span)).await.map_err(late)?
+}
+
+async fn read_in_any_time(cluster: &Cluster, pod: &Pod, span: Duration) -> Result<Reading, Problem> {
+    let now = Timestamp::now();
+    let health = pod.health(now);
+    if let Some(first) = health.first().filter(|_| !health.iter().any(|container| container.running)) {
+        let message =
+            format!("container {} is not running ({}). Try kubectl podspy diagnose.", first.name, first.state);
+        return Err(Problem::new(Code::NotRunning, message));
+    }
+    let Some(sidecar) = sidecars::all(cluster, pod).await?.into_iter().next() else {
+        return Err(Problem::new(
+            Code::NoProcess,
+            "there is no sidecar, and top adds none. kubectl podspy diagnose does.",
+        ));
+    };
+    let (vitals, hottest) = tokio::join!(sidecar.vitals(span), hottest(&sidecar, span));
+    let mut reading = match vitals {
+        Err(too_old) if too_old.code == Code::UnknownRoute => of_processes(&sidecar, span, too_old).await?,
+        vitals => Reading::of_vitals(pod, vitals?),
+    };
+    reading.restarts = pod.is_readable().then(|| health.iter().map(|container| container.restarts).sum());
+    let unseen =
+        health.iter().filter(|it| it.running && !reading.containers.iter().any(|seen| seen.container == it.name));
+    for container in unseen.filter(|_| !reading.containers.is_empty()) {
+        reading.notes.push(Problem::new(Code::NoProcess, format!("container {} is not counted.", container.name)));
+    }
+    match hottest {
+        Ok(hottest) => reading.hottest = hottest,
+        Err(problem) if problem.code == Code::UnknownRoute => reading.hottest = Hottest::missing("old sidecar"),
+        Err(problem) => {
+            reading.hottest = Hottest::missing(problem.code);
+            reading.notes.push(problem);
+        }
+    }
+    Ok(reading)
+}
+
+impl Reading {
+    fn of_vitals(pod: &Pod, containers: Vec<Vitals>) -> Self {
+        Self {
+            namespace: pod.namespace.clone(),
+            pod: pod.name.clone(),
+            cores: containers.iter().map(|vitals| vitals.cores).sum(),
+            cpu_limit: containers.iter().map(|vitals| vitals.cpu_limit).sum(),
+            throttled: containers.iter().filter_map(|vitals| vitals.throttled).reduce(f64::max),
+            memory_bytes: Some(containers.iter().map(|vitals| vitals.memory_bytes).fold(0, u64::saturating_add)),
+            memory_limit_bytes: containers.iter().try_fold(0u64, |sum, it| sum.checked_add(it.memory_limit_bytes?)),
+            restarts: None,
+            hottest: Hottest::missing("idle"),
+            containers,
+            notes: Vec::new(),
+        }
+    }
+}
+
+/// A sidecar from before vitals still knows each process's CPU time.
+async fn of_processes(sidecar: &Sidecar, span: Duration, too_old: Problem) -> Result<Reading, Problem> {
+    let before = sidecar.processes().await?;
+    let began = Instant::now();
+    sleep(span).await;
+    let after = sidecar.processes().await?;
+    let used = |now: &Process| {
+        let earlier = before.iter().find(|earlier| earlier.pid == now.pid);
+        (now.cpu_seconds - earlier.map_or(0.0, |earlier| earlier.cpu_seconds)).max(0.0)
+    };
+    let message = format!("{too_old} Until then its CPU leaves out processes that ended meanwhile.");
+    Ok(Reading {
+        cores: after.iter().map(used).sum::<f64>() / began.elapsed().as_secs_f64(),
+        cpu_limit: None,
+        memory_bytes: None,
+        memory_limit_bytes: None,
+        notes: vec![Problem { message, ..too_old }],
+        ..Reading::of_vitals(&sidecar.pod, Vec::new())
+    })
+}
+
+async fn hottest(sidecar: &Sidecar, span: Duration) -> Result<Hottest, Problem> {
+    // A capture would wait a while for such a process to start.
+    if !sidecar.targets().await?.iter().any(|process| process.runtime.is_some() && !process.ignored) {
+        return Ok(Hottest::missing(format!("no {}", titles("or"))));
+    }
+    let settings = Settings { seconds: Some(span.as_secs_f64()), ..Settings::default() };
+    let late = |_| Problem::new(Code::ProfilerBusy, "its profile did not come in time. Try kubectl podspy capture.");
+    match timeout(span + PROFILE_GRACE, sidecar.scrape(&settings)).await.map_err(late)? {
+        Err(problem) if problem.code == Code::Idle => Ok(Hottest::missing("idle")),
+        bytes => Ok(Hottest::of(&pprof::read_without_addresses(bytes?, MAX_PROFILE_BYTES).map_err(show::problem)?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use podspy_profile::{LabelsId, StackId, ValueType};
+
+    use super::*;
+
+    #[test]
+    fn a_pod_has_a_limit_only_if_each_of_its_containers_has() {
+        let app = Vitals { cores: 0.25, cpu_limit: Some(0.5), throttled: Some(0.4), ..Vitals::default() };
+        let app = Vitals { memory_bytes: 10, memory_limit_bytes: Some(20), ..app };
+        let proxy = Vitals { cores: 0.5, memory_bytes: 1, memory_limit_bytes: Some(2), ..Vitals::default() };
+        let sum = Reading::of_vitals(&Pod::unreadable("shop", "web"), vec![app, proxy]);
+        assert_eq!((sum.cores, sum.cpu_limit, sum.throttled), (0.75, None, Some(0.4)));
+        assert_eq!((sum.memory_bytes, sum.memory_limit_bytes), (Some(11), Some(22)));
+    }
+
+    #[test]
+    fn the_hottest_function_is_the_apps_own_and_needs_enough_samples() {
+        let hottest = |own: i64, foreign: i64| {
+            let mut profile = Profile::new(vec![ValueType::new("samples", "count")]);
+            for (name, file, samples) in [("main.work", "/src/main.go", own), ("runtime.gc", "runtime/mgc.go", foreign)]
+            {
+                let frame = profile.intern_named_frame(name, file, 1);
+                let stack = profile.intern_call(StackId::default(), frame);
+                profile.add(stack, LabelsId::default(), &[samples]);
+            }
+            Hottest::of(&profile)
+        };
+        assert_eq!(hottest(5, 15), Hottest::Found { function: "main.work".into(), own: true, share: 0.25 });
+        assert_eq!(hottest(0, 15), Hottest::Found { function: "runtime.gc".into(), own: false, share: 1.0 });
+        assert_eq!([hottest(2, 1), hottest(0, 0)], ["too few samples", "idle"].map(Hottest::missing));
+    }
+}
