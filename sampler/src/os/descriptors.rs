@@ -11,7 +11,7 @@ const MAX_SELECTED_DESCRIPTOR: u64 = 1 << 16;
 
 /// Returns none for any other kind of call, and for one that watches many.
 pub fn awaited_by(call: Syscall, memory: Memory) -> Vec<u32> {
-    let Syscall::Asleep { number, arguments: [first, second, third] } = call else { return Vec::new() };
+    let Syscall::Asleep { number, arguments: [first, second, third, _] } = call else { return Vec::new() };
     // An `int` fills only the lower half of its register.
     let descriptors = match number {
         libc::SYS_read

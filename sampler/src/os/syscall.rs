@@ -12,7 +12,7 @@ pub enum Syscall {
     /// The thread is awake.
     Running,
     /// Only the first few arguments are kept.
-    Asleep { number: libc::c_long, arguments: [u64; 3] },
+    Asleep { number: libc::c_long, arguments: [u64; 4] },
 }
 
 /// Returns `None` if the kernel cannot be asked, or the thread sleeps outside any call.
@@ -28,7 +28,7 @@ fn parse(text: &[u8]) -> Option<Syscall> {
     let mut words = str::from_utf8(text).ok()?.split(' ');
     let number = words.next()?.parse().ok()?;
     let mut argument = || u64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
-    Some(Syscall::Asleep { number, arguments: [argument()?, argument()?, argument()?] })
+    Some(Syscall::Asleep { number, arguments: [argument()?, argument()?, argument()?, argument()?] })
 }
 
 /// To read a thread's `syscall` file, the kernel first waits until the thread is off its run queue. Linux 6.12 to 6.17

@@ -222,7 +222,10 @@ fn a_thread_that_is_back_from_a_system_call_waits_for_the_gil_and_one_that_sleep
     let script = "import os, sys, threading\n\
                   def spin():\n while True: pass\n\
                   def poll():\n while True: os.stat('/')\n\
-                  for target in spin, poll: threading.Thread(target=target).start()\n\
+                  lock = threading.Lock(); lock.acquire()\n\
+                  def endless(): lock.acquire()\n\
+                  def timed(): lock.acquire(timeout=3600)\n\
+                  for target in endless, timed, spin, poll: threading.Thread(target=target).start()\n\
                   def read(): print(flush=True); sys.stdin.read()\n\
                   read()";
     for runtime in pythons() {
@@ -236,7 +239,10 @@ fn a_thread_that_is_back_from_a_system_call_waits_for_the_gil_and_one_that_sleep
         };
         // Only the kernel can tell for an older Python, and these kernels are not asked.
         let kernel = procfs::KernelVersion::current().unwrap();
-        let can_tell = runtime == NEWEST_PYTHON || !((6, 12)..(6, 18)).contains(&(kernel.major, kernel.minor));
+        let is_kernel_asked = !((6, 12)..(6, 18)).contains(&(kernel.major, kernel.minor));
+        let can_tell = runtime == NEWEST_PYTHON || is_kernel_asked;
+        let is_endless = ["endless", "timed"].map(|function| share(function, "blocked with no timeout") > 0.8);
+        assert_eq!(is_endless, [is_kernel_asked, false], "{runtime}: {}", wall.text());
         // On a busy machine, the thread also waits for a CPU whenever it has been woken.
         let is_told = share("poll", "waiting for the GIL") > 5.0 * share("poll", "blocked");
         assert_eq!([is_told, wall.under("[waiting for the GIL]") > 0.0], [can_tell; 2], "{runtime}: {}", wall.text());

@@ -2,6 +2,7 @@
 
 use crate::os::memory::Fields;
 use crate::os::syscall::{self, Syscall};
+use crate::sample::{Lock, State};
 
 /// The part of a GIL that is read.
 pub const HEADER_BYTES: usize = 24;
@@ -20,15 +21,18 @@ pub fn is_sound(header: &[u8]) -> bool {
     header.word(INTERVAL) > 0 && header.u32(LOCKED) <= 1
 }
 
-/// Whether a thread sleeps in a system call on a futex that is inside one of the GILs at these addresses.
+/// What a thread without a GIL sleeps for, by its system call. `gils` are the addresses of the GILs.
 ///
-/// Returns `None` if the thread is not asleep. The kernel tells only the process's own user, so any other gets `false`.
-pub fn is_asleep_on(gils: &[u64], pid: u32, tid: u32) -> Option<bool> {
-    match syscall::of(pid, tid) {
-        Some(Syscall::Running) => None,
-        Some(Syscall::Asleep { arguments: [address, ..], .. }) => {
-            Some(gils.iter().any(|&gil| (gil..gil + BYTES).contains(&address)))
+/// Returns `None` if the thread is not asleep. The kernel tells only the process's own user, so any other gets `Blocked`.
+pub fn state_of_sleeper(gils: &[u64], pid: u32, tid: u32) -> Option<State> {
+    let is_in_gil = |address| gils.iter().any(|&gil| (gil..gil + BYTES).contains(&address));
+    Some(match syscall::of(pid, tid) {
+        Some(Syscall::Running) => return None,
+        Some(Syscall::Asleep { arguments: [address, ..], .. }) if is_in_gil(address) => {
+            State::WaitingForLock(Lock::Gil)
         }
-        None => Some(false),
-    }
+        // A futex's fourth argument is its timeout.
+        Some(Syscall::Asleep { number: libc::SYS_futex, arguments: [.., 0] }) => State::BlockedForever,
+        _ => State::Blocked,
+    })
 }

@@ -14,8 +14,8 @@ use super::snapshot::current_frame;
 use crate::os::memory::{Fields, pointer};
 use crate::os::tasks::RunCounters;
 use crate::os::tid::TidFinder;
-use crate::sample::MAX_THREADS;
 use crate::sample::stack::Stack;
+use crate::sample::{Lock, MAX_THREADS, State};
 
 const MAX_INTERPRETERS: usize = 256;
 /// A list begins with the newest thread. It is followed this far, in order to reach the main thread at its end.
@@ -38,8 +38,8 @@ pub struct CachedThread {
     pub pages: Vec<u64>,
     /// The last stack of a thread that was not running, and the scheduler's counters at that time.
     pub parked: Option<(Stack, RunCounters)>,
-    /// Whether it waited for the GIL when it was last found asleep, and the scheduler's counters at that time.
-    waits_for_gil: Option<(bool, RunCounters)>,
+    /// Its state when it was last found asleep, and the scheduler's counters at that time.
+    idle_state: Option<(State, RunCounters)>,
     identity: Identity,
     tid: u32,
     name: Option<Rc<str>>,
@@ -152,18 +152,20 @@ impl Threads {
         self.read_state(heap, *self.by_tid.get(&tid)?).filter(|state| state.tid == tid)
     }
 
-    /// Whether a thread that holds no GIL waits for one. The answer holds while the thread's `counters` stay the same.
-    pub fn waits_for_gil(&mut self, heap: &Heap, state: ThreadState, counters: Option<RunCounters>) -> bool {
-        let Some(thread) = self.cache.get_mut(&state.address) else { return false };
-        if let Some((waits, _)) = thread.waits_for_gil.filter(|&(_, then)| Some(then) == counters) {
-            return waits;
+    /// The state of a sleeping thread that holds no GIL. It holds while the thread's `counters` stay the same.
+    pub fn idle_state(&mut self, heap: &Heap, state: ThreadState, counters: Option<RunCounters>) -> State {
+        let Some(thread) = self.cache.get_mut(&state.address) else { return State::Blocked };
+        if let Some((idle_state, _)) = thread.idle_state.filter(|&(_, then)| Some(then) == counters) {
+            return idle_state;
         }
-        let waits = match heap.layout.thread.wants_gil {
-            Some(flag) => heap.memory.u32(state.address + flag as u64).map(|flag| flag == 1),
-            None => gil::is_asleep_on(&self.gils, heap.memory.pid, state.tid),
+        let wants_gil = |flag| heap.memory.u32(state.address + flag as u64) == Some(1);
+        let idle_state = if heap.layout.thread.wants_gil.is_some_and(wants_gil) {
+            Some(State::WaitingForLock(Lock::Gil))
+        } else {
+            gil::state_of_sleeper(&self.gils, heap.memory.pid, state.tid)
         };
-        thread.waits_for_gil = waits.zip(counters);
-        waits.unwrap_or(false)
+        thread.idle_state = idle_state.zip(counters);
+        idle_state.unwrap_or(State::Blocked)
     }
 
     pub fn cached(&mut self, state: ThreadState) -> Option<&mut CachedThread> {
@@ -236,7 +238,7 @@ impl Threads {
         let thread = CachedThread {
             pages: Vec::new(),
             parked: None,
-            waits_for_gil: None,
+            idle_state: None,
             identity,
             tid,
             name: None,

@@ -136,8 +136,8 @@ impl Interpreter for Vm {
             let may_wait = request.stacks == Stacks::All && !kernel.on_cpu.contains(&state.tid);
             let idle_state = if holds_lock {
                 State::BlockedHoldingLock(Lock::Gil)
-            } else if may_wait && self.threads.waits_for_gil(&self.heap, state, kernel.tasks.counters(state.tid)) {
-                State::WaitingForLock(Lock::Gil)
+            } else if may_wait {
+                self.threads.idle_state(&self.heap, state, kernel.tasks.counters(state.tid))
             } else {
                 State::Blocked
             };
