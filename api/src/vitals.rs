@@ -28,6 +28,10 @@ pub struct Vitals {
     /// How long its threads could have run and had no CPU, added up over the threads. This includes throttling.
     /// Null if much of its work is done by threads that end too soon to be read.
     pub run_queue_seconds: Option<f64>,
+    /// How many of the node's CPUs it may run on.
+    pub node_cpus: Option<u32>,
+    /// How many of those were busy on average, with its own work or any other.
+    pub node_cores: Option<f64>,
     /// Its working set at the end of the span, or just before it ended.
     pub memory_bytes: u64,
     /// How much its working set rose over the span. A fall is negative. A restart begins this afresh.

@@ -9,6 +9,7 @@ use crate::cgroup::{OpenCgroup, Usage};
 use crate::clock::since_boot;
 use crate::containers::{Detail, End, Reading};
 use crate::identity::Identity;
+use crate::node_cpus::NodeCpus;
 use crate::processes::thread_ids;
 use crate::run_queue::{RunQueue, ThreadId};
 
@@ -23,6 +24,7 @@ pub(crate) struct ContainerRun {
     cgroup: Option<OpenCgroup>,
     usage: Option<Usage>,
     run_queue: RunQueue,
+    node_cpus: Option<NodeCpus>,
     oom_kill_seen_at: Option<Duration>,
     /// The kernel has announced a memory event since the last reading.
     has_had_memory_event: bool,
@@ -38,6 +40,7 @@ impl ContainerRun {
             cgroup: None,
             usage: None,
             run_queue: RunQueue::default(),
+            node_cpus: None,
             oom_kill_seen_at: None,
             has_had_memory_event: false,
         }
@@ -81,6 +84,7 @@ impl ContainerRun {
                 let threads = |pid| thread_ids(pid).into_iter().map(move |tid| ThreadId { pid, tid });
                 let living = cgroup.pids().into_iter().flat_map(threads).collect();
                 self.run_queue.update(living, detail == Detail::BusyThreads, ThreadId::scheduled);
+                self.node_cpus = NodeCpus::of_process(self.main_process.pid);
             }
             if let Some(usage) = cgroup.usage() {
                 self.set_usage(usage);
@@ -126,6 +130,7 @@ impl ContainerRun {
             age_seconds: since_boot().saturating_sub(started).as_secs_f64(),
             usage: self.usage,
             scheduled: self.run_queue.total(),
+            node_cpus: self.node_cpus,
             is_ignored: false,
             end,
         }

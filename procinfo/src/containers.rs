@@ -14,6 +14,7 @@ use crate::clock::{from_ticks, since_boot};
 use crate::container_run::ContainerRun;
 use crate::identity::{Identity, read_stat};
 use crate::ignored;
+use crate::node_cpus::NodeCpus;
 use crate::processes::{container_of, is_runc, pids};
 use crate::run_queue::Scheduled;
 
@@ -58,6 +59,8 @@ pub struct Reading {
     pub usage: Option<Usage>,
     /// The sum over its threads, as of the last reading that took them in.
     pub scheduled: Option<Scheduled>,
+    /// The CPUs that its main process may run on, as of that same reading.
+    pub node_cpus: Option<NodeCpus>,
     /// The container is not the app. It is still reported, so that becoming ignored does not look like an exit.
     pub is_ignored: bool,
     /// How it ended, if this is its last reading. The memory in `usage` is then that of the reading before.

@@ -4,6 +4,7 @@ use podspy_api::{Code, Problem, Vitals};
 
 use crate::cgroup::{Throttling, Usage};
 use crate::containers::{End, Reading, Readings};
+use crate::node_cpus::NodeCpus;
 use crate::run_queue::Scheduled;
 
 /// The cgroup and the threads are not read at the same instant, and each is brought up to date only by a tick.
@@ -34,6 +35,8 @@ struct Figures {
     allowed_cpu_seconds: Option<f64>,
     throttling: Option<Throttling>,
     scheduled: Option<Scheduled>,
+    /// It may cover only a part of the span, as just after a start.
+    node_cpus: Option<NodeCpus>,
     memory_bytes: u64,
     memory_change_bytes: i64,
     memory_limit_bytes: Option<u64>,
@@ -124,6 +127,7 @@ impl Figures {
             allowed_cpu_seconds: after.limits.cores.map(|cores| cores * seconds),
             throttling: after.throttling.zip(before.throttling).map(|(after, before)| after.since(before)),
             scheduled: new.scheduled.zip(old.scheduled).and_then(|(after, before)| after.since(before)),
+            node_cpus: new.node_cpus.zip(old.node_cpus).and_then(|(after, before)| after.since(before)),
             memory_bytes: after.memory_bytes,
             memory_change_bytes: after.memory_bytes.cast_signed() - before.memory_bytes.cast_signed(),
             memory_limit_bytes: after.limits.memory_bytes,
@@ -148,6 +152,7 @@ impl Figures {
             allowed_cpu_seconds: self.allowed_cpu_seconds.zip(later.allowed_cpu_seconds).map(|(a, b)| a + b),
             throttling: self.throttling.zip(later.throttling).map(|(a, b)| a.plus(b)),
             scheduled: self.scheduled.zip(later.scheduled).map(|(a, b)| a.plus(b)),
+            node_cpus: [self.node_cpus, later.node_cpus].into_iter().flatten().reduce(NodeCpus::followed_by),
             memory_change_bytes: earlier_change + later.memory_change_bytes,
             oom_kills: self.oom_kills + later.oom_kills,
             ..later
@@ -165,6 +170,8 @@ impl Figures {
             throttled: throttling.map(|it| rounded(it.share())),
             throttled_seconds: throttling.map(|it| rounded(it.nanos as f64 / 1e9)),
             run_queue_seconds: self.run_queue_nanos().map(|nanos| rounded(nanos as f64 / 1e9)),
+            node_cpus: self.node_cpus.map(|cpus| cpus.count),
+            node_cores: self.node_cpus.and_then(NodeCpus::cores).map(rounded),
             memory_bytes: self.memory_bytes,
             memory_change_bytes: self.memory_change_bytes,
             memory_limit_bytes: self.memory_limit_bytes,
@@ -208,6 +215,7 @@ mod tests {
             age_seconds: age as f64,
             usage: Some(usage),
             scheduled: Some(Scheduled { cpu_nanos: usage.cpu_nanos, wait_nanos: age * SECOND }),
+            node_cpus: None,
             is_ignored: false,
             end: None,
         }
@@ -237,6 +245,8 @@ mod tests {
             throttled: Some(0.8),
             throttled_seconds: Some(2.5),
             run_queue_seconds: Some(10.0),
+            node_cpus: None,
+            node_cores: None,
             memory_bytes: 1200,
             memory_change_bytes: 100,
             memory_limit_bytes: Some(5000),
