@@ -148,6 +148,15 @@ impl Record {
         sentences
     }
 
+    /// Why it failed, followed by its findings, which may be the reason behind that.
+    pub fn failure(&self) -> Option<Problem> {
+        let mut problem = self.error.clone()?;
+        for finding in &self.findings {
+            problem.message = format!("{problem} {}", finding.line());
+        }
+        Some(problem)
+    }
+
     fn headline(&self) -> String {
         let mut line = if self.settings.is_opaque() {
             format!("{} bytes", self.bytes)

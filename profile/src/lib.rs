@@ -16,7 +16,7 @@ mod report;
 mod runtimes;
 
 pub use error::{Error, Remedies};
-pub use findings::findings;
+pub use findings::{findings, shows_findings};
 pub use formats::file::{decode_text, read, read_without_addresses};
 pub use formats::format::Format;
 pub use formats::html::viewer;

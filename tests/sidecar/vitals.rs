@@ -62,6 +62,12 @@ fn a_capture_of_the_past_has_the_vitals_of_that_time() {
         });
     };
     wait_for_point("a point of the busy app", |app| app["throttled_seconds"].as_f64() > Some(0.2));
+    let failed = eventually("enough history for a finding", || {
+        let record = sidecar.finished(&sidecar.start_capture("last=5m"));
+        (record["findings"][0]["code"] == "cpu_throttled").then_some(record)
+    });
+    assert_eq!(failed["state"], "failed", "a shell has no stacks, and its vitals are evidence enough");
+    pod.wait_for_sidecar_log(&["capture failed: Finding: Container app was throttled", "of its 30m limit"]);
     pod.stop("app", Signal::KILL);
     pod.start(Spec::command("sleep", &["3600"]).cores(LIMIT));
     wait_for_point("a point of its idle successor", |app| app["memory_limit_bytes"].is_null());

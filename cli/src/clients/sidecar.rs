@@ -161,7 +161,7 @@ impl Sidecar {
     /// Downloads the result of a capture that has ended, or returns the capture's error.
     pub async fn result(&self, record: Record) -> Result<Captured, Problem> {
         let needs_injection = |problem: &Problem| self.is_ephemeral() && problem.message.contains(keys::RESOURCES);
-        if let Some(mut error) = record.error {
+        if let Some(mut error) = record.failure() {
             if needs_injection(&error) {
                 error.message = format!("{error} {NO_RESOURCES}");
             }

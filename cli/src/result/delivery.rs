@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use podspy_api::kind::Shape;
-use podspy_api::{Code, Kind, Problem, Settings};
+use podspy_api::{Code, Finding, Kind, Problem, Settings};
 use podspy_gopprof::notes::{self, Spelling};
 use podspy_profile::{Assessment, Format, Merger, Opaque, Output, Profile, View, pprof, stopped_too_soon};
 use serde_json::json;
@@ -240,7 +240,7 @@ impl<'a> Delivery<'a> {
             match &source.outcome {
                 Ok(captured) => {
                     for note in &captured.notes {
-                        let note = if self.scope == Scope::One { note.clone() } else { format!("{name}: {note}") };
+                        let note = if self.scope == Scope::One { note.clone() } else { of_pod(&name, note) };
                         say(&note);
                         notes.push(note);
                     }
@@ -265,6 +265,7 @@ impl<'a> Delivery<'a> {
                 notes.insert(1, format!("Note: nothing is here of {}.", missing.join(", ")));
             }
         }
+        notes.sort_by_key(|note| !note.starts_with(Finding::PREFIX));
         if notes.len() > MAX_NOTES {
             let more = notes.len() - MAX_NOTES;
             notes.truncate(MAX_NOTES);
@@ -317,6 +318,14 @@ impl<'a> Delivery<'a> {
             }
         }
         files
+    }
+}
+
+/// Says which pod a line of a summary is about. A finding keeps its prefix in front, by which it is known.
+fn of_pod(name: &str, line: &str) -> String {
+    match line.strip_prefix(Finding::PREFIX) {
+        Some(finding) => format!("{}{name}: {finding}", Finding::PREFIX),
+        None => format!("{name}: {line}"),
     }
 }
 

@@ -175,8 +175,8 @@ impl Archive {
             );
             return Err(Problem::new(Code::UnknownCapture, message));
         };
-        if let Some(error) = &entry.record.error {
-            return Err(error.clone());
+        if let Some(error) = entry.record.failure() {
+            return Err(error);
         }
         let query = form_urlencoded::Serializer::new(String::new())
             .append_pair("namespace", &entry.namespace)

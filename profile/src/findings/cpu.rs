@@ -15,6 +15,11 @@ const FULL_USE: f64 = 0.85;
 /// The least time without a CPU, as a share of the span and as a share of the CPU time that the container got.
 const MIN_WAIT_OF_SPAN: f64 = 0.25;
 const MIN_WAIT_OF_CPU_TIME: f64 = 0.5;
+/// Every thread that could run waits while the container is throttled, so a little throttling explains much waiting.
+const MAX_THROTTLED_OF_WAIT: f64 = 0.05;
+/// The CPUs that it may run on must be this busy, and its own part of that no larger than the other share.
+const MIN_NODE_USE: f64 = 0.8;
+const MAX_OWN_USE: f64 = 0.6;
 
 pub fn throttled(evidence: &Evidence<'_>) -> Option<String> {
     let vitals = evidence.lasting_vitals().filter(|vitals| is_throttled(vitals))?;
@@ -47,12 +52,13 @@ pub fn node_contended(evidence: &Evidence<'_>) -> Option<String> {
     let vitals = evidence.lasting_vitals()?;
     let waited = wait_for_neighbours(vitals)?;
     Some(format!(
-        "{} waited {} for a CPU in {}, and ran for {}. Its limit did not cause that: the node is crowded. Raise its CPU \
-         request, which sets its share of a full node, or move it or its busy neighbours.",
+        "{} waited {} for a CPU in {}, and ran for {}, because the node is crowded: the CPUs that it may use were {} \
+         busy. Raise its CPU request, which sets its share of a full node, or move it to another.",
         evidence.subject(),
         time(waited),
         time(vitals.seconds),
-        time(vitals.cores * vitals.seconds)
+        time(vitals.cores * vitals.seconds),
+        percent(vitals.node_cores? / f64::from(vitals.node_cpus?))
     ))
 }
 
@@ -63,13 +69,20 @@ pub fn is_starved(evidence: &Evidence<'_>) -> bool {
 
 /// The seconds that the container waited for CPUs which others had, if that is notable.
 fn wait_for_neighbours(vitals: &Vitals) -> Option<f64> {
-    let queued = vitals.run_queue_seconds.filter(|_| !is_throttled(vitals))?;
+    let waited = vitals.run_queue_seconds?;
     let ran = vitals.cores * vitals.seconds;
-    // Every thread that could run is in the queue while the container is throttled.
-    let runnable_threads = ((ran + queued) / vitals.seconds).max(1.0);
     let throttled = if vitals.cpu_limit.is_some() { vitals.throttled_seconds? } else { 0.0 };
-    let waited = queued - throttled * runnable_threads;
-    // A container that fills a CPU may be waiting for its own threads.
+    if is_throttled(vitals) || throttled > MAX_THROTTLED_OF_WAIT * waited {
+        return None;
+    }
     let is_notable = waited >= MIN_WAIT_OF_SPAN * vitals.seconds && waited >= MIN_WAIT_OF_CPU_TIME * ran;
-    (is_notable && vitals.cores < 0.75).then_some(waited)
+    (is_notable && is_among_busy_neighbours(vitals)).then_some(waited)
+}
+
+/// On a node that has room, or that the container fills by itself, its threads wait only for each other.
+fn is_among_busy_neighbours(vitals: &Vitals) -> bool {
+    vitals
+        .node_cpus
+        .zip(vitals.node_cores)
+        .is_some_and(|(cpus, in_use)| in_use >= MIN_NODE_USE * f64::from(cpus) && vitals.cores <= MAX_OWN_USE * in_use)
 }

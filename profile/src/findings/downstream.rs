@@ -4,7 +4,6 @@
 //! for many quick answers.
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 
 use podspy_api::Kind;
 
@@ -20,9 +19,6 @@ const LONG_WAIT_SAMPLES: f64 = 10.0;
 const MIN_WAITING_THREADS: f64 = 0.25;
 const MIN_LONG_SHARE: f64 = 0.5;
 
-/// Linux gives these ports to a connection's client, except that gRPC's servers like one of them.
-const CLIENT_PORTS: RangeInclusive<u16> = 32768..=60999;
-const GRPC_PORT: u16 = 50051;
 /// Libraries' functions that wait for a peer to have news, and not for an answer.
 const LISTENING: &str = "blpop brpop blmove blmpop brpoplpush bzpopmin bzpopmax xread xreadgroup blocking_call \
     subscribe psubscribe listen get_message wait_for_notify notifies poll consume start_consuming drain_events \
@@ -130,16 +126,14 @@ fn awaited_by_row<'a>(evidence: &Evidence<'a>, wall: &'a Profile) -> BTreeMap<u3
         .collect()
 }
 
-/// The address from which the app's own code awaits an answer.
+/// The address from which the app's own code awaits an answer. The sampler names only outbound connections.
 fn awaited_service(row: Row<'_>) -> Option<&str> {
     let remote = row.remote()?;
-    let port: u16 = remote.rsplit_once(':')?.1.parse().ok()?;
-    let is_client = CLIENT_PORTS.contains(&port) && port != GRPC_PORT;
     // Between the wait and the app's own code stands a client's library, or else a server's that the app has started.
     let is_idle = row.calls().take_while(|call| !call.is_own()).any(|call| {
         LISTENING.split(' ').any(|name| name == call.method()) || SERVERS.iter().any(|path| call.file.contains(path))
     });
-    (!is_client && !is_idle && row.own_call().is_some()).then_some(remote)
+    (!is_idle && row.own_call().is_some()).then_some(remote)
 }
 
 fn is_serving(row: Row<'_>) -> bool {

@@ -9,8 +9,6 @@ mod evidence;
 mod interpreter;
 mod memory;
 mod stuck;
-#[cfg(test)]
-mod tests;
 mod unmoved;
 mod words;
 
@@ -50,6 +48,11 @@ pub fn findings(vitals: &[Vitals], profiles: &[(Kind, &Profile)]) -> Vec<Finding
     }
     ranked.sort_by_key(|(rank, _)| *rank);
     ranked.into_iter().map(|(_, finding)| finding).collect()
+}
+
+/// Whether one profile of this kind can give a finding that the vitals alone do not.
+pub fn shows_findings(kind: Kind) -> bool {
+    matches!(kind, Kind::Cpu | Kind::Wall | Kind::Threads)
 }
 
 /// What has killed or stopped the app comes first, and a cause comes before its symptoms.

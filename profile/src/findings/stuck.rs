@@ -34,9 +34,14 @@ fn stuck_threads(evidence: &Evidence<'_>) -> Option<String> {
     let is_in_deadlock = |row: Row<'_>| may_wait_for_lock(row) && places_by_process[&row.thread().pid].len() > 1;
     let stuck: Vec<_> = unmoved.iter().filter(|it| waits_for_lock(it.row) || is_in_deadlock(it.row)).collect();
     let seconds = stuck.iter().map(|thread| thread.seconds).reduce(f64::min)?;
+    let verdict = if stuck.iter().any(|thread| waits_for_lock(thread.row)) {
+        "That is a deadlock, or a holder that never lets go."
+    } else {
+        "That is a deadlock, unless those lines wait for work in C, as SimpleQueue.get does."
+    };
     Some(format!(
-        "{}, {} waited for a lock without moving for {} or more: {}. That is a deadlock, or a holder that never lets \
-         go. A capture of threads has the whole stacks: check the order in which they take their locks.",
+        "{}, {} waited for a lock without moving for {} or more: {}. {verdict} \
+         A capture of threads has the whole stacks: check the order in which they take their locks.",
         evidence.place(),
         counted(stuck.len(), "thread", "threads"),
         time(seconds),

@@ -19,6 +19,8 @@ const ENOUGH_SAMPLES: f64 = 100.0;
 const HANDFUL: f64 = 10.0;
 /// A part of this size that names no code could outweigh the widest that does.
 const NOTABLE_SHARE: f64 = 0.2;
+/// An app that uses less CPU than this loses its time elsewhere, if it is slow.
+const MOSTLY_IDLE_CORES: f64 = 0.05;
 /// In less time than this, a busy app too can go without a sample.
 const MIN_SECONDS_TO_SHOW_IDLENESS: f64 = 1.0;
 
@@ -65,6 +67,10 @@ fn cpu_notes(profile: &Profile, total: f64) -> Vec<Problem> {
         ))];
     }
     let mut notes = Vec::from_iter(few_samples_note(profile, total - unseen, 1.0));
+    let cores = total / profile.duration_nanos as f64;
+    if let Some(note) = notes.first_mut().filter(|_| cores < MOSTLY_IDLE_CORES) {
+        note.message += " The app was mostly idle: if it is slow, take wall (Go: goroutine) to see where it waits.";
+    }
     if unseen >= NOTABLE_SHARE * total {
         notes.push(thin(format!(
             "{} of the CPU time is {BETWEEN_SAMPLES}: the kernel counted it, and no sample caught its code. Do not \
@@ -247,6 +253,7 @@ mod tests {
         assert_thin(&cpu, &[("work", 120, &[1, 10 * MS]), (BETWEEN_SAMPLES, 1, &[0, 100 * MS])], &[]);
         assert_thin(&cpu, &[("work", 25, &[1, 10 * MS])], &["only 25 samples. A share may be off by 20 points"]);
         assert_thin(&cpu, &[("work", 1, &[1, 10 * MS])], &["only 1 sample. That shows some of the code and not"]);
+        assert_thin(&cpu, &[("work", 3, &[1, 10 * MS])], &["mostly idle: if it is slow, take wall"]);
         assert_thin(&cpu, &[("work", 10, &[1, 143 * MS]), ("work", 200, &[1, 10 * MS])], &["worth only 52 equal"]);
         assert_thin(&["samples", "wall"], &[("wait", 500, &[1, 100 * MS])], &["only 10 samples of each thread"]);
         assert_thin(&["samples", "wall"], &[("wait", 1000, &[1, 5 * MS])], &[]);

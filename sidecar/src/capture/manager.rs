@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::metrics::Metrics;
 use super::run::Run;
 use super::vitals::{self, Measurement};
-use super::{forecast, live, past};
+use super::{findings, forecast, live, past};
 use crate::base::new_capture_id;
 use crate::history::{self, History, Recalled};
 use crate::sources::Sources;
@@ -152,7 +152,9 @@ impl Captures {
 }
 
 async fn perform(run: Run, history: Arc<History>) -> Result<(), Problem> {
-    let assessment = take_result(&run, &history).await?;
+    let outcome = take_result(&run, &history).await;
+    findings::add(&run, outcome.is_ok()).await;
+    let assessment = outcome?;
     // Only the finished result shows whether the picture is thin. Its parts may each be, and together have enough.
     run.update(|record| drop(record.notes.splice(..0, assessment.notes)));
     Ok(())

@@ -5,6 +5,7 @@
 //! still starting. `vitals.rs` measures the containers meanwhile.
 
 mod asked;
+mod findings;
 mod forecast;
 mod live;
 mod manager;

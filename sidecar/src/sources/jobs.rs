@@ -4,13 +4,13 @@ use std::io;
 
 use axum::body::Bytes;
 use futures_util::Stream;
-use podspy_api::Problem;
+use podspy_api::{Finding, Problem};
 use podspy_sampler::survey::Process;
 
 use super::drawing;
 use super::running::Running;
 use super::turns::Turns;
-use crate::worker::{assemble, render, survey, upload};
+use crate::worker::{assemble, examine, render, survey, upload};
 
 /// Runs one survey, one upload and one other job at a time, as the memory budget assumes.
 #[derive(Clone, Default)]
@@ -30,6 +30,10 @@ impl Jobs {
 
     pub async fn assemble(&self, job: &assemble::Job) -> Result<assemble::Assembled, Problem> {
         Running::start(self.job_turn.take().await, assemble::ROLE, "read the result", job).await?.answer().await
+    }
+
+    pub async fn examine(&self, job: &examine::Job) -> Result<Vec<Finding>, Problem> {
+        Running::start(self.job_turn.take().await, examine::ROLE, "look for findings", job).await?.answer().await
     }
 
     pub async fn upload(&self, job: &upload::Job) -> Result<upload::Reply, Problem> {

@@ -197,9 +197,11 @@ pub fn log_outcome(record: &Record) {
         return;
     }
     let id = record.id;
+    let findings: String = record.findings.iter().map(|finding| finding.line() + " ").collect();
     match &record.error {
-        Some(error) => tracing::warn!(%id, code = %error.code, "capture failed: {error}"),
-        None => tracing::info!(%id, "capture done: {}", record.summary().join(" ")),
+        Some(error) => tracing::warn!(%id, code = %error.code, "capture failed: {findings}{error}"),
+        None if findings.is_empty() => tracing::info!(%id, "capture done: {}", record.summary().join(" ")),
+        None => tracing::warn!(%id, "capture done: {}", record.summary().join(" ")),
     }
 }
 

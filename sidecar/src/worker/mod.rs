@@ -3,6 +3,7 @@
 //! This is the children's side. The server's side is in `sources`.
 
 pub mod assemble;
+pub mod examine;
 mod pipe;
 mod profiles;
 pub mod render;
@@ -30,6 +31,7 @@ pub fn run(role: &str) -> Option<ExitCode> {
         sample::ROLE => (Share::Sampler, Reads::OtherProcesses, sample::run),
         watch::ROLE => (Share::Helper, Reads::OtherProcesses, watch::run),
         assemble::ROLE => (Share::Job, Reads::OwnFiles, || pipe::serve(assemble::run)),
+        examine::ROLE => (Share::Job, Reads::OwnFiles, || pipe::serve(examine::run)),
         render::ROLE => (Share::Job, Reads::OwnFiles, || render::run(pipe::read_job()?)),
         upload::ROLE => (Share::Helper, Reads::OwnFiles, || pipe::serve(upload::run)),
         _ => return None,

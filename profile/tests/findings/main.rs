@@ -1,0 +1,5 @@
+//! The rules of findings, on made-up pods. Each fault stands beside the healthy cases that look most like it.
+
+mod pod;
+mod stacks;
+mod vitals;
