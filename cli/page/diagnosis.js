@@ -2,8 +2,8 @@
 
 import { el, fill, pageData } from "../../profile/page/dom.js";
 
-/** @typedef {{title: string, heading: string[], rows: string[][]}} Listing */
-/** @typedef {{name: string, purpose: string, page: string}} Graph */
+/** @typedef {{title: string, heading: string[], rows: string[][], notes: string[]}} Listing */
+/** @typedef {{name: string, purpose: string, page: string, stacks: string | null}} Graph */
 /** @typedef {{code: string, pod: string, message: string}} Found */
 
 /**
@@ -14,6 +14,7 @@ import { el, fill, pageData } from "../../profile/page/dom.js";
  * @property {Listing[]} tables
  * @property {string[]} remarks
  * @property {Graph[]} graphs
+ * @property {number} firstGraph
  */
 
 /**
@@ -27,7 +28,7 @@ import { el, fill, pageData } from "../../profile/page/dom.js";
  * @property {string | null} leftOut
  */
 
-/** The last column takes the spare width, and these hold code. */
+/** The columns that hold code. */
 const CODE_COLUMNS = ["FUNCTION", "WAIT"];
 
 /**
@@ -35,7 +36,7 @@ const CODE_COLUMNS = ["FUNCTION", "WAIT"];
  * @returns {HTMLElement}
  */
 function card({ code, pod, message }) {
-  const heading = el("h2", {}, code, el("span", { className: "muted" }, ` in ${pod}`));
+  const heading = el("h2", {}, code, el("span", { className: "muted" }, ` in pod ${pod}`));
   return el("li", {}, heading, el("p", {}, message));
 }
 
@@ -43,7 +44,7 @@ function card({ code, pod, message }) {
  * @param {Listing} listing
  * @returns {HTMLElement}
  */
-function listing({ title, heading, rows }) {
+function listing({ title, heading, rows, notes }) {
   /** @type {(text: string, column: number) => HTMLElement} */
   const cell = (text, column) => {
     const element = el("td", { className: CODE_COLUMNS.includes(heading[column]) ? "code" : "" }, text);
@@ -55,28 +56,31 @@ function listing({ title, heading, rows }) {
   };
   const head = el("thead", {}, el("tr", {}, ...heading.map((name) => el("th", { scope: "col" }, name))));
   const body = el("tbody", {}, ...rows.map((row) => el("tr", {}, ...row.map(cell))));
-  return el("section", { className: "listing" }, el("h3", {}, title), el("table", {}, head, body));
+  const caveats = notes.map((note) => el("p", { className: "caveat" }, note));
+  return el("section", { className: "listing" }, el("h3", {}, title), el("table", {}, head, body), ...caveats);
 }
 
 /**
  * Shows one graph at a time. A graph's page keeps its view in its address, so it needs one, which a blob gives it.
  * @param {Graph[]} graphs
+ * @param {number} first
  * @returns {HTMLElement}
  */
-function gallery(graphs) {
+function gallery(graphs, first) {
   const stage = el("div");
   const alone = el("a", { target: "_blank" }, "Open in a new tab");
-  const tabs = graphs.map(({ name, purpose, page }) => {
+  const tabs = graphs.map(({ name, purpose, page, stacks }) => {
     const address = URL.createObjectURL(new Blob([page], { type: "text/html" }));
     const tab = el("button", { title: purpose }, name);
     tab.onclick = () => {
       for (const other of tabs) other.ariaPressed = String(other === tab);
-      fill(stage, el("iframe", { src: address, title: `Flame graph of ${name}` }));
+      const dump = stacks && el("details", {}, el("summary", {}, "The stacks as text"), el("pre", {}, stacks));
+      fill(stage, dump, el("iframe", { src: address, title: `Flame graph of ${name}` }));
       alone.href = address;
     };
     return tab;
   });
-  tabs[0].click();
+  tabs[first].click();
   const bar = el("div", { className: "toolbar" }, el("h3", {}, "Flame graphs"), ...tabs, alone);
   return el("section", { className: "gallery" }, bar, stage);
 }
@@ -85,7 +89,7 @@ function gallery(graphs) {
  * @param {PodReport} report
  * @returns {HTMLElement}
  */
-function podSection({ name, namespace, node, tables, remarks, graphs }) {
+function podSection({ name, namespace, node, tables, remarks, graphs, firstGraph }) {
   const place = el("span", { className: "muted" }, ` in namespace ${namespace}${node ? `, on node ${node}` : ""}`);
   const lines = remarks.map((text) => el("li", { className: text.startsWith("Checked") ? "muted" : "caveat" }, text));
   return el(
@@ -94,7 +98,7 @@ function podSection({ name, namespace, node, tables, remarks, graphs }) {
     el("h2", {}, `Pod ${name}`, place),
     ...tables.map(listing),
     el("ul", { className: "remarks" }, ...lines),
-    graphs.length > 0 && gallery(graphs),
+    graphs.length > 0 && gallery(graphs, firstGraph),
   );
 }
 

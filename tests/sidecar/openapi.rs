@@ -45,7 +45,7 @@ fn call_every_route(sidecar: &Sidecar, document: &Value, id: &str) -> Answers {
 
     let mut answers = Answers::default();
     for (method, path, operation) in operations {
-        let sound = path.replace("{id}", id).replace("{name}", "threads");
+        let sound = path.replace("{id}", id).replace("{name}", "threads").replace("scrape", "scrape?kind=threads");
         let bad = path.replace("{id}", "zzzzzzzzzz").replace("{name}", "nothing") + "?rate=0";
         for url in [&sound, &bad] {
             let request = format!("{method} {url}");

@@ -47,6 +47,11 @@ fn a_throttled_container_of_no_known_runtime_has_vitals_and_they_cost_nothing_af
     let [proxy] = items(&named["vitals"]) else { panic!("one container was named: {named:#}") };
     assert_eq!((&proxy["container"], &proxy["throttled"]), (&"istio-proxy".into(), &Value::Null));
 
+    let longer = sidecar.get("/v1/vitals?seconds=2&container=istio-proxy").expect(200).json();
+    let [proxy] = items(&longer["now"]["containers"]) else { panic!("one container was named: {longer:#}") };
+    assert!(proxy["container"] == "istio-proxy" && figure(proxy, "seconds") > 1.5, "{proxy:#}");
+    sidecar.get("/v1/vitals?seconds=31").expect(400);
+
     eventually("the worker to end", || pod.sidecar_processes("watch").is_empty().then_some(()));
 }
 

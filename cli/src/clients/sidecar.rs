@@ -115,8 +115,9 @@ impl Sidecar {
     }
 
     /// Measures each container for `span`, or for as long as a request may take. It fails rather than return none.
-    pub async fn vitals(&self, span: Duration) -> Result<Vec<Vitals>, Problem> {
-        let path = format!("/v1/vitals?seconds={}", span.as_secs().clamp(1, vitals::MAX_SECONDS));
+    pub async fn vitals(&self, span: Duration, container: Option<&str>) -> Result<Vec<Vitals>, Problem> {
+        let only = container.map(|name| format!("&container={name}")).unwrap_or_default();
+        let path = format!("/v1/vitals?seconds={}{only}", span.as_secs().clamp(1, vitals::MAX_SECONDS));
         let report: vitals::Report = match self.get_with_retries(&path, ANSWER_TIMEOUT).await {
             Err(problem) if problem.code == Code::UnknownRoute => {
                 let message = "the sidecar is too old to measure vitals. Create the pod again for a newer one.";

@@ -51,8 +51,22 @@ impl Cluster {
         let list: List = self.get(&format!("/api/v1/namespaces/{}/events?{query}", pod.namespace)).await?;
         let mut events: Vec<_> = list.items.iter().flatten().filter_map(Event::of).collect();
         events.sort_by_key(|event| event.last_seen);
-        Ok(events)
+        Ok(joined(events))
     }
+}
+
+/// Events that differed only in what was left out of them become one, in the place of the newest.
+fn joined(events: Vec<Event>) -> Vec<Event> {
+    let mut joined: Vec<Event> = Vec::new();
+    for mut event in events {
+        let is_same =
+            |it: &Event| (&it.reason, &it.container, &it.message) == (&event.reason, &event.container, &event.message);
+        if let Some(index) = joined.iter().position(is_same) {
+            event.count = event.count.saturating_add(joined.remove(index).count);
+        }
+        joined.push(event);
+    }
+    joined
 }
 
 impl Event {

@@ -7,6 +7,7 @@ pub mod ephemeral;
 pub mod events;
 pub mod health;
 pub mod installation;
+mod peers;
 mod pod;
 pub mod refusal;
 mod select;

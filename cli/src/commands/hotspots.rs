@@ -3,6 +3,8 @@
 use podspy_profile::{Order, Profile, StackGroup, View};
 use serde::Serialize;
 
+/// With fewer samples of CPU, any function may lead by chance.
+pub const MIN_SAMPLES: u64 = 10;
 const MAX_ROWS: usize = 5;
 /// A function with less than this share of a profile is not worth a row.
 const MIN_SHARE: f64 = 0.01;
@@ -30,6 +32,8 @@ pub struct Wait {
     /// What that function called, or the state of the thread.
     pub waits_in: String,
     pub remote: Option<String>,
+    /// The Service or the pod that has that address, if that is known.
+    pub peer: Option<String>,
 }
 
 /// Lists the app's own costliest functions, and those of libraries that none of its code called.
@@ -78,7 +82,7 @@ fn wait_of(group: StackGroup, divisor: f64) -> Option<Wait> {
     let state = match &group.state {
         _ if group.is_idle => return None,
         Some(state) if state.starts_with("waiting for") => {
-            return Some(Wait { threads, function: None, waits_in: state.clone(), remote: None });
+            return Some(Wait { threads, function: None, waits_in: state.clone(), remote: None, peer: None });
         }
         Some(state) if state.starts_with("blocked") => state,
         None if group.frames.first()?.caption.starts_with(PARKED) => "parked",
@@ -91,7 +95,13 @@ fn wait_of(group: StackGroup, divisor: f64) -> Option<Wait> {
         Some(callee) => callee.to_owned(),
         None => state.to_owned(),
     };
-    Some(Wait { threads, function: Some(group.frames.get(own)?.caption.clone()), waits_in, remote: group.remote })
+    Some(Wait {
+        threads,
+        function: Some(group.frames.get(own)?.caption.clone()),
+        waits_in,
+        remote: group.remote,
+        peer: None,
+    })
 }
 
 /// Time is given for each second of the profile, as cores or as threads. Bytes and counts stay as they are.
@@ -146,8 +156,10 @@ mod tests {
             function: Some("Shop#pay (/app.rb:7)".into()),
             waits_in: "HTTP.get".into(),
             remote: Some("10.0.3.7:443".into()),
+            peer: None,
         };
-        let for_cpu = Wait { threads: 1.0, function: None, waits_in: "waiting for a CPU".into(), remote: None };
+        let for_cpu =
+            Wait { threads: 1.0, function: None, waits_in: "waiting for a CPU".into(), remote: None, peer: None };
         assert_eq!(longest_waits([&wall]), [on_socket, for_cpu]);
     }
 }

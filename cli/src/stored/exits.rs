@@ -1,7 +1,7 @@
 //! The captures that the rule `exit` took when a container last ended.
 
 use jiff::{SignedDuration, Timestamp};
-use podspy_api::text::enumerate;
+use podspy_api::text::{capitalized, enumerate};
 use podspy_api::{Code, Problem, Record, State, Trigger};
 
 use super::archive::{Archive, Filter};
@@ -119,11 +119,14 @@ pub async fn crash_loop(cluster: &Cluster, pod: &Pod) -> Option<Problem> {
 
 /// Puts the pod's crash loop in the place of a `problem` that only says that there was no process to read.
 pub async fn explain(cluster: &Cluster, pod: &Pod, problem: Problem) -> Problem {
-    if !is_symptom(problem.code) {
+    if !is_symptom(problem.code) && problem.code != Code::Idle {
         return problem;
     }
     let now = cluster.refresh(pod).await;
     match crash_loop(cluster, now.as_ref().unwrap_or(pod)).await {
+        Some(cause) if problem.code == Code::Idle => {
+            Problem { message: format!("{problem} {}", capitalized(&cause.message)), ..problem }
+        }
         Some(cause) => Problem { code: problem.code, ..cause },
         None => problem,
     }

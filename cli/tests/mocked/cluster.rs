@@ -73,7 +73,7 @@ impl Cluster {
         self.state.lock().unwrap().objects.insert(path.to_owned(), object);
     }
 
-    /// Each of the `headers` ends in CRLF. A port with no answer at all is closed.
+    /// Each of the `headers` ends in CRLF. A port with no answer at all is closed. `path` may begin with a method.
     pub fn add_answer(&self, port: u16, path: &str, headers: &str, body: impl Into<Vec<u8>>) {
         self.state.lock().unwrap().answers.insert((port, path.to_owned()), (headers.to_owned(), body.into()));
     }
@@ -171,7 +171,9 @@ fn forward(mut stream: impl Read + Write, head: &str, port: u16, state: &Mutex<S
     let reply = {
         let mut state = state.lock().unwrap();
         state.requests.push(request.clone());
-        match state.answers.get(&(port, path_and_query(&request).0.to_owned())) {
+        let path = path_and_query(&request).0;
+        let with_method = format!("{} {path}", request.split(' ').next().unwrap());
+        match state.answers.get(&(port, with_method)).or(state.answers.get(&(port, path.to_owned()))) {
             Some((headers, body)) => {
                 frame(DATA, &response("200 OK", &format!("{VERSION_HEADER}: 9.0.0\r\n{headers}"), body))
             }

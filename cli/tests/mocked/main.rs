@@ -2,6 +2,7 @@
 
 mod access;
 mod cluster;
+mod diagnosing;
 mod reaching;
 mod thin;
 mod versions;

@@ -2,6 +2,7 @@
 
 mod checking;
 mod components;
+mod diagnosing;
 mod ephemeral;
 mod meshed;
 mod pods;

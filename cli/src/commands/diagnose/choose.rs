@@ -90,7 +90,7 @@ fn has_failed_lately(pod: &Pod, now: Timestamp) -> bool {
 
 /// A pod that does not answer at once is ranked by its status alone.
 async fn glance(cluster: &Cluster, pod: &Pod) -> Option<Vec<Vitals>> {
-    let asking = async { sidecars::injected(cluster, pod).await.ok()??.vitals(GLANCE).await.ok() };
+    let asking = async { sidecars::injected(cluster, pod).await.ok()??.vitals(GLANCE, None).await.ok() };
     timeout(GLANCE_TIMEOUT, asking).await.ok()?
 }
 

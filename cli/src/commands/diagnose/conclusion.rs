@@ -1,7 +1,7 @@
 //! Turns the evidence about one pod into its report, with no I/O.
 
 use jiff::Timestamp;
-use podspy_api::{Code, Finding, FindingCode, Kind, Problem, Vitals};
+use podspy_api::{Finding, FindingCode, Kind, Vitals};
 use podspy_profile::Profile;
 
 use super::coverage::Coverage;
@@ -9,7 +9,7 @@ use super::evidence::{Evidence, Exit, Taken};
 use super::report::{Capture, LastExit, Report, merge};
 use super::{privacy, status};
 use crate::cluster::health::{Health, brief};
-use crate::commands::hotspots::{costliest, longest_waits};
+use crate::commands::hotspots::{MIN_SAMPLES, Share, costliest, longest_waits};
 use crate::stored::exits::preparation;
 
 pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
@@ -35,18 +35,16 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
     if let Ok(live) = evidence.live {
         report.via = Some(live.via);
         report.vitals = live.vitals.unwrap_or_default();
-        report.hottest = profile_of(&live.captures, Kind::Cpu).map(costliest).unwrap_or_default();
+        report.hottest = ranking(&live.captures, Kind::Cpu);
         report.waits = longest_waits(waiting(&live.captures));
         report.captures.extend(newest_of_each_kind(live.captures).filter_map(|taken| keep(taken, false)));
     }
     if let Ok(Some(Exit { container, at, captures })) = evidence.exit {
-        let [hottest, growth, heap] = [Kind::Cpu, Kind::Growth, Kind::Heap]
-            .map(|kind| profile_of(&captures, kind).map(costliest).unwrap_or_default());
+        let [hottest, growth, heap] = [Kind::Cpu, Kind::Growth, Kind::Heap].map(|kind| ranking(&captures, kind));
         let waits = longest_waits(waiting(&captures));
         report.last_exit = Some(LastExit { container, at, hottest, growth, heap, waits });
         report.captures.extend(newest_of_each_kind(captures).filter_map(|taken| keep(taken, true)));
     }
-    report.notes = notes(&report.captures);
     report
 }
 
@@ -59,8 +57,11 @@ fn all_findings(evidence: &Evidence, containers: &[Health], now: Timestamp) -> V
     let mut findings = Vec::new();
     for (index, health) in containers.iter().enumerate() {
         let captures = match exit.filter(|exit| exit.container == health.name) {
-            Some(_) => "What it did before it ended is below.".to_owned(),
-            None if evidence.exit.is_err() => String::new(),
+            Some(exit) if exit.captures.iter().any(|taken| taken.profile.is_ok()) => {
+                "The rule exit captured what it did before.".to_owned()
+            }
+            Some(_) => String::new(),
+            None if evidence.exit.is_err() || evidence.pod.has_ended() => String::new(),
             None => preparation(&evidence.pod),
         };
         if health.running || health.last_termination.is_some() || first_unstarted == Some(index) {
@@ -109,6 +110,12 @@ fn profile_of(captures: &[Taken], kind: Kind) -> Option<&Profile> {
     captures.iter().rfind(|taken| taken.kind == kind)?.profile.as_ref().ok()
 }
 
+fn ranking(captures: &[Taken], kind: Kind) -> Vec<Share> {
+    let profile =
+        profile_of(captures, kind).filter(|profile| kind != Kind::Cpu || profile.sample_count() >= MIN_SAMPLES);
+    profile.map(costliest).unwrap_or_default()
+}
+
 /// `wall` and `threads` show the same threads, and `wall` shows them for longer. `threads` holds goroutines too.
 fn waiting(captures: &[Taken]) -> Vec<&Profile> {
     let [wall, threads, goroutines] =
@@ -139,20 +146,4 @@ fn keep(taken: Taken, at_exit: bool) -> Option<Capture> {
         notes,
         profile: privacy::without_free_text(profile),
     })
-}
-
-/// Keeps one note of each code for each moment, since captures that run together share their troubles.
-fn notes(captures: &[Capture]) -> Vec<Problem> {
-    let mut seen = Vec::new();
-    let mut notes = Vec::new();
-    for Capture { kind, at_exit, notes: own, .. } in captures {
-        // Of course the process exited, and of course history is no older than the process.
-        let is_obvious = |code| *at_exit && matches!(code, Code::TargetExited | Code::NoHistory);
-        for note in own.iter().filter(|note| !is_obvious(note.code) && !seen.contains(&(*at_exit, note.code))) {
-            let moment = if *at_exit { " at the exit" } else { "" };
-            notes.push(Problem::new(note.code, format!("{kind}{moment}: {note}")));
-        }
-        seen.extend(own.iter().filter(|note| note.code != Code::ThinPicture).map(|note| (*at_exit, note.code)));
-    }
-    notes
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use podspy_api::runtime::titles;
 use podspy_api::{Code, Kind, Problem, Runtime, Target, Vitals};
 
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Taken};
 use super::live::Live;
 use super::privacy;
 use super::report::Gap;
@@ -12,6 +12,9 @@ use crate::cluster::health::Health;
 use crate::result::Via;
 
 const VITALS: &str = "throttling, waiting for a core and memory";
+/// The rules give no verdict on less: on a rate, and on a thread that has not moved.
+const RATE_SECONDS: f64 = 2.0;
+const STUCK_SECONDS: f64 = 3.5;
 
 #[derive(Default)]
 pub struct Coverage {
@@ -33,7 +36,7 @@ impl Coverage {
         }
         if !evidence.ignored.is_empty() {
             let not_app = Problem::new(Code::NoProcess, "it is not the app. Name it with -c.");
-            coverage.miss(format!("the code of container {}", evidence.ignored.join(", ")), &not_app);
+            coverage.miss(format!("vitals and stacks of container {}", evidence.ignored.join(", ")), &not_app);
         }
         match (evidence.pod.is_readable(), evidence.is_deleted) {
             (true, _) => coverage.checked.push("restarts"),
@@ -75,26 +78,36 @@ impl Coverage {
         if vitals.is_empty() {
             return;
         }
-        let unreadable = Problem::new(Code::NoVitals, "that figure could not be read.");
-        let lacks_throttling = |vitals: &Vitals| vitals.cpu_limit.is_some() && vitals.throttled_seconds.is_none();
+        let seconds = vitals.iter().map(|vitals| vitals.seconds).fold(0.0, f64::max);
+        let lacks_throttling = |vitals: &Vitals| vitals.cpu_limit.is_some() && vitals.throttled.is_none();
         let lacks_run_queue = |vitals: &Vitals| vitals.run_queue_seconds.is_none();
         for (what, is_lacking) in [
             ("throttling", vitals.iter().any(lacks_throttling)),
             ("waiting for a core", vitals.iter().any(lacks_run_queue)),
         ] {
-            if is_lacking { self.miss(what, &unreadable) } else { self.checked.push(what) }
+            if is_lacking {
+                self.miss(what, &Problem::new(Code::NoVitals, "that figure could not be read."));
+            } else {
+                self.check_if_long(what, seconds >= RATE_SECONDS);
+            }
         }
         self.checked.extend(["memory", "OOM kills"]);
     }
 
     fn add_stacks(&mut self, live: &Live, running: &[&str]) {
-        for taken in &live.captures {
-            match taken.failure() {
-                Some(problem) => self.miss(taken.kind.name(), problem),
-                None => self.checked.extend(shown_by(taken.kind, live)),
+        let timed = live.captures.iter().filter(|taken| !taken.kind.is_snapshot());
+        let of_profiles = timed.filter_map(|taken| Some(taken.profile.as_ref().ok()?.duration_nanos as f64 / 1e9));
+        let of_vitals = live.vitals.iter().flatten().map(|vitals| vitals.seconds);
+        let seconds = of_profiles.chain(of_vitals).fold(0.0, f64::max);
+        for kind in Kind::ALL {
+            match live.captures.iter().find(|taken| taken.kind == kind).map(Taken::failure) {
+                Some(Some(problem)) => self.miss(kind.name(), problem),
+                Some(None) => {
+                    shown_by(kind, live).for_each(|(what, needed)| self.check_if_long(what, seconds >= needed))
+                }
+                None => {}
             }
         }
-        self.checked.dedup();
         if live.captures.is_empty() {
             return self.miss("the app's code", &why_no_stacks(live.processes.iter()));
         }
@@ -103,6 +116,14 @@ impl Coverage {
             if !processes.clone().any(|process| process.runtime.is_some()) {
                 self.miss(format!("the code of container {name}"), &why_no_stacks(processes));
             }
+        }
+    }
+
+    fn check_if_long(&mut self, what: &'static str, is_long_enough: bool) {
+        if is_long_enough {
+            self.checked.push(what);
+        } else {
+            self.miss(what, &Problem::new(Code::ThinPicture, "the app was watched too briefly. Take -d 5s or more."));
         }
     }
 
@@ -116,23 +137,23 @@ impl Coverage {
     }
 }
 
-/// What the rules can find in a capture of this kind.
-fn shown_by(kind: Kind, live: &Live) -> Vec<&'static str> {
+/// What the rules can find in a capture of this kind, each with the seconds that it needs.
+fn shown_by(kind: Kind, live: &Live) -> impl Iterator<Item = (&'static str, f64)> + use<> {
     let has = |runtime| match live.via {
         Via::Pprof => runtime == Runtime::Go,
         _ => live.processes.iter().any(|process| process.runtime == Some(runtime) && process.problem.is_none()),
     };
     let checks = [
-        (Kind::Cpu, has(Runtime::Ruby) || has(Runtime::Go), "garbage collection"),
-        (Kind::Wall, has(Runtime::Ruby), "the GVL"),
-        (Kind::Wall, has(Runtime::Python), "the GIL"),
-        (Kind::Wall, has(Runtime::Python), "blocked event loops"),
-        (Kind::Wall, true, "slow downstreams"),
-        (Kind::Wall, true, "stuck threads"),
+        (Kind::Cpu, has(Runtime::Ruby) || has(Runtime::Go), "garbage collection", RATE_SECONDS),
+        (Kind::Wall, has(Runtime::Ruby), "the GVL", RATE_SECONDS),
+        (Kind::Wall, has(Runtime::Python), "the GIL", RATE_SECONDS),
+        (Kind::Wall, has(Runtime::Python), "blocked event loops", RATE_SECONDS),
+        (Kind::Wall, true, "slow downstreams", RATE_SECONDS),
+        (Kind::Wall, true, "stuck threads", STUCK_SECONDS),
         // The rule needs to know that the program does no work.
-        (Kind::Goroutine, live.vitals.is_ok(), "stuck goroutines"),
+        (Kind::Goroutine, live.vitals.is_ok(), "stuck goroutines", STUCK_SECONDS),
     ];
-    checks.into_iter().filter(|&(of, applies, _)| of == kind && applies).map(|(.., check)| check).collect()
+    checks.into_iter().filter(move |&(of, applies, ..)| of == kind && applies).map(|(.., what, needed)| (what, needed))
 }
 
 fn why_no_stacks<'a>(processes: impl Iterator<Item = &'a Target>) -> Problem {

@@ -1,16 +1,17 @@
 //! The words and tables of a diagnosis, which the terminal and the page both show.
 
 use jiff::Timestamp;
-use podspy_api::Vitals;
 use podspy_api::text::enumerate;
+use podspy_api::{Code, FindingCode, Kind, Problem, Vitals};
 use serde::Serialize;
 
-use super::report::{Diagnosis, LastExit, Report};
+use super::report::{Capture, Diagnosis, LastExit, Report};
 use crate::cluster::events::Event;
 use crate::cluster::health::{Health, brief};
 use crate::commands::figures::{UNKNOWN, against_limit, mebibytes, millicores, or_unknown, percent};
-use crate::commands::hotspots::{Share, Wait};
+use crate::commands::hotspots::{MIN_SAMPLES, Share, Wait};
 
+const CPU_HEADING: &[&str] = &["CPU", "SHARE", "FUNCTION"];
 const MAX_EVENTS: usize = 8;
 const MAX_NAMED_PODS: usize = 5;
 
@@ -19,6 +20,23 @@ pub struct Table {
     pub title: String,
     pub heading: &'static [&'static str],
     pub rows: Vec<Vec<String>>,
+    /// How far to trust the rows.
+    pub notes: Vec<String>,
+}
+
+impl Table {
+    fn new(title: impl Into<String>, heading: &'static [&'static str], rows: Vec<Vec<String>>) -> Self {
+        Self { title: title.into(), heading, rows, notes: Vec::new() }
+    }
+
+    fn drawn_from(self, capture: Option<&Capture>) -> Self {
+        let notes = capture.into_iter().flat_map(|capture| &capture.notes).filter(|note| is_about_shares(note));
+        Self { notes: notes.map(|note| format!("Note: {note}")).collect(), ..self }
+    }
+}
+
+fn is_about_shares(note: &Problem) -> bool {
+    matches!(note.code, Code::ThinPicture | Code::Approximate)
 }
 
 /// One sentence on the whole, for when there is no finding to lead with.
@@ -52,27 +70,61 @@ pub fn pod_name(diagnosis: &Diagnosis, namespace: &str, pod: &str) -> String {
 }
 
 pub fn tables(report: &Report, now: Timestamp) -> Vec<Table> {
-    let mut tables = vec![vitals(report), terminations(&report.containers, now)];
-    tables.push(shares("Hottest code".to_owned(), &["CPU", "SHARE", "FUNCTION"], &report.hottest, millicores));
-    tables.push(waits("Longest waits".to_owned(), &report.waits));
-    if let Some(LastExit { container, at, hottest, growth, heap, waits: last_waits }) = &report.last_exit {
-        let title = |what| format!("{what} before container {container} ended, {} ago", brief(now.duration_since(*at)));
-        let bytes = |bytes: f64| mebibytes(bytes as u64);
-        tables.push(shares(title("Code that ran as memory grew"), &["GROWTH", "SHARE", "FUNCTION"], growth, bytes));
-        tables.push(shares(title("Live memory"), &["HEAP", "SHARE", "FUNCTION"], heap, bytes));
-        tables.push(waits(title("Waits"), last_waits));
-        tables.push(shares(title("Hottest code"), &["CPU", "SHARE", "FUNCTION"], hottest, millicores));
+    let mut tables = vec![
+        vitals(report),
+        terminations(&report.containers, now),
+        shares("Hottest code", CPU_HEADING, &report.hottest, millicores).drawn_from(report.capture(Kind::Cpu, false)),
+        waits("Longest waits", &report.waits).drawn_from(report.capture(Kind::Wall, false)),
+    ];
+    if let Some(exit) = &report.last_exit {
+        tables.extend(tables_of_exit(report, exit, now));
     }
     tables.push(events(&report.events, now));
     tables.retain(|table| !table.rows.is_empty());
     tables
 }
 
-/// What was checked, what was not, and how far to trust the rest.
+fn tables_of_exit(report: &Report, exit: &LastExit, now: Timestamp) -> Vec<Table> {
+    let title =
+        |what| format!("Before container {} ended {} ago: {what}", exit.container, brief(now.duration_since(exit.at)));
+    let bytes = |bytes: f64| mebibytes(bytes as u64);
+    let of = |kind| report.capture(kind, true);
+    let mut tables = Vec::new();
+    // Every process grows as it starts, so these would only mislead about another kind of end.
+    if report.findings.iter().any(|finding| is_about_memory(finding.code)) {
+        let growth =
+            shares(title("code that ran as memory grew"), &["GROWTH", "SHARE", "FUNCTION"], &exit.growth, bytes);
+        let heap = shares(title("live memory"), &["HEAP", "SHARE", "FUNCTION"], &exit.heap, bytes);
+        tables.extend([growth.drawn_from(of(Kind::Growth)), heap.drawn_from(of(Kind::Heap))]);
+    }
+    tables.push(waits(title("waits"), &exit.waits));
+    tables.push(shares(title("hottest code"), CPU_HEADING, &exit.hottest, millicores).drawn_from(of(Kind::Cpu)));
+    tables
+}
+
+pub fn is_about_memory(code: FindingCode) -> bool {
+    matches!(code, FindingCode::OomKilled | FindingCode::MemoryNearLimit | FindingCode::MemoryGrowing)
+}
+
+/// What was checked, what was not, and what the captures lack.
 pub fn remarks(report: &Report) -> Vec<String> {
-    let checked = (!report.checked.is_empty()).then(|| format!("Checked: {}.", enumerate(&report.checked, "and")));
-    let gaps = report.not_checked.iter().map(|gap| format!("Not checked: {}, since {}", gap.what, gap.message));
-    checked.into_iter().chain(gaps).chain(report.notes.iter().map(|note| format!("Note: {note}"))).collect()
+    let mut remarks = Vec::new();
+    if !report.checked.is_empty() {
+        remarks.push(format!("Checked: {}.", enumerate(&report.checked, "and")));
+    }
+    remarks.extend(report.not_checked.iter().map(|gap| format!("Not checked: {}, since {}", gap.what, gap.message)));
+    if report.capture(Kind::Cpu, false).is_some_and(|cpu| cpu.samples < MIN_SAMPLES) {
+        remarks.push("Note: the app ran too little to tell its hottest code. A longer -d has more samples.".to_owned());
+    }
+    // Captures that run together share their troubles, and word them with slightly different figures.
+    let mut told = Vec::new();
+    for capture in report.captures.iter().filter(|capture| !capture.at_exit) {
+        let new: Vec<_> =
+            capture.notes.iter().filter(|note| !is_about_shares(note) && !told.contains(&note.code)).collect();
+        remarks.extend(new.iter().map(|note| format!("Note: {note}")));
+        told.extend(new.iter().map(|note| note.code));
+    }
+    remarks
 }
 
 fn vitals(report: &Report) -> Table {
@@ -81,11 +133,11 @@ fn vitals(report: &Report) -> Table {
     let unlisted = report.vitals.iter().map(|vitals| &vitals.container).filter(|name| health_of(name).is_none());
     let names = report.containers.iter().map(|health| &health.name).chain(unlisted);
     let seconds = report.vitals.iter().map(|vitals| vitals.seconds).reduce(f64::max);
-    Table {
-        title: seconds.map_or("Containers".to_owned(), |seconds| format!("Vitals over {seconds:.0} s")),
-        heading: &["CONTAINER", "STATE", "RESTARTS", "CPU", "THROTTLED", "CPU WAIT", "MEMORY"],
-        rows: names.map(|name| container_row(name, health_of(name), vitals_of(name))).collect(),
-    }
+    Table::new(
+        seconds.map_or("Containers".to_owned(), |seconds| format!("Vitals over {seconds:.0} s")),
+        &["CONTAINER", "STATE", "RESTARTS", "CPU", "THROTTLED", "CPU WAIT", "MEMORY"],
+        names.map(|name| container_row(name, health_of(name), vitals_of(name))).collect(),
+    )
 }
 
 fn container_row(name: &str, health: Option<&Health>, vitals: Option<&Vitals>) -> Vec<String> {
@@ -110,24 +162,30 @@ fn terminations(containers: &[Health], now: Timestamp) -> Table {
         Some(vec![health.name.clone(), end.to_string(), end.when(now)])
     };
     let rows = containers.iter().filter_map(row).collect();
-    Table { title: "Last termination".to_owned(), heading: &["CONTAINER", "HOW", "WHEN"], rows }
+    Table::new("Last termination", &["CONTAINER", "HOW", "WHEN"], rows)
 }
 
-fn shares(title: String, heading: &'static [&'static str], shares: &[Share], amount: impl Fn(f64) -> String) -> Table {
+fn shares(
+    title: impl Into<String>,
+    heading: &'static [&'static str],
+    shares: &[Share],
+    amount: impl Fn(f64) -> String,
+) -> Table {
     let row = |share: &Share| {
         let origin = if share.own || share.function.starts_with('[') { "" } else { ", outside the app's code" };
         vec![amount(share.amount), percent(share.share), format!("{}{origin}", share.function)]
     };
-    Table { title, heading, rows: shares.iter().map(row).collect() }
+    Table::new(title, heading, shares.iter().map(row).collect())
 }
 
-fn waits(title: String, waits: &[Wait]) -> Table {
+fn waits(title: impl Into<String>, waits: &[Wait]) -> Table {
     let row = |wait: &Wait| {
         let on = wait.remote.as_ref().map(|remote| format!(" on {remote}")).unwrap_or_default();
+        let peer = wait.peer.as_ref().map(|peer| format!(" ({peer})")).unwrap_or_default();
         let function = wait.function.clone().unwrap_or_else(|| "anywhere".to_owned());
-        vec![format!("{:.1}", wait.threads), format!("{}{on}", wait.waits_in), function]
+        vec![format!("{:.1}", wait.threads), format!("{}{on}{peer}", wait.waits_in), function]
     };
-    Table { title, heading: &["THREADS", "WAIT", "FUNCTION"], rows: waits.iter().map(row).collect() }
+    Table::new(title, &["THREADS", "WAIT", "FUNCTION"], waits.iter().map(row).collect())
 }
 
 fn events(events: &[Event], now: Timestamp) -> Table {
@@ -136,7 +194,10 @@ fn events(events: &[Event], now: Timestamp) -> Table {
             event.last_seen.map_or(UNKNOWN.to_owned(), |at| brief(now.duration_since(at))),
             event.count.to_string(),
             event.reason.clone(),
-            event.message.clone().unwrap_or_else(|| "(left out, as it may hold a secret)".to_owned()),
+            event
+                .message
+                .clone()
+                .unwrap_or_else(|| "(left out, as it may hold a secret: see kubectl events)".to_owned()),
         ]
     };
     let newest = &events[events.len().saturating_sub(MAX_EVENTS)..];
@@ -145,5 +206,5 @@ fn events(events: &[Event], now: Timestamp) -> Table {
     } else {
         "Events".to_owned()
     };
-    Table { title, heading: &["AGE", "COUNT", "REASON", "MESSAGE"], rows: newest.iter().map(row).collect() }
+    Table::new(title, &["AGE", "COUNT", "REASON", "MESSAGE"], newest.iter().map(row).collect())
 }

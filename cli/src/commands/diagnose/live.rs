@@ -98,7 +98,8 @@ impl Examiner<'_> {
     }
 
     async fn watch_vitals(&self, sidecar: &Sidecar) -> Result<Vec<Vitals>, Problem> {
-        interrupt::unless(self.stop, sidecar.vitals(self.settings.duration().unwrap_or_default())).await
+        let span = self.settings.duration().unwrap_or_default();
+        interrupt::unless(self.stop, sidecar.vitals(span, self.settings.container.as_deref())).await
     }
 }
 

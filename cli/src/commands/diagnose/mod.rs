@@ -15,6 +15,7 @@ mod report;
 mod status;
 mod text;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use futures_util::future::join_all;
@@ -25,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::evidence::Evidence;
 use self::live::Examiner;
-use self::report::Diagnosis;
+use self::report::{Diagnosis, Report};
 use super::capture::Progress;
 use crate::cluster::Cluster;
 use crate::common::Common;
@@ -96,7 +97,8 @@ pub async fn run(options: Options, common: &Common, stop: CancellationToken) -> 
 
     let (evidence, left_out) = gather(&cluster, &wanted, &options, &settings, &stop).await?;
     let now = Timestamp::now();
-    let reports = evidence.into_iter().map(|evidence| conclusion::conclude(evidence, now)).collect();
+    let mut reports: Vec<_> = evidence.into_iter().map(|evidence| conclusion::conclude(evidence, now)).collect();
+    stop.run_until_cancelled(join_all(reports.iter_mut().map(|report| name_peers(&cluster, report)))).await;
     let mut diagnosis = Diagnosis::new(subject, at, reports, left_out);
 
     let saved = page::render(&diagnosis, now).and_then(|page| destination.save(&page));
@@ -147,4 +149,14 @@ async fn gather(
     let gathering = join_all(chosen.iter().map(|pod| Evidence::gather(cluster, &examiner, pod)));
     let evidence = progress.show_during(chosen.len(), gathering).await;
     Ok((evidence, left_out.into_iter().map(|pod| pod.name).collect()))
+}
+
+/// An address from the last exit is not looked up, since another pod may have it by now.
+async fn name_peers(cluster: &Cluster, report: &mut Report) {
+    let remotes: BTreeSet<_> = report.waits.iter().filter_map(|wait| wait.remote.clone()).collect();
+    for remote in remotes {
+        if let Some(peer) = cluster.peer_at(&remote, &report.namespace).await {
+            report.name_peer(&remote, &peer);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! A diagnosis as one HTML file. cli/page/diagnosis.js describes its data, and shows it.
 
 use jiff::Timestamp;
-use podspy_api::Problem;
+use podspy_api::{FindingCode, Kind, Problem};
 use podspy_profile::{Format, Page, View, printable, viewer};
 use serde_json::{Value, json};
 
@@ -38,6 +38,7 @@ fn pod(report: &Report, now: Timestamp) -> Result<Value, Problem> {
         "tables": layout::tables(report, now),
         "remarks": layout::remarks(report),
         "graphs": graphs?,
+        "firstGraph": first_graph(report),
     }))
 }
 
@@ -51,5 +52,26 @@ fn graph(report: &Report, capture: &Capture) -> Result<Value, Problem> {
         ..View::default()
     };
     let page = show::render(&capture.profile, Format::Html, &view)?;
-    Ok(json!({"name": name, "purpose": capture.kind.purpose(), "page": String::from_utf8_lossy(&page)}))
+    let is_dump = matches!(capture.kind, Kind::Threads | Kind::Goroutine);
+    let stacks = is_dump.then(|| show::render(&capture.profile, Format::Text, &View::default())).transpose()?;
+    Ok(json!({
+        "name": name,
+        "purpose": capture.kind.purpose(),
+        "page": String::from_utf8_lossy(&page),
+        "stacks": stacks.as_deref().map(String::from_utf8_lossy),
+    }))
+}
+
+/// The page opens at the graph that bears on the first finding.
+fn first_graph(report: &Report) -> usize {
+    let kinds: &[Kind] = match report.findings.first().map(|finding| finding.code) {
+        Some(code) if layout::is_about_memory(code) => &[Kind::Growth, Kind::Heap],
+        Some(FindingCode::ThreadsStuck | FindingCode::CrashLoop) => &[Kind::Threads, Kind::Goroutine],
+        Some(FindingCode::LoopBlocked | FindingCode::SlowDownstream) => &[Kind::Wall],
+        _ => &[Kind::Cpu],
+    };
+    // The captures of the last exit come last, and explain a death best.
+    let wanted = |capture: &Capture| kinds.contains(&capture.kind);
+    let mut captures = report.captures.iter();
+    if kinds == [Kind::Cpu] { captures.position(wanted) } else { captures.rposition(wanted) }.unwrap_or(0)
 }

@@ -49,8 +49,6 @@ pub struct Report {
     pub captures: Vec<Capture>,
     pub checked: Vec<&'static str>,
     pub not_checked: Vec<Gap>,
-    /// What a reader should know before trusting the captures.
-    pub notes: Vec<Problem>,
 }
 
 /// What the app was doing just before a container ended.
@@ -103,6 +101,21 @@ impl Diagnosis {
 }
 
 impl Report {
+    pub fn name_peer(&mut self, remote: &str, peer: &str) {
+        for wait in self.waits.iter_mut().filter(|wait| wait.remote.as_deref() == Some(remote)) {
+            wait.peer = Some(peer.to_owned());
+        }
+        for finding in &mut self.findings {
+            if finding.message.split(' ').any(|word| word.trim_end_matches([',', '.']) == remote) {
+                finding.message += &format!(" {remote} is {peer}.");
+            }
+        }
+    }
+
+    pub fn capture(&self, kind: Kind, at_exit: bool) -> Option<&Capture> {
+        self.captures.iter().find(|capture| capture.kind == kind && capture.at_exit == at_exit)
+    }
+
     /// A pod with no finding is not known to be well unless the app itself was seen, or has run to its end.
     pub fn is_conclusive(&self) -> bool {
         let has_completed = !self.containers.is_empty() && self.containers.iter().all(|health| health.completed);

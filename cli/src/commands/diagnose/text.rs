@@ -19,7 +19,7 @@ pub fn print(diagnosis: &Diagnosis, now: Timestamp) -> Result<(), Problem> {
     }
     for (number, entry) in (1..).zip(&diagnosis.findings) {
         let pod = layout::pod_name(diagnosis, &entry.namespace, &entry.pod);
-        print_line(&format!("Finding {number}: {} in {pod}", entry.finding.code))?;
+        print_line(&format!("Finding {number}: {} in pod {pod}", entry.finding.code))?;
         print_wrapped(INDENT, &entry.finding.message)?;
         print_line("")?;
     }
@@ -37,11 +37,12 @@ pub fn print(diagnosis: &Diagnosis, now: Timestamp) -> Result<(), Problem> {
     diagnosis.file.iter().try_for_each(|file| print_line(&format!("Saved {file}")))
 }
 
-fn print_titled(Table { title, heading, mut rows }: Table) -> Result<(), Problem> {
+fn print_titled(Table { title, heading, mut rows, notes }: Table) -> Result<(), Problem> {
     rows.insert(0, heading.iter().map(|&name| name.to_owned()).collect());
     rows.iter_mut().for_each(|row| row[0].insert_str(0, INDENT));
     print_line(&title)?;
     print_table(&rows)?;
+    notes.iter().try_for_each(|note| print_wrapped(INDENT, note))?;
     print_line("")
 }
 

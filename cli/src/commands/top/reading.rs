@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::clients::sidecar::{Process, Sidecar};
 use crate::cluster::{Cluster, Pod};
-use crate::commands::hotspots::costliest;
+use crate::commands::hotspots::{MIN_SAMPLES, costliest};
 use crate::input::MAX_PROFILE_BYTES;
 use crate::reach::sidecars;
 use crate::result::show;
@@ -20,10 +20,8 @@ use crate::result::show;
 const ANSWER_GRACE: Duration = Duration::from_secs(12);
 /// The profile gets less, so that the vitals are shown although Go's profiler is taken.
 const PROFILE_GRACE: Duration = Duration::from_secs(5);
-/// With fewer samples, any function may lead by chance.
-const MIN_SAMPLES: u64 = 10;
 
-/// The figures are of all the pod's containers but podspy's own. A limit is null unless each container has one.
+/// The figures are of the app's containers, and so not of a mesh's proxy. A limit is null unless each container has one.
 #[derive(Serialize)]
 pub struct Reading {
     pub namespace: String,
@@ -90,17 +88,19 @@ async fn read_in_any_time(cluster: &Cluster, pod: &Pod, span: Duration) -> Resul
             "there is no sidecar, and top adds none. kubectl podspy diagnose does.",
         ));
     };
-    let (vitals, hottest) = tokio::join!(sidecar.vitals(span), hottest(&sidecar, span));
+    let (vitals, hottest) = tokio::join!(sidecar.vitals(span, None), hottest(&sidecar, span));
     let mut reading = match vitals {
         Err(too_old) if too_old.code == Code::UnknownRoute => of_processes(&sidecar, span, too_old).await?,
         vitals => Reading::of_vitals(pod, vitals?),
     };
     reading.restarts = pod.is_readable().then(|| health.iter().map(|container| container.restarts).sum());
-    let unseen =
-        health.iter().filter(|it| it.running && !reading.containers.iter().any(|seen| seen.container == it.name));
-    for container in unseen.filter(|_| !reading.containers.is_empty()) {
-        reading.notes.push(Problem::new(Code::NoProcess, format!("container {} is not counted.", container.name)));
-    }
+    let app = cluster.app_of(pod).await;
+    let is_counted =
+        |name: &str| reading.containers.is_empty() || reading.containers.iter().any(|it| it.container == name);
+    let unseen = health.iter().filter(|it| it.running && !app.ignores(&it.name) && !is_counted(&it.name));
+    let notes: Vec<_> =
+        unseen.map(|it| Problem::new(Code::NoVitals, format!("container {} is not counted.", it.name))).collect();
+    reading.notes.extend(notes);
     match hottest {
         Ok(hottest) => reading.hottest = hottest,
         Err(problem) if problem.code == Code::UnknownRoute => reading.hottest = Hottest::missing("old sidecar"),
