@@ -107,7 +107,9 @@ fn is_go_library(name: &str, file: &str) -> bool {
         return false;
     }
     let package = name.split(['/', '.']).next().unwrap_or_default();
-    let is_standard = GO_PACKAGES.split(' ').any(|known| known == package) && file.contains(&format!("{package}/"));
+    // The runtime holds the bodies of other packages' functions, such as `time.Sleep`.
+    let is_in_its_folder = file.contains(&format!("{package}/")) || file.contains("runtime/");
+    let is_standard = GO_PACKAGES.split(' ').any(|known| known == package) && is_in_its_folder;
     let is_versioned_module = file.contains("@v");
     let is_assembly_or_generated = !file.ends_with(".go");
     is_standard || is_versioned_module || is_assembly_or_generated
@@ -126,6 +128,9 @@ mod tests {
             ("loads", "/usr/lib/python3.11/json/__init__.py"),
             ("net/http.(*conn).serve", "/usr/local/go/src/net/http/server.go"),
             ("runtime.mallocgc", "runtime/malloc.go"),
+            ("internal/poll.runtime_pollWait", "runtime/netpoll.go"),
+            ("sync.runtime_SemacquireWaitGroup", "/usr/local/go/src/runtime/sema.go"),
+            ("time.Sleep", "runtime/time.go"),
             ("k8s.io/client-go/rest.(*Request).Do", "k8s.io/client-go@v0.34.1/rest/request.go"),
         ] {
             assert!(is_library(name, file), "{name}");
@@ -135,6 +140,7 @@ mod tests {
             ("[GC]", ""),
             ("main.run", "/src/main.go"),
             ("shop/internal/cart.Total", "shop/internal/cart/cart.go"),
+            ("shop/runtime.Start", "shop/runtime/start.go"),
             ("go.example/shop.Run", "/src/shop.go"),
         ] {
             assert!(!is_library(name, file), "{name}");
