@@ -89,6 +89,10 @@ pub struct Record {
     pub started_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub finished_at: Option<Timestamp>,
+    /// When the picture begins, if it is from history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub shows_from: Option<Timestamp>,
     /// It ended before its duration was up.
     pub stopped_early: bool,
     pub samples: u64,
@@ -123,6 +127,7 @@ impl Record {
             trigger,
             started_at: now,
             finished_at: None,
+            shows_from: None,
             stopped_early: false,
             samples: 0,
             bytes: 0,
@@ -187,6 +192,11 @@ impl Record {
             line += &format!(", for {:.0} ms of the sidecar's CPU", cost.cpu_seconds * 1e3);
         }
         line + "."
+    }
+
+    /// When the picture begins, which for one from history is before it was asked for.
+    pub fn time_shown(&self) -> Timestamp {
+        self.shows_from.unwrap_or(self.started_at)
     }
 
     /// The extension of its result's file.

@@ -9,7 +9,9 @@ export class Address {
     this.defaults = new Map(Object.entries(defaults));
     this.onChange = onChange;
     this.view = new URLSearchParams(location.hash.slice(1));
+    this.isTyping = false;
     addEventListener("hashchange", () => {
+      this.isTyping = false;
       this.view = new URLSearchParams(location.hash.slice(1));
       onChange();
     });
@@ -24,15 +26,19 @@ export class Address {
   }
 
   /**
+   * Each change is a step for the browser's Back.
    * @param {Record<string, string>} change
-   * @param {boolean} isStep Whether the browser's Back undoes it.
+   * @param {boolean} isTyping Keystrokes that follow each other are one step.
    */
-  set(change, isStep = false) {
+  set(change, isTyping = false) {
+    const before = `${this.view}`;
     for (const [key, value] of Object.entries(change)) {
       if (value === (this.defaults.get(key) ?? "")) this.view.delete(key);
       else this.view.set(key, value);
     }
+    if (`${this.view}` === before) return;
     this.onChange();
-    history[isStep ? "pushState" : "replaceState"](null, "", `#${this.view}`);
+    history[isTyping && this.isTyping ? "replaceState" : "pushState"](null, "", `#${this.view}`);
+    this.isTyping = isTyping;
   }
 }

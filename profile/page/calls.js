@@ -135,3 +135,41 @@ export function follow(root, path) {
   }
   return call;
 }
+
+/**
+ * The path of the widest call whose caption is wanted, without making the calls around it.
+ * @param {Tree} tree
+ * @param {(caption: number) => boolean} isWanted
+ * @param {boolean} isFlipped Whether the path is for the graph of callers.
+ * @returns {string}
+ */
+export function pathToWidest(tree, isWanted, isFlipped) {
+  let widest = 0;
+  for (let node = 1; node < tree.count; node++) {
+    if (isWanted(tree.caption[node]) && tree.width[node] > (widest ? tree.width[widest] : 0)) widest = node;
+  }
+  const nodes = [];
+  if (!isFlipped) {
+    for (let node = widest; node; node = tree.parent[node]) nodes.push(node);
+  } else {
+    // Among callers, a path begins at a function that was running.
+    for (let node = widest; node; node = tree.ownWidth[node] ? 0 : widestChild(tree, node)) nodes.push(node);
+  }
+  return nodes
+    .reverse()
+    .map((node) => tree.caption[node].toString(36))
+    .join(".");
+}
+
+/**
+ * @param {Tree} tree
+ * @param {number} node
+ * @returns {number}
+ */
+function widestChild(tree, node) {
+  let widest = tree.firstChild[node];
+  for (let child = widest; child; child = tree.nextSibling[child]) {
+    if (tree.width[child] > tree.width[widest]) widest = child;
+  }
+  return widest;
+}

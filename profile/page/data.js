@@ -1,5 +1,7 @@
 // The data that profile/src/formats/html.rs writes into the page.
 
+/** @import { Vitals } from "./vitals.js" */
+
 /**
  * @typedef {object} Side
  * @property {{name: string, unit: string}[]} types
@@ -10,12 +12,34 @@
  */
 
 /**
+ * @typedef {object} Scaling
+ * @property {"rate" | "level" | "share"} basis
+ * @property {boolean} isRequired The two are in different units, so the base cannot be shown as it is.
+ * @property {number | null} factor What the basis multiplies the base by.
+ * @property {number} divisor What turns a value into one pod's rate or level.
+ * @property {{baseWeight: number, newWeight: number} | null} noise What one sample weighs, if that is known.
+ */
+
+/**
+ * What a comparison leads with.
+ * @typedef {object} Outcome
+ * @property {string} headline
+ * @property {string} verdict
+ * @property {string[]} warnings
+ * @property {string} suffix What follows a rate.
+ */
+
+/**
  * @typedef {object} Data
  * @property {string} title
+ * @property {string[]} findings
  * @property {string[]} notes
+ * @property {Vitals[]} vitals
+ * @property {Record<string, string>} programs What each process runs, by its pid.
  * @property {string[]} formats
  * @property {Record<string, string>} view What is shown until the URL says otherwise.
- * @property {{isRequired: boolean, factor: number | null}} scaling
+ * @property {Outcome | null} outcome
+ * @property {Scaling} scaling
  * @property {Side[]} sides The profile, and then the base that it is compared with, if any.
  */
 
@@ -31,12 +55,23 @@ export function eachSample({ samples, types }, column, visit) {
 }
 
 /**
- * The total of each value of each label, and of all samples.
+ * Whether a set of labels has all that are wanted.
+ * @param {[key: string, value: string][]} labels
+ * @param {[key: string, value: string][]} wanted
+ * @returns {boolean}
+ */
+export function hasAll(labels, wanted) {
+  return wanted.every(([key, value]) => labels.some((label) => label[0] === key && label[1] === value));
+}
+
+/**
+ * The total of each value of each label, and of all samples, among those that have the labels in `only`.
  * @param {Side[]} sides
  * @param {number} column
+ * @param {[key: string, value: string][]} only
  * @returns {{keys: Map<string, Map<string, number>>, whole: number}}
  */
-export function labelTotals(sides, column) {
+export function labelTotals(sides, column, only = []) {
   /** @type {Map<string, Map<string, number>>} */
   const keys = new Map();
   let whole = 0;
@@ -44,10 +79,11 @@ export function labelTotals(sides, column) {
     const totals = new Float64Array(side.labels.length);
     eachSample(side, column, (_, labels, value) => {
       totals[labels] += Math.abs(value);
-      whole += Math.abs(value);
     });
     for (const [index, labels] of side.labels.entries()) {
-      for (const [key, value] of totals[index] ? labels : []) {
+      if (!totals[index] || !hasAll(labels, only)) continue;
+      whole += totals[index];
+      for (const [key, value] of labels) {
         const values = keys.get(key) ?? new Map();
         keys.set(key, values.set(value, (values.get(value) ?? 0) + totals[index]));
       }

@@ -5,25 +5,41 @@ import { el, fill } from "./dom.js";
 import { colour, DARK, describe } from "./paint.js";
 
 /** @import { Call } from "./calls.js" */
+/** @import { Shown } from "./paint.js" */
 /** @import { Tree } from "./tree.js" */
-/** @typedef {{call: Call, row: number, x: number, width: number}} Box */
+
+/**
+ * @typedef {object} Box
+ * @property {Call} call
+ * @property {number} row
+ * @property {number} x
+ * @property {number} width
+ * @property {Box} [above]
+ * @property {number} lastRow Of the boxes under it.
+ */
 
 const ROW = 20;
 const PADDING = 4;
 const MIN_WIDTH = 1;
+/** A narrower signpost would have no room for a name. */
+const MIN_SIGNPOST_WIDTH = 48;
 const HELP = "Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out and Escape shows all.";
 
 export class Flame {
   canvas = el("canvas");
   sheet = el("div", {}, this.canvas);
   scroller = el("div", { id: "flame", tabIndex: 0, role: "application", ariaLabel: HELP }, this.sheet);
+  signposts = el("div", { id: "signposts" });
+  element = el("div", { id: "graph" }, this.scroller, this.signposts);
+  /** @type {Box[]} */
+  signposted = [];
   tip = el("div", { id: "tip", role: "status", hidden: true });
   request = 0;
   /** @type {Box[][]} */
   rows = [];
   /** @type {Box | undefined} */
   cursor;
-  /** @type {{tree: Tree, zoom: Call, isMatch?: boolean[]} | undefined} */
+  /** @type {Shown | undefined} */
   shown;
 
   /** @param {(call: Call) => void} zoomTo */
@@ -42,14 +58,10 @@ export class Flame {
     new ResizeObserver(() => this.layOut()).observe(this.sheet);
   }
 
-  /**
-   * @param {Tree} tree
-   * @param {Call} zoom
-   * @param {boolean[]} [isMatch] By caption, while there is a search.
-   */
-  show(tree, zoom, isMatch) {
-    const before = this.shown;
-    this.shown = { tree, zoom, isMatch };
+  /** @param {Shown} shown */
+  show(shown) {
+    const [before, { zoom }] = [this.shown, shown];
+    this.shown = shown;
     if (zoom === before?.zoom) return this.draw();
     this.layOut(true);
     const path = lineage(zoom);
@@ -66,11 +78,14 @@ export class Flame {
     const width = this.sheet.clientWidth;
     if (!this.shown) return;
     if (!hasChanged && width === this.rows[0][0].width) return this.draw();
-    this.rows = lineage(this.shown.zoom).map((call, row) => [{ call, row, x: 0, width }]);
+    this.rows = lineage(this.shown.zoom).map((call, row) => [{ call, row, x: 0, width, lastRow: Infinity }]);
     for (let above = this.rows[this.rows.length - 1]; above.length; ) {
       const scale = width / this.shown.zoom.width;
       above = above.flatMap((box) => boxesUnder(box, scale));
       if (above.length) this.rows.push(above);
+    }
+    for (const { above, lastRow } of this.rows.flat().reverse()) {
+      if (above) above.lastRow = Math.max(above.lastRow, lastRow);
     }
     this.sheet.style.height = `${this.rows.length * ROW}px`;
     this.point(undefined);
@@ -97,7 +112,7 @@ export class Flame {
     for (const box of this.rows.slice(scrollTop / ROW, (scrollTop + height) / ROW + 1).flat()) {
       const [y, matches] = [box.row * ROW - scrollTop, isMatch?.[box.call.caption]];
       context.globalAlpha = matches === false || box.row < zoomRow ? 0.45 : 1;
-      context.fillStyle = colour(tree, box.call, matches ?? false);
+      context.fillStyle = colour(this.shown, box.call);
       context.fillRect(box.x, y, box.width - (box.width > 3 ? 1 : 0), ROW - 1);
       context.globalAlpha = Math.max(context.globalAlpha, 0.7);
       context.fillStyle = style.color;
@@ -105,6 +120,49 @@ export class Flame {
       if (label) context.fillText(label, box.x + PADDING, y + ROW / 2);
       if (box === this.cursor) context.strokeRect(box.x + 0.5, y + 0.5, Math.max(box.width - 2, 1), ROW - 2);
     }
+    this.signpost(tree, scrollTop / ROW);
+  }
+
+  /**
+   * Shallow stacks end above the hot end of deep ones. A button stands in the gap that each leaves.
+   * @param {Tree} tree
+   * @param {number} firstRow
+   */
+  signpost(tree, firstRow) {
+    const isHidden = (/** @type {Box | undefined} */ box) => box !== undefined && box.lastRow + 1 <= firstRow;
+    const boxes = this.rows
+      .slice(0, firstRow)
+      .flatMap((row) => row.filter((box) => box.width >= MIN_SIGNPOST_WIDTH && isHidden(box) && !isHidden(box.above)));
+    if (boxes.length === this.signposted.length && boxes.every((box, at) => box === this.signposted[at])) return;
+    this.signposted = boxes;
+    const buttons = boxes.map((box) => {
+      const name = landmark(tree, box.call);
+      const onclick = () => {
+        this.reveal(box.lastRow);
+        this.reveal(box.row);
+        this.scroller.focus({ preventScroll: true });
+      };
+      const button = el("button", { className: "code", title: `Scroll up to ${name}`, onclick }, `↑ ${name}`);
+      Object.assign(button.style, { left: `${box.x}px`, width: `${box.width - 1}px` });
+      return button;
+    });
+    fill(this.signposts, ...buttons);
+  }
+
+  /**
+   * The widest box that is drawn and has a wanted caption.
+   * @param {(caption: number) => boolean} isWanted
+   * @returns {Box | undefined}
+   */
+  widest(isWanted) {
+    const boxes = this.rows.flatMap((row) => row.filter((box) => isWanted(box.call.caption)));
+    return boxes.reduce((widest, box) => (box.width > widest.width ? box : widest), boxes[0]);
+  }
+
+  /** @param {(caption: number) => boolean} isWanted */
+  revealWidest(isWanted) {
+    const box = this.widest(isWanted);
+    if (box) this.reveal(box.row);
   }
 
   /**
@@ -125,7 +183,7 @@ export class Flame {
     this.canvas.style.cursor = box ? "pointer" : "";
     if (box !== this.cursor) {
       this.cursor = box;
-      if (box && this.shown) fill(this.tip, ...describe(this.shown.tree, box.call));
+      if (box && this.shown) fill(this.tip, ...describe(this.shown, box.call));
       this.draw();
     }
     if (!box) return;
@@ -167,19 +225,34 @@ export class Flame {
 }
 
 /**
- * @param {Box} box
+ * @param {Box} above
  * @param {number} scale
  * @returns {Box[]}
  */
-function boxesUnder({ call, row, x }, scale) {
-  const boxes = [];
-  for (const child of call.children()) {
+function boxesUnder(above, scale) {
+  const [boxes, row] = [/** @type {Box[]} */ ([]), above.row + 1];
+  let { x } = above;
+  for (const child of above.call.children()) {
     const width = child.width * scale;
     if (!(width >= MIN_WIDTH)) break;
-    boxes.push({ call: child, row: row + 1, x, width });
+    boxes.push({ call: child, row, x, width, above, lastRow: row });
     x += width;
   }
   return boxes;
+}
+
+/**
+ * Names a call by the last of the app's own functions that has most of it, since its own name is often a framework's.
+ * @param {Tree} tree
+ * @param {Call} call
+ * @returns {string}
+ */
+function landmark(tree, call) {
+  let named = call;
+  for (let step = call.children()[0]; step?.width > call.width / 2; step = step.children()[0]) {
+    if (tree.isOwn(step.caption)) named = step;
+  }
+  return tree.captions[named.caption].name;
 }
 
 /**

@@ -1,10 +1,12 @@
 // The table of functions.
 
+import { relative } from "./compare.js";
 import { el, fill } from "./dom.js";
 import { amount, percent, signed } from "./units.js";
 
+/** @import { Comparison } from "./compare.js" */
 /** @import { Cost, Tree } from "./tree.js" */
-/** @typedef {{key: string, heading: string, isChange?: boolean, of: (cost: Cost) => number}} Column */
+/** @typedef {{key: string, heading: string, of: (cost: Cost) => number}} Column */
 
 const PAGE = 100;
 /** @type {Column[]} */
@@ -14,51 +16,59 @@ const COSTS = [
 ];
 /** @type {Column[]} */
 const CHANGES = [
-  { key: "self", heading: "Change in self", isChange: true, of: (cost) => cost.own - cost.baseOwn },
-  { key: "total", heading: "Change in total", isChange: true, of: (cost) => cost.total - cost.baseTotal },
-  { key: "base", heading: "Self before", of: (cost) => cost.baseOwn },
-  { key: "new", heading: "Self after", of: (cost) => cost.own },
+  { key: "total", heading: "Change in total", of: (cost) => cost.total - cost.baseTotal },
+  { key: "base", heading: "Before", of: (cost) => cost.baseTotal },
+  { key: "new", heading: "After", of: (cost) => cost.total },
+  { key: "self", heading: "Change in self", of: (cost) => cost.own - cost.baseOwn },
 ];
 
 export class Table {
   element = el("section", { id: "functions", ariaLabel: "Functions" });
 
-  /** @param {(change: Record<string, string>) => void} set */
-  constructor(set) {
-    this.set = set;
+  /**
+   * @param {(sort: string) => void} sortBy
+   * @param {(caption: number) => void} find
+   */
+  constructor(sortBy, find) {
+    this.sortBy = sortBy;
+    this.find = find;
   }
 
   /**
    * @param {Tree} tree
+   * @param {Comparison | undefined} comparison
    * @param {Cost[]} costs
    * @param {string} sort A column's key, with a minus for the reverse order.
    * @param {number} most
    */
-  show(tree, costs, sort, most = PAGE) {
-    const columns = tree.isDiff ? CHANGES : COSTS;
-    const [key, direction] = sort.startsWith("-") ? [sort.slice(1), -1] : [sort, 1];
+  show(tree, comparison, costs, sort, most = PAGE) {
+    const columns = comparison ? CHANGES : COSTS;
+    const isReversed = sort.startsWith("-");
+    const key = sort.slice(Number(isReversed));
     const by = columns.find((column) => column.key === key);
-    const name = (/** @type {Cost} */ cost) => tree.captions[cost.caption].name;
-    /** @type {(a: Cost, b: Cost) => number} */
-    const order = (a, b) => (by ? Math.abs(by.of(b)) - Math.abs(by.of(a)) : name(a).localeCompare(name(b)));
-    const change = (/** @type {Cost} */ cost) => Math.abs(cost.total - cost.baseTotal);
-    costs.sort((a, b) => direction * order(a, b) || change(b) - change(a) || a.caption - b.caption);
+    const ordered = comparison && key === "total" ? comparison.ranked(costs) : sorted(tree, costs, by);
+    if (isReversed) ordered.reverse();
 
     const headings = [...columns, { key: "name", heading: "Function" }].map((column) => {
-      const onclick = () => this.set({ sort: sort === column.key ? `-${sort}` : column.key });
-      const ariaSort = column.key !== key ? null : direction > 0 === Boolean(by) ? "descending" : "ascending";
+      const onclick = () => this.sortBy(sort === column.key ? `-${sort}` : column.key);
+      const ariaSort = column.key !== key ? null : isReversed === Boolean(by) ? "ascending" : "descending";
       const className = column.key === "name" ? "" : "number";
       return el("th", { ariaSort, className }, el("button", { id: `by-${column.key}`, onclick }, column.heading));
     });
-    const rows = costs.slice(0, most).map((cost) => {
-      const { name, place, isLibrary } = tree.captions[cost.caption];
-      const onclick = () => this.set({ search: name });
-      const className = isLibrary ? "code library" : "code";
-      const button = el("button", { id: `find-${cost.caption}`, className, onclick, title: "Search for it" }, name);
-      const cells = columns.map((column) => costCell(tree, column, column.of(cost)));
-      return el("tr", {}, ...cells, el("td", {}, button, " ", el("span", { className: "muted place" }, place)));
+    const rows = ordered.slice(0, most).map((cost) => {
+      const { name, place } = tree.captions[cost.caption];
+      const className = tree.isOwn(cost.caption) ? "code own" : "code";
+      const onclick = () => this.find(cost.caption);
+      const button = el(
+        "button",
+        { id: `find-${cost.caption}`, className, onclick, title: "Find it in the graph" },
+        name,
+      );
+      const cells = comparison ? changeCells(comparison, cost) : columns.map((it) => costCell(tree, it.of(cost)));
+      const named = el("td", { className: "function" }, button, " ", el("span", { className: "muted place" }, place));
+      return el("tr", { className: comparison?.isNoise(cost) ? "is-noise" : "" }, ...cells, named);
     });
-    const onclick = () => this.show(tree, costs, sort, 4 * most);
+    const onclick = () => this.show(tree, comparison, costs, sort, 4 * most);
     fill(
       this.element,
       el("table", {}, el("thead", {}, el("tr", {}, ...headings)), el("tbody", {}, ...rows)),
@@ -69,14 +79,60 @@ export class Table {
 
 /**
  * @param {Tree} tree
- * @param {Column} column
+ * @param {Cost[]} costs
+ * @param {Column | undefined} by The largest come first. With no column, the order is that of the names.
+ * @returns {Cost[]}
+ */
+function sorted(tree, costs, by) {
+  const name = (/** @type {Cost} */ cost) => tree.captions[cost.caption].name;
+  /** @type {(a: Cost, b: Cost) => number} */
+  const order = (a, b) => (by ? Math.abs(by.of(b)) - Math.abs(by.of(a)) : name(a).localeCompare(name(b)));
+  const change = (/** @type {Cost} */ cost) => Math.abs(cost.total - cost.baseTotal);
+  return costs.toSorted((a, b) => order(a, b) || change(b) - change(a) || a.caption - b.caption);
+}
+
+/**
+ * @param {Tree} tree
  * @param {number} value
  * @returns {HTMLElement}
  */
-function costCell({ unit, whole }, { isChange }, value) {
-  const [text, share] = [amount(value, unit), percent(value, whole)].map((it) => (isChange ? signed(it) : it));
-  const className = `number bar ${isChange ? (value > 0 ? "grew" : "shrank") : ""}`;
-  const cell = el("td", { className }, text, " ", el("span", { className: "share" }, share));
-  cell.style.setProperty("--share", percent(Math.abs(value), whole));
+function costCell({ unit, whole }, value) {
+  return barCell(amount(value, unit), percent(value, whole), percent(Math.abs(value), whole), "");
+}
+
+/**
+ * @param {Comparison} comparison
+ * @param {Cost} cost
+ * @returns {HTMLElement[]}
+ */
+function changeCells(comparison, cost) {
+  const [change, isNoise] = [cost.total - cost.baseTotal, comparison.isNoise(cost)];
+  const text = `${isNoise ? "~ " : ""}${signed(comparison.text(change))}`;
+  const tone = isNoise ? "noise" : change > 0 ? "grew" : "shrank";
+  const first = barCell(
+    text,
+    relative(cost.baseTotal, cost.total),
+    percent(Math.abs(change), comparison.tree.whole),
+    tone,
+  );
+  if (isNoise) first.title = "This change is within sampling noise";
+  const others = [
+    comparison.text(cost.baseTotal),
+    comparison.text(cost.total),
+    signed(comparison.text(cost.own - cost.baseOwn)),
+  ];
+  return [first, ...others.map((it) => el("td", { className: "number" }, it))];
+}
+
+/**
+ * @param {string} text
+ * @param {string} aside
+ * @param {string} length Of the bar, as a percentage.
+ * @param {string} tone The class that colours the bar.
+ * @returns {HTMLElement}
+ */
+function barCell(text, aside, length, tone) {
+  const cell = el("td", { className: `number bar ${tone}` }, text, " ", el("span", { className: "share" }, aside));
+  cell.style.setProperty("--share", length);
   return cell;
 }

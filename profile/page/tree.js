@@ -1,6 +1,6 @@
 // The call tree of the chosen samples. It may have a million nodes, so it is a few flat arrays.
 
-import { eachSample } from "./data.js";
+import { eachSample, hasAll } from "./data.js";
 
 /** @import { Side } from "./data.js" */
 
@@ -9,7 +9,7 @@ import { eachSample } from "./data.js";
  * @property {number} column
  * @property {boolean} lines
  * @property {boolean} fold Makes one frame of each run of library frames: the one that was called first.
- * @property {number | null} scale Of the base. Null makes its total the new one's.
+ * @property {number} scale What the base is multiplied by.
  * @property {[key: string, value: string][]} only
  */
 
@@ -23,8 +23,6 @@ export class Tree {
   captions = ["all", "[no stack]"].map((name) => ({ name, place: "", isLibrary: false }));
   /** A parent comes before its children, and node 0 is the root. */
   count = 1;
-  /** What the base was multiplied by. */
-  scale = 1;
   /** Negative values, which have no width. */
   fallen = 0;
 
@@ -46,8 +44,7 @@ export class Tree {
     this.ownWidth = values();
     this.slots = new Int32Array(2 ** Math.ceil(Math.log2(2 * capacity)));
 
-    const [whole, baseWhole] = sides.map((side) => totalOf(side, choice));
-    this.scale = choice.scale ?? (whole > 0 && baseWhole > 0 ? whole / baseWhole : 1);
+    this.scale = choice.scale;
     const known = new Map();
     this.add(sides[0], choice, known, this.own, 1);
     if (this.isDiff) this.add(sides[1], choice, known, this.baseOwn, this.scale);
@@ -153,6 +150,16 @@ export class Tree {
   }
 
   /**
+   * Whether a caption is the app's own code, and neither a library's nor a marker such as [GC].
+   * @param {number} caption
+   * @returns {boolean}
+   */
+  isOwn(caption) {
+    const { name, isLibrary } = this.captions[caption];
+    return caption > 0 && !isLibrary && !name.startsWith("[");
+  }
+
+  /**
    * Which captions hold the text, and the total of the stacks that have one.
    * @param {string} text
    * @returns {{isMatch: boolean[], total: number, baseTotal: number}}
@@ -177,21 +184,6 @@ export class Tree {
  * @param {(stack: number, value: number) => void} visit
  */
 function eachChosen(side, { column, only }, visit) {
-  const isChosen = side.labels.map((labels) =>
-    only.every(([key, value]) => labels.some((label) => label[0] === key && label[1] === value)),
-  );
+  const isChosen = side.labels.map((labels) => hasAll(labels, only));
   eachSample(side, column, (stack, labels, value) => isChosen[labels] && visit(stack, value));
-}
-
-/**
- * @param {Side} side
- * @param {Choice} choice
- * @returns {number}
- */
-function totalOf(side, choice) {
-  let total = 0;
-  eachChosen(side, choice, (_, value) => {
-    total += value;
-  });
-  return total;
 }

@@ -36,3 +36,11 @@ export function signed(text) {
   if (!/[1-9]/.test(text)) return text.replace("-", "");
   return text.startsWith("-") ? text.replace("-", "−") : `+${text}`;
 }
+
+/**
+ * @param {number} count
+ * @returns {string}
+ */
+export function cores(count) {
+  return count.toFixed(count !== 0 && Math.abs(count) < 0.0995 ? 3 : 2);
+}

@@ -18,6 +18,9 @@ pub struct Page {
 }
 
 impl Page {
+    /// The module that shows a container's vitals, for the pages that import it.
+    pub const VITALS_MODULE: &str = include_str!("../page/vitals.js");
+
     /// `modules` are JavaScript, each after those that it imports. They become one, so there is nothing to build.
     pub fn new(modules: &[&str], style: &str) -> Self {
         // A browser hashes what it has read, in which every line ends with a line feed alone.

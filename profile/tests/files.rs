@@ -186,9 +186,9 @@ fn a_diffs_picture_is_red_for_growth_and_blue_for_shrinking_and_says_what_it_can
         let fill = rest.split_once("rgb(").unwrap().1.split_once(')').unwrap().0;
         fill.split(',').map(|part| part.parse::<u8>().unwrap()).collect::<Vec<_>>()
     };
-    let (a, b) = (colour("a (300 count, 75.00%; +50.00%)"), colour("b (100 count, 25.00%; -25.00%)"));
+    let (a, b) = (colour("a [+200%] (300 count, 75.00%)"), colour("b [-50%] (100 count, 25.00%)"));
     assert!(a[0] > a[2] && b[0] < b[2], "{a:?} {b:?}");
-    assert!(svg.contains("stacks of 100 in the base are gone"));
+    assert!(svg.contains("what is gone has no width: gone."));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 // The sidecar's HTTP API. /openapi.json has every field.
 
+/** @import { Vitals } from "../../profile/page/vitals.js" */
+
 /** @typedef {{code: string, message: string}} Problem */
 
 /**
@@ -20,12 +22,14 @@
  * @property {string} id
  * @property {"running" | "done" | "failed"} state
  * @property {string} kind
- * @property {{seconds?: number, last?: number, debug?: number, container?: string, pid?: number}} settings
+ * @property {{seconds?: number, last?: number, until?: number, debug?: number, container?: string, pid?: number}} settings
  * @property {{type: string, by?: string, rule?: string, cause?: string}} trigger
  * @property {string} started_at
+ * @property {string} [shows_from]
  * @property {boolean} stopped_early
  * @property {number} samples
  * @property {number} bytes
+ * @property {Problem[]} findings
  * @property {Problem[]} notes
  * @property {Problem | null} error
  */
@@ -33,6 +37,11 @@
 /** @typedef {{rule: string, state: string, ready_at: string | null, fired_at: string[], problem: Problem | null}} Rule */
 /** @typedef {{settings: {seconds: number} | null, seconds: number}} Past */
 /** @typedef {{name: string, purpose: string, runtimes: string[], isSnapshot: boolean, isInHistory: boolean}} Kind */
+/** @typedef {{at: string, containers: Vitals[]}} Point */
+/** @typedef {{now: Point, history: Point[], notes: Problem[]}} Report */
+
+/** The failure of a request that the sidecar did not answer. It says nothing about that request. */
+export class Outage extends Error {}
 
 let skew = 0;
 
@@ -52,13 +61,17 @@ export function now() {
  * @returns {Promise<Answer>}
  */
 export async function ask(path, method = "GET") {
+  const remedy = "Check that the port-forward and the pod are still running.";
   const response = await fetch(path, { method, signal: AbortSignal.timeout(30_000) }).catch(() => {
-    throw new Error("The sidecar does not answer. Check that the port-forward and the pod are still running.");
+    throw new Outage(`The sidecar does not answer. ${remedy}`);
   });
+  const body = response.status === 204 ? null : await response.json().catch(() => undefined);
+  if (body === undefined || (!response.ok && typeof body?.detail !== "string")) {
+    throw new Outage(`The answer was cut short, or is not the sidecar's (HTTP ${response.status}). ${remedy}`);
+  }
   // The header has whole seconds only.
   const ahead = Date.parse(response.headers.get("date") ?? "") + 500 - Date.now();
   if (!(Math.abs(ahead - skew) < 2000)) skew = ahead || 0;
-  const body = response.status === 204 ? null : await response.json();
   if (!response.ok) throw new Error(sentence(body.detail));
   return body;
 }
@@ -81,6 +94,24 @@ export function sentence(message) {
 export function span(seconds) {
   if (seconds < 120) return `${Number(seconds.toFixed(1))} s`;
   return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${Math.round(seconds / 3600)} h`;
+}
+
+/**
+ * The time of day in UTC, as the captures' titles and the pod's logs have it.
+ * @param {number} time
+ * @returns {string}
+ */
+export function clock(time) {
+  return new Date(time).toISOString().slice(11, 19);
+}
+
+/**
+ * The time that a capture shows, which for one from history is before it was asked for.
+ * @param {Capture} capture
+ * @returns {number}
+ */
+export function timeShown({ started_at, shows_from }) {
+  return Date.parse(shows_from ?? started_at);
 }
 
 /**

@@ -2,12 +2,12 @@
 
 import { el, fill } from "../../profile/page/dom.js";
 import { amount } from "../../profile/page/units.js";
-import { isProfile, linkTo, now, sentence, span } from "./api.js";
+import { clock, isProfile, linkTo, now, sentence, span, timeShown } from "./api.js";
 import { listing } from "./pod.js";
 
 /** @import { Capture, Kind } from "./api.js" */
 
-const HEADINGS = ["", "Started", "Capture", "Asked for by", "Result", ""];
+const HEADINGS = ["", "Time (UTC)", "Capture", "Asked for by", "Result", ""];
 const SOURCES = new Map([
   ["http", "HTTP or this page"],
   ["pprof", "a pprof client"],
@@ -17,11 +17,12 @@ const SOURCES = new Map([
 export class Captures {
   compare = el("button", { id: "compare" }, "Compare");
   hint = el("span", { className: "muted" });
-  list = el("div");
+  title = el("h2", { tabIndex: -1 }, "Captures");
+  list = el("div", { className: "list" });
   element = el(
     "section",
     { id: "captures" },
-    el("div", { className: "toolbar" }, el("h2", {}, "Captures"), this.hint, this.compare),
+    el("div", { className: "toolbar" }, this.title, this.hint, this.compare),
     this.list,
   );
   /** @type {Set<string>} */
@@ -38,11 +39,10 @@ export class Captures {
    */
   constructor(kinds, act) {
     this.act = act;
+    this.isSnapshot = (/** @type {Capture} */ { kind }) => kinds.some((it) => it.name === kind && it.isSnapshot);
     this.compare.onclick = () => {
-      const [newer, older] = this.chosen();
-      // Scaling two heaps to one size would hide a leak.
-      const isAbsolute = kinds.some(({ name, isSnapshot }) => name === newer.kind && isSnapshot);
-      location.assign(`${linkTo(newer)}&base=${older.id}&absolute=${isAbsolute}`);
+      const [newer, older] = this.chosen().sort((a, b) => timeShown(b) - timeShown(a));
+      location.assign(`${linkTo(newer)}&base=${older.id}`);
     };
     setInterval(() => this.tick(), 200);
   }
@@ -55,6 +55,7 @@ export class Captures {
     if (key === this.drawn) return;
     this.drawn = key;
     this.countdowns = [];
+    const focusedRow = [...this.list.querySelectorAll("tbody tr")].findIndex((row) => row.matches(":focus-within"));
     const none = "None yet. Take one above, or with kubectl annotate pod NAME podspy/capture=30s.";
     fill(
       this.list,
@@ -64,8 +65,18 @@ export class Captures {
         none,
       ),
     );
+    if (focusedRow >= 0 && !this.list.contains(document.activeElement)) {
+      // The row has gone, and Tab should go on from where it was.
+      const next = captures[focusedRow] ?? captures.at(-1);
+      (document.getElementById(`end-${next?.id}`) ?? this.title).focus({ preventScroll: true });
+    }
     this.offerComparison();
     this.tick();
+  }
+
+  /** @param {string} id */
+  reveal(id) {
+    document.getElementById(`row-${id}`)?.scrollIntoView({ block: "nearest" });
   }
 
   tick() {
@@ -90,7 +101,7 @@ export class Captures {
    */
   row(capture) {
     const { id, state, trigger } = capture;
-    const [path, started] = [`/v1/captures/${id}`, new Date(capture.started_at)];
+    const [path, time] = [`/v1/captures/${id}`, timeShown(capture)];
     const box = el("input", {
       id: `tick-${id}`,
       type: "checkbox",
@@ -109,20 +120,22 @@ export class Captures {
     const name = state === "done" ? el("a", { id: `open-${id}`, href: linkTo(capture) }) : el("span");
     const author =
       trigger.by ?? (trigger.rule ? `the rule ${trigger.rule}` : (SOURCES.get(trigger.type) ?? trigger.type));
-    const isToday = started.toDateString() === new Date(now()).toDateString();
+    const [day, today] = [time, now()].map((it) => new Date(it).toISOString().slice(0, 10));
+    const title = `${new Date(time).toLocaleString()} in your time zone`;
     return el(
       "tr",
-      {},
-      el("td", { className: "tight" }, state === "done" && isProfile(capture) && box),
+      { id: `row-${id}` },
+      el("td", { className: "tight tick" }, state === "done" && isProfile(capture) && box),
+      el("td", { className: "tight time", title }, day !== today && `${day} `, clock(time)),
       el(
         "td",
-        { className: "tight", title: capture.started_at },
-        isToday ? started.toLocaleTimeString() : started.toLocaleString(),
+        { className: "tight what" },
+        fill(name, summary(capture, this.isSnapshot(capture))),
+        el("div", { className: "code muted" }, id),
       ),
-      el("td", { className: "tight" }, fill(name, summary(capture)), el("div", { className: "code muted" }, id)),
-      el("td", { className: "loose" }, author, trigger.cause && el("div", { className: "muted" }, trigger.cause)),
-      el("td", { className: "loose" }, ...(state === "running" ? this.countdown(capture) : outcome(capture))),
-      el("td", { className: "number" }, button),
+      el("td", { className: "author" }, author, trigger.cause && el("div", { className: "muted" }, trigger.cause)),
+      el("td", { className: "result" }, ...(state === "running" ? this.countdown(capture) : outcome(capture))),
+      el("td", { className: "number action" }, button),
     );
   }
 
@@ -143,16 +156,13 @@ export class Captures {
 
 /**
  * @param {Capture} capture
+ * @param {boolean} isSnapshot
  * @returns {string}
  */
-function summary({ kind, settings: { seconds, last, container, pid, debug } }) {
-  const parts = [
-    last && `last ${span(last)}`,
-    seconds && span(seconds),
-    container,
-    pid && `pid ${pid}`,
-    debug && "as text",
-  ];
+function summary({ kind, settings: { seconds, last, until, container, pid, debug } }, isSnapshot) {
+  const past =
+    last && (isSnapshot ? "from history" : until ? `${span(last - until)} of history` : `last ${span(last)}`);
+  const parts = [past, seconds && span(seconds), container, pid && `pid ${pid}`, debug && "as text"];
   return [kind, ...parts].filter(Boolean).join(" · ");
 }
 
@@ -161,9 +171,14 @@ function summary({ kind, settings: { seconds, last, container, pid, debug } }) {
  * @returns {HTMLElement[]}
  */
 function outcome(capture) {
-  const { error, samples, bytes, stopped_early, notes } = capture;
-  if (error) return [el("span", { className: error.code === "idle" ? "caveat" : "failure" }, sentence(error.message))];
-  const size = isProfile(capture) ? `${amount(samples, "")} sample${samples === 1 ? "" : "s"}` : amount(bytes, "bytes");
+  const { error, samples, bytes, stopped_early, findings, notes } = capture;
+  const lead = findings.map((finding) => el("p", { className: "finding" }, finding.message));
+  if (error) {
+    return [...lead, el("span", { className: error.code === "idle" ? "caveat" : "failure" }, sentence(error.message))];
+  }
+  const extent = isProfile(capture)
+    ? `${amount(samples, "")} sample${samples === 1 ? "" : "s"}`
+    : amount(bytes, "bytes");
   const caveats = notes.map((note) => el("div", { className: "muted" }, sentence(note.message)));
-  return [el("span", {}, size, stopped_early && ", stopped early"), ...caveats];
+  return [...lead, el("span", {}, extent, stopped_early && ", stopped early"), ...caveats];
 }

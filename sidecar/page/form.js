@@ -6,10 +6,10 @@ import { span } from "./api.js";
 /** @import { Kind, Past, Process } from "./api.js" */
 
 export class Form {
-  kind = el("select", { id: "kind", onchange: () => this.adapt() });
+  kind = el("select", { id: "kind", onchange: () => this.narrow() });
   when = el("select", { id: "when", onchange: () => this.adapt() });
   duration = el("input", { id: "duration", value: "30s", size: 6, required: true, autocomplete: "off" });
-  target = el("select", { id: "target", onchange: () => this.offerKinds() });
+  target = el("select", { id: "target", onchange: () => this.narrow() });
   labels = [
     labelled("Kind", this.kind),
     labelled("When", this.when),
@@ -28,6 +28,8 @@ export class Form {
    */
   constructor(kinds, start) {
     this.kinds = kinds;
+    // A double click is one wish.
+    this.button.onclick = (event) => event.detail < 2;
     this.element.onsubmit = async (event) => {
       event.preventDefault();
       const [, when, duration, target] = this.labels.map((label) => !label.hidden);
@@ -44,34 +46,44 @@ export class Form {
    * @param {Past} past
    */
   offer(processes, past) {
-    const usable = processes.filter((it) => it.runtime && !it.problem);
-    const containers = [...new Set(usable.flatMap((it) => it.container ?? []))];
+    this.usable = processes.filter((it) => it.runtime && !it.problem);
+    this.hasHistory = past.settings !== null;
     setOptions(this.when, [
       ["duration", "from now"],
       ["last", `the past (up to ${span(past.settings?.seconds ?? 0)})`],
     ]);
-    setOptions(this.target, [
-      ["", usable.some((it) => it.ignored) ? "the app" : "every process"],
-      ...containers.map((name) => [`container=${name}`, `container ${name}`]),
-      ...usable.map(({ pid, command }) => [`pid=${pid}`, `pid ${pid}: ${command.slice(0, 40)}`]),
-    ]);
-    this.hasHistory = past.settings !== null;
-    this.usable = usable;
-    this.offerKinds();
+    this.narrow();
   }
 
-  /** A container that is not the app adds its kinds only while it is chosen. */
-  offerKinds() {
-    const offered = this.usable.filter(
-      (it) => !it.ignored || [`container=${it.container}`, `pid=${it.pid}`].includes(this.target.value),
-    );
-    const kinds = this.kinds.filter(
-      (kind) => kind.name === "cpu" || offered.some((it) => kind.runtimes.includes(it.runtime ?? "")),
-    );
+  /**
+   * Whether a process of the app can give this kind.
+   * @param {string} name
+   */
+  offers(name) {
+    return this.kinds.some((kind) => kind.name === name && this.usable.some((it) => !it.ignored && gives(it, kind)));
+  }
+
+  /** Offers the kinds that the chosen target has, and the targets that have the chosen kind. */
+  narrow() {
+    const isChosen = (/** @type {Process} */ it) =>
+      this.target.value ? [`container=${it.container}`, `pid=${it.pid}`].includes(this.target.value) : !it.ignored;
+    const chosen = this.usable.filter(isChosen);
+    const kinds = this.kinds.filter((kind) => kind.name === "cpu" || chosen.some((it) => gives(it, kind)));
     setOptions(
       this.kind,
       kinds.map(({ name, purpose }) => [name, `${name}: ${purpose}`]),
     );
+    const kind = this.kinds.find(({ name }) => name === this.kind.value);
+    const able = this.usable.filter((it) => kind && gives(it, kind));
+    const containers = [...new Set(able.flatMap((it) => it.container ?? []))];
+    setOptions(this.target, [
+      ["", this.usable.some((it) => it.ignored) ? "the app" : "every process"],
+      ...containers.map((name) => [`container=${name}`, `container ${name}`]),
+      ...able.map(({ pid, command }) => [
+        `pid=${pid}`,
+        `pid ${pid}: ${command.replace(/(^| )\/\S*\//g, "$1").slice(0, 40)}`,
+      ]),
+    ]);
     this.adapt();
   }
 
@@ -82,6 +94,15 @@ export class Form {
     duration.hidden = !target.hidden && Boolean(kind?.isSnapshot);
     this.duration.required = !duration.hidden;
   }
+}
+
+/**
+ * @param {Process} process
+ * @param {Kind} kind
+ * @returns {boolean}
+ */
+function gives({ runtime }, { runtimes }) {
+  return runtimes.includes(runtime ?? "");
 }
 
 /**

@@ -32,7 +32,7 @@ export class Processes {
             el("td", { className: "tight" }, runtime ? `${runtime} ${version ?? ""}` : "–"),
             el("td", { className: "number" }, cores >= 0 ? `${Math.round(100 * cores)}%` : "…"),
             el("td", { className: "number" }, amount(memory_bytes, "bytes")),
-            el("td", {}, el("span", { className: "code" }, command), aside, reason),
+            el("td", { className: "command" }, el("span", { className: "code" }, command), aside, reason),
           );
         }),
     );

@@ -10,7 +10,6 @@ mod go;
 mod incidents;
 mod injection;
 mod manual;
-mod pages;
 mod plugin;
 mod resize;
 mod rollout;

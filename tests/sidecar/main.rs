@@ -14,6 +14,7 @@ mod limits;
 mod neighbours;
 mod openapi;
 mod outbox;
+mod pages;
 mod preload;
 mod rules;
 mod sampling;

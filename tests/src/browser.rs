@@ -13,7 +13,11 @@ use crate::{checkout, eventually, items};
 
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
+pub const SHIFT: &str = "\u{e008}";
+pub const END: &str = "\u{e010}";
+pub const HOME: &str = "\u{e011}";
 pub const ARROW_DOWN: &str = "\u{e015}";
+pub const LAPTOP_WIDTH: u32 = 1366;
 
 pub struct Browser {
     driver: Child,
@@ -36,7 +40,7 @@ impl Browser {
             "--disable-gpu",
             "--disable-quic",
             "--disable-component-update",
-            "--window-size=1280,1000",
+            "--window-size=1400,1000",
         ];
         // Nothing but this machine resolves.
         flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1");
@@ -47,7 +51,53 @@ impl Browser {
         let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let session = browser.post("", &json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session = format!("/session/{}", session["sessionId"].as_str().expect("a session"));
+        browser.resize(LAPTOP_WIDTH);
         browser
+    }
+
+    /// Gives the page this width, and the height of a small laptop's window.
+    pub fn resize(&self, width: u32) {
+        let metrics = json!({"width": width, "height": 650, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", &metrics);
+    }
+
+    /// Has every page that is opened from now on run this script before its own.
+    pub fn prepare_pages(&self, script: &str) {
+        self.devtools("Page.addScriptToEvaluateOnNewDocument", &json!({"source": script}));
+    }
+
+    pub fn move_to_time_zone(&self, zone: &str) {
+        self.devtools("Emulation.setTimezoneOverride", &json!({"timezoneId": zone}));
+    }
+
+    #[track_caller]
+    pub fn back(&self) {
+        self.post("/back", &json!({}));
+    }
+
+    /// The edges and size of the first element that matches, once there is one.
+    #[track_caller]
+    pub fn bounds(&self, selector: &str) -> Value {
+        self.find(selector);
+        self.evaluate(&format!("document.querySelector({}).getBoundingClientRect().toJSON()", json!(selector)))
+    }
+
+    /// Whether all of an element is within the window as it is scrolled now.
+    #[track_caller]
+    pub fn is_in_sight(&self, selector: &str) -> bool {
+        let (bounds, window) = (self.bounds(selector), self.evaluate("({right: innerWidth, bottom: innerHeight})"));
+        let is_within = |near: &str, far: &str| {
+            bounds[near].as_f64() >= Some(0.0) && bounds[far].as_f64().map(f64::floor) <= window[far].as_f64()
+        };
+        is_within("left", "right") && is_within("top", "bottom") && bounds["width"].as_f64() > Some(0.0)
+    }
+
+    /// The text of every element that matches.
+    #[track_caller]
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        let texts =
+            self.evaluate(&format!("[...document.querySelectorAll({})].map((it) => it.textContent)", json!(selector)));
+        items(&texts).iter().map(|text| text.as_str().unwrap_or_default().to_owned()).collect()
     }
 
     #[track_caller]
@@ -96,17 +146,25 @@ impl Browser {
         self.post(&format!("/element/{}/value", self.find(selector)), &json!({"text": keys}));
     }
 
-    /// Moves the mouse to a point of an element, from its top left corner, and may click.
+    /// Moves the mouse to a point of an element, from its top left corner, and clicks so many times.
     #[track_caller]
-    pub fn point(&self, selector: &str, x: i64, y: i64, clicks: bool) {
-        let corner =
-            self.evaluate(&format!("document.querySelector({}).getBoundingClientRect().toJSON()", json!(selector)));
-        let at = |side: &str, offset| corner[side].as_f64().expect("a box") as i64 + offset;
-        let mut steps = vec![json!({"type": "pointerMove", "x": at("left", x), "y": at("top", y)})];
-        if clicks {
+    pub fn point(&self, selector: &str, x: i64, y: i64, clicks: usize) {
+        let mut steps = vec![self.move_to(selector, x, y)];
+        for _ in 0..clicks {
             steps.extend([json!({"type": "pointerDown", "button": 0}), json!({"type": "pointerUp", "button": 0})]);
         }
-        self.post("/actions", &json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}));
+        self.use_mouse(&steps);
+    }
+
+    /// Drags along a line of an element, with distances from its top left corner.
+    #[track_caller]
+    pub fn drag(&self, selector: &str, [from_x, to_x]: [i64; 2], y: i64) {
+        self.use_mouse(&[
+            self.move_to(selector, from_x, y),
+            json!({"type": "pointerDown", "button": 0}),
+            self.move_to(selector, to_x, y),
+            json!({"type": "pointerUp", "button": 0}),
+        ]);
     }
 
     /// What scripts threw, and what the page's policy or a server refused, since this was last asked.
@@ -124,7 +182,7 @@ impl Browser {
         std::fs::create_dir_all(&folder).expect("a folder for screenshots");
         for scheme in ["dark", "light"] {
             let features = json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]});
-            self.post("/goog/cdp/execute", &json!({"cmd": "Emulation.setEmulatedMedia", "params": features}));
+            self.devtools("Emulation.setEmulatedMedia", &features);
             let picture = self.send("GET", "/screenshot", &json!({})).expect("a screenshot");
             let picture = BASE64_STANDARD.decode(picture.as_str().unwrap_or_default()).expect("base64");
             std::fs::write(folder.join(format!("{name}-{scheme}.png")), picture).expect("room for a screenshot");
@@ -138,6 +196,23 @@ impl Browser {
             Ok(value) => value,
             Err(error) => panic!("{path} with {body}: {error}"),
         }
+    }
+
+    #[track_caller]
+    fn devtools(&self, command: &str, parameters: &Value) {
+        self.post("/goog/cdp/execute", &json!({"cmd": command, "params": parameters}));
+    }
+
+    #[track_caller]
+    fn move_to(&self, selector: &str, x: i64, y: i64) -> Value {
+        let corner = self.bounds(selector);
+        let at = |side: &str, offset| corner[side].as_f64().expect("a box") as i64 + offset;
+        json!({"type": "pointerMove", "x": at("left", x), "y": at("top", y), "duration": 0})
+    }
+
+    #[track_caller]
+    fn use_mouse(&self, steps: &[Value]) {
+        self.post("/actions", &json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}));
     }
 
     #[track_caller]

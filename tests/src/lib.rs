@@ -2,7 +2,7 @@
 //!
 //! Its functions panic where a test cannot go on, and wait by polling with a deadline.
 
-#[cfg(feature = "cluster")]
+#[cfg(any(feature = "cluster", feature = "sidecar"))]
 pub mod browser;
 mod command;
 mod folded;

@@ -146,8 +146,12 @@ impl<'a> Delivery<'a> {
         description["sources"] = sources.iter().map(Source::describe).collect();
         let mut table = Vec::new();
         if let Some((mut profile, format)) = merged {
-            let view = self.show.view(self.title.clone(), notes);
+            let mut view = self.show.view(self.title.clone(), notes);
             let original = sources[0].outcome.as_ref().ok().filter(|_| self.scope == Scope::One);
+            if let Some(record) = original.and_then(|captured| captured.record.as_ref()) {
+                view.vitals.clone_from(&record.vitals);
+                view.targets.clone_from(&record.targets);
+            }
             files.extend(self.save(&mut profile, format, &view, original)?);
             let profile = profile.without_addresses();
             let rows = self.show.top.or(Some(DEFAULT_ROWS));

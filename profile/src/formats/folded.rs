@@ -119,7 +119,7 @@ pub(crate) fn each_path(
 }
 
 /// The format has no quoting, so whatever a reader would take for a separator, a count or a comment is changed.
-fn escape(caption: &str) -> String {
+pub(crate) fn escape(caption: &str) -> String {
     let mut escaped = caption.trim().replace(';', ":");
     if let Some((_, last_word)) = escaped.rsplit_once(' ')
         && last_word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 
+use podspy_api::Vitals;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
-use crate::report::diff::Scaling;
+use crate::report::diff::{Scaling, plain};
 use crate::runtimes::{is_library, short_path};
-use crate::{Error, Frame, Label, LabelValue, Page, Profile, View, printable};
+use crate::{Diff, Error, Frame, Label, LabelValue, Page, Profile, View, printable};
 
 const UNUSED: u32 = u32::MAX;
 /// This marks an entry until it is given its number.
 const USED: u32 = 0;
+/// So many words of a process's title name it.
+const TITLE_WORDS: usize = 3;
 
 /// For each entry of a table, its place among those that are used.
 type Numbers = std::rc::Rc<Vec<u32>>;
@@ -23,11 +26,14 @@ pub fn viewer() -> Page {
         include_str!("../../page/data.js"),
         include_str!("../../page/tree.js"),
         include_str!("../../page/calls.js"),
+        include_str!("../../page/compare.js"),
         include_str!("../../page/paint.js"),
         include_str!("../../page/flame.js"),
         include_str!("../../page/table.js"),
         include_str!("../../page/address.js"),
         include_str!("../../page/controls.js"),
+        Page::VITALS_MODULE,
+        include_str!("../../page/heading.js"),
         include_str!("../../page/viewer.js"),
     ];
     Page::new(&modules, include_str!("../../page/viewer.css"))
@@ -36,11 +42,25 @@ pub fn viewer() -> Page {
 #[derive(Serialize)]
 struct Data<Side> {
     title: String,
+    findings: Vec<String>,
     notes: Vec<String>,
+    vitals: Vec<Vitals>,
+    programs: BTreeMap<u32, String>,
     formats: Vec<&'static str>,
     view: BTreeMap<&'static str, String>,
+    outcome: Option<Outcome>,
     scaling: Scaling,
     sides: Vec<Side>,
+}
+
+/// What a comparison leads with.
+#[derive(Serialize)]
+struct Outcome {
+    headline: String,
+    verdict: String,
+    warnings: Vec<String>,
+    /// What follows a rate.
+    suffix: &'static str,
 }
 
 /// `formats` are the names of those that the page offers for download.
@@ -50,21 +70,17 @@ pub(crate) fn write(profile: &Profile, view: &View, formats: &[&'static str], ou
     Ok(viewer().write(&view.title, &Data { sides, ..data }, out)?)
 }
 
-/// Compares the default columns of two profiles.
-pub(crate) fn write_both(
-    base: &Profile,
-    new: &Profile,
-    scaling: Scaling,
-    view: &View,
-    formats: &[&'static str],
-    out: impl Write,
-) -> Result<(), Error> {
-    let mut data = data(view, formats, &new.sample_types[new.default_column].name);
-    if !scaling.is_on {
+pub(crate) fn write_diff(diff: &Diff, view: &View, formats: &[&'static str], out: impl Write) -> Result<(), Error> {
+    let mut warnings = diff.conclusions(&diff.changes(&plain(view))?);
+    let verdict = warnings.remove(0);
+    let [new, base] = [&diff.new, &diff.base].map(Profile::without_addresses);
+    let mut data = data(view, formats, &diff.measure().name);
+    if !diff.scaling.is_on {
         data.view.insert("absolute", "1".to_owned());
     }
-    data.scaling = scaling;
-    data.sides.extend([new, base].map(|profile| side(profile, vec![profile.default_column])));
+    data.outcome = Some(Outcome { headline: diff.headline(), verdict, warnings, suffix: diff.gauge().suffix() });
+    data.scaling = diff.scaling;
+    data.sides.extend([&new, &base].map(|profile| side(profile, vec![profile.default_column])));
     Ok(viewer().write(&view.title, &data, out)?)
 }
 
@@ -75,12 +91,33 @@ fn data<Side>(view: &View, formats: &[&'static str], sample: &str) -> Data<Side>
     }
     Data {
         title: printable(&view.title),
+        findings: view.findings.iter().map(|finding| printable(finding)).collect(),
         notes: view.notes.iter().map(|note| printable(note)).collect(),
+        vitals: view.vitals.clone(),
+        programs: view.targets.iter().map(|target| (target.pid, program_of(&target.command))).collect(),
         formats: formats.to_vec(),
         view: settings,
+        outcome: None,
         scaling: Scaling::default(),
         sides: Vec::new(),
     }
+}
+
+/// Names a process by its program and its script, or by the title that it gave itself, as in `puma: cluster worker 0`.
+///
+/// A page is passed on, so it gets no other argument, since any may be a secret.
+fn program_of(command: &str) -> String {
+    let file_name = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
+    let mut words = command.split(' ');
+    let program = words.next().unwrap_or_default();
+    let rest: Vec<_> = if program.ends_with(':') {
+        let is_plain = |word: &&str| word.chars().all(char::is_alphanumeric);
+        words.map(|word| word.trim_end_matches(':')).take_while(is_plain).take(TITLE_WORDS).map(str::to_owned).collect()
+    } else {
+        let is_script = |word: &&str| [".rb", ".ru", ".py"].iter().any(|extension| word.ends_with(extension));
+        words.next().filter(is_script).map(file_name).into_iter().collect()
+    };
+    printable(&[vec![file_name(program)], rest].concat().join(" "))
 }
 
 #[derive(Serialize)]
@@ -181,5 +218,22 @@ fn pair(profile: &Profile, label: &Label) -> Option<[String; 2]> {
         LabelValue::Text(text) => Some([key, profile.string(text)].map(printable)),
         LabelValue::Number { value, .. } if key == "pid" => Some([key.to_owned(), value.to_string()]),
         LabelValue::Number { .. } => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::program_of;
+
+    #[test]
+    fn a_process_is_named_without_its_arguments() {
+        for (command, name) in [
+            ("/usr/bin/python3 /app/jobs.py hunter2", "python3 jobs.py"),
+            ("/server hunter2 --token=hunter2", "server"),
+            ("puma: cluster worker 1: 7 [app]", "puma: cluster worker 1"),
+            ("worker: redis://user:hunter2@cache", "worker:"),
+        ] {
+            assert_eq!(program_of(command), name);
+        }
     }
 }

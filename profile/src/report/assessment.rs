@@ -30,6 +30,8 @@ pub struct Assessment {
     /// The profile has neither a sample nor any weight.
     pub is_empty: bool,
     pub seconds: f64,
+    /// When the profile begins, or 0 if it does not say.
+    pub start_unix_nanos: i64,
     pub notes: Vec<Problem>,
 }
 
@@ -46,7 +48,8 @@ impl Assessment {
             // The other types are counted whole, or do not say how they were sampled.
             _ => Vec::new(),
         };
-        Self { samples, is_empty: samples == 0 && total == 0.0, seconds: profile.duration_nanos as f64 / 1e9, notes }
+        let (seconds, start_unix_nanos) = (profile.duration_nanos as f64 / 1e9, profile.start_unix_nanos);
+        Self { samples, is_empty: samples == 0 && total == 0.0, seconds, start_unix_nanos, notes }
     }
 }
 

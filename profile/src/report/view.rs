@@ -1,6 +1,6 @@
 //! How a profile is shown.
 
-use podspy_api::Finding;
+use podspy_api::{Finding, Target, Vitals};
 use serde::{Deserialize, Serialize};
 
 use crate::runtimes::{has_qualified_names, short_path};
@@ -20,6 +20,10 @@ pub struct View {
     pub findings: Vec<String>,
     /// What was sampled and what was missed, a line each.
     pub notes: Vec<String>,
+    /// The containers over the capture, which the page shows.
+    pub vitals: Vec<Vitals>,
+    /// The processes, by which the page names their pids.
+    pub targets: Vec<Target>,
 }
 
 /// What the text format lists.

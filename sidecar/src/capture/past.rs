@@ -65,6 +65,8 @@ async fn merge(run: &Run, past: Past, live_totals: Option<&Totals>) -> Result<As
     let Assembled { assessment, notes } = assemble(run, &job).await?;
     run.update(|record| {
         record.samples = assessment.samples;
+        let start = Some(assessment.start_unix_nanos).filter(|&nanos| nanos > 0);
+        record.shows_from = start.and_then(|nanos| jiff::Timestamp::from_nanosecond(nanos.into()).ok());
         record.notes = [job.notes, notes].concat();
         record.quality = totals.as_ref().map(Totals::quality);
         record.cost = totals.as_ref().map(Totals::cost);

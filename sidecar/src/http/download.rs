@@ -72,7 +72,7 @@ impl Download {
             Output::As(Format::Pprof) if self.base.is_none() => return send_stored(&result, &record).await,
             Output::As(format) => format,
         };
-        let headers = file_headers(&record, format.media_type(), format.extension());
+        let headers = file_headers(&record, self.base, format.media_type(), format.extension());
         let policy = match format {
             Format::Html => podspy_profile::viewer().policy(),
             Format::Svg => SVG_POLICY.to_owned(),
@@ -94,11 +94,19 @@ async fn send_stored(result: &Path, record: &Record) -> Result<Response, Problem
     let media_type = Opaque::of(&record.settings).map_or(Format::Pprof.media_type(), Opaque::media_type);
     let file = tokio::fs::File::open(result).await.map_err(|error| store::failure(result, &error))?;
     let body = paced::body(ReaderStream::with_capacity(file, 8 << 10));
-    Ok((file_headers(record, media_type, record.extension()), [(CONTENT_LENGTH, record.bytes)], body).into_response())
+    Ok((file_headers(record, None, media_type, record.extension()), [(CONTENT_LENGTH, record.bytes)], body)
+        .into_response())
 }
 
-fn file_headers(record: &Record, media_type: &str, extension: &str) -> [(HeaderName, String); 2] {
-    let disposition = format!("inline; filename=\"{}-{}.{extension}\"", record.kind, record.id);
+/// A comparison's file has both ids, so that it is neither taken for a capture nor saved over one.
+fn file_headers(
+    record: &Record,
+    base: Option<CaptureId>,
+    media_type: &str,
+    extension: &str,
+) -> [(HeaderName, String); 2] {
+    let comparison = base.map(|base| format!("diff-{base}-to-")).unwrap_or_default();
+    let disposition = format!("inline; filename=\"{}-{comparison}{}.{extension}\"", record.kind, record.id);
     [(CONTENT_TYPE, media_type.to_owned()), (CONTENT_DISPOSITION, disposition)]
 }
 

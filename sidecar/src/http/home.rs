@@ -1,7 +1,10 @@
-//! `GET /`: the page for people. Its script is in sidecar/page.
+//! The sidecar's own pages for people: the first page, and a failure. Their scripts are in sidecar/page.
 
-use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
-use axum::response::IntoResponse;
+use axum::body::to_bytes;
+use axum::extract::Request;
+use axum::http::header::{ACCEPT, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use podspy_api::{Engine, Kind, Problem, Runtime};
 use podspy_profile::{Format, Page};
 use serde_json::{Value, json};
@@ -9,24 +12,53 @@ use serde_json::{Value, json};
 use super::failure::Failure;
 use super::guard;
 
-pub async fn page() -> Result<impl IntoResponse, Failure> {
+const API_MODULE: &str = include_str!("../../page/api.js");
+/// Every browser begins its `Accept` with this when it goes to a page. Java's clients ask for plain `text/html` too.
+const BROWSER_ACCEPTS: &str = "text/html,application/xhtml+xml";
+
+/// `GET /`.
+pub async fn page() -> Result<Response, Failure> {
     let modules = [
-        include_str!("../../page/api.js"),
+        Page::VITALS_MODULE,
+        API_MODULE,
         include_str!("../../page/pod.js"),
         include_str!("../../page/form.js"),
         include_str!("../../page/captures.js"),
+        include_str!("../../page/series.js"),
+        include_str!("../../page/chart.js"),
+        include_str!("../../page/picker.js"),
+        include_str!("../../page/health.js"),
         include_str!("../../page/home.js"),
     ];
-    let page = Page::new(&modules, include_str!("../../page/home.css"));
+    let page = Page::new(&modules, concat!(include_str!("../../page/home.css"), include_str!("../../page/chart.css")));
     let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "this pod".to_owned());
+    send(&page, &pod, &json!({"pod": pod, "kinds": Kind::ALL.map(menu_entry)}))
+}
+
+/// Turns a failure's JSON into a page for a browser that has followed a link, such as one to a deleted capture.
+pub async fn show_failures(request: Request, next: Next) -> Result<Response, Failure> {
+    let wants_page =
+        request.headers().get(ACCEPT).is_some_and(|it| it.as_bytes().starts_with(BROWSER_ACCEPTS.as_bytes()));
+    let response = next.run(request).await;
+    if !wants_page || response.headers().get(CONTENT_TYPE).is_none_or(|it| it != "application/problem+json") {
+        return Ok(response);
+    }
+    let status = response.status();
+    let body =
+        to_bytes(response.into_body(), usize::MAX).await.map_err(|error| Problem::internal("read a failure", error))?;
+    let failure: Value = serde_json::from_slice(&body).map_err(|error| Problem::internal("read a failure", error))?;
+    let page = Page::new(&[API_MODULE, include_str!("../../page/failure.js")], "");
+    Ok((status, send(&page, status.canonical_reason().unwrap_or_default(), &failure)?).into_response())
+}
+
+fn send(page: &Page, title: &str, data: &Value) -> Result<Response, Failure> {
     let mut body = Vec::new();
-    page.write(&pod, &json!({"pod": pod, "kinds": Kind::ALL.map(menu_entry)}), &mut body)
-        .map_err(|error| Problem::internal("write its page", error))?;
+    page.write(title, data, &mut body).map_err(|error| Problem::internal("write its page", error))?;
     let headers = [
         (CONTENT_TYPE, Format::Html.media_type().to_owned()),
         (CONTENT_SECURITY_POLICY, guard::unframed(&page.policy())),
     ];
-    Ok((headers, body))
+    Ok((headers, body).into_response())
 }
 
 /// A kind as the form offers it. `Kind` in api.js has the same fields.

@@ -29,6 +29,7 @@ pub fn router(app: App) -> Router {
         .fallback(failure::unknown_route)
         .method_not_allowed_fallback(failure::wrong_method)
         .layer(DefaultBodyLimit::max(captures::MAX_BODY_BYTES))
+        .layer(axum::middleware::from_fn(home::show_failures))
         .layer(axum::middleware::from_fn(guard::protect))
         .with_state(app)
 }

@@ -51,16 +51,20 @@ pub fn run(job: Job) -> Result<(), Problem> {
 fn write(job: &Job) -> Result<(), Problem> {
     let record = &job.capture.record;
     let host = std::env::var("HOSTNAME").map(|pod| format!(" of {pod}")).unwrap_or_default();
-    let title = format!("{}{host} at {:.0}", record.kind, record.started_at);
+    let title = format!("{}{host} at {:.0}", record.kind, record.time_shown());
     let mut view =
         View { sample_type: job.sample_type.clone(), lines: job.lines, ..View::with_summary(title, record.summary()) };
+    view.targets.clone_from(&record.targets);
+    if job.base.is_none() {
+        view.vitals.clone_from(&record.vitals);
+    }
     let profile = profiles::load(&job.capture.result, Addresses::Drop)?;
     let mut out = BufWriter::with_capacity(32 << 10, Skipping { out: io::stdout().lock(), bytes: job.skipped_bytes });
     let memory_bytes = Share::Job.memory_bytes().saturating_sub(OWN_BYTES);
     let written = match &job.base {
         None => job.format.write_within(&profile, &view, memory_bytes, &mut out),
         Some(base) => {
-            view.title += &format!(" against {:.0}", base.record.started_at);
+            view.title += &format!(" against {:.0}", base.record.time_shown());
             view.findings.clear();
             view.notes = [summary_of("Base", &base.record), summary_of("New", record)].concat();
             let diff = Diff::new(profiles::load(&base.result, Addresses::Drop)?, profile, &view, !job.absolute);

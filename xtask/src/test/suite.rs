@@ -59,14 +59,12 @@ fn prepare_from_debian(suites: &[Suite], cluster: &Cluster) -> Result<()> {
     }
     if suites.contains(&Suite::Sidecar) {
         apt::install(&[apt::MUSL])?;
+        apt::install(&apt::BROWSER)?;
     }
     if suites.iter().any(|suite| suite.needs_cluster()) {
         cluster.prepare_host().with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
         image::rails_app(Purpose::Test)?;
         image::python_app(Purpose::Test)?;
-    }
-    if suites.contains(&Suite::Cluster) {
-        apt::install(&apt::BROWSER)?;
     }
     Ok(())
 }

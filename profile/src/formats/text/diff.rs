@@ -93,7 +93,7 @@ impl Diff {
         }
     }
 
-    fn gauge(&self) -> Gauge<'_> {
+    pub(crate) fn gauge(&self) -> Gauge<'_> {
         Gauge { measure: self.measure(), is_rate: self.basis == Basis::Rate }
     }
 }
@@ -132,7 +132,7 @@ fn write_changes(diff: &Diff, changes: &[Change], view: &View, mut out: impl Wri
             Change { is_noise: true, .. } => ("~", MINOR),
             _ => (" ", if it.new_total > it.base_total { ROSE } else { FELL }),
         };
-        let change = format!("{mark} {:>15} {:>7}", signed(it.base_total, it.new_total), relative(it));
+        let change = format!("{mark} {:>15} {:>7}", signed(it.base_total, it.new_total), it.relative());
         let [base, new] = [it.base_total, it.new_total].map(number);
         let own = signed(it.base_self, it.new_self);
         let function = painter.function(&it.function, it.is_own);
@@ -158,13 +158,15 @@ fn write_changes(diff: &Diff, changes: &[Change], view: &View, mut out: impl Wri
     if legend.is_empty() { Ok(()) } else { writeln!(out, "{}", painter.paint(MINOR, &legend.join(" "))) }
 }
 
-/// How much a function's total changed, for its size.
-fn relative(change: &Change) -> String {
-    match (change.base_total, change.new_total) {
-        (0, 0) => String::new(),
-        (0, _) => "new".to_owned(),
-        (_, 0) => "gone".to_owned(),
-        (base, new) => percent((new as f64 - base as f64) / (base as f64).abs()),
+impl Change {
+    /// How much the function's total changed, for its size.
+    pub(crate) fn relative(&self) -> String {
+        match (self.base_total, self.new_total) {
+            (0, 0) => String::new(),
+            (0, _) => "new".to_owned(),
+            (_, 0) => "gone".to_owned(),
+            (base, new) => percent((new as f64 - base as f64) / (base as f64).abs()),
+        }
     }
 }
 
