@@ -249,3 +249,27 @@ fn a_thread_that_is_back_from_a_system_call_waits_for_the_gil_and_one_that_sleep
         assert!(share("read", "blocked") > 0.8, "{runtime}: {}", wall.text());
     }
 }
+
+#[test]
+fn a_collection_is_a_frame_under_the_code_that_set_it_off_and_under_no_other() {
+    let collecting_share = |cpu: &Captured, function: &str| {
+        let is_collecting = |sample: &Sample<'_>| {
+            let frames = cpu.frames(*sample);
+            frames.last().unwrap().name == "[GC]" && frames.iter().any(|frame| frame.name == function)
+        };
+        cpu.profile.samples().filter(is_collecting).map(|it| it.values[1] as f64).sum::<f64>() / cpu.under(function)
+    };
+    for runtime in pythons() {
+        let program = Program::start(runtime, &["garbage.py"]);
+        let cpu = sample(program.pid(), "rate=499", 200);
+        assert!(collecting_share(&cpu, "collect") > 0.9, "{runtime}: {}", cpu.text());
+        assert!(collecting_share(&cpu, "compute") < 0.03, "{runtime}: {}", cpu.text());
+    }
+    // On the sampler's own CPU a thread always stands still, which is the hardest case.
+    keep_to_cpu(rustix::thread::sched_getcpu());
+    for runtime in pythons() {
+        let program = Program::start(runtime, &["garbage.py", "finalizer"]);
+        let cpu = sample(program.pid(), "rate=499", 200);
+        assert!(collecting_share(&cpu, "compute") < 0.03, "{runtime}: {}", cpu.text());
+    }
+}

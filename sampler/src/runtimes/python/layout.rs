@@ -10,6 +10,7 @@ pub struct Layout {
     pub minor: u8,
     pub runtime: RuntimeLayout,
     pub gil: Gil,
+    pub collecting: Collecting,
     pub interpreter: InterpreterLayout,
     pub thread: ThreadLayout,
     pub frame: FrameLayout,
@@ -31,6 +32,15 @@ pub enum Gil {
     InRuntime(usize),
     /// Each interpreter points to its GIL at this offset.
     OfInterpreter(usize),
+}
+
+/// Where a garbage collection shows while it lasts.
+#[derive(Clone, Copy)]
+pub enum Collecting {
+    FlagInRuntime(usize),
+    FlagInInterpreter(usize),
+    /// Since 3.15, the interpreter points to the frame that set it off.
+    FrameInInterpreter(usize),
 }
 
 /// `PyInterpreterState`.
@@ -131,6 +141,7 @@ const V3_8: Layout = Layout {
     minor: 8,
     runtime: RuntimeLayout { initialized: 12, interpreters: 32 },
     gil: Gil::InRuntime(1152),
+    collecting: Collecting::FlagInRuntime(544),
     interpreter: InterpreterLayout { next: 0, threads: 8, modules: 56, sys: 72 },
     thread: ThreadLayout {
         next: 8,
@@ -166,6 +177,7 @@ const V3_8: Layout = Layout {
 const V3_9: Layout = Layout {
     minor: 9,
     gil: Gil::InRuntime(352),
+    collecting: Collecting::FlagInInterpreter(816),
     interpreter: InterpreterLayout { modules: 856, sys: 872, ..V3_8.interpreter },
     ..V3_8
 };
@@ -183,6 +195,7 @@ const V3_11: Layout = Layout {
     minor: 11,
     runtime: RuntimeLayout { initialized: 16, interpreters: 40 },
     gil: Gil::InRuntime(360),
+    collecting: Collecting::FlagInInterpreter(848),
     interpreter: InterpreterLayout { next: 0, threads: 16, modules: 888, sys: 904 },
     thread: ThreadLayout {
         pthread: 152,
@@ -220,6 +233,7 @@ const V3_11: Layout = Layout {
 const V3_12: Layout = Layout {
     minor: 12,
     gil: Gil::OfInterpreter(384),
+    collecting: Collecting::FlagInInterpreter(312),
     interpreter: InterpreterLayout { next: 0, threads: 72, modules: 944, sys: 352 },
     thread: ThreadLayout {
         pthread: 136,

@@ -21,6 +21,7 @@ mod excerpt;
 mod frame;
 #[cfg(all(test, feature = "runtimes"))]
 mod fuzz;
+mod gc;
 mod gil;
 mod heap;
 mod layout;

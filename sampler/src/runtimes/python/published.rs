@@ -3,10 +3,10 @@
 //! The large structures may differ between builds of one release, so their offsets are taken from it. It has too little
 //! about frames and code objects to replace [`super::layout`], but enough to confirm that.
 
-use super::layout::{CurrentFrame, Frames, Gil, InterpreterLayout, Layout, RuntimeLayout, ThreadLayout};
+use super::layout::{Collecting, CurrentFrame, Frames, Gil, InterpreterLayout, Layout, RuntimeLayout, ThreadLayout};
 use crate::os::memory::Fields;
 
-const TABLE_BYTES: usize = 512;
+const TABLE_BYTES: usize = 1024;
 const COOKIE: &[u8] = b"xdebugpy";
 const MAX_OFFSET: u64 = 1 << 20;
 
@@ -15,13 +15,15 @@ const VERSION: usize = 1;
 const IS_FREE_THREADED: usize = 2;
 const FINALIZING: usize = 4;
 const INTERPRETERS: usize = 5;
-/// Only 3.15 has this one.
+/// Only 3.15 has these two.
 const WANTS_GIL: usize = 35;
+const GC_FRAME: usize = 96;
 
 /// These have one place in 3.13, one in 3.14 and one in 3.15.
 type Places = [usize; 3];
 const NEXT_INTERPRETER: Places = [8, 8, 8];
 const THREADS: Places = [9, 9, 9];
+const GC: Places = [10, 11, 11];
 const MODULES: Places = [11, 12, 12];
 const SYS: Places = [12, 13, 13];
 const GIL: Places = [14, 15, 15];
@@ -33,6 +35,7 @@ const DATA_STACK: Places = [26, 29, 32];
 const FRAME_OWNER: Places = [33, 36, 44];
 const QUALIFIED_NAME: Places = [37, 42, 50];
 const BYTECODE: Places = [43, 48, 56];
+const GC_COLLECTING: Places = [72, 82, 95];
 
 pub struct Published {
     table: [u8; TABLE_BYTES],
@@ -64,6 +67,11 @@ impl Published {
         Some(Layout {
             runtime: RuntimeLayout { initialized, interpreters: self.offset(INTERPRETERS)? },
             gil: Gil::OfInterpreter(self.get(GIL)?),
+            collecting: if layout.minor == 15 {
+                Collecting::FrameInInterpreter(self.get(GC)? + self.offset(GC_FRAME)?)
+            } else {
+                Collecting::FlagInInterpreter(self.get(GC)? + self.get(GC_COLLECTING)?)
+            },
             interpreter: InterpreterLayout {
                 next: self.get(NEXT_INTERPRETER)?,
                 threads: self.get(THREADS)?,

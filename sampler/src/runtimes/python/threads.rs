@@ -47,6 +47,12 @@ pub struct CachedThread {
     name_expires: Instant,
 }
 
+impl CachedThread {
+    pub fn interpreter(&self) -> u64 {
+        self.identity.interpreter
+    }
+}
+
 /// A new thread state may have the address and the pthread of one that has ended, but not its id.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Identity {
@@ -79,6 +85,10 @@ impl Threads {
             by_tid: FxHashMap::default(),
             buffer: Vec::new(),
         }
+    }
+
+    pub fn runtime(&self) -> u64 {
+        self.runtime
     }
 
     /// Reads the oldest [`MAX_THREADS`] threads, which include the main one. Returns `None` if a list changed meanwhile.

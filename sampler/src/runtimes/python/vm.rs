@@ -6,6 +6,7 @@ use podspy_api::Problem;
 use rustc_hash::FxHashMap;
 
 use super::blur::Blur;
+use super::gc::Collector;
 use super::heap::Heap;
 use super::locate::Runtime;
 use super::snapshot::Snapshot;
@@ -31,6 +32,7 @@ pub struct Vm {
     threads: Threads,
     walker: Walker,
     blur: Blur,
+    collector: Collector,
     current: Current,
     sample_count: u64,
     /// For each of the kernel's threads, in how many samples it was on a CPU while the list lacked it. A thread of
@@ -50,6 +52,7 @@ struct Current {
 impl Vm {
     pub fn new(Runtime { heap, threads }: Runtime) -> Self {
         Self {
+            collector: Collector::new(threads.runtime()),
             heap,
             threads,
             walker: Walker::new(),
@@ -164,11 +167,17 @@ impl Interpreter for Vm {
             Some((stack, counters)) if Some(*counters) == parked_at => return Some(stack.clone()),
             _ => cached.parked = None,
         }
-        let Reading { stack, is_blurred } = (0..STACK_ATTEMPTS).find_map(|_| self.read_stack(thread, on_copied))?;
+        let reading = (0..STACK_ATTEMPTS).find_map(|_| self.read_stack(thread, on_copied))?;
         if activity.is_on_cpu {
-            self.blur.count(is_blurred);
+            self.blur.count(reading.is_blurred);
         }
-        self.threads.cached(thread)?.parked = parked_at.map(|counters| (stack.clone(), counters));
+        let cached = self.threads.cached(thread)?;
+        let stack = if activity.holds_lock {
+            self.collector.mark(&self.heap, cached.interpreter(), reading)
+        } else {
+            reading.stack
+        };
+        cached.parked = parked_at.map(|counters| (stack.clone(), counters));
         Some(stack)
     }
 

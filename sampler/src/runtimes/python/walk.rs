@@ -2,9 +2,9 @@
 
 use super::cache::CodeCache;
 use super::calls::KnownCalls;
-use super::frame::Phase;
+use super::frame::{Phase, RawFrame};
 use super::heap::Heap;
-use super::snapshot::Snapshot;
+use super::snapshot::{Change, Snapshot};
 use super::validate::{Call, ValidCalls, valid_calls};
 use crate::sample::stack::{Frame, MAX_FRAMES, Stack, TRUNCATED};
 
@@ -22,6 +22,9 @@ pub struct Reading {
     pub stack: Stack,
     /// Whether the thread moved too fast for the stack to be the one at which it was sampled.
     pub is_blurred: bool,
+    pub innermost: Option<RawFrame>,
+    /// Whether the innermost frame stayed at its instruction, as it does while C code runs.
+    pub has_stood_still: bool,
 }
 
 impl Walker {
@@ -55,7 +58,10 @@ impl Walker {
             }
         }
         let stack = if frames.is_empty() { self.no_code.clone() } else { self.link(&frames, snapshot.is_truncated) };
-        Some(Reading { stack, is_blurred })
+        let innermost = snapshot.frames.last().copied();
+        let is_still = |frame| snapshot.change_of(&heap.layout, &frame) == Change::None;
+        let has_stood_still = !is_blurred && innermost.is_none_or(is_still);
+        Some(Reading { stack, is_blurred, innermost, has_stood_still })
     }
 
     fn link(&mut self, frames: &[Frame], is_truncated: bool) -> Stack {
