@@ -3,7 +3,7 @@
 use podspy_api::Kind;
 
 use super::cpu::is_starved;
-use super::evidence::{Evidence, Row, heaviest, main_own_call, seconds};
+use super::evidence::{Call, Evidence, Row, heaviest, main_own_call, seconds};
 use super::words::{self, percent, time};
 
 /// Healthy web apps spend up to a fifth of their CPU time collecting. The share must pass this by its margin of error.
@@ -16,7 +16,7 @@ const MIN_WAITING_THREADS: f64 = 0.5;
 /// Code with a smaller share than this is not named as the cause.
 const MIN_SHARE_TO_NAME: f64 = 0.2;
 
-const RUBY_COLLECTOR: &str = "[GC]";
+const INTERPRETERS_COLLECTOR: &str = "[GC]";
 const GO_COLLECTOR: [&str; 3] = ["runtime.gcBgMarkWorker", "runtime.gcAssistAlloc", "runtime.bgsweep"];
 /// Go marks under this frame only with CPUs that have nothing else to do.
 const GO_IDLE_MARKING: &str = "runtime.gcDrainMarkWorkerIdle";
@@ -37,7 +37,11 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
     let trigger = main_own_call(collecting()).filter(|(_, share)| *share >= MIN_SHARE_TO_NAME);
     let trigger = trigger
         .map_or(String::new(), |(call, share)| format!(" {} set off {} of that.", words::call(call), percent(share)));
-    let remedy = if collecting().any(|row| row.calls().any(|call| call.name == RUBY_COLLECTOR)) {
+    let has_call = |test: fn(Call<'_>) -> bool| collecting().any(|row| row.calls().any(test));
+    let remedy = if has_call(|call| call.file.ends_with(".py")) {
+        "Allocate fewer containers, remove any call of gc.collect, or call gc.freeze after start-up and raise \
+         gc.set_threshold."
+    } else if has_call(|call| call.name == INTERPRETERS_COLLECTOR) {
         "Allocate fewer objects, remove any call of GC.start, or give the heap more room with the RUBY_GC_* variables."
     } else {
         "A capture of allocs shows what to allocate less of. A higher GOGC or GOMEMLIMIT trades memory for CPU."
@@ -52,7 +56,7 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
 }
 
 fn is_collecting(row: Row<'_>) -> bool {
-    row.calls().any(|call| call.name == RUBY_COLLECTOR || GO_COLLECTOR.contains(&call.name))
+    row.calls().any(|call| call.name == INTERPRETERS_COLLECTOR || GO_COLLECTOR.contains(&call.name))
         && row.calls().all(|call| call.name != GO_IDLE_MARKING)
 }
 

@@ -40,6 +40,8 @@ fn the_collector_needs_a_large_share_of_enough_samples() {
         &[(300, ruby), (200, RANK)],
         &[(GcHeavy, "60% of its CPU time collecting garbage (3.0 s of 5.0 s). Report#")],
     );
+    check(&[(300, ruby), (200, RANK)], &[(GcHeavy, "RUBY_GC_")]);
+    check(&[(300, "rows@/app/report.py;[GC]"), (200, RANK)], &[(GcHeavy, "gc.freeze")]);
     check(&[(150, ruby), (850, RANK)], &[]);
     check(&[(15, ruby), (5, RANK)], &[]);
     check(&[(33, ruby), (67, RANK)], &[]);
