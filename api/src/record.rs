@@ -85,6 +85,9 @@ pub struct Record {
     pub kind: Kind,
     pub settings: Settings,
     pub trigger: Trigger,
+    /// This is `plugin` if the kubectl plugin made the request over HTTP. It is advisory, as any client may say so.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub client: Option<String>,
     #[schema(value_type = String, format = DateTime)]
     pub started_at: Timestamp,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -125,6 +128,7 @@ impl Record {
             kind: settings.kind,
             settings,
             trigger,
+            client: None,
             started_at: now,
             finished_at: None,
             shows_from: None,

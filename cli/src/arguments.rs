@@ -17,6 +17,7 @@ Examples:
   kubectl podspy top -n shop
   kubectl podspy capture deploy/web -d 10s
   kubectl podspy capture node/worker-1 --kind heap -f kubelet.pb.gz
+  kubectl podspy diff deploy/web
   kubectl podspy diff before.pb.gz after.pb.gz -f change.svg
   kubectl podspy debug deploy/operator";
 
@@ -49,8 +50,8 @@ pub enum Command {
     Open(open::Options),
     /// Show a pprof, rbspy or folded file, with no cluster
     Report(report::Options),
-    /// Compare two such files, or two captures
-    Diff(diff::Options),
+    /// Compare two revisions of a Deployment, two captures or two files
+    Diff(Box<diff::Options>),
     /// Check the installation, and how a target can be profiled
     Check(check::Options),
     /// Print manifests as the webhook would leave them
@@ -69,7 +70,7 @@ impl Command {
             Self::Get(options) => get::run(options, common).await,
             Self::Open(options) => interrupt::guard(|stop| open::run(options, common, stop)).await,
             Self::Report(options) => report::run(options, common),
-            Self::Diff(options) => diff::run(options, common).await,
+            Self::Diff(options) => diff::run(*options, common).await,
             Self::Check(options) => check::run(options, common).await,
             Self::Inject(options) => inject::run(options, common).await,
             Self::Debug(options) => interrupt::guard(|stop| debug::run(options, common, stop)).await,

@@ -1,25 +1,68 @@
 //! Data goes to standard output, and everything else to standard error. Text from a pod is escaped here.
 
 use std::io::{self, IsTerminal, Write};
-use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
-use podspy_api::{Code, Problem};
+use console::{Color, Term};
+use podspy_api::{Code, Finding, Problem};
 use podspy_profile::printable;
 use serde::Serialize;
 
-/// The bar that is being shown, which a line of text must first clear.
-static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
+/// The words that stand out in a line for people, at its start or after a pod's name.
+const HIGHLIGHTS: [(&str, Color); 3] =
+    [(Finding::PREFIX, Color::Red), ("error (", Color::Red), ("Warning: ", Color::Yellow)];
+const BAR_WIDTH: usize = 30;
+const SPINNER: [char; 4] = ['-', '\\', '|', '/'];
+const SPINNER_STEP_MILLIS: u128 = 200;
+/// A terminal echoes each Ctrl-C as `^C`. If that wrapped the bar's line, only the new line would be cleared.
+const ROOM_FOR_ECHO: usize = 5;
+
+/// The line of the bar that is being shown, which other text must first clear.
+static BAR: Mutex<Option<String>> = Mutex::new(None);
 
 /// Prints a line for people on standard error.
 pub fn say(line: impl AsRef<str>) {
+    let line = highlight(printable(line.as_ref()));
+    let bar = shown_bar();
     // With standard error closed there is nobody to tell.
-    let write = || drop(writeln!(io::stderr(), "{}", printable(line.as_ref())));
-    match &*BAR.lock().unwrap_or_else(PoisonError::into_inner) {
-        Some(bar) => bar.suspend(write),
-        None => write(),
+    let _ = match &*bar {
+        Some(bar) => Term::stderr().clear_line().and_then(|()| write!(io::stderr(), "{line}\n{bar}")),
+        None => writeln!(io::stderr(), "{line}"),
+    };
+}
+
+fn highlight(line: String) -> String {
+    if !io::stderr().is_terminal() || !console::colors_enabled_stderr() {
+        return line;
     }
+    let after_name = line.split_once(": ").filter(|(name, _)| !name.contains(' ')).map(|(name, _)| name.len() + 2);
+    for start in [0].into_iter().chain(after_name) {
+        let (before, rest) = line.split_at(start);
+        if let Some((_, colour)) = HIGHLIGHTS.iter().find(|(words, _)| rest.starts_with(words))
+            && let Some((words, after)) = rest.split_once(':')
+        {
+            return format!("{before}{}:{after}", console::style(words).for_stderr().fg(*colour).bold());
+        }
+    }
+    line
+}
+
+/// Whether standard output is a terminal that shows colours. `NO_COLOR` and `TERM=dumb` say that it does not.
+pub fn shows_colours() -> bool {
+    io::stdout().is_terminal() && console::colors_enabled()
+}
+
+/// Whether a person is there to see a question and to answer it.
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// Asks a question, to which any answer but yes is no.
+pub async fn confirm(question: &str) -> bool {
+    let _ = write!(io::stderr(), "{} [y/N] ", printable(question));
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()).await;
+    matches!(answer, Ok(Some(Ok(answer))) if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 pub fn complain(subject: Option<&str>, problem: &Problem) {
@@ -84,34 +127,48 @@ pub fn print_table(rows: &[Vec<String>]) -> Result<(), Problem> {
 }
 
 /// A progress bar that fills with time, and is shown only on a terminal. It is cleared when dropped.
-pub struct Bar(ProgressBar);
+pub struct Bar {
+    began: Instant,
+    is_shown: bool,
+}
 
 impl Bar {
     pub fn begin() -> Self {
-        let bar = ProgressBar::no_length();
-        bar.set_style(ProgressStyle::with_template("{spinner} {msg}").unwrap_or_else(|_| ProgressStyle::default_bar()));
-        *BAR.lock().unwrap_or_else(PoisonError::into_inner) = Some(bar.clone());
-        Self(bar)
+        let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
+        Self { began: Instant::now(), is_shown: io::stderr().is_terminal() && !is_dumb }
     }
 
     /// Shows that `done` of `whole` is over.
     pub fn show(&self, done: Duration, whole: Duration, message: String) {
-        if self.0.length().is_none()
-            && !done.is_zero()
-            && let Ok(style) = ProgressStyle::with_template("{spinner} [{bar:30}] {msg}")
-        {
-            self.0.set_style(style.progress_chars("=> "));
-            self.0.set_length(whole.as_millis() as u64);
+        if !self.is_shown {
+            return;
         }
-        self.0.set_position(done.as_millis() as u64);
-        self.0.set_message(message);
-        self.0.tick();
+        let spinner = SPINNER[(self.began.elapsed().as_millis() / SPINNER_STEP_MILLIS) as usize % SPINNER.len()];
+        let line = if done.is_zero() {
+            format!("{spinner} {message}")
+        } else {
+            let filled = "=".repeat((done.div_duration_f64(whole).min(1.0) * BAR_WIDTH as f64) as usize);
+            format!("{spinner} [{filled:BAR_WIDTH$}] {message}")
+        };
+        let terminal = Term::stderr();
+        let (_, columns) = terminal.size();
+        let line: String = printable(&line).chars().take(usize::from(columns).saturating_sub(ROOM_FOR_ECHO)).collect();
+        let mut shown = shown_bar();
+        if shown.as_ref() != Some(&line) {
+            let _ = terminal.clear_line().and_then(|()| terminal.write_str(&line));
+            *shown = Some(line);
+        }
     }
 }
 
 impl Drop for Bar {
     fn drop(&mut self) {
-        self.0.finish_and_clear();
-        *BAR.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        if shown_bar().take().is_some() {
+            let _ = Term::stderr().clear_line();
+        }
     }
+}
+
+fn shown_bar() -> MutexGuard<'static, Option<String>> {
+    BAR.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use podspy_api::debug::{BEAT_GAP, END, Event};
 use podspy_api::{Code, Problem};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
@@ -13,18 +13,30 @@ const MAX_QUEUED_EVENTS: usize = 1024;
 
 /// Sends events to the plugin.
 #[derive(Clone)]
-pub struct Plugin(mpsc::Sender<Event>);
+pub struct Plugin {
+    events: mpsc::Sender<Event>,
+    is_ready: watch::Sender<bool>,
+}
 
 impl Plugin {
     /// Starts the task that writes to the plugin. It ends once it has sent [`Event::Ended`].
     pub fn start(connection: impl AsyncWrite + Unpin + Send + 'static) -> (Self, JoinHandle<std::io::Result<()>>) {
         let (sender, events) = mpsc::channel(MAX_QUEUED_EVENTS);
-        (Self(sender), tokio::spawn(write_events(events, connection)))
+        (Self { events: sender, is_ready: watch::Sender::new(false) }, tokio::spawn(write_events(events, connection)))
     }
 
     /// Never waits, because a plugin that has stopped reading must not keep the app stopped.
     pub fn send(&self, event: Event) {
-        let _ = self.0.try_send(event);
+        if matches!(event, Event::Ready(_)) {
+            self.is_ready.send_replace(true);
+        }
+        let _ = self.events.try_send(event);
+    }
+
+    /// Returns once [`Event::Ready`] has been sent.
+    pub async fn wait_until_ready(&self) {
+        // This holds the sender, so the channel cannot close.
+        let _ = self.is_ready.subscribe().wait_for(|&is_ready| is_ready).await;
     }
 
     /// Shows a message to the user, and logs it.

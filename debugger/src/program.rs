@@ -111,15 +111,17 @@ impl Program {
             }
         }
         let packages: Vec<_> = packages.iter().map(|(package, folder)| (*package, folder.as_str())).collect();
-        let source_root = source_root(self.build.main_module.as_deref(), &packages).map(str::to_owned);
+        let source_root = source_root(&self.build, &packages).map(str::to_owned);
         Ready { pid, command: one_line(command, 120), go_version: self.build.version.clone(), source_root }
     }
 }
 
 /// The folder that the main module was built in. `packages` are import paths, each with its folder.
-fn source_root<'a>(module: Option<&str>, packages: &[(&str, &'a str)]) -> Option<&'a str> {
+fn source_root<'a>(build: &BuildInfo, packages: &[(&str, &'a str)]) -> Option<&'a str> {
+    let module = build.main_module.as_deref();
     // Whatever a package's import path has after the module's, its folder has after the root.
     let root_of = |&(path, folder): &(&str, &'a str)| {
+        let path = if path == "main" { build.main_package.as_deref()? } else { path };
         let rest = path.strip_prefix(module?).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
         folder.strip_suffix(rest)
     };
@@ -140,7 +142,7 @@ mod tests {
 
     #[test]
     fn the_source_root_is_found_however_the_program_was_built() {
-        let module = Some("example.test/op");
+        let mut build = BuildInfo { main_module: Some("example.test/op".into()), ..BuildInfo::default() };
         let dependency = ("example.test/operand", "/go/pkg/mod/example.test/operand@v1");
         let cases: [(&[_], _); 4] = [
             (&[dependency, ("main", "/workspace/cmd"), ("example.test/op/api/v1", "/workspace/api/v1")], "/workspace"),
@@ -149,7 +151,9 @@ mod tests {
             (&[("main", "/app")], "/app"),
         ];
         for (packages, root) in cases {
-            assert_eq!(source_root(module, packages), Some(root));
+            assert_eq!(source_root(&build, packages), Some(root));
         }
+        build.main_package = Some("example.test/op/services/api".into());
+        assert_eq!(source_root(&build, &[("main", "/src/services/api")]), Some("/src"));
     }
 }

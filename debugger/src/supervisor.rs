@@ -16,6 +16,8 @@ use crate::{copy, live};
 
 /// How long the plugin's last event may take to be sent.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long Delve may take to start. A live app is let go sooner if it has stood still for as long as it may.
+const READY_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What is debugged.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,10 +72,7 @@ pub async fn run(visit: Visit, mode: Mode) -> Result<(), Problem> {
     let outcome = tokio::select! {
         outcome = debugging => outcome,
         outcome = plugin::wait_for_end(from_plugin, mode.max_silence()) => outcome,
-        () = sleep(time_limit) => {
-            plugin.notice("The time limit is up. Ask for longer with --duration.");
-            Ok(())
-        }
+        outcome = wait_out(time_limit, &plugin) => outcome,
         _ = terminate.recv() => Err(Problem::new(Code::Interrupted, "the pod is stopping.")),
         _ = interrupt.recv() => Err(Problem::new(Code::Interrupted, "the debugger was interrupted.")),
     };
@@ -94,6 +93,17 @@ pub async fn run(visit: Visit, mode: Mode) -> Result<(), Problem> {
         }
     }
     outcome
+}
+
+/// The time limit counts from when Delve is ready, so that a slow start neither uses it up nor hides a failure.
+async fn wait_out(time_limit: Duration, plugin: &Plugin) -> Result<(), Problem> {
+    if timeout(READY_TIMEOUT, plugin.wait_until_ready()).await.is_err() {
+        let message = format!("Delve was not ready after {} s. Give the pod more CPU.", READY_TIMEOUT.as_secs());
+        return Err(Problem::new(Code::DelveFailed, message));
+    }
+    sleep(time_limit).await;
+    plugin.notice("The time limit is up. Ask for longer with --duration.");
+    Ok(())
 }
 
 /// Waits for the plugin. `sessions` is dropped afterwards, because there is no second session.

@@ -17,12 +17,14 @@ const VERSION_BYTES: u64 = 128;
 /// Go handles about 56 of the 64 signals. Other runtimes handle a dozen or two.
 const MIN_HANDLED_SIGNALS: u32 = 50;
 
-/// What a Go program says about its build. Go before 1.18 gives neither field in a form that is read here.
+/// What a Go program says about its build. Go before 1.18 gives none of it in a form that is read here.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct BuildInfo {
     /// Go's version, such as `1.26.1`.
     pub version: Option<String>,
     pub main_module: Option<String>,
+    /// The import path of the main package.
+    pub main_package: Option<String>,
 }
 
 impl BuildInfo {
@@ -44,7 +46,10 @@ impl BuildInfo {
             return Self::default();
         };
         let Some((version, modules)) = rest.split_at_checked(usize::from(length)) else { return Self::default() };
-        Self { version: parse_version(version), main_module: parse_main_module(&String::from_utf8_lossy(modules)) }
+        let modules = String::from_utf8_lossy(modules);
+        // The first line follows a length and a marker, which are not text.
+        let main_package = modules.split_once("path\t").and_then(|(_, rest)| rest.lines().next()).map(str::to_owned);
+        Self { version: parse_version(version), main_module: parse_main_module(&modules), main_package }
     }
 }
 
@@ -110,7 +115,9 @@ mod tests {
     fn a_program_built_from_a_list_of_files_still_names_its_module() {
         let build =
             parse(b"\x08go1.26.1\x7fpath\tcommand-line-arguments\ndep\ta/b\tv1.0.0\th1:\ndep\tmy/op\t(devel)\t\n");
-        assert_eq!(build, BuildInfo { version: Some("1.26.1".into()), main_module: Some("my/op".into()) });
+        let [version, main_module, main_package] =
+            ["1.26.1", "my/op", "command-line-arguments"].map(|it| Some(it.into()));
+        assert_eq!(build, BuildInfo { version, main_module, main_package });
     }
 
     #[test]

@@ -98,6 +98,6 @@ fn cells(Row { namespace, pod, record }: Row) -> [String; HEADING.len()] {
         state,
         record.samples.to_string(),
         brief(Timestamp::now().duration_since(record.started_at)),
-        record.trigger.author().to_owned(),
+        record.client.clone().unwrap_or_else(|| record.trigger.author().to_owned()),
     ]
 }

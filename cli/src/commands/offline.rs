@@ -31,6 +31,10 @@ impl Presentation {
         Ok(Self { format, destination })
     }
 
+    pub fn is_coloured(&self) -> bool {
+        self.destination.is_coloured()
+    }
+
     pub fn read_file(&self, path: &Path) -> Result<Profile, Problem> {
         let mut profile = input::read_profile(path, self.reader(), show::problem)?;
         // A file that the plugin has merged says already whether it is thin. One from Go or the sidecar does not.

@@ -1,6 +1,7 @@
 //! The ways to a process: a sidecar, Go's own pprof, or an ephemeral container that is added for the purpose.
 
 mod component;
+mod many;
 mod narrow;
 mod options;
 mod pod;
@@ -10,4 +11,4 @@ pub mod sidecars;
 
 pub use self::component::find_component;
 pub use self::options::Options;
-pub use self::pod::{NewSidecar, Reach, Way, with_misses};
+pub use self::pod::{Need, NewSidecar, Reach, Way, with_misses};

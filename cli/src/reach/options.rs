@@ -36,6 +36,9 @@ pub struct Options {
     /// Fail rather than add an ephemeral container, which can never be removed
     #[arg(long)]
     pub(super) no_ephemeral: bool,
+    /// Add ephemeral containers to the pods of a workload or a selector without asking
+    #[arg(short, long, conflicts_with = "no_ephemeral")]
+    pub(super) yes: bool,
     /// How long an ephemeral container waits for more work, and keeps its captures
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
     pub(super) linger: Duration,

@@ -1,5 +1,8 @@
 //! Chooses the way into a pod.
 
+use std::sync::{Mutex, PoisonError};
+
+use futures_util::{StreamExt, stream};
 use podspy_api::text::enumerate;
 use podspy_api::visit::{MIN_RESERVE_BYTES, Secret, USUAL_NEED_BYTES, Visit};
 use podspy_api::{Code, Problem, Settings};
@@ -7,6 +10,7 @@ use podspy_gopprof::ports::{Misses, Search};
 use podspy_inject::{App, Config, EphemeralRequest, Role};
 use tokio::sync::OnceCell;
 
+use super::many::{self, Scouts};
 use super::options::no_history;
 use super::{Options, narrow, pprof, secrets, sidecars};
 use crate::clients::pprof::Pprof;
@@ -14,7 +18,10 @@ use crate::clients::sidecar::Sidecar;
 use crate::cluster::ephemeral::{self, NewContainer};
 use crate::cluster::{Cluster, Pod};
 use crate::random;
-use crate::terminal::say;
+use crate::terminal::{self, say};
+
+/// So many pods are looked at together before the user is asked.
+const LOOKUPS_AT_ONCE: usize = 32;
 
 pub enum Way {
     /// The settings are those to send it, which may name the app's container where the user did not.
@@ -22,6 +29,15 @@ pub enum Way {
     Pprof(Box<Pprof>),
     /// The pod has neither, so a sidecar must be added to it with [`Reach::add`].
     Ephemeral(Box<NewSidecar>),
+}
+
+/// What a command wants of each pod.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    /// Go's own pprof will do, and a pod with nothing to profile gets no ephemeral container.
+    Profile,
+    /// Only a sidecar will do, and it is of use beside any program.
+    Vitals,
 }
 
 /// An ephemeral sidecar that the API server has accepted in a dry run.
@@ -37,15 +53,45 @@ pub struct Reach<'a> {
     options: &'a Options,
     /// The chart's settings are read when the first pod needs them.
     config: OnceCell<Config>,
+    /// These are there if a workload or a selector is being profiled.
+    scouts: Option<Scouts>,
+    /// The ways that were found before the user was asked, each with its pod's path. [`Reach::find`] hands them out.
+    found: Mutex<Vec<(String, Result<Way, Problem>)>>,
+    is_declined: bool,
 }
 
 impl<'a> Reach<'a> {
     pub fn new(cluster: &'a Cluster, options: &'a Options) -> Self {
-        Self { cluster, options, config: OnceCell::new() }
+        Self { cluster, options, config: OnceCell::new(), scouts: None, found: Mutex::default(), is_declined: false }
+    }
+
+    /// Call this first for the pods of a workload or a selector, with the settings that [`Self::find`] will get.
+    ///
+    /// On a terminal it asks before any pod gets an ephemeral container.
+    pub async fn prepare_for_many(&mut self, pods: &[Pod], settings: &Settings, need: Need) -> Result<(), Problem> {
+        self.scouts = (need == Need::Profile).then(Scouts::default);
+        if self.options.yes || self.options.no_ephemeral || !terminal::can_ask() {
+            return Ok(());
+        }
+        let finding = stream::iter(pods).map(async |pod| (pod.path(), self.find(pod, settings).await));
+        let found: Vec<_> = finding.buffered(LOOKUPS_AT_ONCE).collect().await;
+        let adds_container = |way: &Result<Way, Problem>| match way {
+            Ok(Way::Ephemeral(_)) => true,
+            Ok(Way::Pprof(_)) => need == Need::Vitals && self.options.pprof.is_none(),
+            Ok(Way::Sidecar(..)) | Err(_) => false,
+        };
+        let lacking = pods.iter().zip(&found).filter(|(_, (_, way))| adds_container(way));
+        let names: Vec<_> = lacking.map(|(pod, _)| pod.name.as_str()).collect();
+        self.is_declined = !names.is_empty() && !terminal::confirm(&many::question(&names)).await;
+        self.found = Mutex::new(found);
+        Ok(())
     }
 
     /// Finds the way that a capture with these settings would take. It changes nothing.
     pub async fn find(&self, pod: &Pod, settings: &Settings) -> Result<Way, Problem> {
+        if let Some(way) = self.take_found(pod) {
+            return way;
+        }
         let Self { cluster, options, .. } = *self;
         let asked = settings.container.as_deref();
         let app = cluster.app_of(pod).await;
@@ -79,6 +125,9 @@ impl<'a> Reach<'a> {
         if options.no_ephemeral {
             return Err(no_pprof(&misses));
         }
+        if self.scouts.is_some() {
+            many::require_hope(pod, &app, &container, asked.is_some())?;
+        }
         match self.dry_run(pod, container).await {
             Ok((container, secret)) => Ok(Way::Ephemeral(Box::new(NewSidecar { container, secret, misses }))),
             Err(problem) => Err(with_misses(problem, &misses)),
@@ -103,6 +152,32 @@ impl<'a> Reach<'a> {
 
     /// Adds the sidecar to the pod, and returns once it answers.
     pub async fn add(&self, pod: &Pod, new: &NewSidecar) -> Result<Sidecar, Problem> {
+        if self.is_declined {
+            return Err(many::declined());
+        }
+        let Some(finding) = self.scouts.as_ref().and_then(|scouts| scouts.finding_for(pod)) else {
+            return self.add_now(pod, new).await;
+        };
+        let mut added = None;
+        let scouting = async {
+            let sidecar = added.insert(self.add_now(pod, new).await).as_ref().ok()?;
+            many::judge_scout(pod, &sidecar.targets().await.ok()?)
+        };
+        let reason_to_skip = finding.get_or_init(|| scouting).await.clone();
+        match (added, reason_to_skip) {
+            (Some(outcome), _) => outcome,
+            (None, Some(reason)) => Err(reason),
+            (None, None) => self.add_now(pod, new).await,
+        }
+    }
+
+    fn take_found(&self, pod: &Pod) -> Option<Result<Way, Problem>> {
+        let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = found.iter().position(|(path, _)| *path == pod.path())?;
+        Some(found.swap_remove(index).1)
+    }
+
+    async fn add_now(&self, pod: &Pod, new: &NewSidecar) -> Result<Sidecar, Problem> {
         let name = &new.container.spec.name;
         say(format!("{}: adding the ephemeral container {name}, as the pod has no sidecar.", pod.name));
         if let Some(secret) = &new.secret {

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use podspy_api::kind::Shape;
 use podspy_api::{Code, Finding, Kind, Problem, Settings};
-use podspy_gopprof::notes::{self, Spelling};
-use podspy_profile::{Assessment, Format, Merger, Opaque, Output, Profile, View, pprof, stopped_too_soon};
+use podspy_profile::{Assessment, Format, Opaque, Output, Profile, View, pprof};
 use serde_json::json;
 
 use super::destination::{Destination, rescue};
+use super::merged::{self, Merged};
+use super::revisions::{self, PodRevision};
 use super::show;
 use super::source::{Captured, Source};
 use crate::exit::Exit;
@@ -70,6 +71,8 @@ pub struct Delivery<'a> {
     destination: Destination,
     scope: Scope,
     wants_json: bool,
+    /// The revisions of the pods that will be asked, as far as they have any.
+    pub revisions: Vec<PodRevision>,
 }
 
 impl<'a> Delivery<'a> {
@@ -108,7 +111,8 @@ impl<'a> Delivery<'a> {
             destination.require_no_terminal()?;
         }
         let title = format!("{kind} of {subject} at {at:.0}");
-        Ok(Self { show, settings: settings.clone(), title, saving, destination, scope: Scope::One, wants_json })
+        let (settings, revisions) = (settings.clone(), Vec::new());
+        Ok(Self { show, settings, title, saving, destination, scope: Scope::One, wants_json, revisions })
     }
 
     /// Takes the namespace and name of each pod that will be asked, and refuses if their results could not be saved.
@@ -140,13 +144,19 @@ impl<'a> Delivery<'a> {
         {
             return Err(problem.clone());
         }
-        let of_whole = merged.as_ref().map(|(profile, _)| self.assess(profile, &mut sources)).unwrap_or_default();
+        let mut of_whole = Vec::new();
+        if let Some((profile, _)) = &merged {
+            let succeeded = sources.iter().filter(|source| source.outcome.is_ok());
+            of_whole = revisions::warnings(succeeded.filter_map(|source| self.revision_of(source)));
+            of_whole.extend(self.assess(profile, &mut sources));
+        }
         let mut description = json!({"notes": of_whole});
         let (notes, exit) = self.report(&sources, of_whole);
         description["sources"] = sources.iter().map(Source::describe).collect();
         let mut table = Vec::new();
         if let Some((mut profile, format)) = merged {
             let mut view = self.show.view(self.title.clone(), notes);
+            view.table.is_coloured = self.destination.is_coloured();
             let original = sources[0].outcome.as_ref().ok().filter(|_| self.scope == Scope::One);
             if let Some(record) = original.and_then(|captured| captured.record.as_ref()) {
                 view.vitals.clone_from(&record.vitals);
@@ -154,10 +164,9 @@ impl<'a> Delivery<'a> {
             }
             files.extend(self.save(&mut profile, format, &view, original)?);
             let profile = profile.without_addresses();
-            let rows = self.show.top.or(Some(DEFAULT_ROWS));
-            let brief = View { rows, title: String::new(), findings: Vec::new(), notes: Vec::new(), ..view };
-            table = show::render(&profile, Format::Text, &brief)?;
+            let brief = View { rows: self.show.top.or(Some(DEFAULT_ROWS)), ..view };
             description["profile"] = show::describe(&profile, &brief)?;
+            table = self.show.brief(&profile, brief)?;
         } else if exit == Exit::Failure {
             description["error"] = json!(sources.iter().find_map(|source| source.outcome.as_ref().err()));
         }
@@ -187,32 +196,20 @@ impl<'a> Delivery<'a> {
 
     /// A source whose bytes are no profile, or an empty one, becomes a source that failed.
     fn merge(&self, sources: &mut [Source]) -> Option<Profile> {
-        let mut merger = Merger::default();
-        for source in sources {
-            let Ok(captured) = &source.outcome else { continue };
-            match self.read(captured) {
-                Err(problem) => source.outcome = Err(problem),
-                Ok(profile) if self.scope == Scope::One => return Some(profile),
-                Ok(profile) => merger.add(&profile, |merged| {
-                    let namespace = source.namespace.as_deref().unwrap_or_default();
-                    vec![merged.text_label("namespace", namespace), merged.text_label("pod", &source.name)]
-                }),
-            }
+        if let [source] = sources
+            && self.scope == Scope::One
+            && !self.show.needs_label("pod")
+        {
+            let profile = merged::read(source.outcome.as_ref().ok()?, &self.settings);
+            return profile.map_err(|problem| source.outcome = Err(problem)).ok();
         }
-        merger.finish()
+        let is_labelled = self.show.needs_label("revision") || !revisions::warnings(self.revisions.iter()).is_empty();
+        let revision = |source: &Source| self.revision_of(source).filter(|_| is_labelled).map(|it| it.revision.clone());
+        Merged::of_pods(sources, &self.settings, revision).finish()
     }
 
-    fn read(&self, captured: &Captured) -> Result<Profile, Problem> {
-        let profile = pprof::read(captured.bytes.clone(), MAX_PROFILE_BYTES).map_err(show::problem)?;
-        // An empty profile of a newer kind need not be Go's, nor mean that the app was idle. Nor does a profile that has
-        // only weight which no sample caught.
-        if self.settings.kind.is_known() && profile.total(profile.default_column()) == 0 {
-            let seconds = profile.duration_nanos as f64 / 1e9;
-            let was_stopped = self.settings.go_seconds().is_some_and(|wanted| seconds < wanted / 2.0);
-            notes::require_samples(profile.sample_count(), &self.settings, Spelling::Flag)
-                .map_err(|idle| stopped_too_soon(seconds).filter(|_| was_stopped).unwrap_or(idle))?;
-        }
-        Ok(profile)
+    fn revision_of(&self, source: &Source) -> Option<&PodRevision> {
+        self.revisions.iter().find(|it| it.pod == source.name && Some(&it.namespace) == source.namespace.as_ref())
     }
 
     /// Says whether the whole picture is thin. Pods that each have few samples may have enough together.
@@ -222,8 +219,7 @@ impl<'a> Delivery<'a> {
         let line = |note: &Problem| format!("Note: {note}");
         let mut of_whole: Vec<_> = Assessment::of(profile).notes.iter().map(line).collect();
         for captured in sources.iter_mut().filter_map(|source| source.outcome.as_mut().ok()) {
-            let recorded = captured.record.iter().flat_map(|record| &record.notes);
-            let thin: Vec<_> = recorded.filter(|note| note.code == Code::ThinPicture).map(line).collect();
+            let thin = captured.thin_notes();
             captured.notes.retain(|note| !thin.contains(note) && !of_whole.contains(note));
             if self.scope == Scope::One {
                 let after_headline = captured.notes.iter().take_while(|note| !note.starts_with("Note: ")).count();
@@ -280,7 +276,7 @@ impl<'a> Delivery<'a> {
 
     /// Filters the profile and saves it. If that fails, the unfiltered profile is rescued as pprof.
     ///
-    /// `original` is the one source's own pprof, which is saved as it came where that will do.
+    /// `original` is the one source's pprof. Go's own is saved as it came where that will do.
     fn save(
         &self,
         profile: &mut Profile,
@@ -289,14 +285,15 @@ impl<'a> Delivery<'a> {
         original: Option<&Captured>,
     ) -> Result<Option<PathBuf>, Problem> {
         profile.comments = view.summary();
-        let unfiltered = match original {
+        profile.comments.push(format!("{}{}", show::TITLE_PREFIX, self.title));
+        let unfiltered = match original.filter(|captured| !captured.is_sampled()) {
             Some(captured) => captured.bytes.clone(),
             None => show::render(profile, Format::Pprof, view)?,
         };
         let mut save = || {
             view.column(profile).map_err(show::problem)?;
             self.show.filter(profile)?;
-            if format == Format::Pprof && self.show.filters().is_empty() {
+            if format == Format::Pprof && !self.show.filters_samples() {
                 self.destination.save(&unfiltered)
             } else {
                 self.destination.save(&show::render(profile, format, view)?)
@@ -336,7 +333,8 @@ fn of_pod(name: &str, line: &str) -> String {
 /// Fails if the flags ask for more than the bytes of a trace or a text dump.
 fn require_raw(show: &show::Options, opaque: Opaque) -> Result<(), Problem> {
     if show.selects_samples() {
-        let message = "a trace or a text dump is saved as Go wrote it. Leave out --focus, --ignore and --sample.";
+        let message =
+            "a trace or a text dump is saved as Go wrote it. Leave out --sample, and filters such as --focus.";
         return Err(Problem::new(Code::WrongFormat, message));
     }
     let remedy = match opaque {

@@ -53,6 +53,11 @@ impl Destination {
         Ok(())
     }
 
+    /// Whether text that goes here may have colours.
+    pub fn is_coloured(&self) -> bool {
+        *self == Self::Stdout && terminal::shows_colours()
+    }
+
     /// Adds a pod's name to the file's, for results that cannot be merged.
     pub fn for_pod(&self, pod: &str) -> Self {
         match self.clone() {
@@ -123,9 +128,8 @@ fn is_device(path: &Path) -> bool {
 
 /// Writes a temporary file in the folder of `path`, from where one rename puts it in place.
 fn draft(path: &Path, bytes: &[u8]) -> Result<NamedTempFile, Problem> {
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     // We create the file ourselves, so that it gets the permissions of any other new file.
-    let made = tempfile::Builder::new().prefix(".podspy-").make_in(folder, |path| fs::File::create_new(path));
+    let made = tempfile::Builder::new().prefix(".podspy-").make_in(folder_of(path), |path| fs::File::create_new(path));
     made.and_then(|mut file| file.write_all(bytes).map(|()| file)).map_err(|error| cannot_write(path, &error))
 }
 
@@ -134,10 +138,15 @@ fn exists(path: &Path) -> Problem {
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> Problem {
-    Problem::new(
-        Code::BadFile,
-        format!("cannot write {}: {}. Name another file with -f.", path.display(), error.kind()),
-    )
+    let cause = match error.kind() {
+        io::ErrorKind::NotFound => format!("there is no folder {}. Make it, or name", folder_of(path).display()),
+        kind => format!("{kind}. Name"),
+    };
+    Problem::new(Code::BadFile, format!("cannot write {}: {cause} another file with -f.", path.display()))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."))
 }
 
 #[cfg(test)]

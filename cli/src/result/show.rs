@@ -5,11 +5,14 @@ use std::path::PathBuf;
 
 use podspy_api::text::{enumerate, quote, tidy};
 use podspy_api::{Code, Problem};
-use podspy_profile::{Error, Format, Output, Profile, Remedies, View};
+use podspy_profile::{
+    Diff, Error, Format, LabelFilter, Order, Output, Profile, Remedies, Selection, Table, View, amount,
+};
 use regex::Regex;
 use serde_json::{Value, json};
 
 use super::destination::Destination;
+use crate::terminal;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Result")]
@@ -38,7 +41,33 @@ pub struct Options {
     /// Leave out stacks with a function or a file that matches
     #[arg(long, value_name = "REGEX")]
     ignore: Option<Regex>,
+    /// List only the app's own functions, each with the libraries that it calls
+    #[arg(long)]
+    own: bool,
+    /// Rank functions by self or by total [default: self, and total in a diff]
+    #[arg(long, value_name = "COST")]
+    sort: Option<Order>,
+    /// Split the total by a label: pod, revision, container, pid, thread, state or remote
+    #[arg(long, value_name = "LABEL", value_parser = parse_label)]
+    by: Option<String>,
+    /// Leave out threads that are blocked outside the app's own code
+    #[arg(long)]
+    no_idle: bool,
+    /// Keep only threads in this state, such as running or 'blocked*'
+    #[arg(long, value_name = "PATTERN")]
+    state: Option<String>,
+    /// Keep only threads of this name, in which * is any text
+    #[arg(long, value_name = "PATTERN")]
+    thread: Option<String>,
+    /// Keep only samples with this label, such as container=web. It may be repeated
+    #[arg(long, value_name = "LABEL=PATTERN")]
+    only: Vec<LabelFilter>,
 }
+
+/// In a pprof file that the plugin has written, the comment that begins so says what was captured, where and when.
+pub const TITLE_PREFIX: &str = "Captured: ";
+/// These labels differ between the two sides of a diff, or hold for a whole side.
+const LABELS_OF_PODS: [&str; 3] = ["namespace", "pod", "revision"];
 
 const REMEDIES: Remedies = Remedies {
     malformed_code: Code::BadFile,
@@ -51,6 +80,10 @@ const REMEDIES: Remedies = Remedies {
 
 fn parse_format(typed: &str) -> Result<Output, Problem> {
     if tidy(typed).eq_ignore_ascii_case("table") { Ok(Output::As(Format::Text)) } else { typed.parse() }
+}
+
+fn parse_label(typed: &str) -> Result<String, &'static str> {
+    Some(tidy(typed).to_owned()).filter(|key| !key.is_empty()).ok_or("name a label, such as pod or thread")
 }
 
 impl Options {
@@ -81,7 +114,22 @@ impl Options {
 
     /// Whether the flags ask for a part of a profile.
     pub fn selects_samples(&self) -> bool {
-        self.sample.is_some() || !self.filters().is_empty()
+        self.sample.is_some() || self.filters_samples()
+    }
+
+    pub fn filters_samples(&self) -> bool {
+        !self.filters().is_empty() || !self.selection().is_everything()
+    }
+
+    /// Whether the flags split or filter by this label.
+    pub fn needs_label(&self, key: &str) -> bool {
+        self.by.as_deref() == Some(key) || self.only.iter().any(|filter| filter.key == key)
+    }
+
+    fn selection(&self) -> Selection {
+        let named = [("state", &self.state), ("thread", &self.thread)];
+        let named = named.into_iter().filter_map(|(key, pattern)| Some(LabelFilter::new(key, pattern.as_ref()?)));
+        Selection { without_idle: self.no_idle, labels: named.chain(self.only.iter().cloned()).collect() }
     }
 
     /// Returns the destination that `-f` names, or else `default`.
@@ -99,11 +147,13 @@ impl Options {
             let which = if keeps_matches { "Only stacks" } else { "No stacks" };
             notes.push(format!("Note: {which} that match {pattern} are shown."));
         }
+        notes.extend(self.selection().notes());
+        let table = Table { own_code: self.own, order: self.sort, by: self.by.clone(), ..Table::default() };
         let sample_type = self.sample.as_deref().map(|name| tidy(name).to_owned());
-        View { sample_type, lines: self.lines, rows: self.top, ..View::with_summary(title, notes) }
+        View { sample_type, lines: self.lines, rows: self.top, table, ..View::with_summary(title, notes) }
     }
 
-    pub fn filters(&self) -> Vec<StackFilter<'_>> {
+    fn filters(&self) -> Vec<StackFilter<'_>> {
         let mut filters = Vec::new();
         if let Some(pattern) = &self.focus {
             filters.push(StackFilter { pattern, keeps_matches: true });
@@ -115,6 +165,10 @@ impl Options {
     }
 
     pub fn filter(&self, profile: &mut Profile) -> Result<(), Problem> {
+        if let Some(key) = &self.by {
+            profile.require_label(key).map_err(problem)?;
+        }
+        self.selection().apply(profile)?;
         for filter in self.filters() {
             profile.retain_stacks(filter.keeps_matches, |text| filter.pattern.is_match(text));
             if profile.samples().len() == 0 {
@@ -124,19 +178,64 @@ impl Options {
         Ok(())
     }
 
+    pub fn require_fit_for_diff(&self) -> Result<(), Problem> {
+        if self.by.is_some() {
+            return Err(Problem::bad_setting("a diff lists functions and pods. Use --only in place of --by."));
+        }
+        if LABELS_OF_PODS.iter().any(|key| self.needs_label(key)) {
+            return Err(Problem::bad_setting(
+                "a diff cannot filter by pod. Name the pods, as in diff pod/OLD pod/NEW.",
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn filter_diff(&self, diff: &mut Diff) -> Result<(), Problem> {
+        diff.select(&self.selection())?;
+        for filter in self.filters() {
+            diff.retain_stacks(filter.keeps_matches, |text| filter.pattern.is_match(text));
+            if diff.is_empty() {
+                return Err(filter.leaves_nothing());
+            }
+        }
+        Ok(())
+    }
+
+    /// The table that is printed beside a saved file. Unless flags choose the samples, `wall` is without idle threads.
+    pub fn brief(&self, profile: &Profile, view: View) -> Result<Vec<u8>, Problem> {
+        let table = Table { is_brief: true, is_coloured: terminal::shows_colours(), ..view.table };
+        let mut view = View { table, title: String::new(), findings: Vec::new(), notes: Vec::new(), ..view };
+        let column = view.column(profile).map_err(problem)?;
+        let measure = &profile.sample_types()[column];
+        if measure.name != "wall" || self.filters_samples() || self.by.is_some() {
+            return render(profile, Format::Text, &view);
+        }
+        let mut busy = profile.clone();
+        busy.remove_idle();
+        let idle = profile.total(column) - busy.total(column);
+        if idle == 0 || busy.total(column) == 0 {
+            return render(profile, Format::Text, &view);
+        }
+        let idle = amount(idle, &measure.unit);
+        view.notes.push(format!(
+            "This leaves out {idle} of idle threads, blocked outside the app's own code. The file has them."
+        ));
+        render(&busy, Format::Text, &view)
+    }
+
     fn named_file(&self) -> Option<&PathBuf> {
         self.output_file.as_ref().filter(|path| path.as_os_str() != "-")
     }
 }
 
 /// The pattern of `--focus` or of `--ignore`.
-pub struct StackFilter<'a> {
-    pub pattern: &'a Regex,
-    pub keeps_matches: bool,
+struct StackFilter<'a> {
+    pattern: &'a Regex,
+    keeps_matches: bool,
 }
 
 impl StackFilter<'_> {
-    pub fn leaves_nothing(&self) -> Problem {
+    fn leaves_nothing(&self) -> Problem {
         Problem::bad_setting(format!("the filter {} leaves no stack. Loosen it.", quote(self.pattern.as_str())))
     }
 }
@@ -170,7 +269,19 @@ pub fn describe(profile: &Profile, view: &View) -> Result<Value, Problem> {
     let mut costs = profile.costs(view).map_err(problem)?;
     costs.truncate(view.rows.unwrap_or(usize::MAX));
     let measure = &profile.sample_types()[column];
-    Ok(json!({"sample_type": measure.name, "unit": measure.unit, "total": profile.total(column), "functions": costs}))
+    let mut description =
+        json!({"sample_type": measure.name, "unit": measure.unit, "total": profile.total(column), "functions": costs});
+    let (pods, waits) = (profile.pod_totals(column), profile.waits(view).map_err(problem)?);
+    if pods.len() > 1 {
+        description["pods"] = json!(pods);
+    }
+    if !waits.is_empty() {
+        description["waits"] = json!(waits);
+    }
+    if let Some(key) = &view.table.by {
+        description["parts"] = json!(profile.parts(key, view).map_err(problem)?);
+    }
+    Ok(description)
 }
 
 pub fn problem(error: Error) -> Problem {

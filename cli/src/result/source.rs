@@ -1,6 +1,6 @@
 //! What one pod or process gave.
 
-use podspy_api::{Problem, Record};
+use podspy_api::{Code, Problem, Record};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -27,6 +27,17 @@ pub struct Captured {
 impl Captured {
     pub fn of_record(record: Record, bytes: Vec<u8>, via: Via) -> Self {
         Self { bytes, via, notes: record.summary(), record: Some(record) }
+    }
+
+    /// Whether podspy's sampler made it, in whole or in part. Otherwise its bytes may be a runtime's own.
+    pub(super) fn is_sampled(&self) -> bool {
+        self.record.as_ref().is_some_and(|record| record.quality.is_some())
+    }
+
+    /// Those of its notes that say that it is thin, which need not be true of several together.
+    pub fn thin_notes(&self) -> Vec<String> {
+        let recorded = self.record.iter().flat_map(|record| &record.notes);
+        recorded.filter(|note| note.code == Code::ThinPicture).map(|note| format!("Note: {note}")).collect()
     }
 }
 

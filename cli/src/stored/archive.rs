@@ -175,6 +175,18 @@ impl Archive {
             );
             return Err(Problem::new(Code::UnknownCapture, message));
         };
+        let mut captured = self.download(entry).await?;
+        let may_be_stale = id.is_none() && unreadable > 0;
+        if may_be_stale {
+            captured
+                .notes
+                .push("Note: this may not be the newest, since some of the archive cannot be read.".to_owned());
+        }
+        Ok(Fetched { entry: entry.clone(), captured, may_be_stale })
+    }
+
+    /// Fails with the capture's own error if it has no result.
+    pub async fn download(&self, entry: &Entry) -> Result<Captured, Problem> {
         if let Some(error) = entry.record.failure() {
             return Err(error);
         }
@@ -184,14 +196,7 @@ impl Archive {
             .append_pair("id", &entry.record.id.to_string())
             .finish();
         let bytes = self.collector.download(&format!("/v1/archive/result?{query}")).await?;
-        let mut captured = Captured::of_record(entry.record.clone(), bytes, Via::Archive);
-        let may_be_stale = id.is_none() && unreadable > 0;
-        if may_be_stale {
-            captured
-                .notes
-                .push("Note: this may not be the newest, since some of the archive cannot be read.".to_owned());
-        }
-        Ok(Fetched { entry: entry.clone(), captured, may_be_stale })
+        Ok(Captured::of_record(entry.record.clone(), bytes, Via::Archive))
     }
 }
 

@@ -93,6 +93,17 @@ impl Cluster {
         Outcome::of(&mut command)
     }
 
+    /// Runs the plugin on a terminal, on which `typed` is typed. All that the terminal shows is in `stdout`.
+    #[cfg(target_os = "linux")]
+    pub fn run_on_terminal(&self, variables: &str, line: &str, typed: &str) -> Outcome {
+        fs::write(self.file("typed"), typed).unwrap();
+        let plugin = format!("env TERM=xterm {variables} '{}' {line}", env!("CARGO_BIN_EXE_kubectl-podspy"));
+        let mut command = Command::new("script");
+        command.args(["--quiet", "--return", "--command", &plugin, "/dev/null"]).current_dir(&self.folder);
+        command.env_clear().env("KUBECONFIG", self.file("kubeconfig"));
+        Outcome::of(command.stdin(fs::File::open(self.file("typed")).unwrap()))
+    }
+
     #[track_caller]
     pub fn ok(&self, line: &str) -> Outcome {
         let outcome = self.run(line);

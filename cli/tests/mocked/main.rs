@@ -4,6 +4,9 @@ mod access;
 mod cluster;
 mod diagnosing;
 mod reaching;
+mod revisions;
+#[cfg(target_os = "linux")]
+mod terminal;
 mod thin;
 mod versions;
 

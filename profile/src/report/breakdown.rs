@@ -70,11 +70,14 @@ impl Profile {
         self.used_label_sets().into_iter().filter_map(|set| self.part_name(set, key)).collect()
     }
 
-    /// The error for a label that no sample has.
-    pub(crate) fn missing_label(&self, key: &str) -> Error {
+    /// Fails unless some sample has the label `key`.
+    pub fn require_label(&self, key: &str) -> Result<(), Error> {
         let labels = self.used_label_sets().into_iter().flat_map(|set| self.labels(set));
         let keys: BTreeSet<_> = labels.map(|label| self.string(label.key)).filter(|&key| key != POD_DURATION).collect();
-        Error::UnknownLabel { wanted: key.to_owned(), available: keys.into_iter().map(printable).collect() }
+        if keys.contains(key) {
+            return Ok(());
+        }
+        Err(Error::UnknownLabel { wanted: key.to_owned(), available: keys.into_iter().map(printable).collect() })
     }
 
     fn used_label_sets(&self) -> BTreeSet<LabelsId> {

@@ -3,13 +3,14 @@
 use std::cmp::Reverse;
 
 use indexmap::IndexMap;
+use podspy_api::Problem;
 use serde::Serialize;
 
 use super::cost::costs;
 use super::coverage::{difference_in_processes, pod_seconds};
 use super::noise::Noise;
 use super::tree::Tree;
-use crate::{Error, Order, PodTotal, Profile, Timeline, ValueType, View, printable};
+use crate::{Error, Order, PodTotal, Profile, Selection, Timeline, ValueType, View, printable};
 
 /// Go's deltas last a second or more. A shorter duration is only the lag between snapshots that were merged.
 const MIN_DELTA_SECONDS: f64 = 0.9;
@@ -145,13 +146,13 @@ impl Diff {
 
     /// Applies [`Profile::retain_stacks`] to both. Shares stay those of the whole.
     pub fn retain_stacks(&mut self, wanted: bool, matches: impl Fn(&str) -> bool) {
-        self.filter(|profile| profile.retain_stacks(wanted, &matches));
+        self.base.retain_stacks(wanted, &matches);
+        self.new.retain_stacks(wanted, &matches);
     }
 
-    /// Applies any filter to both.
-    pub fn filter(&mut self, filter: impl Fn(&mut Profile)) {
-        filter(&mut self.base);
-        filter(&mut self.new);
+    /// Applies [`Selection::apply`] to both. Rates stay those of one pod among all.
+    pub fn select(&mut self, selection: &Selection) -> Result<(), Problem> {
+        selection.apply_to_all(&mut [&mut self.base, &mut self.new])
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Which samples are shown, by their threads' state and their labels.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use podspy_api::text::{enumerate, quote, tidy};
@@ -67,34 +68,32 @@ impl Selection {
         self.without_idle.then(|| idle.to_owned()).into_iter().chain(of_labels).collect()
     }
 
-    pub fn retain(&self, profile: &mut Profile) {
-        for filter in &self.labels {
-            profile.retain_labelled(&filter.key, |value| filter.matches(value));
-        }
-        if self.without_idle {
-            profile.remove_idle();
-        }
+    /// Fails if nothing is left, and then says what could have been asked for.
+    pub fn apply(&self, profile: &mut Profile) -> Result<(), Problem> {
+        self.apply_to_all(&mut [profile])
     }
 
-    /// Like [`Self::retain`], but fails if nothing is left, and then says what could have been asked for.
-    pub fn apply(&self, profile: &mut Profile) -> Result<(), Problem> {
+    /// Each profile must have the labels, but it is enough that one of them has samples left.
+    pub(crate) fn apply_to_all(&self, profiles: &mut [&mut Profile]) -> Result<(), Problem> {
+        let is_empty =
+            |profile: &Profile| profile.samples().all(|sample| sample.values.iter().all(|&value| value == 0));
         for filter in &self.labels {
-            let values = profile.label_values(&filter.key);
-            if values.is_empty() {
-                return Err(Problem::bad_setting(format!("{}.", profile.missing_label(&filter.key))));
+            let mut values = BTreeSet::new();
+            for profile in profiles.iter_mut().filter(|profile| !is_empty(profile)) {
+                profile.require_label(&filter.key).map_err(|error| Problem::bad_setting(format!("{error}.")))?;
+                values.extend(profile.label_values(&filter.key));
+                profile.retain_labelled(&filter.key, |value| filter.matches(value));
             }
-            profile.retain_labelled(&filter.key, |value| filter.matches(value));
-            if profile.samples().len() == 0 {
+            if profiles.iter().all(|profile| is_empty(profile)) {
                 let known = enumerate(values.iter().take(MAX_SUGGESTIONS).map(|value| quote(value)), "or");
                 let (key, pattern) = (&filter.key, quote(&filter.pattern));
-                return Err(Problem::bad_setting(format!(
-                    "no sample has the {key} {pattern}. Use {known}, or * for any text."
-                )));
+                let message = format!("no sample has the {key} {pattern}. Use {known}. A * stands for any text.");
+                return Err(Problem::bad_setting(message));
             }
         }
-        if self.without_idle && profile.samples().len() > 0 {
-            profile.remove_idle();
-            if profile.samples().len() == 0 {
+        if self.without_idle {
+            profiles.iter_mut().for_each(|profile| profile.remove_idle());
+            if profiles.iter().all(|profile| is_empty(profile)) {
                 let message =
                     "every thread was idle: blocked, outside the app's own code. Keep idle threads to see where.";
                 return Err(Problem::new(Code::Idle, message));

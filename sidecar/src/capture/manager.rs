@@ -52,9 +52,14 @@ impl Captures {
     }
 
     pub fn start(self: &Arc<Self>, id: CaptureId, settings: Settings, trigger: Trigger) -> Result<Started, Problem> {
-        let slot = self.take_slot(&trigger)?;
+        self.start_record(Record::begin(id, settings, trigger, Timestamp::now()))
+    }
+
+    /// Starts the capture that a record from [`Record::begin`] describes.
+    pub fn start_record(self: &Arc<Self>, record: Record) -> Result<Started, Problem> {
+        let slot = self.take_slot(&record.trigger)?;
         let store = &self.registry.store;
-        let record = Record::begin(id, settings.clone(), trigger, Timestamp::now());
+        let (id, settings) = (record.id, record.settings.clone());
         let creating = store.create(&record);
         let (stored_sender, stored) = oneshot::channel();
         let is_scrape = record.trigger == Trigger::Scrape;

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::rejection::{BytesRejection, PathRejection};
 use axum::extract::{Path, RawQuery, State};
-use axum::http::header::LOCATION;
+use axum::http::header::{LOCATION, USER_AGENT};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use jiff::Timestamp;
@@ -46,6 +46,7 @@ pub async fn list(State(app): State<App>, Client(reader): Client) -> Json<Vec<Re
 pub async fn start(
     State(app): State<App>,
     RawQuery(query): RawQuery,
+    headers: HeaderMap,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Response, Failure> {
     let body = body.map_err(|rejection| {
@@ -57,8 +58,10 @@ pub async fn start(
     })?;
     let mut pairs = query_pairs(query.as_deref());
     pairs.extend(body_pairs(&String::from_utf8_lossy(&body))?);
-    let Started { record, stored } =
-        app.captures.start(new_capture_id(), Settings::from_pairs(pairs)?, Trigger::Http)?;
+    let mut record = Record::begin(new_capture_id(), Settings::from_pairs(pairs)?, Trigger::Http, Timestamp::now());
+    let is_plugin = headers.get(USER_AGENT).is_some_and(|name| name.as_bytes().starts_with(b"kubectl-podspy/"));
+    record.client = is_plugin.then(|| "plugin".to_owned());
+    let Started { record, stored } = app.captures.start_record(record)?;
     if let Ok(Err(problem)) = stored.await {
         app.registry.remove(record.id);
         return Err(problem.into());
@@ -116,6 +119,14 @@ pub async fn stop(State(app): State<App>, Client(reader): Client, name: Name) ->
     ("sample" = Option<String>, Query, description = "The sample type to show, such as `alloc_space`"),
     ("base" = Option<String>, Query, description = "The id of a capture to compare with"),
     ("absolute" = Option<bool>, Query, description = "Leaves the base unscaled"),
+    ("top" = Option<u32>, Query, description = "How many rows `text` lists"),
+    ("own" = Option<bool>, Query, description = "Lists only the app's own functions in `text`"),
+    ("sort" = Option<String>, Query, description = "Ranks the functions in `text` by `self` or by `total`"),
+    ("by" = Option<String>, Query, description = "Splits the total in `text` by a label, such as `thread`"),
+    ("idle" = Option<bool>, Query, description = "False leaves out idle threads"),
+    ("state" = Option<String>, Query, description = "Keeps threads in this state, in which `*` is any text"),
+    ("thread" = Option<String>, Query, description = "Keeps threads of this name, in which `*` is any text"),
+    ("only" = Option<String>, Query, description = "Keeps samples with a label, as in `container=web`"),
     ("lines" = Option<bool>, Query, description = "Tells a function's lines apart")), responses(
     (status = 200, description = "The result"),
     (status = "default", description = "The capture's own error, among others", body = Failure, content_type = "application/problem+json")))]

@@ -5,9 +5,9 @@ use std::path::Path;
 use axum::http::HeaderName;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use podspy_api::text::{parse_switch, tidy};
+use podspy_api::text::{parse_switch, quote, tidy};
 use podspy_api::{CaptureId, Code, Problem, Record, Settings};
-use podspy_profile::{Diff, Format, Opaque, Output};
+use podspy_profile::{Diff, Format, LabelFilter, Opaque, Output, Selection, Table};
 use tokio_util::io::ReaderStream;
 
 use super::app::App;
@@ -15,7 +15,8 @@ use super::{guard, paced};
 use crate::store::{self, Registry};
 use crate::worker::render::{Job, Stored};
 
-pub const KEYS: [&str; 5] = ["format", "sample", "lines", "base", "absolute"];
+pub const KEYS: [&str; 13] =
+    ["format", "sample", "lines", "base", "absolute", "top", "own", "sort", "by", "idle", "state", "thread", "only"];
 /// A flame graph zooms with a script of inferno's, which may load and send nothing.
 const SVG_POLICY: &str =
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; form-action 'none'";
@@ -28,6 +29,9 @@ pub struct Download {
     /// The capture to compare with.
     base: Option<CaptureId>,
     absolute: bool,
+    rows: Option<usize>,
+    table: Table,
+    selection: Selection,
 }
 
 impl Download {
@@ -41,6 +45,13 @@ impl Download {
                 "sample" => download.sample_type = Some(tidy(&value).to_owned()),
                 "base" => download.base = Some(value.parse()?),
                 "absolute" => download.absolute = parse_switch("absolute", &value)?,
+                "top" => download.rows = Some(parse_rows(&value)?),
+                "own" => download.table.own_code = parse_switch("own", &value)?,
+                "sort" => download.table.order = Some(value.parse()?),
+                "by" => download.table.by = Some(tidy(&value).to_owned()),
+                "idle" => download.selection.without_idle = !parse_switch("idle", &value)?,
+                label @ ("state" | "thread") => download.selection.labels.push(LabelFilter::new(label, &value)),
+                "only" => download.selection.labels.push(value.parse()?),
                 _ => download.lines = parse_switch("lines", &value)?,
             }
         }
@@ -56,6 +67,14 @@ impl Download {
                 "only profiles can be compared, and as html, svg, text, folded or pprof.",
             ));
         }
+        if self.base.is_some() && self.table.by.is_some() {
+            return Err(Problem::bad_setting("a comparison lists functions. Use only=LABEL=VALUE in place of by."));
+        }
+        if !self.selection.is_everything() && (settings.is_opaque() || self.output.unwrap_or(default) == Output::Raw) {
+            let message =
+                "a raw result is sent as it is stored. Name another format, or leave out idle, state, thread and only.";
+            return Err(Problem::new(Code::WrongFormat, message));
+        }
         let Some(opaque) = Opaque::of(settings) else { return Ok(self.output.unwrap_or(default)) };
         let remedy = match opaque {
             Opaque::Trace => "Take format=raw and open it with go tool trace.",
@@ -69,7 +88,9 @@ impl Download {
         let result = app.registry.store.result(record.id);
         let format = match output {
             Output::Raw => return send_stored(&result, &record).await,
-            Output::As(Format::Pprof) if self.base.is_none() => return send_stored(&result, &record).await,
+            Output::As(Format::Pprof) if self.base.is_none() && self.selection.is_everything() => {
+                return send_stored(&result, &record).await;
+            }
             Output::As(format) => format,
         };
         let headers = file_headers(&record, self.base, format.media_type(), format.extension());
@@ -82,12 +103,28 @@ impl Download {
             Some(id) => Some(base_of(&app.registry, id).await?),
             None => None,
         };
-        let Self { sample_type, lines, absolute, .. } = self;
-        let job =
-            Job { capture: Stored { result, record }, base, absolute, format, sample_type, lines, skipped_bytes: 0 };
+        let Self { sample_type, lines, absolute, rows, table, selection, .. } = self;
+        let job = Job {
+            capture: Stored { result, record },
+            base,
+            absolute,
+            format,
+            sample_type,
+            lines,
+            rows,
+            table,
+            selection,
+            skipped_bytes: 0,
+        };
         let body = paced::body(app.jobs.render(job).await?);
         Ok((headers, [(CONTENT_SECURITY_POLICY, guard::unframed(&policy))], body).into_response())
     }
+}
+
+fn parse_rows(typed: &str) -> Result<usize, Problem> {
+    tidy(typed)
+        .parse()
+        .map_err(|_| Problem::bad_setting(format!("top must be a whole number, and {} is none.", quote(typed))))
 }
 
 async fn send_stored(result: &Path, record: &Record) -> Result<Response, Problem> {

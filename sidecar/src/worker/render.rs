@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
 use podspy_api::{Code, Problem, Record};
-use podspy_profile::{Diff, Format, View};
+use podspy_profile::{Diff, Format, Selection, Table, View};
 use serde::{Deserialize, Serialize};
 
 use super::profiles::{self, Addresses};
@@ -28,6 +28,9 @@ pub struct Job {
     pub format: Format,
     pub sample_type: Option<String>,
     pub lines: bool,
+    pub rows: Option<usize>,
+    pub table: Table,
+    pub selection: Selection,
     /// How much of the output an earlier worker has sent. The same job always gives the same bytes.
     pub skipped_bytes: u64,
 }
@@ -52,23 +55,35 @@ fn write(job: &Job) -> Result<(), Problem> {
     let record = &job.capture.record;
     let host = std::env::var("HOSTNAME").map(|pod| format!(" of {pod}")).unwrap_or_default();
     let title = format!("{}{host} at {:.0}", record.kind, record.time_shown());
-    let mut view =
-        View { sample_type: job.sample_type.clone(), lines: job.lines, ..View::with_summary(title, record.summary()) };
+    let mut view = View {
+        sample_type: job.sample_type.clone(),
+        lines: job.lines,
+        rows: job.rows,
+        table: job.table.clone(),
+        ..View::with_summary(title, record.summary())
+    };
     view.targets.clone_from(&record.targets);
     if job.base.is_none() {
         view.vitals.clone_from(&record.vitals);
     }
-    let profile = profiles::load(&job.capture.result, Addresses::Drop)?;
+    let mut profile = profiles::load(&job.capture.result, Addresses::Drop)?;
     let mut out = BufWriter::with_capacity(32 << 10, Skipping { out: io::stdout().lock(), bytes: job.skipped_bytes });
     let memory_bytes = Share::Job.memory_bytes().saturating_sub(OWN_BYTES);
     let written = match &job.base {
-        None => job.format.write_within(&profile, &view, memory_bytes, &mut out),
+        None => {
+            job.selection.apply(&mut profile)?;
+            view.notes.extend(job.selection.notes());
+            profile.comments.extend(job.selection.notes());
+            job.format.write_within(&profile, &view, memory_bytes, &mut out)
+        }
         Some(base) => {
             view.title += &format!(" against {:.0}", base.record.time_shown());
             view.findings.clear();
-            view.notes = [summary_of("Base", &base.record), summary_of("New", record)].concat();
+            view.notes = [summary_of("Base", &base.record), summary_of("New", record), job.selection.notes()].concat();
             let diff = Diff::new(profiles::load(&base.result, Addresses::Drop)?, profile, &view, !job.absolute);
-            diff.and_then(|diff| diff.write_within(job.format, &view, memory_bytes, &mut out))
+            let mut diff = diff.map_err(profiles::problem)?;
+            diff.select(&job.selection)?;
+            diff.write_within(job.format, &view, memory_bytes, &mut out)
         }
     };
     written.and_then(|()| Ok(out.flush()?)).map_err(profiles::problem)

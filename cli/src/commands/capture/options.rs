@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(long, help = engine_help())]
     engine: Option<String>,
     /// How many pods to capture at a time
-    #[arg(long, value_name = "PODS", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=256))]
+    #[arg(long, value_name = "PODS", default_value_t = super::DEFAULT_CONCURRENCY, value_parser = clap::value_parser!(u16).range(1..=256))]
     pub(super) concurrency: u16,
     #[command(flatten)]
     pub(super) show: show::Options,

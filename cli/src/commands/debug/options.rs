@@ -23,7 +23,7 @@ pub struct Options {
     /// Print this function's calls and their arguments, and serve no client. It may be repeated
     #[arg(long, value_name = "FUNCTION")]
     pub(super) trace: Vec<String>,
-    /// When the session ends by itself
+    /// How long the session lasts, once Delve is ready
     #[arg(short, long, default_value = "1h", value_parser = parse_duration)]
     pub(super) duration: Duration,
     /// How long the app may stand still, where its liveness probe allows that [default: 5m, or half a leader's lease]

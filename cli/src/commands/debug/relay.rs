@@ -141,13 +141,17 @@ async fn follow_events(
     mut events: impl AsyncBufRead + Unpin,
     notices: &[String],
 ) -> Result<Outcome, Problem> {
+    let mut was_ready = false;
     loop {
         let Ok(Ok(event)) = timeout(EVENT_TIMEOUT, read_event(&mut events)).await else {
             let message = "the connection to the pod was lost. The debugger lets go by itself. Start it again.";
             return Err(Problem::new(Code::Unreachable, message));
         };
         match &event {
-            Event::Ready(ready) => announce(session, ready, notices)?,
+            Event::Ready(ready) => {
+                was_ready = true;
+                announce(session, ready, notices)?;
+            }
             Event::Notice { message } => say(message),
             Event::Call { function, goroutine, arguments } => {
                 let line = if session.wants_json {
@@ -162,6 +166,11 @@ async fn follow_events(
                 }
             }
             &Event::WrongUser { uid, gid } => return Ok(Outcome::WrongUser { uid, gid }),
+            // A debugger of the first release counts its start-up towards the time limit.
+            Event::Ended { problem: None } if !was_ready && !session.stop.is_cancelled() => {
+                let message = "the time was up before Delve was ready. Ask for longer with --duration.";
+                return Err(Problem::new(Code::DelveFailed, message));
+            }
             Event::Ended { problem: None } => return Ok(Outcome::Ended),
             Event::Ended { problem: Some(problem) } => return Err(problem.clone()),
             Event::Beat => {}

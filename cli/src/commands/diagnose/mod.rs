@@ -32,7 +32,7 @@ use crate::cluster::Cluster;
 use crate::common::Common;
 use crate::exit::Exit;
 use crate::interrupt;
-use crate::reach::{self, Reach};
+use crate::reach::{self, Need, Reach};
 use crate::result::Destination;
 use crate::target::{self, Pods};
 use crate::terminal::{self, say};
@@ -144,7 +144,10 @@ async fn gather(
     }
 
     let progress = Progress::of("evidence", settings.duration());
-    let reach = Reach::new(cluster, &options.reach);
+    let mut reach = Reach::new(cluster, &options.reach);
+    if !matches!(wanted, Pods::Named(_)) {
+        interrupt::unless(stop, reach.prepare_for_many(&chosen, settings, Need::Vitals)).await?;
+    }
     let examiner = Examiner { reach: &reach, settings, progress: &progress, stop };
     let gathering = join_all(chosen.iter().map(|pod| Evidence::gather(cluster, &examiner, pod)));
     let evidence = progress.show_during(chosen.len(), gathering).await;

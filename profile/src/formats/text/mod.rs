@@ -21,8 +21,8 @@ const BRIEF_ROWS: usize = 5;
 pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Result<(), Error> {
     let column = view.column(profile)?;
     let (measure, table) = (&profile.sample_types[column], &view.table);
-    if let Some(key) = table.by.as_ref().filter(|key| profile.label_values(key).is_empty()) {
-        return Err(profile.missing_label(key));
+    if let Some(key) = &table.by {
+        profile.require_label(key)?;
     }
     let pods = profile.pod_totals(column);
     write_title(view, &mut out)?;
