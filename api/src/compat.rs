@@ -3,7 +3,8 @@
 //! Its plugin and its collector fail on a runtime, kind or engine that they do not know, even in a list or in a
 //! neighbour process. Whoever sends to them leaves those out. Every later release takes any word.
 
-use crate::{Engine, Kind, Record, Runtime, Target};
+use crate::rules::{Condition, Rules};
+use crate::{Engine, Kind, Record, Runtime, Settings, Target};
 
 /// These three lists never change.
 const RUNTIMES: [Runtime; 3] = [Runtime::Ruby, Runtime::Python, Runtime::Go];
@@ -12,6 +13,27 @@ const KINDS: [Kind; 11] = {
     use Kind::*;
     [Cpu, Wall, Growth, Threads, Heap, Allocs, Goroutine, Block, Mutex, Threadcreate, Trace]
 };
+
+/// The part of the settings that the first release's sidecar refuses, if it refuses any.
+pub fn newer_setting(settings: &Settings) -> Option<&'static str> {
+    if settings.until.is_some() {
+        return Some("until");
+    }
+    (settings.kind == Kind::Threads && settings.last.is_some()).then_some("kind=threads with last")
+}
+
+/// A rule that the first release's sidecar does not know. For that one it would drop all the others.
+pub fn newer_rule(rules: &Rules) -> Option<&'static str> {
+    rules.rules.iter().any(|rule| matches!(rule.condition, Condition::Throttled(_))).then_some("the rule throttled")
+}
+
+/// Says that a pod's sidecar lacks `feature`, and what to do.
+pub fn too_old_for(feature: &str) -> String {
+    format!(
+        "this pod's sidecar is too old for {feature}. Leave that out, or create the pod again, as with kubectl rollout \
+         restart."
+    )
+}
 
 /// Who reads a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

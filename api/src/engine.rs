@@ -72,7 +72,7 @@ const NOTHING: Abilities = Abilities {
 /// What the sampler can do with any interpreter whose threads and stacks it can read.
 const INTERPRETER: Abilities = Abilities {
     kinds: &[Kind::Cpu, Kind::Wall, Kind::Growth, Kind::Threads],
-    in_history: &[Kind::Cpu, Kind::Growth],
+    in_history: &[Kind::Cpu, Kind::Growth, Kind::Threads],
     takes_rate: true,
     ..NOTHING
 };

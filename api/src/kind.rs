@@ -47,7 +47,7 @@ impl Kind {
     };
 
     /// The kinds that history keeps with any engine.
-    pub const IN_HISTORY: [Self; 4] = [Self::Cpu, Self::Growth, Self::Heap, Self::Goroutine];
+    pub const IN_HISTORY: [Self; 5] = [Self::Cpu, Self::Growth, Self::Threads, Self::Heap, Self::Goroutine];
 
     /// What it shows, in a few words for a menu.
     pub const fn purpose(self) -> &'static str {

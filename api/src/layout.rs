@@ -33,6 +33,8 @@ pub const TOKEN_FILE: &str = "token";
 pub const ANNOTATIONS_FILE: &str = "annotations";
 
 pub const ENV_PORT: &str = "PODSPY_PORT";
+/// The release of the webhook that added the sidecar. The first release did not set it.
+pub const ENV_INJECTED_BY: &str = "PODSPY_INJECTED_BY";
 pub const ENV_STORE_BYTES: &str = "PODSPY_STORE_BYTES";
 /// Stands in for [`POD_INFO_DIR`] in tests.
 pub const ENV_POD_INFO_DIR: &str = "PODSPY_POD_INFO_DIR";

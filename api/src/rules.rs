@@ -13,7 +13,7 @@ const MAX_RULES: usize = 8;
 pub const MAX_SPAN: Duration = Duration::from_secs(600);
 #[doc(hidden)]
 pub use self::MAX_SPAN as LONGEST_HOLD;
-const WORDS: [&str; 6] = ["cpu", "memory", "start", "exit", "cooldown", "hourly"];
+const WORDS: [&str; 7] = ["cpu", "memory", "throttled", "start", "exit", "cooldown", "hourly"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -26,6 +26,8 @@ pub enum Level {
 pub enum Condition {
     Cpu(Level),
     Memory(Level),
+    /// More than this percentage of the CPU limit's periods are throttled.
+    Throttled(u32),
     Start,
     Exit,
 }
@@ -114,6 +116,9 @@ fn parse_rule(word: &str, rest: &str) -> Result<Rule, Problem> {
             parse_level(text, parse_cores)
                 .map_err(|reason| refusal(&format!("{reason}. Write cpu>80%, or cpu>1500m for 30s")))?,
         ),
+        ("throttled", text) => Condition::Throttled(
+            parse_throttled(text).map_err(|reason| refusal(&format!("{reason}. Write throttled>25% for 30s")))?,
+        ),
         (_, text) => Condition::Memory(
             parse_level(text, parse_bytes)
                 .map_err(|reason| refusal(&format!("{reason}. Write memory>90%, or memory>1Gi for 30s")))?,
@@ -127,14 +132,24 @@ type Parsed<T> = Result<T, &'static str>;
 
 /// Reads `>80%` or `>AMOUNT`, in lower case.
 fn parse_level(text: &str, parse_amount: fn(&str) -> Parsed<Quantity>) -> Parsed<Level> {
-    let text = tidy(text.strip_prefix(['>', '≥']).ok_or("It needs > and a level")?.trim_start_matches('='));
-    if text.contains(['>', '≥']) {
-        return Err("It has two levels, and rules need ; between them");
-    }
+    let text = after_sign(text)?;
     match text.strip_suffix('%') {
         Some(percent) => parse_percent(percent.trim()).map(Level::Percent),
         None => parse_amount(text).map(Level::Amount),
     }
+}
+
+fn parse_throttled(text: &str) -> Parsed<u32> {
+    let percent = after_sign(text)?.strip_suffix('%').and_then(|percent| parse_percent(percent.trim()).ok());
+    percent.ok_or("The level is a share of the CPU limit's periods, in whole percent from 1% to 99%")
+}
+
+fn after_sign(text: &str) -> Parsed<&str> {
+    let text = tidy(text.strip_prefix(['>', '≥']).ok_or("It needs > and a level")?.trim_start_matches('='));
+    if text.contains(['>', '≥']) {
+        return Err("It has two levels, and rules need ; between them");
+    }
+    Ok(text)
 }
 
 fn parse_percent(text: &str) -> Parsed<u32> {
@@ -178,6 +193,7 @@ impl fmt::Display for Rule {
         match self.condition {
             Condition::Cpu(level) => write!(f, "cpu>{level}"),
             Condition::Memory(level) => write!(f, "memory>{level}"),
+            Condition::Throttled(percent) => write!(f, "throttled>{percent}%"),
             Condition::Start => f.write_str("start"),
             Condition::Exit => f.write_str("exit"),
         }?;
@@ -202,6 +218,7 @@ mod tests {
         }
         assert_eq!(shown(&expected.join(";")), expected);
         assert_eq!(shown("cpu>500m; cpu>1.5; start for 10"), ["cpu>500m", "cpu>1500m", "start for 10s"]);
+        assert_eq!(shown("Throttled >= 25 % for 30; throttled>5%"), ["throttled>25% for 30s", "throttled>5%"]);
         assert_eq!(shown("memory>1.05Gi"), ["memory>1127428915"]);
         assert!(shown("off").is_empty() && shown("").is_empty());
         let limits: Rules = "exit; cooldown=1m; hourly 2".parse().unwrap();
@@ -226,6 +243,10 @@ mod tests {
             ("cpu>1 for 11m", "span \"11m\" is out of range. Use 100ms to 10m."),
             ("cpu>80% for 1.5h", "span \"1.5h\" is out of range. Use 100ms to 10m."),
             ("exit; cooldown=2h", "cooldown \"2h\" is out of range. Use 100ms to 1h."),
+            ("throttled>25", "from 1% to 99%. Write throttled>25% for 30s."),
+            ("throttled>100%", "a share of the CPU limit's periods"),
+            ("throttled for 30s", "It needs >"),
+            ("throttle>25%", "did you mean \"throttled\""),
             ("memroy>90%", "did you mean \"memory\""),
         ] {
             let problem = text.parse::<Rules>().unwrap_err();

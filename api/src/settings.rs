@@ -21,8 +21,8 @@ const DEFAULT_RATE: u32 = 99;
 /// Memory grows in bursts, so it is sampled often. That is cheap, as a sample that finds no growth reads no stack.
 const DEFAULT_GROWTH_RATE: u32 = 997;
 pub const RATES: RangeInclusive<u32> = 1..=1000;
-pub const KEYS: [&str; 10] =
-    ["duration", "seconds", "last", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
+pub const KEYS: [&str; 11] =
+    ["duration", "seconds", "last", "until", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
 
 /// Checked settings. Parse them, or build them with [`Settings::from_pairs`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -35,6 +35,9 @@ pub struct Settings {
     /// How many seconds of the past to take from history. For a snapshot, how long ago.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last: Option<f64>,
+    /// How many seconds ago the span from history ends. Without it, the span ends now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<f64>,
     /// Samples a second.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rate: Option<u32>,
@@ -58,6 +61,7 @@ impl Default for Settings {
             kind: Kind::Cpu,
             seconds: Some(DEFAULT_DURATION.as_secs_f64()),
             last: None,
+            until: None,
             rate: None,
             container: None,
             pid: None,
@@ -147,6 +151,10 @@ impl Settings {
         match key {
             "duration" => self.seconds = Some(parse_duration_in(key, value, DURATIONS)?.as_secs_f64()),
             "last" => self.last = Some(parse_duration_in(key, value, DURATIONS)?.as_secs_f64()),
+            "until" => {
+                let ago = parse_duration_in(key, value, Duration::ZERO..=*DURATIONS.end())?;
+                self.until = (!ago.is_zero()).then_some(ago.as_secs_f64());
+            }
             "kind" => self.kind = value.parse()?,
             "rate" => self.rate = Some(parse_number(key, value.to_lowercase().trim_end_matches("hz").trim(), RATES)?),
             "container" => self.container = Some(parse_container(value)?),
@@ -174,6 +182,9 @@ impl Settings {
                     "a text dump shows one instant, so debug cannot have a duration. Leave one of them out.".into(),
                 );
             }
+        }
+        if let Some(clash) = self.until.and_then(|until| self.clash_with_until(until)) {
+            return Some(clash);
         }
         if self.last.is_some() {
             if !Kind::IN_HISTORY.contains(&kind) {
@@ -206,6 +217,22 @@ impl Settings {
         }
         None
     }
+
+    fn clash_with_until(&self, until: f64) -> Option<String> {
+        const EXAMPLE: &str = "last=5m,until=2m is from five to two minutes ago";
+        match self.last {
+            None => Some(format!("until ends a span from history, so it needs last: {EXAMPLE}.")),
+            Some(_) if self.kind.is_snapshot() => Some(format!(
+                "kind={} shows one instant, and last alone says how long ago. Leave out until.",
+                self.kind
+            )),
+            Some(_) if self.seconds.is_some() => {
+                Some("a span that ends before now cannot go on live. Leave out until, or the duration.".into())
+            }
+            Some(last) => (until >= last)
+                .then(|| format!("until ({until}s) must be less than last ({last}s), as both count back: {EXAMPLE}.")),
+        }
+    }
 }
 
 impl Engine {
@@ -232,6 +259,7 @@ impl fmt::Display for Settings {
         let optional = [
             ("duration", self.seconds.map(|seconds| format!("{seconds}s"))),
             ("last", self.last.map(|seconds| format!("{seconds}s"))),
+            ("until", self.until.map(|seconds| format!("{seconds}s"))),
             ("rate", self.rate.map(|rate| rate.to_string())),
             ("container", self.container.clone()),
             ("pid", self.pid.map(|pid| pid.to_string())),

@@ -50,6 +50,12 @@ fn a_refusal_gives_the_right_spelling_or_the_limit() {
         ("duration", "Write duration=VALUE"),
         ("2h", "100ms to 1h"),
         ("last=2h", "last \"2h\" is out of range"),
+        ("until=2m", "needs last"),
+        ("last=2m,until=5m", "until (300s) must be less than last (120s)"),
+        ("last=2m,until=2m", "must be less than last"),
+        ("last=5m,until=2m,10s", "cannot go on live"),
+        ("heap,last=5m,until=2m", "Leave out until"),
+        ("last=5m,until=-1", "not a duration"),
         ("rate=10,000", "rate cannot be \"10,000\". Use a whole number from 1 to 1000"),
         ("0", "100ms to 1h"),
         ("-5", "not a duration"),
@@ -64,6 +70,14 @@ fn a_refusal_gives_the_right_spelling_or_the_limit() {
         assert_eq!(problem.code, Code::BadSetting);
         assert!(problem.message.contains(expected), "{typed}: {problem}");
     }
+}
+
+#[test]
+fn a_span_from_history_may_end_before_now() {
+    let span = parse("last=5m,until=1m30s");
+    assert_eq!((span.last, span.until, span.seconds), (Some(300.0), Some(90.0), None));
+    assert_eq!(parse(&span.to_string()), span);
+    assert_eq!(parse("last=5m,until=0"), parse("last=5m"));
 }
 
 #[test]

@@ -149,6 +149,7 @@ impl Sidecar<'_> {
         let variables = [
             // The port is always set, since a Service named "podspy" would give the container a PODSPY_PORT.
             (layout::ENV_PORT, Some(self.port.to_string())),
+            (layout::ENV_INJECTED_BY, Some(env!("CARGO_PKG_VERSION").to_owned())),
             (layout::ENV_STORE_BYTES, store_bytes.map(|bytes| bytes.to_string())),
             (layout::ENV_PPROF, self.options.pprof.as_ref().map(ToString::to_string)),
             (layout::ENV_HISTORY, self.options.history.clone()),
@@ -229,6 +230,14 @@ fn prepare_pod(
 pub fn port_of(sidecar: Injected<'_>) -> u16 {
     let variable = items(&sidecar.container["env"]).iter().find(|variable| variable["name"] == layout::ENV_PORT);
     variable.and_then(|variable| variable["value"].as_str()?.parse().ok()).unwrap_or(layout::DEFAULT_PORT)
+}
+
+/// Whether the pod has a sidecar that the first release added.
+pub fn has_first_releases(pod: Pod<'_>) -> bool {
+    let is_marked = |sidecar: Injected<'_>| {
+        items(&sidecar.container["env"]).iter().any(|variable| variable["name"] == layout::ENV_INJECTED_BY)
+    };
+    pod.injected().is_some_and(|sidecar| !is_marked(sidecar))
 }
 
 /// The port that a pod's sidecar was told to use, if the pod has the sidecar.

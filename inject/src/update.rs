@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use podspy_api::ignore::Ignore;
 use podspy_api::request::{self, Request};
 use podspy_api::text::{one_line, quote, unknown};
-use podspy_api::{CaptureId, Problem, Settings, keys, layout, options};
+use podspy_api::{CaptureId, Problem, Settings, compat, keys, layout, options};
 use serde_json::Value;
 
 use crate::Edits;
 use crate::options::unknown_key;
 use crate::pod::{Pod, name_of};
-use crate::sidecar::port_of;
+use crate::sidecar::{has_first_releases, port_of};
 
 const NO_ROOM: &str =
     "nothing is captured, because this pod's annotations are full. Shorten one, or use the sidecar's HTTP API.";
@@ -42,6 +42,9 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
     {
         options::check(key, value).map_err(|problem| in_key(key, problem))?;
         update.warnings.extend(unknown_key(key));
+        if key == keys::WHEN {
+            require_known(pod, compat::newer_rule(&value.parse()?)).map_err(|problem| in_key(key, problem))?;
+        }
         if key == keys::IGNORE {
             update.warnings.extend(unknown_container(pod, value));
         }
@@ -66,6 +69,7 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
         )),
         Some(value) => {
             let settings: Settings = value.parse().map_err(|problem| in_key(keys::CAPTURE, problem))?;
+            require_known(pod, compat::newer_setting(&settings)).map_err(|problem| in_key(keys::CAPTURE, problem))?;
             match usable_port(object, old(keys::SKIPPED)) {
                 Ok(_) if caller.is_dry_run => {
                     update.warnings.push(format!("this is a dry run, so {settings} is not captured."));
@@ -89,6 +93,14 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
     }
     update.edits.annotate(keys::REQUESTS, requests);
     Ok(update)
+}
+
+/// Refuses a feature that is newer than the pod's sidecar, which would only log that it cannot read the value.
+fn require_known(pod: Pod<'_>, newer_feature: Option<&str>) -> Result<(), Problem> {
+    match newer_feature {
+        Some(feature) if has_first_releases(pod) => Err(Problem::bad_setting(compat::too_old_for(feature))),
+        _ => Ok(()),
+    }
 }
 
 /// Only a running pod gets this warning, because a later webhook may yet add the container to a new one.

@@ -92,6 +92,18 @@ fn last_takes_only_that_span_and_with_a_duration_the_present_too() {
     let recent = sidecar.folded(&sidecar.capture(&format!("last={}ms", since_serving.elapsed().as_millis())));
     assert_eq!(recent.share(&["serve"]), 0.0);
     recent.assert_share_above(0.9, &["last_words"]);
+    // A request that is slow to arrive names a later span than was meant, so each try allows for another delay.
+    let mut delays = (1..10).map(|fifths| fifths * Duration::from_millis(200)).cycle();
+    let earlier = eventually("a span that has only the serving", || {
+        let until = since_serving.elapsed() + delays.next()?;
+        let record = sidecar.finished(&sidecar.start_capture(&format!("last=5m&until={}ms", until.as_millis())));
+        let folded = (record["state"] == "done").then(|| sidecar.folded(id_of(&record)))?;
+        (folded.share(&["last_words"]) == 0.0 && folded.share(&["serve"]) > 0.8).then_some(record)
+    });
+    assert_note(&earlier, "approximate", "s before the capture");
+    let used = |figure: &str| earlier["vitals"][0][figure].as_f64().unwrap();
+    assert!(used("cores") * used("seconds") < 2.5, "its vitals have the last words' 3 s: {earlier:#}");
+    assert_contains(&sidecar.failed(&sidecar.start_capture("last=1h&until=59m"), "no_history"), "goes back only");
 
     let id = sidecar.start_capture("last=5m&duration=5m");
     sidecar.wait_for_record(&id, "a checkpoint", |record| record["quality"].is_object());
@@ -196,7 +208,11 @@ fn what_is_older_than_historys_length_is_dropped() {
     app.perform("serve 1");
     sidecar.folded(&sidecar.capture("last=1h")).assert_share_above(0.9, &["serve"]);
 
-    eventually("the segments to age", || (status(&sidecar)["bytes"] == 0).then_some(()));
+    eventually("the segments to age", || {
+        let mut files = std::fs::read_dir(pod.store().join("v1/history")).unwrap().flatten();
+        // Even an idle app has threads to dump.
+        files.all(|file| file.file_name().to_string_lossy().starts_with("threads.")).then_some(())
+    });
     assert_contains(&sidecar.failed(&sidecar.start_capture("last=1h"), "idle"), "History goes back no further");
 }
 

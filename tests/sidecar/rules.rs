@@ -148,6 +148,26 @@ fn an_exit_takes_the_last_moments_in_their_true_shares() {
 }
 
 #[test]
+fn the_kill_of_a_deadlocked_app_leaves_the_stuck_stacks() {
+    let pod = Pod::new();
+    pod.annotate("podspy/when", "exit");
+    let sidecar = pod.start_sidecar(Spec::sidecar().speedup(5));
+    pod.start(Spec::python(&["deadlock"]));
+    let is_stuck = |record: &Value| record["findings"][0]["code"] == "threads_stuck";
+    eventually("history to see that the threads do not move", || {
+        is_stuck(&sidecar.finished(&sidecar.start_capture("kind=threads&last=100ms"))).then_some(())
+    });
+    pod.stop("app", Signal::TERM);
+
+    let dump = sidecar.taken_by("exit", "threads");
+    assert!(is_stuck(&dump) && !cause(&dump).contains("OOM"), "{dump:#}");
+    assert_eq!((&dump["samples"], &dump["vitals"][0]["oom_kills"]), (&json!(3), &json!(0)), "{dump:#}");
+    for function in ["transfer", "reconcile"] {
+        assert_contains(&sidecar.profile(id_of(&dump), "folded").text(), function);
+    }
+}
+
+#[test]
 fn a_recycled_worker_is_neither_a_start_nor_an_exit() {
     let pod = Pod::new();
     pod.annotate("podspy/when", "start for 1s; exit; cooldown=100ms");

@@ -1,6 +1,6 @@
 //! What the containers used and were denied, on captures and at `/v1/vitals`.
 
-use podspy_tests::{eventually, items};
+use podspy_tests::{assert_contains, eventually, items};
 use serde_json::Value;
 
 use crate::harness::{MEBIBYTE, Pod, Signal, Spec};
@@ -59,6 +59,7 @@ fn a_throttled_container_of_no_known_runtime_has_vitals_and_they_cost_nothing_af
 fn a_capture_of_the_past_has_the_vitals_of_that_time() {
     let (pod, sidecar) = Pod::with_app(busy_shell());
     pod.annotate("podspy/history", "5m");
+    pod.annotate("podspy/when", "throttled>25%");
     let wait_for_point = |what, holds: fn(&Value) -> bool| {
         eventually(what, || {
             let report = sidecar.get("/v1/vitals").expect(200).json();
@@ -73,6 +74,7 @@ fn a_capture_of_the_past_has_the_vitals_of_that_time() {
     });
     assert_eq!(failed["state"], "failed", "a shell has no stacks, and its vitals are evidence enough");
     pod.wait_for_sidecar_log(&["capture failed: Finding: Container app was throttled", "of its 30m limit"]);
+    assert_contains(&pod.wait_for_sidecar_log(&["rule fired", "throttled>25%"]), "and a limit of 0.03");
     pod.stop("app", Signal::KILL);
     pod.start(Spec::command("sleep", &["3600"]).cores(LIMIT));
     wait_for_point("a point of its idle successor", |app| app["memory_limit_bytes"].is_null());

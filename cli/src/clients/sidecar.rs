@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use podspy_api::archive::UNREADABLE_HEADER;
 use podspy_api::forecast::Forecast;
 use podspy_api::visit::Secret;
-use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, Vitals, keys, layout, vitals};
+use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, Vitals, compat, keys, layout, vitals};
 use podspy_gopprof::{root_error_kind, send_over};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -147,7 +147,12 @@ impl Sidecar {
     }
 
     pub async fn start(&self, settings: &Settings) -> Result<Record, Problem> {
-        self.post(&format!("/v1/captures?{}", query(settings))).await
+        let started = self.post(&format!("/v1/captures?{}", query(settings))).await;
+        // This plugin has checked the settings, so a sidecar that refuses them is of another release.
+        started.map_err(|problem| match compat::newer_setting(settings) {
+            Some(feature) if problem.code == Code::BadSetting => Problem::bad_setting(compat::too_old_for(feature)),
+            _ => problem,
+        })
     }
 
     /// Fails as a capture would. The first release has no such route.

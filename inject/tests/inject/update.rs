@@ -38,6 +38,22 @@ fn each_capture_becomes_a_request_of_its_own_even_within_one_second() {
 }
 
 #[test]
+fn what_the_first_releases_sidecar_cannot_read_is_refused_for_its_pod_alone() {
+    let mut old = running();
+    let variables = old["spec"]["initContainers"][0]["env"].as_array_mut().unwrap();
+    variables.retain(|variable| variable["name"] != "PODSPY_INJECTED_BY");
+    for newer in [
+        json!({"podspy/when": "exit; throttled>25% for 30s"}),
+        json!({"podspy/capture": "last=5m,until=2m"}),
+        json!({"podspy/capture": "threads,last=1m"}),
+    ] {
+        assert!(annotate(&old, newer.clone(), false).unwrap_err().message.contains("sidecar is too old for"));
+        annotate(&running(), newer, false).unwrap();
+    }
+    annotate(&old, json!({"podspy/when": "exit; cpu>80%", "podspy/capture": "last=5m"}), false).unwrap();
+}
+
+#[test]
 fn requests_cannot_be_forged_or_removed() {
     let (asked, _) = annotate(&running(), json!({"podspy/capture": "heap"}), false).unwrap();
     for forgery in

@@ -177,7 +177,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    fn number(self, key: &str) -> Option<i64> {
+    pub fn number(self, key: &str) -> Option<i64> {
         match self.label(key)? {
             LabelValue::Number { value, .. } => Some(value),
             LabelValue::Text(_) => None,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use podspy_api::Kind;
 
 use super::evidence::{Evidence, Row, ThreadId, seconds};
-use crate::Profile;
+use crate::{Profile, UNMOVED_SECONDS};
 
 /// A shorter wait may be an ordinary turn in a queue.
 pub const MIN_SECONDS: f64 = 3.0;
@@ -48,7 +48,8 @@ fn in_dumps<'a>(evidence: &Evidence<'a>) -> Vec<Unmoved<'a>> {
         let same = older.iter().take_while(|(_, rows)| rows.get(&thread).is_some_and(|it| it.calls().eq(row.calls())));
         // A profile that counts a thread twice is several dumps, merged.
         let within_newest = if row.count() > 1.0 { seconds(newest) } else { 0.0 };
-        Unmoved { row, seconds: same.last().map_or(within_newest, |(dump, _)| seconds_between(dump, newest)) }
+        let seen = same.last().map_or(within_newest, |(dump, _)| seconds_between(dump, newest));
+        Unmoved { row, seconds: seen.max(row.number(UNMOVED_SECONDS).unwrap_or(0) as f64) }
     };
     in_one_place(evidence, newest).into_iter().map(follow).collect()
 }

@@ -193,6 +193,17 @@ impl ProcessWriter<'_> {
         handles.labels
     }
 
+    /// The same labels and a number, if the profile has room for them.
+    pub fn with_number(&mut self, labels: LabelsId, key: &str, value: i64) -> LabelsId {
+        let profile = &mut self.tables.profile;
+        if !self.tables.quota.admits(profile) {
+            return labels;
+        }
+        let mut longer = profile.labels(labels).to_vec();
+        longer.push(profile.number_label(key, value));
+        profile.intern_labels(longer)
+    }
+
     /// Counts one sample of the thread's stack, if it has one. `elapsed` is the time since the profile began.
     pub fn add(&mut self, thread: &Thread, labels: LabelsId, elapsed: Duration, values: &[i64]) {
         let Some(stack) = &thread.stack else { return };

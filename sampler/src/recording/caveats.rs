@@ -160,6 +160,12 @@ impl Outcome<'_> {
     }
 }
 
+pub fn dump_without_memory() -> Problem {
+    let message = "threads are missing from history's dump, as the sidecar was short of memory. Take kind=threads without \
+                   last, or raise the memory with podspy/resources.";
+    Problem::new(Code::OutOfMemory, message)
+}
+
 /// Offers each engine that the user may name, as in ", or for Ruby take engine=rbspy".
 fn other_engines() -> String {
     let mut advice = String::new();

@@ -42,6 +42,7 @@ pub use self::schedule::{Delivery, Span};
 pub use self::totals::Totals;
 use self::usage::CpuUsage;
 use self::weighting::{Context, Weighting};
+use crate::heap;
 use crate::os::cpu_clock::own_cpu_time;
 use crate::sample::{Sample, SampleRequest};
 
@@ -193,6 +194,9 @@ impl Recording {
         if !self.schedule.begin_tick(now, stretch) {
             return false;
         }
+        if self.schedule.is_series_of_dumps() {
+            self.builder.begin();
+        }
         self.weighting.begin_tick(self.schedule.interval());
         // The period must also adapt when no sample follows, as after an OOM kill.
         self.adapt_period(now);
@@ -200,7 +204,12 @@ impl Recording {
     }
 
     /// What this tick's sample of a process must hold.
-    pub fn request(&self, identity: Identity, now: Instant) -> SampleRequest {
+    pub fn request(&mut self, identity: Identity, now: Instant) -> SampleRequest {
+        // A reader keeps the stacks that it has read, and dumps that nobody asked for must not crowd out the rest.
+        if self.schedule.is_series_of_dumps() && heap::is_half_used() {
+            self.add_notes(&[caveats::dump_without_memory()]);
+            return SampleRequest::default();
+        }
         let is_last = self.is_over(now) || self.schedule.is_segment_over(now);
         self.weighting.request(identity, !self.usage.knows(identity) || is_last)
     }
@@ -249,6 +258,10 @@ impl Recording {
 
     /// The report and the profile so far. More samples may be added afterwards.
     pub fn result(&mut self, now: Instant) -> (Report, &Profile) {
+        if self.schedule.is_series_of_dumps() {
+            // The processes that have gone since the last dump are no part of this one.
+            self.roster.begin_segment();
+        }
         let totals = self.totals(now);
         let outcome = Outcome {
             settings: &self.settings,
@@ -283,7 +296,7 @@ impl Recording {
 
     /// Begins history's next segment with an empty profile. The processes and their baselines carry over.
     pub fn begin_segment(&mut self, now: Instant) {
-        self.schedule.begin_segment(now);
+        self.schedule.begin_segment(now, self.builder.samples());
         self.roster.begin_segment();
         self.usage.begin_segment();
         self.weighting.begin_segment();

@@ -8,13 +8,16 @@ use podspy_api::Settings;
 
 const FIRST_CHECKPOINT: Duration = Duration::from_secs(1);
 const MAX_CHECKPOINT_GAP: Duration = Duration::from_secs(30);
+/// History's thread dumps come a segment apart for each this many threads, so that their cost stays the same.
+const THREADS_PER_DUMP_GAP: u64 = 50;
+const MAX_DUMP_GAPS: u64 = 12;
 
 /// For how long a recording runs.
 #[derive(Clone, Copy)]
 pub enum Span {
     /// For the duration in its settings.
     Capture,
-    /// Until it is stopped, in segments of this length.
+    /// Until it is stopped, in segments of this length. For a snapshot, this is the shortest time between two.
     History { segment: Duration },
 }
 
@@ -52,6 +55,7 @@ impl Schedule {
         let duration = if is_snapshot { Duration::ZERO } else { settings.duration().unwrap_or_default() };
         let end = match span {
             Span::Capture => End::Capture { duration, next_checkpoint: FIRST_CHECKPOINT },
+            Span::History { segment } if is_snapshot => End::History { segment, segment_end: now },
             Span::History { segment } => End::History { segment, segment_end: now + segment },
         };
         Self {
@@ -71,6 +75,11 @@ impl Schedule {
         matches!(self.end, End::History { .. })
     }
 
+    /// Whether it is history's thread dumps. Each segment of those is one tick, at its end.
+    pub fn is_series_of_dumps(&self) -> bool {
+        self.is_snapshot && self.is_history()
+    }
+
     /// How many ticks the capture or the segment has had.
     pub fn ticks(&self) -> u64 {
         self.ticks
@@ -86,14 +95,20 @@ impl Schedule {
     }
 
     pub fn due(&self) -> Instant {
-        self.next_tick.min(self.deadline())
+        match self.end {
+            End::History { segment_end, .. } if self.is_snapshot => segment_end,
+            End::Capture { .. } | End::History { .. } => self.next_tick.min(self.deadline()),
+        }
     }
 
     /// Returns whether a tick is taken now. If so, the next is `stretch` periods away.
     ///
     /// A tick that is due within half a period is taken early, so that overlapping captures share their samples.
     pub fn begin_tick(&mut self, now: Instant, stretch: f64) -> bool {
-        if self.ticks == 0 {
+        if self.is_series_of_dumps() && now < self.due() {
+            return false;
+        }
+        if self.ticks == 0 || self.is_series_of_dumps() {
             // Attaching does not count against the duration.
             self.started = now;
             self.next_tick = now;
@@ -145,12 +160,13 @@ impl Schedule {
         }
     }
 
-    /// The last tick of one segment counts as the first of the next.
-    pub fn begin_segment(&mut self, now: Instant) {
+    /// The last tick of one segment counts as the first of the next. `samples` are those of the one that has ended.
+    pub fn begin_segment(&mut self, now: Instant, samples: u64) {
+        let gaps = if self.is_snapshot { samples.div_ceil(THREADS_PER_DUMP_GAP).clamp(1, MAX_DUMP_GAPS) } else { 1 };
         self.started = now;
         self.ticks = 1;
         if let End::History { segment, segment_end } = &mut self.end {
-            *segment_end = now + *segment;
+            *segment_end = now + *segment * gaps as u32;
         }
     }
 

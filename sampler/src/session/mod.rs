@@ -176,9 +176,9 @@ impl Session {
             }
             let due = self
                 .recordings
-                .iter()
+                .iter_mut()
                 .zip(&is_due)
-                .filter(|&(recording, &is_due)| is_due && recording.has_member(member));
+                .filter(|(recording, is_due)| **is_due && recording.has_member(member));
             let requests = due.map(|(recording, _)| recording.request(member.identity, now));
             let Some(request) = requests.reduce(SampleRequest::merge) else { return true };
             let outcome = process.sample(request).and_then(|sample| {

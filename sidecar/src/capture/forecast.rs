@@ -22,8 +22,8 @@ pub async fn make(run: Run, history: &History) -> Result<Forecast, Problem> {
     let folder = store.checkpoint(id).with_file_name("");
     store.change(move || fs::create_dir_all(&folder).map_err(|error| store::failure(&folder, &error))).await?;
     let outcome = match run.settings.last {
-        Some(last) if run.settings.seconds.is_none() => {
-            let past = history::recall(history, id, run.settings.kind, last, &run.stop).await.past;
+        Some(_) if run.settings.seconds.is_none() => {
+            let past = history::recall(history, id, &run.settings, None, &run.stop).await.past;
             past.map(|past| Forecast { targets: past.targets, notes: Vec::new() })
         }
         _ => of_live_capture(run).await,

@@ -168,10 +168,11 @@ async fn perform(run: Run, history: Arc<History>) -> Result<(), Problem> {
 async fn take_result(run: &Run, history: &History) -> Result<Assessment, Problem> {
     let mut live_totals = None;
     let taking = live::take(run, &mut live_totals);
-    let Some(last) = run.settings.last else {
+    if run.settings.last.is_none() {
         return vitals::measure(run, Deltas::default(), taking).await.map(|live| live.assessment);
-    };
-    let Recalled { past, vitals } = history::recall(history, run.id, run.settings.kind, last, &run.stop).await;
+    }
+    let exited = run.exited_container();
+    let Recalled { past, vitals } = history::recall(history, run.id, &run.settings, exited.as_deref(), &run.stop).await;
     if run.settings.seconds.is_none() {
         run.update(|record| vitals::describe(record, vitals));
         return past::deliver(run, past?).await;

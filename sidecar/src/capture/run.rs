@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use podspy_api::rules::Rules;
 use podspy_api::{CaptureId, Record, Settings, Trigger};
 use tokio_util::sync::CancellationToken;
 
@@ -27,6 +28,12 @@ impl Run {
 
     pub fn is_scrape(&self) -> bool {
         self.registry.get(self.id).is_some_and(|record| record.trigger == Trigger::Scrape)
+    }
+
+    /// The container whose exit the capture is for, if the rule `exit` has taken it.
+    pub fn exited_container(&self) -> Option<String> {
+        let Trigger::Rule { rule, container, .. } = self.registry.get(self.id)?.trigger else { return None };
+        rule.parse::<Rules>().is_ok_and(|rules| rules.has_exit()).then_some(container)
     }
 
     pub fn update(&self, change: impl FnOnce(&mut Record)) {

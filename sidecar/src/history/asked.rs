@@ -12,7 +12,7 @@ use podspy_sampler::plan::asked_by_history;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::contents::{Segment, Source, segment_length};
+use super::contents::{SNAPSHOTS_IN_A_HISTORY, Segment, Source, segment_length};
 use super::state::History;
 use crate::base::{config, new_capture_id};
 use crate::sources::Sources;
@@ -20,7 +20,6 @@ use crate::sources::asked::{Answer, Connection, Connections, Retry, Subject, Tur
 
 /// Most pods that keep history have nobody to ask, and a survey is a process of its own.
 const MAX_IDLE_GAP: Duration = Duration::from_secs(60);
-const SNAPSHOTS_IN_A_HISTORY: u64 = 10;
 
 /// Runs until it is dropped.
 pub async fn run(history: &History, sources: &Sources) {
@@ -36,7 +35,7 @@ pub async fn run(history: &History, sources: &Sources) {
         // A newcomer gets its snapshots at once. If it ended early, it would otherwise be shown its predecessor's.
         let has_newcomer = !present.is_subset(&known);
         known = present;
-        let snapshot_gap = config::shortened(Duration::from_secs(settings.seconds / SNAPSHOTS_IN_A_HISTORY));
+        let snapshot_gap = config::shortened(Duration::from_secs(settings.seconds) / SNAPSHOTS_IN_A_HISTORY);
         if has_newcomer || round_began >= last_snapshots + snapshot_gap {
             last_snapshots = round_began;
             for kind in Kind::IN_HISTORY.into_iter().filter(|kind| kind.is_snapshot()) {

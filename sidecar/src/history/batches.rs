@@ -38,7 +38,9 @@ fn link_new_segments(
 ) -> (Vec<Part>, impl Future<Output = Result<(), Problem>> + use<>) {
     let after = contents.fed_number.unwrap_or(0);
     let mut new: Vec<_> = contents.unfed.iter().chain(&contents.segments).collect();
-    new.retain(|segment| segment.kind == kind && segment.number > after && segment.file.is_some());
+    new.retain(|segment| {
+        segment.kind == kind && segment.is_for_feed() && segment.number > after && segment.file.is_some()
+    });
     // Snapshots do not add up, so only the newest round of them is sent.
     if kind.is_snapshot()
         && let Some(newest) = new.last().map(|segment| segment.number)

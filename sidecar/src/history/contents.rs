@@ -15,6 +15,10 @@ const MAX_TARGETS: usize = 128;
 const MAX_SEGMENTS: usize = 4096;
 /// This many segments are kept past their time for the feed. Half a minute has a few of each kind.
 const MAX_UNFED_SEGMENTS: usize = 64;
+/// Beside the recent snapshots, history keeps about this many of each kind.
+pub const SNAPSHOTS_IN_A_HISTORY: u32 = 10;
+/// Every thread dump is kept for this long.
+const RECENT: Duration = Duration::from_secs(60);
 const DISK_BLOCK_BYTES: u64 = 4096;
 
 /// How long a segment lasts.
@@ -46,6 +50,8 @@ pub struct Segment {
     /// An asked process's segment has only its `seconds` here.
     pub totals: Totals,
     pub notes: Vec<Problem>,
+    /// The processes of a thread dump. Those of other segments are among the members.
+    pub targets: Vec<Target>,
     /// Why the segment is missing.
     pub gap: Option<Problem>,
     /// Counts up from 1, in the order of arrival. Segments that are added together share a number, as do the snapshots
@@ -58,12 +64,28 @@ impl Segment {
     pub fn ending_now(kind: Kind, source: Source, file: Option<PathBuf>, totals: Totals, notes: Vec<Problem>) -> Self {
         let size = file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |file| file.len());
         let bytes = size.next_multiple_of(DISK_BLOCK_BYTES);
-        Self { kind, source, ended: Instant::now(), file, totals, notes, gap: None, number: 0, bytes }
+        Self {
+            kind,
+            source,
+            ended: Instant::now(),
+            file,
+            totals,
+            notes,
+            targets: Vec::new(),
+            gap: None,
+            number: 0,
+            bytes,
+        }
     }
 
     pub fn gap(kind: Kind, source: Source, cause: &Problem) -> Self {
         let gap = Some(Problem::new(cause.code, format!("history has a gap: {cause}")));
         Self { gap, ..Self::ending_now(kind, source, None, Totals::default(), Vec::new()) }
+    }
+
+    #[cfg(test)]
+    pub fn ending_at(self, ended: Instant) -> Self {
+        Self { ended, ..self }
     }
 
     /// How long ago it ended.
@@ -80,6 +102,16 @@ impl Segment {
         earlier(self.ended, self.totals.seconds)
     }
 
+    pub fn is_dump_of(&self, container: &str) -> bool {
+        let is_in_it = |target: &Target| target.problem.is_none() && target.container.as_deref() == Some(container);
+        self.file.is_some() && self.targets.iter().any(is_in_it)
+    }
+
+    /// Whether the collector's feed takes it. Thread dumps are for one pod's incident, and make no series.
+    pub fn is_for_feed(&self) -> bool {
+        self.kind != Kind::Threads
+    }
+
     pub fn is_asked(&self) -> bool {
         self.source != Source::Sampler
     }
@@ -89,6 +121,7 @@ impl Segment {
 pub struct Member {
     pub target: Target,
     pub mode: Mode,
+    pub first_seen: Instant,
     pub last_seen: Instant,
 }
 
@@ -126,8 +159,10 @@ impl Contents {
     }
 
     pub fn add_member(&mut self, target: Target, mode: Mode) {
-        self.members.retain(|member| member.target.pid != target.pid);
-        self.members.push(Member { target: with_short_command(target), mode, last_seen: Instant::now() });
+        let last_seen = Instant::now();
+        let known = self.members.extract_if(.., |member| member.target.pid == target.pid).last();
+        let first_seen = known.map_or(last_seen, |member| member.first_seen);
+        self.members.push(Member { target: with_short_command(target), mode, first_seen, last_seen });
         self.members.drain(..self.members.len().saturating_sub(MAX_TARGETS));
     }
 
@@ -151,7 +186,7 @@ impl Contents {
     ///
     /// Returns the files to remove. A capture that has taken one of them holds a link of its own.
     pub fn trim(&mut self, length: Duration, max_bytes: u64) -> Vec<PathBuf> {
-        let mut dropped = Vec::new();
+        let mut dropped = self.thin_out_dumps(length / SNAPSHOTS_IN_A_HISTORY);
         let mut bytes = self.bytes() + self.unfed.iter().map(|segment| segment.bytes).sum::<u64>();
         while let Some(oldest) = self.segments.front() {
             let is_full = bytes > max_bytes || self.segments.len() > MAX_SEGMENTS;
@@ -160,7 +195,7 @@ impl Contents {
             }
             // A part of a round of snapshots would pass for the whole pod.
             let count = self.segments.iter().take_while(|segment| segment.number == oldest.number).count();
-            let awaits_feed = self.fed_number.is_some_and(|fed| oldest.number > fed);
+            let awaits_feed = oldest.is_for_feed() && self.fed_number.is_some_and(|fed| oldest.number > fed);
             if awaits_feed && !is_full && self.unfed.len() < MAX_UNFED_SEGMENTS {
                 self.unfed.extend(self.segments.drain(..count));
                 continue;
@@ -173,11 +208,40 @@ impl Contents {
         self.members.retain(|member| member.last_seen.elapsed() <= length);
         dropped
     }
+
+    /// Drops the thread dumps that are not recent, but for one in each `gap`. Returns their files.
+    fn thin_out_dumps(&mut self, gap: Duration) -> Vec<PathBuf> {
+        let (mut dropped, mut last_kept) = (Vec::new(), None);
+        self.segments.retain_mut(|segment| {
+            if segment.kind != Kind::Threads || segment.ended.elapsed() <= config::shortened(RECENT) {
+                return true;
+            }
+            let is_kept = last_kept.is_none_or(|last| segment.ended >= last + gap);
+            if is_kept {
+                last_kept = Some(segment.ended);
+            } else {
+                dropped.extend(segment.file.take());
+            }
+            is_kept
+        });
+        dropped
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn every_recent_thread_dump_is_kept_and_a_few_of_the_others() {
+        let (now, mut contents) = (Instant::now(), Contents::default());
+        for age in [130, 120, 110, 100, 90, 80, 10, 5, 0] {
+            let dump = Segment::ending_now(Kind::Threads, Source::Sampler, Some("".into()), Totals::default(), vec![]);
+            contents.add_segments(vec![dump.ending_at(now - Duration::from_secs(age))]);
+        }
+        assert_eq!(contents.trim(Duration::from_secs(300), u64::MAX).len(), 4);
+        assert_eq!(Vec::from_iter(contents.segments.iter().map(|it| (now - it.ended).as_secs())), [130, 100, 10, 5, 0]);
+    }
 
     #[test]
     fn a_segment_that_is_too_old_is_kept_until_the_feed_has_taken_it() {

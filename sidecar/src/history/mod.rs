@@ -4,6 +4,7 @@ mod asked;
 mod batches;
 mod contents;
 mod notes;
+mod query;
 mod recall;
 mod recorder;
 mod sampled;

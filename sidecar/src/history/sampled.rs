@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use podspy_api::{Kind, Mode, Problem, Settings};
+use podspy_sampler::Totals;
 use tokio::time::{Instant, timeout_at};
 
 use super::contents::{Segment, Source, segment_length};
 use super::state::History;
 use crate::base::{config, new_capture_id};
 use crate::sources::sampler::Sampler;
+use crate::store::with_short_command;
 use crate::worker::sample::Update;
 
 const RESTART_PAUSE: Duration = Duration::from_secs(5);
@@ -35,16 +37,19 @@ async fn record(history: &History, sampler: &Sampler, kind: Kind) -> Problem {
     let mut rate = history.settings_where(|_| true).await.rate;
     let settings = Settings { kind, rate: Some(rate), ..Settings::default() };
     let stem = history.store.history().join(kind.name());
-    let mut recording = sampler.start_history(new_capture_id(), settings, segment_length(), stem);
+    // Two dumps must fit between a deadlock and the liveness probe's kill.
+    let length = if kind.is_snapshot() { segment_length() / 2 } else { segment_length() };
+    let mut recording = sampler.start_history(new_capture_id(), settings, length, stem);
     let mut cuts = history.cuts.subscribe();
     loop {
         tokio::select! {
-            _ = cuts.changed() => recording.cut(),
-            changed = history.settings_where(move |settings| settings.rate != rate) => {
+            _ = cuts.changed(), if !kind.is_snapshot() => recording.cut(),
+            changed = history.settings_where(move |settings| settings.rate != rate), if !kind.is_snapshot() => {
                 rate = changed.rate;
                 recording.set_rate(rate);
             }
             update = recording.next() => match update {
+                Ok(update) if kind.is_snapshot() => add_dump(history, kind, update),
                 Ok(update) => add(history, kind, update),
                 Err(cause) => return cause,
             },
@@ -63,4 +68,23 @@ fn add(history: &History, kind: Kind, Update { report, segment, .. }: Update) {
         Ok(file) => Segment::ending_now(kind, Source::Sampler, file, report.totals, report.notes),
         Err(cause) => Segment::gap(kind, Source::Sampler, &cause),
     }]);
+}
+
+/// A dump names its own processes, and a pod with none to dump has no segment.
+fn add_dump(history: &History, kind: Kind, Update { report, segment, .. }: Update) {
+    if report.targets.is_empty() {
+        return;
+    }
+    let mut notes = report.notes;
+    let Totals { samples, dropped, .. } = report.totals;
+    notes.extend(Totals { samples, dropped, ..Totals::default() }.notes(&Settings { kind, ..Settings::default() }));
+    let mut dump = match segment.transpose() {
+        Ok(file) => Segment::ending_now(kind, Source::Sampler, file, Totals::default(), notes),
+        Err(cause) => Segment::gap(kind, Source::Sampler, &cause),
+    };
+    if dump.file.is_none() && dump.gap.is_none() {
+        dump.gap = report.error;
+    }
+    dump.targets = report.targets.into_iter().map(with_short_command).collect();
+    history.add(vec![dump]);
 }

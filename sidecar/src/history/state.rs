@@ -94,6 +94,11 @@ impl History {
         Kind::IN_HISTORY.into_iter().filter(is_held).collect()
     }
 
+    /// Whether it has a thread dump of the container from the last `seconds`.
+    pub fn has_dump_of(&self, container: &str, seconds: f64) -> bool {
+        self.contents().segments.iter().any(|segment| segment.is_dump_of(container) && segment.age_seconds() <= seconds)
+    }
+
     pub fn status(&self) -> Status {
         let contents = self.contents();
         Status {

@@ -1,7 +1,8 @@
-"""An app that does as a test tells it. worker.rb says how, and has the same methods."""
+"""An app that does as a test tells it. worker.rb says how, and has the same methods but deadlock."""
 
 import os
 import sys
+import threading
 import time
 
 HOARD = []
@@ -54,6 +55,24 @@ def run_worker(seconds):
 def recycle_workers(count):
     for _ in range(int(count)):
         in_a_child(run_worker, 1)
+
+
+def deadlock():
+    accounts, ledger = threading.Lock(), threading.Lock()
+    each_holds_one = threading.Barrier(2)
+
+    def transfer():
+        with accounts:
+            each_holds_one.wait()
+            ledger.acquire()
+
+    def reconcile():
+        with ledger:
+            each_holds_one.wait()
+            accounts.acquire()
+
+    for target in (transfer, reconcile):
+        threading.Thread(target=target, daemon=True).start()
 
 
 def quit():

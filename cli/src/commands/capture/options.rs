@@ -19,6 +19,9 @@ pub struct Options {
     /// Take this much of the past, from a pod that keeps history
     #[arg(long, value_name = "DURATION")]
     last: Option<String>,
+    /// With --last, how long ago the span ends: --last 5m --until 2m [default: now]
+    #[arg(long, value_name = "DURATION")]
+    until: Option<String>,
     #[arg(short, long, help = kind_help())]
     kind: Option<String>,
     #[arg(long, help = rate_help())]
@@ -51,6 +54,7 @@ impl Options {
         let flags = [
             ("duration", &self.duration),
             ("last", &self.last),
+            ("until", &self.until),
             ("kind", &self.kind),
             ("rate", &self.rate),
             ("container", &self.container),

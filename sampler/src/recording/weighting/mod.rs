@@ -4,6 +4,7 @@ mod bias;
 mod context;
 mod cpu;
 mod cpu_scaling;
+mod dump;
 mod growth;
 mod growth_pace;
 mod wall;
@@ -16,6 +17,7 @@ use podspy_profile::{Profile, ValueType};
 
 pub use self::context::Context;
 use self::cpu::Cpu;
+use self::dump::Dump;
 use self::growth::Growth;
 use self::wall::Wall;
 use super::builder::{ProcessWriter, ProfileBuilder};
@@ -30,7 +32,7 @@ pub enum Weighting {
     /// The running stack stands for the bytes by which resident memory has grown.
     Growth(Growth),
     /// Every stack stands for one thread.
-    Threads,
+    Threads(Dump),
 }
 
 impl Weighting {
@@ -42,7 +44,7 @@ impl Weighting {
                 Span::Capture => Growth::for_capture(),
                 Span::History { .. } => Growth::for_history(period, now),
             }),
-            Kind::Threads => Self::Threads,
+            Kind::Threads => Self::Threads(Dump::default()),
             // No engine samples these kinds, so such a recording gets no process and ends at once.
             Kind::Heap
             | Kind::Allocs
@@ -51,7 +53,7 @@ impl Weighting {
             | Kind::Mutex
             | Kind::Threadcreate
             | Kind::Trace
-            | Kind::Unknown(_) => Self::Threads,
+            | Kind::Unknown(_) => Self::Threads(Dump::default()),
         }
     }
 
@@ -70,7 +72,7 @@ impl Weighting {
             Self::Growth(_) => {
                 Profile::new(vec![samples, ValueType::new("peak_growth", "bytes"), ValueType::new("growth", "bytes")])
             }
-            Self::Threads => Profile::new(vec![ValueType::new("threads", "count")]),
+            Self::Threads(_) => Profile::new(vec![ValueType::new("threads", "count")]),
         }
     }
 
@@ -85,7 +87,7 @@ impl Weighting {
     pub fn adapt_period(&mut self, now: Instant) -> Option<Duration> {
         match self {
             Self::Growth(growth) => growth.adapt_period(now),
-            Self::Cpu(_) | Self::Wall(_) | Self::Threads => None,
+            Self::Cpu(_) | Self::Wall(_) | Self::Threads(_) => None,
         }
     }
 
@@ -94,7 +96,7 @@ impl Weighting {
         match self {
             Self::Cpu(cpu) => cpu.set_period(period),
             Self::Growth(growth) => growth.set_slow_period(period),
-            Self::Wall(_) | Self::Threads => {}
+            Self::Wall(_) | Self::Threads(_) => {}
         }
     }
 
@@ -103,7 +105,7 @@ impl Weighting {
         let nothing = SampleRequest::default();
         match self {
             Self::Cpu(_) => SampleRequest { stacks: Some(Stacks::OnCpu), all_cpu_times: is_boundary, ..nothing },
-            Self::Wall(_) | Self::Threads => SampleRequest { stacks: Some(Stacks::All), ..nothing },
+            Self::Wall(_) | Self::Threads(_) => SampleRequest { stacks: Some(Stacks::All), ..nothing },
             Self::Growth(growth) => SampleRequest { resident_threshold: Some(growth.threshold(identity)), ..nothing },
         }
     }
@@ -113,7 +115,7 @@ impl Weighting {
             Self::Cpu(cpu) => cpu.add(sample, context, writer),
             Self::Wall(wall) => wall.add(sample, context, writer),
             Self::Growth(growth) => growth.add(sample, context, writer),
-            Self::Threads => wall::add_dump(sample, context, writer),
+            Self::Threads(dump) => dump.add(sample, context, writer),
         }
     }
 
@@ -122,7 +124,7 @@ impl Weighting {
         match self {
             Self::Cpu(cpu) => cpu.bias_note(),
             Self::Wall(wall) => wall.bias_note(),
-            Self::Growth(_) | Self::Threads => None,
+            Self::Growth(_) | Self::Threads(_) => None,
         }
     }
 
@@ -131,7 +133,7 @@ impl Weighting {
         match self {
             Self::Cpu(cpu) => cpu.correct(builder),
             Self::Growth(growth) => growth.correct(builder),
-            Self::Wall(_) | Self::Threads => {}
+            Self::Wall(_) | Self::Threads(_) => {}
         }
     }
 
@@ -140,7 +142,7 @@ impl Weighting {
             Self::Cpu(cpu) => cpu.forget(identity),
             Self::Wall(wall) => wall.forget(identity),
             Self::Growth(growth) => growth.forget(identity),
-            Self::Threads => {}
+            Self::Threads(dump) => dump.forget(identity),
         }
     }
 
@@ -149,7 +151,7 @@ impl Weighting {
             Self::Cpu(cpu) => cpu.begin_segment(),
             Self::Wall(wall) => *wall = Wall::default(),
             Self::Growth(growth) => growth.begin_segment(),
-            Self::Threads => {}
+            Self::Threads(_) => {}
         }
     }
 }

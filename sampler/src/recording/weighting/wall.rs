@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use podspy_api::{Code, Problem};
 use podspy_procinfo::Identity;
+use podspy_profile::LabelsId;
 use rustc_hash::FxHashMap;
 
 use super::context::Context;
@@ -55,7 +56,8 @@ impl Wall {
             };
             last_seen.sample_number = self.samples;
             let thread = as_it_was.as_ref().unwrap_or(thread);
-            add_thread(thread, &mut last_seen.waiting, context, &[1, weight.as_nanos() as i64], writer);
+            let labels = writer.thread_labels(thread, thread.state.label());
+            add_thread(thread, labels, &mut last_seen.waiting, context, &[1, weight.as_nanos() as i64], writer);
         }
         threads.prune(sample);
         // The stack of a thread that has ended may be deep.
@@ -77,17 +79,16 @@ impl Wall {
     }
 }
 
-/// Counts each thread once, for a thread dump.
-pub fn add_dump(sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
-    for thread in sample.interpreted_threads() {
-        add_thread(thread, &mut Stack::default(), context, &[1], writer);
-    }
-}
-
 /// Adds a thread's stack under its state. A wait for a CPU or for the interpreter's lock becomes the last frame.
-fn add_thread(thread: &Thread, waiting: &mut Stack, context: &Context, values: &[i64], writer: &mut ProcessWriter<'_>) {
+pub(super) fn add_thread(
+    thread: &Thread,
+    labels: LabelsId,
+    waiting: &mut Stack,
+    context: &Context,
+    values: &[i64],
+    writer: &mut ProcessWriter<'_>,
+) {
     let state = thread.state.label();
-    let labels = writer.thread_labels(thread, state);
     let Some(stack) = thread.stack.as_ref().filter(|_| thread.state.is_hidden_wait()) else {
         return writer.add(thread, labels, context.elapsed, values);
     };

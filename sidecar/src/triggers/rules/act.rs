@@ -8,6 +8,7 @@ use podspy_api::{Kind, Settings, Trigger};
 use podspy_sampler::survey::{Process, is_ready};
 use tokio::time::{Instant, sleep};
 
+use super::judge::Match;
 use crate::base::{config, new_capture_id};
 use crate::capture::Captures;
 use crate::history::History;
@@ -30,14 +31,16 @@ pub struct Actor {
 }
 
 impl Actor {
-    pub fn fire(&self, rule: Rule, container: String, cause: String) {
+    pub fn fire(&self, rule: Rule, Match { container, cause, age_seconds }: Match) {
         let trigger = Trigger::Rule { rule: rule.to_string(), container: container.clone(), cause };
         let look_back = config::shortened(LOOK_BACK).max(rule.span.unwrap_or_default());
         let this = self.clone();
         match rule.condition {
             // Nothing is awaited first, since the pod may be ending.
-            Condition::Exit => self.capture_exit(&trigger),
-            Condition::Cpu(_) => self.capture_now_and_before(Kind::Cpu, look_back, &container, &trigger),
+            Condition::Exit => self.capture_exit(&container, age_seconds, &trigger),
+            Condition::Cpu(_) | Condition::Throttled(_) => {
+                self.capture_now_and_before(Kind::Cpu, look_back, &container, &trigger)
+            }
             Condition::Memory(_) => {
                 tokio::spawn(async move { this.capture_memory(look_back, &container, &trigger).await });
             }
@@ -48,8 +51,10 @@ impl Actor {
         }
     }
 
-    fn capture_exit(&self, trigger: &Trigger) {
-        for kind in self.history.kinds() {
+    fn capture_exit(&self, container: &str, age_seconds: f64, trigger: &Trigger) {
+        // The threads of another container, or of an earlier run, would pass for those that ended.
+        let has_dump = self.history.has_dump_of(container, age_seconds);
+        for kind in self.history.kinds().into_iter().filter(|&kind| kind != Kind::Threads || has_dump) {
             let last = if kind.is_snapshot() { Duration::from_secs(1) } else { config::shortened(LOOK_BACK) };
             self.start(past(kind, last), trigger);
         }

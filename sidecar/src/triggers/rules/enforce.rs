@@ -9,7 +9,7 @@ use podspy_sampler::containers::{Detail, Reading};
 use tokio::time::sleep;
 
 use super::act::Actor;
-use super::judge::{Judge, Match};
+use super::judge::Judge;
 use super::rulebook::{READING_GAP, Rulebook};
 use crate::base::{config, lock};
 use crate::sources::Containers;
@@ -50,10 +50,10 @@ fn judge_and_fire(book: &Rulebook, actor: &Actor, latest: Vec<Reading>, logged: 
         {
             tracing::warn!(%rule, "this rule is blocked: {}", obstacle.problem);
         }
-        for Match { container, cause } in judge.holds(rule) {
-            if book.try_fire(rule, &container, &wanted) {
-                tracing::info!(%rule, container, "rule fired: {cause}");
-                actor.fire(*rule, container, cause);
+        for found in judge.holds(rule) {
+            if book.try_fire(rule, &found.container, &wanted) {
+                tracing::info!(%rule, container = found.container, "rule fired: {}", found.cause);
+                actor.fire(*rule, found);
             }
         }
     }

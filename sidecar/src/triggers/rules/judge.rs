@@ -11,6 +11,8 @@ use podspy_sampler::vitals::unreadable;
 
 /// CPU is a rate, and over less than this one busy request would be 100%.
 const MIN_CPU_SPAN: Duration = Duration::from_secs(3);
+/// A share of fewer periods than this says nothing. A container has a period only while it has work to do.
+const MIN_PERIODS: u64 = 10;
 /// Readings are kept for a little longer than a rule can look back.
 const RETENTION: Duration = MAX_SPAN.saturating_add(Duration::from_secs(10));
 const MIN_KEPT_GAP: Duration = Duration::from_millis(900);
@@ -24,6 +26,14 @@ pub struct Match {
     pub container: String,
     /// What was seen.
     pub cause: String,
+    /// How long its main process has run.
+    pub age_seconds: f64,
+}
+
+impl Match {
+    fn of(reading: &Reading, cause: &str) -> Self {
+        Self { container: reading.container.clone(), cause: cause.to_owned(), age_seconds: reading.age_seconds }
+    }
 }
 
 /// Why a rule cannot hold in some container.
@@ -53,24 +63,23 @@ impl Judge {
             self.containers.remove(&ignored.container);
         }
         let ended: Vec<_> = readings.extract_if(.., |reading| reading.end.is_some()).collect();
-        let mut event = |condition, container: &str, cause: &str| {
-            self.events.push((condition, Match { container: container.to_owned(), cause: cause.to_owned() }));
-        };
+        let mut event =
+            |condition, reading: &Reading, cause: &str| self.events.push((condition, Match::of(reading, cause)));
         let has_ended = |name: &String, old: &mut Container| {
             !readings.iter().any(|new| new.container == *name && new.pid == old.reading.pid)
         };
         for (name, old) in self.containers.extract_if(.., has_ended) {
             let last = ended.iter().find(|last| last.container == name && last.pid == old.reading.pid);
-            event(Condition::Exit, &name, &exit_cause(last.and_then(|last| last.end), old.reading.usage));
+            event(Condition::Exit, &old.reading, &exit_cause(last.and_then(|last| last.end), old.reading.usage));
         }
         for reading in readings {
             let name = &reading.container;
             match self.containers.get(name) {
                 None if reading.age_seconds < FRESH_SECONDS => {
-                    event(Condition::Start, name, "the main process started")
+                    event(Condition::Start, &reading, "the main process started")
                 }
                 Some(known) if has_oom_kill(&known.reading, &reading) => {
-                    event(Condition::Exit, name, OOM_KILL_CAUSE);
+                    event(Condition::Exit, &reading, OOM_KILL_CAUSE);
                 }
                 _ => {}
             }
@@ -85,9 +94,9 @@ impl Judge {
     pub fn holds(&self, rule: &Rule) -> Vec<Match> {
         let events = self.events.iter().filter(|(condition, _)| *condition == rule.condition);
         let mut matches: Vec<_> = events.map(|(_, found)| found.clone()).collect();
-        for (name, container) in &self.containers {
+        for container in self.containers.values() {
             if let Ok(Some(cause)) = container.exceeds(rule) {
-                matches.push(Match { container: name.clone(), cause });
+                matches.push(Match::of(&container.reading, &cause));
             }
         }
         matches
@@ -118,6 +127,7 @@ impl Container {
         match rule.condition {
             Condition::Cpu(level) => self.exceeds_cpu(level, span.max(MIN_CPU_SPAN)),
             Condition::Memory(level) => self.exceeds_memory(level, span),
+            Condition::Throttled(percent) => self.exceeds_throttling(percent, span.max(MIN_CPU_SPAN)),
             Condition::Start | Condition::Exit => Ok(None),
         }
     }
@@ -132,6 +142,29 @@ impl Container {
         let cores = usage.cpu_nanos.saturating_sub(before.cpu_nanos) as f64 / (now - then).as_nanos() as f64;
         let share = limit.map(|limit| format!(", {:.0}% of its limit,", 100.0 * cores / limit)).unwrap_or_default();
         Ok((cores > threshold).then(|| format!("{cores:.2} cores{share} were in use for {} s", span.as_secs())))
+    }
+
+    /// Throttling is judged by its share of all the periods in the span.
+    fn exceeds_throttling(&self, percent: u32, span: Duration) -> Result<Option<String>, Problem> {
+        let (now, usage) = self.latest()?;
+        let Some((limit, throttling)) = usage.limits.cores.zip(usage.throttling) else {
+            let lack = if usage.limits.cores.is_none() { "CPU limit of its own" } else { "count of throttled periods" };
+            let container = &self.reading.container;
+            return Err(Problem::bad_setting(format!("container {container} has no {lack}. Write cpu>500m instead.")));
+        };
+        let Some(&(then, before)) = self.past.iter().rfind(|&&(at, _)| now - at >= span) else { return Ok(None) };
+        let within = throttling.since(before.throttling.unwrap_or(throttling));
+        let is_above = within.periods >= MIN_PERIODS && within.share() > f64::from(percent) / 100.0;
+        let cores = usage.cpu_nanos.saturating_sub(before.cpu_nanos) as f64 / (now - then).as_nanos() as f64;
+        Ok(is_above.then(|| {
+            format!(
+                "{} of {} periods ({:.0}%) were throttled in {} s, with {cores:.3} cores in use and a limit of {limit}",
+                within.throttled_periods,
+                within.periods,
+                100.0 * within.share(),
+                span.as_secs()
+            )
+        }))
     }
 
     /// The mean of the CPU limit since the reading `first`, if it has had one throughout. A resize changes the limit.
@@ -172,9 +205,9 @@ impl Container {
 
 /// Says how a container ended. `usage` is the last that was read while it ran.
 fn exit_cause(end: Option<End>, usage: Option<Usage>) -> String {
-    let memory = usage.map(|usage| format!(", with {}", memory_in_use(&usage))).unwrap_or_default();
+    let memory = usage.map(|usage| format!(", with {} just before", memory_in_use(&usage))).unwrap_or_default();
     match end {
-        Some(End::OomKill) => format!("the main process ended in an OOM kill{memory} just before"),
+        Some(End::OomKill) => format!("the main process ended in an OOM kill{memory}"),
         Some(End::MaybeOomKill) => format!(
             "the main process ended{memory}. Its cgroup could not be read by then, so the sidecar cannot tell whether \
              it ran out of memory"
@@ -195,7 +228,7 @@ fn memory_in_use(usage: &Usage) -> String {
 #[cfg(test)]
 mod tests {
     use podspy_api::rules::Rules;
-    use podspy_sampler::cgroup::Limits;
+    use podspy_sampler::cgroup::{Limits, Throttling};
 
     use super::*;
 
@@ -238,6 +271,42 @@ mod tests {
         let seconds: Vec<_> = (0..10).map(|second| (1, if second < 5 { 1.0 } else { 0.5 }, 95, 0)).collect();
         assert_eq!(holding_under(lowered_at_5, "cpu>80% for 4s", &seconds), [8, 9]);
         assert_eq!(holding_under(lowered_at_5, "memory>90% for 2s", &seconds), [7, 8, 9]);
+    }
+
+    #[test]
+    fn throttling_is_a_share_of_enough_periods_in_a_container_that_has_a_limit() {
+        let rule = "throttled>25% for 4s".parse::<Rules>().unwrap().rules[0];
+        let judge_after_4_s = |cores, periods, throttled_periods| {
+            let (mut judge, start) = (Judge::default(), Instant::now());
+            let earlier = Throttling { periods: 1000, throttled_periods: 1000, nanos: 0 };
+            for (second, added) in
+                [(0, Throttling::default()), (4, Throttling { periods, throttled_periods, nanos: 0 })]
+            {
+                let limits = Limits { cores, memory_bytes: None };
+                let usage = Some(Usage { limits, throttling: Some(earlier.plus(added)), ..Usage::default() });
+                judge.take(vec![Reading { usage, ..Reading::default() }], start + Duration::from_secs(second));
+            }
+            judge
+        };
+        let matches =
+            [(40, 11), (40, 10), (4, 4)].map(|(all, some)| judge_after_4_s(Some(0.1), all, some).holds(&rule));
+        assert_eq!(matches.each_ref().map(Vec::len), [1, 0, 0]);
+        assert!(matches[0][0].cause.starts_with("11 of 40 periods (28%) were throttled in 4 s"));
+        assert!(judge_after_4_s(None, 0, 0).obstacle(&rule).unwrap().problem.message.contains("no CPU limit"));
+    }
+
+    #[test]
+    fn an_exit_is_called_an_oom_kill_only_if_the_cgroup_counted_one() {
+        let rule = Rule { condition: Condition::Exit, span: None };
+        let cause = |end| {
+            let (mut judge, running) = (Judge::default(), Reading::default());
+            judge.take(vec![running.clone()], Instant::now());
+            judge.take(vec![Reading { end: Some(end), ..running }], Instant::now());
+            judge.holds(&rule).remove(0).cause
+        };
+        assert_eq!(cause(End::OomKill), "the main process ended in an OOM kill");
+        assert_eq!(cause(End::Other), "the main process ended");
+        assert!(cause(End::MaybeOomKill).ends_with("cannot tell whether it ran out of memory"));
     }
 
     #[test]
