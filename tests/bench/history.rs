@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::Part;
+use crate::container::Container;
 use crate::measure::Report;
 use crate::sampler::{Rails, Sidecar};
 
@@ -12,6 +13,7 @@ const MINUTES: usize = 5;
 
 /// The history is a minute long, so that for most of the run it is full and drops as much as it adds.
 fn workers(report: &mut Report) {
+    let _container = Container::enter();
     let _rails = Rails::start(4, 4, Duration::ZERO);
     let sidecar = Sidecar::annotated("podspy/history=\"1m\"\n");
     // Attaching and the app's own warming up are left out of the measurement.
@@ -23,6 +25,9 @@ fn workers(report: &mut Report) {
     };
     let (percents, peaks): (Vec<_>, Vec<_>) = (0..MINUTES).map(minute).unzip();
     let record = sidecar.record(&sidecar.begin("last=60s"));
+    // The cost counts only if history did all of its work.
+    assert!(record["vitals"][0]["run_queue_seconds"].is_number(), "history kept no vitals: {record:#}");
+    sidecar.record(&sidecar.begin("kind=threads&last=1s"));
     println!(
         "in each minute {percents:.2?}% of a core and at most {peaks:.1?} MiB, for {} samples in the last",
         record["samples"]

@@ -3,6 +3,10 @@
 //! To add one, write a module with its `PARTS`, list it here, and add its name to `Benchmark` in xtask/src/bench.rs.
 
 mod admission;
+#[allow(dead_code, reason = "the tests of the sidecar use the rest")]
+#[path = "../sidecar/harness/cgroup.rs"]
+mod cgroup;
+mod container;
 mod history;
 mod measure;
 mod page;
