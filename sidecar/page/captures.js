@@ -121,7 +121,7 @@ export class Captures {
     const author =
       trigger.by ?? (trigger.rule ? `the rule ${trigger.rule}` : (SOURCES.get(trigger.type) ?? trigger.type));
     const [day, today] = [time, now()].map((it) => new Date(it).toISOString().slice(0, 10));
-    const title = `${new Date(time).toLocaleString()} in your time zone`;
+    const title = `${new Date(time).toLocaleString()} in your time zone. Asked for at ${clock(Date.parse(capture.started_at))} UTC`;
     return el(
       "tr",
       { id: `row-${id}` },

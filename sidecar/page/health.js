@@ -10,8 +10,8 @@ import { stepsOf } from "./series.js";
 /** @import { Past, Process, Report } from "./api.js" */
 /** @import { Lane } from "./chart.js" */
 
-/** The sidecar takes no shorter time than this, in seconds. */
-const MIN_AGE = 0.1;
+/** The range of `last` that the sidecar takes, in seconds. */
+const [MIN_AGE, MAX_AGE] = [0.1, 3600];
 const HISTORY_IS_OFF = "For a chart of the past, switch history on: kubectl annotate pod NAME podspy/history=5m";
 
 export class Health {
@@ -78,8 +78,9 @@ export class Health {
    */
   settingsOf(kind, from, to) {
     const present = this.latest ? Date.parse(this.latest.report.now.at) + performance.now() - this.latest.at : to;
-    const ago = (/** @type {number} */ time) => `${Math.max((present - time) / 1000, MIN_AGE).toFixed(1)}s`;
+    const age = (/** @type {number} */ time) => Math.min(Math.max((present - time) / 1000, MIN_AGE), MAX_AGE);
+    const [last, until] = [age(from), Math.min(age(to), age(from) - MIN_AGE)].map((it) => `${it.toFixed(2)}s`);
     // A heap is a snapshot, and the one at the span's end holds what the span added.
-    return new URLSearchParams(kind === "heap" ? { kind, last: ago(to) } : { kind, last: ago(from), until: ago(to) });
+    return new URLSearchParams(kind === "heap" ? { kind, last: `${age(to).toFixed(2)}s` } : { kind, last, until });
   }
 }

@@ -108,13 +108,12 @@ function report(refresh, failure) {
 async function poll(refresh, pause) {
   for (let round = 0; ; round++) {
     while (document.hidden) await new Promise((wake) => addEventListener("visibilitychange", wake, { once: true }));
-    const failure = await refresh().then(
-      () => "",
-      (error) => error.message,
-    );
-    report(refresh, failure);
+    /** @type {Error | undefined} */
+    const failure = await refresh().catch((error) => error);
+    report(refresh, failure?.message ?? "");
     // A process's CPU takes two readings, so the second comes soon.
-    await new Promise((wake) => setTimeout(wake, failure || round === 0 ? POLL_MILLISECONDS : pause));
+    const isUrgent = round === 0 || failure instanceof Outage;
+    await new Promise((wake) => setTimeout(wake, isUrgent ? POLL_MILLISECONDS : pause));
   }
 }
 

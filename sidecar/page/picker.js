@@ -149,7 +149,9 @@ export class Picker {
     else if (event.key === "Enter") this.open();
     else if (target === undefined) return;
     else {
-      const cursor = this.steps[clamp(target, this.steps.length)].from;
+      // A step's edges may move by a moment with the next report, so its middle stands for it.
+      const { from, to } = this.steps[clamp(target, this.steps.length)];
+      const cursor = (from + to) / 2;
       const laneChange = Number(event.key === "ArrowDown") - Number(event.key === "ArrowUp");
       const keepsAnchor = event.shiftKey || laneChange !== 0;
       this.choice = { anchor: keepsAnchor && this.choice ? this.choice.anchor : cursor, cursor };

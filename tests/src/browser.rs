@@ -17,7 +17,6 @@ pub const SHIFT: &str = "\u{e008}";
 pub const END: &str = "\u{e010}";
 pub const HOME: &str = "\u{e011}";
 pub const ARROW_DOWN: &str = "\u{e015}";
-pub const LAPTOP_WIDTH: u32 = 1366;
 
 pub struct Browser {
     driver: Child,
@@ -40,7 +39,7 @@ impl Browser {
             "--disable-gpu",
             "--disable-quic",
             "--disable-component-update",
-            "--window-size=1400,1000",
+            "--window-size=1280,1000",
         ];
         // Nothing but this machine resolves.
         flags.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1");
@@ -51,7 +50,6 @@ impl Browser {
         let wanted = json!({"goog:chromeOptions": {"args": flags}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let session = browser.post("", &json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session = format!("/session/{}", session["sessionId"].as_str().expect("a session"));
-        browser.resize(LAPTOP_WIDTH);
         browser
     }
 

@@ -3,14 +3,14 @@
 use podspy_tests::browser::{ARROW_DOWN, Browser, ENTER, ESCAPE};
 use podspy_tests::{Sidecar, assert_contains, eventually, items};
 
-use super::{assert_fits_narrow_screens, layered_app, plugin, share_in};
+use super::{assert_fits_narrow_screens, laptop, layered_app, plugin, share_in};
 use crate::harness::{Pod, Spec};
 
 #[test]
 fn a_person_explores_and_saves_a_deep_profile_of_two_containers() {
     let (pod, sidecar) = Pod::with_app(layered_app());
     let jobs = pod.start(Spec::python(&["spin_forever"]).named("jobs").cores(0.2));
-    let browser = Browser::start();
+    let browser = laptop();
     let id = sidecar.start_capture("duration=5m");
     sidecar.wait_for_record(&id, "enough samples of both", |record| record["samples"].as_u64() >= Some(150));
     sidecar.stop(&id);

@@ -7,7 +7,7 @@ use podspy_tests::browser::Browser;
 use podspy_tests::{Sidecar, assert_contains, items};
 use serde_json::json;
 
-use super::{assert_fits_narrow_screens, layered_app, plugin};
+use super::{assert_fits_narrow_screens, laptop, layered_app, plugin};
 use crate::harness::Pod;
 
 const MARKUP: &str = "</script><img src=x onerror=alert(1)>\"&amp;";
@@ -15,7 +15,7 @@ const MARKUP: &str = "</script><img src=x onerror=alert(1)>\"&amp;";
 #[test]
 fn two_releases_are_compared_markup_stays_text_and_another_site_gets_nothing() {
     let (pod, sidecar) = Pod::with_app(layered_app().env("NAME", MARKUP));
-    let browser = Browser::start();
+    let browser = laptop();
     let base = capture(&sidecar);
     pod.container("app").perform("release");
     let new = capture(&sidecar);
@@ -129,7 +129,7 @@ fn another_site_gets_nothing(browser: &Browser, sidecar: &Sidecar, id: &str) {
 #[test]
 fn a_report_of_a_delta_with_recursion_has_the_figures_of_the_table() {
     let folder = tempfile::tempdir().unwrap();
-    let browser = Browser::start();
+    let browser = laptop();
     std::fs::write(folder.path().join("base"), "main;walk;walk;leaf 10\nmain;gone 990\n").unwrap();
     std::fs::write(folder.path().join("new"), "main;walk;walk;leaf 1010\n").unwrap();
     plugin(&folder, "diff @/base @/new --absolute -f @/delta.pb.gz").ok();

@@ -5,7 +5,7 @@ use podspy_tests::browser::{Browser, ENTER};
 use podspy_tests::{Sidecar, assert_contains, eventually, id_of};
 use serde_json::json;
 
-use super::{assert_fits_narrow_screens, hide};
+use super::{assert_fits_narrow_screens, hide, laptop};
 use crate::harness::{Pod, Spec};
 
 /// Lets a test answer the page's requests, and notes each place at which the form has been shown.
@@ -25,7 +25,7 @@ fn a_person_takes_compares_and_deletes_captures_on_a_small_screen() {
     pod.annotate(keys::HISTORY, "5m,rate=19");
     pod.annotate(keys::WHEN, "memory>90%");
     sidecar.rule("memory>90%");
-    let browser = Browser::start();
+    let browser = laptop();
     browser.prepare_pages(WATCH_THE_PAGE);
     browser.move_to_time_zone("Asia/Kolkata");
     browser.open(&sidecar.url("/"));

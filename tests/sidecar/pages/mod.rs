@@ -3,13 +3,21 @@
 mod capture;
 mod comparison;
 mod first_page;
+mod history;
 
-use podspy_tests::browser::{Browser, LAPTOP_WIDTH};
+use podspy_tests::browser::Browser;
 use podspy_tests::{Outcome, eventually, run_without_cluster};
 
 use crate::harness::{Interpreter, Spec, path_from};
 
+const LAPTOP_WIDTH: u32 = 1366;
 const NARROW_WIDTHS: [u32; 2] = [640, 500];
+
+fn laptop() -> Browser {
+    let browser = Browser::start();
+    browser.resize(LAPTOP_WIDTH);
+    browser
+}
 
 fn layered_app() -> Spec {
     Interpreter::newest("ruby").script("layered.rb", &["take_requests"])
