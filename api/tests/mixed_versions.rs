@@ -31,7 +31,12 @@ fn record_with(kind: &str, engine: &str, neighbour: &str) -> Value {
 }
 
 fn adapted(reader: Reader, record: Value) -> Option<Value> {
-    reader.adapt_record(serde_json::from_value(record).unwrap()).map(|record| json!(record))
+    let mut adapted = json!(reader.adapt_record(serde_json::from_value(record).unwrap())?);
+    // Every release passes over fields that it does not know, and a released record has nothing in these.
+    for field in ["vitals", "findings"] {
+        assert_eq!(adapted.as_object_mut().unwrap().remove(field), Some(json!([])));
+    }
+    Some(adapted)
 }
 
 #[test]
