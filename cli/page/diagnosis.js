@@ -3,7 +3,7 @@
 import { el, fill, pageData } from "../../profile/page/dom.js";
 
 /** @typedef {{title: string, heading: string[], rows: string[][], notes: string[]}} Listing */
-/** @typedef {{name: string, purpose: string, page: string, stacks: string | null}} Graph */
+/** @typedef {{name: string, purpose: string, page: string, hasOwnCode: boolean, stacks: string | null}} Graph */
 /** @typedef {{code: string, pod: string, message: string}} Found */
 
 /**
@@ -37,7 +37,7 @@ const CODE_COLUMNS = ["FUNCTION", "WAIT"];
  */
 function card({ code, pod, message }) {
   const heading = el("h2", {}, code, el("span", { className: "muted" }, ` in pod ${pod}`));
-  return el("li", {}, heading, el("p", {}, message));
+  return el("li", { className: "cause" }, heading, el("p", {}, message));
 }
 
 /**
@@ -69,8 +69,8 @@ function listing({ title, heading, rows, notes }) {
 function gallery(graphs, first) {
   const stage = el("div");
   const alone = el("a", { target: "_blank" }, "Open in a new tab");
-  const tabs = graphs.map(({ name, purpose, page, stacks }) => {
-    const address = URL.createObjectURL(new Blob([page], { type: "text/html" }));
+  const tabs = graphs.map(({ name, purpose, page, hasOwnCode, stacks }) => {
+    const address = URL.createObjectURL(new Blob([page], { type: "text/html" })) + (hasOwnCode ? "#fold=1" : "");
     const tab = el("button", { title: purpose }, name);
     tab.onclick = () => {
       for (const other of tabs) other.ariaPressed = String(other === tab);

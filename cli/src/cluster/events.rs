@@ -91,6 +91,10 @@ impl Event {
         })
     }
 
+    pub fn is_of_startup_probe(&self) -> bool {
+        self.message.as_deref().is_some_and(|message| message.starts_with("Startup probe"))
+    }
+
     /// Names the probe, if this says that the kubelet killed a container for failing one.
     pub fn fatal_probe(&self) -> Option<&'static str> {
         let message = self.message.as_deref().filter(|_| self.reason == "Killing")?;

@@ -8,7 +8,9 @@ pub const MIN_SAMPLES: u64 = 10;
 const MAX_ROWS: usize = 5;
 /// A function with less than this share of a profile is not worth a row.
 const MIN_SHARE: f64 = 0.01;
-/// Nor is a wait in which fewer threads than this stand on average.
+/// Outside the app's code lie the many small parts of a framework, so there a function needs more.
+const MIN_FOREIGN_SHARE: f64 = 0.05;
+/// A wait is not worth a row if fewer threads than this stand in it on average.
 const MIN_THREADS: f64 = 0.05;
 const PARKED: &str = "runtime.gopark";
 
@@ -44,7 +46,7 @@ pub fn costliest(profile: &Profile) -> Vec<Share> {
     let own = profile.own_costs(&View::default(), Order::BySelf).into_iter().flatten().map(|cost| (cost, true));
     let others = foreign.costs(&View::default()).into_iter().flatten().map(|cost| (cost, false));
     let mut costs: Vec<_> = own.chain(others).filter(|(cost, _)| cost.own > 0).collect();
-    costs.retain(|(cost, _)| cost.own as f64 >= MIN_SHARE * total);
+    costs.retain(|(cost, own)| cost.own as f64 >= total * if *own { MIN_SHARE } else { MIN_FOREIGN_SHARE });
     costs.sort_by_key(|(cost, _)| -cost.own);
     let shares = costs.into_iter().take(MAX_ROWS).map(|(cost, own)| Share {
         function: cost.function,

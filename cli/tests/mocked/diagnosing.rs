@@ -185,12 +185,16 @@ fn a_deleted_pod_is_diagnosed_from_the_archive() {
     cluster.add_object("/api/v1/namespaces/podspy/pods", json!({"items": [collector]}));
     let mut record = exit_record();
     record["vitals"] = json!([{"container": "app", "seconds": 60, "oom_kills": 1}]);
+    record["findings"] = json!([{"code": "threads_stuck", "container": "app", "message": "Two threads are stuck."}]);
     let entry = json!({
         "namespace": "shop", "workload": "gone", "pod": "gone", "pod_uid": "1", "received_at": ago(9), "record": record,
     });
     cluster.add_answer(BROWSE_PORT, "/v1/archive", "", json!([entry]).to_string());
     cluster.add_answer(BROWSE_PORT, "/v1/archive/result", "", profile("Shop#remember", "growth", "bytes"));
-    assert_has(&cluster.ok("diagnose gone").stdout, &["Finding 1: oom_killed", "Shop#remember", "no longer exists"]);
+    assert_has(
+        &cluster.ok("diagnose gone").stdout,
+        &["Finding 1: oom_killed", "Finding 2: threads_stuck", "Shop#remember", "no longer exists"],
+    );
 }
 
 #[test]

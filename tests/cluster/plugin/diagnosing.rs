@@ -4,8 +4,8 @@ use std::fs;
 
 use podspy_tests::browser::Browser;
 use podspy_tests::manifest::{self, cpu_limited, merged, with_app};
-use podspy_tests::{Namespace, Plugin, assert_contains, items};
-use serde_json::json;
+use podspy_tests::{Namespace, Plugin, assert_contains, eventually, items};
+use serde_json::{Value, json};
 
 const SECRET: &str = "s3cret";
 /// The first run fails, and the second stays busy.
@@ -34,9 +34,12 @@ fn a_real_pods_secrets_stay_out_of_a_file_that_a_browser_shows_and_top_leaves_no
     let web = namespace.start(&merged(with_app(cpu_limited(pod, "500m"), app), rest));
     let plugin = Plugin::of(&namespace);
 
-    let top = plugin.run("top -d 1 -o json").json();
+    // On a slow node the profile may come too late for one run, which a note then says.
+    let top = eventually("top to get the pod's profile", || {
+        let top: Value = serde_json::from_str(&plugin.run("top -d 1 -o json").stdout).ok()?;
+        (top["pods"][0]["notes"] == json!([])).then_some(top)
+    });
     assert_eq!((&top["pods"][0]["cpu_limit"], &top["pods"][0]["restarts"]), (&json!(0.5), &json!(1)), "{top:#}");
-    assert_eq!(top["pods"][0]["notes"], json!([]));
     assert_eq!(web.sidecar().get("/v1/captures").json(), json!([]));
 
     let user = namespace.user_with("oncall", &["get,create pods/portforward", "get pods"]);

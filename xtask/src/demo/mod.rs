@@ -90,14 +90,15 @@ fn on_named_cluster(context: &str, destination: &Destination, keep: bool) -> Res
     finally(tour.give(), || if keep { tour.explain_clean_up() } else { tour.clean_up() })
 }
 
-/// Builds the images of podspy and of the two apps. The downloads go beside the compiling.
+/// Builds the plugin, and the images of podspy and of the two apps. The downloads go beside the compiling.
 fn build(tools: &Tools) -> Result<[Archive; 3]> {
     let build_apps = || {
         apt::install(&[apt::CURL])?;
         tools.prepare_pprof()?;
         anyhow::Ok([image::rails_app(Purpose::Publish)?, image::go_app(tools, Purpose::Publish)?])
     };
-    let (built, apps) = both(|| Profile::Release.build_image_programs(), build_apps);
+    let build_podspy = || Profile::Release.build_image_programs().and_then(|()| Profile::Release.build_plugin());
+    let (built, apps) = both(build_podspy, build_apps);
     built?;
     let [rails, go] = apps?;
     let product = Product { tools, profile: Profile::Release, purpose: Purpose::Publish, notices: None };

@@ -71,6 +71,10 @@ impl Terminal<'_> {
     fn with_context_flag(self, words: &[&str]) -> Vec<String> {
         let mut line: Vec<_> = words.iter().map(ToString::to_string).collect();
         match (self, words[0]) {
+            // kubectl takes no flag before a plugin's name.
+            (Self::NamedCluster { context, .. }, "kubectl") if words.get(1) == Some(&"podspy") => {
+                line.insert(2, format!("--context={context}"));
+            }
             (Self::NamedCluster { context, .. }, "kubectl") => line.insert(1, format!("--context={context}")),
             (Self::NamedCluster { context, .. }, "helm") => line.insert(1, format!("--kube-context={context}")),
             _ => {}
@@ -124,6 +128,7 @@ mod tests {
     fn every_command_that_reaches_a_cluster_names_the_context() {
         let terminal = Terminal::NamedCluster { tools: &Tools::from_env().unwrap(), context: "staging" };
         assert_eq!(terminal.typed(&["kubectl", "get", "pods"]), "kubectl --context=staging get pods");
+        assert_eq!(terminal.typed(&["kubectl", "podspy", "top"]), "kubectl podspy --context=staging top");
         assert_eq!(terminal.typed(&["helm", "list"]), "helm --kube-context=staging list");
         assert_eq!(terminal.typed(&["curl", "localhost"]), "curl localhost");
     }

@@ -1,4 +1,4 @@
-//! What the demo shows: from `helm install` to flame graphs of a Rails app and a Go app.
+//! What the demo shows: from `helm install` to a diagnosis, and flame graphs of a Rails app and a Go app.
 
 use std::fs;
 
@@ -10,6 +10,8 @@ use super::terminal::{PortForward, Terminal};
 use crate::checkout;
 
 pub const OUTPUT: &str = "target/demo";
+/// The CPU limit of the pod that is diagnosed. Its load needs several times as much.
+const TIGHT_LIMIT: &str = "200m";
 
 /// What differs between the test cluster and a user's.
 pub struct Plan {
@@ -37,8 +39,10 @@ impl<'a> Tour<'a> {
         fs::create_dir_all(checkout::path(OUTPUT))?;
         heading("Install podspy");
         self.install()?;
-        heading("Label a namespace, and deploy two apps whose images hold no profiler");
+        heading("Label a namespace, and deploy apps whose images hold no profiler");
         self.deploy_apps()?;
+        heading("One of the pods is slow. Find it, and ask why");
+        self.diagnose()?;
         heading("Annotate the Rails pod, and fetch its flame graph");
         let rails = self.profile("pod/web", "rails.svg", manifest::RAILS_HOT_METHOD)?;
         heading("Capture over HTTP instead");
@@ -50,8 +54,8 @@ impl<'a> Tour<'a> {
         heading("Do the same for the Go pod");
         let go = self.profile("pod/api", "go.svg", manifest::GO_HOT_FUNCTION)?;
         self.pprof(go)?;
-        heading("Open the flame graphs in a browser");
-        for file in ["rails.svg", "go.svg"] {
+        heading("Open the diagnosis and the flame graphs in a browser");
+        for file in ["diagnosis.html", "rails.svg", "go.svg"] {
             println!("{}", checkout::path(OUTPUT).join(file).display());
         }
         Ok(())
@@ -93,6 +97,9 @@ impl<'a> Tour<'a> {
             manifest::with_image(manifest::rails("web"), rails_image),
             manifest::service("web", manifest::RAILS_PORT),
             manifest::with_image(manifest::rails_load("customers", "web"), rails_image),
+            manifest::with_image(manifest::cpu_limited(manifest::rails("checkout"), TIGHT_LIMIT), rails_image),
+            manifest::service("checkout", manifest::RAILS_PORT),
+            manifest::with_image(manifest::rails_load("buyers", "checkout"), rails_image),
             manifest::with_image(manifest::go("api", &[]), go_image),
         ];
         let file = format!("{OUTPUT}/apps.json");
@@ -111,6 +118,16 @@ impl<'a> Tour<'a> {
             format!("the demo needs a new namespace {namespace}: if an earlier one kept it, delete it")
         })?;
         self.undo.push(vec!["kubectl", "delete", "namespace", namespace]);
+        Ok(())
+    }
+
+    fn diagnose(&self) -> Result<()> {
+        let plugin = ["kubectl", "podspy", "-n", self.plan.app_namespace];
+        self.terminal.run(&[&plugin[..], &["top"]].concat())?;
+        let file = format!("{OUTPUT}/diagnosis.html");
+        let printed =
+            self.terminal.run(&[&plugin[..], &["diagnose", "checkout", "-f", &file, "--overwrite"]].concat())?;
+        ensure!(printed.stdout.contains("cpu_throttled"), "diagnose did not find that the pod's limit throttles it");
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 //! Turns the evidence about one pod into its report, with no I/O.
 
 use jiff::Timestamp;
-use podspy_api::{Finding, FindingCode, Kind, Vitals};
+use podspy_api::{Finding, Kind, Vitals};
 use podspy_profile::Profile;
 
 use super::coverage::Coverage;
@@ -21,13 +21,17 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
     }
     let findings = all_findings(&evidence, &containers, now);
     let Coverage { checked, gaps } = Coverage::of(&evidence, &containers, now);
+    let mut events = evidence.events.unwrap_or_default();
+    // A startup probe is meant to fail until the app is up.
+    let has_started_well = containers.iter().all(|health| health.ready && health.restarts == 0);
+    events.retain(|event| !(has_started_well && event.is_of_startup_probe()));
     let mut report = Report {
         namespace: evidence.pod.namespace.clone(),
         name: evidence.pod.name.clone(),
         node: evidence.pod.spec().node_name.clone(),
         findings,
         containers,
-        events: evidence.events.unwrap_or_default(),
+        events,
         checked,
         not_checked: gaps,
         ..Report::default()
@@ -48,7 +52,6 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
     report
 }
 
-/// Where the status, the present and the last exit show the same thing, the first of them says it.
 fn all_findings(evidence: &Evidence, containers: &[Health], now: Timestamp) -> Vec<Finding> {
     let exit = evidence.exit.as_ref().ok().and_then(Option::as_ref);
     let events = evidence.events.as_deref().unwrap_or_default();
@@ -72,12 +75,17 @@ fn all_findings(evidence: &Evidence, containers: &[Health], now: Timestamp) -> V
     let of_present =
         evidence.live.as_ref().map(|live| judge(live.vitals.as_deref().unwrap_or_default(), &live.captures));
     let of_exit = exit.map(|exit| findings_of_exit(exit, now));
-    let mut lists: Vec<_> = findings.into_iter().map(|finding| vec![finding]).collect();
-    for mut list in of_present.into_iter().chain(of_exit) {
-        list.retain(|new| !lists.iter().flatten().any(|known| says_the_same(known, new)));
-        lists.push(list);
+    merge_distinct(findings.into_iter().map(|finding| vec![finding]).chain(of_present).chain(of_exit))
+}
+
+/// Where several lists have the same finding, the first of them words it.
+fn merge_distinct(lists: impl Iterator<Item = Vec<Finding>>) -> Vec<Finding> {
+    let mut distinct: Vec<Vec<Finding>> = Vec::new();
+    for mut list in lists {
+        list.retain(|new| !distinct.iter().flatten().any(|known| says_the_same(known, new)));
+        distinct.push(list);
     }
-    merge(lists, |finding| finding.code)
+    merge(distinct, |finding| finding.code)
 }
 
 fn says_the_same(known: &Finding, new: &Finding) -> bool {
@@ -87,13 +95,9 @@ fn says_the_same(known: &Finding, new: &Finding) -> bool {
 fn findings_of_exit(exit: &Exit, now: Timestamp) -> Vec<Finding> {
     let longest = |vitals: &&[Vitals]| vitals.iter().map(|container| container.seconds as u64).max();
     let vitals = exit.captures.iter().map(Taken::vitals).max_by_key(longest).unwrap_or_default();
-    let mut findings = judge(vitals, &exit.captures);
-    // Only the sidecar saw why the process ended.
-    let recorded = exit.captures.iter().flat_map(|taken| &taken.record).flat_map(|record| &record.findings);
-    let kill = recorded.into_iter().find(|finding| finding.code == FindingCode::OomKilled);
-    if let Some(kill) = kill.filter(|kill| !findings.iter().any(|known| says_the_same(known, kill))) {
-        findings.insert(0, kill.clone());
-    }
+    // Only the sidecar saw why the process ended, and history's earlier thread dumps.
+    let recorded = exit.captures.iter().flat_map(|taken| &taken.record).map(|record| record.findings.clone());
+    let mut findings = merge_distinct([judge(vitals, &exit.captures)].into_iter().chain(recorded));
     for finding in &mut findings {
         finding.message = format!("At the exit {} ago: {finding}", brief(now.duration_since(exit.at)));
     }

@@ -144,7 +144,7 @@ fn shown_by(kind: Kind, live: &Live) -> impl Iterator<Item = (&'static str, f64)
         _ => live.processes.iter().any(|process| process.runtime == Some(runtime) && process.problem.is_none()),
     };
     let checks = [
-        (Kind::Cpu, has(Runtime::Ruby) || has(Runtime::Go), "garbage collection", RATE_SECONDS),
+        (Kind::Cpu, true, "garbage collection", RATE_SECONDS),
         (Kind::Wall, has(Runtime::Ruby), "the GVL", RATE_SECONDS),
         (Kind::Wall, has(Runtime::Python), "the GIL", RATE_SECONDS),
         (Kind::Wall, has(Runtime::Python), "blocked event loops", RATE_SECONDS),

@@ -49,6 +49,8 @@ impl Taken {
     pub fn new(kind: Kind, record: Option<Record>, captured: Result<Captured, Problem>) -> Self {
         let record = captured.as_ref().ok().and_then(|captured| captured.record.clone()).or(record);
         let read = |it: Captured| pprof::read_without_addresses(it.bytes, MAX_PROFILE_BYTES).map_err(show::problem);
+        // A download adds the record's findings to its error, and a diagnosis has its own.
+        let captured = captured.map_err(|problem| record.as_ref().and_then(|it| it.error.clone()).unwrap_or(problem));
         Self { kind, record, profile: captured.and_then(read) }
     }
 

@@ -85,8 +85,9 @@ pub fn tables(report: &Report, now: Timestamp) -> Vec<Table> {
 }
 
 fn tables_of_exit(report: &Report, exit: &LastExit, now: Timestamp) -> Vec<Table> {
-    let title =
-        |what| format!("Before container {} ended {} ago: {what}", exit.container, brief(now.duration_since(exit.at)));
+    let title = |what| {
+        format!("Before an exit of container {}, {} ago: {what}", exit.container, brief(now.duration_since(exit.at)))
+    };
     let bytes = |bytes: f64| mebibytes(bytes as u64);
     let of = |kind| report.capture(kind, true);
     let mut tables = Vec::new();
@@ -114,7 +115,9 @@ pub fn remarks(report: &Report) -> Vec<String> {
     }
     remarks.extend(report.not_checked.iter().map(|gap| format!("Not checked: {}, since {}", gap.what, gap.message)));
     if report.capture(Kind::Cpu, false).is_some_and(|cpu| cpu.samples < MIN_SAMPLES) {
-        remarks.push("Note: the app ran too little to tell its hottest code. A longer -d has more samples.".to_owned());
+        remarks.push(
+            "Note: too few samples caught the app running to tell its hottest code. A longer -d has more.".to_owned(),
+        );
     }
     // Captures that run together share their troubles, and word them with slightly different figures.
     let mut told = Vec::new();

@@ -2,10 +2,11 @@
 
 use jiff::Timestamp;
 use podspy_api::Problem;
+use podspy_profile::printable;
 
 use super::layout::{self, Table};
 use super::report::Diagnosis;
-use crate::terminal::{print_line, print_table};
+use crate::terminal::{self, print_line, print_table};
 
 /// Sentences are wrapped here, so that they stay readable when pasted into a ticket.
 const WIDTH: usize = 110;
@@ -19,7 +20,9 @@ pub fn print(diagnosis: &Diagnosis, now: Timestamp) -> Result<(), Problem> {
     }
     for (number, entry) in (1..).zip(&diagnosis.findings) {
         let pod = layout::pod_name(diagnosis, &entry.namespace, &entry.pod);
-        print_line(&format!("Finding {number}: {} in pod {pod}", entry.finding.code))?;
+        let heading = printable(&format!("Finding {number}: {} in pod {pod}", entry.finding.code));
+        let heading = console::style(heading).force_styling(terminal::shows_colours()).red().bold();
+        terminal::print(format!("{heading}\n").as_bytes())?;
         print_wrapped(INDENT, &entry.finding.message)?;
         print_line("")?;
     }

@@ -20,6 +20,9 @@ use crate::result::show;
 const ANSWER_GRACE: Duration = Duration::from_secs(12);
 /// The profile gets less, so that the vitals are shown although Go's profiler is taken.
 const PROFILE_GRACE: Duration = Duration::from_secs(5);
+/// An app is idle below this. A starved app gives no samples either, so those cannot tell.
+const IDLE_CORES: f64 = 0.001;
+const TOO_FEW: &str = "too few samples";
 
 /// The figures are of the app's containers, and so not of a mesh's proxy. A limit is null unless each container has one.
 #[derive(Serialize)]
@@ -56,10 +59,9 @@ impl Hottest {
     fn of(profile: &Profile) -> Self {
         let costliest = costliest(profile).into_iter().min_by_key(|share| !share.own);
         match (profile.sample_count(), costliest) {
-            (0, _) => Self::missing("idle"),
             (MIN_SAMPLES.., Some(it)) => Self::Found { function: it.function, own: it.own, share: it.share },
-            (MIN_SAMPLES.., None) => Self::missing("no function has 1%"),
-            _ => Self::missing("too few samples"),
+            (MIN_SAMPLES.., None) => Self::missing("no function stands out"),
+            _ => Self::missing(TOO_FEW),
         }
     }
 
@@ -102,6 +104,7 @@ async fn read_in_any_time(cluster: &Cluster, pod: &Pod, span: Duration) -> Resul
         unseen.map(|it| Problem::new(Code::NoVitals, format!("container {} is not counted.", it.name))).collect();
     reading.notes.extend(notes);
     match hottest {
+        Ok(_) if reading.cores < IDLE_CORES => reading.hottest = Hottest::missing("idle"),
         Ok(hottest) => reading.hottest = hottest,
         Err(problem) if problem.code == Code::UnknownRoute => reading.hottest = Hottest::missing("old sidecar"),
         Err(problem) => {
@@ -123,7 +126,7 @@ impl Reading {
             memory_bytes: Some(containers.iter().map(|vitals| vitals.memory_bytes).fold(0, u64::saturating_add)),
             memory_limit_bytes: containers.iter().try_fold(0u64, |sum, it| sum.checked_add(it.memory_limit_bytes?)),
             restarts: None,
-            hottest: Hottest::missing("idle"),
+            hottest: Hottest::missing(TOO_FEW),
             containers,
             notes: Vec::new(),
         }
@@ -159,7 +162,7 @@ async fn hottest(sidecar: &Sidecar, span: Duration) -> Result<Hottest, Problem> 
     let settings = Settings { seconds: Some(span.as_secs_f64()), ..Settings::default() };
     let late = |_| Problem::new(Code::ProfilerBusy, "its profile did not come in time. Try kubectl podspy capture.");
     match timeout(span + PROFILE_GRACE, sidecar.scrape(&settings)).await.map_err(late)? {
-        Err(problem) if problem.code == Code::Idle => Ok(Hottest::missing("idle")),
+        Err(problem) if problem.code == Code::Idle => Ok(Hottest::missing(TOO_FEW)),
         bytes => Ok(Hottest::of(&pprof::read_without_addresses(bytes?, MAX_PROFILE_BYTES).map_err(show::problem)?)),
     }
 }
@@ -194,6 +197,6 @@ mod tests {
         };
         assert_eq!(hottest(5, 15), Hottest::Found { function: "main.work".into(), own: true, share: 0.25 });
         assert_eq!(hottest(0, 15), Hottest::Found { function: "runtime.gc".into(), own: false, share: 1.0 });
-        assert_eq!([hottest(2, 1), hottest(0, 0)], ["too few samples", "idle"].map(Hottest::missing));
+        assert_eq!(hottest(2, 1), Hottest::missing(TOO_FEW));
     }
 }
