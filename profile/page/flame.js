@@ -23,6 +23,8 @@ const PADDING = 4;
 const MIN_WIDTH = 1;
 /** A narrower signpost would have no room for a name. */
 const MIN_SIGNPOST_WIDTH = 48;
+/** The graph counts on this many rows being in the window, however much stands above it. */
+const MIN_ROWS_IN_SIGHT = 9;
 const HELP = "Flame graph. Arrow keys move, Enter zooms in, Backspace zooms out and Escape shows all.";
 
 export class Flame {
@@ -35,6 +37,8 @@ export class Flame {
   signposted = [];
   tip = el("div", { id: "tip", role: "status", hidden: true });
   request = 0;
+  /** How much of the graph was below the window's edge when it opened. It can scroll that much past its last row. */
+  overhang = 0;
   /** @type {Box[][]} */
   rows = [];
   /** @type {Box | undefined} */
@@ -64,13 +68,31 @@ export class Flame {
     this.shown = shown;
     if (zoom === before?.zoom) return this.draw();
     this.layOut(true);
+    if (!before) this.allowForOverhang();
     const path = lineage(zoom);
     if (before && path[0] === lineage(before.zoom)[0]) return this.reveal(path.length - 1);
     // A framework's trunk may be a hundred frames long, and what matters is at its end.
     const isHot = (/** @type {Box} */ box) => box.width >= this.sheet.clientWidth / 5;
     const end = zoom.own === null ? 0 : this.rows.findLastIndex((row) => row.some(isHot));
-    this.scroller.scrollTop = Math.max(path.length - 3, end + 5 - Math.floor(this.scroller.clientHeight / ROW)) * ROW;
+    this.scroller.scrollTop = Math.max(path.length - 3, end + 4 - Math.floor(this.heightInSight() / ROW)) * ROW;
     this.draw();
+  }
+
+  /** Findings and notes may push the graph's lower part, where its hot end would be, out of a small window. */
+  allowForOverhang() {
+    const { bottom, height } = this.scroller.getBoundingClientRect();
+    this.overhang = Math.max(0, Math.min(bottom - innerHeight, height - MIN_ROWS_IN_SIGHT * ROW));
+    this.setHeight();
+  }
+
+  heightInSight() {
+    return this.scroller.clientHeight - (this.scroller.scrollHeight > this.scroller.clientHeight ? this.overhang : 0);
+  }
+
+  setHeight() {
+    const height = this.rows.length * ROW;
+    const scrolls = height > Number.parseFloat(getComputedStyle(this.scroller).maxHeight);
+    this.sheet.style.height = `${height + (scrolls ? this.overhang : 0)}px`;
   }
 
   /** @param {boolean} hasChanged */
@@ -87,7 +109,7 @@ export class Flame {
     for (const { above, lastRow } of this.rows.flat().reverse()) {
       if (above) above.lastRow = Math.max(above.lastRow, lastRow);
     }
-    this.sheet.style.height = `${this.rows.length * ROW}px`;
+    this.setHeight();
     this.point(undefined);
     this.draw();
   }
@@ -218,8 +240,8 @@ export class Flame {
 
   /** @param {number} row */
   reveal(row) {
-    const { scrollTop, clientHeight } = this.scroller;
-    this.scroller.scrollTop = Math.min(Math.max(scrollTop, (row + 4) * ROW - clientHeight), (row - 1) * ROW);
+    const least = (row + 4) * ROW - this.heightInSight();
+    this.scroller.scrollTop = Math.min(Math.max(this.scroller.scrollTop, least), (row - 1) * ROW);
     this.draw();
   }
 }

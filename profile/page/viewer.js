@@ -104,8 +104,10 @@ function update() {
   if (found && (search.value !== scrolled.search || graph !== scrolled.graph)) {
     flame.revealWidest(isMatch);
   } else if (comparison && graph !== scrolled.graph && !zoom.parent) {
-    const [first] = comparison.ranked(tree.costs);
-    if (first && !comparison.isNoise(first)) flame.revealWidest((caption) => caption === first.caption);
+    // A framework's frames change by as much as the app's code under them, and say less.
+    const changes = comparison.ranked(tree.costs).filter((it) => it.total !== it.baseTotal && !comparison.isNoise(it));
+    const first = changes.find((it) => tree.isOwn(it.caption)) ?? changes[0];
+    if (first) flame.revealWidest((caption) => caption === first.caption);
   }
   scrolled = { graph, search: search.value };
 

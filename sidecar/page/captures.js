@@ -161,7 +161,8 @@ export class Captures {
  */
 function summary({ kind, settings: { seconds, last, until, container, pid, debug } }, isSnapshot) {
   const past =
-    last && (isSnapshot ? "from history" : until ? `${span(last - until)} of history` : `last ${span(last)}`);
+    last &&
+    (isSnapshot ? "from history" : until ? `${span(Math.ceil(last - until))} of history` : `last ${span(last)}`);
   const parts = [past, seconds && span(seconds), container, pid && `pid ${pid}`, debug && "as text"];
   return [kind, ...parts].filter(Boolean).join(" · ");
 }
@@ -180,5 +181,7 @@ function outcome(capture) {
     ? `${amount(samples, "")} sample${samples === 1 ? "" : "s"}`
     : amount(bytes, "bytes");
   const caveats = notes.map((note) => el("div", { className: "muted" }, sentence(note.message)));
-  return [...lead, el("span", {}, extent, stopped_early && ", stopped early"), ...caveats];
+  const count = el("summary", {}, `${notes.length} note${notes.length === 1 ? "" : "s"}`);
+  const folded = notes.length > 0 ? [el("details", {}, count, ...caveats)] : [];
+  return [...lead, el("span", {}, extent, stopped_early && ", stopped early"), ...folded];
 }

@@ -1,5 +1,6 @@
 //! The page of one capture.
 
+use podspy_profile::{Format, View};
 use podspy_tests::browser::{ARROW_DOWN, Browser, ENTER, ESCAPE};
 use podspy_tests::{Sidecar, assert_contains, eventually, items};
 
@@ -162,4 +163,19 @@ fn true_share(sidecar: &Sidecar, id: &str, part: &str) -> f64 {
     let value = |line: &str| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap();
     let sum = |part| folded.lines().filter(|line| line.contains(part)).map(value).sum::<f64>();
     100.0 * sum(part) / sum("")
+}
+
+#[test]
+fn a_graph_opens_with_its_hot_end_in_the_window_however_long_its_notes_are() {
+    let trunk = Vec::from_iter((0..60).map(|layer| format!("layer{layer}"))).join(";");
+    let profile = podspy_profile::read(format!("{trunk} 1\n").into(), 1 << 20).unwrap();
+    let view =
+        View { findings: vec!["It is slow.".into(); 3], notes: vec!["Note: thin.".into(); 4], ..View::default() };
+    let mut page = tempfile::NamedTempFile::with_suffix(".html").unwrap();
+    Format::Html.write(&profile, &view, &mut page).unwrap();
+    let browser = laptop();
+    browser.open(&format!("file://{}", page.path().display()));
+    assert!(!browser.is_in_sight("#flame"), "the notes push part of the graph out of the window");
+    let bottom_of_last_row = browser.bounds("#flame")["top"].as_f64().unwrap() + 61.0 * 20.0 - scroll_top(&browser);
+    assert!((600.0..=650.0).contains(&bottom_of_last_row), "{bottom_of_last_row}");
 }
