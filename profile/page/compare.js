@@ -8,7 +8,7 @@ import { amount, cores, signed } from "./units.js";
 /** @typedef {{total: number, baseTotal: number}} Totals The base's is scaled as it is shown. */
 
 const FALSE_ALARM_CHANCE = 0.025;
-const DRIFT = 0.05;
+const CROWDED_DRIFT = 0.3;
 
 export class Comparison {
   /**
@@ -58,7 +58,13 @@ export class Comparison {
     const [before, after] = [Math.abs(this.fairBase(totals)), Math.abs(totals.total)];
     const [baseWeight, newWeight] = [noise.baseWeight * (factor ?? 1), noise.newWeight];
     const variance = Math.max(before * baseWeight + after * newWeight, before * newWeight + after * baseWeight);
-    return Math.max(this.z * Math.sqrt(variance), DRIFT * Math.max(before, after));
+    const larger = Math.max(before, after);
+    const margin = Math.max(this.z * Math.sqrt(variance), noise.drift * larger);
+    if (!noise.countedTotals) return margin;
+    const [baseTotal, newTotal] = noise.countedTotals;
+    const share = Math.min(1, (before + after) / Math.max(1, baseTotal * (factor ?? 1) + newTotal));
+    const ofShare = this.z * Math.sqrt(variance * (1 - share));
+    return Math.min(margin, ofShare + CROWDED_DRIFT * larger + baseWeight + newWeight);
   }
 
   /** @param {Totals} totals */

@@ -17,7 +17,15 @@
  * @property {boolean} isRequired The two are in different units, so the base cannot be shown as it is.
  * @property {number | null} factor What the basis multiplies the base by.
  * @property {number} divisor What turns a value into one pod's rate or level.
- * @property {{baseWeight: number, newWeight: number} | null} noise What one sample weighs, if that is known.
+ * @property {Noise | null} noise How the two were sampled, if that is known.
+ */
+
+/**
+ * @typedef {object} Noise
+ * @property {number} baseWeight What one sample weighs.
+ * @property {number} newWeight
+ * @property {number} drift The least margin, as a share of the larger value.
+ * @property {[base: number, after: number] | null} countedTotals The totals, if the kernel counted them.
  */
 
 /**

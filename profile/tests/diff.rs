@@ -93,6 +93,22 @@ fn a_steady_program_seldom_shows_a_change_and_a_real_one_is_found() {
 }
 
 #[test]
+fn a_total_that_the_kernel_counted_is_judged_by_its_size_and_not_by_its_few_samples() {
+    let counted = |millis: i64| {
+        let mut profile = cpu(15, 100, &[]);
+        let labels = vec![profile.text_label("thread", "main")];
+        let (labels, stack) = (profile.intern_labels(labels), stack_of(&mut profile, "main;work", "app.rb"));
+        profile.add(stack, labels, &[(millis / 30).max(1), millis * SECOND / 1000]);
+        profile
+    };
+    assert_eq!(verdict(&compare(counted(450), counted(840))), Verdict::Rose);
+    assert_eq!(verdict(&compare(counted(450), counted(560))), Verdict::Unchanged);
+    assert_eq!(verdict(&compare(counted(2), counted(9))), Verdict::Unchanged);
+    // The same numbers of samples from Go, whose total is only their sum, prove nothing.
+    assert_eq!(verdict(&compare(cpu(15, 33, &[("work", 15)]), cpu(15, 33, &[("work", 28)]))), Verdict::Unchanged);
+}
+
+#[test]
 fn snapshots_are_not_scaled() {
     for (measure, unit) in [("goroutine", "count"), ("threads", "count"), ("inuse_space", "bytes")] {
         let base = snapshot(measure, unit, &[("pool", 3000), ("leak", 200)]);

@@ -334,7 +334,7 @@ fn of_pod(name: &str, line: &str) -> String {
 fn require_raw(show: &show::Options, opaque: Opaque) -> Result<(), Problem> {
     if show.selects_samples() {
         let message =
-            "a trace or a text dump is saved as Go wrote it. Leave out --sample, and filters such as --focus.";
+            "a trace or a text dump is saved as Go wrote it. Leave out --focus, --sample and any other filter.";
         return Err(Problem::new(Code::WrongFormat, message));
     }
     let remedy = match opaque {

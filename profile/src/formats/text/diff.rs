@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use super::style::{FELL, HEADING, MINOR, Painter, ROSE, WARNING};
-use super::{DEFAULT_ROWS, write_lines, write_rows, write_title};
-use crate::report::noise::Noise;
+use super::{DEFAULT_ROWS, is_cpu_time, write_lines, write_rows, write_title};
+use crate::report::noise::{CROWDED_DRIFT, Noise};
 use crate::report::units::Gauge;
 use crate::{Basis, Change, Diff, Error, Verdict, View, amount, printable};
 
@@ -52,6 +52,7 @@ impl Diff {
     pub fn conclusions(&self, changes: &[Change]) -> Vec<String> {
         let mut lines = vec![format!("Verdict: {}", self.describe_verdict(changes))];
         lines.extend(self.warnings.iter().cloned());
+        lines.extend(self.warning_of_drift(changes));
         let [base_pods, new_pods] = self.pods.each_ref().map(|pods| pods.len());
         if base_pods != new_pods && self.basis != Basis::Share {
             let ([base, new], gauge) = (self.totals_per_pod(), self.gauge());
@@ -65,11 +66,20 @@ impl Diff {
         lines
     }
 
+    fn warning_of_drift(&self, changes: &[Change]) -> Option<String> {
+        let [base, new] = self.totals_per_pod();
+        let is_small = (new - base).abs() < CROWDED_DRIFT * base.max(new);
+        let has_changed = matches!(self.verdict(changes), Verdict::Rose | Verdict::Fell);
+        let warning =
+            "Warning: on a busy node, the CPU time of the same work can vary by this much. Repeat it to be sure.";
+        (is_cpu_time(self.measure()) && is_small && has_changed).then(|| warning.to_owned())
+    }
+
     fn describe_verdict(&self, changes: &[Change]) -> String {
         let is_sampled = !self.noise.is_some_and(Noise::is_zero);
         let margin = self.noise_of_total().filter(|_| is_sampled && self.basis != Basis::Share);
         let noise = match margin {
-            Some(margin) => format!("sampling noise (±{:.0}%)", 100.0 * margin),
+            Some(margin) => format!("the noise (±{:.0}%)", 100.0 * margin),
             None => "sampling noise".to_owned(),
         };
         let beyond_noise = if is_sampled { format!(" by more than {noise}") } else { String::new() };
