@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::fmt;
 
 use http::Uri;
-use podspy_api::Problem;
 use podspy_api::text::{quote, tidy, unknown};
+use podspy_api::{Kind, Problem};
 use strum::{IntoStaticStr, VariantArray};
 
 #[derive(clap::Args, Clone)]
@@ -169,17 +169,33 @@ fn parse_url(typed: &str) -> Result<Uri, Problem> {
         _ => format!("http://{typed}"),
     };
     let is_valid = |url: &Uri| {
-        let port = url.authority().and_then(|it| it.as_str().rsplit(']').next()?.split_once(':'));
+        let port = address_of(url).rsplit(']').next().and_then(|it| it.split_once(':'));
         matches!(url.scheme_str(), Some("http" | "https"))
             && url.host().is_some_and(|host| !host.is_empty())
-            && !whole.contains('@')
+            // A password with a slash in it would be taken for a path, and shown in messages.
+            && !url.path_and_query().is_some_and(|rest| rest.as_str().contains('@'))
             && port.is_some() == url.port().is_some()
     };
     whole.parse().ok().filter(is_valid).ok_or_else(|| {
         Problem::bad_setting(
-            "the target has a colon, but is not a URL such as http://127.0.0.1:6060 (with no password).",
+            "the target has a colon, but is not a URL such as http://127.0.0.1:6060. In a password, write / as %2F and @ as %40.",
         )
     })
+}
+
+/// The host and the port, without the user and the password.
+fn address_of(url: &Uri) -> &str {
+    url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default()
+}
+
+/// Splits a URL's path into what comes before pprof's own part, and the name of a profile if there is one.
+pub fn split_pprof_path(url: &Uri) -> (&str, &str) {
+    let path = url.path().trim_end_matches('/');
+    if let Some((prefix, name)) = path.split_once("/debug/pprof") {
+        return (prefix, name.trim_start_matches('/'));
+    }
+    let is_profile = |name: &str| name == "profile" || name.parse::<Kind>().is_ok();
+    path.rsplit_once('/').filter(|(mount, name)| mount.ends_with("/pprof") && is_profile(name)).unwrap_or((path, ""))
 }
 
 /// Checks a name strictly, since it goes into the path of a request.
@@ -208,7 +224,7 @@ impl fmt::Display for Target {
             Self::Pods(pods) => pods.fmt(f),
             Self::Node(name) => write!(f, "node/{name}"),
             Self::ApiServer => f.write_str("apiserver"),
-            Self::Url(url) => f.write_str(url.authority().map_or("", |authority| authority.as_str())),
+            Self::Url(url) => f.write_str(address_of(url)),
         }
     }
 }
@@ -225,7 +241,7 @@ mod tests {
             (&["job.batch/nightly", "jobs/nightly"], "job/nightly"),
             (&["no/ip-10-0-0-1.ec2.internal"], "node/ip-10-0-0-1.ec2.internal"),
             (&[":6060", "localhost:6060", "http://localhost:6060/debug/pprof/"], "localhost:6060"),
-            (&["https://[::1]:8443"], "[::1]:8443"),
+            (&["https://[::1]:8443", "https://ann:secret@[::1]:8443/admin/pprof"], "[::1]:8443"),
         ] {
             for typed in spellings {
                 assert_eq!(parse(typed).unwrap().to_string(), expected);
@@ -245,7 +261,8 @@ mod tests {
 
     #[test]
     fn a_name_cannot_reach_another_path() {
-        for typed in ["", "..", "pod/../secrets", "pod/a/exec", "web?x=1", "pod/", "ftp://a:1", "a:b", "http://u:p@a"] {
+        for typed in ["", "..", "pod/../secrets", "pod/a/exec", "web?x=1", "pod/", "ftp://a:1", "a:b", "http://u:1/p@a"]
+        {
             assert!(parse(typed).is_err(), "{typed}");
         }
         assert!(parse("deploymnet/web").unwrap_err().message.contains("did you mean \"deployment\""));

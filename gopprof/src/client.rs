@@ -31,6 +31,8 @@ const MAX_HEAD_BYTES: usize = 4096;
 pub struct Client<T> {
     transport: T,
     prefix: String,
+    /// What follows the prefix: `/debug/pprof`, or nothing where the app has mounted pprof at the prefix itself.
+    folder: &'static str,
     probe_timeout: Duration,
     busy_retry_interval: Duration,
 }
@@ -48,6 +50,7 @@ impl<T: Transport> Client<T> {
         Self {
             transport,
             prefix: prefix.to_owned(),
+            folder: "/debug/pprof",
             probe_timeout: PROBE_TIMEOUT,
             busy_retry_interval: BUSY_RETRY_INTERVAL,
         }
@@ -60,6 +63,22 @@ impl<T: Transport> Client<T> {
 
     pub fn transport(&self) -> &T {
         &self.transport
+    }
+
+    /// Like [`Self::probe`], but also tries the prefix as pprof's whole path, as in `/admin/pprof`.
+    pub async fn locate(self) -> Result<Self, Absence> {
+        match self.probe().await {
+            Ok(()) => Ok(self),
+            Err(usual @ Absence::Answer(..)) if !self.prefix.is_empty() => {
+                let mounted = Self { folder: "", ..self };
+                match mounted.probe().await {
+                    Ok(()) => Ok(mounted),
+                    Err(refusal @ Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => Err(refusal),
+                    Err(_) => Err(usual),
+                }
+            }
+            Err(absence) => Err(absence),
+        }
     }
 
     /// Checks for pprof with one cheap request.
@@ -222,7 +241,7 @@ impl<T: Transport> Client<T> {
     }
 
     fn path(&self, request: &str) -> String {
-        format!("{}/debug/pprof/{request}", self.prefix)
+        format!("{}{}/{request}", self.prefix, self.folder)
     }
 
     async fn head(&self, request: &str) -> io::Result<(StatusCode, String)> {

@@ -142,14 +142,16 @@ fn rbspys_older_versions_are_read() {
 #[test]
 fn a_cut_or_foreign_file_is_named_for_what_it_is() {
     let pprof = write(&open(FOLDED), Format::Pprof);
-    let cases: [(&[u8], &str); 9] = [
+    let cases: [(&[u8], &str); 11] = [
         (b"", "empty"),
         (b"\n\n", "no stacks"),
         (&pprof[..pprof.len() / 2], "cut short"),
         (b"main;a 3\nmain;b", "line 2 (\"main;b\")"),
         (b"Dear \x1b[2Jreader,\n", "not folded stacks: line 1 (\"Dear \\u{1b}[2Jreader,\")"),
         (b"go 1.26 trace\0\0\0\x01", "execution trace"),
-        (b"goroutine 1 [running]:\nmain.main()\n", "text dump"),
+        (b"goroutine profile: total 1\n1 @ 0x1\n", "text dump"),
+        (b"--- heapz 1 ---\nformat = java\n", "legacy text format"),
+        (b"\0\0\0\0\0\0\0\0\x03\0\0\0\0\0\0\0", "legacy binary format"),
         (br#"{"status":404}"#, "JSON"),
         (&write(&open(FOLDED), Format::Svg), "picture"),
     ];
@@ -209,7 +211,26 @@ fn different_measures_are_not_compared() {
 }
 
 #[test]
+fn a_text_dump_of_goroutines_is_read_with_its_states() {
+    let waiting = |id, minutes| {
+        format!(
+            "goroutine {id} [chan receive, {minutes} minutes]:\nmain.(*Queue).wait(0xc0{id}, {{0x1, 0x2}})\n\t/src/queue.go:41 \
+             +0x1d\nmain.work(...)\n\t/src/main.go:9\ncreated by main.main in goroutine 1\n\t/src/main.go:12 +0x2a\n\n"
+        )
+    };
+    let running = "panic: boom\n\ngoroutine 1 [running]:\nmain.main()\n\t/src/main.go:14 +0x1\n\n";
+    let mut text = Vec::new();
+    Format::Text.write(&open([running, &waiting(7, 5), &waiting(8, 6)].concat()), &View::default(), &mut text).unwrap();
+    assert_eq!(
+        String::from_utf8(text).unwrap(),
+        "Total goroutine: 3\n\n2 × state=chan receive\n    main.(*Queue).wait (/src/queue.go:41)\n    main.work \
+         (/src/main.go:9)\n\n1 × state=running\n    main.main (/src/main.go:14)\n"
+    );
+}
+
+#[test]
 fn a_files_name_gives_its_format() {
+    assert_eq!(Format::of_file_name("raw.gz"), Some(Format::Rbspy));
     for &format in Format::ALL {
         assert_eq!(Format::of_file_name(&format!("Web.1.{}", format.extension().to_uppercase())), Some(format));
     }

@@ -74,8 +74,7 @@ pub struct Pprof {
 
 impl Pprof {
     pub async fn probe(route: &Route, prefix: &str) -> Result<Self, Absence> {
-        let client = Client::new(route.clone(), prefix).distant();
-        client.probe().await?;
+        let client = Client::new(route.clone(), prefix).distant().locate().await?;
         Ok(Self { client, contention_remedy: None })
     }
 

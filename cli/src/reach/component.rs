@@ -2,8 +2,10 @@
 
 use std::io;
 
-use http::{StatusCode, Uri};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::{HeaderValue, StatusCode, Uri};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
+use percent_encoding::percent_decode_str;
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
 use podspy_gopprof::Absence;
@@ -12,7 +14,7 @@ use super::Options;
 use crate::clients::pprof::{Place, Pprof, Route, cluster_problem};
 use crate::cluster::refusal::{causes, forbidden};
 use crate::cluster::{self, Cluster};
-use crate::target::Target;
+use crate::target::{Target, split_pprof_path};
 
 /// A part of Kubernetes itself, which is reached through the API server.
 struct Component {
@@ -86,10 +88,12 @@ async fn at_url(url: &Uri, options: &Options) -> Result<Pprof, Problem> {
     if is_tls {
         route.tls = Some(options.trust()?.connector()?);
     }
-    let prefix = url.path().split("/debug/pprof").next().unwrap_or_default().trim_end_matches('/');
+    let (prefix, _) = split_pprof_path(url);
+    route.authorization = basic_authorization(url);
     let mut found = Pprof::probe(&route, prefix).await;
     // The token is sent only on demand, since it may be in the environment for the sake of another server.
     if let Err(Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) = found
+        && route.authorization.is_none()
         && let Some(token) = options.authorization()?
     {
         route.authorization = Some(token);
@@ -98,15 +102,28 @@ async fn at_url(url: &Uri, options: &Options) -> Result<Pprof, Problem> {
     found.map_err(|absence| explain_at_url(&absence, &route, prefix))
 }
 
+/// The header for the user and the password in a URL, if it has them.
+fn basic_authorization(url: &Uri) -> Option<HeaderValue> {
+    let (typed, _) = url.authority()?.as_str().rsplit_once('@')?;
+    let mut credentials: Vec<u8> = percent_decode_str(typed).collect();
+    if !typed.contains(':') {
+        credentials.push(b':');
+    }
+    let mut header = HeaderValue::from_str(&format!("Basic {}", BASE64_STANDARD.encode(credentials))).ok()?;
+    header.set_sensitive(true);
+    Some(header)
+}
+
 fn explain_at_url(absence: &Absence, route: &Route, prefix: &str) -> Problem {
     let (cause, remedy) = match absence {
         Absence::SpeaksTls => ("speaks TLS, and was asked in plain HTTP".to_owned(), "Begin the URL with https://"),
-        Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
-            (absence.to_string(), "Give a token that it accepts, with --pprof-token")
-        }
+        Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => (
+            absence.to_string(),
+            "Give a token that it accepts with --pprof-token, or a password as in http://USER:PASSWORD@HOST",
+        ),
         Absence::Answer(..) => (
             format!("{absence} at {prefix}/debug/pprof/"),
-            "Import net/http/pprof in the program, and put any path prefix in the URL",
+            "Import net/http/pprof in the program, and put its path in the URL if that is not /debug/pprof",
         ),
         Absence::Broken(error) => {
             let remedy = if is_untrusted_certificate(error) {

@@ -8,6 +8,7 @@ mod revisions;
 #[cfg(target_os = "linux")]
 mod terminal;
 mod thin;
+mod urls;
 mod versions;
 
 use podspy_api::layout::{CONTAINER, PROGRAM};

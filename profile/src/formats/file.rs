@@ -6,16 +6,24 @@ use std::io::{BufRead, Cursor, Read, Seek, SeekFrom};
 use encoding_rs::{Encoding, UTF_8};
 
 use super::gzip::{self, GZIP_MAGIC, read_start, unpack};
-use super::{folded, pprof, rbspy};
+use super::{folded, goroutine_dump, pprof, rbspy};
 use crate::{Error, Profile, Reader};
 
 const SNIFFED_BYTES: usize = 4096;
 
+/// This begins with the words 0 and 3, of 64 or 32 bits.
+const LEGACY_CPU: &str = "a CPU profile in the legacy binary format of gperftools, which go tool pprof -proto converts";
 /// What people mistake for a profile: how it begins, and what it is.
-const FOREIGN: [(&[u8], &str); 11] = [
+const FOREIGN: [(&[u8], &str); 17] = [
     (b"go 1.", "a Go execution trace, for go tool trace"),
-    (b"goroutine ", "a text dump of goroutines, as debug=1 or debug=2 gives"),
-    (b"heap profile:", "a text dump of Go's heap, as debug=1 gives"),
+    (b"goroutine ", "a text dump of goroutines, as debug=1 gives. One from debug=2 can be read"),
+    (b"threadcreate profile:", "a text dump of Go's threads, as debug=1 gives"),
+    (b"--- heapz", "a heap profile in pprof's legacy text format, which go tool pprof -proto converts"),
+    (b"--- threadz", "a dump of threads in pprof's legacy text format, which go tool pprof -proto converts"),
+    (b"--- contentionz", "a contention profile in pprof's legacy text format, which go tool pprof -proto converts"),
+    (b"\0\0\0\0\0\0\0\0\x03\0\0\0", LEGACY_CPU),
+    (b"\0\0\0\0\x03\0\0\0", LEGACY_CPU),
+    (b"heap profile:", "a heap profile as text, from Go's debug=1 or from gperftools"),
     (b"--- ", "a text dump of Go's contention, as debug=1 gives"),
     (b"<?xml", "a finished picture or other XML"),
     (b"<svg", "a finished picture"),
@@ -89,6 +97,8 @@ impl Reader {
             Err(Error::Malformed("it is empty".to_owned()))
         } else if start.starts_with(rbspy::MAGIC) {
             rbspy::read(content, self.allowance())
+        } else if is_text(&start) && goroutine_dump::is_dump(&start) {
+            goroutine_dump::read(content, self.allowance())
         } else if is_text(&start) {
             folded::read(content, self.allowance())
         } else {

@@ -86,7 +86,11 @@ impl Format {
     pub fn of_file_name(name: &str) -> Option<Self> {
         let name = name.to_lowercase();
         let mut known = Self::ALL.iter().map(|&format| (format.extension(), format)).chain(OTHER_EXTENSIONS);
-        known.find(|(end, _)| name.strip_suffix(end).is_some_and(|rest| rest.ends_with('.'))).map(|(_, format)| format)
+        known
+            .find(|(end, _)| {
+                name.strip_suffix(end).is_some_and(|rest| rest.ends_with('.') || (rest.is_empty() && end.contains('.')))
+            })
+            .map(|(_, format)| format)
     }
 
     /// An error that is not [`Error::Write`] comes before any output.

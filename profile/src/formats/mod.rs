@@ -5,6 +5,7 @@ mod diff;
 pub mod file;
 mod folded;
 pub mod format;
+mod goroutine_dump;
 mod gzip;
 pub mod html;
 pub mod limits;

@@ -69,9 +69,8 @@ impl Options {
         }
         // A URL that was copied from a browser or a script keeps its meaning.
         if let Target::Url(url) = target {
-            if let Some((_, name)) = url.path().split_once("/debug/pprof/")
-                && !name.is_empty()
-            {
+            let (_, name) = target::split_pprof_path(url);
+            if !name.is_empty() {
                 pairs.push(("kind".to_owned(), name.replace("profile", "cpu")));
             }
             pairs.extend(form_urlencoded::parse(url.query().unwrap_or_default().as_bytes()).into_owned());

@@ -21,10 +21,10 @@ pub async fn find(
 ) -> Result<Client<Tcp>, Problem> {
     let is_taken = &is_taken;
     let probe = |(address, prefix): (SocketAddr, String)| async move {
-        let client = Client::new(Tcp(address), &prefix);
-        if let Err(absence) = client.probe().await {
-            return Ok(Search::missed(format!("{address}{prefix}"), absence));
-        }
+        let client = match Client::new(Tcp(address), &prefix).locate().await {
+            Ok(client) => client,
+            Err(absence) => return Ok(Search::missed(format!("{address}{prefix}"), absence)),
+        };
         if (has_peers && is_of_another(&client, process).await) || is_taken(address) {
             return Ok(Search::missed(address, "is another process's"));
         }
