@@ -14,7 +14,9 @@ fn gunicorns_workers_are_followed_as_they_are_replaced() {
     let search = namespace.start(&pod);
     let sidecar = search.sidecar();
     let dump = sidecar.profile(&search.request_capture("threads"), "text").text();
-    assert_eq!(dump.matches("state=blocked thread=MainThread").count(), 3, "{dump}");
+    let blocked = dump.lines().filter(|line| line.contains("state=blocked ") && line.contains("thread=MainThread"));
+    let counts = blocked.map(|line| line.split(' ').next().unwrap().parse::<u32>().unwrap());
+    assert_eq!(counts.sum::<u32>(), 3, "{dump}");
 
     namespace.send_load_to(&search);
     let id = sidecar.start_capture("duration=5m");

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Container;
 use podspy_api::text::enumerate;
 use podspy_api::{Code, Problem, Target};
@@ -27,6 +28,8 @@ const OTHER_PROGRAMS: [&str; 13] = [
     "sleep",
     "valkey-server",
 ];
+/// In a younger container, a script may be about to start the app.
+const MAX_LAUNCH_TIME: SignedDuration = SignedDuration::from_secs(60);
 const MAX_NAMED_PODS: usize = 5;
 
 /// Fails if the pod's spec shows that an ephemeral container beside `container` would find nothing to profile.
@@ -80,9 +83,16 @@ impl Scouts {
     }
 }
 
-/// Gives the reason to leave out the pods that are like `scout`, if its `processes` were all read and are of no runtime.
-pub(super) fn judge_scout(scout: &Pod, processes: &[Target]) -> Option<Problem> {
-    let is_other = |process: &Target| process.runtime.is_none() && process.problem.is_none();
+/// Gives the reason to leave out the pods that are like `scout`, if its `processes` are all known to be of no runtime.
+pub(super) fn judge_scout(scout: &Pod, processes: &[Target], now: Timestamp) -> Option<Problem> {
+    let age = |name| Some(now.duration_since(scout.container_state(name)?.running.as_ref()?.started_at.as_ref()?.0));
+    if scout.lasting_containers().into_iter().any(|name| age(name).is_none_or(|age| age < MAX_LAUNCH_TIME)) {
+        return None;
+    }
+    // A process that cannot be inspected has another problem, and may well be the app.
+    let is_other = |process: &Target| {
+        process.runtime.is_none() && process.problem.as_ref().is_some_and(|it| it.code == Code::UnsupportedRuntime)
+    };
     let reason = format!("{} has the same template and runs nothing that podspy can read", scout.name);
     (!processes.is_empty() && processes.iter().all(is_other)).then(|| nothing_to_profile(&reason))
 }
@@ -107,6 +117,19 @@ mod tests {
     use serde_json::{from_value, json};
 
     use super::*;
+
+    #[test]
+    fn a_pod_speaks_for_its_template_only_if_it_has_settled_and_all_its_processes_were_read() {
+        let started: Timestamp = "2027-03-01T00:00:00Z".parse().unwrap();
+        let status = json!({"containerStatuses": [{"name": "app", "state": {"running": {"startedAt": started}}}]});
+        let pod = Pod::from_json(json!({"spec": {"containers": [{"name": "app"}]}, "status": status})).unwrap();
+        let spares_others = |code, seconds| {
+            let shell = Target { problem: Some(Problem::new(code, "")), ..Target::default() };
+            judge_scout(&pod, &[shell], started + SignedDuration::from_secs(seconds)).is_some()
+        };
+        assert!(spares_others(Code::UnsupportedRuntime, 600));
+        assert!(!spares_others(Code::UnsupportedRuntime, 5) && !spares_others(Code::NoPrivilege, 600));
+    }
 
     #[test]
     fn only_a_command_or_an_official_image_shows_that_there_is_nothing_to_profile() {

@@ -161,7 +161,7 @@ impl<'a> Reach<'a> {
         let mut added = None;
         let scouting = async {
             let sidecar = added.insert(self.add_now(pod, new).await).as_ref().ok()?;
-            many::judge_scout(pod, &sidecar.targets().await.ok()?)
+            many::judge_scout(pod, &sidecar.targets().await.ok()?, jiff::Timestamp::now())
         };
         let reason_to_skip = finding.get_or_init(|| scouting).await.clone();
         match (added, reason_to_skip) {

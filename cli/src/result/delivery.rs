@@ -73,6 +73,8 @@ pub struct Delivery<'a> {
     wants_json: bool,
     /// The revisions of the pods that will be asked, as far as they have any.
     pub revisions: Vec<PodRevision>,
+    /// Whether the sampler's pprof is saved with the pod's name in it, and not byte for byte.
+    pub adds_title: bool,
 }
 
 impl<'a> Delivery<'a> {
@@ -112,7 +114,17 @@ impl<'a> Delivery<'a> {
         }
         let title = format!("{kind} of {subject} at {at:.0}");
         let (settings, revisions) = (settings.clone(), Vec::new());
-        Ok(Self { show, settings, title, saving, destination, scope: Scope::One, wants_json, revisions })
+        Ok(Self {
+            show,
+            settings,
+            title,
+            saving,
+            destination,
+            scope: Scope::One,
+            wants_json,
+            revisions,
+            adds_title: false,
+        })
     }
 
     /// Takes the namespace and name of each pod that will be asked, and refuses if their results could not be saved.
@@ -276,7 +288,7 @@ impl<'a> Delivery<'a> {
 
     /// Filters the profile and saves it. If that fails, the unfiltered profile is rescued as pprof.
     ///
-    /// `original` is the one source's pprof. Go's own is saved as it came where that will do.
+    /// `original` is the one source's pprof, which is saved as it came where that will do.
     fn save(
         &self,
         profile: &mut Profile,
@@ -286,7 +298,7 @@ impl<'a> Delivery<'a> {
     ) -> Result<Option<PathBuf>, Problem> {
         profile.comments = view.summary();
         profile.comments.push(format!("{}{}", show::TITLE_PREFIX, self.title));
-        let unfiltered = match original.filter(|captured| !captured.is_sampled()) {
+        let unfiltered = match original.filter(|captured| !(self.adds_title && captured.is_sampled())) {
             Some(captured) => captured.bytes.clone(),
             None => show::render(profile, Format::Pprof, view)?,
         };

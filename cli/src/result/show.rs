@@ -117,6 +117,10 @@ impl Options {
         self.sample.is_some() || self.filters_samples()
     }
 
+    pub fn wants_raw(&self) -> bool {
+        self.format == Some(Output::Raw)
+    }
+
     pub fn filters_samples(&self) -> bool {
         !self.filters().is_empty() || !self.selection().is_everything()
     }

@@ -43,6 +43,7 @@ pub async fn run(options: Options, common: &Common, stop: CancellationToken) -> 
     let pods = interrupt::unless(&stop, cluster.require_pods(wanted)).await?;
     let names: Vec<_> = pods.iter().map(|pod| (pod.namespace.as_str(), pod.name.as_str())).collect();
     delivery.expect(scope(wanted, &pods), &names)?;
+    delivery.adds_title = !options.show.wants_raw();
     delivery.revisions = pods.iter().filter_map(revision_of).collect();
     if pods.len() > usize::from(options.concurrency) {
         let (count, at_once) = (pods.len(), options.concurrency);

@@ -182,11 +182,24 @@ impl Side {
             complain(Some(pod), problem);
             warnings.push(format!("Warning: {wanted} is without its pod {pod} ({}).", problem.code));
         }
+        warnings.extend(warning_of_idle_pods(wanted, &sources));
         warnings.extend(warning_of_archive(wanted, &sources));
         let thin = merged.profile.iter().flat_map(|profile| Assessment::of(profile).notes);
         let notes = notes_of_pods(&sources).into_iter().chain(thin.map(|note| format!("Note: {note}"))).collect();
         Ok(Self { title: wanted.to_string(), merged, notes, warnings, is_partial: !failures.is_empty() })
     }
+}
+
+/// An idle pod's problem may say why it did nothing, as when it was starved of CPU.
+fn warning_of_idle_pods(wanted: &Pods, sources: &[Source]) -> Option<String> {
+    let problems = sources.iter().filter_map(|source| Some((&source.name, source.outcome.as_ref().err()?)));
+    let idle: Vec<_> = problems.filter(|(_, problem)| problem.code == Code::Idle).collect();
+    let (pod, problem) = idle.first()?;
+    Some(format!(
+        "Warning: {} of {} pods of {wanted} had no sample, and count as zero. {pod}: {problem}",
+        idle.len(),
+        sources.len()
+    ))
 }
 
 fn warning_of_archive(wanted: &Pods, sources: &[Source]) -> Option<String> {

@@ -100,7 +100,7 @@ pub(super) fn write_parts(
     Ok(write_rows(parts.iter().map(row), rows, out)?)
 }
 
-/// Writes nothing if no thread waited on a socket.
+/// Writes nothing if no thread waited on a socket. The values are lower bounds, as not every wait's peer can be read.
 pub(super) fn write_waits(profile: &Profile, view: &View, rows: usize, mut out: impl Write) -> Result<(), Error> {
     let waits = profile.waits(view)?;
     let Some(width) = waits.iter().take(rows).map(|wait| wait.remote.chars().count().max("waiting on".len())).max()
@@ -108,7 +108,7 @@ pub(super) fn write_waits(profile: &Profile, view: &View, rows: usize, mut out: 
         return Ok(());
     };
     let cells = Cells::of(profile, view)?;
-    let heading = format!("{:>w$}  {:width$}  in function", "total", "waiting on", w = Cells::WIDTH);
+    let heading = format!("{:>w$}  {:width$}  in function", "at least", "waiting on", w = Cells::WIDTH);
     writeln!(out, "{}", Painter::of(view).paint(HEADING, &heading))?;
     let row = |wait: &Wait| format!("{}  {:width$}  {}", cells.cell(wait.total), wait.remote, wait.function);
     write_rows(waits.iter().map(row), rows, &mut out)?;
