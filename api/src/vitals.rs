@@ -34,12 +34,23 @@ pub struct Vitals {
     pub node_cores: Option<f64>,
     /// Its working set at the end of the span, or just before it ended.
     pub memory_bytes: u64,
+    /// The part of that which is files in active use. The kernel gives those up before it kills.
+    pub memory_cache_bytes: u64,
     /// How much its working set rose over the span. A fall is negative. A restart begins this afresh.
     pub memory_change_bytes: i64,
+    /// Null unless its memory other than cached files rose steadily. The first minute of a run does not count.
+    pub memory_rise: Option<Rise>,
     /// Null if it has none.
     pub memory_limit_bytes: Option<u64>,
     /// How many of its processes the kernel killed in the span, for lack of memory.
     pub oom_kills: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = MemoryRise)]
+pub struct Rise {
+    pub bytes: u64,
+    pub seconds: f64,
 }
 
 /// The vitals of every running container over one step of history.

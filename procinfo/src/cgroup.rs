@@ -51,6 +51,8 @@ pub struct Usage {
     pub throttling: Option<Throttling>,
     /// The container's working set.
     pub memory_bytes: u64,
+    /// The part of the working set that is cached files.
+    pub cache_bytes: u64,
     pub oom_kills: u64,
 }
 
@@ -58,11 +60,13 @@ impl Usage {
     fn under(root: &(impl Files + ?Sized)) -> Option<Self> {
         let v2_cpu_nanos = field(root, "cpu.stat", "usage_usec ").map(|micros| 1000 * micros);
         let cpu_nanos = v2_cpu_nanos.or_else(|| field(root, "cpuacct/cpuacct.usage", ""))?;
+        let (memory_bytes, cache_bytes) = working_set_and_its_cache(root)?;
         Some(Self {
             limits: Limits::under(root),
             cpu_nanos,
             throttling: Throttling::under(root),
-            memory_bytes: working_set_bytes(root)?,
+            memory_bytes,
+            cache_bytes,
             oom_kills: oom_kills(root).unwrap_or(0),
         })
     }
@@ -227,13 +231,20 @@ fn field_in(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
 }
 
-/// The memory that the kernel could not readily take back, as the kubelet counts it.
+/// The memory that is in use, as the kubelet counts it.
 pub(crate) fn working_set_bytes(root: &(impl Files + ?Sized)) -> Option<u64> {
-    let count = |usage, statistics, idle_cache| {
-        Some(field(root, usage, "")?.saturating_sub(field(root, statistics, idle_cache)?))
+    Some(working_set_and_its_cache(root)?.0)
+}
+
+fn working_set_and_its_cache(root: &(impl Files + ?Sized)) -> Option<(u64, u64)> {
+    let count = |usage, statistics, idle_cache, active_cache| {
+        let (used, statistics) = (field(root, usage, "")?, root.text(statistics)?);
+        let working_set = used.saturating_sub(field_in(&statistics, idle_cache)?);
+        Some((working_set, field_in(&statistics, active_cache).unwrap_or(0).min(working_set)))
     };
-    count("memory.current", "memory.stat", "inactive_file ")
-        .or_else(|| count("memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file "))
+    count("memory.current", "memory.stat", "inactive_file ", "active_file ").or_else(|| {
+        count("memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file ", "total_active_file ")
+    })
 }
 
 #[cfg(test)]
@@ -257,10 +268,10 @@ mod tests {
     fn both_versions_leave_idle_cache_out_of_the_working_set() {
         let v1 = [
             ("memory/memory.usage_in_bytes", "900"),
-            ("memory/memory.stat", "inactive_file 1\ntotal_inactive_file 300"),
+            ("memory/memory.stat", "inactive_file 1\ntotal_inactive_file 300\ntotal_active_file 70"),
         ];
-        let v2 = [("memory.current", "900"), ("memory.stat", "anon 500\ninactive_file 300")];
-        assert_eq!([v1, v2].map(|files| working_set_bytes(cgroup(&files).path())), [Some(600); 2]);
+        let v2 = [("memory.current", "900"), ("memory.stat", "anon 500\ninactive_file 300\nactive_file 70")];
+        assert_eq!([v1, v2].map(|files| working_set_and_its_cache(cgroup(&files).path())), [Some((600, 70)); 2]);
     }
 
     #[test]

@@ -111,7 +111,7 @@ impl ContainerRun {
         let Some((now, before)) = self.cgroup.as_ref().and_then(OpenCgroup::usage).zip(self.usage) else {
             return false;
         };
-        self.set_usage(Usage { memory_bytes: before.memory_bytes, ..now });
+        self.set_usage(Usage { memory_bytes: before.memory_bytes, cache_bytes: before.cache_bytes, ..now });
         true
     }
 

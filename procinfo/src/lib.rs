@@ -12,6 +12,7 @@ mod identity;
 pub mod ignored;
 pub mod listeners;
 pub mod maps;
+mod memory_trend;
 mod node_cpus;
 mod preload;
 pub mod privilege;

@@ -1,9 +1,11 @@
 //! Turns readings of the containers into their vitals over a span. No I/O.
 
+use podspy_api::vitals::Rise;
 use podspy_api::{Code, Problem, Vitals};
 
 use crate::cgroup::{Throttling, Usage};
 use crate::containers::{End, Reading, Readings};
+use crate::memory_trend::{Level, Trend};
 use crate::node_cpus::NodeCpus;
 use crate::run_queue::Scheduled;
 
@@ -25,7 +27,7 @@ struct Delta {
     may_lack_oom_kill: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Figures {
     /// The main process of the latest run.
     pid: u32,
@@ -38,7 +40,9 @@ struct Figures {
     /// It may cover only a part of the span, as just after a start.
     node_cpus: Option<NodeCpus>,
     memory_bytes: u64,
+    cache_bytes: u64,
     memory_change_bytes: i64,
+    trend: Trend,
     memory_limit_bytes: Option<u64>,
     oom_kills: u64,
 }
@@ -81,7 +85,7 @@ impl Deltas {
     }
 
     pub fn vitals(&self) -> Vec<Vitals> {
-        self.0.iter().filter_map(|delta| delta.figures?.vitals(&delta.container)).collect()
+        self.0.iter().filter_map(|delta| delta.figures.as_ref()?.vitals(&delta.container)).collect()
     }
 
     /// Says what [`Self::vitals`] lacks.
@@ -104,7 +108,7 @@ impl Deltas {
         };
         delta.is_ignored = later.is_ignored;
         delta.may_lack_oom_kill |= later.may_lack_oom_kill;
-        delta.figures = [delta.figures, later.figures].into_iter().flatten().reduce(Figures::followed_by);
+        delta.figures = [delta.figures.take(), later.figures].into_iter().flatten().reduce(Figures::followed_by);
     }
 }
 
@@ -120,6 +124,10 @@ impl Figures {
     fn between(old: &Reading, new: &Reading) -> Option<Self> {
         let (before, after) = old.usage.zip(new.usage)?;
         let seconds = new.age_seconds - old.age_seconds;
+        let level = |reading: &Reading, usage: Usage| Level {
+            age_seconds: reading.age_seconds,
+            bytes: usage.memory_bytes.saturating_sub(usage.cache_bytes),
+        };
         Some(Self {
             pid: new.pid,
             seconds,
@@ -130,6 +138,8 @@ impl Figures {
             node_cpus: new.node_cpus.zip(old.node_cpus).and_then(|(after, before)| after.since(before)),
             memory_bytes: after.memory_bytes,
             memory_change_bytes: after.memory_bytes.cast_signed() - before.memory_bytes.cast_signed(),
+            cache_bytes: after.cache_bytes,
+            trend: Trend::of([level(old, before), level(new, after)]),
             memory_limit_bytes: after.limits.memory_bytes,
             oom_kills: after.oom_kills.saturating_sub(before.oom_kills),
         })
@@ -145,7 +155,9 @@ impl Figures {
 
     fn followed_by(self, later: Self) -> Self {
         // What a restart frees is no change of the app's own.
-        let earlier_change = if later.pid == self.pid { self.memory_change_bytes } else { 0 };
+        let (earlier_change, mut trend) =
+            if later.pid == self.pid { (self.memory_change_bytes, self.trend) } else { (0, Trend::default()) };
+        trend.add(later.trend);
         Self {
             seconds: self.seconds + later.seconds,
             cpu_nanos: self.cpu_nanos + later.cpu_nanos,
@@ -154,12 +166,13 @@ impl Figures {
             scheduled: self.scheduled.zip(later.scheduled).map(|(a, b)| a.plus(b)),
             node_cpus: [self.node_cpus, later.node_cpus].into_iter().flatten().reduce(NodeCpus::followed_by),
             memory_change_bytes: earlier_change + later.memory_change_bytes,
+            trend,
             oom_kills: self.oom_kills + later.oom_kills,
             ..later
         }
     }
 
-    fn vitals(self, container: &str) -> Option<Vitals> {
+    fn vitals(&self, container: &str) -> Option<Vitals> {
         // Without a limit of its own, a container may still be throttled by its pod's, which it cannot see.
         let throttling = self.throttling.filter(|it| self.allowed_cpu_seconds.is_some() || it.periods > 0);
         (self.seconds > 0.0).then(|| Vitals {
@@ -174,6 +187,8 @@ impl Figures {
             node_cores: self.node_cpus.and_then(NodeCpus::cores).map(rounded),
             memory_bytes: self.memory_bytes,
             memory_change_bytes: self.memory_change_bytes,
+            memory_cache_bytes: self.cache_bytes,
+            memory_rise: self.trend.steady_rise().map(|rise| Rise { seconds: rounded(rise.seconds), ..rise }),
             memory_limit_bytes: self.memory_limit_bytes,
             oom_kills: self.oom_kills,
         })
@@ -181,7 +196,7 @@ impl Figures {
 
     /// The threads' waits count only if their CPU times add up to the cgroup's, within a third. They do not if the work
     /// is done by threads that begin and end between two readings.
-    fn run_queue_nanos(self) -> Option<u64> {
+    fn run_queue_nanos(&self) -> Option<u64> {
         let is_whole = |it: &Scheduled| it.cpu_nanos.abs_diff(self.cpu_nanos) <= self.cpu_nanos / 3 + CPU_SLACK_NANOS;
         self.scheduled.filter(is_whole).map(|it| it.wait_nanos)
     }
@@ -206,6 +221,7 @@ mod tests {
             cpu_nanos: age * SECOND / 2,
             throttling: Some(Throttling { periods: 10 * age, throttled_periods: 8 * age, nanos: age * SECOND / 4 }),
             memory_bytes: 100 + 10 * age,
+            cache_bytes: age,
             oom_kills: 0,
         };
         Reading {
@@ -248,7 +264,9 @@ mod tests {
             node_cpus: None,
             node_cores: None,
             memory_bytes: 1200,
+            memory_cache_bytes: 110,
             memory_change_bytes: 100,
+            memory_rise: Some(Rise { bytes: 90, seconds: 10.0 }),
             memory_limit_bytes: Some(5000),
             oom_kills: 0,
         };
@@ -265,7 +283,7 @@ mod tests {
         ]);
         let vitals = &deltas.vitals()[0];
         assert_eq!((vitals.seconds, vitals.cores, vitals.oom_kills), (10.0, 0.5, 1));
-        assert_eq!((vitals.memory_bytes, vitals.memory_change_bytes), (180, 50));
+        assert_eq!((vitals.memory_bytes, vitals.memory_change_bytes, vitals.memory_rise), (180, 50, None));
     }
 
     #[test]

@@ -49,6 +49,7 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
             package_folders: &["/site-packages/", "/dist-packages/"],
             library_folders: &["/lib/python3"],
             library_prefixes: &["<frozen "],
+            is_library: is_python_launcher,
             ..NONE
         },
         Runtime::Go => &Conventions {
@@ -93,6 +94,11 @@ pub(crate) fn counts_threads(sample_type: &str) -> bool {
     all_conventions().any(|conventions| conventions.thread_counts.contains(&sample_type))
 }
 
+/// pip puts a script such as `gunicorn` in the `bin` of a virtual environment, which may be anywhere.
+fn is_python_launcher(name: &str, file: &str) -> bool {
+    name == "<module>" && file.rsplit_once("/bin/").is_some_and(|(_, script)| !script.contains(['/', '.']))
+}
+
 /// Go's standard packages are listed, since a path that `-trimpath` has cut does not tell them from a module.
 const GO_PACKAGES: &str = "archive bufio bytes cmp compress container context crypto database debug embed encoding \
     errors expvar flag fmt go hash html image index internal io iter log maps math mime net os path plugin reflect \
@@ -124,6 +130,7 @@ mod tests {
         for (name, file) in [
             ("Rack::Head#call", "/usr/local/bundle/gems/rack-3.1.0/lib/rack/head.rb"),
             ("Array#map", ""),
+            ("<module>", "/app/.venv/bin/gunicorn"),
             ("Kernel#tap", "<internal:kernel>"),
             ("loads", "/usr/lib/python3.11/json/__init__.py"),
             ("net/http.(*conn).serve", "/usr/local/go/src/net/http/server.go"),
@@ -138,6 +145,7 @@ mod tests {
         for (name, file) in [
             ("Cart#total", "/app/lib/cart.rb"),
             ("[GC]", ""),
+            ("<module>", "/app/bin/report.py"),
             ("main.run", "/src/main.go"),
             ("shop/internal/cart.Total", "shop/internal/cart/cart.go"),
             ("shop/runtime.Start", "shop/runtime/start.go"),

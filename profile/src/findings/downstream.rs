@@ -18,6 +18,10 @@ const LONG_WAIT_SAMPLES: f64 = 10.0;
 /// Long waits for one peer must take this many threads on average, and this share of all the waits for it.
 const MIN_WAITING_THREADS: f64 = 0.25;
 const MIN_LONG_SHARE: f64 = 0.5;
+/// A healthy payment or mail service may take nearly this long. So shorter waits count only if they hold up this
+/// share of all the threads.
+const SLOW_SECONDS: f64 = 0.5;
+const MIN_SHARE_OF_THREADS: f64 = 0.5;
 
 /// Libraries' functions that wait for a peer to have news, and not for an answer.
 const LISTENING: &str = "blpop brpop blmove blmpop brpoplpush bzpopmin bzpopmax xread xreadgroup blocking_call \
@@ -54,6 +58,10 @@ fn slow_in_wall<'a>(evidence: &Evidence<'a>, wall: &'a Profile) -> Option<String
     }
     let mut lengths: Vec<_> = waits.iter().filter(|wait| wait.remote == remote).map(|wait| wait.seconds).collect();
     lengths.sort_by(f64::total_cmp);
+    let typical = lengths[lengths.len() / 2];
+    if typical < SLOW_SECONDS && waited < MIN_SHARE_OF_THREADS * evidence.rows(wall).map(Row::seconds).sum::<f64>() {
+        return None;
+    }
     let (caller, _) = main_own_call(for_remote())?;
     Some(format!(
         "{}, threads waited {} in {} for {}, typically for {} at a stretch, most of all in {}. Look at that service and \
@@ -62,7 +70,7 @@ fn slow_in_wall<'a>(evidence: &Evidence<'a>, wall: &'a Profile) -> Option<String
         time(all_waits),
         time(seconds(wall)),
         words::name(remote),
-        time(lengths[lengths.len() / 2]),
+        time(typical),
         words::call(caller)
     ))
 }
@@ -133,7 +141,9 @@ fn awaited_service(row: Row<'_>) -> Option<&str> {
     let is_idle = row.calls().take_while(|call| !call.is_own()).any(|call| {
         LISTENING.split(' ').any(|name| name == call.method()) || SERVERS.iter().any(|path| call.file.contains(path))
     });
-    (!is_idle && row.own_call().is_some()).then_some(remote)
+    // boto3 has one frame for all its calls, so a long poll of SQS cannot be told from the others.
+    let may_be_polling = !is_serving(row) && row.calls().any(|call| call.file.contains("/botocore/"));
+    (!is_idle && !may_be_polling && row.own_call().is_some()).then_some(remote)
 }
 
 fn is_serving(row: Row<'_>) -> bool {

@@ -4,8 +4,9 @@
 
 use podspy_api::Kind;
 
-use super::evidence::{Call, Evidence, Row, heaviest, main_own_call, seconds};
+use super::evidence::{Call, Evidence, Row, ThreadId, heaviest, main_own_call, seconds};
 use super::words::{self, percent, time};
+use crate::Profile;
 
 /// Writing logs and reading files block a healthy loop for a few percent of its time.
 const MIN_BLOCKED_SHARE: f64 = 0.1;
@@ -16,6 +17,7 @@ pub fn blocked(evidence: &Evidence<'_>) -> Option<String> {
     let blocking = || evidence.rows(wall).filter(|row| row.is_blocked() && is_in_callback(*row));
     let (thread, blocked) = heaviest(blocking().map(|row| (row.thread(), row.seconds())))?;
     let of_loop = || blocking().filter(|row| row.thread() == thread);
+    let blocked = blocked - seconds_of_untold_gil_waits(evidence, wall, thread);
     let share = blocked / seconds(wall);
     if share < MIN_BLOCKED_SHARE || of_loop().map(Row::count).sum::<f64>() < MIN_SAMPLES {
         return None;
@@ -36,6 +38,15 @@ pub fn blocked(evidence: &Evidence<'_>) -> Option<String> {
     ))
 }
 
+/// Where the kernel is not asked, a wait for the GIL is plain `blocked`. It lasts at most as long as other threads run.
+fn seconds_of_untold_gil_waits<'a>(evidence: &Evidence<'a>, wall: &'a Profile, thread: ThreadId<'a>) -> f64 {
+    let of_process = || evidence.rows(wall).filter(|row| row.thread().pid == thread.pid);
+    if of_process().any(|row| row.state() == "waiting for the GIL") {
+        return 0.0;
+    }
+    of_process().filter(|row| row.thread() != thread && !row.is_blocked()).map(Row::seconds).sum()
+}
+
 fn leaf_and_weight(row: Row<'_>) -> Option<(Call<'_>, f64)> {
     Some((row.calls().next()?, row.weight()))
 }
@@ -44,6 +55,13 @@ fn is_in_callback(row: Row<'_>) -> bool {
     match row.calls().find(|call| is_loop(*call)) {
         // This is asyncio's own loop, waiting for events.
         Some(call) if call.file.ends_with("/base_events.py") => false,
+        // A worker of a process pool inherits the frames of the callback that forked it, and has no loop.
+        Some(_)
+            if callback(row)
+                .any(|call| call.file.ends_with("/multiprocessing/process.py") && call.method() == "_bootstrap") =>
+        {
+            false
+        }
         Some(_) => callback(row).any(|call| !call.file.is_empty()),
         None => false,
     }

@@ -1,5 +1,8 @@
 //! Finds a container that has run out of memory, or soon may.
 
+use podspy_api::Vitals;
+use podspy_api::vitals::Rise;
+
 use super::evidence::Evidence;
 use super::words::{counted, mebibytes, percent, time};
 
@@ -34,13 +37,13 @@ pub fn oom_killed(evidence: &Evidence<'_>) -> Option<String> {
 pub fn near_limit(evidence: &Evidence<'_>) -> Option<String> {
     let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills == 0)?;
     let limit = vitals.memory_limit_bytes.filter(|&limit| limit > 0)?;
-    let share = vitals.memory_bytes as f64 / limit as f64;
+    let share = held_bytes(vitals) as f64 / limit as f64;
     (share >= NEAR_LIMIT).then(|| {
         format!(
             "{} uses {} of its {} memory limit ({}), and is OOM-killed if it needs more than that. Raise the limit, or \
              use less memory. {WHAT_TAKES_IT}",
             evidence.subject(),
-            mebibytes(vitals.memory_bytes),
+            mebibytes(held_bytes(vitals)),
             mebibytes(limit),
             percent(share)
         )
@@ -48,27 +51,29 @@ pub fn near_limit(evidence: &Evidence<'_>) -> Option<String> {
 }
 
 pub fn growing(evidence: &Evidence<'_>) -> Option<String> {
-    let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills == 0 && vitals.seconds >= MIN_RISE_SECONDS)?;
-    let rise = u64::try_from(vitals.memory_change_bytes).ok().filter(|&rise| rise >= MIN_RISE_BYTES)?;
-    let used = vitals.memory_bytes as f64;
+    let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills == 0)?;
+    let is_large = |rise: &Rise| rise.bytes >= MIN_RISE_BYTES && rise.seconds >= MIN_RISE_SECONDS;
+    let Rise { bytes: rise, seconds } = vitals.memory_rise.filter(is_large)?;
+    let used = held_bytes(vitals) as f64;
     let spans_to = |limit: u64| (limit as f64 - used).max(0.0) / rise as f64;
-    let is_lasting = vitals.seconds >= LONG_SECONDS && rise as f64 >= MIN_LONG_RISE * used;
+    let is_lasting = seconds >= LONG_SECONDS && rise as f64 >= MIN_LONG_RISE * used;
     let is_urgent = |limit: u64| used >= MIN_USE_OF_LIMIT * limit as f64 && spans_to(limit) <= MAX_SPANS_TO_LIMIT;
     if !is_lasting && !vitals.memory_limit_bytes.is_some_and(is_urgent) {
         return None;
     }
     let outlook = vitals.memory_limit_bytes.map_or(String::new(), |limit| {
-        format!(
-            " At that rate it reaches its {} limit in {}.",
-            mebibytes(limit),
-            time(spans_to(limit) * vitals.seconds)
-        )
+        format!(" At that rate it reaches its {} limit in {}.", mebibytes(limit), time(spans_to(limit) * seconds))
     });
     Some(format!(
         "{} grew by {} in {}, to {}.{outlook} Unless it is still warming up, it may leak memory. {WHAT_TAKES_IT}",
         evidence.subject(),
         mebibytes(rise),
-        time(vitals.seconds),
-        mebibytes(vitals.memory_bytes)
+        time(seconds),
+        mebibytes(held_bytes(vitals))
     ))
+}
+
+/// The working set without its cached files, which the kernel gives up before it kills.
+fn held_bytes(vitals: &Vitals) -> u64 {
+    vitals.memory_bytes.saturating_sub(vitals.memory_cache_bytes)
 }

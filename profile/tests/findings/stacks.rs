@@ -63,7 +63,14 @@ fn an_event_loop_is_blocked_by_a_sleep_in_a_callback_and_not_by_work_or_by_its_o
         let idle = step(70, "blocked", idle);
         let found = "blocked for 30% of the time (3.0 s of 10 s), most of all in lookup (/app/ldap.py:7).";
         check(&[&[idle, step(30, "blocked", &login)]], &[(LoopBlocked, found)]);
-        check(&[&[idle, socket_wait(30, TAX, &login)]], &[(LoopBlocked, TAX), (SlowDownstream, TAX)]);
+        check(&[&[idle, socket_wait(30, TAX, &login)]], &[(LoopBlocked, TAX)]);
+        let forked = format!("{login};BaseProcess._bootstrap@/usr/lib/python3.11/multiprocessing/process.py;get@/q.py");
+        check(&[&[step(1, "blocked", &forked)]], &[]);
+        // The loop may only be waiting for the GIL, unless such waits are seen to be told apart.
+        let busy = step(1, "running", RANK);
+        check(&[&[idle, step(30, "blocked", &login)], &[busy]], &[]);
+        let told = [idle, step(30, "blocked", &login), step(1, "waiting for the GIL", &login)];
+        check(&[&told, &[busy]], &[(LoopBlocked, "")]);
         check(&[&[idle, step(2, "blocked", &login)]], &[]);
         check(&[&[idle, step(300, "running", &login)]], &[]);
         check(&[&[idle], &[step(1, "blocked", "lookup@/app/ldap.py")]], &[]);
@@ -126,6 +133,9 @@ fn a_downstream_is_slow_by_its_long_waits() {
     let slow = "waited 8.0 s in 10 s for 10.0.3.7:8080, typically for 790 ms at a stretch, most of all in Tax#get";
     check(&[&[socket_wait(80, TAX, TAX_CALL), work, idle]], &[(SlowDownstream, slow)]);
     check(&[&[socket_wait(1, "[fd00::7]:50051", TAX_CALL)]], &[(SlowDownstream, "[fd00::7]:50051")]);
+    let payment = [socket_wait(30, TAX, TAX_CALL), work];
+    check(&[&payment, &[idle], &[idle], &[idle]], &[]);
+    check(&[&payment, &payment, &payment, &[idle]], &[(SlowDownstream, "typically for 290 ms")]);
     // Many quick queries, and one slow call now and then.
     check(&[&[socket_wait(5, TAX, TAX_CALL), work][..]; 4], &[]);
     check(&[&[socket_wait(50, TAX, TAX_CALL), step(950, FOREVER, PUMA_IDLE)]], &[]);
@@ -138,6 +148,7 @@ fn waiting_for_a_client_or_a_message_is_no_slow_downstream() {
     for (remote, stack) in [
         ("10.0.0.9:1025", keep_alive),
         ("10.0.0.5:6379", "fetch@/gems/sidekiq-7/lib/sidekiq/fetch.rb;IO#wait_readable"),
+        ("52.0.0.1:443", "work@/app/jobs.py;_api_call@/site-packages/botocore/client.py"),
         ("10.0.0.5:6379", "work@/app/jobs.py;ListCommands.blpop@/site-packages/redis/commands.py"),
     ] {
         check(&[&[socket_wait(200, remote, stack), step(1, "running", RANK)]], &[]);

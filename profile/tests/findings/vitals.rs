@@ -2,6 +2,7 @@
 
 use podspy_api::FindingCode::{self, *};
 use podspy_api::Vitals;
+use podspy_api::vitals::Rise;
 use podspy_profile::findings;
 
 use crate::pod::{MIB, assert_found, healthy};
@@ -9,6 +10,10 @@ use crate::pod::{MIB, assert_found, healthy};
 #[track_caller]
 fn check(vitals: Vitals, expected: &[(FindingCode, &str)]) {
     assert_found(vitals, &[], expected);
+}
+
+fn rise(mebibytes: u64, seconds: f64) -> Option<Rise> {
+    Some(Rise { bytes: mebibytes * MIB, seconds })
 }
 
 pub fn throttled() -> Vitals {
@@ -55,22 +60,26 @@ fn a_crowded_node_is_told_from_throttling_and_from_the_apps_own_threads() {
 
 #[test]
 fn an_oom_kill_is_called_that_and_replaces_the_warnings_of_one() {
-    let full = Vitals { memory_bytes: 480 * MIB, memory_change_bytes: 100 << 20, ..healthy() };
+    let full = Vitals { memory_bytes: 480 * MIB, memory_rise: rise(100, 10.0), ..healthy() };
     let growth = "grew by 100Mi in 10 s, to 480Mi. At that rate it reaches its 500Mi limit in 2.0 s.";
     check(full.clone(), &[(MemoryNearLimit, "480Mi of its 500Mi memory limit (96%)"), (MemoryGrowing, growth)]);
+    check(Vitals { memory_cache_bytes: 300 * MIB, ..full.clone() }, &[]);
     check(Vitals { oom_kills: 1, seconds: 0.2, ..full.clone() }, &[(OomKilled, "Its limit is 500Mi")]);
     check(Vitals { oom_kills: 2, memory_limit_bytes: None, ..full }, &[(OomKilled, "no limit of its own")]);
 }
 
 #[test]
 fn a_short_rise_counts_only_close_to_the_limit_and_a_long_one_anywhere() {
-    let rising = Vitals { memory_change_bytes: 50 << 20, ..healthy() };
+    let rising = Vitals { memory_rise: rise(50, 10.0), ..healthy() };
     check(rising.clone(), &[]);
     check(Vitals { memory_limit_bytes: None, ..rising.clone() }, &[]);
     check(Vitals { memory_bytes: 300 * MIB, ..rising.clone() }, &[(MemoryGrowing, "limit in 40 s")]);
-    check(Vitals { seconds: 300.0, memory_limit_bytes: None, ..rising }, &[(MemoryGrowing, "50Mi in 5 min")]);
-    check(Vitals { memory_bytes: 440 * MIB, memory_change_bytes: 8 << 20, ..healthy() }, &[]);
-    check(Vitals { memory_bytes: 440 * MIB, memory_change_bytes: -80 << 20, ..healthy() }, &[]);
+    check(
+        Vitals { memory_rise: rise(50, 300.0), memory_limit_bytes: None, ..rising },
+        &[(MemoryGrowing, "50Mi in 5 min")],
+    );
+    check(Vitals { memory_bytes: 440 * MIB, memory_rise: rise(8, 10.0), ..healthy() }, &[]);
+    check(Vitals { memory_bytes: 440 * MIB, memory_change_bytes: 80 << 20, ..healthy() }, &[]);
 }
 
 #[test]

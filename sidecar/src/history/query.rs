@@ -79,9 +79,12 @@ impl Query<'_> {
         if self.kind.is_snapshot() {
             (start, end) = (earlier(start, step_length().as_secs_f64()), start);
         }
-        // An exit's vitals must have the exit in them, although its last snapshot came before.
-        let reaches_now = self.exited.is_some() || (self.until.is_none() && !self.kind.is_snapshot());
-        start..if reaches_now { Instant::now() } else { end }
+        start..end
+    }
+
+    /// Whether the vitals go on to the latest reading. An exit's must, although its last snapshot came before.
+    pub fn reaches_now(&self) -> bool {
+        self.exited.is_some() || (self.until.is_none() && !self.kind.is_snapshot())
     }
 }
 

@@ -67,7 +67,7 @@ pub async fn recall(
         };
         (past, linking, time)
     };
-    let (linked, vitals) = tokio::join!(linking, history.vitals_over(time));
+    let (linked, vitals) = tokio::join!(linking, history.vitals_over(time, query.reaches_now()));
     Recalled { past: past.and_then(|past| linked.map(|()| past)), vitals }
 }
 

@@ -56,8 +56,8 @@ impl History {
         *self.step_requests.borrow()
     }
 
-    /// The vitals of `span`, which may reach up to now.
-    pub(super) async fn vitals_over(&self, span: Range<Instant>) -> Deltas {
+    /// The vitals of `span`, and if it `reaches_now` also of the time since then, however slow the last reading is.
+    pub(super) async fn vitals_over(&self, span: Range<Instant>, reaches_now: bool) -> Deltas {
         let request = self.end_step();
         let (mut answers, mut settings) = (self.answered_step_request.subscribe(), self.settings.subscribe());
         // A reading has a timeout of its own.
@@ -65,6 +65,6 @@ impl History {
             _ = answers.wait_for(|&answered| answered >= request) => {}
             _ = settings.wait_for(Option::is_none) => {}
         }
-        self.contents().series.over(&span)
+        self.contents().series.over(&if reaches_now { span.start..Instant::now() } else { span })
     }
 }

@@ -243,7 +243,7 @@ mod tests {
         let holds = |&(second, &(pid, cores, mebibytes, oom_kills)): &(usize, &(u32, f64, u64, u64))| {
             cpu_nanos += (cores * 1e9) as u64;
             let limits = limits_at(second);
-            let usage = Some(Usage { limits, cpu_nanos, memory_bytes: mebibytes << 20, oom_kills, throttling: None });
+            let usage = Some(Usage { limits, cpu_nanos, memory_bytes: mebibytes << 20, oom_kills, ..Usage::default() });
             let age_seconds = if pid == 1 { 60.0 } else { 0.1 };
             let reading = Reading { container: "app".into(), pid, age_seconds, usage, ..Reading::default() };
             judge.take(vec![reading], start + Duration::from_secs(second as u64));
