@@ -51,6 +51,7 @@ fn twice_the_cpu_in_the_same_shares_is_a_rise_whatever_the_lengths() {
     let new = cpu(10, 100, &[("main;quote", 125), ("main;render", 62)]);
     let text = text(&compare(base, new));
     assert!(text.starts_with("Total cpu: 0.10 to 0.19 cores, +87%.\nVerdict: it rose by more than"), "{text}");
+    assert!(text.contains("Look first at quote"), "{text}");
 }
 
 #[test]

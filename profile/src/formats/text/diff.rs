@@ -10,6 +10,7 @@ use crate::{Basis, Change, Diff, Error, Verdict, View, amount, printable};
 
 /// So many pods of each side are listed.
 const MAX_PODS: usize = 10;
+const NEARLY_ALL: f64 = 0.9;
 
 pub(crate) fn write(diff: &Diff, view: &View, mut out: impl Write) -> Result<(), Error> {
     let painter = Painter::of(view);
@@ -75,6 +76,15 @@ impl Diff {
         (is_cpu_time(self.measure()) && is_small && has_changed).then(|| warning.to_owned())
     }
 
+    /// A function such as `main`, which is on nearly every stack and only passes a change on, explains nothing.
+    fn is_suspect(&self, change: &Change) -> bool {
+        let [base, new] = self.totals().map(|total| NEARLY_ALL * total as f64);
+        let is_everywhere = change.base_total as f64 >= base && change.new_total as f64 >= new;
+        let in_total = change.new_total.abs_diff(change.base_total);
+        let is_mostly_its_own = change.new_self.abs_diff(change.base_self) >= in_total / 2;
+        !change.is_noise && in_total > 0 && (is_mostly_its_own || !is_everywhere)
+    }
+
     fn describe_verdict(&self, changes: &[Change]) -> String {
         let is_sampled = !self.noise.is_some_and(Noise::is_zero);
         let margin = self.noise_of_total().filter(|_| is_sampled && self.basis != Basis::Share);
@@ -83,8 +93,8 @@ impl Diff {
             None => "sampling noise".to_owned(),
         };
         let beyond_noise = if is_sampled { format!(" by more than {noise}") } else { String::new() };
-        let first = changes.first().filter(|it| !it.is_noise && it.base_total != it.new_total);
-        let culprit = first.map(|it| format!(" Look first at {}.", it.function)).unwrap_or_default();
+        let suspect = changes.iter().find(|it| self.is_suspect(it));
+        let culprit = suspect.map(|it| format!(" Look first at {}.", it.function)).unwrap_or_default();
         match self.verdict(changes) {
             Verdict::Rose => format!("it rose{beyond_noise}.{culprit}"),
             Verdict::Fell => format!("it fell{beyond_noise}.{culprit}"),
