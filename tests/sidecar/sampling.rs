@@ -58,7 +58,7 @@ fn an_idle_app_has_no_cpu_profile_and_its_wall_profile_shows_the_wait() {
     wall.assert_share_above(0.9, &["worker.py"]);
     let dump = sidecar.capture("kind=threads");
     let table = |query: &str| sidecar.get(&format!("/v1/captures/{dump}/profile?format=text&{query}"));
-    assert_contains(&table("state=block*").expect(200).text(), "× state=blocked");
+    assert_contains(&table("state=block*").expect(200).text(), "1 × (idle) state=blocked");
     assert_contains(&table("by=container").expect(200).text(), "100.0%  app ");
     assert_contains(&table("own=true&sort=total").expect(200).text(), "the app's own function");
     assert_contains(&table("thread=nobody").problem("bad_setting"), "MainThread");
