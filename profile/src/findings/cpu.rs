@@ -15,8 +15,9 @@ const FULL_USE: f64 = 0.85;
 /// The least time without a CPU, as a share of the span and as a share of the CPU time that the container got.
 const MIN_WAIT_OF_SPAN: f64 = 0.25;
 const MIN_WAIT_OF_CPU_TIME: f64 = 0.5;
-/// Every thread that could run waits while the container is throttled, so a little throttling explains much waiting.
-const MAX_THROTTLED_OF_WAIT: f64 = 0.05;
+/// Every thread that could run waits while the container is throttled, so even this share of the wait may be many
+/// times as much.
+const NEGLIGIBLE_THROTTLING: f64 = 0.05;
 /// The CPUs that it may run on must be this busy, and its own part of that no larger than the other share.
 const MIN_NODE_USE: f64 = 0.8;
 const MAX_OWN_USE: f64 = 0.6;
@@ -49,34 +50,37 @@ fn is_throttled(vitals: &Vitals) -> bool {
 }
 
 pub fn node_contended(evidence: &Evidence<'_>) -> Option<String> {
-    let vitals = evidence.lasting_vitals()?;
-    let waited = wait_for_neighbours(vitals)?;
+    let vitals =
+        evidence.lasting_vitals().filter(|vitals| !is_throttled(vitals) && is_among_busy_neighbours(vitals))?;
+    let waited = vitals.run_queue_seconds?;
+    let ran = vitals.cores * vitals.seconds;
+    let throttled = if vitals.cpu_limit.is_some() { vitals.throttled_seconds? } else { 0.0 };
+    let unthrottled = waited - throttled;
+    if unthrottled < MIN_WAIT_OF_SPAN * vitals.seconds || unthrottled < MIN_WAIT_OF_CPU_TIME * ran {
+        return None;
+    }
+    let doubt = if throttled > NEGLIGIBLE_THROTTLING * waited {
+        format!(
+            " It was also throttled for {}, which may explain much of the wait: raise its limit too.",
+            time(throttled)
+        )
+    } else {
+        String::new()
+    };
     Some(format!(
-        "{} waited {} for a CPU in {}, and ran for {}, because the node is crowded: the CPUs that it may use were {} \
-         busy. Raise its CPU request, which sets its share of a full node, or move it to another.",
+        "{} waited {} for a CPU in {}, and ran for {}. The node is crowded: the CPUs that it may use were {} busy. \
+         Raise its CPU request, which sets its share of a full node, or move it to another.{doubt}",
         evidence.subject(),
         time(waited),
         time(vitals.seconds),
-        time(vitals.cores * vitals.seconds),
+        time(ran),
         percent(vitals.node_cores? / f64::from(vitals.node_cpus?))
     ))
 }
 
 /// Whether the container's threads are kept off the CPUs for long enough to explain other waits.
 pub fn is_starved(evidence: &Evidence<'_>) -> bool {
-    evidence.lasting_vitals().is_some_and(|vitals| is_throttled(vitals) || wait_for_neighbours(vitals).is_some())
-}
-
-/// The seconds that the container waited for CPUs which others had, if that is notable.
-fn wait_for_neighbours(vitals: &Vitals) -> Option<f64> {
-    let waited = vitals.run_queue_seconds?;
-    let ran = vitals.cores * vitals.seconds;
-    let throttled = if vitals.cpu_limit.is_some() { vitals.throttled_seconds? } else { 0.0 };
-    if is_throttled(vitals) || throttled > MAX_THROTTLED_OF_WAIT * waited {
-        return None;
-    }
-    let is_notable = waited >= MIN_WAIT_OF_SPAN * vitals.seconds && waited >= MIN_WAIT_OF_CPU_TIME * ran;
-    (is_notable && is_among_busy_neighbours(vitals)).then_some(waited)
+    throttled(evidence).is_some() || node_contended(evidence).is_some()
 }
 
 /// On a node that has room, or that the container fills by itself, its threads wait only for each other.

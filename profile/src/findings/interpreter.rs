@@ -13,8 +13,9 @@ const MIN_GC_CORES: f64 = 0.03;
 const MIN_SAMPLES: f64 = 30.0;
 /// So many threads of one process wait for the lock, on average. Random arrivals get there at half a core.
 const MIN_WAITING_THREADS: f64 = 0.5;
-/// Code with a smaller share than this is not named as the cause.
+/// Code is named as the cause only if it has this share, of so many samples.
 const MIN_SHARE_TO_NAME: f64 = 0.2;
+const MIN_SAMPLES_TO_NAME: f64 = 10.0;
 
 const INTERPRETERS_COLLECTOR: &str = "[GC]";
 const GO_COLLECTOR: [&str; 3] = ["runtime.gcBgMarkWorker", "runtime.gcAssistAlloc", "runtime.bgsweep"];
@@ -74,14 +75,18 @@ pub fn lock_contended(evidence: &Evidence<'_>) -> Option<String> {
         return None;
     }
     let (pid, lock) = queue;
-    let may_hold = |row: &Row<'_>| {
-        matches!(row.state(), "running" | "waiting for a CPU") || row.state().starts_with("blocked, holding")
+    let holding = || {
+        let may_hold = |row: &Row<'_>| row.state() == "running" || row.state().starts_with("blocked, holding");
+        evidence.rows(wall).filter(|row| row.thread().pid == pid).filter(may_hold)
     };
-    let holder = main_own_call(evidence.rows(wall).filter(|row| row.thread().pid == pid).filter(may_hold));
-    let holder = holder.filter(|(_, share)| *share >= MIN_SHARE_TO_NAME).map_or(String::new(), |(call, share)| {
-        format!(" {} did {} of the work that needs it.", words::call(call), percent(share))
-    });
-    let remedy = if is_starved(evidence) {
+    let is_sure = holding().map(Row::count).sum::<f64>() >= MIN_SAMPLES_TO_NAME;
+    let holder = main_own_call(holding()).filter(|(_, share)| is_sure && *share >= MIN_SHARE_TO_NAME);
+    let holder = holder.map_or(String::new(), |(call, _)| format!(" It is held most by {}.", words::call(call)));
+    let in_state = |state| -> f64 {
+        evidence.rows(wall).filter(|row| row.thread().pid == pid && row.state() == state).map(Row::seconds).sum()
+    };
+    // The samples show a lack of CPU time even where the vitals cannot tell its cause.
+    let remedy = if is_starved(evidence) || in_state("waiting for a CPU") > in_state("running") {
         "Its holder is short of CPU time, so mend that first."
     } else {
         "Run more processes with fewer threads each, or move CPU-heavy work out of this process."

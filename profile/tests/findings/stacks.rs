@@ -23,12 +23,13 @@ fn the_gvl_is_contended_within_one_process_and_names_its_holder() {
     let (work, wait) = (step(10, "running", RANK), step(20, "waiting for the GVL", RANK));
     let queueing = &[work, wait][..];
     check(&[queueing; 3], &[(LockContended, "2.0 threads of one process were waiting for the GVL")]);
-    check(&[queueing; 3], &[(LockContended, "Search#rank (/app/search.rb:7) did 100%")]);
+    check(&[queueing; 3], &[(LockContended, "held most by Search#rank (/app/search.rb:7).")]);
     check(&[&[work], &[step(1, FOREVER, PUMA_IDLE)]], &[]);
 
     let brief: &[&[Step<'_>]] = &[&[work, step(2, "waiting for the GIL", RANK)]];
     assert_found(healthy(), &[(Kind::Wall, &wall_of_processes(&[brief; 8]))], &[]);
     let symptom = (LockContended, "short of CPU time, so mend that first");
+    check(&[&[work, wait, step(15, "waiting for a CPU", RANK)][..]; 3], &[symptom]);
     assert_found(throttled(), &[(Kind::Wall, &wall(&[queueing; 3]))], &[(CpuThrottled, ""), symptom]);
 }
 

@@ -52,7 +52,8 @@ fn a_crowded_node_is_told_from_throttling_and_from_the_apps_own_threads() {
     check(Vitals { node_cores: Some(1.0), ..crowded.clone() }, &[]);
     // A few throttled periods hold up many threads.
     let stopped = Vitals { throttled: Some(0.2), throttled_seconds: Some(2.0), ..crowded.clone() };
-    check(Vitals { run_queue_seconds: Some(16.0), ..stopped }, &[]);
+    check(Vitals { run_queue_seconds: Some(16.0), ..stopped.clone() }, &[(NodeContended, "also throttled for 2.0 s")]);
+    check(Vitals { run_queue_seconds: Some(3.0), ..stopped }, &[]);
     check(Vitals { node_cpus: Some(4), node_cores: Some(3.9), ..throttled() }, &[(CpuThrottled, "")]);
     check(Vitals { node_cores: None, ..crowded.clone() }, &[]);
     check(Vitals { throttled_seconds: None, ..crowded }, &[]);
