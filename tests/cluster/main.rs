@@ -10,6 +10,7 @@ mod go;
 mod incidents;
 mod injection;
 mod manual;
+mod planted;
 mod plugin;
 mod resize;
 mod rollout;
