@@ -129,9 +129,13 @@ fn findings(namespace: &Namespace, pod: &Value) -> Vec<Value> {
 }
 
 /// Other work on the machine may truly crowd a pod for a while, which says nothing about what was planted in it.
+///
+/// An OOM kill outranks crowding, and its captures never change, so a diagnosis that names one is final.
 fn findings_with_a_cpu(namespace: &Namespace, pod: &Value) -> Vec<Value> {
     eventually(&format!("a diagnosis of {} on a node that is not crowded", name_of(pod)), || {
-        Some(findings(namespace, pod)).filter(|found| found.iter().all(|it| it["code"] != "node_contended"))
+        let found = findings(namespace, pod);
+        let has = |code: &str| found.iter().any(|finding| finding["code"] == code);
+        (has("oom_killed") || !has("node_contended")).then_some(found)
     })
 }
 
@@ -157,7 +161,7 @@ fn app(name: &str, line: &str) -> Value {
     let (image, interpreter, cpu) = if line.contains(".rb") {
         (RAILS_IMAGE, "ruby --disable-gems", "150m")
     } else {
-        (PYTHON_IMAGE, "python3", "20m")
+        (PYTHON_IMAGE, "python3", "40m")
     };
     let command = format!("{interpreter} /incidents/{line}");
     let volumes = json!([{"name": "incidents", "configMap": {"name": "incidents"}}]);
