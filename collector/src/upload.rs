@@ -172,7 +172,11 @@ mod tests {
         later["targets"][0]["runtime"] = json!("jvm");
         records.push(later);
         for record in records {
-            assert_eq!(upload(&record), Ok(record));
+            let mut expected = record.clone();
+            for added_since in ["vitals", "findings"] {
+                expected[added_since] = json!([]);
+            }
+            assert_eq!(upload(&record), Ok(expected));
         }
     }
 
