@@ -63,23 +63,21 @@ fn diagnose_names_each_planted_cause_first_and_finds_nothing_in_its_twin() {
             ill.wait_ready();
         }
     }
-    // A dozen diagnoses at once would crowd two cores, so the programs that need a CPU have a turn of their own.
+    // Seven diagnoses at once would crowd two cores, so the programs that need a CPU have a turn of their own.
     let (working, sleeping): (Vec<_>, Vec<_>) =
         incidents.iter().partition(|incident| incident.ill["spec"]["containers"][0]["image"] == RAILS_IMAGE);
-    let check_ill = |incident: &Incident| assert_named_first(&findings_with_a_cpu(&namespace, &incident.ill), incident);
-    let check_twin = |incident: &Incident| assert_healthy(&findings_with_a_cpu(&namespace, &incident.twin), incident);
+    let check = |incident: &Incident| {
+        assert_named_first(&findings_of_ill(&namespace, &incident.ill), incident);
+        assert_healthy(&findings_with_a_cpu(&namespace, &incident.twin), incident);
+    };
     thread::scope(|scope| {
         for incident in sleeping {
-            scope.spawn(move || check_ill(incident));
-            scope.spawn(move || check_twin(incident));
+            scope.spawn(move || check(incident));
         }
     });
     thread::scope(|scope| {
         for incident in working {
-            scope.spawn(move || {
-                check_ill(incident);
-                check_twin(incident);
-            });
+            scope.spawn(move || check(incident));
         }
         a_finding_leads_wherever_a_capture_is_told(&namespace, "threads-stuck");
     });
@@ -88,7 +86,7 @@ fn diagnose_names_each_planted_cause_first_and_finds_nothing_in_its_twin() {
 fn a_finding_leads_wherever_a_capture_is_told(namespace: &Namespace, pod: &str) {
     const LEAD: &str = "Finding: In container app, 2 threads waited for a lock";
     let plugin = Plugin::of(namespace);
-    for command in ["capture -k wall -d 4s -f captured.pb.gz", "get -f fetched.pb.gz"] {
+    for command in ["capture -k wall -d 6s -f captured.pb.gz", "get -f fetched.pb.gz"] {
         let said = plugin.run(&format!("{command} {pod}")).warnings();
         let first = said.lines().find(|line| line.starts_with("Finding: ") || line.contains(" samples of "));
         assert!(first.is_some_and(|line| line.starts_with(LEAD)), "{said}");
@@ -106,14 +104,14 @@ fn diagnose_names_a_crowded_node_unless_the_pods_request_protects_it() {
         code: "node_contended",
         evidence: &["The node is crowded"],
         ill: requesting("1m", "victim", "neighbour.py 40 400"),
-        twin: requesting("600m", "twin", "neighbour.py 40 400"),
+        twin: requesting("900m", "twin", "neighbour.py 40 400"),
     };
     let namespace = namespace_with_programs();
     namespace.create(&manifest::list([incident.ill.clone(), incident.twin.clone()])).ok();
     for pod in [&incident.ill, &incident.twin] {
         namespace.pod(name_of(pod)).wait_ready();
     }
-    let hog = requesting("500m", "hog", "neighbour.py 1000 0");
+    let hog = requesting("250m", "hog", "neighbour.py 1000 0");
     namespace.start(&merged(hog, json!({"metadata": {"labels": {"profile": "disabled"}}})));
     thread::scope(|scope| {
         scope.spawn(|| assert_named_first(&findings(&namespace, &incident.ill), &incident));
@@ -129,13 +127,16 @@ fn findings(namespace: &Namespace, pod: &Value) -> Vec<Value> {
 }
 
 /// Other work on the machine may truly crowd a pod for a while, which says nothing about what was planted in it.
-///
-/// An OOM kill outranks crowding, and its captures never change, so a diagnosis that names one is final.
 fn findings_with_a_cpu(namespace: &Namespace, pod: &Value) -> Vec<Value> {
     eventually(&format!("a diagnosis of {} on a node that is not crowded", name_of(pod)), || {
-        let found = findings(namespace, pod);
-        let has = |code: &str| found.iter().any(|finding| finding["code"] == code);
-        (has("oom_killed") || !has("node_contended")).then_some(found)
+        Some(findings(namespace, pod)).filter(|found| found.iter().all(|finding| finding["code"] != "node_contended"))
+    })
+}
+
+/// Crowding may also leave the sidecar too few samples to find anything. Any other first finding is final.
+fn findings_of_ill(namespace: &Namespace, pod: &Value) -> Vec<Value> {
+    eventually(&format!("a finding in {} that is not a crowded node", name_of(pod)), || {
+        Some(findings(namespace, pod)).filter(|found| found.first().is_some_and(|it| it["code"] != "node_contended"))
     })
 }
 
