@@ -85,9 +85,12 @@ pub fn lock_contended(evidence: &Evidence<'_>) -> Option<String> {
     let in_state = |state| -> f64 {
         evidence.rows(wall).filter(|row| row.thread().pid == pid && row.state() == state).map(Row::seconds).sum()
     };
-    // The samples show a lack of CPU time even where the vitals cannot tell its cause.
-    let remedy = if is_starved(evidence) || in_state("waiting for a CPU") > in_state("running") {
+    let remedy = if is_starved(evidence) {
         "Its holder is short of CPU time, so mend that first."
+    } else if in_state("waiting for a CPU") > in_state("running") {
+        // The samples show a lack of CPU time even where the vitals cannot tell its cause.
+        "Run more processes with fewer threads each. Check its CPU request and limit too, since its threads also waited \
+         for a CPU for longer than they ran."
     } else {
         "Run more processes with fewer threads each, or move CPU-heavy work out of this process."
     };

@@ -29,7 +29,7 @@ fn the_gvl_is_contended_within_one_process_and_names_its_holder() {
     let brief: &[&[Step<'_>]] = &[&[work, step(2, "waiting for the GIL", RANK)]];
     assert_found(healthy(), &[(Kind::Wall, &wall_of_processes(&[brief; 8]))], &[]);
     let symptom = (LockContended, "short of CPU time, so mend that first");
-    check(&[&[work, wait, step(15, "waiting for a CPU", RANK)][..]; 3], &[symptom]);
+    check(&[&[work, wait, step(15, "waiting for a CPU", RANK)][..]; 3], &[(LockContended, "also waited for a CPU")]);
     assert_found(throttled(), &[(Kind::Wall, &wall(&[queueing; 3]))], &[(CpuThrottled, ""), symptom]);
 }
 
