@@ -38,7 +38,7 @@ pub fn blocked(evidence: &Evidence<'_>) -> Option<String> {
     ))
 }
 
-/// Where the kernel is not asked, a wait for the GIL is plain `blocked`. It lasts at most as long as other threads run.
+/// Where the kernel is not asked, a wait for the GIL counts as blocked. It lasts at most as long as other threads run.
 fn seconds_of_untold_gil_waits<'a>(evidence: &Evidence<'a>, wall: &'a Profile, thread: ThreadId<'a>) -> f64 {
     let of_process = || evidence.rows(wall).filter(|row| row.thread().pid == thread.pid);
     if of_process().any(|row| row.state() == "waiting for the GIL") {

@@ -61,7 +61,7 @@ fn waits_for_lock(row: Row<'_>) -> bool {
 
 /// Python's locks have no frames. Its events, queues and joins do, so an endless wait in the app's own frame is left.
 fn may_wait_for_lock(row: Row<'_>) -> bool {
-    row.state() == "blocked with no timeout"
+    matches!(row.state(), "blocked with no timeout" | "blocked on a lock")
         && row.calls().next().is_some_and(|leaf| leaf.is_own() && leaf.file.ends_with(".py"))
 }
 

@@ -6,7 +6,7 @@ use crate::{Frame, FrameId, LabelsId, Profile, StackId};
 /// A main thread has one of these on its stack for as long as it lives, so they show no work in hand.
 const ENTRY_POINTS: [&str; 5] = ["<main>", "<top (required)>", "<module>", "main", "main.main"];
 /// A thread that is blocked while it holds the interpreter's lock stops all others, so it is never idle.
-const BLOCKED_STATES: [&str; 2] = ["blocked", "blocked with no timeout"];
+const BLOCKED_STATES: [&str; 3] = ["blocked", "blocked with no timeout", "blocked on a lock"];
 /// Goroutines have no label for their state. Those that wait end in one of these.
 const PARKED_IN: [&str; 3] = ["runtime.gopark", "runtime.goparkunlock", "runtime.notetsleepg"];
 

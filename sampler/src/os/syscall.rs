@@ -20,6 +20,12 @@ pub fn of(pid: u32, tid: u32) -> Option<Syscall> {
     MAY_ASK_KERNEL.then(|| ProcFile::new(format!("/proc/{pid}/task/{tid}/syscall")).parse(parse))?
 }
 
+/// Whether a thread sleeps on a futex, by the kernel's function that it is in. Any user with `SYS_PTRACE` may ask that.
+pub fn is_on_futex(pid: u32, tid: u32) -> bool {
+    let names_futex = |function: &[u8]| Some(str::from_utf8(function).ok()?.contains("futex"));
+    ProcFile::new(format!("/proc/{pid}/task/{tid}/wchan")).parse(names_futex).unwrap_or(false)
+}
+
 /// The file has the number of the system call, and then its arguments in hexadecimal.
 fn parse(text: &[u8]) -> Option<Syscall> {
     if text.starts_with(b"running") {

@@ -17,6 +17,8 @@ pub enum State {
     WaitingForLock(Lock),
     Blocked,
     BlockedForever,
+    /// The thread sleeps on a futex, and no more could be learnt. That may be the GIL.
+    BlockedOnLock,
     BlockedHoldingLock(Lock),
 }
 
@@ -31,13 +33,14 @@ impl State {
             Self::WaitingForLock(Lock::Gil) => "waiting for the GIL",
             Self::Blocked => "blocked",
             Self::BlockedForever => "blocked with no timeout",
+            Self::BlockedOnLock => "blocked on a lock",
             Self::BlockedHoldingLock(Lock::Gvl) => "blocked, holding the GVL",
             Self::BlockedHoldingLock(Lock::Gil) => "blocked, holding the GIL",
         }
     }
 
     pub fn is_blocked(self) -> bool {
-        matches!(self, Self::Blocked | Self::BlockedForever | Self::BlockedHoldingLock(_))
+        matches!(self, Self::Blocked | Self::BlockedForever | Self::BlockedOnLock | Self::BlockedHoldingLock(_))
     }
 
     /// Whether the thread waits for something that its own code did not ask for, and so its stack does not show.

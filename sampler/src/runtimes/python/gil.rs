@@ -23,7 +23,7 @@ pub fn is_sound(header: &[u8]) -> bool {
 
 /// What a thread without a GIL sleeps for, by its system call. `gils` are the addresses of the GILs.
 ///
-/// Returns `None` if the thread is not asleep. The kernel tells only the process's own user, so any other gets `Blocked`.
+/// Returns `None` if the thread is not asleep.
 pub fn state_of_sleeper(gils: &[u64], pid: u32, tid: u32) -> Option<State> {
     let is_in_gil = |address| gils.iter().any(|&gil| (gil..gil + BYTES).contains(&address));
     Some(match syscall::of(pid, tid) {
@@ -33,6 +33,7 @@ pub fn state_of_sleeper(gils: &[u64], pid: u32, tid: u32) -> Option<State> {
         }
         // A futex's fourth argument is its timeout.
         Some(Syscall::Asleep { number: libc::SYS_futex, arguments: [.., 0] }) => State::BlockedForever,
+        None if syscall::is_on_futex(pid, tid) => State::BlockedOnLock,
         _ => State::Blocked,
     })
 }
