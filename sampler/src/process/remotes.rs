@@ -4,12 +4,13 @@
 //! two steps are taken once for each wait, and the last once for each socket.
 
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use podspy_procinfo::proc_file::ProcFile;
 use podspy_procinfo::sockets;
 use rustc_hash::FxHashMap;
 
+use crate::os::cpu_clock::own_cpu_time;
 use crate::os::memory::Memory;
 use crate::os::tasks::RunCounters;
 use crate::os::{descriptors, syscall};
@@ -19,6 +20,8 @@ use crate::sample::Thread;
 const MAX_NEW_WAITS: usize = 256;
 /// An app that opens a connection for each call would otherwise keep the sampler reading the kernel's tables.
 const PAUSE_PER_READING_TIME: u32 = 20;
+/// Time without a reading is saved up for this long, so that a few new connections in a row are all named at once.
+const MAX_SAVED_TIME: Duration = Duration::from_secs(2);
 const MAX_KNOWN_SOCKETS: usize = 4096;
 
 pub struct Remotes {
@@ -27,7 +30,8 @@ pub struct Remotes {
     waits: FxHashMap<u64, Wait>,
     /// The peer of each socket that has been looked up, by its inode. Only an outbound connection has one.
     peers: FxHashMap<u64, Option<SocketAddr>>,
-    next_reading: Instant,
+    /// The readings so far are paid for by this time. It may lie up to [`MAX_SAVED_TIME`] ahead.
+    paid_until: Instant,
 }
 
 struct Wait {
@@ -38,7 +42,7 @@ struct Wait {
 
 impl Remotes {
     pub fn new(pid: u32) -> Self {
-        Self { pid, waits: FxHashMap::default(), peers: FxHashMap::default(), next_reading: Instant::now() }
+        Self { pid, waits: FxHashMap::default(), peers: FxHashMap::default(), paid_until: Instant::now() }
     }
 
     /// Sets [`Thread::remote`]. The threads must have their exact states.
@@ -77,8 +81,8 @@ impl Remotes {
     }
 
     fn look_up_new_sockets(&mut self) {
-        let started = Instant::now();
-        if started < self.next_reading {
+        let now = Instant::now();
+        if self.paid_until > now + MAX_SAVED_TIME {
             return;
         }
         if self.peers.len() > MAX_KNOWN_SOCKETS {
@@ -91,9 +95,10 @@ impl Remotes {
         }
         new.sort_unstable();
         new.dedup();
+        let cpu_before = own_cpu_time();
         self.peers.extend(new.iter().map(|&inode| (inode, None)));
         self.peers.extend(sockets::outbound_peers(self.pid, &new).into_iter().map(|(inode, peer)| (inode, Some(peer))));
-        self.next_reading = started + started.elapsed() * (1 + PAUSE_PER_READING_TIME);
+        self.paid_until = self.paid_until.max(now) + own_cpu_time().saturating_sub(cpu_before) * PAUSE_PER_READING_TIME;
     }
 
     /// A thread that also watches a listener, a client or another peer may be waiting for any of them.
