@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use podspy_api::Vitals;
 use podspy_api::vitals::Point;
 use podspy_sampler::vitals::Deltas;
 
@@ -67,6 +68,17 @@ impl Series {
         deltas
     }
 
+    /// Gives each container the steady rise of its memory over the whole series, unless it has a greater one.
+    pub fn add_rises(&self, containers: &mut [Vitals]) {
+        let mut whole = Deltas::default();
+        self.steps.iter().for_each(|step| whole.add(&step.deltas));
+        for past in whole.vitals() {
+            for now in containers.iter_mut().filter(|now| now.container == past.container) {
+                now.memory_rise = [now.memory_rise, past.memory_rise].into_iter().flatten().max_by_key(|it| it.bytes);
+            }
+        }
+    }
+
     /// The steps as points of at least `min_length`. A capture may cut a step so short that its rates are noise.
     pub fn points(&self, min_length: Duration) -> Vec<Point> {
         let (now, clock) = (Instant::now(), Timestamp::now());
@@ -120,6 +132,13 @@ mod tests {
         assert_eq!(covered(&series, start, 9, 21), Some((10.0, 20)));
         assert_eq!(covered(&series, start, 16, 17), Some((5.0, 20)));
         assert_eq!(covered(&series, start, 0, 4), None, "that step is too old to be kept");
+    }
+
+    #[test]
+    fn a_rise_that_is_too_slow_for_a_short_span_shows_in_the_whole_series() {
+        let mut now = [Vitals::default(), Vitals { container: "other".into(), ..Vitals::default() }];
+        series(Instant::now(), &[100, 200, 300, 400], HOUR).add_rises(&mut now);
+        assert_eq!(now.map(|it| it.memory_rise.map(|rise| (rise.bytes, rise.seconds))), [Some((300, 300.0)), None]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use podspy_api::Vitals;
 use podspy_api::vitals::Point;
 use podspy_sampler::containers::Detail;
 use podspy_sampler::vitals::Deltas;
@@ -48,6 +49,11 @@ impl History {
     /// The series as a chart shows it, oldest first.
     pub fn points(&self) -> Vec<Point> {
         self.contents().series.points(step_length() / 2)
+    }
+
+    /// A leak is mostly too slow to show in a few seconds, so this adds what history has seen of one.
+    pub fn add_memory_rises(&self, containers: &mut [Vitals]) {
+        self.contents().series.add_rises(containers);
     }
 
     /// Has the running step end now, and returns the number of this request.

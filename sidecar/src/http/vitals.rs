@@ -35,7 +35,8 @@ pub async fn vitals(State(app): State<App>, RawQuery(query): RawQuery) -> Result
         deltas.add(&meter.advance(if second < seconds { Detail::BusyThreads } else { Detail::AllThreads }).await?);
     }
     let deltas = deltas.narrowed(container.as_deref());
-    let now = Point { at: Timestamp::now(), containers: deltas.vitals() };
+    let mut now = Point { at: Timestamp::now(), containers: deltas.vitals() };
+    app.history.add_memory_rises(&mut now.containers);
     Ok(Json(Report { now, history: app.history.points(), notes: deltas.notes() }))
 }
 
