@@ -45,14 +45,22 @@ impl Trend {
         }
     }
 
-    /// The rise from end to end, provided that all of the last third is above all of the first.
+    /// The rise from end to end, provided that all of the last third is above all of the first, and that it goes on.
     pub fn steady_rise(&self) -> Option<Rise> {
         let (first, last) = (self.0.first()?.first, self.0.last()?.last);
         let seconds = last.age_seconds - first.age_seconds;
         let early = self.0.iter().filter(|it| it.first.age_seconds <= first.age_seconds + seconds / 3.0);
-        let late = self.0.iter().filter(|it| it.last.age_seconds >= last.age_seconds - seconds / 3.0);
-        let is_steady = late.map(|it| it.lowest_bytes).min()? > early.map(|it| it.highest_bytes).max()?;
-        is_steady.then(|| Rise { bytes: last.bytes - first.bytes, seconds })
+        let lowest_in_last = |share: f64| {
+            let late = self.0.iter().filter(|it| it.last.age_seconds >= last.age_seconds - share * seconds);
+            late.map(|it| it.lowest_bytes).min()
+        };
+        let (last_third, last_sixth) = (lowest_in_last(1.0 / 3.0)?, lowest_in_last(1.0 / 6.0)?);
+        if last_third <= early.map(|it| it.highest_bytes).max()? {
+            return None;
+        }
+        let bytes = last.bytes - first.bytes;
+        // An even rise gains a sixth there. One step under a new load gains nothing.
+        (last_sixth - last_third > bytes / 24).then_some(Rise { bytes, seconds })
     }
 }
 
@@ -76,7 +84,8 @@ mod tests {
     }
 
     #[test]
-    fn a_start_is_no_rise() {
+    fn a_start_or_a_single_step_is_no_rise() {
+        assert_eq!(rise(100..=400, |age| if age < 250 { 100 } else { 900 }), None);
         assert_eq!(rise(0..=180, |age| 10 * age.min(40)), None);
         assert_eq!(rise(0..=180, |age| 10 * age), Some((1200, 120.0)));
     }

@@ -252,7 +252,7 @@ mod tests {
 
     #[test]
     fn the_figures_are_those_of_the_span_alone() {
-        let deltas = over([100, 104, 110].map(|at| (at, vec![run(7, 0, at)])).into());
+        let deltas = over([100, 104, 107, 110].map(|at| (at, vec![run(7, 0, at)])).into());
         let expected = Vitals {
             container: "app".into(),
             seconds: 10.0,

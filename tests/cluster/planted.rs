@@ -50,7 +50,8 @@ fn diagnose_names_each_planted_cause_first_and_finds_nothing_in_its_twin() {
         Incident::by_argument("gc_heavy", "garbage.rb", &["collecting garbage", "tidy_up"]),
         Incident::by_argument("loop_blocked", "event_loop.py", &["look_up_user"]),
         Incident::by_argument("slow_downstream", "downstream.py", &["127.0.0.1:9001", "fetch_tax"]),
-        Incident::by_argument("threads_stuck", "deadlock.py", &["2 threads", "1 in reconcile", "1 in transfer"]),
+        Incident::by_argument("threads_stuck", "deadlock.py", &["2 threads", "1 in reconcile", "1 in transfer"])
+            .with_both(as_root),
     ];
     let namespace = namespace_with_programs();
     namespace.create(&manifest::list(incidents.iter().flat_map(|it| [it.ill.clone(), it.twin.clone()]))).ok();
@@ -178,6 +179,12 @@ fn app(name: &str, line: &str) -> Value {
         },
     });
     with_app(merged(manifest::pod(name, image), json!({"spec": {"volumes": volumes}})), app)
+}
+
+/// The sidecar then has another user than the app, and the kernel tells it less.
+fn as_root(mut pod: Value) -> Value {
+    pod["spec"]["securityContext"] = json!({});
+    with_app(pod, json!({"securityContext": {"runAsUser": 0}}))
 }
 
 fn with_resources(pod: Value, bound: &str, resource: &str, amount: &str) -> Value {
