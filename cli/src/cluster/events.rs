@@ -95,6 +95,10 @@ impl Event {
         self.message.as_deref().is_some_and(|message| message.starts_with("Startup probe"))
     }
 
+    pub fn is_of_readiness_probe(&self) -> bool {
+        self.message.as_deref().is_some_and(|message| message.starts_with("Readiness probe"))
+    }
+
     /// Names the probe, if this says that the kubelet killed a container for failing one.
     pub fn fatal_probe(&self) -> Option<&'static str> {
         let message = self.message.as_deref().filter(|_| self.reason == "Killing")?;

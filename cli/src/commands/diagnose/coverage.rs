@@ -2,19 +2,16 @@
 
 use jiff::Timestamp;
 use podspy_api::runtime::titles;
-use podspy_api::{Code, Kind, Problem, Runtime, Target, Vitals};
+use podspy_api::{Code, Kind, Problem, Target, Vitals};
 
+use super::checks::{self, Check, RATE_SECONDS};
 use super::evidence::{Evidence, Taken};
 use super::live::Live;
 use super::privacy;
 use super::report::Gap;
 use crate::cluster::health::Health;
-use crate::result::Via;
 
 const VITALS: &str = "throttling, waiting for a core and memory";
-/// The rules give no verdict on less: on a rate, and on a thread that has not moved.
-const RATE_SECONDS: f64 = 2.0;
-const STUCK_SECONDS: f64 = 3.5;
 
 #[derive(Default)]
 pub struct Coverage {
@@ -102,9 +99,7 @@ impl Coverage {
         for kind in Kind::ALL {
             match live.captures.iter().find(|taken| taken.kind == kind).map(Taken::failure) {
                 Some(Some(problem)) => self.miss(kind.name(), problem),
-                Some(None) => {
-                    shown_by(kind, live).for_each(|(what, needed)| self.check_if_long(what, seconds >= needed))
-                }
+                Some(None) => checks::shown_by(kind, live).into_iter().for_each(|check| self.add(check, seconds)),
                 None => {}
             }
         }
@@ -116,6 +111,13 @@ impl Coverage {
             if !processes.clone().any(|process| process.runtime.is_some()) {
                 self.miss(format!("the code of container {name}"), &why_no_stacks(processes));
             }
+        }
+    }
+
+    fn add(&mut self, check: Check, watched_seconds: f64) {
+        match &check.obstacle {
+            Some(obstacle) => self.miss(check.what, obstacle),
+            None => self.check_if_long(check.what, watched_seconds >= check.seconds),
         }
     }
 
@@ -135,25 +137,6 @@ impl Coverage {
             None => self.gaps.push(Gap { what, code, message }),
         }
     }
-}
-
-/// What the rules can find in a capture of this kind, each with the seconds that it needs.
-fn shown_by(kind: Kind, live: &Live) -> impl Iterator<Item = (&'static str, f64)> + use<> {
-    let has = |runtime| match live.via {
-        Via::Pprof => runtime == Runtime::Go,
-        _ => live.processes.iter().any(|process| process.runtime == Some(runtime) && process.problem.is_none()),
-    };
-    let checks = [
-        (Kind::Cpu, true, "garbage collection", RATE_SECONDS),
-        (Kind::Wall, has(Runtime::Ruby), "the GVL", RATE_SECONDS),
-        (Kind::Wall, has(Runtime::Python), "the GIL", RATE_SECONDS),
-        (Kind::Wall, has(Runtime::Python), "blocked event loops", RATE_SECONDS),
-        (Kind::Wall, true, "slow downstreams", RATE_SECONDS),
-        (Kind::Wall, true, "stuck threads", STUCK_SECONDS),
-        // The rule needs to know that the program does no work.
-        (Kind::Goroutine, live.vitals.is_ok(), "stuck goroutines", STUCK_SECONDS),
-    ];
-    checks.into_iter().filter(move |&(of, applies, ..)| of == kind && applies).map(|(.., what, needed)| (what, needed))
 }
 
 fn why_no_stacks<'a>(processes: impl Iterator<Item = &'a Target>) -> Problem {

@@ -3,6 +3,7 @@
 //! `choose` picks the pods, `evidence` and `live` do the I/O, and `conclusion` makes a report of each pod with none.
 //! `layout` words the reports once, for both `text` and `page`.
 
+mod checks;
 mod choose;
 mod conclusion;
 mod coverage;

@@ -17,7 +17,7 @@ pub struct Context<'a> {
     pub now: Timestamp,
 }
 
-/// Returns at most two: an OOM kill, and what state the container is in.
+/// Returns at most three: an OOM kill, what state the container is in, and that it is not ready.
 pub fn findings(health: &Health, context: &Context<'_>) -> Vec<Finding> {
     let Context { pod, captures, now, .. } = context;
     let name = &health.name;
@@ -43,9 +43,10 @@ pub fn findings(health: &Health, context: &Context<'_>) -> Vec<Finding> {
             Some((code, format!("Container {name} {since}: it ended {}.{next_step}", end.describe(*now))))
         }
         (None, None) if !health.running => Some((FindingCode::NotRunning, not_started(health, context))),
-        (None, None) => unready(health, context).map(|message| (FindingCode::NotReady, message)),
+        (None, None) => None,
     };
     findings.extend(state.map(|(code, message)| finding(code, message)));
+    findings.extend(unready(health, context).map(|message| finding(FindingCode::NotReady, message)));
     findings
 }
 
@@ -80,10 +81,13 @@ fn not_started(health: &Health, context: &Context<'_>) -> String {
     )
 }
 
-/// A container that has only just started is not ready either, so this needs a probe that has failed.
+/// A container that has only just started is not ready either, so this needs a probe that has failed in this run.
 fn unready(health: &Health, context: &Context<'_>) -> Option<String> {
-    let failure =
-        events_of(&health.name, context).find(|event| event.reason == "Unhealthy").filter(|_| !health.ready)?;
+    let last_end = health.last_termination.as_ref().and_then(|end| end.finished_at);
+    let is_of_this_run = |event: &Event| event.last_seen.zip(last_end).is_none_or(|(seen, end)| seen > end);
+    let failure = events_of(&health.name, context)
+        .find(|event| (event.is_of_readiness_probe() || event.is_of_startup_probe()) && is_of_this_run(event))
+        .filter(|_| health.running && !health.ready)?;
     Some(format!(
         "Container {} is not ready, so its Services send it nothing. {}. kubectl describe pod {} has the probe's answer.",
         health.name,
@@ -145,6 +149,24 @@ mod tests {
             let found = findings_of(policy, restarts, state, last.clone(), &[]);
             assert_eq!(found.iter().map(|it| it.code).collect::<Vec<_>>(), expected, "{state} after {last}");
         }
+    }
+
+    #[test]
+    fn a_restart_does_not_hide_a_failing_readiness_probe_and_no_other_failure_stands_for_it() {
+        let failure = |probe: &str, minutes_ago| Event {
+            reason: "Unhealthy".into(),
+            warning: true,
+            container: Some("app".into()),
+            count: 1,
+            last_seen: Some(NOW - SignedDuration::from_mins(minutes_ago)),
+            message: Some(format!("{probe} probe failed")),
+        };
+        let after_restart =
+            |events: &[Event]| findings_of("Always", 1, &json!({"running": {}}), ended("Error", 1, 60, 5), events);
+        let found = after_restart(&[failure("Readiness", 2), failure("Liveness", 1)]);
+        assert_eq!(Vec::from_iter(found.iter().map(|it| it.code)), [FindingCode::Restarted, FindingCode::NotReady]);
+        assert!(found[1].message.contains("Readiness probe failed"), "{found:?}");
+        assert_eq!(after_restart(&[failure("Readiness", 6), failure("Liveness", 1)]).len(), 1);
     }
 
     #[test]

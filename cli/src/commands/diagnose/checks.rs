@@ -1,0 +1,155 @@
+//! What the rules can find in each kind of capture, and what keeps them from it.
+
+use podspy_api::{Code, Kind, Problem, Runtime};
+use podspy_profile::Profile;
+
+use super::live::Live;
+use crate::result::Via;
+
+/// The rules give no verdict on less: on a rate, and on a thread that has not moved.
+pub const RATE_SECONDS: f64 = 2.0;
+const STUCK_SECONDS: f64 = 3.5;
+
+pub struct Check {
+    pub what: &'static str,
+    /// For how long the app must be watched.
+    pub seconds: f64,
+    /// Why it cannot be made, however long that is.
+    pub obstacle: Option<Problem>,
+}
+
+pub fn shown_by(kind: Kind, live: &Live) -> Vec<Check> {
+    let check = |what, seconds, obstacle| Check { what, seconds, obstacle };
+    let mut checks = Vec::new();
+    match kind {
+        Kind::Cpu => checks.push(check("garbage collection", RATE_SECONDS, None)),
+        Kind::Wall => checks.extend(shown_by_wall(live)),
+        Kind::Goroutine => {
+            // The rule needs to know that the program does no work.
+            checks.push(check("stuck goroutines", STUCK_SECONDS, live.vitals.as_ref().err().cloned()));
+            let cause = "Go does not say for whom a goroutine waits, or how long. See where they stand in goroutine.";
+            let obstacle = Problem::new(Code::UnsupportedRuntime, cause);
+            checks.push(check("slow downstreams in Go", RATE_SECONDS, Some(obstacle)));
+        }
+        _ => {}
+    }
+    checks
+}
+
+fn shown_by_wall(live: &Live) -> Vec<Check> {
+    let wall = live.captures.iter().find(|taken| taken.kind == Kind::Wall);
+    let signs = wall.and_then(|taken| taken.profile.as_ref().ok()).map(Signs::of).unwrap_or_default();
+    let silence = (!signs.has_kernel_answered).then(|| why_no_answer(live));
+    let has_python = has(live, Runtime::Python);
+
+    let mut checks = Vec::new();
+    let mut add = |what, seconds, obstacle| checks.push(Check { what, seconds, obstacle });
+    if has(live, Runtime::Ruby) {
+        add("the GVL", RATE_SECONDS, None);
+    }
+    if has_python {
+        add("the GIL", RATE_SECONDS, silence.clone().filter(|_| !signs.has_gil_waits));
+        add("blocked event loops", RATE_SECONDS, None);
+    }
+    let is_only_threads = !signs.has_asyncio && !has(live, Runtime::Go);
+    add(if is_only_threads { "slow downstreams" } else { "threads' slow downstreams" }, RATE_SECONDS, silence.clone());
+    if signs.has_asyncio {
+        let cause = "a task that awaits is in no thread's stack. Time its calls in the app.";
+        add("asyncio tasks' slow downstreams", RATE_SECONDS, Some(Problem::new(Code::UnsupportedRuntime, cause)));
+    }
+    // Ruby's locks have frames, while only the kernel knows of a wait for one of Python's.
+    add("stuck threads", STUCK_SECONDS, silence.filter(|_| has_python));
+    checks
+}
+
+fn has(live: &Live, runtime: Runtime) -> bool {
+    match live.via {
+        Via::Pprof => runtime == Runtime::Go,
+        _ => live.processes.iter().any(|process| process.runtime == Some(runtime) && process.problem.is_none()),
+    }
+}
+
+/// A sidecar does not report whether it may ask the kernel, so only its age is known for sure.
+fn why_no_answer(live: &Live) -> Problem {
+    match &live.vitals {
+        Err(problem) if problem.code == Code::UnknownRoute => Problem::new(
+            problem.code,
+            "the sidecar is too old to tell what a thread waits for. Create the pod again for a newer one.",
+        ),
+        _ => Problem::new(
+            Code::Approximate,
+            "no sample showed such a wait. There may be none, but podspy sees none on Linux 6.12 to 6.17, or if the \
+             sidecar lacks the app's UID.",
+        ),
+    }
+}
+
+/// What a `wall` profile shows of the app, and of how much the sampler could see.
+#[derive(Default)]
+struct Signs {
+    /// Some sample holds what only the kernel can tell: a peer, or that a Python thread's wait has no timeout.
+    has_kernel_answered: bool,
+    has_gil_waits: bool,
+    has_asyncio: bool,
+}
+
+impl Signs {
+    fn of(wall: &Profile) -> Self {
+        let mut signs = Self::default();
+        for sample in wall.samples() {
+            let files = || wall.walk(sample.stack).map(|frame| wall.string(wall.frame(frame).file));
+            let state = wall.label(sample.labels, "state").unwrap_or_default();
+            signs.has_kernel_answered |= wall.label(sample.labels, "remote").is_some()
+                || (state == "blocked with no timeout" && files().any(|file| file.ends_with(".py")));
+            signs.has_gil_waits |= state == "waiting for the GIL";
+            signs.has_asyncio |= files().any(|file| file.contains("/asyncio/"));
+        }
+        signs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use podspy_api::Target;
+    use podspy_profile::{StackId, ValueType};
+
+    use super::super::evidence::Taken;
+    use super::*;
+
+    /// The checks that cannot be made of an app with one sample, and the code of each one's obstacle.
+    fn gaps(runtime: Runtime, file: &str, label: (&str, &str), is_old: bool) -> Vec<(&'static str, Code)> {
+        let mut profile = Profile::new(vec![ValueType::new("wall", "nanoseconds")]);
+        let frame = profile.intern_named_frame("work", file, 1);
+        let stack = profile.intern_call(StackId::default(), frame);
+        let labels = vec![profile.text_label(label.0, label.1)];
+        let labels = profile.intern_labels(labels);
+        profile.add(stack, labels, &[1]);
+        let kind = if runtime == Runtime::Go { Kind::Goroutine } else { Kind::Wall };
+        let process: Target =
+            serde_json::from_value(serde_json::json!({"pid": 7, "runtime": runtime, "command": "app"})).unwrap();
+        let live = Live {
+            via: Via::Sidecar,
+            processes: vec![process],
+            vitals: if is_old { Err(Problem::new(Code::UnknownRoute, "it is old.")) } else { Ok(Vec::new()) },
+            captures: vec![Taken { kind, record: None, profile: Ok(profile) }],
+        };
+        shown_by(kind, &live).into_iter().filter_map(|check| Some((check.what, check.obstacle?.code))).collect()
+    }
+
+    #[test]
+    fn a_check_is_claimed_only_where_the_capture_could_show_its_fault() {
+        use Code::*;
+        use Runtime::*;
+        let [blocked, forever] = ["blocked", "blocked with no timeout"].map(|state| ("state", state));
+        let remote = ("remote", "10.0.3.7:5432");
+        let of_kernel = ["the GIL", "slow downstreams", "stuck threads"];
+        assert_eq!(gaps(Python, "app.py", blocked, true), of_kernel.map(|what| (what, UnknownRoute)));
+        assert_eq!(gaps(Python, "app.py", blocked, false), of_kernel.map(|what| (what, Approximate)));
+        assert_eq!(gaps(Python, "app.py", forever, false), []);
+        assert_eq!(gaps(Ruby, "app.rb", forever, false), [("slow downstreams", Approximate)]);
+        assert_eq!(gaps(Ruby, "app.rb", remote, false), []);
+        let of_tasks = [("asyncio tasks' slow downstreams", UnsupportedRuntime)];
+        assert_eq!(gaps(Python, "/lib/asyncio/runners.py", remote, false), of_tasks);
+        assert_eq!(gaps(Go, "main.go", blocked, false), [("slow downstreams in Go", UnsupportedRuntime)]);
+    }
+}
