@@ -84,6 +84,12 @@ impl Pod {
         matches!(self.phase(), Some("Succeeded" | "Failed"))
     }
 
+    /// A pod whose status does not say, as when it cannot be read, is not taken for unready.
+    pub fn is_unready(&self) -> bool {
+        let mut conditions = self.object.status.conditions.iter().flatten();
+        self.phase() == Some("Pending") || conditions.any(|it| it.type_ == "Ready" && it.status != "True")
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.metadata().deletion_timestamp.is_some()
     }

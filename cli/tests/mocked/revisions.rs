@@ -78,6 +78,20 @@ fn a_deployment_is_compared_by_its_last_two_revisions() {
 }
 
 #[test]
+fn a_pod_that_is_not_ready_counts_only_if_its_revision_has_no_other() {
+    let mut booting = pod(NEW, "ccccc");
+    booting["status"]["conditions"] = json!([{"type": "Ready", "status": "False"}]);
+    let cluster = cluster(&[pod(OLD, "bbbbb"), pod(NEW, "bbbbb"), booting.clone()]);
+    let text = cluster.ok("diff deploy/web -d 1s").stdout;
+    assert!(text.contains(&format!("without 1 of its 2 pods, as not Ready: {NEW}-ccccc.")), "{text}");
+    assert!(text.contains("0.20 to 0.40 cores, +100%") && !text.contains(&format!("new   {NEW}-ccccc")), "{text}");
+
+    cluster.add_object(PODS, json!({"items": [pod(OLD, "bbbbb"), booting]}));
+    let text = cluster.ok("diff deploy/web -d 1s").stdout;
+    assert!(text.contains(&format!("main.check.\nWarning: no pod of rs/{NEW} is Ready")), "{text}");
+}
+
+#[test]
 fn a_revision_with_no_pods_comes_from_the_archive_and_not_from_a_rules_capture() {
     let cluster = cluster(&[pod(NEW, "bbbbb")]);
     let refused = cluster.run("diff deploy/web -d 1s");

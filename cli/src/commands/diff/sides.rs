@@ -50,7 +50,7 @@ impl<'a> Origin<'a> {
 /// A side that is in hand, or the pods that are yet to be captured for it.
 enum Pending {
     Done(Box<Side>),
-    Live(Pods, Vec<Pod>),
+    Live { wanted: Pods, pods: Vec<Pod>, warning: Option<String> },
 }
 
 pub async fn load(options: &Options, presentation: &Presentation, common: &Common) -> Result<[Side; 2], Problem> {
@@ -113,7 +113,10 @@ impl Loader<'_> {
             Origin::Pods(wanted) => {
                 let (cluster, settings) = (self.cluster().await?, options.settings()?);
                 match cluster.pods(&wanted).await {
-                    Ok(pods) if !pods.is_empty() => return Ok(Pending::Live(wanted, pods)),
+                    Ok(pods) if !pods.is_empty() => {
+                        let (pods, warning) = prefer_ready(&wanted, pods);
+                        return Ok(Pending::Live { wanted, pods, warning });
+                    }
                     Err(problem) if problem.code != Code::NotFound => return Err(problem),
                     _ => Side::of_pods(&wanted, revisions::archived(cluster, &wanted, &settings).await?, &settings)?,
                 }
@@ -127,7 +130,7 @@ impl Loader<'_> {
         let options = self.options;
         let mut pods: Vec<Pod> = Vec::new();
         for side in &pending {
-            let Pending::Live(wanted, own) = side else { continue };
+            let Pending::Live { wanted, pods: own, .. } = side else { continue };
             if let Some(shared) = own.iter().find(|pod| pods.iter().any(|other| other.name == pod.name)) {
                 let message = format!("pod {} is on both sides. Name something in place of {wanted}.", shared.name);
                 return Err(Problem::bad_setting(message));
@@ -146,9 +149,11 @@ impl Loader<'_> {
         }
         let [base, new] = pending.map(|side| match side {
             Pending::Done(side) => Ok(*side),
-            Pending::Live(wanted, pods) => {
+            Pending::Live { wanted, pods, warning } => {
                 let own = sources.extract_if(.., |source| pods.iter().any(|pod| pod.name == source.name));
-                Side::of_pods(&wanted, own.collect(), &options.settings()?)
+                let mut side = Side::of_pods(&wanted, own.collect(), &options.settings()?)?;
+                side.warnings.extend(warning);
+                Ok(side)
             }
         });
         Ok([base?, new?])
@@ -188,6 +193,28 @@ impl Side {
         let notes = notes_of_pods(&sources).into_iter().chain(thin.map(|note| format!("Note: {note}"))).collect();
         Ok(Self { title: wanted.to_string(), merged, notes, warnings, is_partial: !failures.is_empty() })
     }
+}
+
+/// A pod that is not Ready gets no requests and may be booting, so it counts only if there is no other.
+fn prefer_ready(wanted: &Pods, pods: Vec<Pod>) -> (Vec<Pod>, Option<String>) {
+    let count = pods.len();
+    let (unready, ready): (Vec<_>, Vec<_>) = pods.into_iter().partition(Pod::is_unready);
+    if ready.is_empty() {
+        let warning = format!(
+            "Warning: no pod of {wanted} is Ready, so it may be starting or without requests, and the verdict may say \
+             nothing of its code."
+        );
+        return (unready, Some(warning));
+    }
+    let warning = unready.first().map(|pod| {
+        format!(
+            "Warning: {wanted} is without {} of its {count} pods, as not Ready: {}{}.",
+            unready.len(),
+            pod.name,
+            if unready.len() > 1 { " and others" } else { "" }
+        )
+    });
+    (ready, warning)
 }
 
 /// An idle pod's problem may say why it did nothing, as when it was starved of CPU.
