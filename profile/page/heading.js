@@ -27,8 +27,8 @@ export class Heading {
       this.isServed && el("nav", { ariaLabel: "Download" }, this.scope, ...this.links),
     );
     const isCaveat = (/** @type {string} */ note) => /\bNote: /.test(note);
-    // In a comparison, each side's findings come among the notes, under the side's name.
-    const isFinding = (/** @type {string} */ note) => /^\w+: Finding: /.test(note);
+    // In a comparison, each side's findings come among the notes, under the side's name and perhaps its pods'.
+    const isFinding = (/** @type {string} */ note) => /^\w+: ([^:]+: )?Finding: /.test(note);
     const ofSides = notes.filter(isFinding).map((note) => note.replace("Finding: ", ""));
     const facts = notes.filter((note) => !isCaveat(note) && !isFinding(note)).map((note) => el("p", {}, note));
     const caveats = notes.filter(isCaveat).map((note) => el("p", { className: "caveat" }, note));

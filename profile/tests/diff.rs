@@ -167,3 +167,29 @@ fn a_diff_warns_when_the_two_have_different_processes() {
     assert!(warnings(&[ruby, ("web", 8, "app.rb", 90)]).contains("a pod has 1 in the base and 2 in the new one"));
     assert_eq!(warnings(&[("web", 31, "app.rb", 300), ("cron", 9, "cron.py", 1)]), "");
 }
+
+#[test]
+fn the_verdict_names_a_function_that_went_its_way() {
+    let one = || cpu(10, 100, &[("whole", 600)]);
+    let parts = || cpu(10, 100, &[("first", 520), ("second", 480)]);
+    let (rose, fell) = (text(&compare(one(), parts())), text(&compare(parts(), one())));
+    assert!(rose.contains("it rose") && rose.contains("Look first at first "), "{rose}");
+    assert!(fell.contains("it fell") && fell.contains("Look first at first "), "{fell}");
+}
+
+#[test]
+fn a_saved_difference_has_no_cores() {
+    let (less, more) = (cpu(10, 100, &[("work", 100)]), cpu(10, 100, &[("work", 300)]));
+    for diff in [
+        compare(less.clone(), more.clone()),
+        compare(merged(&less, 1, 0), merged(&more, 2, 0)),
+        compare(merged(&more, 2, 0), merged(&less, 1, 0)),
+    ] {
+        let (mut file, mut report) = (Vec::new(), Vec::new());
+        diff.write(Format::Pprof, &View::default(), &mut file).unwrap();
+        let delta = podspy_profile::read(file, 1 << 20).unwrap();
+        Format::Text.write(&delta, &View::default(), &mut report).unwrap();
+        let report = String::from_utf8(report).unwrap();
+        assert!(report.contains("Total cpu: ") && !report.contains("cores"), "{report}");
+    }
+}

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::{folded, html, pprof, svg, text};
+use crate::report::coverage::POD_DURATION;
 use crate::report::diff::plain;
 use crate::report::tree::{Detail, Tree};
 use crate::{Diff, Error, Format, Profile, View};
@@ -37,6 +38,9 @@ impl Diff {
                 difference.merge(&self.base.without_addresses(), &[]);
                 difference.rescale(|_| -self.scale);
                 difference.merge(&self.new.without_addresses(), &[]);
+                // The values are of two different times, so a rate from any duration would be false.
+                difference.duration_nanos = 0;
+                difference.retain_labels(|key| key != POD_DURATION);
                 difference.comments = view.summary();
                 Ok(pprof::write(&difference, out)?)
             }

@@ -199,6 +199,17 @@ impl Diff {
         }
     }
 
+    /// Whether a function's total went the way of the verdict, if that has one.
+    pub(crate) fn agrees_with(&self, verdict: Verdict, change: &Change) -> bool {
+        // The verdict allows for the profiles' lengths even where the listed values do not.
+        let rise = change.new_total as f64 - change.base_total as f64 * (self.fair_scale / self.scale);
+        match verdict {
+            Verdict::Rose => rise > 0.0,
+            Verdict::Fell => rise < 0.0,
+            _ => true,
+        }
+    }
+
     /// By what share of the base's total the two totals may differ by chance.
     pub fn noise_of_total(&self) -> Option<f64> {
         let [base, new] = self.raw_totals();

@@ -169,12 +169,14 @@ fn true_share(sidecar: &Sidecar, id: &str, part: &str) -> f64 {
 fn a_graph_opens_with_its_hot_end_in_the_window_however_long_its_notes_are() {
     let trunk = Vec::from_iter((0..60).map(|layer| format!("layer{layer}"))).join(";");
     let profile = podspy_profile::read(format!("{trunk} 1\n").into(), 1 << 20).unwrap();
-    let view =
-        View { findings: vec!["It is slow.".into(); 3], notes: vec!["Note: thin.".into(); 4], ..View::default() };
+    let of_sides = ["Base: Finding: It leaks.", "New: web-5d8f7-x: Finding: It is stuck."];
+    let notes = of_sides.into_iter().chain(["Note: thin."; 4]).map(String::from).collect();
+    let view = View { findings: vec!["It is slow.".into()], notes, ..View::default() };
     let mut page = tempfile::NamedTempFile::with_suffix(".html").unwrap();
     Format::Html.write(&profile, &view, &mut page).unwrap();
     let browser = laptop();
     browser.open(&format!("file://{}", page.path().display()));
+    assert_eq!(browser.texts("#findings p"), ["It is slow.", "Base: It leaks.", "New: web-5d8f7-x: It is stuck."]);
     assert!(!browser.is_in_sight("#flame"), "the notes push part of the graph out of the window");
     let bottom_of_last_row = browser.bounds("#flame")["top"].as_f64().unwrap() + 61.0 * 20.0 - scroll_top(&browser);
     assert!((600.0..=650.0).contains(&bottom_of_last_row), "{bottom_of_last_row}");

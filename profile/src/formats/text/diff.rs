@@ -93,9 +93,10 @@ impl Diff {
             None => "sampling noise".to_owned(),
         };
         let beyond_noise = if is_sampled { format!(" by more than {noise}") } else { String::new() };
-        let suspect = changes.iter().find(|it| self.is_suspect(it));
+        let verdict = self.verdict(changes);
+        let suspect = changes.iter().find(|it| self.is_suspect(it) && self.agrees_with(verdict, it));
         let culprit = suspect.map(|it| format!(" Look first at {}.", it.function)).unwrap_or_default();
-        match self.verdict(changes) {
+        match verdict {
             Verdict::Rose => format!("it rose{beyond_noise}.{culprit}"),
             Verdict::Fell => format!("it fell{beyond_noise}.{culprit}"),
             Verdict::Shifted if self.basis == Basis::Share => format!("the shares changed{beyond_noise}.{culprit}"),

@@ -27,7 +27,7 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
     let pods = profile.pod_totals(column);
     write_title(view, &mut out)?;
     write_lines(&view.notes, &mut out)?;
-    writeln!(out, "{}\n", Painter::of(view).paint(HEADING, &describe_total(measure, profile.total(column), &pods)))?;
+    writeln!(out, "{}\n", Painter::of(view).paint(HEADING, &describe_total(profile, column, &pods)))?;
 
     let rows = view.rows.unwrap_or(DEFAULT_ROWS);
     if let Some(key) = &table.by {
@@ -52,14 +52,24 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
     Ok(())
 }
 
-fn describe_total(measure: &ValueType, total: i64, pods: &[PodTotal]) -> String {
+fn describe_total(profile: &Profile, column: usize, pods: &[PodTotal]) -> String {
+    let (measure, total) = (&profile.sample_types[column], profile.total(column));
     let line = format!("Total {}: {}", printable(&measure.name), amount(total, &measure.unit));
     let gauge = Gauge { measure, is_rate: true };
-    match pod_seconds(pods).filter(|_| is_cpu_time(measure)).map(|seconds| gauge.number(total as f64 / seconds)) {
+    match seconds_for_cores(profile, column, pods).map(|seconds| gauge.number(total as f64 / seconds)) {
         None => line,
         Some(cores) if pods.len() == 1 => format!("{line}, which is {cores} cores"),
         Some(cores) => format!("{line}, which is {cores} cores for each of {} pods", pods.len()),
     }
+}
+
+/// What to divide by to get cores. A delta has none, since its values are of two different times.
+fn seconds_for_cores(profile: &Profile, column: usize, pods: &[PodTotal]) -> Option<f64> {
+    pod_seconds(pods).filter(|_| is_cpu_time(&profile.sample_types[column]) && !is_delta(profile, column))
+}
+
+fn is_delta(profile: &Profile, column: usize) -> bool {
+    profile.samples().any(|sample| sample.values[column] < 0)
 }
 
 fn is_cpu_time(measure: &ValueType) -> bool {

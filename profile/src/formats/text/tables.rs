@@ -3,9 +3,8 @@
 use std::io::Write;
 
 use super::style::{HEADING, Painter};
-use super::{is_cpu_time, write_rows};
+use super::{is_delta, seconds_for_cores, write_rows};
 use crate::report::cost::costs;
-use crate::report::coverage::pod_seconds;
 use crate::report::tree::Tree;
 use crate::report::units::Gauge;
 use crate::{Cost, Error, Order, Part, Profile, View, Wait, amount, printable};
@@ -22,7 +21,7 @@ impl<'a> Cells<'a> {
     /// The values of a delta may cancel out, so shares are of the sizes of what each function changed by.
     fn of(profile: &'a Profile, view: &View) -> Result<Self, Error> {
         let column = view.column(profile)?;
-        let whole = if profile.samples().any(|sample| sample.values[column] < 0) {
+        let whole = if is_delta(profile, column) {
             let costs = costs(Tree::new(profile, view)?, false, Order::BySelf);
             costs.iter().map(|(cost, _)| cost.own.unsigned_abs() as f64).sum()
         } else {
@@ -79,7 +78,7 @@ pub(super) fn write_parts(
     let (cells, column) = (Cells::of(profile, view)?, view.column(profile)?);
     let gauge = Gauge { measure: &profile.sample_types[column], is_rate: true };
     let pods = profile.pod_totals(column);
-    let mean_seconds = pod_seconds(&pods).filter(|_| is_cpu_time(gauge.measure)).map(|sum| sum / pods.len() as f64);
+    let mean_seconds = seconds_for_cores(profile, column, &pods).map(|sum| sum / pods.len() as f64);
     let cores = |part: &Part| {
         let pod = pods.iter().find(|pod| key == "pod" && part.name.as_ref() == Some(&pod.name));
         let seconds = mean_seconds.map(|mean| pod.map_or(mean, |pod| pod.seconds));
