@@ -72,7 +72,7 @@ fn a_double_click_starts_one_capture_which_is_in_sight(browser: &Browser, sideca
     browser.point("#capture", 10, 10, 2);
     browser.wait_for("#captures [role=timer]", " left");
     let id = id_of(&sidecar.records()[0]).to_owned();
-    assert!(browser.is_in_sight(&format!("#row-{id}")));
+    eventually("the capture to come into sight", || browser.is_in_sight(&format!("#row-{id}")).then_some(()));
     browser.photograph("home");
     browser.wait_for("#captures .failure", "nowhere");
     assert_fits_narrow_screens(browser, "home");

@@ -13,23 +13,26 @@ use crate::harness::{MEBIBYTE, Pod, Signal, Spec};
 
 /// A span from history may reach a segment past its end, so the two jobs are this far apart.
 const REST: Duration = Duration::from_secs(6);
+/// So little that a busy loop is throttled even on a crowded machine.
+const LIMIT: f64 = 0.04;
 const CLOCK_AN_HOUR_AHEAD: &str = "const realNow = Date.now; Date.now = () => realNow() + 3600e3";
 
 #[test]
 fn a_span_that_is_dragged_on_the_chart_gives_the_flame_graph_of_that_time() {
-    let app = Spec::ruby(&[]).cores(0.2);
+    let app = Spec::ruby(&[]).cores(LIMIT);
     let (pod, sidecar) = Pod::with_app(app.clone());
-    pod.annotate(keys::HISTORY, "5m,rate=49");
     let browser = laptop();
     browser.prepare_pages(CLOCK_AN_HOUR_AHEAD);
+    // History begins only now, so that the wait for the browser does not thin out the throttling.
+    pod.annotate(keys::HISTORY, "5m,rate=99");
     wait_for_point(&sidecar, "of the app", |point| !items(&point["containers"]).is_empty());
-    pod.container("app").perform("serve 0.6");
+    pod.container("app").perform("serve 0.25");
     let rest_began = Timestamp::now();
     pod.stop("app", Signal::KILL);
     wait_for_point(&sidecar, "with no container", |point| items(&point["containers"]).is_empty());
     pod.start(app);
     eventually("the rest to end", || (Timestamp::now() > rest_began + REST).then_some(()));
-    pod.container("app").perform("last_words 0.4");
+    pod.container("app").perform("last_words 0.2");
     pod.start(Spec::ruby(&[]).named("cache").memory(32 * MEBIBYTE)).tell("leak_in_a_child 64");
     wait_for_point(&sidecar, "with an OOM kill", |point| {
         items(&point["containers"]).iter().any(|it| it["oom_kills"] != 0)
@@ -37,7 +40,7 @@ fn a_span_that_is_dragged_on_the_chart_gives_the_flame_graph_of_that_time() {
 
     browser.open(&sidecar.url("/"));
     let chart = browser.wait_for("#chart", "OOM kill");
-    assert!(["limit 0.20", "limit 32 MiB", "Throttled"].iter().all(|part| chart.contains(part)), "{chart}");
+    assert!(["limit 0.04", "limit 32 MiB", "Throttled"].iter().all(|part| chart.contains(part)), "{chart}");
     assert!(!browser.texts("#chart .gap").is_empty() && !browser.texts("#chart .kill").is_empty());
     assert!(browser.texts("#chart .colour-0 .line.cpu").len() >= 2, "a line breaks where its container did not run");
     assert_fits_narrow_screens(&browser, "chart");
@@ -52,7 +55,6 @@ fn a_span_that_is_dragged_on_the_chart_gives_the_flame_graph_of_that_time() {
     let functions = browser.wait_for("#functions", "Object#serve");
     assert!(!functions.contains("last_words"), "{functions}");
 
-    // The app was throttled, or on a crowded machine had to wait for a CPU.
     let record = sidecar.record(&id);
     let finding = record["findings"][0]["message"].as_str().unwrap_or_else(|| panic!("no finding in {record:#}"));
     assert!(browser.wait_for("main", "Total").trim_start().starts_with(finding));
