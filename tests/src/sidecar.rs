@@ -69,8 +69,8 @@ impl Sidecar {
     pub fn repeat_until_enough(&self, start: impl Fn(u32) -> String) -> String {
         for seconds in CAPTURE_SECONDS {
             let id = start(seconds);
-            // On a starved machine a short capture can be over before the sampler has attached.
-            let was_starved = self.finished(&id)["error"]["code"] == "rate_reduced";
+            // On a starved machine a short capture can be over before the sampler has attached, or the app has run.
+            let was_starved = matches!(self.finished(&id)["error"]["code"].as_str(), Some("rate_reduced" | "idle"));
             if !was_starved && self.done(&id)["samples"].as_u64() >= Some(Self::ENOUGH_SAMPLES) {
                 return id;
             }

@@ -11,6 +11,10 @@ use crate::sample::stack::MAX_FRAMES;
 
 /// An app that uses less than this share of a core is idle.
 const MAX_IDLE_CORES: f64 = 0.01;
+/// If an app uses this much CPU and has no sample, the sampler is to blame.
+const MIN_BUSY_CORES: f64 = 0.1;
+/// A node that starves the sampler starves the app too, so then less will do.
+const MIN_BUSY_CORES_IF_STARVED: f64 = 0.04;
 
 /// How a recording has gone so far.
 pub struct Outcome<'a> {
@@ -108,6 +112,7 @@ impl Outcome<'_> {
     fn sampling_error(&self) -> Problem {
         let Totals { seconds, dropped, .. } = *self.totals;
         let cpu_seconds = self.cpu_seconds();
+        let is_starved = self.totals.missed_ticks > self.totals.planned_ticks / 2.0;
         if let Some(problem) = stopped_too_soon(seconds).filter(|_| self.schedule.is_stopped()) {
             return problem;
         }
@@ -118,7 +123,7 @@ impl Outcome<'_> {
             let message =
                 format!("the app's resident memory did not grow in {seconds:.1} s. Capture under load, or for longer.");
             Problem::new(Code::Idle, message)
-        } else if cpu_seconds > 0.1 * seconds {
+        } else if cpu_seconds > if is_starved { MIN_BUSY_CORES_IF_STARVED } else { MIN_BUSY_CORES } * seconds {
             let message = format!(
                 "the app used {cpu_seconds:.1} s of CPU, but none of the sidecar's {} samples caught it running. \
                  Capture for longer, or {}.",

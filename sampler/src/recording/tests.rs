@@ -231,3 +231,23 @@ fn a_sampler_that_turns_a_stack_down_goes_where_it_can_get_a_better_one() {
     }
     assert_eq!(capture.samples(), 1);
 }
+
+#[test]
+fn a_starved_sampler_does_not_call_a_working_app_idle() {
+    let error_with_ticks_every = |millis: u64| {
+        let start = Instant::now();
+        let (identity, target) = own_process();
+        let mut capture = recording("kind=cpu,rate=100", Span::Capture, start);
+        capture.enrol(identity, &target, Ok(Member { identity, attachment: 1 }), start);
+        for at in (0..=2000).step_by(millis as usize) {
+            let now = start + Duration::from_millis(at);
+            assert!(capture.begin_tick(now, 1.0));
+            capture.add(identity, &target, &Sample { cpu_nanos: at * 50_000, ..Sample::default() }, now);
+        }
+        capture.result(start + Duration::from_secs(2)).0.error.map(|error| error.code)
+    };
+    assert_eq!(
+        [10, 100].map(error_with_ticks_every),
+        [Some(podspy_api::Code::Idle), Some(podspy_api::Code::RateReduced)]
+    );
+}
