@@ -130,7 +130,7 @@ fn rate_for(trouble: Trouble, mode: &str) -> u32 {
         (Trouble::Crowded, "wall") => 49,
         (_, "wall") => 499,
         (Trouble::SingleCpu, "longer_requests") | (Trouble::Outweighed, _) => 99,
-        (Trouble::Crowded, _) | (_, "requests") => 299,
+        (Trouble::Crowded, _) | (_, "requests" | "longer_requests") => 299,
         _ => 997,
     }
 }
@@ -257,7 +257,7 @@ fn assert_true(trouble: Trouble, mode: &'static str) {
 
 #[test]
 fn cpu_of_short_requests_with_sleeps_between() {
-    assert_true(Trouble::None, "requests");
+    assert_true(Trouble::None, "longer_requests");
 }
 
 #[test]

@@ -18,10 +18,9 @@ const MAX_LATE_SHARE: f64 = 0.15;
 const MAX_LATE_SHARE_WITH_CHOICE: f64 = 0.02;
 /// A profile gets a note if more than this share of it may be misplaced.
 const MAX_UNNOTED_SHARE: f64 = 0.03;
-/// Of each burst of work, about this much at its two ends may go to the wrong call.
-const UNSEEN_NANOS_PER_BURST: u64 = 12_000;
-/// From a thread's own CPU, no part of its waking up can be seen. On a virtual machine that may take this long.
-const UNSEEN_NANOS_PER_BURST_FROM_SAME_CPU: u64 = 40_000;
+/// Of each burst of work, this much at its two ends may go to the wrong call. On a virtual machine it takes about that
+/// long to wake an idle CPU, and little of that can be seen.
+const UNSEEN_NANOS_PER_BURST: u64 = 40_000;
 
 pub struct Bias {
     /// The running share of each vantage among the encounters.
@@ -36,7 +35,6 @@ pub struct Bias {
 struct Counts {
     samples: u64,
     doubtful_samples: u64,
-    samples_from_other_cpu: u64,
     cpu_nanos: u64,
     bursts: u64,
 }
@@ -77,20 +75,17 @@ impl Bias {
             return false;
         }
         self.counts.samples += 1;
-        self.counts.samples_from_other_cpu += u64::from(thread.vantage == Vantage::OtherCpu);
         self.counts.doubtful_samples += u64::from(!is_sound);
         true
     }
 
     pub fn note(&self) -> Option<Problem> {
-        let Counts { samples, doubtful_samples, samples_from_other_cpu, cpu_nanos, bursts } = self.counts;
-        let is_from_same_cpu = (samples_from_other_cpu as f64) < MIN_USABLE_SHARE * samples as f64;
-        let unseen_nanos = if is_from_same_cpu { UNSEEN_NANOS_PER_BURST_FROM_SAME_CPU } else { UNSEEN_NANOS_PER_BURST };
+        let Counts { samples, doubtful_samples, cpu_nanos, bursts } = self.counts;
         let message = if doubtful_samples as f64 > MAX_UNNOTED_SHARE * samples as f64 {
             "the sidecar had to share the app's CPU, and could not choose when to take its samples. The total is right, \
              but shares within a few milliseconds of work may be far off, and calls that enter the kernel too wide. A \
              larger CPU request for the sidecar helps, and so does a node with more CPUs."
-        } else if (bursts * unseen_nanos) as f64 > MAX_UNNOTED_SHARE * cpu_nanos as f64 {
+        } else if (bursts * UNSEEN_NANOS_PER_BURST) as f64 > MAX_UNNOTED_SHARE * cpu_nanos as f64 {
             "the app's threads run for only about a millisecond at a time, or less. The CPU time of the calls in which \
              they sleep and wake is too brief to sample exactly, so those calls may be too narrow or too wide."
         } else {
@@ -146,14 +141,14 @@ mod tests {
     }
 
     #[test]
-    fn very_short_bursts_of_work_are_noted_and_from_the_same_cpu_longer_ones_too() {
+    fn short_bursts_of_work_are_noted_from_any_cpu() {
         let has_note = |vantage, burst_micros: u64| {
             let mut bias = Bias::new();
             bias.admits(&Thread { vantage, ..Thread::new(1, "".into()) });
             bias.add_work(burst_micros * 1000 * 1000, 1000);
             bias.note().is_some()
         };
-        assert_eq!([100, 1000, 2000].map(|micros| has_note(OtherCpu, micros)), [true, false, false]);
+        assert_eq!([100, 1000, 2000].map(|micros| has_note(OtherCpu, micros)), [true, true, false]);
         assert_eq!([100, 1000, 2000].map(|micros| has_note(Displaced, micros)), [true, true, false]);
     }
 }
