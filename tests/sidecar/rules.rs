@@ -152,7 +152,10 @@ fn the_kill_of_a_deadlocked_app_leaves_the_stuck_stacks() {
     let pod = Pod::new();
     pod.annotate("podspy/when", "exit");
     let sidecar = pod.start_sidecar(Spec::sidecar().speedup(5));
-    pod.start(Spec::python(&["deadlock"]));
+    let app = pod.start(Spec::python(&[]));
+    // Threads that begin under history's eyes and sleep at once are the hardest to notice.
+    wait_until_followed(&sidecar, app.pid());
+    app.perform("deadlock");
     let is_stuck = |record: &Value| record["findings"][0]["code"] == "threads_stuck";
     eventually("history to see that the threads do not move", || {
         is_stuck(&sidecar.finished(&sidecar.start_capture("kind=threads&last=100ms"))).then_some(())

@@ -6,7 +6,7 @@
 //!
 //! 1. It reads the threads that ran last time, and those that the interpreter says hold its lock.
 //! 2. If CPU time is unexplained, it reads every thread that it knows.
-//! 3. If time is still unexplained, or a lock holder is unknown, it lists the process's threads to find new ones.
+//! 3. If time is still unexplained, or the interpreter has named an unknown thread, it lists the process's threads.
 //!
 //! Whatever is unexplained after that was used by threads that have ended.
 
@@ -56,6 +56,8 @@ pub struct Tasks {
     polls: u64,
     /// The last poll at which every thread's state is read.
     contended_until: u64,
+    /// A thread that the interpreter has named and that is not known. One that slept at once left no CPU time to explain.
+    missing_tid: Option<u32>,
 }
 
 struct Task {
@@ -86,6 +88,7 @@ impl Tasks {
             unexplained_nanos: i64::MAX / 2,
             polls: 0,
             contended_until: 0,
+            missing_tid: None,
         }
     }
 
@@ -103,7 +106,9 @@ impl Tasks {
         if self.unexplained_nanos > MAX_UNEXPLAINED_NANOS {
             has_changed |= self.read(|_, _| true);
         }
-        if self.unexplained_nanos > MAX_UNEXPLAINED_NANOS || lock_holders.iter().any(|&tid| !self.is_known(tid)) {
+        let lacks_thread = (self.missing_tid.take().is_some() && !self.is_full())
+            || lock_holders.iter().any(|&tid| !self.is_known(tid));
+        if self.unexplained_nanos > MAX_UNEXPLAINED_NANOS || lacks_thread {
             has_changed |= self.add_new_threads(lock_holders);
             has_changed |= self.read(|_, _| true);
             self.unexplained_nanos = 0;
@@ -162,9 +167,12 @@ impl Tasks {
 
     /// Marks a thread as the interpreter's, and gives it the name that it has there, if any.
     ///
-    /// Returns `None` if the kernel knows no such thread.
+    /// Returns `None` if no such thread is known. The next poll then looks for it.
     pub fn claim(&mut self, tid: u32, name: Option<&Rc<str>>) -> Option<Thread> {
-        let task = self.tasks.get_mut(&tid)?;
+        let Some(task) = self.tasks.get_mut(&tid) else {
+            self.missing_tid = Some(tid);
+            return None;
+        };
         task.is_claimed = true;
         if let Some(name) = name {
             task.name = name.clone();
@@ -261,6 +269,24 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
+
+    #[test]
+    fn a_new_thread_that_uses_no_cpu_is_found_once_the_interpreter_names_it() {
+        let mut tasks = Tasks::new(std::process::id());
+        tasks.poll(0, &[], Scope::All);
+        let (tell_tid, tid) = mpsc::channel();
+        let (_keep_asleep, asleep) = mpsc::channel::<()>();
+        std::thread::spawn(move || {
+            tell_tid.send(rustix::thread::gettid().as_raw_pid().cast_unsigned()).unwrap();
+            asleep.recv()
+        });
+        let tid = tid.recv().unwrap();
+        let is_found_by_each_poll = [(); 2].map(|()| {
+            tasks.poll(0, &[], Scope::All);
+            tasks.claim(tid, None).is_some()
+        });
+        assert_eq!(is_found_by_each_poll, [false, true]);
+    }
 
     #[test]
     fn a_thread_that_wakes_and_runs_during_a_sample_is_not_waiting_for_a_cpu() {
