@@ -16,6 +16,7 @@ mod report;
 mod runtimes;
 
 pub use error::{Error, Remedies};
+pub use findings::words::{mebibytes, millicores, percent};
 pub use findings::{findings, shows_findings};
 pub use formats::file::{decode_text, read, read_without_addresses};
 pub use formats::format::Format;

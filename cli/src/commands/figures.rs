@@ -1,19 +1,9 @@
 //! Vitals as the cells of a table, in the units of a pod's spec.
 
+pub use podspy_profile::{mebibytes, millicores, percent};
+
 /// Stands for a figure that could not be read, or that does not apply.
 pub const UNKNOWN: &str = "-";
-
-pub fn millicores(cores: f64) -> String {
-    format!("{:.0}m", 1000.0 * cores)
-}
-
-pub fn mebibytes(bytes: u64) -> String {
-    format!("{:.0}Mi", bytes as f64 / f64::from(1 << 20))
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
-}
 
 pub fn or_unknown(cell: Option<String>) -> String {
     cell.unwrap_or_else(|| UNKNOWN.to_owned())

@@ -10,7 +10,7 @@ mod interpreter;
 mod memory;
 mod stuck;
 mod unmoved;
-mod words;
+pub(crate) mod words;
 
 use podspy_api::{Finding, FindingCode, Kind, Vitals};
 
