@@ -29,7 +29,7 @@ fn a_person_explores_and_saves_a_deep_profile_of_two_containers() {
     assert!(scroll_top(&browser) < 100.0);
 
     let expected = true_share(&sidecar, &id, "best_discount");
-    assert!(expected > 0.0 && (search(&browser, " BEST_discount") - expected).abs() < 0.06);
+    assert!(expected > 10.0 && (search(&browser, " BEST_discount") - expected).abs() < 0.06);
     assert!(scroll_top(&browser) > 400.0, "a search brings its match into sight");
     assert!(!browser.wait_for("#functions", "best_discount").contains("layer0"));
     browser.type_into("#search", "");
