@@ -19,6 +19,7 @@ pub enum Engine {
     Rbspy,
     /// podspy's own reader of CPython.
     Python,
+    /// A name that the setting `engine` still takes. [`Self::Python`] reads in its place.
     PySpy,
     /// Go's `net/http/pprof`.
     GoPprof,
@@ -114,6 +115,14 @@ impl Engine {
                 ..NOTHING
             },
             Self::Unknown(_) => &NOTHING,
+        }
+    }
+
+    /// The engine that reads in its place, if only its name is left.
+    pub const fn successor(self) -> Option<Self> {
+        match self {
+            Self::PySpy => Some(Self::Python),
+            Self::Auto | Self::Ruby | Self::Rbspy | Self::Python | Self::GoPprof | Self::Unknown(_) => None,
         }
     }
 

@@ -26,7 +26,7 @@ impl Runtime {
     pub const fn engines(self) -> &'static [Engine] {
         match self {
             Self::Ruby => &[Engine::Ruby, Engine::Rbspy],
-            Self::Python => &[Engine::Python, Engine::PySpy],
+            Self::Python => &[Engine::Python],
             Self::Go => &[Engine::GoPprof],
             Self::Unknown(_) => &[],
         }

@@ -15,7 +15,8 @@ fn no_value_is_listed_twice_so_that_each_list_is_complete() {
 #[test]
 fn every_engine_reads_a_runtime_and_every_kind_has_one() {
     for engine in Engine::ALL.into_iter().filter(|&engine| engine != Engine::Auto) {
-        assert!(Runtime::ALL.iter().any(|runtime| runtime.engines().contains(&engine)), "{engine}");
+        let reader = engine.successor().unwrap_or(engine);
+        assert!(Runtime::ALL.iter().any(|runtime| runtime.engines().contains(&reader)), "{engine}");
     }
     for kind in Kind::ALL {
         assert!(Runtime::ALL.into_iter().any(|runtime| kind.suits(runtime)), "{kind}");

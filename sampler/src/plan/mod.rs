@@ -198,15 +198,12 @@ mod tests {
             &readable(2, Runtime::Ruby, "2.6.10"),
             &readable(3, Runtime::Python, "3.12.0"),
             &readable(4, Runtime::Go, "1.26.1"),
-            &readable(5, Runtime::Python, "3.7"),
         ];
-        for (settings, ruby, python) in [
-            ("cpu", Engine::Ruby, Engine::Python),
-            ("engine=rbspy", Engine::Rbspy, Engine::Python),
-            ("engine=py-spy", Engine::Ruby, Engine::PySpy),
-        ] {
+        for (settings, ruby) in
+            [("cpu", Engine::Ruby), ("engine=rbspy", Engine::Rbspy), ("engine=py-spy", Engine::Ruby)]
+        {
             let plan = planned(&pod, settings).unwrap();
-            assert_eq!(engines(&plan.sampled), [(1, ruby), (2, Engine::Rbspy), (3, python), (5, Engine::PySpy)]);
+            assert_eq!(engines(&plan.sampled), [(1, ruby), (2, Engine::Rbspy), (3, Engine::Python)]);
             assert_eq!(engines(&plan.asked), [(4, Engine::GoPprof)]);
         }
     }
@@ -223,6 +220,16 @@ mod tests {
         assert!(problems[0].message.contains("kind=growth needs Ruby 2.7 or later"), "{problems:?}");
         assert!(problems[1].message.contains("does not state its version"), "{problems:?}");
         assert_eq!(planned(&[&old], "growth").unwrap().left_out[0].target.problem.as_ref(), Some(&problems[0]));
+    }
+
+    #[test]
+    fn a_python_of_an_unknown_version_is_refused_with_a_remedy() {
+        for version in ["2.7", "3.6", "3.99.0"] {
+            let mut plan = planned(&[&readable(1, Runtime::Python, version)], "cpu").unwrap();
+            let problem = plan.left_out.remove(0).target.problem.unwrap();
+            assert_eq!(problem.code, Code::UnsupportedRuntime);
+            assert!(problem.message.contains("Run the app on one of those, or profile it with py-spy."), "{problem}");
+        }
     }
 
     #[test]

@@ -38,7 +38,8 @@ impl Outcome<'_> {
             notes.extend(self.exit_note());
             notes.extend(self.totals.notes(self.settings));
         }
-        notes.into_iter().chain([self.depth_note(), self.overflow_note(), self.timeline_note()].into_iter().flatten())
+        let lasting = [self.engine_note(), self.depth_note(), self.overflow_note(), self.timeline_note()];
+        notes.into_iter().chain(lasting.into_iter().flatten())
     }
 
     /// Why the profile is not worth showing, if it is not.
@@ -56,6 +57,15 @@ impl Outcome<'_> {
             message += &format!(", and {} more later", others.len());
         }
         Some(Problem::new(Code::TargetExited, message + ". What was sampled before is kept."))
+    }
+
+    fn engine_note(&self) -> Option<Problem> {
+        let engine = self.settings.engine;
+        let successor = engine.successor()?;
+        let runtime =
+            self.roster.targets().iter().find_map(|it| it.runtime.filter(|it| it.engines().contains(&successor)))?;
+        let message = format!("engine={engine} had no effect: podspy read {} with its own reader.", runtime.title());
+        Some(Problem::new(Code::Approximate, message))
     }
 
     fn depth_note(&self) -> Option<Problem> {

@@ -32,8 +32,7 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
     Ok(match engine {
         Engine::Ruby => Box::new(ruby::attach(target)?),
         Engine::Rbspy => Box::new(ruby::Rbspy::start(target.pid, settings)?),
-        Engine::Python => python::attach(target)?,
-        Engine::PySpy => Box::new(python::attach_py_spy(target)?),
+        Engine::Python | Engine::PySpy => Box::new(python::attach(target)?),
         Engine::Auto | Engine::GoPprof | Engine::Unknown(_) => anyhow::bail!("the engine {engine} takes no samples"),
     })
 }

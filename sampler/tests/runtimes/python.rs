@@ -6,10 +6,11 @@ use std::process::Command;
 use podspy_api::Code;
 use podspy_profile::Sample;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use serde_json::Value;
 
 use crate::program::Program;
 use crate::sampling::{Captured, Frame, Sampling, sample};
-use crate::versions::{NEWEST_PYTHON, pythons};
+use crate::versions::{NEWEST_PYTHON, prefix, pythons};
 
 fn dump(program: &Program, settings: &str) -> Captured {
     Sampling::start(program.pid(), &format!("kind=threads,{settings}")).finish()
@@ -51,16 +52,35 @@ fn parked_threads_have_the_frames_and_lines_of_pythons_own_tracebacks() {
 
 #[test]
 fn parked_threads_look_the_same_to_py_spy() {
-    for runtime in pythons() {
+    // py-spy does not know the newest.
+    for runtime in pythons().into_iter().filter(|&runtime| runtime != NEWEST_PYTHON) {
         let program = Program::start(runtime, &["parked.py"]);
-        let [own, oracle] = ["engine=auto", "engine=py-spy"].map(|engine| dump(&program, engine));
-        assert_eq!(codes_of_notes(&oracle), [Code::Approximate], "{runtime}");
-        let oracles_stacks: Vec<_> = oracle.profile.samples().map(|sample| code_frames(&oracle, sample)).collect();
-        let stacks = stacks_by_thread(&own);
+        let stacks = stacks_by_thread(&dump(&program, "engine=auto"));
+        let mut py_spy = Command::new(prefix("py-spy").join("bin/py-spy"));
+        py_spy.args(["dump", "--json", "--nonblocking", "--full-filenames", "--pid", &program.pid().to_string()]);
+        let output = py_spy.output().unwrap();
+        assert!(output.status.success(), "{runtime}: {output:?}");
+        let threads: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+        let frame = |frame: &Value| Frame {
+            name: frame["name"].as_str().unwrap().to_owned(),
+            file: frame["filename"].as_str().unwrap().to_owned(),
+            line: frame["line"].as_u64().unwrap() as u32,
+        };
+        let stack = |thread: &Value| thread["frames"].as_array().unwrap().iter().rev().map(frame).collect();
+        let oracles_stacks: Vec<Vec<_>> = threads.iter().map(stack).collect();
         for thread in ["generators", "coroutines", "handler", "recursion"] {
-            assert!(oracles_stacks.contains(&stacks[thread]), "{runtime}: {:#?}\n{}", stacks[thread], oracle.text());
+            assert!(oracles_stacks.contains(&stacks[thread]), "{runtime}: {:#?}\n{oracles_stacks:#?}", stacks[thread]);
         }
     }
+}
+
+#[test]
+fn parked_threads_are_read_by_our_own_reader_if_the_settings_name_py_spy_and_a_note_says_so() {
+    let program = Program::start(NEWEST_PYTHON, &["parked.py"]);
+    let [own, named] = ["engine=auto", "engine=py-spy"].map(|engine| dump(&program, engine));
+    assert_eq!(stacks_by_thread(&named)["recursion"], stacks_by_thread(&own)["recursion"]);
+    let messages: Vec<_> = named.notes_on_target().into_iter().map(|note| note.message).collect();
+    assert_eq!(messages, ["engine=py-spy had no effect: podspy read Python with its own reader."]);
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn next_segment(sampling: &mut Sampling) -> Captured {
 
 #[test]
 fn a_process_that_is_held_in_its_start_up_is_sampled_in_full_once_it_runs() {
-    let mut cases = vec![(OLDEST_RUBY, 4, "engine=rbspy"), (NEWEST_PYTHON, 1, "engine=py-spy")];
+    let mut cases = vec![(OLDEST_RUBY, 4, "engine=rbspy")];
     cases.extend(rubies().into_iter().flat_map(|runtime| [1, 4, 8].map(|millis| (runtime, millis, "cpu"))));
     cases.extend(pythons().into_iter().flat_map(|runtime| [1, 3].map(|millis| (runtime, millis, "cpu"))));
     for (runtime, millis, settings) in cases {
@@ -139,7 +139,7 @@ fn history_follows_a_runtime_that_loads_late() {
 }
 
 #[test]
-fn a_reader_whose_interpreter_has_gone_is_replaced() {
+fn an_interpreter_that_is_set_up_afresh_is_followed() {
     let (runtime, library) = PYTHON_LIBRARY;
     // The script ends at a line of input. The host then sets up another interpreter, which finds the variable.
     let script = "import os, select\n\
@@ -148,14 +148,11 @@ fn a_reader_whose_interpreter_has_gone_is_replaced() {
         while 'AGAIN' in os.environ: second()\n\
         while not select.select([0], [], [], 0)[0]: first()\n\
         os.environ['AGAIN'] = '1'";
-    // py-spy finds the interpreter only as it attaches.
-    for settings in ["rate=99", "rate=99,engine=py-spy"] {
-        let mut host = start_host(runtime, library, &["-S", "-c", script]);
-        host.send_line();
-        host.send_line();
-        let mut sampling = Sampling::drive(history_of(host.pid(), settings), 1);
-        sampling.until_profile(|segment| segment.under("first") > 0.0);
-        host.send_line();
-        sampling.until_profile(|segment| segment.under("second") > 0.0);
-    }
+    let mut host = start_host(runtime, library, &["-S", "-c", script]);
+    host.send_line();
+    host.send_line();
+    let mut sampling = Sampling::drive(history_of(host.pid(), "rate=99"), 1);
+    sampling.until_profile(|segment| segment.under("first") > 0.0);
+    host.send_line();
+    sampling.until_profile(|segment| segment.under("second") > 0.0);
 }

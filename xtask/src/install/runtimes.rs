@@ -29,6 +29,8 @@ const IN_BETWEEN: [Toolset; 10] = [
     Toolset::unlinked("python-3.13", &["python=3.13"]),
     Toolset::unlinked("python-3.14", &["python=3.14"]),
 ];
+/// The tests compare Python's stacks with those of stock py-spy.
+const ORACLE: Toolset = Toolset::unlinked("py-spy", &["py-spy=0.4.2"]);
 const SCHEMAS: Toolset = Toolset::unlinked("schemas", &["check-jsonschema", "nodejs"]);
 const PEERS: Toolset = Toolset::unlinked("peers", &["py-spy=0.4", "python=3.13"]);
 const SPEEDSCOPE: &str = "speedscope@1.22.2";
@@ -43,6 +45,7 @@ pub enum Versions {
 impl Tools {
     pub fn install_interpreters(&self, versions: Versions) -> Result<()> {
         self.install(&ALWAYS.each_ref())?;
+        self.install(&[&ORACLE])?;
         match versions {
             Versions::OldestAndNewest => Ok(()),
             Versions::All => self.install(&IN_BETWEEN.each_ref()),

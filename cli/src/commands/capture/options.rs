@@ -103,7 +103,7 @@ fn rate_help() -> String {
 }
 
 fn engine_help() -> String {
-    let selectable = Engine::selectable();
+    let selectable: Vec<_> = Engine::selectable().into_iter().filter(|engine| engine.successor().is_none()).collect();
     let runtimes = titles_where("or", |runtime| runtime.engines().iter().any(|engine| selectable.contains(engine)));
     format!("What reads {runtimes}: {}", enumerate(&selectable, "or"))
 }

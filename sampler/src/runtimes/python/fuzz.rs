@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use podspy_api::Target;
 use serde_json::json;
 
-use super::attach::attach_own;
+use super::attach::attach;
 use crate::os::garble;
 use crate::runtimes::reader::{StackReader, StackRequest};
 use crate::sample::{Sample, Stacks};
@@ -39,7 +39,7 @@ fn no_memory_makes_the_python_reader_panic_or_hang() {
             if seed % 10 == 9 {
                 garble::start(seed, one_read_in);
             }
-            if let Ok(mut reader) = attach_own(&target) {
+            if let Ok(mut reader) = attach(&target) {
                 garble::start(seed, one_read_in);
                 for _ in 0..3 {
                     let mut sample = Sample::default();

@@ -18,7 +18,7 @@ pub struct Runtime {
     pub threads: Threads,
 }
 
-/// Why podspy's own engine cannot read a process. The later a variant, the more it says.
+/// Why a process cannot be read. The later a variant, the more it says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     NoSymbol,
@@ -29,13 +29,17 @@ pub enum Obstacle {
 }
 
 impl Obstacle {
-    /// A clause about the process.
+    /// The cause and the remedy, as a part of a message about the process.
     pub fn describe(self) -> &'static str {
         match self {
-            Self::NoSymbol => "its interpreter does not export _PyRuntime",
-            Self::UnknownVersion => "it is not CPython 3.8 to 3.15",
+            Self::NoSymbol => {
+                "its interpreter does not export _PyRuntime. Link it with --export-dynamic, or use a stock build"
+            }
+            Self::UnknownVersion => {
+                "podspy reads only CPython 3.8 to 3.15. Run the app on one of those, or profile it with py-spy"
+            }
             Self::Starting => "its interpreter has not started, or has shut down",
-            Self::UnexpectedLayout => "its memory is not laid out as that release's is",
+            Self::UnexpectedLayout => "its memory is not laid out as that release's is. Use a stock build of CPython",
             Self::FreeThreaded => "it is a free-threaded build",
         }
     }

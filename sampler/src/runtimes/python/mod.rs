@@ -1,6 +1,6 @@
-//! CPython: how to recognise it, and its two engines.
+//! CPython: how to recognise it, and its engine.
 //!
-//! podspy's own engine reads CPython 3.8 to 3.15 from memory alone. [`locate`] finds the runtime, [`vm`] drives the
+//! The engine reads CPython 3.8 to 3.15 from memory alone. [`locate`] finds the runtime, [`vm`] drives the
 //! engine, and a stack goes through these steps:
 //!
 //! 1. [`snapshot`] follows the thread's frames through a copy of their [`pages`], and copies the innermost again.
@@ -9,7 +9,7 @@
 //! 3. [`validate`] keeps the frames that the thread truly had at one time.
 //! 4. [`walk`] makes a stack of them.
 //!
-//! What differs between releases is a table of offsets in [`layout`]. Whatever else py-spy can read is left to [`spy`].
+//! What differs between releases is a table of offsets in [`layout`].
 
 mod attach;
 mod blur;
@@ -31,12 +31,11 @@ mod names;
 mod pages;
 mod published;
 mod snapshot;
-mod spy;
 mod support;
 mod threads;
 mod validate;
 mod vm;
 mod walk;
 
-pub use self::attach::{attach, attach_py_spy};
+pub use self::attach::attach;
 pub use self::support::SUPPORT;

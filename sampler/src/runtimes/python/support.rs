@@ -1,4 +1,4 @@
-//! How to recognise CPython, and which of its versions each engine reads.
+//! How to recognise CPython, and which of its versions are read.
 
 use podspy_api::{Engine, Settings, Target};
 use podspy_procinfo::maps::MappedFile;
@@ -18,15 +18,11 @@ pub const SIGNATURE: InterpreterSignature = InterpreterSignature {
     set_up_variable,
 };
 
-/// py-spy finds out for itself whether it knows a version.
-fn check_engine(engine: Engine, target: &Target, _: &Settings) -> Result<(), String> {
-    if engine == Engine::Python && layout_of(target).is_none() {
-        return Err(Obstacle::UnknownVersion.describe().to_owned());
-    }
-    Ok(())
+fn check_engine(_: Engine, target: &Target, _: &Settings) -> Result<(), String> {
+    layout_of(target).map(drop).ok_or_else(|| Obstacle::UnknownVersion.describe().to_owned())
 }
 
-/// The layout of the version that the survey found, if podspy's own engine knows that.
+/// The layout of the version that the survey found, if that is known.
 pub fn layout_of(target: &Target) -> Option<Layout> {
     Layout::of(minor_of(target.version.as_deref()?)?)
 }
