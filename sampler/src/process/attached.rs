@@ -8,6 +8,7 @@ use podspy_api::{Code, Engine, Problem, Settings, Target};
 use podspy_procinfo::Identity;
 use podspy_procinfo::proc_file::{ProcFile, number};
 
+use super::faults::Faults;
 use super::inspect::Process;
 use super::remotes::Remotes;
 use super::start_up;
@@ -25,6 +26,7 @@ pub struct AttachedProcess {
     statm: ProcFile,
     reader: Box<dyn StackReader>,
     remotes: Remotes,
+    faults: Faults,
     watchdog: Watchdog,
 }
 
@@ -43,6 +45,7 @@ impl AttachedProcess {
         Ok(Self {
             identity: process.identity,
             remotes: Remotes::new(target.pid),
+            faults: Faults::new(target.pid),
             target,
             engine,
             settings: settings.clone(),
@@ -70,9 +73,11 @@ impl AttachedProcess {
             sample.children_cpu_nanos = self.identity.children_cpu_nanos();
         }
         let mut stacks = request.stacks;
+        let mut has_grown = false;
         if let Some(threshold) = request.resident_threshold {
             sample.resident_bytes = self.resident_bytes();
-            if sample.resident_bytes.is_some_and(|bytes| bytes > threshold) {
+            has_grown = sample.resident_bytes.is_some_and(|bytes| bytes > threshold);
+            if has_grown {
                 stacks = stacks.max(Some(Stacks::Running));
             }
         }
@@ -84,6 +89,9 @@ impl AttachedProcess {
             self.check_reader(&sample)?;
             if stacks == Stacks::All {
                 self.remotes.name(&mut sample.threads);
+            }
+            if has_grown {
+                self.faults.count(&mut sample.threads);
             }
             // The next sample's rise counts against these stacks, so it must hold nothing from before they were read.
             if sample.resident_bytes.is_some() {

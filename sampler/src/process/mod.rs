@@ -2,6 +2,7 @@
 
 mod attached;
 mod detect;
+mod faults;
 mod inspect;
 mod remotes;
 pub mod start_up;

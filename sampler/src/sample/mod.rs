@@ -78,6 +78,8 @@ pub struct Thread {
     pub delay_before_sleep: Option<Duration>,
     /// Whether it holds the interpreter's lock, such as Ruby's GVL or Python's GIL.
     pub holds_lock: bool,
+    /// Its page faults since it was last seen as memory rose. They are counted only where no lock names one suspect.
+    pub new_faults: Option<u64>,
     /// Whether the interpreter does not know it, as with a thread that a C library started.
     pub is_native: bool,
     /// The server that it waits for, if all stacks were requested and the kernel tells.
@@ -102,6 +104,7 @@ impl Thread {
             delay_before_sleep: None,
             bursts: 0,
             holds_lock: false,
+            new_faults: None,
             is_native: false,
             remote: None,
             stack: None,

@@ -15,6 +15,8 @@ pub enum State {
     /// The thread could run, but other threads have the CPUs, or its container is throttled.
     WaitingForCpu,
     WaitingForLock(Lock),
+    /// Another thread has stopped the world, as free-threaded Python does to collect garbage.
+    Paused,
     Blocked,
     BlockedForever,
     /// The thread sleeps on a futex, and no more could be learnt. That may be the GIL.
@@ -31,6 +33,7 @@ impl State {
             Self::WaitingForCpu => "waiting for a CPU",
             Self::WaitingForLock(Lock::Gvl) => "waiting for the GVL",
             Self::WaitingForLock(Lock::Gil) => "waiting for the GIL",
+            Self::Paused => "paused by the interpreter",
             Self::Blocked => "blocked",
             Self::BlockedForever => "blocked with no timeout",
             Self::BlockedOnLock => "blocked on a lock",
@@ -45,6 +48,6 @@ impl State {
 
     /// Whether the thread waits for something that its own code did not ask for, and so its stack does not show.
     pub fn is_hidden_wait(self) -> bool {
-        matches!(self, Self::WaitingForCpu | Self::WaitingForLock(_))
+        matches!(self, Self::WaitingForCpu | Self::WaitingForLock(_) | Self::Paused)
     }
 }

@@ -9,6 +9,7 @@ mod builds;
 mod cgroup;
 mod following;
 mod formats;
+mod free_threaded;
 mod held;
 mod plans;
 mod program;

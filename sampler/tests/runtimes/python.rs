@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::program::Program;
 use crate::sampling::{Captured, Frame, Sampling, sample};
-use crate::versions::{NEWEST_PYTHON, prefix, pythons};
+use crate::versions::{NEWEST_PYTHON, prefix, python_builds, pythons};
 
 fn dump(program: &Program, settings: &str) -> Captured {
     Sampling::start(program.pid(), &format!("kind=threads,{settings}")).finish()
@@ -35,7 +35,7 @@ fn codes_of_notes(captured: &Captured) -> Vec<Code> {
 
 #[test]
 fn parked_threads_have_the_frames_and_lines_of_pythons_own_tracebacks() {
-    for runtime in pythons() {
+    for runtime in python_builds() {
         let program = Program::start(runtime, &["parked.py"]);
         let expected: BTreeMap<String, Vec<(String, String, u32)>> = serde_json::from_str(&program.first_line).unwrap();
         let dump = dump(&program, "engine=auto");
@@ -69,7 +69,11 @@ fn parked_threads_look_the_same_to_py_spy() {
         let stack = |thread: &Value| thread["frames"].as_array().unwrap().iter().rev().map(frame).collect();
         let oracles_stacks: Vec<Vec<_>> = threads.iter().map(stack).collect();
         for thread in ["generators", "coroutines", "handler", "recursion"] {
-            assert!(oracles_stacks.contains(&stacks[thread]), "{runtime}: {:#?}\n{oracles_stacks:#?}", stacks[thread]);
+            // py-spy names neither classes nor C functions.
+            let without_class =
+                |frame: &Frame| Frame { name: frame.name.rsplit('.').next().unwrap().into(), ..frame.clone() };
+            let own: Vec<_> = stacks[thread].iter().filter(|frame| !frame.file.is_empty()).map(without_class).collect();
+            assert!(oracles_stacks.contains(&own), "{runtime}: {own:?}\n{oracles_stacks:?}");
         }
     }
 }
@@ -85,7 +89,7 @@ fn parked_threads_are_read_by_our_own_reader_if_the_settings_name_py_spy_and_a_n
 
 #[test]
 fn code_that_is_freed_and_replaced_never_mixes_in_a_stack() {
-    for runtime in pythons() {
+    for runtime in python_builds() {
         let program = Program::start(runtime, &["churn.py"]);
         let mut sampling = Sampling::start(program.pid(), "rate=997");
         sampling.until_samples(1000);
@@ -127,7 +131,8 @@ fn files_in(captured: &Captured) -> usize {
 fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
     let cpus = two_cpus();
     let paths = ["a1 a2 a3", "b1 b2", "c1 c2", "d1 d2 d3", "e1 e2"];
-    for (runtime, &programs_cpu) in pythons().into_iter().flat_map(|runtime| cpus.iter().map(move |cpu| (runtime, cpu)))
+    for (runtime, &programs_cpu) in
+        python_builds().into_iter().flat_map(|runtime| cpus.iter().map(move |cpu| (runtime, cpu)))
     {
         keep_to_cpu(programs_cpu);
         let program = Program::start(runtime, &["flicker.py"]);
@@ -199,7 +204,7 @@ fn a_stack_past_the_depth_limit_keeps_its_innermost_frames_and_costs_no_other() 
                   def park(): print(flush=True); sys.stdin.read()\n\
                   def down(n): return down(n - 1) if n else park()\n\
                   thread = threading.Thread(target=down, args=[5000], name='deep'); thread.start(); thread.join()";
-    for runtime in pythons() {
+    for runtime in python_builds() {
         let captured = dump(&Program::start(runtime, &["-c", script]), "engine=auto");
         let stacks = stacks_by_thread(&captured);
         let deep = names(&stacks["deep"]);
@@ -211,7 +216,7 @@ fn a_stack_past_the_depth_limit_keeps_its_innermost_frames_and_costs_no_other() 
 
 #[test]
 fn past_the_thread_limit_the_main_thread_and_the_gils_holder_are_still_read() {
-    for runtime in pythons() {
+    for runtime in python_builds() {
         let program = Program::start(runtime, &["crowd.py"]);
         let captured = dump(&program, "engine=auto");
         let stacks = stacks_by_thread(&captured);
@@ -279,7 +284,7 @@ fn a_collection_is_a_frame_under_the_code_that_set_it_off_and_under_no_other() {
         };
         cpu.profile.samples().filter(is_collecting).map(|it| it.values[1] as f64).sum::<f64>() / cpu.under(function)
     };
-    for runtime in pythons() {
+    for runtime in python_builds() {
         let program = Program::start(runtime, &["garbage.py"]);
         let cpu = sample(program.pid(), "rate=499", 200);
         assert!(collecting_share(&cpu, "collect") > 0.9, "{runtime}: {}", cpu.text());
@@ -287,7 +292,7 @@ fn a_collection_is_a_frame_under_the_code_that_set_it_off_and_under_no_other() {
     }
     // On the sampler's own CPU a thread always stands still, which is the hardest case.
     keep_to_cpu(rustix::thread::sched_getcpu());
-    for runtime in pythons() {
+    for runtime in python_builds() {
         let program = Program::start(runtime, &["garbage.py", "finalizer"]);
         let cpu = sample(program.pid(), "rate=499", 200);
         assert!(collecting_share(&cpu, "compute") < 0.03, "{runtime}: {}", cpu.text());

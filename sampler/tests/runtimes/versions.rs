@@ -9,6 +9,7 @@ use podspy_api::Runtime;
 pub const OLDEST_RUBY: &str = "ruby-2.7";
 pub const NEWEST_RUBY: &str = "ruby-4.0";
 pub const NEWEST_PYTHON: &str = "python-3.15";
+pub const NEWEST_FREE_THREADED: &str = "free-threaded/python-3.14";
 
 /// Each list goes from the oldest version to the newest.
 const RUBIES: &[&str] = &[OLDEST_RUBY, "ruby-3.1", "ruby-3.2", "ruby-3.3", "ruby-3.4", NEWEST_RUBY];
@@ -37,6 +38,16 @@ pub fn pythons() -> Vec<&'static str> {
     chosen(PYTHONS)
 }
 
+/// The chosen free-threaded builds. conda-forge has none of 3.15.
+pub fn free_threaded_pythons() -> Vec<&'static str> {
+    with_all_versions("free-threaded/python-3.13").chain([NEWEST_FREE_THREADED]).collect()
+}
+
+/// [`pythons`], the free-threaded builds, and a version that is too old for some of the tests' programs.
+pub fn python_builds() -> Vec<&'static str> {
+    with_all_versions("legacy/python-3.7").chain(pythons()).chain(free_threaded_pythons()).collect()
+}
+
 /// The chosen versions of every runtime.
 pub fn interpreters() -> Vec<&'static str> {
     [rubies(), pythons()].concat()
@@ -50,7 +61,7 @@ pub fn newest(runtime: Runtime) -> &'static str {
 
 /// The name of an interpreter's program: `ruby` for `ruby-4.0`.
 pub fn language(runtime: &str) -> &str {
-    runtime.split_once('-').unwrap().0
+    runtime.rsplit('/').next().unwrap().split_once('-').unwrap().0
 }
 
 /// The extension of an interpreter's scripts.
@@ -68,10 +79,14 @@ pub fn prefix(tool: &str) -> PathBuf {
     PathBuf::from(tools).join(tool)
 }
 
+pub fn wants_all_versions() -> bool {
+    std::env::var_os("PODSPY_ALL_VERSIONS").is_some_and(|value| value == "1")
+}
+
+fn with_all_versions(runtime: &'static str) -> impl Iterator<Item = &'static str> {
+    wants_all_versions().then_some(runtime).into_iter()
+}
+
 fn chosen(versions: &[&'static str]) -> Vec<&'static str> {
-    if std::env::var_os("PODSPY_ALL_VERSIONS").is_some_and(|value| value == "1") {
-        versions.to_vec()
-    } else {
-        vec![versions[0], versions[versions.len() - 1]]
-    }
+    if wants_all_versions() { versions.to_vec() } else { vec![versions[0], versions[versions.len() - 1]] }
 }

@@ -9,15 +9,16 @@ use super::{Tools, apt};
 use crate::checkout::cargo;
 use crate::process::{Run, step};
 
-/// The oldest and the newest version of each runtime, which every test run uses.
-const ALWAYS: [Toolset; 4] = [
+/// The oldest and the newest version of each runtime and the newest free-threaded Python, which every test run uses.
+const ALWAYS: [Toolset; 5] = [
     Toolset::unlinked("ruby-2.7", &["ruby=2.7.2"]),
     Toolset::unlinked("ruby-4.0", &["ruby=4.0.6"]),
     Toolset::unlinked("python-3.8", &["python=3.8"]),
     Toolset::unlinked("python-3.15", &["python=3.15"]),
+    Toolset::unlinked("free-threaded/python-3.14", &["python=3.14=*_cp314t"]),
 ];
 /// The other minor versions that conda-forge has.
-const IN_BETWEEN: [Toolset; 10] = [
+const IN_BETWEEN: [Toolset; 12] = [
     Toolset::unlinked("ruby-3.1", &["ruby=3.1.2"]),
     Toolset::unlinked("ruby-3.2", &["ruby=3.2.2"]),
     Toolset::unlinked("ruby-3.3", &["ruby=3.3.6"]),
@@ -28,6 +29,8 @@ const IN_BETWEEN: [Toolset; 10] = [
     Toolset::unlinked("python-3.12", &["python=3.12"]),
     Toolset::unlinked("python-3.13", &["python=3.13"]),
     Toolset::unlinked("python-3.14", &["python=3.14"]),
+    Toolset::unlinked("free-threaded/python-3.13", &["python=3.13=*_cp313t"]),
+    Toolset::unlinked("legacy/python-3.7", &["python=3.7"]),
 ];
 /// The tests compare Python's stacks with those of stock py-spy.
 const ORACLE: Toolset = Toolset::unlinked("py-spy", &["py-spy=0.4.2"]);

@@ -185,7 +185,9 @@ impl Rise {
 }
 
 /// Most memory is allocated under the interpreter's lock, so its holder comes before any other running thread.
+/// Among equals, page faults decide, and a thread that has had none is innocent.
 fn likeliest_cause(sample: &Sample) -> Option<&Thread> {
     let is_running = |thread: &&Thread| thread.stack.is_some() && (thread.holds_lock || thread.is_on_cpu);
-    sample.threads.iter().filter(is_running).max_by_key(|thread| (thread.holds_lock, thread.is_on_cpu))
+    let suspects = sample.threads.iter().filter(is_running).filter(|thread| thread.new_faults != Some(0));
+    suspects.max_by_key(|thread| (thread.holds_lock, thread.new_faults, thread.is_on_cpu))
 }

@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use rustc_hash::FxBuildHasher;
 
+use super::copies::Copies;
 use super::excerpt::Excerpt;
 use super::frame::{Owner, Phase, RawFrame};
-use super::heap::{Characters, Heap, OB_SIZE, OB_TYPE};
+use super::heap::{Characters, Heap, OB_SIZE, OB_TYPE, is_freed};
 use super::layout::{FrameWords, Layout};
 use super::lines::Lines;
 use crate::os::memory::Fields;
@@ -29,6 +30,7 @@ pub struct Code {
     name: Rc<str>,
     file: Rc<str>,
     lines: Lines,
+    copies: Copies,
     /// The offsets of the instructions that return, in rising order.
     returns: Vec<u32>,
     /// The addresses of the names and the constants that it uses, in rising order.
@@ -66,16 +68,15 @@ impl Header {
         Self::parse(&heap.layout, &heap.memory.bytes(address, heap.layout.code.bytes)?)
     }
 
-    /// Returns `None` if the object has been freed, which leaves most of it as it was.
+    /// Returns `None` if the object has been freed.
     fn parse(layout: &Layout, bytes: &[u8]) -> Option<Self> {
-        // The allocator puts its list of free blocks where the count of references was.
-        if bytes.word(0) == 0 || (1 << 33..1 << 48).contains(&bytes.word(0)) {
+        if is_freed(layout, bytes) {
             return None;
         }
         let code = &layout.code;
         let count = |offset| u64::from(bytes.u32(offset));
         let mut header = Self {
-            type_object: bytes.pointer(OB_TYPE)?,
+            type_object: bytes.pointer(layout.in_object(OB_TYPE))?,
             name: bytes.pointer(code.name)?,
             qualified_name: bytes.pointer(code.qualified_name)?,
             file: bytes.pointer(code.file)?,
@@ -90,7 +91,7 @@ impl Header {
             frame_bytes: 0,
         };
         if let Some(bytecode) = &code.bytecode {
-            header.bytecode_bytes = 2 * count(OB_SIZE);
+            header.bytecode_bytes = 2 * count(layout.in_object(OB_SIZE));
             header.body_offset = 2 * count(bytecode.first_traceable);
             header.frame_bytes = match bytecode.frame_words {
                 FrameWords::Whole(offset) => 8 * count(offset),
@@ -123,6 +124,7 @@ impl Code {
             name: strings.intern(&name.decode()),
             file: strings.intern(&file.decode()),
             lines: Lines::decode(heap.layout.minor, &line_table, header.first_line),
+            copies: Copies::default(),
             returns,
             mentions: OnceCell::new(),
         })
@@ -152,22 +154,35 @@ impl Code {
     }
 
     /// Whether the frame's instruction is one of this code's. It is not if the frame was copied as it was overwritten.
-    pub fn fits(&self, frame: &RawFrame) -> bool {
-        self.header.bytecode_bytes == 0 || frame.position < self.header.bytecode_bytes.cast_signed()
+    pub fn fits(&self, heap: &Heap, frame: &RawFrame) -> bool {
+        let length = self.header.bytecode_bytes.cast_signed();
+        if frame.bytecode_copy == 0 {
+            return length == 0 || frame.position < length;
+        }
+        let is_known = || self.copies.position(frame, length).is_some();
+        is_known() || (self.copies.look_up(heap, frame).is_some() && is_known())
+    }
+
+    /// The offset in bytes of the instruction of a frame that [fits](Self::fits).
+    pub fn position(&self, frame: &RawFrame) -> i64 {
+        if frame.bytecode_copy == 0 {
+            return frame.position;
+        }
+        self.copies.position(frame, self.header.bytecode_bytes.cast_signed()).unwrap_or(i64::from(u32::MAX))
     }
 
     pub fn has_returned(&self, frame: &RawFrame) -> bool {
         match frame.phase {
             Phase::Finished => true,
             Phase::Executing => false,
-            Phase::Alive | Phase::Paused => self.returns.binary_search(&(frame.position as u32)).is_ok(),
+            Phase::Alive | Phase::Paused => self.returns.binary_search(&(self.position(frame) as u32)).is_ok(),
         }
     }
 
     /// Python's own tracebacks leave out a frame that is being set up, or that only creates a generator.
     pub fn is_hidden(&self, frame: &RawFrame) -> bool {
         let is_on_data_stack = frame.owner == Owner::Thread && self.header.frame_bytes > 0;
-        is_on_data_stack && (self.header.is_resumable || frame.position < self.header.body_offset.cast_signed())
+        is_on_data_stack && (self.header.is_resumable || self.position(frame) < self.header.body_offset.cast_signed())
     }
 
     /// Whether the interpreter calls it without the caller naming it, as it does `__init__` or `__getitem__`.

@@ -5,8 +5,8 @@ use crate::os::memory::{Fields, pointer};
 
 const MA_KEYS: usize = 32;
 const MA_VALUES: usize = 40;
-const TP_BASICSIZE: u64 = 32;
-const TP_DICTOFFSET: u64 = 288;
+const TP_BASICSIZE: usize = 32;
+const TP_DICTOFFSET: usize = 288;
 /// The flag of a type whose instances keep their dictionary in front of themselves.
 const MANAGED_DICT: u64 = 1 << 4;
 
@@ -48,17 +48,18 @@ fn table_of_dict(heap: &Heap, dict: u64) -> Option<Table> {
     if !heap.is_a(dict, DICT_TYPE) {
         return None;
     }
-    Some(Table { keys: heap.follow(dict, MA_KEYS)?, values: heap.follow(dict, MA_VALUES) })
+    Some(Table { keys: heap.follow_field(dict, MA_KEYS)?, values: heap.follow_field(dict, MA_VALUES) })
 }
 
 fn table_of_instance(heap: &Heap, object: u64) -> Option<Table> {
-    let class = heap.follow(object, OB_TYPE)?;
-    let offset_in_class = |field| heap.memory.word(class + field).filter(|offset| (1..1 << 20).contains(offset));
+    let class = heap.follow_field(object, OB_TYPE)?;
+    let offset_in_class = |field| heap.field(class, field).filter(|offset| (1..1 << 20).contains(offset));
     if heap.layout.minor < 11 || heap.type_flags(object)? & MANAGED_DICT == 0 {
         return table_of_dict(heap, heap.follow(object, offset_in_class(TP_DICTOFFSET)? as usize)?);
     }
     // An instance gets a dictionary only when something asks for its `__dict__`.
-    let dict = heap.memory.word(object - 24)?;
+    // A build with a GIL has the collector's two links between that and the object.
+    let dict = heap.memory.word(object - if heap.layout.is_free_threaded() { 8 } else { 24 })?;
     if pointer(dict).is_some() {
         return table_of_dict(heap, dict);
     }
@@ -86,7 +87,8 @@ fn find(heap: &Heap, table: &Table, name: &str) -> Option<u64> {
 /// Takes the index and the address of each key.
 fn index_of_key(heap: &Heap, keys: &[(usize, u64)], name: &str) -> Option<usize> {
     let mut lengths = Vec::new();
-    heap.memory.gather(&keys.iter().map(|(_, key)| (key + OB_SIZE as u64, 8)).collect::<Vec<_>>(), &mut lengths)?;
+    let size = heap.layout.in_object(OB_SIZE) as u64;
+    heap.memory.gather(&keys.iter().map(|(_, key)| (key + size, 8)).collect::<Vec<_>>(), &mut lengths)?;
     let is_name = |key, length: &[u8]| length.word(0) == name.len() as u64 && heap.string(key).as_deref() == Some(name);
     keys.iter().zip(lengths.chunks(8)).find(|&(&(_, key), length)| is_name(key, length)).map(|(&(index, _), _)| index)
 }

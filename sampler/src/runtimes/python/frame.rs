@@ -6,6 +6,7 @@ use crate::os::memory::{Fields, pointer};
 /// No release has a longer header than this.
 pub const MAX_HEADER_BYTES: usize = 120;
 const MAX_BYTECODE_BYTES: i64 = 1 << 26;
+const MAX_BYTECODE_COPIES: u32 = 1 << 17;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawFrame {
@@ -14,8 +15,11 @@ pub struct RawFrame {
     pub previous: u64,
     /// The address of the code object. It is 0 in an entry frame, and since 3.14 in a frame that has returned.
     pub code: u64,
-    /// The offset of the current instruction in bytes. It is negative before the first.
+    /// The offset of the current instruction in bytes. It is negative before the first. Unless `bytecode_copy` is 0,
+    /// only [`super::code::Code::position`] can make sense of it.
     pub position: i64,
+    /// Which copy of the bytecode the frame runs. The one inside the code object is 0.
+    pub bytecode_copy: u32,
     pub owner: Owner,
     pub phase: Phase,
 }
@@ -50,7 +54,15 @@ impl RawFrame {
             pointer(previous)?;
         }
         let code = header.word(layout.frame.code);
-        let mut frame = Self { address, previous, code: 0, position: 0, owner: Owner::Thread, phase: Phase::Alive };
+        let mut frame = Self {
+            address,
+            previous,
+            code: 0,
+            position: 0,
+            bytecode_copy: 0,
+            owner: Owner::Thread,
+            phase: Phase::Alive,
+        };
         match layout.frame.kind {
             Frames::Objects { generator, last_instruction, instruction_bytes, state, executing } => {
                 frame.code = pointer(code)?;
@@ -76,6 +88,7 @@ impl RawFrame {
                 }
                 frame.code = pointer(code)?;
                 frame.position = header.word(instruction).wrapping_sub(code + layout.code.bytes as u64).cast_signed();
+                frame.bytecode_copy = layout.frame.bytecode_copy.map_or(0, |offset| header.u32(offset));
                 frame.phase = match stack_top.map(|offset| header.u32(offset).cast_signed()) {
                     Some(-1) => Phase::Executing,
                     Some(_) => Phase::Paused,
@@ -83,6 +96,10 @@ impl RawFrame {
                 };
             }
         }
-        (-2..MAX_BYTECODE_BYTES).contains(&frame.position).then_some(frame)
+        let is_in_bytecode = match frame.bytecode_copy {
+            0 => (-2..MAX_BYTECODE_BYTES).contains(&frame.position),
+            copy => copy < MAX_BYTECODE_COPIES,
+        };
+        is_in_bytecode.then_some(frame)
     }
 }

@@ -22,12 +22,12 @@ const EVERYTHING: StackRequest = StackRequest { stacks: Stacks::All, all_cpu_tim
 #[test]
 fn no_memory_makes_the_python_reader_panic_or_hang() {
     let cases = std::env::var("PROPTEST_CASES").map_or(60, |cases| cases.parse().unwrap());
-    for runtime in versions::pythons() {
+    for runtime in versions::python_builds() {
         let mut command = Command::new(versions::prefix(runtime).join("bin/python"));
         command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runtimes/programs/parked.py"));
         let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         BufReader::new(python.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-        let version = runtime.strip_prefix("python-");
+        let version = runtime.rsplit('-').next();
         let target = json!({"pid": python.id(), "version": version, "command": "python"});
         let target: Target = serde_json::from_value(target).unwrap();
 

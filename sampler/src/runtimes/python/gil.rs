@@ -1,5 +1,9 @@
 //! The GIL: who holds it, and who waits for it.
 
+use super::attachment;
+use super::heap::Heap;
+use super::layout::Layout;
+use super::threads::ThreadState;
 use crate::os::memory::Fields;
 use crate::os::syscall::{self, Syscall};
 use crate::sample::{Lock, State};
@@ -11,6 +15,11 @@ const LAST_HOLDER: usize = 8;
 const LOCKED: usize = 16;
 /// Two condition variables and two mutexes follow the header. A GIL is at least this large with any C library.
 const BYTES: u64 = 208;
+
+/// The address of the header of the GIL at `gil`. A free-threaded build first has a word that says whether it is in use.
+pub fn header_address(layout: &Layout, gil: u64) -> u64 {
+    if layout.is_free_threaded() { gil + 8 } else { gil }
+}
 
 /// The address of the thread state that holds the GIL, if any does.
 pub fn holder(header: &[u8]) -> Option<u64> {
@@ -24,12 +33,18 @@ pub fn is_sound(header: &[u8]) -> bool {
 /// What a thread without a GIL sleeps for, by its system call. `gils` are the addresses of the GILs.
 ///
 /// Returns `None` if the thread is not asleep.
-pub fn state_of_sleeper(gils: &[u64], pid: u32, tid: u32) -> Option<State> {
+pub fn state_of_sleeper(heap: &Heap, gils: &[u64], thread: ThreadState) -> Option<State> {
+    let (pid, tid) = (heap.memory.pid, thread.tid);
     let is_in_gil = |address| gils.iter().any(|&gil| (gil..gil + BYTES).contains(&address));
     Some(match syscall::of(pid, tid) {
         Some(Syscall::Running) => return None,
         Some(Syscall::Asleep { arguments: [address, ..], .. }) if is_in_gil(address) => {
             State::WaitingForLock(Lock::Gil)
+        }
+        Some(Syscall::Asleep { number: libc::SYS_futex, arguments: [futex, ..] })
+            if attachment::waits_to_attach(heap, thread.address, futex) =>
+        {
+            State::Paused
         }
         // A futex's fourth argument is its timeout.
         Some(Syscall::Asleep { number: libc::SYS_futex, arguments: [.., 0] }) => State::BlockedForever,

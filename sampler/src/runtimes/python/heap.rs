@@ -3,21 +3,27 @@
 use super::layout::Layout;
 use crate::os::memory::{Fields, Memory, pointer};
 
-/// The offsets that all supported releases share, under the names that CPython gives them.
+/// The offsets that all supported releases share, under the names that CPython gives them. They are those of a build
+/// with a GIL, so each goes through [`Layout::in_object`].
 pub const OB_TYPE: usize = 8;
 pub const OB_SIZE: usize = 16;
 const OB_DIGIT: usize = 24;
-const OB_SVAL: u64 = 32;
-const TP_NAME: u64 = 24;
-const TP_FLAGS: u64 = 168;
+const OB_SVAL: usize = 32;
+const TP_NAME: usize = 24;
+const TP_FLAGS: usize = 168;
 const UNICODE_STATE: usize = 32;
 
 /// The bits of `tp_flags` that say which built-in type a type derives from.
 pub const STRING_TYPE: u64 = 1 << 28;
 pub const DICT_TYPE: u64 = 1 << 29;
 
-const COMPACT: u32 = 1 << 5;
-const ASCII: u32 = 1 << 6;
+/// A string's state has three bits for the width of its characters, and then these.
+const COMPACT: u32 = 1 << 3;
+const ASCII: u32 = 1 << 4;
+/// A free-threaded build counts an object's references in two fields. The shared one has flags in its lowest bits.
+const OB_REF_LOCAL: usize = 12;
+const OB_REF_SHARED: usize = 16;
+const SHARED_FLAG_BITS: u32 = 2;
 const DIGIT_BITS: u32 = 30;
 
 /// A longer string is cut off.
@@ -56,8 +62,18 @@ impl Heap {
         pointer(self.memory.word(pointer(structure)? + offset as u64)?)
     }
 
+    /// Reads the field of an object that a build with a GIL has at `offset`.
+    pub fn field(&self, object: u64, offset: usize) -> Option<u64> {
+        self.memory.word(pointer(object)? + self.layout.in_object(offset) as u64)
+    }
+
+    /// Like [`Self::field`], for one that holds an address. Returns `None` if it is null.
+    pub fn follow_field(&self, object: u64, offset: usize) -> Option<u64> {
+        pointer(self.field(object, offset)?)
+    }
+
     pub fn type_flags(&self, object: u64) -> Option<u64> {
-        self.memory.word(self.follow(object, OB_TYPE)? + TP_FLAGS)
+        self.field(self.follow_field(object, OB_TYPE)?, TP_FLAGS)
     }
 
     /// Whether the object's type has a flag such as [`DICT_TYPE`].
@@ -66,7 +82,7 @@ impl Heap {
     }
 
     pub fn type_name(&self, type_object: u64) -> Option<String> {
-        self.memory.c_string(self.memory.word(pointer(type_object)? + TP_NAME)?, MAX_TYPE_NAME_BYTES)
+        self.memory.c_string(self.field(type_object, TP_NAME)?, MAX_TYPE_NAME_BYTES)
     }
 
     pub fn string(&self, object: u64) -> Option<String> {
@@ -74,9 +90,12 @@ impl Heap {
     }
 
     pub fn characters(&self, object: u64) -> Option<Characters> {
-        let header: [u8; UNICODE_STATE + 4] = self.memory.array(pointer(object)?)?;
-        let state = header.u32(UNICODE_STATE);
-        let width = (state >> 2 & 0b111) as usize;
+        let object = self.shifted(object)?;
+        let header: [u8; UNICODE_STATE + 4] = self.memory.array(object)?;
+        // The state begins with how the string is interned. Since 3.14, a free-threaded build gives that a whole byte.
+        let interning_bits = if self.layout.is_free_threaded() && self.layout.minor >= 14 { 8 } else { 2 };
+        let state = header.u32(UNICODE_STATE) >> interning_bits;
+        let width = (state & 0b111) as usize;
         if !width.is_power_of_two() {
             return None;
         }
@@ -94,21 +113,21 @@ impl Heap {
 
     /// The contents of a `bytes` object, of which only the first `limit` are read.
     pub fn bytes(&self, object: u64, limit: u64) -> Option<Vec<u8>> {
-        self.memory.bytes(pointer(object)? + OB_SVAL, self.size(object)?.min(limit) as usize)
+        self.memory.bytes(self.shifted(object)? + OB_SVAL as u64, self.size(object)?.min(limit) as usize)
     }
 
     pub fn tuple(&self, object: u64) -> Option<Vec<u64>> {
         // Since 3.14, a tuple keeps its hash before its items.
         let items = if self.layout.minor >= 14 { 32 } else { 24 };
         let bytes =
-            self.memory.bytes(pointer(object)? + items, 8 * self.size(object)?.min(MAX_TUPLE_ITEMS) as usize)?;
+            self.memory.bytes(self.shifted(object)? + items, 8 * self.size(object)?.min(MAX_TUPLE_ITEMS) as usize)?;
         Some(bytes.chunks(8).map(|item| item.word(0)).collect())
     }
 
     /// Reads an integer that is not negative and fits in 64 bits.
     pub fn integer(&self, object: u64) -> Option<u64> {
         let mut bytes = [0; OB_DIGIT + 3 * 4];
-        self.memory.fill_some(pointer(object)?, &mut bytes);
+        self.memory.fill_some(self.shifted(object)?, &mut bytes);
         // Since 3.12, the low bits of the size hold the sign and flags.
         let digits = if self.layout.minor >= 12 { bytes.word(OB_SIZE) >> 3 } else { bytes.word(OB_SIZE) };
         if !(1..=3).contains(&digits) {
@@ -119,6 +138,20 @@ impl Heap {
     }
 
     fn size(&self, object: u64) -> Option<u64> {
-        self.memory.word(pointer(object)? + OB_SIZE as u64)
+        self.field(object, OB_SIZE)
     }
+
+    /// The address from which an object's fields have the offsets of a build with a GIL.
+    pub fn shifted(&self, object: u64) -> Option<u64> {
+        Some(pointer(object)? + self.layout.object_shift as u64)
+    }
+}
+
+/// Whether the object that begins with these bytes has been freed, which leaves most of it as it was.
+pub fn is_freed(layout: &Layout, object: &[u8]) -> bool {
+    if layout.is_free_threaded() {
+        return object.u32(OB_REF_LOCAL) == 0 && object.word(OB_REF_SHARED) >> SHARED_FLAG_BITS == 0;
+    }
+    // The allocator puts its list of free blocks where the count of references was.
+    object.word(0) == 0 || (1 << 33..1 << 48).contains(&object.word(0))
 }

@@ -1,6 +1,6 @@
 //! What differs between CPython's releases, as a table of offsets.
 //!
-//! The numbers come from `offsetof` on each release's headers. They hold for every 64-bit build with a GIL, because no
+//! The numbers come from `offsetof` on each release's headers. They hold for every 64-bit build, because no
 //! field here lies behind one whose size depends on the C library. Since 3.13, a process also publishes offsets of its
 //! own, which [`super::published`] applies.
 
@@ -8,6 +8,8 @@
 pub struct Layout {
     /// The release is 3.`minor`.
     pub minor: u8,
+    /// A free-threaded build has a longer header in each object, which moves every field by this many bytes.
+    pub object_shift: usize,
     pub runtime: RuntimeLayout,
     pub gil: Gil,
     pub collecting: Collecting,
@@ -64,6 +66,8 @@ pub struct ThreadLayout {
     pub data_stack: Option<usize>,
     /// Since 3.15, a thread has a flag that it sets while it waits for the GIL.
     pub wants_gil: Option<usize>,
+    /// In a free-threaded build, this says whether the thread is attached, which it must be to run Python code.
+    pub state: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -83,6 +87,8 @@ pub struct FrameLayout {
     pub previous: usize,
     pub code: usize,
     pub kind: Frames,
+    /// Since 3.14, each thread of a free-threaded build runs its own copy of the bytecode. This is the copy's number.
+    pub bytecode_copy: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -109,6 +115,8 @@ pub struct CodeLayout {
     pub constants: usize,
     pub version: Option<usize>,
     pub bytecode: Option<BytecodeLayout>,
+    /// The array of the threads' copies of the bytecode.
+    pub bytecode_copies: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -128,7 +136,20 @@ pub enum FrameWords {
 
 impl Layout {
     pub fn of(minor: u8) -> Option<Self> {
-        [V3_8, V3_9, V3_10, V3_11, V3_12, V3_13, V3_14, V3_15].into_iter().find(|layout| layout.minor == minor)
+        [V3_7, V3_8, V3_9, V3_10, V3_11, V3_12, V3_13, V3_14, V3_15].into_iter().find(|layout| layout.minor == minor)
+    }
+
+    pub fn of_free_threaded(minor: u8) -> Option<Self> {
+        [V3_13T, V3_14T, V3_15T].into_iter().find(|layout| layout.minor == minor)
+    }
+
+    pub fn is_free_threaded(&self) -> bool {
+        self.object_shift > 0
+    }
+
+    /// Where this build has the field of an object that a build with a GIL has at `offset`.
+    pub fn in_object(&self, offset: usize) -> usize {
+        offset + self.object_shift
     }
 
     /// Whether frames lie one after the other in chunks, as they do since 3.11.
@@ -137,8 +158,31 @@ impl Layout {
     }
 }
 
+const V3_7: Layout = Layout {
+    minor: 7,
+    runtime: RuntimeLayout { initialized: 0, interpreters: 24 },
+    gil: Gil::InRuntime(1264),
+    collecting: Collecting::FlagInRuntime(632),
+    interpreter: InterpreterLayout { modules: 40, sys: 56, ..V3_8.interpreter },
+    thread: ThreadLayout { id: 272, ..V3_8.thread },
+    code: CodeLayout {
+        bytes: 120,
+        name: 104,
+        qualified_name: 104,
+        file: 96,
+        line_table: 112,
+        first_line: 36,
+        flags: 32,
+        names: 56,
+        constants: 48,
+        ..V3_8.code
+    },
+    ..V3_8
+};
+
 const V3_8: Layout = Layout {
     minor: 8,
+    object_shift: 0,
     runtime: RuntimeLayout { initialized: 12, interpreters: 32 },
     gil: Gil::InRuntime(1152),
     collecting: Collecting::FlagInRuntime(544),
@@ -151,12 +195,14 @@ const V3_8: Layout = Layout {
         current_frame: CurrentFrame::InThread(24),
         data_stack: None,
         wants_gil: None,
+        state: None,
     },
     frame: FrameLayout {
         bytes: 120,
         previous: 24,
         code: 32,
         kind: Frames::Objects { generator: 96, last_instruction: 104, instruction_bytes: 1, state: 116, executing: 1 },
+        bytecode_copy: None,
     },
     code: CodeLayout {
         bytes: 128,
@@ -170,6 +216,7 @@ const V3_8: Layout = Layout {
         constants: 56,
         version: None,
         bytecode: None,
+        bytecode_copies: None,
     },
     shared_keys: 0,
 };
@@ -193,6 +240,7 @@ const V3_10: Layout = Layout {
 
 const V3_11: Layout = Layout {
     minor: 11,
+    object_shift: 0,
     runtime: RuntimeLayout { initialized: 16, interpreters: 40 },
     gil: Gil::InRuntime(360),
     collecting: Collecting::FlagInInterpreter(848),
@@ -209,6 +257,7 @@ const V3_11: Layout = Layout {
         previous: 48,
         code: 32,
         kind: Frames::OnDataStack { instruction: 56, owner: 69, stack_top: Some(64) },
+        bytecode_copy: None,
     },
     code: CodeLayout {
         bytes: 184,
@@ -226,6 +275,7 @@ const V3_11: Layout = Layout {
             frame_words: FrameWords::Parts { locals: 76, stack: 68 },
             returns: &[83],
         }),
+        bytecode_copies: None,
     },
     shared_keys: 872,
 };
@@ -247,6 +297,7 @@ const V3_12: Layout = Layout {
         previous: 8,
         code: 0,
         kind: Frames::OnDataStack { instruction: 56, owner: 70, stack_top: Some(64) },
+        bytecode_copy: None,
     },
     code: CodeLayout {
         bytes: 192,
@@ -283,6 +334,55 @@ const V3_15: Layout = Layout {
     shared_keys: 888,
     ..V3_14
 };
+
+/// The free-threaded builds.
+const V3_13T: Layout = Layout {
+    object_shift: 16,
+    thread: ThreadLayout { state: Some(40), ..V3_13.thread },
+    code: CodeLayout {
+        bytes: 216,
+        name: 136,
+        qualified_name: 144,
+        file: 128,
+        line_table: 152,
+        first_line: 84,
+        flags: 64,
+        names: 48,
+        constants: 40,
+        version: Some(108),
+        bytecode: moved(V3_13, 200),
+        bytecode_copies: None,
+    },
+    shared_keys: 896,
+    ..V3_13
+};
+
+const V3_14T: Layout = Layout {
+    object_shift: 16,
+    thread: ThreadLayout { state: Some(44), ..V3_14.thread },
+    frame: FrameLayout {
+        kind: Frames::OnDataStack { instruction: 56, owner: 78, stack_top: None },
+        bytecode_copy: Some(72),
+        ..V3_14.frame
+    },
+    code: CodeLayout { bytes: 232, bytecode: moved(V3_14, 208), bytecode_copies: Some(224), ..V3_13T.code },
+    shared_keys: 896,
+    ..V3_14
+};
+
+const V3_15T: Layout = Layout {
+    object_shift: 16,
+    thread: ThreadLayout { state: Some(48), ..V3_15.thread },
+    frame: V3_14T.frame,
+    code: CodeLayout { bytecode: moved(V3_15, 208), ..V3_14T.code },
+    shared_keys: 904,
+    ..V3_15
+};
+
+/// The bytecode of a free-threaded build has the same opcodes as that of its release's build with a GIL.
+const fn moved(with_gil: Layout, first_traceable: usize) -> Option<BytecodeLayout> {
+    Some(BytecodeLayout { first_traceable, frame_words: FrameWords::Whole(92), ..with_gil.code.bytecode.unwrap() })
+}
 
 const fn bytecode(first_traceable: usize, returns: &'static [u8]) -> Option<BytecodeLayout> {
     Some(BytecodeLayout { first_traceable, frame_words: FrameWords::Whole(76), returns })

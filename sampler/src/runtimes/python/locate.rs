@@ -25,7 +25,6 @@ pub enum Obstacle {
     UnknownVersion,
     Starting,
     UnexpectedLayout,
-    FreeThreaded,
 }
 
 impl Obstacle {
@@ -36,11 +35,10 @@ impl Obstacle {
                 "its interpreter does not export _PyRuntime. Link it with --export-dynamic, or use a stock build"
             }
             Self::UnknownVersion => {
-                "podspy reads only CPython 3.8 to 3.15. Run the app on one of those, or profile it with py-spy"
+                "podspy reads only CPython 3.7 to 3.15. Run the app on one of those, or profile it with py-spy"
             }
             Self::Starting => "its interpreter has not started, or has shut down",
             Self::UnexpectedLayout => "its memory is not laid out as that release's is. Use a stock build of CPython",
-            Self::FreeThreaded => "it is a free-threaded build",
         }
     }
 }
@@ -68,7 +66,7 @@ fn open(memory: Memory, mut layout: Layout, address: u64) -> Result<Runtime, Obs
         let table = memory.array(address).ok_or(Obstacle::Starting)?;
         let published = Published::parse(layout.minor, table).ok_or(Obstacle::UnexpectedLayout)?;
         if published.is_free_threaded() {
-            return Err(Obstacle::FreeThreaded);
+            layout = Layout::of_free_threaded(layout.minor).ok_or(Obstacle::UnknownVersion)?;
         }
         layout = published.apply(layout).ok_or(Obstacle::UnexpectedLayout)?;
     }

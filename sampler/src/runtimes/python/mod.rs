@@ -1,6 +1,6 @@
 //! CPython: how to recognise it, and its engine.
 //!
-//! The engine reads CPython 3.8 to 3.15 from memory alone. [`locate`] finds the runtime, [`vm`] drives the
+//! The engine reads CPython 3.7 to 3.15 from memory alone. [`locate`] finds the runtime, [`vm`] drives the
 //! engine, and a stack goes through these steps:
 //!
 //! 1. [`snapshot`] follows the thread's frames through a copy of their [`pages`], and copies the innermost again.
@@ -12,10 +12,12 @@
 //! What differs between releases is a table of offsets in [`layout`].
 
 mod attach;
+mod attachment;
 mod blur;
 mod cache;
 mod calls;
 mod code;
+mod copies;
 mod dict;
 mod excerpt;
 mod frame;

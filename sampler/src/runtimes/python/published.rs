@@ -86,6 +86,7 @@ impl Published {
                 current_frame: CurrentFrame::InThread(self.get(CURRENT_FRAME)?),
                 data_stack: Some(self.get(DATA_STACK)?),
                 wants_gil: self.offset(WANTS_GIL).filter(|_| layout.minor == 15),
+                ..layout.thread
             },
             ..layout
         })

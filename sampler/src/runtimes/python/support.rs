@@ -47,5 +47,5 @@ fn version_in_name(name: &str) -> Option<String> {
 /// These versions set the variable once they have their interpreter, their main thread and the GIL. It is deprecated,
 /// so a later one may leave it null.
 fn set_up_variable(version: &str) -> Option<&'static str> {
-    (8..=15).contains(&minor_of(version)?).then_some("Py_FileSystemDefaultEncoding")
+    (7..=15).contains(&minor_of(version)?).then_some("Py_FileSystemDefaultEncoding")
 }

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::attachment;
 use super::gil;
 use super::heap::Heap;
 use super::layout::Gil;
@@ -67,6 +68,8 @@ pub struct Threads {
     /// The interpreters as they were last listed, the newest first, and the address of each GIL among them.
     interpreters: Vec<u64>,
     gils: Vec<u64>,
+    /// The addresses of all thread states as they were last listed, each interpreter's newest first.
+    addresses: Vec<u64>,
     tids: TidFinder,
     cache: FxHashMap<u64, CachedThread>,
     /// The address of the thread state that each of the kernel's threads was last seen to run.
@@ -80,6 +83,7 @@ impl Threads {
             runtime,
             interpreters: Vec::new(),
             gils: Vec::new(),
+            addresses: Vec::new(),
             tids: TidFinder::new(heap.memory),
             cache: FxHashMap::default(),
             by_tid: FxHashMap::default(),
@@ -107,6 +111,7 @@ impl Threads {
                 address = next;
             }
         }
+        self.addresses = listed.iter().map(|&(address, _)| address).collect();
         self.cache.retain(|address, _| living.contains(address));
         self.by_tid.retain(|&tid, address| self.cache.get(address).is_some_and(|thread| thread.tid == tid));
 
@@ -151,6 +156,27 @@ impl Threads {
         is_simple
     }
 
+    /// Makes `attached` the threads of a free-threaded build that run Python code. Returns `false` if a thread may have
+    /// started since the last list.
+    pub fn read_attached(&mut self, heap: &Heap, attached: &mut Vec<ThreadState>) -> bool {
+        attached.clear();
+        if !heap.layout.is_free_threaded() {
+            return true;
+        }
+        let Some(addresses) = attachment::attached(heap, &self.addresses) else { return false };
+        attached.extend(addresses.into_iter().filter_map(|address| self.read_state(heap, address)));
+        self.by_tid.extend(attached.iter().map(|state| (state.tid, state.address)));
+        let newest = self.interpreters.first().and_then(|&it| heap.follow(it, heap.layout.interpreter.threads));
+        newest == self.addresses.first().copied()
+    }
+
+    /// Whether this thread of a free-threaded build has stopped all others of its interpreter, or has no others.
+    pub fn has_stopped_the_world(&self, heap: &Heap, state: ThreadState) -> bool {
+        let interpreter_of = |address| self.cache.get(&address).map(CachedThread::interpreter);
+        let is_peer = |&other: &u64| other != state.address && interpreter_of(other) == interpreter_of(state.address);
+        attachment::are_all_suspended(heap, &self.addresses.iter().copied().filter(is_peer).collect::<Vec<_>>())
+    }
+
     /// Whether what is taken for each GIL looks like one.
     pub fn has_sound_gils(&self, heap: &Heap) -> bool {
         let is_sound = |header: [u8; gil::HEADER_BYTES]| gil::is_sound(&header);
@@ -172,7 +198,7 @@ impl Threads {
         let idle_state = if heap.layout.thread.wants_gil.is_some_and(wants_gil) {
             Some(State::WaitingForLock(Lock::Gil))
         } else {
-            gil::state_of_sleeper(&self.gils, heap.memory.pid, state.tid)
+            gil::state_of_sleeper(heap, &self.gils, state)
         };
         thread.idle_state = idle_state.zip(counters);
         idle_state.unwrap_or(State::Blocked)
@@ -215,7 +241,9 @@ impl Threads {
             self.interpreters.push(pointer(interpreter)?);
             let gil = match heap.layout.gil {
                 Gil::InRuntime(offset) => Some(self.runtime + offset as u64),
-                Gil::OfInterpreter(offset) => heap.follow(interpreter, offset),
+                Gil::OfInterpreter(offset) => {
+                    heap.follow(interpreter, offset).map(|gil| gil::header_address(&heap.layout, gil))
+                }
             };
             self.gils.extend(gil.filter(|gil| !self.gils.contains(gil)));
             interpreter = heap.memory.word(interpreter + heap.layout.interpreter.next as u64)?;

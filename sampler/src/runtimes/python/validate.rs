@@ -65,7 +65,7 @@ pub fn valid_calls(
 }
 
 fn code_of(heap: &Heap, cache: &mut CodeCache, frame: &RawFrame) -> Option<Rc<Code>> {
-    if frame.code == 0 { None } else { cache.get(heap, frame.code).filter(|code| code.fits(frame)) }
+    if frame.code == 0 { None } else { cache.get(heap, frame.code).filter(|code| code.fits(heap, frame)) }
 }
 
 struct Validator<'a> {

@@ -1,4 +1,4 @@
-//! podspy's own engine for Python: reads the threads of a runtime that has been found, and their stacks.
+//! The engine for Python: reads the threads of a runtime that has been found, and their stacks.
 
 use std::time::Instant;
 
@@ -44,7 +44,10 @@ pub struct Vm {
 #[derive(Default)]
 struct Current {
     holders: Vec<ThreadState>,
-    holder_tids: Vec<u32>,
+    /// The threads of a free-threaded build that run Python code, with or without the GIL.
+    attached: Vec<ThreadState>,
+    /// The kernel's ids for the threads of both lists.
+    running_tids: Vec<u32>,
     /// The states of all threads, if they have been listed.
     listed: Option<Vec<ThreadState>>,
 }
@@ -68,11 +71,18 @@ impl Vm {
         sample.dropped += u64::from(self.current.listed.is_none());
     }
 
+    /// Reads which threads run Python code. Returns `false` if that cannot be told without a new list.
+    fn read_running(&mut self) -> bool {
+        let Current { holders, attached, .. } = &mut self.current;
+        self.threads.read_gil_holders(&self.heap, holders) & self.threads.read_attached(&self.heap, attached)
+    }
+
     /// The state of a thread that holds the GIL or is on a CPU. Returns `None` if the thread is not Python's.
     fn find_thread(&mut self, tid: u32, sample: &mut Sample) -> Option<ThreadState> {
         let among = |states: &[ThreadState]| states.iter().copied().find(|state| state.tid == tid);
         let known = among(self.current.listed.as_deref().unwrap_or_default())
             .or_else(|| among(&self.current.holders))
+            .or_else(|| among(&self.current.attached))
             .or_else(|| self.threads.read_state_by_tid(&self.heap, tid));
         if known.is_some() || self.is_native(tid) {
             return known;
@@ -102,18 +112,21 @@ impl Interpreter for Vm {
         self.blur.begin_sample();
         self.current.listed = None;
         let needs_list = request.needs_all_threads() || self.sample_count.is_multiple_of(SAMPLES_BETWEEN_LISTS);
-        if needs_list || !self.threads.read_gil_holders(&self.heap, &mut self.current.holders) {
+        if needs_list || !self.read_running() {
             self.list_threads(sample);
             if let Some(listed) = self.current.listed.as_ref().filter(|_| request.needs_all_threads()) {
                 self.threads.refresh_names(&self.heap, listed, request.all_cpu_times);
             }
-            self.threads.read_gil_holders(&self.heap, &mut self.current.holders);
+            self.read_running();
         }
         // This is done now, so that it does not come between the kernel's answer and the copy of the stack.
-        self.threads.refresh_names(&self.heap, &self.current.holders, false);
-        self.current.holder_tids.clear();
-        self.current.holder_tids.extend(self.current.holders.iter().map(|holder| holder.tid));
-        Some(&self.current.holder_tids)
+        let Current { holders, attached, running_tids, .. } = &mut self.current;
+        running_tids.clear();
+        for states in [&*holders, attached] {
+            self.threads.refresh_names(&self.heap, states, false);
+            running_tids.extend(states.iter().map(|state| state.tid));
+        }
+        Some(running_tids)
     }
 
     fn on_threads_changed(&mut self, tasks: &Tasks, _: &mut Sample) {
@@ -128,14 +141,14 @@ impl Interpreter for Vm {
         sample: &mut Sample,
     ) {
         let mut states = self.current.listed.clone().filter(|_| request.needs_all_threads()).unwrap_or_default();
-        for tid in [&self.current.holder_tids[..], &kernel.on_cpu].concat() {
+        for tid in [&self.current.running_tids[..], &kernel.on_cpu].concat() {
             if !states.iter().any(|state| state.tid == tid) {
                 states.extend(self.find_thread(tid, sample));
             }
         }
         self.threads.refresh_names(&self.heap, &states, false);
         for state in states {
-            let holds_lock = self.current.holder_tids.contains(&state.tid);
+            let holds_lock = self.current.holders.iter().any(|holder| holder.tid == state.tid);
             let may_wait = request.stacks == Stacks::All && !kernel.on_cpu.contains(&state.tid);
             let idle_state = if holds_lock {
                 State::BlockedHoldingLock(Lock::Gil)
@@ -171,13 +184,15 @@ impl Interpreter for Vm {
         if activity.is_on_cpu {
             self.blur.count(reading.is_blurred);
         }
-        let cached = self.threads.cached(thread)?;
-        let stack = if activity.holds_lock {
-            self.collector.mark(&self.heap, cached.interpreter(), reading)
+        let is_attached = self.current.attached.iter().any(|attached| attached.address == thread.address);
+        let stack = if activity.holds_lock || is_attached {
+            let interpreter = self.threads.cached(thread)?.interpreter();
+            let runs_alone = || activity.holds_lock || self.threads.has_stopped_the_world(&self.heap, thread);
+            self.collector.mark(&self.heap, interpreter, reading, runs_alone)
         } else {
             reading.stack
         };
-        cached.parked = parked_at.map(|counters| (stack.clone(), counters));
+        self.threads.cached(thread)?.parked = parked_at.map(|counters| (stack.clone(), counters));
         Some(stack)
     }
 

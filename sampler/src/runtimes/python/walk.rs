@@ -54,7 +54,7 @@ impl Walker {
             let has_returned = |call: &Call| call.frame.phase == Phase::Finished;
             let has_moved_on = has_returned(call) || calls.get(index + 1).is_some_and(has_returned);
             if !call.code.is_hidden(&call.frame) {
-                frames.push(call.code.frame((!has_moved_on).then_some(call.frame.position)));
+                frames.push(call.code.frame((!has_moved_on).then(|| call.code.position(&call.frame))));
             }
         }
         let stack = if frames.is_empty() { self.no_code.clone() } else { self.link(&frames, snapshot.is_truncated) };
