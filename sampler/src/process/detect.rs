@@ -30,22 +30,33 @@ pub fn identify(identity: Identity, target: &mut Target) {
         }
         files => files.unwrap_or_default(),
     };
-    let Some((runtime, signature, file)) = find_interpreter(&files) else {
+    // Yama lets a process see the maps of one that it may not read, so only a read can tell.
+    let memory = Memory { pid: target.pid };
+    let is_denied = |file: &MappedFile| {
+        memory.fill(file.address, &mut [0]).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+    };
+    let Some((runtime, signature, file)) = find_interpreter(&files).or_else(|| find_linked_in(memory, &files)) else {
+        target.runtime = guess_from_command(&target.command).filter(|_| files.first().is_some_and(is_denied));
         let message = format!("{target} is not {}, the runtimes that podspy can profile.", runtime::titles("or"));
-        target.problem = Some(Problem::new(Code::UnsupportedRuntime, message));
+        let is_hidden = target.runtime.is_some();
+        target.problem =
+            Some(if is_hidden { privilege::explain(target) } else { Problem::new(Code::UnsupportedRuntime, message) });
         return;
     };
     target.runtime = Some(runtime);
-    // Yama lets a process see the maps of one that it may not read, so only a read can tell.
-    let memory = Memory { pid: target.pid };
-    if memory.fill(file.address, &mut [0]).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) {
+    if is_denied(file) {
         target.problem = Some(privilege::explain(target));
     }
     target.version = (signature.version)(memory, file);
     // An engine that attached any earlier might succeed, and keep the addresses of a half-built interpreter.
     let variable = target.version.as_deref().and_then(signature.set_up_variable);
     let is_set_up = variable.and_then(|variable| start_up::is_set(variable, memory, file, &files));
-    if target.problem.is_none() && !is_set_up.unwrap_or_else(|| !start_up::is_early(identity)) {
+    if is_set_up == Some(false) && signature.program(&files).is_none() && start_up::rests_in_server(identity) {
+        target.runtime = None;
+        target.version = None;
+        let message = format!("{target} has loaded {}, but runs none. Its server's workers may.", runtime.title());
+        target.problem = Some(Problem::new(Code::UnsupportedRuntime, message));
+    } else if target.problem.is_none() && !is_set_up.unwrap_or_else(|| !start_up::is_early(identity)) {
         target.problem = Some(start_up::still_starting(target));
     }
 }
@@ -61,12 +72,21 @@ fn interpreters() -> impl Iterator<Item = (Runtime, &'static InterpreterSignatur
     })
 }
 
-/// The mapped file that holds an interpreter: the library of any runtime, or else the program of any.
+/// The mapped file that is named as an interpreter: the library of any runtime, or else the program of any.
 fn find_interpreter(files: &[MappedFile]) -> Option<(Runtime, &'static InterpreterSignature, &MappedFile)> {
     let library = interpreters().find_map(|(runtime, signature)| Some((runtime, signature, signature.library(files)?)));
     library.or_else(|| {
         interpreters().find_map(|(runtime, signature)| Some((runtime, signature, signature.program(files)?)))
     })
+}
+
+/// The program or library of another name that exports an interpreter.
+fn find_linked_in(
+    memory: Memory,
+    files: &[MappedFile],
+) -> Option<(Runtime, &'static InterpreterSignature, &MappedFile)> {
+    interpreters()
+        .find_map(|(runtime, signature)| Some((runtime, signature, signature.exporters(memory, files).next()?)))
 }
 
 fn guess_from_command(command: &str) -> Option<Runtime> {

@@ -7,10 +7,10 @@
 use std::time::Duration;
 
 use podspy_api::{Code, Problem, Target};
-use podspy_procinfo::Identity;
 use podspy_procinfo::clock::since_boot;
 use podspy_procinfo::maps::MappedFile;
 use podspy_procinfo::proc_file::ProcFile;
+use podspy_procinfo::{Identity, processes};
 
 use crate::os::elf::Module;
 use crate::os::memory::Memory;
@@ -41,6 +41,18 @@ pub fn is_set(variable: &str, memory: Memory, file: &MappedFile, files: &[Mapped
 /// Whether the kernel's figures say that the process cannot have got far with its program.
 pub fn is_early(identity: Identity) -> bool {
     Progress::of(identity).is_some_and(Progress::is_early)
+}
+
+/// Whether the process is idle, and is the parent or a child of another of its name.
+///
+/// A forking server such as Apache loads a plug-in's interpreter in every process, and sets it up only in some.
+pub fn rests_in_server(identity: Identity) -> bool {
+    let stat = |pid: u32| procfs::process::Process::new(pid.cast_signed()).and_then(|process| process.stat()).ok();
+    let Some(own) = stat(identity.pid).filter(|own| own.state == 'S' && age(identity) >= FIRST_MOMENT) else {
+        return false;
+    };
+    let mut others = processes::all().into_iter().filter_map(|other| stat(other.pid));
+    others.any(|other| other.comm == own.comm && (other.pid == own.ppid || other.ppid == own.pid))
 }
 
 /// How long ago the process began.

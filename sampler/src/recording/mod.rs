@@ -179,6 +179,11 @@ impl Recording {
         }
     }
 
+    /// See [`Roster::unlist`].
+    pub fn unlist(&mut self, identity: Identity) {
+        self.roster.unlist(identity);
+    }
+
     fn forget(&mut self, identity: Identity) {
         self.usage.forget(identity);
         self.weighting.forget(identity);

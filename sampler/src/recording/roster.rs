@@ -105,6 +105,13 @@ impl Roster {
         }
     }
 
+    /// Takes a process off the list that seemed to be starting, and has turned out not to be wanted.
+    pub fn unlist(&mut self, identity: Identity) {
+        if matches!(self.standing(identity), Standing::LeftOut(Code::StillStarting)) {
+            self.entries.retain(|entry| entry.identity != identity);
+        }
+    }
+
     pub fn pass_over(&mut self, identity: Identity) {
         self.passed_over.push(identity);
     }

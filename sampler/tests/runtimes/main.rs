@@ -7,6 +7,7 @@ mod builds;
 #[allow(dead_code, reason = "the sidecar's tests use the rest")]
 #[path = "../../../tests/sidecar/harness/cgroup.rs"]
 mod cgroup;
+mod embedded;
 mod following;
 mod formats;
 mod free_threaded;
@@ -16,6 +17,7 @@ mod program;
 mod python;
 mod remotes;
 mod sampling;
+mod servers;
 mod shares;
 mod split;
 mod stacks;

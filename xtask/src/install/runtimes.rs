@@ -34,6 +34,17 @@ const IN_BETWEEN: [Toolset; 12] = [
 ];
 /// The tests compare Python's stacks with those of stock py-spy.
 const ORACLE: Toolset = Toolset::unlinked("py-spy", &["py-spy=0.4.2"]);
+/// Programs that have Python in them. conda-forge's uWSGI has it linked in.
+const UWSGI: Toolset = Toolset::unlinked("uwsgi-3.12", &["uwsgi=2.0.31", "python=3.12"]);
+const OTHER_HOSTS: [Toolset; 3] = [
+    Toolset::unlinked("uwsgi-3.7", &["uwsgi=2.0.18", "python=3.7"]),
+    Toolset::unlinked("uwsgi-3.10", &["uwsgi=2.0.30", "python=3.10"]),
+    Toolset::unlinked("pyinstaller", &["python=3.12", "pyinstaller=6.19"]),
+];
+const APACHE: [apt::Package; 2] = [
+    apt::Package { name: "apache2-bin", provides: "/usr/sbin/apache2" },
+    apt::Package { name: "libapache2-mod-wsgi-py3", provides: "/usr/lib/apache2/modules/mod_wsgi.so" },
+];
 const SCHEMAS: Toolset = Toolset::unlinked("schemas", &["check-jsonschema", "nodejs"]);
 const PEERS: Toolset = Toolset::unlinked("peers", &["py-spy=0.4", "python=3.13"]);
 const SPEEDSCOPE: &str = "speedscope@1.22.2";
@@ -45,13 +56,26 @@ pub enum Versions {
     All,
 }
 
+impl Versions {
+    /// What the tests of these versions need from Debian.
+    pub fn debian_packages(self) -> &'static [apt::Package] {
+        match self {
+            Self::OldestAndNewest => &[],
+            Self::All => &APACHE,
+        }
+    }
+}
+
 impl Tools {
     pub fn install_interpreters(&self, versions: Versions) -> Result<()> {
         self.install(&ALWAYS.each_ref())?;
-        self.install(&[&ORACLE])?;
+        self.install(&[&ORACLE, &UWSGI])?;
         match versions {
             Versions::OldestAndNewest => Ok(()),
-            Versions::All => self.install(&IN_BETWEEN.each_ref()),
+            Versions::All => {
+                self.install(&IN_BETWEEN.each_ref())?;
+                self.install(&OTHER_HOSTS.each_ref())
+            }
         }
     }
 

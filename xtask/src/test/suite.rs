@@ -45,13 +45,16 @@ impl Suite {
 
 /// Installs what these suites run, and builds their sample apps. Nothing here needs podspy's own programs.
 pub fn prepare(suites: &[Suite], cluster: &Cluster, versions: Versions) -> Result<()> {
-    let (debian, conda) =
-        both(|| prepare_from_debian(suites, cluster), || prepare_from_conda(suites, cluster.tools(), versions));
+    let (debian, conda) = both(
+        || prepare_from_debian(suites, cluster, versions),
+        || prepare_from_conda(suites, cluster.tools(), versions),
+    );
     debian.and(conda)
 }
 
-fn prepare_from_debian(suites: &[Suite], cluster: &Cluster) -> Result<()> {
+fn prepare_from_debian(suites: &[Suite], cluster: &Cluster, versions: Versions) -> Result<()> {
     if suites.contains(&Suite::Unit) {
+        apt::install(versions.debian_packages())?;
         apt::install(&[apt::STRIP])?;
     }
     if suites.iter().any(|suite| *suite != Suite::Unit) {

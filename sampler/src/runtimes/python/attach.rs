@@ -22,6 +22,7 @@ pub fn attach(target: &Target) -> anyhow::Result<InterpreterReader<Vm>> {
 fn find_runtime(target: &Target) -> Result<locate::Runtime, Obstacle> {
     let layout = layout_of(target).ok_or(Obstacle::UnknownVersion)?;
     let files = mapped_files(target.pid).unwrap_or_default();
-    let candidates = [SIGNATURE.program(&files), SIGNATURE.library(&files)];
-    locate::find(Memory { pid: target.pid }, layout, candidates.into_iter().flatten())
+    let memory = Memory { pid: target.pid };
+    let named = [SIGNATURE.program(&files), SIGNATURE.library(&files)];
+    locate::find(memory, layout, named.into_iter().flatten().chain(SIGNATURE.exporters(memory, &files)))
 }

@@ -10,6 +10,8 @@ use super::threads::Threads;
 use crate::os::elf::Module;
 use crate::os::memory::{Memory, pointer};
 
+pub const RUNTIME_SYMBOL: &str = "_PyRuntime";
+
 /// A list or a dictionary may change while it is read, but hardly this many times in a row.
 const ATTEMPTS: usize = 5;
 
@@ -50,7 +52,7 @@ pub fn find<'a>(
     files: impl Iterator<Item = &'a MappedFile>,
 ) -> Result<Runtime, Obstacle> {
     let mut obstacle = Obstacle::NoSymbol;
-    for address in files.filter_map(|file| pointer(Module::open(memory, file.address)?.export("_PyRuntime")?)) {
+    for address in files.filter_map(|file| pointer(Module::open(memory, file.address)?.export(RUNTIME_SYMBOL)?)) {
         for _ in 0..ATTEMPTS {
             match open(memory, layout, address) {
                 Ok(runtime) => return Ok(runtime),

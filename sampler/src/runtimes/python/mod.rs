@@ -27,6 +27,7 @@ mod gc;
 mod gil;
 mod heap;
 mod layout;
+mod lent;
 mod lines;
 mod locate;
 mod names;

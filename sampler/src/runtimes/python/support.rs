@@ -4,16 +4,25 @@ use podspy_api::{Engine, Settings, Target};
 use podspy_procinfo::maps::MappedFile;
 
 use super::layout::Layout;
-use super::locate::Obstacle;
+use super::locate::{Obstacle, RUNTIME_SYMBOL};
 use crate::os::elf::Module;
 use crate::os::memory::Memory;
 use crate::runtimes::support::{InterpreterSignature, Signature, Support};
+
+/// Before 3.11, Python exports no version. But each release added a function, and the newest comes first here.
+const ADDED_IN: [(&str, &str); 4] = [
+    ("PyIter_Send", "3.10"),
+    ("PyFrame_GetCode", "3.9"),
+    ("PyCode_NewWithPosOnlyArgs", "3.8"),
+    ("PyContext_New", "3.7"),
+];
 
 pub const SUPPORT: Support = Support { signature: Signature::Interpreter(&SIGNATURE), check_engine };
 
 pub const SIGNATURE: InterpreterSignature = InterpreterSignature {
     name: "python",
     commands: &["python", "gunicorn", "uvicorn", "uwsgi", "celery", "hypercorn"],
+    export: Some(RUNTIME_SYMBOL),
     version: |memory, file| exported_version(memory, file).or_else(|| version_in_name(file.name())),
     set_up_variable,
 };
@@ -32,14 +41,20 @@ fn minor_of(version: &str) -> Option<u8> {
 }
 
 fn exported_version(memory: Memory, file: &MappedFile) -> Option<String> {
-    let address = Module::open(memory, file.address)?.export("Py_Version")?;
+    let module = Module::open(memory, file.address)?;
+    let Some(address) = module.export("Py_Version") else {
+        return ADDED_IN
+            .iter()
+            .find(|(function, _)| module.export(function).is_some())
+            .map(|&(_, version)| version.to_owned());
+    };
     let [major, minor, patch, _] = memory.u32(address)?.to_be_bytes();
     Some(format!("{major}.{minor}.{patch}"))
 }
 
-/// Before 3.11, Python exports no version, but its files are named `python3.8` or `libpython3.8.so`.
+/// Where the exports cannot be read or say nothing, a file's name may, as `python2.7` and `libpython3.6m.so` do.
 fn version_in_name(name: &str) -> Option<String> {
-    let rest = name.trim_start_matches(char::is_alphabetic);
+    let rest = name.trim_start_matches("lib").strip_prefix("python")?;
     let version = rest.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.trim_end_matches('.');
     version.contains('.').then(|| version.to_owned())
 }

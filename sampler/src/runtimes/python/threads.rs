@@ -1,6 +1,7 @@
 //! A Python process's threads, in every interpreter, and which of them hold a GIL.
 
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use super::attachment;
 use super::gil;
 use super::heap::Heap;
 use super::layout::Gil;
+use super::lent;
 use super::names::Names;
 use super::snapshot::current_frame;
 use crate::os::memory::{Fields, pointer};
@@ -70,6 +72,8 @@ pub struct Threads {
     gils: Vec<u64>,
     /// The addresses of all thread states as they were last listed, each interpreter's newest first.
     addresses: Vec<u64>,
+    /// For each state that another thread runs than the one it names, the state as it reads and that thread's pthread.
+    borrowers: FxHashMap<u64, (Identity, u64)>,
     tids: TidFinder,
     cache: FxHashMap<u64, CachedThread>,
     /// The address of the thread state that each of the kernel's threads was last seen to run.
@@ -84,6 +88,7 @@ impl Threads {
             interpreters: Vec::new(),
             gils: Vec::new(),
             addresses: Vec::new(),
+            borrowers: FxHashMap::default(),
             tids: TidFinder::new(heap.memory),
             cache: FxHashMap::default(),
             by_tid: FxHashMap::default(),
@@ -112,6 +117,8 @@ impl Threads {
             }
         }
         self.addresses = listed.iter().map(|&(address, _)| address).collect();
+        self.borrowers.retain(|address, _| living.contains(address));
+        self.find_borrowers(heap, &listed);
         self.cache.retain(|address, _| living.contains(address));
         self.by_tid.retain(|&tid, address| self.cache.get(address).is_some_and(|thread| thread.tid == tid));
 
@@ -251,6 +258,23 @@ impl Threads {
         Some(())
     }
 
+    /// A thread needs only one state in an interpreter, so any more that name it may have been made for other threads.
+    fn find_borrowers(&mut self, heap: &Heap, listed: &[(u64, Identity)]) {
+        if self.interpreters.len() == 1 {
+            return;
+        }
+        let mut seen = FxHashSet::default();
+        let spare = listed.iter().rev().filter(|(_, it)| !seen.insert((it.interpreter, it.pthread)));
+        let spare: BTreeMap<_, _> = spare.copied().collect();
+        if spare.is_empty() {
+            return;
+        }
+        let pthreads: BTreeSet<_> = listed.iter().map(|(_, identity)| identity.pthread).collect();
+        for (address, pthread) in lent::borrowers(heap.memory, |address| spare.contains_key(&address), pthreads) {
+            self.borrowers.insert(address, (spare[&address], pthread));
+        }
+    }
+
     fn read_state(&mut self, heap: &Heap, address: u64) -> Option<ThreadState> {
         let (identity, _) = self.read(heap, address)?;
         if self.interpreters.contains(&identity.interpreter) { self.remember(address, identity) } else { None }
@@ -267,7 +291,10 @@ impl Threads {
     }
 
     /// Returns `None` if no thread runs the state, because the thread has yet to start or has ended.
-    fn remember(&mut self, address: u64, identity: Identity) -> Option<ThreadState> {
+    fn remember(&mut self, address: u64, mut identity: Identity) -> Option<ThreadState> {
+        if let Some(&(_, pthread)) = self.borrowers.get(&address).filter(|(lent, _)| *lent == identity) {
+            identity.pthread = pthread;
+        }
         if let Some(thread) = self.cache.get(&address).filter(|thread| thread.identity == identity) {
             return Some(ThreadState { address, tid: thread.tid });
         }

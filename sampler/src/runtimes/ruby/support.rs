@@ -16,6 +16,7 @@ pub const SUPPORT: Support = Support { signature: Signature::Interpreter(&SIGNAT
 pub const SIGNATURE: InterpreterSignature = InterpreterSignature {
     name: "ruby",
     commands: &["ruby", "puma", "unicorn", "pitchfork", "sidekiq", "bundle", "rails", "rake", "falcon"],
+    export: None,
     version: exported_version,
     // Every release defines this class after its VM, its main thread and its collector.
     set_up_variable: |_| Some("rb_cComplex"),

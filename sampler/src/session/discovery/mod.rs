@@ -132,7 +132,10 @@ impl Discovery {
             let outcome = match decide(&process.target, recording.settings()) {
                 Decision::Sample(engine) => attachments.attach(&process, engine, recording),
                 Decision::LeaveOut(problem) => Err(problem),
-                Decision::Ask(_) | Decision::Ignore => continue,
+                Decision::Ask(_) | Decision::Ignore => {
+                    recording.unlist(identity);
+                    continue;
+                }
             };
             if is_new && recording.has_ticked() {
                 self.last_birth = Some(now);
