@@ -34,8 +34,8 @@ fn setups() -> Vec<Setup> {
     const THREADS: &[&str] = &["--master", "--threads=3"];
     let mut setups = vec![Setup::Uwsgi("uwsgi-3.12", THREADS)];
     if wants_all_versions() {
-        setups.extend(["uwsgi-3.7", "uwsgi-3.10", "uwsgi-3.12"].map(|tool| Setup::Uwsgi(tool, &[])));
-        setups.extend(["uwsgi-3.7", "uwsgi-3.10"].map(|tool| Setup::Uwsgi(tool, THREADS)));
+        setups.extend(["uwsgi-3.10", "uwsgi-3.12"].map(|tool| Setup::Uwsgi(tool, &[])));
+        setups.push(Setup::Uwsgi("uwsgi-3.10", THREADS));
         setups.push(Setup::Apache(""));
         setups.push(Setup::Apache("WSGIRestrictEmbedded On\nWSGIDaemonProcess apps threads=3\nWSGIProcessGroup apps"));
     }

@@ -12,7 +12,7 @@ use podspy_sampler::Session;
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, settings_for};
 use crate::split::{self, Measured};
 use crate::trouble::{Scene, Trouble, allowed_cpus, keep_to};
-use crate::versions::newest;
+use crate::versions::{free_threaded_pythons, newest, wants_all_versions};
 
 const TOLERANCE: f64 = 0.03;
 const SAMPLES_PER_RUN: u64 = 1500;
@@ -42,6 +42,13 @@ fn ways() -> Vec<Way> {
         );
     }
     ways
+}
+
+/// The free-threaded builds take part in two scenes, and with all versions in every one.
+fn free_threaded_ways(trouble: Trouble, mode: &str) -> Vec<Way> {
+    let is_chosen = wants_all_versions() || matches!((trouble, mode), (Trouble::None, _) | (Trouble::Crowded, "busy"));
+    let runtimes = free_threaded_pythons().into_iter().filter(|_| is_chosen);
+    runtimes.map(|runtime| Way { runtime, engine: Engine::Auto }).collect()
 }
 
 /// The seconds that the programs measured and the profiles show, added up over copies and runs.
@@ -208,7 +215,7 @@ fn measure(way: Way, trouble: Trouble, mode: &'static str) -> Totals {
 /// Scenes that have a single CPU are measured side by side, each on its own.
 fn measure_all(trouble: Trouble, mode: &'static str) -> Vec<(Way, Totals)> {
     let measure_way = |&way: &Way| (way, measure(way, trouble, mode));
-    let ways = ways();
+    let ways = [ways(), free_threaded_ways(trouble, mode)].concat();
     if !trouble.has_single_cpu() {
         return ways.iter().map(measure_way).collect();
     }

@@ -36,8 +36,7 @@ const IN_BETWEEN: [Toolset; 12] = [
 const ORACLE: Toolset = Toolset::unlinked("py-spy", &["py-spy=0.4.2"]);
 /// Programs that have Python in them. conda-forge's uWSGI has it linked in.
 const UWSGI: Toolset = Toolset::unlinked("uwsgi-3.12", &["uwsgi=2.0.31", "python=3.12"]);
-const OTHER_HOSTS: [Toolset; 3] = [
-    Toolset::unlinked("uwsgi-3.7", &["uwsgi=2.0.18", "python=3.7"]),
+const OTHER_HOSTS: [Toolset; 2] = [
     Toolset::unlinked("uwsgi-3.10", &["uwsgi=2.0.30", "python=3.10"]),
     Toolset::unlinked("pyinstaller", &["python=3.12", "pyinstaller=6.19"]),
 ];
