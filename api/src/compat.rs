@@ -16,6 +16,9 @@ const KINDS: [Kind; 11] = {
 
 /// The part of the settings that the first release's sidecar refuses, if it refuses any.
 pub fn newer_setting(settings: &Settings) -> Option<&'static str> {
+    if !KINDS.contains(&settings.kind) {
+        return Some("this kind");
+    }
     if settings.until.is_some() {
         return Some("until");
     }

@@ -102,6 +102,7 @@ impl Engine {
                     Kind::Heap,
                     Kind::Allocs,
                     Kind::Goroutine,
+                    Kind::Goroutineleak,
                     Kind::Block,
                     Kind::Mutex,
                     Kind::Threadcreate,

@@ -19,6 +19,7 @@ pub enum Kind {
     Heap,
     Allocs,
     Goroutine,
+    Goroutineleak,
     Block,
     Mutex,
     Threadcreate,
@@ -43,7 +44,7 @@ pub enum Shape {
 impl Kind {
     pub const ALL: [Self; Self::COUNT - 1] = {
         use Kind::*;
-        [Cpu, Wall, Growth, Threads, Heap, Allocs, Goroutine, Block, Mutex, Threadcreate, Trace]
+        [Cpu, Wall, Growth, Threads, Heap, Allocs, Goroutine, Goroutineleak, Block, Mutex, Threadcreate, Trace]
     };
 
     /// The kinds that history keeps with any engine.
@@ -59,6 +60,7 @@ impl Kind {
             Self::Heap => "live memory",
             Self::Allocs => "all allocations",
             Self::Goroutine => "every goroutine, now",
+            Self::Goroutineleak => "goroutines that cannot wake",
             Self::Block => "time blocked",
             Self::Mutex => "lock contention",
             Self::Threadcreate => "what started threads",
@@ -70,7 +72,7 @@ impl Kind {
     pub const fn shape(self) -> Shape {
         match self {
             Self::Cpu | Self::Wall | Self::Growth | Self::Heap | Self::Allocs | Self::Goroutine => Shape::Profile,
-            Self::Block | Self::Mutex | Self::Threadcreate | Self::Unknown(_) => Shape::Profile,
+            Self::Goroutineleak | Self::Block | Self::Mutex | Self::Threadcreate | Self::Unknown(_) => Shape::Profile,
             Self::Threads => Shape::Stacks,
             Self::Trace => Shape::Trace,
         }
@@ -81,7 +83,7 @@ impl Kind {
         match self {
             Self::Cpu | Self::Wall | Self::Growth | Self::Trace | Self::Unknown(_) => false,
             Self::Threads | Self::Heap | Self::Allocs | Self::Goroutine => true,
-            Self::Block | Self::Mutex | Self::Threadcreate => true,
+            Self::Goroutineleak | Self::Block | Self::Mutex | Self::Threadcreate => true,
         }
     }
 }

@@ -188,11 +188,32 @@ impl<T: Transport> Client<T> {
         Ok(fetched)
     }
 
-    /// With block or mutex profiling off, Go answers 200 and an empty profile.
+    /// Fails if the program has to switch this kind on, and has not.
     pub async fn check_is_recorded(&self, kind: Kind) -> Result<(), Problem> {
-        if !matches!(kind, Kind::Block | Kind::Mutex) {
-            return Ok(());
+        match kind {
+            Kind::Block | Kind::Mutex => self.check_records_contention(kind).await,
+            Kind::Goroutineleak => self.check_finds_leaks().await,
+            _ => Ok(()),
         }
+    }
+
+    /// The profile costs a garbage collection. Go refuses this duration before that, but only for a profile that it has.
+    async fn check_finds_leaks(&self) -> Result<(), Problem> {
+        match self.head("goroutineleak?seconds=0").await {
+            Ok((StatusCode::NOT_FOUND, text)) if text.contains("Unknown profile") => {
+                let message = format!(
+                    "the Go process at {} was built without the goroutineleak profile. That needs Go 1.27, or 1.26 \
+                     with GOEXPERIMENT=goroutineleakprofile. Until then, compare two captures of goroutine.",
+                    self.transport
+                );
+                Err(Problem::new(Code::ProfilingOff, message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// With block or mutex profiling off, Go answers 200 and an empty profile.
+    async fn check_records_contention(&self, kind: Kind) -> Result<(), Problem> {
         let Ok((StatusCode::OK, text)) = self.head(&format!("{kind}?debug=1")).await else { return Ok(()) };
         let has_records = text.contains(" @ ");
         let (cause, remedy) = match kind {

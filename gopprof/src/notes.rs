@@ -59,6 +59,12 @@ pub fn require_samples(samples: u64, settings: &Settings, spelling: Spelling) ->
              waits.",
             spelling.setting("kind", "goroutine")
         )
+    } else if settings.kind == Kind::Goroutineleak && settings.seconds.is_none() {
+        format!(
+            "Go found no leaked goroutine. It finds only those that wait for a channel or a lock which no other code \
+             can reach, so take {} to see the rest.",
+            spelling.setting("kind", "goroutine")
+        )
     } else {
         let remedy = settings.delta_note().unwrap_or_else(|| "Capture under load, or for longer.".to_owned());
         format!("Go's {} profile is empty: nothing of the kind was recorded. {remedy}", settings.kind)

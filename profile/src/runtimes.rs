@@ -56,7 +56,7 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
             package_folders: &["/pkg/mod/"],
             is_library: is_go_library,
             has_qualified_names: is_go_file,
-            thread_counts: &["goroutine"],
+            thread_counts: &["goroutine", "goroutineleak"],
             ..NONE
         },
         Runtime::Unknown(_) => &NONE,

@@ -93,7 +93,7 @@ impl Pprof {
             let outcome = stop.run_until_cancelled(fetching).await;
             outcome.unwrap_or_else(|| cut_off(settings.kind, &bytes))
         };
-        match (outcome, self.contention_remedy) {
+        match (outcome, self.contention_remedy.filter(|_| matches!(settings.kind, Kind::Block | Kind::Mutex))) {
             (Ok(fetched), _) => Ok((bytes, fetched)),
             (Err(problem), Some(remedy)) if problem.code == Code::ProfilingOff => {
                 let message = format!("the {} profile of {} is empty. {remedy}", settings.kind, self.route());

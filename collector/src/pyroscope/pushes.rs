@@ -57,7 +57,7 @@ pub fn of(export: &Export, now: SystemTime) -> anyhow::Result<Vec<Push>> {
 fn is_forwarded(column: &ValueType, is_delta: bool) -> bool {
     match column.name.as_str() {
         // A delta has only the change of these levels.
-        "inuse_objects" | "inuse_space" | "goroutine" => !is_delta,
+        "inuse_objects" | "inuse_space" | "goroutine" | "goroutineleak" => !is_delta,
         // A snapshot counts these from the process's start, so each would repeat all the earlier ones.
         "alloc_objects" | "alloc_space" | "contentions" | "delay" | "threadcreate" => is_delta,
         _ => true,

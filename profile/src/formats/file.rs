@@ -14,9 +14,10 @@ const SNIFFED_BYTES: usize = 4096;
 /// This begins with the words 0 and 3, of 64 or 32 bits.
 const LEGACY_CPU: &str = "a CPU profile in the legacy binary format of gperftools, which go tool pprof -proto converts";
 /// What people mistake for a profile: how it begins, and what it is.
-const FOREIGN: [(&[u8], &str); 17] = [
+const FOREIGN: [(&[u8], &str); 18] = [
     (b"go 1.", "a Go execution trace, for go tool trace"),
     (b"goroutine ", "a text dump of goroutines, as debug=1 gives. One from debug=2 can be read"),
+    (b"goroutineleak profile:", "a text dump of leaked goroutines, as debug=1 gives"),
     (b"threadcreate profile:", "a text dump of Go's threads, as debug=1 gives"),
     (b"--- heapz", "a heap profile in pprof's legacy text format, which go tool pprof -proto converts"),
     (b"--- threadz", "a dump of threads in pprof's legacy text format, which go tool pprof -proto converts"),

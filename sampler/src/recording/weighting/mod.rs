@@ -49,6 +49,7 @@ impl Weighting {
             Kind::Heap
             | Kind::Allocs
             | Kind::Goroutine
+            | Kind::Goroutineleak
             | Kind::Block
             | Kind::Mutex
             | Kind::Threadcreate
