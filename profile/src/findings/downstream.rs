@@ -86,7 +86,7 @@ fn silent_in_dumps(evidence: &Evidence<'_>) -> Option<String> {
         "{}, {} waited for {} in every thread dump over {}, most of all in {}. Look at that service and the network to \
          it, and give the call a timeout.",
         evidence.place(),
-        counted(threads.len(), "thread", "threads"),
+        counted(threads.len(), "thread"),
         words::name(remote),
         time(seconds),
         words::call(caller)

@@ -23,7 +23,7 @@ const WHAT_TAKES_IT: &str = "A capture of growth (Ruby, Python) or heap (Go) sho
 
 pub fn oom_killed(evidence: &Evidence<'_>) -> Option<String> {
     let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills > 0)?;
-    let killed = counted(vitals.oom_kills as usize, "process", "processes");
+    let killed = counted(vitals.oom_kills as usize, "process");
     let remedy = match vitals.memory_limit_bytes {
         Some(limit) => format!("Its limit is {}: raise that, or use less memory.", mebibytes(limit)),
         None => "It has no limit of its own, so its pod or the node ran out: raise its memory request.".to_owned(),

@@ -43,7 +43,7 @@ fn stuck_threads(evidence: &Evidence<'_>) -> Option<String> {
         "{}, {} waited for a lock without moving for {} or more: {}. {verdict} \
          A capture of threads has the whole stacks: check the order in which they take their locks.",
         evidence.place(),
-        counted(stuck.len(), "thread", "threads"),
+        counted(stuck.len(), "thread"),
         time(seconds),
         places(stuck.iter().map(|thread| (thread.row, 1)))
     ))

@@ -42,6 +42,8 @@ pub fn millicores(cores: f64) -> String {
     format!("{:.0}m", cores * 1e3)
 }
 
-pub fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
+/// `1 thread`, `2 processes`
+pub fn counted(count: usize, noun: &str) -> String {
+    let plural = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1 { "" } else { plural })
 }

@@ -6,6 +6,7 @@ use podspy_api::{Code, Problem};
 use serde::{Deserialize, Serialize};
 
 use super::units::amount;
+use crate::findings::words::{counted, percent};
 use crate::{Profile, Sample};
 
 /// The frame that stands for time or memory which no sample saw.
@@ -107,9 +108,12 @@ fn few_samples_note(profile: &Profile, sampled: f64, threads: f64) -> Option<Pro
     }
     let each = if threads > 1.0 { " of each thread" } else { "" };
     let basis = if effective < 0.8 * count && count >= HANDFUL {
-        format!("the samples weigh unequally, and are worth only {}{each}", counted(effective, "equal one"))
+        format!(
+            "the samples weigh unequally, and are worth only {}{each}",
+            counted(effective.round().max(1.0) as usize, "equal one")
+        )
     } else {
-        format!("this rests on only {}{each}", counted(count, "sample"))
+        format!("this rests on only {}{each}", counted(count.round().max(1.0) as usize, "sample"))
     };
     Some(thin(format!("{basis}. {} A longer span has more samples.", uncertainty(effective))))
 }
@@ -132,7 +136,7 @@ fn heap_note(profile: &Profile, total: f64) -> Option<Problem> {
         thin(format!(
             "Go records about one allocation in every {}, so this rests on only {}. {}",
             amount(period, "bytes"),
-            counted(recorded, "sample"),
+            counted(recorded.round().max(1.0) as usize, "sample"),
             uncertainty(effective)
         ))
     })
@@ -155,7 +159,7 @@ fn growth_notes(profile: &Profile, total: f64) -> Vec<Problem> {
     notes.extend(unexplained_growth_note(profile, total));
     let rises = profile.sample_count() as f64;
     if notes.is_empty() && rises < HANDFUL {
-        notes.push(thin(format!("this rests on only {}, too few to show a leak.", counted(rises, "rise"))));
+        notes.push(thin(format!("this rests on only {}, too few to show a leak.", counted(rises as usize, "rise"))));
     }
     let message = "growth shows the code that first used new memory, which need not be the code that keeps it. Code \
                    that only makes garbage can lead, while a leak elsewhere fills what it frees.";
@@ -207,14 +211,6 @@ fn weight(profile: &Profile, row: Sample<'_>) -> f64 {
 
 fn column(profile: &Profile, name: &str) -> Option<usize> {
     profile.sample_types.iter().position(|kind| kind.name == name)
-}
-
-fn counted(count: f64, noun: &str) -> String {
-    if count < 1.5 { format!("1 {noun}") } else { format!("{count:.0} {noun}s") }
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
 }
 
 fn thin(message: String) -> Problem {

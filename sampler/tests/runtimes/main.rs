@@ -12,6 +12,7 @@ mod following;
 mod formats;
 mod free_threaded;
 mod held;
+mod kernel;
 mod plans;
 mod program;
 mod python;

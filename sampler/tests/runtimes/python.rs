@@ -263,8 +263,7 @@ fn a_thread_that_is_back_from_a_system_call_waits_for_the_gil_and_one_that_sleep
             matching.map(|sample| sample.values[1] as f64).sum::<f64>() / wall.under(function)
         };
         // Only the kernel can tell for an older Python, and these kernels are not asked.
-        let kernel = procfs::KernelVersion::current().unwrap();
-        let is_kernel_asked = !((6, 12)..(6, 18)).contains(&(kernel.major, kernel.minor));
+        let is_kernel_asked = crate::kernel::is_asked();
         let can_tell = runtime == NEWEST_PYTHON || is_kernel_asked;
         let is_endless = ["endless", "timed"].map(|function| share(function, "blocked with no timeout") > 0.8);
         assert_eq!(is_endless, [is_kernel_asked, false], "{runtime}: {}", wall.text());

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::kernel;
 use crate::program::Program;
 use crate::sampling::{Captured, Sampling};
 use crate::versions::{extension, interpreters};
@@ -20,11 +21,9 @@ fn remotes(dump: &Captured) -> Option<Vec<Option<String>>> {
 
 #[test]
 fn a_wait_for_a_server_names_it_and_a_wait_for_a_client_names_nobody() {
-    let kernel = procfs::KernelVersion::current().unwrap();
-    let is_safe_to_ask = !((6, 12)..(6, 18)).contains(&(kernel.major, kernel.minor));
     for runtime in interpreters() {
         let program = Program::start(runtime, &[&format!("calls.{}", extension(runtime))]);
-        let server = is_safe_to_ask.then(|| format!("127.0.0.1:{}", program.first_line.trim()));
+        let server = kernel::is_asked().then(|| format!("127.0.0.1:{}", program.first_line.trim()));
         let expected = vec![server.clone(), server.clone(), server, None, None];
         // The threads take a moment to reach their waits.
         let deadline = Instant::now() + Duration::from_secs(60);

@@ -43,8 +43,7 @@ impl Trouble {
 
     /// Whether a picture of the mode of `split` may be biased in this trouble, provided that a note says so.
     pub fn excuses(self, mode: &str) -> bool {
-        let kernel = procfs::KernelVersion::current().unwrap();
-        let lets_sampler_in = (kernel.major, kernel.minor) >= (6, 12);
+        let lets_sampler_in = crate::kernel::lets_sampler_in();
         match self {
             Self::Overloaded => true,
             Self::SingleCpu => !lets_sampler_in,

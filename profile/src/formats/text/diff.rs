@@ -6,7 +6,7 @@ use super::style::{FELL, HEADING, MINOR, Painter, ROSE, WARNING};
 use super::{DEFAULT_ROWS, is_cpu_time, write_lines, write_rows, write_title};
 use crate::report::noise::{CROWDED_DRIFT, Noise};
 use crate::report::units::Gauge;
-use crate::{Basis, Change, Diff, Error, Verdict, View, amount, printable};
+use crate::{Basis, Change, Diff, Error, Verdict, View, amount, percent, printable};
 
 /// So many pods of each side are listed.
 const MAX_PODS: usize = 10;
@@ -45,7 +45,7 @@ impl Diff {
         }
         let is_average = self.basis != Basis::Share && self.pods.iter().any(|pods| pods.len() > 1);
         let each = if is_average { " for each pod" } else { "" };
-        let change = if base > 0.0 && base != new { format!(", {}", percent(new / base - 1.0)) } else { String::new() };
+        let change = if base > 0.0 && base != new { format!(", {}", signed_percent(new / base - 1.0)) } else { String::new() };
         format!("Total {name}: {} to {}{}{each}{change}.", gauge.number(base), gauge.number(new), gauge.suffix())
     }
 
@@ -89,7 +89,7 @@ impl Diff {
         let is_sampled = !self.noise.is_some_and(Noise::is_zero);
         let margin = self.noise_of_total().filter(|_| is_sampled && self.basis != Basis::Share);
         let noise = match margin {
-            Some(margin) => format!("the noise (±{:.0}%)", 100.0 * margin),
+            Some(margin) => format!("the noise (±{})", percent(margin)),
             None => "sampling noise".to_owned(),
         };
         let beyond_noise = if is_sampled { format!(" by more than {noise}") } else { String::new() };
@@ -186,12 +186,12 @@ impl Change {
             (0, 0) => String::new(),
             (0, _) => "new".to_owned(),
             (_, 0) => "gone".to_owned(),
-            (base, new) => percent((new as f64 - base as f64) / (base as f64).abs()),
+            (base, new) => signed_percent((new as f64 - base as f64) / (base as f64).abs()),
         }
     }
 }
 
-fn percent(share: f64) -> String {
+fn signed_percent(share: f64) -> String {
     let places = usize::from(share.abs() < 0.095);
     format!("{:+.places$}%", 100.0 * share)
 }
