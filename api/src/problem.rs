@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::Finding;
+
 /// A stable name for a kind of problem. docs/troubleshooting.md explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -77,6 +79,18 @@ impl Problem {
 
     pub fn bad_setting(message: impl Into<String>) -> Self {
         Self::new(Code::BadSetting, message)
+    }
+
+    /// The lines of findings that lead [a capture's failure](crate::Record::failure), and the rest of the message.
+    pub fn findings_and_cause(&self) -> (&str, &str) {
+        let is_finding = |line: &&str| line.starts_with(Finding::PREFIX) && line.ends_with('\n');
+        self.message.split_at(self.message.split_inclusive('\n').take_while(is_finding).map(str::len).sum())
+    }
+
+    /// Rewords the cause, and keeps any findings in the lead.
+    pub fn reworded(&self, reword: impl FnOnce(&str) -> String) -> Self {
+        let (findings, cause) = self.findings_and_cause();
+        Self::new(self.code, findings.to_owned() + &reword(cause))
     }
 
     /// A fault of podspy's own.

@@ -157,13 +157,11 @@ impl Record {
         sentences
     }
 
-    /// Why it failed, followed by its findings, which may be the reason behind that.
+    /// Why it failed. Its findings may be the reason behind that, so they come first, a line each.
     pub fn failure(&self) -> Option<Problem> {
-        let mut problem = self.error.clone()?;
-        for finding in &self.findings {
-            problem.message = format!("{problem} {}", finding.line());
-        }
-        Some(problem)
+        let error = self.error.as_ref()?;
+        let findings: String = self.findings.iter().map(|finding| finding.line().replace('\n', " ") + "\n").collect();
+        Some(Problem::new(error.code, findings + &error.message))
     }
 
     fn headline(&self) -> String {

@@ -67,7 +67,11 @@ pub async fn confirm(question: &str) -> bool {
 
 pub fn complain(subject: Option<&str>, problem: &Problem) {
     let subject = subject.map(|subject| format!("{subject}: ")).unwrap_or_default();
-    say(format!("error ({}): {subject}{problem}", problem.code));
+    let (findings, cause) = problem.findings_and_cause();
+    for finding in findings.lines().filter_map(|line| line.strip_prefix(Finding::PREFIX)) {
+        say(format!("{}{subject}{finding}", Finding::PREFIX));
+    }
+    say(format!("error ({}): {subject}{cause}", problem.code));
 }
 
 /// A closed pipe is no failure, since a reader such as `head` may have had enough.

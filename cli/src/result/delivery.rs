@@ -261,6 +261,7 @@ impl<'a> Delivery<'a> {
                     missing.push(format!("{name} ({})", problem.code));
                     // An idle pod among busy ones is no failure.
                     if problem.code == Code::Idle && succeeded > 0 {
+                        problem.findings_and_cause().0.lines().for_each(|finding| say(of_pod(&name, finding)));
                         say(format!("{name}: it was idle."));
                     } else {
                         complain(Some(&name), problem);

@@ -127,7 +127,7 @@ pub async fn explain(cluster: &Cluster, pod: &Pod, problem: Problem) -> Problem 
         Some(cause) if problem.code == Code::Idle => {
             Problem { message: format!("{problem} {}", capitalized(&cause.message)), ..problem }
         }
-        Some(cause) => Problem { code: problem.code, ..cause },
+        Some(cause) => problem.reworded(|_| cause.message),
         None => problem,
     }
 }

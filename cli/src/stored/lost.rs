@@ -55,7 +55,7 @@ pub async fn recover(sidecar: &Sidecar, id: CaptureId, problem: Problem) -> Resu
             let command = format!("kubectl podspy -n {} get {} {id}", pod.namespace, pod.name);
             Err(lost(&format!("and {cause} If it arrives there, {command} fetches it.")))
         }
-        Err(failure) => Err(Problem { message: format!("{event}, which failed: {failure}"), ..failure }),
+        Err(failure) => Err(failure.reworded(|cause| format!("{event}, which failed: {cause}"))),
     }
 }
 

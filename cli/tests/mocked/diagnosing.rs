@@ -145,6 +145,35 @@ fn a_diagnosis_joins_the_status_the_present_and_the_last_exit_and_holds_no_secre
 }
 
 #[test]
+fn a_failed_captures_findings_come_before_its_error() {
+    let mut failed = record(LIVE, "cpu", json!({"type": "http"}));
+    failed["state"] = json!("failed");
+    failed["error"] = json!({"code": "target_exited", "message": "pid 7 exited."});
+    failed["findings"] = json!([
+        {"code": "oom_killed", "message": "It was OOM-killed."},
+        {"code": "cpu_throttled", "message": "It was\nthrottled."},
+    ]);
+    let restarted = killed(pod("web", true), json!({"running": {}}));
+    for (web, line, subject, cause) in [
+        (pod("web", true), "capture web", "", "pid 7 exited."),
+        (pod("web", true), "get web", "", "pid 7 exited."),
+        (pod("web", true), "capture -l app=web", "web: ", "pid 7 exited."),
+        (restarted, "capture web", "", "container app is in a crash loop"),
+    ] {
+        let cluster = cluster_with(web.clone());
+        cluster.add_object(PODS, json!({"items": [web]}));
+        cluster.add_answer(DEFAULT_PORT, "POST /v1/captures", "", failed.to_string());
+        cluster.add_answer(DEFAULT_PORT, "/v1/captures", "", json!([failed]).to_string());
+        let said = cluster.run(line).stderr;
+        let expected = format!(
+            "Finding: {subject}It was OOM-killed.\nFinding: {subject}It was throttled.\n\
+             error (target_exited): {subject}{cause}"
+        );
+        assert!(said.contains(&expected) && said.matches("Finding").count() == 2, "{line}: {said}");
+    }
+}
+
+#[test]
 fn what_could_not_be_checked_is_said_and_a_pod_that_was_not_seen_is_not_called_well() {
     let cluster = cluster_with(pod("web", true));
     let old = cluster.ok("diagnose web").stdout;

@@ -177,10 +177,7 @@ impl Side {
             }
         }
         if let Some(&(pod, problem)) = failures.first().filter(|_| failures.len() == sources.len()) {
-            return Err(Problem {
-                message: format!("no pod of {wanted} gave a profile. {pod}: {problem}"),
-                code: problem.code,
-            });
+            return Err(problem.reworded(|cause| format!("no pod of {wanted} gave a profile. {pod}: {cause}")));
         }
         let mut warnings = Vec::new();
         for &(pod, problem) in &failures {
@@ -222,8 +219,9 @@ fn warning_of_idle_pods(wanted: &Pods, sources: &[Source]) -> Option<String> {
     let problems = sources.iter().filter_map(|source| Some((&source.name, source.outcome.as_ref().err()?)));
     let idle: Vec<_> = problems.filter(|(_, problem)| problem.code == Code::Idle).collect();
     let (pod, problem) = idle.first()?;
+    let (_, cause) = problem.findings_and_cause();
     Some(format!(
-        "Warning: {} of {} pods of {wanted} had no sample, and count as zero. {pod}: {problem}",
+        "Warning: {} of {} pods of {wanted} had no sample, and count as zero. {pod}: {cause}",
         idle.len(),
         sources.len()
     ))
