@@ -51,7 +51,41 @@ fn twice_the_cpu_in_the_same_shares_is_a_rise_whatever_the_lengths() {
     let new = cpu(10, 100, &[("main;quote", 125), ("main;render", 62)]);
     let text = text(&compare(base, new));
     assert!(text.starts_with("Total cpu: 0.10 to 0.19 cores, +87%.\nVerdict: it rose by more than"), "{text}");
-    assert!(text.contains("Look first at quote"), "{text}");
+    assert!(text.contains("Everything rose alike") && text.contains("If it did not, look at quote"), "{text}");
+}
+
+/// Puma serves two of the app's actions, and does some work of its own.
+fn served([quote, render, parse]: [i64; 3]) -> Profile {
+    let mut profile = cpu(10, 100, &[]);
+    for (frames, count) in [("handle;quote", quote), ("handle;render", render), ("parse", parse)] {
+        let stack = frames.split(';').fold(StackId::default(), |callers, name| {
+            let file = if ["handle", "parse"].contains(&name) { "/gems/puma/server.rb" } else { "app.rb" };
+            let frame = profile.intern_named_frame(name, file, 0);
+            profile.intern_call(callers, frame)
+        });
+        profile.add(stack, LabelsId::default(), &[count, count * SECOND / 100]);
+    }
+    profile
+}
+
+#[test]
+fn a_change_in_load_blames_no_function_and_a_server_is_blamed_only_for_its_own_work() {
+    let verdict = |base, new| {
+        let diff = compare(served(base), served(new));
+        diff.conclusions(&diff.changes(&View::default()).unwrap()).remove(0)
+    };
+    let usual = [200, 200, 100];
+    for (base, new, expected) in [
+        (usual, [410, 390, 205], "Everything rose alike"),
+        ([410, 390, 205], usual, "Everything fell alike"),
+        (usual, [620, 580, 100], "Look first at quote"),
+        (usual, [600, 200, 100], "Look first at quote"),
+        (usual, [200, 200, 600], "Look first at parse"),
+        ([20, 0, 5], [20, 40, 5], "Look first at render"),
+    ] {
+        let verdict = verdict(base, new);
+        assert!(verdict.contains(expected) && !verdict.contains("handle"), "{base:?} to {new:?}: {verdict}");
+    }
 }
 
 #[test]

@@ -210,6 +210,20 @@ impl Diff {
         }
     }
 
+    /// Whether every function has kept its share of a rate, as far as the samples can tell. A change in load does that.
+    pub(crate) fn has_changed_alike(&self, changes: &[Change]) -> bool {
+        let [base, new] = self.raw_totals();
+        let Some(noise) = self.noise.filter(|_| self.basis == Basis::Rate && base > 0 && new > 0) else { return false };
+        let scale = new as f64 / base as f64;
+        let has_kept_share = |it: &Change| {
+            let (before, after) = (it.base_total as f64 / self.scale * scale, it.new_total as f64);
+            // A thin profile's shares prove little, but no load makes a function appear or vanish.
+            let is_on_both_sides = it.is_noise || (it.base_total != 0 && it.new_total != 0);
+            is_on_both_sides && (after - before).abs() <= noise.margin(before, after, scale, changes.len())
+        };
+        changes.iter().all(has_kept_share)
+    }
+
     /// By what share of the base's total the two totals may differ by chance.
     pub fn noise_of_total(&self) -> Option<f64> {
         let [base, new] = self.raw_totals();

@@ -45,7 +45,8 @@ impl Diff {
         }
         let is_average = self.basis != Basis::Share && self.pods.iter().any(|pods| pods.len() > 1);
         let each = if is_average { " for each pod" } else { "" };
-        let change = if base > 0.0 && base != new { format!(", {}", signed_percent(new / base - 1.0)) } else { String::new() };
+        let change =
+            if base > 0.0 && base != new { format!(", {}", signed_percent(new / base - 1.0)) } else { String::new() };
         format!("Total {name}: {} to {}{}{each}{change}.", gauge.number(base), gauge.number(new), gauge.suffix())
     }
 
@@ -76,13 +77,13 @@ impl Diff {
         (is_cpu_time(self.measure()) && is_small && has_changed).then(|| warning.to_owned())
     }
 
-    /// A function such as `main`, which is on nearly every stack and only passes a change on, explains nothing.
+    /// A function that only passes a change on explains nothing if it is a server's, or on nearly every stack as `main` is.
     fn is_suspect(&self, change: &Change) -> bool {
         let [base, new] = self.totals().map(|total| NEARLY_ALL * total as f64);
         let is_everywhere = change.base_total as f64 >= base && change.new_total as f64 >= new;
         let in_total = change.new_total.abs_diff(change.base_total);
         let is_mostly_its_own = change.new_self.abs_diff(change.base_self) >= in_total / 2;
-        !change.is_noise && in_total > 0 && (is_mostly_its_own || !is_everywhere)
+        !change.is_noise && in_total > 0 && (is_mostly_its_own || (change.is_own && !is_everywhere))
     }
 
     fn describe_verdict(&self, changes: &[Change]) -> String {
@@ -96,7 +97,17 @@ impl Diff {
         let verdict = self.verdict(changes);
         let suspect = changes.iter().find(|it| self.is_suspect(it) && self.agrees_with(verdict, it));
         let culprit = suspect.map(|it| format!(" Look first at {}.", it.function)).unwrap_or_default();
+        let alike = |verb: &str| {
+            let suspect = changes.iter().find(|it| it.is_own && self.is_suspect(it) && self.agrees_with(verdict, it));
+            let otherwise = suspect.map(|it| format!(" If it did not, look at {}.", it.function)).unwrap_or_default();
+            format!(
+                "it {verb}{beyond_noise}. Everything {verb} alike, as far as the samples can tell, so check whether \
+                 the load {verb}.{otherwise}"
+            )
+        };
         match verdict {
+            Verdict::Rose if self.has_changed_alike(changes) => alike("rose"),
+            Verdict::Fell if self.has_changed_alike(changes) => alike("fell"),
             Verdict::Rose => format!("it rose{beyond_noise}.{culprit}"),
             Verdict::Fell => format!("it fell{beyond_noise}.{culprit}"),
             Verdict::Shifted if self.basis == Basis::Share => format!("the shares changed{beyond_noise}.{culprit}"),
