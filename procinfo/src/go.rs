@@ -55,8 +55,8 @@ impl BuildInfo {
 
 fn parse_version(bytes: &[u8]) -> Option<String> {
     let text = std::str::from_utf8(bytes).ok()?.strip_prefix("go")?;
-    // The names of experiments may follow the number.
-    Some(one_line(text.split(' ').next()?, 32))
+    // The names of experiments may follow the number, since Go 1.26 after a hyphen.
+    Some(one_line(text.split(' ').next()?.split("-X:").next()?, 32))
 }
 
 fn parse_main_module(modules: &str) -> Option<String> {
@@ -123,6 +123,7 @@ mod tests {
     #[test]
     fn a_version_leaves_out_experiments_and_is_never_cut_short() {
         assert_eq!(parse(b"\x11go1.26.1 X:arenas").version.as_deref(), Some("1.26.1"));
+        assert_eq!(parse(b"\x11go1.26.1-X:arenas").version.as_deref(), Some("1.26.1"));
         assert_eq!(parse(b"\x08go1.2"), BuildInfo::default());
         assert_eq!(BuildInfo::parse(&[0xff; 33]), BuildInfo::default());
     }
