@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use podspy_api::{Kind, Vitals};
+use podspy_api::{Kind, Runtime, Target, Vitals};
 
 use super::words;
 use crate::runtimes::is_library;
@@ -22,10 +22,10 @@ pub struct Evidence<'a> {
 }
 
 impl<'a> Evidence<'a> {
-    pub fn by_container(vitals: &'a [Vitals], profiles: &'a [(Kind, &'a Profile)]) -> Vec<Self> {
+    pub fn by_container(vitals: &'a [Vitals], profiles: &'a [(Kind, &'a Profile)], targets: &'a [Target]) -> Vec<Self> {
         let default_container = match vitals {
             [only] => Some(only.container.as_str()),
-            _ => None,
+            _ => container_of_asked(targets),
         };
         let mut containers = BTreeMap::new();
         for vitals in vitals {
@@ -73,6 +73,14 @@ impl<'a> Evidence<'a> {
     pub fn owns(&self, row: &Row<'a>) -> bool {
         row.text("container").or(self.default_container) == self.container
     }
+}
+
+/// A runtime's own file has no labels. It is of this container, if all the processes that were asked are in one.
+fn container_of_asked(targets: &[Target]) -> Option<&str> {
+    let asked = targets.iter().filter(|it| it.problem.is_none() && it.runtime.is_some_and(Runtime::is_asked));
+    let mut containers = asked.map(|target| target.container.as_deref());
+    let first = containers.next()?;
+    first.filter(|_| containers.all(|other| other == first))
 }
 
 pub fn seconds(profile: &Profile) -> f64 {

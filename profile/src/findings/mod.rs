@@ -12,9 +12,10 @@ mod stuck;
 mod unmoved;
 pub(crate) mod words;
 
-use podspy_api::{Finding, FindingCode, Kind, Vitals};
+use podspy_api::{Finding, FindingCode, Kind, Target, Vitals};
 
 use self::evidence::Evidence;
+pub use self::unmoved::MIN_SECONDS as MIN_STUCK_SECONDS;
 use crate::Profile;
 
 /// Returns the message of its finding, if it has one.
@@ -36,9 +37,10 @@ const RULES: [(FindingCode, Rule); 10] = [
 /// What is wrong with one pod, most important first. A healthy pod has no findings.
 ///
 /// The vitals and the profiles should be of about the same time. Several thread dumps may be given, in any order.
-pub fn findings(vitals: &[Vitals], profiles: &[(Kind, &Profile)]) -> Vec<Finding> {
+/// `targets` are the processes that the profiles are of, as far as those are known.
+pub fn findings(vitals: &[Vitals], profiles: &[(Kind, &Profile)], targets: &[Target]) -> Vec<Finding> {
     let mut ranked = Vec::new();
-    for evidence in Evidence::by_container(vitals, profiles) {
+    for evidence in Evidence::by_container(vitals, profiles, targets) {
         let found: Vec<_> = RULES.iter().filter_map(|(code, rule)| Some((*code, rule(&evidence)?))).collect();
         let codes: Vec<_> = found.iter().map(|(code, _)| *code).collect();
         for (code, message) in found {
@@ -53,6 +55,11 @@ pub fn findings(vitals: &[Vitals], profiles: &[(Kind, &Profile)]) -> Vec<Finding
 /// Whether one profile of this kind can give a finding that the vitals alone do not.
 pub fn shows_findings(kind: Kind) -> bool {
     matches!(kind, Kind::Cpu | Kind::Wall | Kind::Threads)
+}
+
+/// Whether goroutines queue for a mutex in a program that is too busy for the rules to tell if they are stuck.
+pub fn may_hide_stuck_goroutines(vitals: &[Vitals], profiles: &[(Kind, &Profile)], targets: &[Target]) -> bool {
+    Evidence::by_container(vitals, profiles, targets).iter().any(stuck::may_hide_stuck_goroutines)
 }
 
 /// What has killed or stopped the app comes first, and a cause comes before its symptoms.

@@ -67,24 +67,36 @@ fn may_wait_for_lock(row: Row<'_>) -> bool {
 
 /// Go's dumps do not tell goroutines apart, so this needs queues that never shrank in a program that did no work.
 fn stuck_goroutines(evidence: &Evidence<'_>) -> Option<String> {
+    let (queues, seconds) = lasting_queues(evidence).filter(|_| does_no_work(evidence))?;
+    let count: usize = queues.iter().map(|(_, count)| count).sum();
+    Some(format!(
+        "{}, {count} goroutines wait for a mutex, in queues that are no shorter than {} before, and hardly any code \
+         runs: {}. That is a deadlock, or a holder that is slow to let go. A capture of goroutine with debug=2 says how \
+         long each has waited.",
+        evidence.place(),
+        time(seconds),
+        places(queues.into_iter())
+    ))
+}
+
+pub fn may_hide_stuck_goroutines(evidence: &Evidence<'_>) -> bool {
+    !does_no_work(evidence) && lasting_queues(evidence).is_some()
+}
+
+fn does_no_work(evidence: &Evidence<'_>) -> bool {
+    evidence.lasting_vitals().is_some_and(|vitals| vitals.cores <= MAX_GO_CORES)
+}
+
+/// The queues for a mutex that have not shrunk, if two goroutines or more are in them, and over how many seconds.
+fn lasting_queues<'a>(evidence: &Evidence<'a>) -> Option<(Vec<(Row<'a>, usize)>, f64)> {
     let dumps = unmoved::dumps(evidence, Kind::Goroutine);
     let (newest, older) = dumps.split_first()?;
     let before = older.iter().find(|dump| unmoved::seconds_between(dump, newest) >= unmoved::MIN_SECONDS)?;
-    evidence.lasting_vitals().filter(|vitals| vitals.cores <= MAX_GO_CORES)?;
     let earlier = mutex_queues(evidence, before);
-    let mut stuck = mutex_queues(evidence, newest);
-    stuck.retain(|stack, (_, count)| earlier.get(stack).is_some_and(|(_, before)| before <= count));
-    let count: usize = stuck.values().map(|(_, count)| count).sum();
-    (count > 1).then(|| {
-        format!(
-            "{}, {count} goroutines wait for a mutex, in queues that are no shorter than {} before, and hardly any \
-             code runs: {}. That is a deadlock, or a holder that is slow to let go. A capture of goroutine with \
-             debug=2 says how long each has waited.",
-            evidence.place(),
-            time(unmoved::seconds_between(before, newest)),
-            places(stuck.into_values())
-        )
-    })
+    let mut queues = mutex_queues(evidence, newest);
+    queues.retain(|stack, (_, count)| earlier.get(stack).is_some_and(|(_, before)| before <= count));
+    let count: usize = queues.values().map(|(_, count)| count).sum();
+    (count > 1).then(|| (queues.into_values().collect(), unmoved::seconds_between(before, newest)))
 }
 
 /// How many goroutines wait for a mutex, by their stack.

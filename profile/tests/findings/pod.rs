@@ -126,7 +126,7 @@ fn intern(profile: &mut Profile, stack: &str) -> StackId {
 /// Asserts that there are exactly these findings, in this order, and that each message contains its text.
 #[track_caller]
 pub fn assert_found(vitals: Vitals, profiles: &[(Kind, &Profile)], expected: &[(FindingCode, &str)]) {
-    let found = findings(&[vitals], profiles);
+    let found = findings(&[vitals], profiles, &[]);
     assert_eq!(found.len(), expected.len(), "{found:#?}");
     for (finding, (code, text)) in found.iter().zip(expected) {
         assert!(finding.code == *code && finding.message.contains(text), "no {code} with {text:?}: {found:#?}");

@@ -160,7 +160,7 @@ fn waiting_for_a_client_or_a_message_is_no_slow_downstream() {
 #[test]
 fn a_functions_name_cannot_make_a_finding_long_or_unprintable() {
     let stack = format!("\u{1b}[2J\u{202e}{}@/app/a.rb;Mutex#lock", "x".repeat(10_000));
-    let found = podspy_profile::findings(&[], &[(Kind::Wall, &wall(&[&[step(1, FOREVER, &stack)]]))]);
+    let found = podspy_profile::findings(&[], &[(Kind::Wall, &wall(&[&[step(1, FOREVER, &stack)]]))], &[]);
     let message = &found[0].message;
     assert!(message.len() < 500 && message.chars().all(|it| it == ' ' || it.is_ascii_graphic()), "{message}");
 }

@@ -26,8 +26,8 @@ fn a_healthy_container_has_no_finding_whether_idle_or_busy_or_unknown() {
     check(healthy(), &[]);
     check(Vitals { cores: 0.0, run_queue_seconds: Some(0.0), ..healthy() }, &[]);
     check(Vitals { cores: 0.98, throttled: Some(0.1), throttled_seconds: Some(0.1), ..healthy() }, &[]);
-    assert_eq!(findings(&[Vitals::default()], &[]), []);
-    assert_eq!(findings(&[], &[]), []);
+    assert_eq!(findings(&[Vitals::default()], &[], &[]), []);
+    assert_eq!(findings(&[], &[], &[]), []);
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn a_short_rise_counts_only_close_to_the_limit_and_a_long_one_anywhere() {
 fn findings_of_several_containers_are_ranked_together() {
     let high = Vitals { container: "cache".into(), memory_bytes: 460 * MIB, ..healthy() };
     let killed = Vitals { container: "worker".into(), oom_kills: 1, ..healthy() };
-    let found = findings(&[high, throttled(), killed], &[]);
+    let found = findings(&[high, throttled(), killed], &[], &[]);
     let found: Vec<_> = found.iter().map(|it| (it.code, it.container.as_deref().unwrap())).collect();
     assert_eq!(found, [(OomKilled, "worker"), (CpuThrottled, "web"), (MemoryNearLimit, "cache")]);
 }

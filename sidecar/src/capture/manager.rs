@@ -18,6 +18,7 @@ use crate::base::new_capture_id;
 use crate::history::{self, History, Recalled};
 use crate::sources::Sources;
 use crate::store::{Registry, log_outcome};
+use crate::worker::assemble::Part;
 
 const MAX_RUNNING: usize = 16;
 /// Scrapes have slots of their own, so that a scraper cannot keep a person out.
@@ -157,22 +158,25 @@ impl Captures {
 }
 
 async fn perform(run: Run, history: Arc<History>) -> Result<(), Problem> {
-    let outcome = take_result(&run, &history).await;
-    findings::add(&run, outcome.is_ok()).await;
+    let mut earlier_dump = Vec::new();
+    let outcome = take_result(&run, &history, &mut earlier_dump).await;
+    findings::add(&run, outcome.is_ok(), earlier_dump).await;
     let assessment = outcome?;
     // Only the finished result shows whether the picture is thin. Its parts may each be, and together have enough.
     run.update(|record| drop(record.notes.splice(..0, assessment.notes)));
     Ok(())
 }
 
-async fn take_result(run: &Run, history: &History) -> Result<Assessment, Problem> {
+async fn take_result(run: &Run, history: &History, earlier_dump: &mut Vec<Part>) -> Result<Assessment, Problem> {
     let mut live_totals = None;
     let taking = live::take(run, &mut live_totals);
     if run.settings.last.is_none() {
         return vitals::measure(run, Deltas::default(), taking).await.map(|live| live.assessment);
     }
     let exited = run.exited_container();
-    let Recalled { past, vitals } = history::recall(history, run.id, &run.settings, exited.as_deref(), &run.stop).await;
+    let Recalled { past, vitals, earlier } =
+        history::recall(history, run.id, &run.settings, exited.as_deref(), &run.stop).await;
+    *earlier_dump = earlier;
     if run.settings.seconds.is_none() {
         run.update(|record| vitals::describe(record, vitals));
         return past::deliver(run, past?).await;

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use podspy_api::Kind;
+use podspy_profile::MIN_STUCK_SECONDS;
 
 use super::contents::{Contents, Segment, earlier, segment_length};
 use super::vitals::step_length;
@@ -61,6 +62,20 @@ impl Query<'_> {
         let Some(nearest) = last_words.or_else(|| of_kind().min_by_key(remoteness)) else { return Vec::new() };
         // One round has each process once: those that ran then, and not also those that they replaced.
         of_kind().filter(|segment| segment.number == nearest.number).collect()
+    }
+
+    /// The same processes' goroutines of a while before the `chosen` ones. It takes two dumps to show that they are stuck.
+    pub fn choose_earlier<'a>(contents: &'a Contents, chosen: &[&Segment]) -> Vec<&'a Segment> {
+        let before = |later: &&Segment| {
+            let latest = earlier(later.ended, MIN_STUCK_SECONDS);
+            let is_like = |it: &Segment| (it.kind, it.source) == (later.kind, later.source) && it.file.is_some();
+            contents.segments.iter().rfind(|it| is_like(it) && it.ended <= latest)
+        };
+        chosen
+            .iter()
+            .filter(|segment| segment.kind == Kind::Goroutine && segment.file.is_some())
+            .filter_map(before)
+            .collect()
     }
 
     fn takes(&self, segment: &Segment) -> bool {

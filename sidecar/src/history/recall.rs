@@ -33,6 +33,8 @@ pub struct Recalled {
     pub past: Result<Past, Problem>,
     /// The vitals of the same time. There may be some although there is no profile.
     pub vitals: Deltas,
+    /// An earlier dump of the goroutines, for the findings to compare with.
+    pub earlier: Vec<Part>,
 }
 
 /// Takes the span that the settings name, or for a snapshot the one nearest to that long ago. `exited` is the container
@@ -47,17 +49,19 @@ pub async fn recall(
     stop: &CancellationToken,
 ) -> Recalled {
     let Some(settings) = *history.settings.borrow() else {
-        return Recalled { past: Err(switched_off(history)), vitals: Deltas::default() };
+        return Recalled { past: Err(switched_off(history)), vitals: Deltas::default(), earlier: Vec::new() };
     };
     let Settings { kind, last, until, .. } = *wanted;
     let query = Query { kind, asked_at: Instant::now(), last: last.unwrap_or_default(), until, exited };
     let query = query.resolved(&history.contents());
     let needs_cut = query.needs_cut(&history.contents());
     let is_up_to_date = !needs_cut || cut(history, kind, query.end(), stop).await;
-    let (past, linking, time) = {
+    let (past, earlier, linking, time) = {
         let contents = history.contents();
         let segments = query.choose(&contents);
-        let (parts, linking) = link(history, &contents, id, &segments);
+        let earlier = Query::choose_earlier(&contents, &segments);
+        let (mut parts, linking) = link(history, &contents, id, &[&segments[..], &earlier].concat());
+        let earlier = parts.split_off(parts.len() - earlier.len());
         let time = query.time_of(&segments);
         let span = Span { query, settings, contents: &contents, segments, is_up_to_date };
         let past = if parts.is_empty() {
@@ -65,10 +69,10 @@ pub async fn recall(
         } else {
             Ok(Past { parts, targets: span.targets(), notes: span.notes(), totals: span.totals() })
         };
-        (past, linking, time)
+        (past, earlier, linking, time)
     };
     let (linked, vitals) = tokio::join!(linking, history.vitals_over(time, query.reaches_now()));
-    Recalled { past: past.and_then(|past| linked.map(|()| past)), vitals }
+    Recalled { past: past.and_then(|past| linked.map(|()| past)), vitals, earlier }
 }
 
 fn switched_off(history: &History) -> Problem {

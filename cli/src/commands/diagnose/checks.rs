@@ -1,8 +1,9 @@
 //! What the rules can find in each kind of capture, and what keeps them from it.
 
 use podspy_api::{Code, Kind, Problem, Runtime};
-use podspy_profile::Profile;
+use podspy_profile::{Profile, may_hide_stuck_goroutines};
 
+use super::evidence::Taken;
 use super::live::Live;
 use crate::result::Via;
 
@@ -25,8 +26,7 @@ pub fn shown_by(kind: Kind, live: &Live) -> Vec<Check> {
         Kind::Cpu => checks.push(check("garbage collection", RATE_SECONDS, None)),
         Kind::Wall => checks.extend(shown_by_wall(live)),
         Kind::Goroutine => {
-            // The rule needs to know that the program does no work.
-            checks.push(check("stuck goroutines", STUCK_SECONDS, live.vitals.as_ref().err().cloned()));
+            checks.push(check("goroutines stuck on a mutex", STUCK_SECONDS, why_goroutines_are_unjudged(live)));
             let cause = "Go does not say for whom a goroutine waits, or how long. See where they stand in goroutine.";
             let obstacle = Problem::new(Code::UnsupportedRuntime, cause);
             checks.push(check("slow downstreams in Go", RATE_SECONDS, Some(obstacle)));
@@ -34,6 +34,18 @@ pub fn shown_by(kind: Kind, live: &Live) -> Vec<Check> {
         _ => {}
     }
     checks
+}
+
+/// The rule needs to know that the program does no work.
+fn why_goroutines_are_unjudged(live: &Live) -> Option<Problem> {
+    let vitals = match &live.vitals {
+        Ok(vitals) => vitals,
+        Err(problem) => return Some(problem.clone()),
+    };
+    let cause = "some wait for one, but in a program that works they may only be taking turns. A capture of goroutine \
+                 with --debug 2 says how many minutes each has waited.";
+    may_hide_stuck_goroutines(vitals, &Taken::profiles(&live.captures), &Taken::targets(&live.captures))
+        .then(|| Problem::new(Code::Approximate, cause))
 }
 
 fn shown_by_wall(live: &Live) -> Vec<Check> {
@@ -113,7 +125,6 @@ mod tests {
     use podspy_api::Target;
     use podspy_profile::{StackId, ValueType};
 
-    use super::super::evidence::Taken;
     use super::*;
 
     /// The checks that cannot be made of an app with one sample, and the code of each one's obstacle.

@@ -105,9 +105,7 @@ fn findings_of_exit(exit: &Exit, now: Timestamp) -> Vec<Finding> {
 }
 
 fn judge(vitals: &[Vitals], captures: &[Taken]) -> Vec<Finding> {
-    let profiles: Vec<_> =
-        captures.iter().filter_map(|taken| Some((taken.kind, taken.profile.as_ref().ok()?))).collect();
-    podspy_profile::findings(vitals, &profiles)
+    podspy_profile::findings(vitals, &Taken::profiles(captures), &Taken::targets(captures))
 }
 
 fn profile_of(captures: &[Taken], kind: Kind) -> Option<&Profile> {

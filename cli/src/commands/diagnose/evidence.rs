@@ -1,7 +1,7 @@
 //! All that can be learned about one pod. Whatever fails is kept as a problem, and stops nothing else.
 
 use jiff::{SignedDuration, Timestamp};
-use podspy_api::{CaptureId, Code, Kind, Problem, Record, Vitals};
+use podspy_api::{CaptureId, Code, Kind, Problem, Record, Target, Vitals};
 use podspy_profile::{Profile, pprof};
 
 use super::live::{Examiner, Live};
@@ -52,6 +52,14 @@ impl Taken {
         // A download adds the record's findings to its error, and a diagnosis has its own.
         let captured = captured.map_err(|problem| record.as_ref().and_then(|it| it.error.clone()).unwrap_or(problem));
         Self { kind, record, profile: captured.and_then(read) }
+    }
+
+    pub fn profiles(captures: &[Self]) -> Vec<(Kind, &Profile)> {
+        captures.iter().filter_map(|taken| Some((taken.kind, taken.profile.as_ref().ok()?))).collect()
+    }
+
+    pub fn targets(captures: &[Self]) -> Vec<Target> {
+        captures.iter().flat_map(|taken| &taken.record).flat_map(|record| record.targets.clone()).collect()
     }
 
     pub fn id(&self) -> Option<CaptureId> {
