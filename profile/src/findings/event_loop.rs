@@ -72,12 +72,13 @@ fn callback(row: Row<'_>) -> impl Iterator<Item = Call<'_>> {
     row.calls().take_while(|call| !is_loop(*call))
 }
 
-/// uvloop has no frames of its own, so its callbacks stand right under the runner.
+/// uvloop has no frames of its own, so its callbacks stand right under whatever runs it.
 fn is_loop(call: Call<'_>) -> bool {
     match call.method() {
         "_run" => call.file.ends_with("/asyncio/events.py"),
         "_run_once" | "run_forever" | "run_until_complete" => call.file.ends_with("/asyncio/base_events.py"),
-        "run" => call.file.ends_with("/asyncio/runners.py"),
+        "run" => call.file.ends_with("/asyncio/runners.py") || call.file.ends_with("/uvloop/__init__.py"),
+        "run_app" => call.file.ends_with("/aiohttp/web.py"),
         _ => false,
     }
 }
