@@ -1,7 +1,7 @@
 //! Profiling Go through its own pprof.
 
 use podspy_tests::manifest::GO_HOT_FUNCTION;
-use podspy_tests::{assert_contains, pprof};
+use podspy_tests::{assert_contains, eventually, pprof};
 
 use crate::harness::{MEBIBYTE, Pod, Signal, Spec};
 
@@ -43,6 +43,20 @@ fn each_snapshot_shows_its_function() {
     // Go records next to no stacks for this kind.
     let threads = sidecar.profile(&sidecar.capture("kind=threadcreate"), "pprof");
     assert_contains(&threads.pprof(&["-raw"]), "threadcreate/count");
+}
+
+#[test]
+fn goroutineleak_has_the_goroutines_that_cannot_wake_and_no_others() {
+    let (pod, sidecar) = Pod::with_app(Spec::go(&["-idle"]));
+    assert_contains(&sidecar.failed(&pod.request_capture("goroutineleak"), "idle"), "no leaked goroutine");
+    pod.stop("app", Signal::KILL);
+
+    pod.start(Spec::go(&[]));
+    let leaked = eventually("five goroutines to await orders that nobody can send", || {
+        let answer = sidecar.get("/debug/pprof/goroutineleak?format=text");
+        Some(answer.text()).filter(|text| answer.status == 200 && text.contains("5 × "))
+    });
+    assert!(leaked.contains("main.awaitOrders") && !leaked.contains("main.updateLedger"), "{leaked}");
 }
 
 #[test]

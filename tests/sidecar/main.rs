@@ -4,6 +4,7 @@
 
 mod captures;
 mod failures;
+mod findings;
 mod forecast;
 mod full_node;
 mod go;

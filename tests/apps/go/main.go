@@ -29,6 +29,7 @@ func main() {
 	blockProfile := flag.Bool("block-profile", true, "record blocking")
 	mutexProfile := flag.Bool("mutex-profile", true, "record contention")
 	idle := flag.Bool("idle", false, "do no work")
+	incident := flag.String("incident", "", "go wrong in this way: deadlock or garbage")
 	exitAfter := flag.Duration("exit-after", 0, "exit successfully after this long, as a Job does")
 	flag.Parse()
 
@@ -41,6 +42,7 @@ func main() {
 	if !*idle {
 		startWork()
 	}
+	plant(*incident)
 	if *operate {
 		go reconcileForever()
 	}

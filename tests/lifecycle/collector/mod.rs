@@ -94,6 +94,9 @@ fn a_leak_is_named_after_its_pod_is_gone(namespace: &Namespace) {
         described.lines().find(|line| line.contains("growth capture")).map(String::from)
     });
     assert!(event.contains("ProfileCaptured") && event.contains("by the rule exit"), "{event}");
+    let (columns, message) = event.split_once(" podspy ").unwrap();
+    assert!(columns.trim_start().starts_with("Warning "), "{event}");
+    assert!(message.trim_start().starts_with("Finding: Container app was OOM-killed"), "{event}");
     namespace.kubectl(&["delete", "deployment", "web", "--cascade=foreground"]).ok();
 
     let plugin = Plugin::of(namespace);

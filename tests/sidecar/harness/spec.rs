@@ -67,6 +67,19 @@ impl Spec {
         Interpreter::newest("python").worker(orders)
     }
 
+    /// tests/apps/scripts/uvloop_server.py, on a Python that has its packages.
+    pub fn uvloop(arguments: &[&str]) -> Self {
+        Self::script(path_from("PODSPY_TOOLS").join("uvloop/bin/python"), "uvloop_server.py", arguments)
+    }
+
+    fn script(interpreter: PathBuf, file: &str, arguments: &[&str]) -> Self {
+        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("apps/scripts").join(file);
+        Self::command(interpreter, &[&[&*script.to_string_lossy()], arguments].concat())
+            // On a slow machine, loading RubyGems would fill a capture of the start.
+            .env("RUBYOPT", "--disable-gems")
+            .probe(Probe::Prints("ready"))
+    }
+
     /// The Go app, with the flags in tests/apps/go/main.go.
     pub fn go(flags: &[&str]) -> Self {
         Self {
@@ -150,11 +163,7 @@ impl Interpreter {
 
     /// A file of tests/apps/scripts on this version. It prints `ready` once it has started.
     pub fn script(&self, file: &str, arguments: &[&str]) -> Spec {
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("apps/scripts").join(file);
-        Spec::command(self.program(), &[&[&*script.to_string_lossy()], arguments].concat())
-            // On a slow machine, loading RubyGems would fill a capture of the start.
-            .env("RUBYOPT", "--disable-gems")
-            .probe(Probe::Prints("ready"))
+        Spec::script(self.program(), file, arguments)
     }
 
     fn program(&self) -> PathBuf {

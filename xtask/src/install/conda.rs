@@ -50,6 +50,7 @@ pub const GO: Toolset = Toolset { prefix: "go", packages: &["go-nocgo=1.26"], pr
 pub const DELVE: Toolset = Toolset { prefix: "delve", packages: &["delve=1.26"], programs: &["dlv"], suffix: "" };
 pub const ROOTS: Toolset = Toolset::unlinked("roots", &["ca-certificates"]);
 pub const S3: Toolset = Toolset { prefix: "s3", packages: &["seaweedfs=4.18"], programs: &["weed"], suffix: "" };
+pub const UVLOOP: Toolset = Toolset::unlinked("uvloop", &["python=3.13", "uvloop=0.22", "aiohttp=3"]);
 const NEXTEST: Toolset = Toolset::unlinked("nextest", &["cargo-nextest=0.9"]);
 pub const PAGE_LINTERS: Toolset = Toolset {
     prefix: "page-linters",
@@ -100,8 +101,8 @@ impl Tools {
             .env_remove("GOROOT")
             .env("GOTOOLCHAIN", "local")
             .env("CGO_ENABLED", "0");
-        // Go's cache is keyed by this flag, so every Go command has it and the standard library is compiled once.
-        command.env("GOFLAGS", "-trimpath");
+        // Go's cache is keyed by these, so every Go command has them and the standard library is compiled once.
+        command.env("GOFLAGS", "-trimpath").env("GOEXPERIMENT", "goroutineleakprofile");
         command
     }
 

@@ -4,7 +4,7 @@ pub mod apt;
 mod conda;
 mod runtimes;
 
-pub use conda::{CLIENTS, DELVE, GO, HELM_3, LINTERS, NODE, PAGE_LINTERS, ROOTS, S3, Tools};
+pub use conda::{CLIENTS, DELVE, GO, HELM_3, LINTERS, NODE, PAGE_LINTERS, ROOTS, S3, Tools, UVLOOP};
 pub use runtimes::Versions;
 
 use std::env;

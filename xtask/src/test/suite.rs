@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::cluster::Cluster;
 use crate::image::{self, Purpose};
-use crate::install::{CLIENTS, DELVE, HELM_3, ROOTS, S3, Tools, Versions, apt};
+use crate::install::{CLIENTS, DELVE, HELM_3, ROOTS, S3, Tools, UVLOOP, Versions, apt};
 use crate::process::both;
 
 pub const WITHOUT_CLUSTER: &str = "`cargo xtask test --no-cluster` runs the tests that need none";
@@ -80,6 +80,9 @@ fn prepare_from_conda(suites: &[Suite], tools: &Tools, versions: Versions) -> Re
     }
     if suites.iter().any(|suite| !suite.needs_cluster()) {
         tools.install_interpreters(versions)?;
+    }
+    if suites.contains(&Suite::Sidecar) {
+        tools.install(&[&UVLOOP])?;
     }
     if suites.iter().any(|suite| *suite != Suite::Unit) {
         tools.prepare_pprof()?;
