@@ -16,6 +16,7 @@ pub enum Kind {
     Wall,
     Growth,
     Threads,
+    Tasks,
     Heap,
     Allocs,
     Goroutine,
@@ -35,7 +36,7 @@ open_enum!(Kind, Self::ALL);
 pub enum Shape {
     /// A profile, which is best drawn.
     Profile,
-    /// A profile with a stack for each thread, which is best read as text.
+    /// A profile with a stack for each thread or task, which is best read as text.
     Stacks,
     /// An execution trace, which only the runtime's own tool can read.
     Trace,
@@ -44,7 +45,7 @@ pub enum Shape {
 impl Kind {
     pub const ALL: [Self; Self::COUNT - 1] = {
         use Kind::*;
-        [Cpu, Wall, Growth, Threads, Heap, Allocs, Goroutine, Goroutineleak, Block, Mutex, Threadcreate, Trace]
+        [Cpu, Wall, Growth, Threads, Tasks, Heap, Allocs, Goroutine, Goroutineleak, Block, Mutex, Threadcreate, Trace]
     };
 
     /// The kinds that history keeps with any engine.
@@ -57,6 +58,7 @@ impl Kind {
             Self::Wall => "all time, waiting too",
             Self::Growth => "what grows memory",
             Self::Threads => "every stack, now",
+            Self::Tasks => "every asyncio task, now",
             Self::Heap => "live memory",
             Self::Allocs => "all allocations",
             Self::Goroutine => "every goroutine, now",
@@ -73,7 +75,7 @@ impl Kind {
         match self {
             Self::Cpu | Self::Wall | Self::Growth | Self::Heap | Self::Allocs | Self::Goroutine => Shape::Profile,
             Self::Goroutineleak | Self::Block | Self::Mutex | Self::Threadcreate | Self::Unknown(_) => Shape::Profile,
-            Self::Threads => Shape::Stacks,
+            Self::Threads | Self::Tasks => Shape::Stacks,
             Self::Trace => Shape::Trace,
         }
     }
@@ -82,7 +84,7 @@ impl Kind {
     pub fn is_snapshot(self) -> bool {
         match self {
             Self::Cpu | Self::Wall | Self::Growth | Self::Trace | Self::Unknown(_) => false,
-            Self::Threads | Self::Heap | Self::Allocs | Self::Goroutine => true,
+            Self::Threads | Self::Tasks | Self::Heap | Self::Allocs | Self::Goroutine => true,
             Self::Goroutineleak | Self::Block | Self::Mutex | Self::Threadcreate => true,
         }
     }

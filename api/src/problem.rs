@@ -39,6 +39,7 @@ pub enum Code {
     Truncated,
     Approximate,
     ThinPicture,
+    WaitsLeftOut,
     NoHistory,
     NoVitals,
     NoHeadroom,

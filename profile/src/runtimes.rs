@@ -50,6 +50,7 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
             library_folders: &["/lib/python3"],
             library_prefixes: &["<frozen "],
             is_library: is_python_launcher,
+            thread_counts: &["tasks"],
             ..NONE
         },
         Runtime::Go => &Conventions {

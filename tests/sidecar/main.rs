@@ -22,6 +22,7 @@ mod sampling;
 mod scrapes;
 mod starting;
 mod store;
+mod tasks;
 mod thin;
 mod versions;
 mod vitals;

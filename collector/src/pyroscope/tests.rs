@@ -165,6 +165,14 @@ async fn contention_is_forwarded_only_from_a_delta_and_goroutines_only_from_a_sn
 }
 
 #[tokio::test]
+async fn tasks_are_forwarded_whole_even_if_they_were_asked_for_with_a_duration() {
+    let link = Link::new(Storage::V2);
+    let tasks = capture(json!({"kind": "tasks", "seconds": 5.0}), profile(60, ["tasks"], [("connect", [3000])]));
+    assert_eq!(link.forward(tasks).await, "sent");
+    assert_eq!(link.server.total(&[("__name__", "tasks"), ("__type__", "tasks")]), 3000);
+}
+
+#[tokio::test]
 async fn a_negative_value_costs_its_sample_no_other_value() {
     let link = Link::new(Storage::V2);
     let rows = [("work", [4, 40]), ("offset", [1, 30]), ("offset", [0, -10]), ("negative", [2, -5])];

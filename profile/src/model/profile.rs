@@ -273,7 +273,7 @@ impl Profile {
     }
 
     /// Every frame, in the order of their handles.
-    pub(crate) fn frames(&self) -> impl Iterator<Item = Frame> {
+    pub fn frames(&self) -> impl Iterator<Item = Frame> {
         self.frames.iter().map(|location| location.frame)
     }
 

@@ -265,6 +265,8 @@ mod tests {
             message(Runtime::Ruby, "heap"),
             "kind=heap is not for ruby, which has: cpu, wall, growth, threads. For memory, take kind=growth."
         );
+        assert!(message(Runtime::Ruby, "tasks").ends_with(" For a dump, take kind=threads with format=text."));
+        assert!(message(Runtime::Go, "tasks").ends_with(" For a dump, take kind=goroutine with format=text."));
         assert!(message(Runtime::Go, "growth").ends_with(" For memory, take kind=heap."));
         assert!(message(Runtime::Python, "threads,debug=1").starts_with("debug is not for python"));
     }

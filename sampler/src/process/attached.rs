@@ -14,7 +14,7 @@ use super::remotes::Remotes;
 use super::start_up;
 use super::watchdog::Watchdog;
 use crate::os::cpu_clock::CpuClock;
-use crate::runtimes::{self, NotStarted, StackReader, StackRequest};
+use crate::runtimes::{self, NotStarted, StackReader, StackRequest, TaskReader};
 use crate::sample::{Sample, SampleRequest, Stacks};
 
 pub struct AttachedProcess {
@@ -63,6 +63,26 @@ impl AttachedProcess {
 
     pub fn notes(&self) -> &[Problem] {
         self.reader.notes()
+    }
+
+    /// See [`StackReader::waits_left_out`].
+    pub fn waits_left_out(&self) -> Option<Problem> {
+        self.reader.waits_left_out()
+    }
+
+    /// See [`StackReader::tasks`].
+    pub fn tasks(&self) -> Result<Option<Box<dyn TaskReader>>, Problem> {
+        let tasks = self.reader.tasks();
+        // A process that has gone would seem to have none.
+        if !self.identity.is_current() {
+            return Err(Problem::new(Code::TargetExited, format!("{} no longer runs.", self.target)));
+        }
+        tasks.map_err(|error| self.unreadable_tasks(error))
+    }
+
+    pub fn unreadable_tasks(&self, cause: impl Display) -> Problem {
+        let message = format!("cannot read the tasks of {}: {cause}. Take kind=threads.", self.target);
+        Problem::new(Code::UnsupportedRuntime, message)
     }
 
     /// Takes one sample. After an error, the process must not be sampled again.

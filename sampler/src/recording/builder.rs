@@ -25,6 +25,7 @@ use rustc_hash::FxHashMap;
 
 use super::per_thread::PerThread;
 use crate::sample::stack::{Address, Frame, Stack, TRUNCATED};
+use crate::sample::tasks::TaskGroup;
 use crate::sample::{Sample, Thread};
 
 /// The last stacks of this many threads are kept beyond twice those in a sample. Each may hold thousands of frames.
@@ -141,6 +142,12 @@ impl ProfileBuilder {
         &self.tables.profile
     }
 
+    /// The name and the file of each frame in the profile.
+    pub fn functions(&self) -> impl Iterator<Item = (&str, &str)> {
+        let profile = &self.tables.profile;
+        profile.frames().map(|frame| (profile.string(frame.name), profile.string(frame.file)))
+    }
+
     pub fn memory_bytes(&self) -> u64 {
         self.tables.profile.memory_bytes()
     }
@@ -212,6 +219,21 @@ impl ProcessWriter<'_> {
             *last = Interned { stack: stack.clone(), id: self.tables.intern_stack(stack, &mut self.handles.path) };
         }
         self.tables.add(last.id, labels, elapsed, values);
+    }
+
+    /// Counts each task of the group as a sample.
+    pub fn add_tasks(&mut self, group: &TaskGroup) {
+        let stack = self.tables.intern_stack(&group.stack, &mut self.handles.path);
+        let Tables { profile, quota, samples, .. } = self.tables;
+        let mut labels = self.handles.labels;
+        if let Some(thread) = group.thread.as_ref().filter(|_| quota.admits(profile)) {
+            let mut longer = profile.labels(labels).to_vec();
+            longer.push(profile.text_label("thread", thread));
+            labels = profile.intern_labels(longer);
+        }
+        let stack = quota.stack_for_row(profile, stack, labels);
+        profile.add(stack, labels, &[group.count.cast_signed()]);
+        *samples += group.count;
     }
 
     /// Counts one sample that no code can be blamed for.

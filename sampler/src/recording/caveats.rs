@@ -23,6 +23,8 @@ pub struct Outcome<'a> {
     pub schedule: &'a Schedule,
     pub roster: &'a Roster,
     pub builder: &'a ProfileBuilder,
+    /// Why the profile would be empty, if its weighting knows.
+    pub absence: Option<Problem>,
 }
 
 impl Outcome<'_> {
@@ -47,7 +49,7 @@ impl Outcome<'_> {
         if self.builder.samples() > 0 && !self.is_idle() {
             return None;
         }
-        Some(self.process_error().unwrap_or_else(|| self.sampling_error()))
+        Some(self.process_error().or_else(|| self.absence.clone()).unwrap_or_else(|| self.sampling_error()))
     }
 
     fn exit_note(&self) -> Option<Problem> {

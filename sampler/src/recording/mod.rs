@@ -26,7 +26,7 @@ mod weighting;
 use std::time::{Duration, Instant};
 
 use podspy_api::record::{Cost, Quality};
-use podspy_api::{CaptureId, Problem, Settings, Target};
+use podspy_api::{CaptureId, Kind, Problem, Settings, Target};
 use podspy_procinfo::Identity;
 use podspy_profile::{Assessment, Profile, Quota};
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,8 @@ use self::usage::CpuUsage;
 use self::weighting::{Context, Weighting};
 use crate::heap;
 use crate::os::cpu_clock::own_cpu_time;
+use crate::process::AttachedProcess;
+use crate::runtimes::note_on_greenlets;
 use crate::sample::{Sample, SampleRequest};
 
 /// The part of a capture's record that the sampler knows.
@@ -234,6 +236,21 @@ impl Recording {
         self.adapt_period(now);
     }
 
+    /// Reads the process's tasks if they are the capture's kind. A capture of all threads only asks whether it leaves any
+    /// out, and only at the process's first sample and its last. Call this before [`Self::add`].
+    pub fn look_beyond_threads(&mut self, process: &AttachedProcess, sample: &Sample, now: Instant) {
+        let identity = process.identity;
+        if let Weighting::Tasks(tasks) = &mut self.weighting {
+            self.dropped += tasks.read(process, &mut self.builder.process(identity, &process.target, sample));
+        } else if self.shows_waits() && !self.is_history() && (!self.usage.knows(identity) || self.is_over(now)) {
+            self.add_notes(process.waits_left_out().as_slice());
+        }
+    }
+
+    fn shows_waits(&self) -> bool {
+        matches!(self.settings.kind, Kind::Wall | Kind::Threads)
+    }
+
     /// Keeps each of an engine's notes once.
     pub fn add_notes(&mut self, notes: &[Problem]) {
         for note in notes {
@@ -274,9 +291,11 @@ impl Recording {
             schedule: &self.schedule,
             roster: &self.roster,
             builder: &self.builder,
+            absence: self.weighting.absence(),
         };
         let mut notes = self.engine_notes.clone();
-        notes.extend(self.weighting.bias_note());
+        notes.extend(self.weighting.notes());
+        notes.extend(self.shows_waits().then(|| note_on_greenlets(self.builder.functions())).flatten());
         notes.extend(outcome.notes());
         notes.extend(absences::notes(&self.roster, self.is_history()));
         let error = outcome.error().map(|error| absences::error(&self.roster).unwrap_or(error));
@@ -287,7 +306,7 @@ impl Recording {
         let profile = self.builder.finish(self.schedule.elapsed(now), comments);
         let report = Report {
             samples: totals.samples,
-            stopped_early: !self.schedule.is_time_up(now),
+            stopped_early: !self.schedule.is_time_up(now) || self.weighting.is_unfinished(),
             targets: self.roster.targets(),
             quality: totals.quality(),
             cost: totals.cost(),
@@ -346,7 +365,8 @@ impl Recording {
             return true;
         }
         let is_deserted = !self.roster.has_members() && !self.roster.expects_member(now);
-        !self.is_history() && (is_deserted || self.schedule.is_time_up(now))
+        let is_complete = self.schedule.is_time_up(now) && !self.weighting.is_unfinished();
+        !self.is_history() && (is_deserted || is_complete)
     }
 
     fn adapt_period(&mut self, now: Instant) {

@@ -102,7 +102,8 @@ impl Totals {
     }
 
     fn rate_note(&self, settings: &Settings) -> Option<Problem> {
-        if !self.is_short_of_ticks() {
+        // A snapshot has no rate, even if it takes several ticks.
+        if !self.is_short_of_ticks() || settings.kind.is_snapshot() {
             return None;
         }
         // The past may have had several rates, and cannot be narrowed.
@@ -125,9 +126,14 @@ impl Totals {
         if dropped <= tolerated {
             return None;
         }
-        let message = format!(
-            "{dropped} stacks changed while they were read and were left out, so very short calls may be under-counted."
-        );
+        let message = if settings.kind == Kind::Tasks {
+            format!("{dropped} of the tasks ended or kept moving while they were read, and are left out.")
+        } else {
+            format!(
+                "{dropped} stacks changed while they were read and were left out, so very short calls may be \
+                 under-counted."
+            )
+        };
         Some(Problem::new(Code::SamplesDropped, message))
     }
 

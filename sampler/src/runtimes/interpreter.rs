@@ -17,7 +17,7 @@ use std::time::Instant;
 use podspy_api::{Code, Problem};
 
 use super::frame_budget::FrameBudget;
-use super::reader::{StackReader, StackRequest};
+use super::reader::{StackReader, StackRequest, TaskReader};
 use crate::os::tasks::{RunCounters, Scope, Tasks, UNNAMED};
 use crate::sample::stack::Stack;
 use crate::sample::{MAX_THREADS, Sample, Stacks, State, Thread};
@@ -98,6 +98,16 @@ pub trait Interpreter {
 
     /// See [`StackReader::version`].
     fn version(&self) -> Option<String> {
+        None
+    }
+
+    /// See [`StackReader::tasks`].
+    fn tasks(&self) -> anyhow::Result<Option<Box<dyn TaskReader>>> {
+        anyhow::bail!("the engine that reads it knows no tasks")
+    }
+
+    /// See [`StackReader::waits_left_out`].
+    fn waits_left_out(&self) -> Option<Problem> {
         None
     }
 
@@ -253,6 +263,14 @@ impl<I: Interpreter> StackReader for InterpreterReader<I> {
 
     fn version(&self) -> Option<String> {
         self.interpreter.version()
+    }
+
+    fn tasks(&self) -> anyhow::Result<Option<Box<dyn TaskReader>>> {
+        self.interpreter.tasks()
+    }
+
+    fn waits_left_out(&self) -> Option<Problem> {
+        self.interpreter.waits_left_out()
     }
 
     fn notes(&self) -> &[Problem] {

@@ -14,7 +14,8 @@ mod support;
 
 use podspy_api::{Engine, Runtime, Settings, Target};
 
-pub use self::reader::{NotStarted, StackReader, StackRequest};
+pub use self::python::note_on_greenlets;
+pub use self::reader::{NotStarted, StackReader, StackRequest, TaskReader};
 pub use self::support::{InterpreterSignature, Signature, Support};
 
 /// What the sampler knows about a runtime before it attaches to a process.

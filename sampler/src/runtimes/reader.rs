@@ -4,6 +4,7 @@ use std::fmt;
 
 use podspy_api::{Problem, Settings};
 
+use crate::sample::tasks::TaskSlice;
 use crate::sample::{Sample, Stacks};
 
 /// What one call of [`StackReader::read`] is to find out.
@@ -51,8 +52,24 @@ pub trait StackReader {
         None
     }
 
+    /// Begins to read the process's tasks. Returns `None` if it does not use the library that has them.
+    fn tasks(&self) -> anyhow::Result<Option<Box<dyn TaskReader>>> {
+        anyhow::bail!("the engine that reads it knows no tasks")
+    }
+
+    /// A note if the process has tasks or fibers that wait on no thread's stack. It may take as long as many samples.
+    fn waits_left_out(&self) -> Option<Problem> {
+        None
+    }
+
     /// What someone who reads the profile should know about how it was taken.
     fn notes(&self) -> &[Problem] {
         &[]
     }
+}
+
+/// Reads the tasks that one process had at one time, without pausing it.
+pub trait TaskReader {
+    /// Reads for a few milliseconds. After an error or the last slice, the reader is not used again.
+    fn read_slice(&mut self) -> anyhow::Result<TaskSlice>;
 }

@@ -2,6 +2,7 @@
 
 pub mod stack;
 mod state;
+pub mod tasks;
 
 use std::net::SocketAddr;
 use std::rc::Rc;

@@ -185,6 +185,7 @@ impl Session {
                 for (recording, &is_due) in self.recordings.iter_mut().zip(&is_due) {
                     if is_due && recording.has_member(member) {
                         recording.add_notes(process.notes());
+                        recording.look_beyond_threads(process, &sample, now);
                         recording.add(member.identity, &process.target, &sample, now);
                         if sample.threads.len() > MANY_THREADS && heap::is_exhausted() {
                             break;

@@ -3,6 +3,7 @@
 //! A target and its sampler each need a core, so `.config/nextest.toml` runs each test that measures alone. Under plain
 //! `cargo test`, pass `--test-threads=1`. Every capture names its own process, and so samples no other test's.
 
+mod asyncio;
 mod builds;
 #[allow(dead_code, reason = "the sidecar's tests use the rest")]
 #[path = "../../../tests/sidecar/harness/cgroup.rs"]

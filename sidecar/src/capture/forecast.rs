@@ -83,6 +83,10 @@ async fn try_sampling(run: &Run, plan: Plan) -> Result<Forecast, Problem> {
 }
 
 fn idle_note(kind: Kind) -> Problem {
-    let state = if kind == Kind::Growth { "the app's memory is not growing" } else { "the app is idle" };
+    let state = match kind {
+        Kind::Growth => "the app's memory is not growing",
+        Kind::Tasks => "the app has no asyncio task",
+        _ => "the app is idle",
+    };
     Problem::new(Code::Idle, format!("{state} just now. If that lasts, a capture of {kind} fails for lack of samples."))
 }

@@ -6,6 +6,7 @@ mod diagnosing;
 mod ephemeral;
 mod meshed;
 mod pods;
+mod tasks;
 
 use podspy_tests::{Pod, items};
 use serde_json::Value;

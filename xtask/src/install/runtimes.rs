@@ -44,6 +44,9 @@ const APACHE: [apt::Package; 2] = [
     apt::Package { name: "apache2-bin", provides: "/usr/sbin/apache2" },
     apt::Package { name: "libapache2-mod-wsgi-py3", provides: "/usr/lib/apache2/modules/mod_wsgi.so" },
 ];
+/// A Python with the libraries that run coroutines or greenlets in their own way.
+const EVENT_LOOPS: Toolset =
+    Toolset::unlinked("event-loops", &["python=3.13", "uvloop=0.22", "gevent=25.9", "eventlet=0.40"]);
 const SCHEMAS: Toolset = Toolset::unlinked("schemas", &["check-jsonschema", "nodejs"]);
 const PEERS: Toolset = Toolset::unlinked("peers", &["py-spy=0.4", "python=3.13"]);
 const SPEEDSCOPE: &str = "speedscope@1.22.2";
@@ -68,7 +71,7 @@ impl Versions {
 impl Tools {
     pub fn install_interpreters(&self, versions: Versions) -> Result<()> {
         self.install(&ALWAYS.each_ref())?;
-        self.install(&[&ORACLE, &UWSGI])?;
+        self.install(&[&ORACLE, &UWSGI, &EVENT_LOOPS])?;
         match versions {
             Versions::OldestAndNewest => Ok(()),
             Versions::All => {

@@ -66,7 +66,7 @@ fn shown_by_wall(live: &Live) -> Vec<Check> {
     let is_only_threads = !signs.has_asyncio && !has(live, Runtime::Go);
     add(if is_only_threads { "slow downstreams" } else { "threads' slow downstreams" }, RATE_SECONDS, silence.clone());
     if signs.has_asyncio {
-        let cause = "a task that awaits is in no thread's stack. Time its calls in the app.";
+        let cause = "podspy sees where a task waits, but not for whom or how long. Time its calls in the app.";
         add("asyncio tasks' slow downstreams", RATE_SECONDS, Some(Problem::new(Code::UnsupportedRuntime, cause)));
     }
     // Ruby's locks have frames, while only the kernel knows of a wait for one of Python's.

@@ -7,7 +7,7 @@ use podspy_profile::Profile;
 use super::coverage::Coverage;
 use super::evidence::{Evidence, Exit, Taken};
 use super::report::{Capture, LastExit, Report, merge};
-use super::{privacy, status};
+use super::{privacy, status, tasks};
 use crate::cluster::health::{Health, brief};
 use crate::commands::hotspots::{MIN_SAMPLES, Share, costliest, longest_waits};
 use crate::stored::exits::preparation;
@@ -41,6 +41,7 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
         report.vitals = live.vitals.unwrap_or_default();
         report.hottest = ranking(&live.captures, Kind::Cpu);
         report.waits = longest_waits(waiting(&live.captures));
+        report.task_waits = profile_of(&live.captures, Kind::Tasks).map(tasks::commonest_waits).unwrap_or_default();
         report.captures.extend(newest_of_each_kind(live.captures).filter_map(|taken| keep(taken, false)));
     }
     if let Ok(Some(Exit { container, at, captures })) = evidence.exit {

@@ -75,6 +75,7 @@ pub fn tables(report: &Report, now: Timestamp) -> Vec<Table> {
         terminations(&report.containers, now),
         shares("Hottest code", CPU_HEADING, &report.hottest, millicores).drawn_from(report.capture(Kind::Cpu, false)),
         waits("Longest waits", &report.waits).drawn_from(report.capture(Kind::Wall, false)),
+        task_waits(report),
     ];
     if let Some(exit) = &report.last_exit {
         tables.extend(tables_of_exit(report, exit, now));
@@ -119,11 +120,15 @@ pub fn remarks(report: &Report) -> Vec<String> {
             "Note: too few samples caught the app running to tell its hottest code. A longer -d has more.".to_owned(),
         );
     }
+    let is_answered = |note: &Problem| {
+        let points_to_tasks = note.code == Code::WaitsLeftOut && note.message.contains("kind=tasks");
+        points_to_tasks && report.capture(Kind::Tasks, false).is_some()
+    };
     // Captures that run together share their troubles, and word them with slightly different figures.
     let mut told = Vec::new();
     for capture in report.captures.iter().filter(|capture| !capture.at_exit) {
-        let new: Vec<_> =
-            capture.notes.iter().filter(|note| !is_about_shares(note) && !told.contains(&note.code)).collect();
+        let is_new = |note: &&Problem| !is_about_shares(note) && !is_answered(note) && !told.contains(&note.code);
+        let new: Vec<_> = capture.notes.iter().filter(is_new).collect();
         remarks.extend(new.iter().map(|note| format!("Note: {note}")));
         told.extend(new.iter().map(|note| note.code));
     }
@@ -189,6 +194,12 @@ fn waits(title: impl Into<String>, waits: &[Wait]) -> Table {
         vec![format!("{:.1}", wait.threads), format!("{}{on}{peer}", wait.waits_in), function]
     };
     Table::new(title, &["THREADS", "WAIT", "FUNCTION"], waits.iter().map(row).collect())
+}
+
+fn task_waits(report: &Report) -> Table {
+    let total = report.capture(Kind::Tasks, false).map_or(0, |capture| capture.samples);
+    let rows = report.task_waits.iter().map(|it| vec![it.tasks.to_string(), it.waits_in.clone(), it.function.clone()]);
+    Table::new(format!("Waits of asyncio tasks, {total} in all"), &["TASKS", "WAIT", "FUNCTION"], rows.collect())
 }
 
 fn events(events: &[Event], now: Timestamp) -> Table {

@@ -112,12 +112,12 @@ async fn take_all(kinds: &[Kind], take: impl AsyncFn(Kind) -> Taken) -> Vec<Take
     captures
 }
 
-/// For each runtime: where its CPU goes, where it waits if it can tell, and its stacks at one instant.
+/// For each runtime: where its CPU goes, where it waits if it can tell, and its stacks and tasks at one instant.
 fn kinds_for(runtimes: impl IntoIterator<Item = Runtime>) -> Vec<Kind> {
     let mut kinds = Vec::new();
     for runtime in runtimes {
         let dump = if Kind::Goroutine.suits(runtime) { Kind::Goroutine } else { Kind::Threads };
-        kinds.extend([Kind::Cpu, Kind::Wall, dump].into_iter().filter(|kind| kind.suits(runtime)));
+        kinds.extend([Kind::Cpu, Kind::Wall, dump, Kind::Tasks].into_iter().filter(|kind| kind.suits(runtime)));
     }
     Kind::ALL.into_iter().filter(|kind| kinds.contains(kind)).collect()
 }
@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn each_runtime_adds_its_own_kinds() {
         use Kind::*;
-        assert_eq!(kinds_for([Runtime::Ruby, Runtime::Python]), [Cpu, Wall, Threads]);
+        assert_eq!(kinds_for([Runtime::Ruby, Runtime::Python]), [Cpu, Wall, Threads, Tasks]);
         assert_eq!(kinds_for([Runtime::Go]), [Cpu, Goroutine]);
         assert_eq!(kinds_for([Runtime::Go, Runtime::Ruby]), [Cpu, Wall, Threads, Goroutine]);
         assert_eq!(kinds_for([]), []);

@@ -14,6 +14,7 @@ mod page;
 mod privacy;
 mod report;
 mod status;
+mod tasks;
 mod text;
 
 use std::collections::BTreeSet;

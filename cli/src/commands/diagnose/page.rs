@@ -54,7 +54,7 @@ fn graph(report: &Report, capture: &Capture) -> Result<Value, Problem> {
     let page = show::render(&capture.profile, Format::Html, &view)?;
     let profile = &capture.profile;
     let has_own_code = profile.samples().any(|it| profile.walk(it.stack).any(|id| profile.is_own(profile.frame(id))));
-    let is_dump = matches!(capture.kind, Kind::Threads | Kind::Goroutine);
+    let is_dump = matches!(capture.kind, Kind::Threads | Kind::Tasks | Kind::Goroutine);
     let stacks = is_dump.then(|| show::render(&capture.profile, Format::Text, &View::default())).transpose()?;
     Ok(json!({
         "name": name,

@@ -5,6 +5,7 @@ use podspy_api::{CaptureId, Code, Finding, FindingCode, Kind, Problem, Vitals};
 use podspy_profile::Profile;
 use serde::Serialize;
 
+use super::tasks::TaskWait;
 use crate::cluster::events::Event;
 use crate::cluster::health::Health;
 use crate::commands::hotspots::{Share, Wait};
@@ -44,6 +45,8 @@ pub struct Report {
     /// The app's own functions that used most CPU, in cores.
     pub hottest: Vec<Share>,
     pub waits: Vec<Wait>,
+    /// What most of its asyncio tasks wait for.
+    pub task_waits: Vec<TaskWait>,
     pub last_exit: Option<LastExit>,
     pub events: Vec<Event>,
     pub captures: Vec<Capture>,

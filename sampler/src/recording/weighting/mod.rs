@@ -7,6 +7,7 @@ mod cpu_scaling;
 mod dump;
 mod growth;
 mod growth_pace;
+mod tasks;
 mod wall;
 
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ pub use self::context::Context;
 use self::cpu::Cpu;
 use self::dump::Dump;
 use self::growth::Growth;
+use self::tasks::Tasks;
 use self::wall::Wall;
 use super::builder::{ProcessWriter, ProfileBuilder};
 use super::schedule::Span;
@@ -33,6 +35,8 @@ pub enum Weighting {
     Growth(Growth),
     /// Every stack stands for one thread.
     Threads(Dump),
+    /// Every chain of awaits stands for the tasks that have it. Those are read apart from the samples.
+    Tasks(Tasks),
 }
 
 impl Weighting {
@@ -45,6 +49,7 @@ impl Weighting {
                 Span::History { .. } => Growth::for_history(period, now),
             }),
             Kind::Threads => Self::Threads(Dump::default()),
+            Kind::Tasks => Self::Tasks(Tasks::default()),
             // No engine samples these kinds, so such a recording gets no process and ends at once.
             Kind::Heap
             | Kind::Allocs
@@ -74,6 +79,7 @@ impl Weighting {
                 Profile::new(vec![samples, ValueType::new("peak_growth", "bytes"), ValueType::new("growth", "bytes")])
             }
             Self::Threads(_) => Profile::new(vec![ValueType::new("threads", "count")]),
+            Self::Tasks(_) => Profile::new(vec![ValueType::new("tasks", "count")]),
         }
     }
 
@@ -88,7 +94,7 @@ impl Weighting {
     pub fn adapt_period(&mut self, now: Instant) -> Option<Duration> {
         match self {
             Self::Growth(growth) => growth.adapt_period(now),
-            Self::Cpu(_) | Self::Wall(_) | Self::Threads(_) => None,
+            Self::Cpu(_) | Self::Wall(_) | Self::Threads(_) | Self::Tasks(_) => None,
         }
     }
 
@@ -97,7 +103,7 @@ impl Weighting {
         match self {
             Self::Cpu(cpu) => cpu.set_period(period),
             Self::Growth(growth) => growth.set_slow_period(period),
-            Self::Wall(_) | Self::Threads(_) => {}
+            Self::Wall(_) | Self::Threads(_) | Self::Tasks(_) => {}
         }
     }
 
@@ -108,6 +114,7 @@ impl Weighting {
             Self::Cpu(_) => SampleRequest { stacks: Some(Stacks::OnCpu), all_cpu_times: is_boundary, ..nothing },
             Self::Wall(_) | Self::Threads(_) => SampleRequest { stacks: Some(Stacks::All), ..nothing },
             Self::Growth(growth) => SampleRequest { resident_threshold: Some(growth.threshold(identity)), ..nothing },
+            Self::Tasks(_) => nothing,
         }
     }
 
@@ -117,16 +124,28 @@ impl Weighting {
             Self::Wall(wall) => wall.add(sample, context, writer),
             Self::Growth(growth) => growth.add(sample, context, writer),
             Self::Threads(dump) => dump.add(sample, context, writer),
+            Self::Tasks(_) => {}
         }
     }
 
-    /// Warns if the moments of the samples were not the sampler's own choice.
-    pub fn bias_note(&self) -> Option<Problem> {
+    /// Warns if the moments of the samples were not the sampler's own choice, or if tasks are missing.
+    pub fn notes(&self) -> Vec<Problem> {
         match self {
-            Self::Cpu(cpu) => cpu.bias_note(),
-            Self::Wall(wall) => wall.bias_note(),
-            Self::Growth(_) | Self::Threads(_) => None,
+            Self::Cpu(cpu) => Vec::from_iter(cpu.bias_note()),
+            Self::Wall(wall) => Vec::from_iter(wall.bias_note()),
+            Self::Tasks(tasks) => tasks.notes(),
+            Self::Growth(_) | Self::Threads(_) => Vec::new(),
         }
+    }
+
+    /// Whether a snapshot needs more ticks.
+    pub fn is_unfinished(&self) -> bool {
+        matches!(self, Self::Tasks(tasks) if tasks.is_unfinished())
+    }
+
+    /// Why the profile would be empty, if the samples do not tell.
+    pub fn absence(&self) -> Option<Problem> {
+        if let Self::Tasks(tasks) = self { tasks.absence() } else { None }
     }
 
     /// Makes the corrections that are due before the profile is handed over.
@@ -134,7 +153,7 @@ impl Weighting {
         match self {
             Self::Cpu(cpu) => cpu.correct(builder),
             Self::Growth(growth) => growth.correct(builder),
-            Self::Wall(_) | Self::Threads(_) => {}
+            Self::Wall(_) | Self::Threads(_) | Self::Tasks(_) => {}
         }
     }
 
@@ -144,6 +163,7 @@ impl Weighting {
             Self::Wall(wall) => wall.forget(identity),
             Self::Growth(growth) => growth.forget(identity),
             Self::Threads(dump) => dump.forget(identity),
+            Self::Tasks(tasks) => tasks.forget(identity),
         }
     }
 
@@ -152,7 +172,7 @@ impl Weighting {
             Self::Cpu(cpu) => cpu.begin_segment(),
             Self::Wall(wall) => *wall = Wall::default(),
             Self::Growth(growth) => growth.begin_segment(),
-            Self::Threads(_) => {}
+            Self::Threads(_) | Self::Tasks(_) => {}
         }
     }
 }

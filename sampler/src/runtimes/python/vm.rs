@@ -10,11 +10,12 @@ use super::gc::Collector;
 use super::heap::Heap;
 use super::locate::Runtime;
 use super::snapshot::Snapshot;
+use super::tasks::{self, Census};
 use super::threads::{ThreadState, Threads};
 use super::walk::{Reading, Walker};
 use crate::os::tasks::Tasks;
 use crate::runtimes::interpreter::{Activity, Interpreter, KernelView, VmThread};
-use crate::runtimes::reader::StackRequest;
+use crate::runtimes::reader::{StackRequest, TaskReader};
 use crate::sample::stack::Stack;
 use crate::sample::{Lock, Sample, Stacks, State};
 
@@ -204,6 +205,14 @@ impl Interpreter for Vm {
 
     fn is_native(&self, tid: u32) -> bool {
         self.absences.get(&tid).is_some_and(|&absences| absences >= MIN_ABSENCES_OF_NATIVE_THREAD)
+    }
+
+    fn tasks(&self) -> anyhow::Result<Option<Box<dyn TaskReader>>> {
+        Ok(Census::begin(&self.heap, self.threads.runtime())?.map(|census| Box::new(census) as _))
+    }
+
+    fn waits_left_out(&self) -> Option<Problem> {
+        tasks::note_on_waiting(&self.heap, self.threads.runtime())
     }
 
     fn notes(&self) -> &[Problem] {

@@ -14,6 +14,7 @@
 
 mod cache;
 mod code;
+mod fibers;
 mod frame;
 #[cfg(all(test, feature = "runtimes"))]
 mod fuzz;

@@ -6,6 +6,7 @@ use anyhow::Context;
 use podspy_api::{Code, Problem, Target};
 use podspy_procinfo::maps::mapped_files;
 
+use super::fibers;
 use super::gc::{Epoch, Gc, GcState};
 use super::heap::Heap;
 use super::layout::{Layout, Version};
@@ -281,6 +282,10 @@ impl Interpreter for Vm {
         let mut holders = Vec::new();
         self.threads.read_lock_holders(&mut holders);
         !holders.contains(&thread.address)
+    }
+
+    fn waits_left_out(&self) -> Option<Problem> {
+        fibers::note(&self.resolver.heap, self.current.states())
     }
 
     fn notes(&self) -> &[Problem] {
