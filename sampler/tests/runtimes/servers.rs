@@ -16,7 +16,7 @@ use podspy_sampler::survey::survey;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
-use crate::sampling::{ROOMY, Sampling, capture_id, settings_for};
+use crate::sampling::{Captured, ROOMY, Sampling, capture_id, settings_for};
 use crate::versions::{prefix, wants_all_versions};
 
 const APPS: [&str; 2] = ["shop", "blog"];
@@ -146,9 +146,12 @@ fn two_equally_busy_apps_of_one_process_get_half_each_and_an_idle_parent_is_not_
         // mod_wsgi makes the second app's interpreter at its first request, which is during the capture.
         let mut sampling = Sampling::start(worker, "rate=499");
         let _load = Load::start(server.address);
-        sampling.until_samples(1200);
+        let shares_of = |cpu: &Captured| APPS.map(|app| cpu.under(app) / cpu.total());
+        // On a busy machine samples come in clumps, and more are needed.
+        let is_clear = |cpu: &Captured| shares_of(cpu).iter().all(|share| (0.46..0.53).contains(share));
+        sampling.until_profile(|cpu| (cpu.report.samples > 1000 && is_clear(cpu)) || cpu.report.samples > 8000);
         let cpu = sampling.stop();
-        let shares = APPS.map(|app| cpu.under(app) / cpu.total());
+        let shares = shares_of(&cpu);
         println!("{setup:?}: {shares:.3?}");
         assert!(shares.iter().all(|share| (0.44..0.55).contains(share)), "{setup:?}: {}", cpu.text());
 

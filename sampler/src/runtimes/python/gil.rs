@@ -10,15 +10,23 @@ use crate::sample::{Lock, State};
 
 /// The part of a GIL that is read.
 pub const HEADER_BYTES: usize = 24;
+/// A free-threaded build has a word before the header, which says whether the GIL is turned on.
+const ENABLED_BYTES: u64 = 8;
 const INTERVAL: usize = 0;
 const LAST_HOLDER: usize = 8;
 const LOCKED: usize = 16;
 /// Two condition variables and two mutexes follow the header. A GIL is at least this large with any C library.
 const BYTES: u64 = 208;
 
-/// The address of the header of the GIL at `gil`. A free-threaded build first has a word that says whether it is in use.
+/// The address of the header of the GIL at `gil`.
 pub fn header_address(layout: &Layout, gil: u64) -> u64 {
-    if layout.is_free_threaded() { gil + 8 } else { gil }
+    if layout.is_free_threaded() { gil + ENABLED_BYTES } else { gil }
+}
+
+/// Takes the addresses of the GILs' headers. A thread's wish for a GIL that has since been turned off means nothing.
+pub fn is_any_in_use(heap: &Heap, gils: &[u64]) -> bool {
+    let is_enabled = |gil: &u64| heap.memory.u32(gil - ENABLED_BYTES).is_some_and(|enabled| enabled != 0);
+    !heap.layout.is_free_threaded() || gils.iter().any(is_enabled)
 }
 
 /// The address of the thread state that holds the GIL, if any does.

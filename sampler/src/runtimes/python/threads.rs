@@ -177,13 +177,6 @@ impl Threads {
         newest == self.addresses.first().copied()
     }
 
-    /// Whether this thread of a free-threaded build has stopped all others of its interpreter, or has no others.
-    pub fn has_stopped_the_world(&self, heap: &Heap, state: ThreadState) -> bool {
-        let interpreter_of = |address| self.cache.get(&address).map(CachedThread::interpreter);
-        let is_peer = |&other: &u64| other != state.address && interpreter_of(other) == interpreter_of(state.address);
-        attachment::are_all_suspended(heap, &self.addresses.iter().copied().filter(is_peer).collect::<Vec<_>>())
-    }
-
     /// Whether what is taken for each GIL looks like one.
     pub fn has_sound_gils(&self, heap: &Heap) -> bool {
         let is_sound = |header: [u8; gil::HEADER_BYTES]| gil::is_sound(&header);
@@ -202,7 +195,8 @@ impl Threads {
             return idle_state;
         }
         let wants_gil = |flag| heap.memory.u32(state.address + flag as u64) == Some(1);
-        let idle_state = if heap.layout.thread.wants_gil.is_some_and(wants_gil) {
+        let idle_state = if heap.layout.thread.wants_gil.is_some_and(wants_gil) && gil::is_any_in_use(heap, &self.gils)
+        {
             Some(State::WaitingForLock(Lock::Gil))
         } else {
             gil::state_of_sleeper(heap, &self.gils, state)

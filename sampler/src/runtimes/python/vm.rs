@@ -5,6 +5,7 @@ use std::time::Instant;
 use podspy_api::Problem;
 use rustc_hash::FxHashMap;
 
+use super::attachment::has_stopped_the_world;
 use super::blur::Blur;
 use super::gc::Collector;
 use super::heap::Heap;
@@ -188,7 +189,7 @@ impl Interpreter for Vm {
         let is_attached = self.current.attached.iter().any(|attached| attached.address == thread.address);
         let stack = if activity.holds_lock || is_attached {
             let interpreter = self.threads.cached(thread)?.interpreter();
-            let runs_alone = || activity.holds_lock || self.threads.has_stopped_the_world(&self.heap, thread);
+            let runs_alone = || activity.holds_lock || has_stopped_the_world(&self.heap, interpreter, thread.address);
             self.collector.mark(&self.heap, interpreter, reading, runs_alone)
         } else {
             reading.stack
