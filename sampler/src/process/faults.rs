@@ -33,7 +33,9 @@ impl Faults {
         for thread in threads.iter_mut().filter(|thread| thread.holds_lock || thread.is_on_cpu).take(MAX_THREADS) {
             let mut stat = ProcFile::new(format!("/proc/{}/task/{}/stat", self.pid, thread.id));
             let count = stat.parse(|text| number(text.rsplit(|&byte| byte == b')').next()?.trim_ascii(), MINOR_FAULTS));
-            thread.new_faults = count.and_then(|count| count.checked_sub(self.counts.insert(thread.id, count)?));
+            // A thread that is seen for the first time has no faults that are known to be new.
+            thread.new_faults =
+                count.map(|count| count.saturating_sub(self.counts.insert(thread.id, count).unwrap_or(count)));
         }
     }
 }

@@ -38,7 +38,7 @@ fn threads_that_run_at_once_each_get_their_own_time_and_lines() {
         assert!(error.abs() < 0.03, "{runtime}: {steady} s and {fitful} s\n{}", cpu.text());
         assert!(cpu.under("spin") > 0.9 * cpu.total(), "{runtime}: {}", cpu.text());
         for frame in cpu.profile.samples().flat_map(|sample| cpu.frames(sample)).filter(|frame| frame.name == "spin") {
-            assert!((12..=15).contains(&frame.line), "{runtime}: {frame:?}");
+            assert!((13..=16).contains(&frame.line), "{runtime}: {frame:?}");
         }
     }
 }
@@ -77,8 +77,10 @@ fn growth_goes_to_the_thread_that_causes_it_and_not_to_one_that_runs_beside_it()
     for runtime in free_threaded_pythons() {
         for threads in [["leak", "steady"], ["steady", "leak"]] {
             let program = start(runtime, &threads);
-            let growth = sample(program.pid(), "kind=growth", 60);
-            assert!(growth.under("leak") > 4.0 * growth.under("steady"), "{runtime}: {}", growth.text());
+            let mut sampling = Sampling::start(program.pid(), "kind=growth");
+            sampling.until_profile(|growth| growth.under("leak") + growth.under("steady") > 2e7);
+            let growth = sampling.stop();
+            assert!(growth.under("leak") > 10.0 * growth.under("steady"), "{runtime}: {}", growth.text());
         }
     }
 }

@@ -2,6 +2,7 @@
 
 import gc
 import json
+import mmap
 import sys
 import threading
 import time
@@ -34,8 +35,10 @@ def collect():
 
 def leak():
     while True:
-        kept.append(b"x" * (1 << 20))
-        spin(100_000)
+        with mmap.mmap(-1, 64 << 20, flags=mmap.MAP_PRIVATE) as memory:
+            for offset in range(0, len(memory), mmap.PAGESIZE):
+                memory[offset] = 1
+                spin(200)
 
 
 def asleep():
