@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::kernel;
 use crate::program::{Program, interpreter};
 use crate::sampling::{Captured, Sampling, sample};
 use crate::versions::free_threaded_pythons;
@@ -53,7 +54,7 @@ fn threads_wait_for_the_gil_only_if_it_is_turned_on() {
             let mut states = wall.profile.samples().map(|sample| wall.label(sample, "state").unwrap());
             assert!(has_gil || states.all(|state| !state.contains("GIL")), "{runtime}: {}", wall.text());
             let is_told = share(&wall, "fitful", "[waiting for the GIL]") > 0.05;
-            assert_eq!(is_told, has_gil && is_kernel_asked(), "{runtime}: {}", wall.text());
+            assert_eq!(is_told, has_gil && kernel::is_asked(), "{runtime}: {}", wall.text());
         }
     }
 }
@@ -68,7 +69,7 @@ fn a_collection_is_its_own_threads_time_and_pauses_those_that_would_run() {
         let is_collecting = ["collect", "steady", "asleep"].map(|thread| share(&wall, thread, "[GC]") > 0.0);
         assert_eq!(is_collecting, [true, false, false], "{runtime}: {text}");
         let is_paused = ["steady", "asleep"].map(|thread| share(&wall, thread, "[paused by the interpreter]") > 0.0);
-        assert_eq!(is_paused, [is_kernel_asked(), false], "{runtime}: {text}");
+        assert_eq!(is_paused, [kernel::is_asked(), false], "{runtime}: {text}");
     }
 }
 
@@ -83,10 +84,4 @@ fn growth_goes_to_the_thread_that_causes_it_and_not_to_one_that_runs_beside_it()
             assert!(growth.under("leak") > 10.0 * growth.under("steady"), "{runtime}: {}", growth.text());
         }
     }
-}
-
-/// Only the kernel can tell what a thread sleeps for, and some kernels are not asked.
-fn is_kernel_asked() -> bool {
-    let kernel = procfs::KernelVersion::current().unwrap();
-    !((6, 12)..(6, 18)).contains(&(kernel.major, kernel.minor))
 }
