@@ -24,6 +24,7 @@ const SYMBOL_BYTES: u64 = 24;
 const MAX_HEADERS: usize = 64;
 const MAX_DYNAMIC_BYTES: u64 = 1 << 14;
 const MAX_CHAIN_LENGTH: u64 = 4096;
+const MAX_LIBRARY_NAME_BYTES: usize = 64;
 
 pub struct Module {
     /// The addresses that the module takes up.
@@ -38,6 +39,8 @@ pub struct Module {
     strings: u64,
     gnu_hash: u64,
     sysv_hash: u64,
+    /// Where the name of each library that it needs is among its strings.
+    needed: Vec<u64>,
 }
 
 impl Module {
@@ -73,12 +76,23 @@ impl Module {
             strings: table(elf::DT_STRTAB),
             gnu_hash: table(elf::DT_GNU_HASH),
             sysv_hash: table(elf::DT_HASH),
+            needed: dynamic
+                .chunks(16)
+                .filter(|entry| entry.word(0) == elf::DT_NEEDED.0 as u64)
+                .map(|entry| entry.word(8))
+                .collect(),
         })
     }
 
     /// The address of a symbol that the module exports. Stripping leaves these in place.
     pub fn export(&self, name: &str) -> Option<u64> {
         if self.gnu_hash != 0 { self.find_by_gnu_hash(name) } else { self.find_by_sysv_hash(name) }
+    }
+
+    /// The names of the libraries that the module was linked with.
+    pub fn needed_libraries(&self) -> impl Iterator<Item = String> {
+        let name_at = |&offset| self.memory.c_string(self.strings.wrapping_add(offset), MAX_LIBRARY_NAME_BYTES);
+        self.needed.iter().filter_map(name_at)
     }
 
     fn find_by_gnu_hash(&self, name: &str) -> Option<u64> {

@@ -7,6 +7,8 @@ pub mod elf;
 pub mod garble;
 mod mem_file;
 pub mod memory;
+pub mod musl;
+pub mod platform;
 mod presence;
 mod sched_files;
 pub mod scheduler;

@@ -11,9 +11,10 @@ use podspy_procinfo::proc_file::{ProcFile, number};
 use super::faults::Faults;
 use super::inspect::Process;
 use super::remotes::Remotes;
-use super::start_up;
 use super::watchdog::Watchdog;
+use super::{detect, start_up};
 use crate::os::cpu_clock::CpuClock;
+use crate::os::platform::Platform;
 use crate::runtimes::{self, NotStarted, StackReader, StackRequest, TaskReader};
 use crate::sample::{Sample, SampleRequest, Stacks};
 
@@ -22,6 +23,8 @@ pub struct AttachedProcess {
     pub target: Target,
     engine: Engine,
     settings: Settings,
+    /// Says that the process runs in an emulator, if it does.
+    pub platform_note: Option<Problem>,
     clock: CpuClock,
     statm: ProcFile,
     reader: Box<dyn StackReader>,
@@ -43,6 +46,7 @@ impl AttachedProcess {
         }
         let statm = ProcFile::new(format!("/proc/{}/statm", target.pid));
         Ok(Self {
+            platform_note: detect::platform(target.pid).and_then(Platform::note),
             identity: process.identity,
             remotes: Remotes::new(target.pid),
             faults: Faults::new(target.pid),

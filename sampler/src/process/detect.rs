@@ -6,8 +6,10 @@ use podspy_api::{Code, Problem, Runtime, Target, runtime};
 use podspy_procinfo::maps::{MappedFile, mapped_files};
 use podspy_procinfo::{Identity, privilege};
 
-use super::start_up;
+use super::{start_up, unreadable};
+use crate::os::elf::Module;
 use crate::os::memory::Memory;
+use crate::os::platform::{Architecture, Platform};
 use crate::runtimes::{self, InterpreterSignature, Signature};
 
 /// Fills in the target's runtime, version and problem.
@@ -48,6 +50,9 @@ pub fn identify(identity: Identity, target: &mut Target) {
         target.problem = Some(privilege::explain(target));
     }
     target.version = (signature.version)(memory, file);
+    if let Some(obstacle) = Architecture::obstacle(memory, file.address) {
+        target.problem = Some(unreadable(target, obstacle));
+    }
     // An engine that attached any earlier might succeed, and keep the addresses of a half-built interpreter.
     let variable = target.version.as_deref().and_then(signature.set_up_variable);
     let is_set_up = variable.and_then(|variable| start_up::is_set(variable, memory, file, &files));
@@ -59,6 +64,14 @@ pub fn identify(identity: Identity, target: &mut Target) {
     } else if target.problem.is_none() && !is_set_up.unwrap_or_else(|| !start_up::is_early(identity)) {
         target.problem = Some(start_up::still_starting(target));
     }
+}
+
+/// The platform of the interpreter that a process has loaded.
+pub fn platform(pid: u32) -> Option<Platform> {
+    let files = mapped_files(pid).ok()?;
+    let memory = Memory { pid };
+    let (_, _, file) = find_interpreter(&files).or_else(|| find_linked_in(memory, &files))?;
+    Platform::of(memory, &Module::open(memory, file.address)?)
 }
 
 fn signatures() -> impl Iterator<Item = (Runtime, &'static Signature)> {

@@ -6,6 +6,8 @@
 
 mod frame_budget;
 mod go;
+#[cfg(all(test, feature = "runtimes"))]
+mod headers;
 mod interpreter;
 mod python;
 mod reader;

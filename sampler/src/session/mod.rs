@@ -184,6 +184,7 @@ impl Session {
             let outcome = process.sample(request).and_then(|sample| {
                 for (recording, &is_due) in self.recordings.iter_mut().zip(&is_due) {
                     if is_due && recording.has_member(member) {
+                        recording.add_notes(process.platform_note.as_slice());
                         recording.add_notes(process.notes());
                         recording.look_beyond_threads(process, &sample, now);
                         recording.add(member.identity, &process.target, &sample, now);

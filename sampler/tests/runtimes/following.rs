@@ -8,7 +8,7 @@ use podspy_sampler::{Budget, Session};
 
 use crate::program::{Program, executable, interpreter};
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, sample, settings_for};
-use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, OLDEST_RUBY, pythons, rubies, rubies_from};
+use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, OLDEST_RUBY, and_other_platforms, pythons, rubies, rubies_from};
 
 const SPIN: &str = "def spin; n = 0; n += 1 while n < 100_000; end;";
 
@@ -16,8 +16,8 @@ const SPIN: &str = "def spin; n = 0; n += 1 while n < 100_000; end;";
 fn a_forked_worker_is_read_under_its_own_thread_id() {
     let ruby = format!("{SPIN} parent = $$; puts fork {{ spin while Process.ppid == parent }}; $stdout.flush; sleep");
     let python = "import os, time\ndef spin(): sum(range(100_000))\nparent = os.getpid()\nif pid := os.fork():\n  print(pid, flush=True); time.sleep(600)\nwhile os.getppid() == parent: spin()";
-    let rubies = rubies().into_iter().map(|runtime| (runtime, ["-e", ruby.as_str()]));
-    let pythons = pythons().into_iter().map(|runtime| (runtime, ["-c", python]));
+    let rubies = and_other_platforms(rubies()).into_iter().map(|runtime| (runtime, ["-e", ruby.as_str()]));
+    let pythons = and_other_platforms(pythons()).into_iter().map(|runtime| (runtime, ["-c", python]));
     for (runtime, arguments) in rubies.chain(pythons) {
         let master = Program::start(runtime, &arguments);
         let worker = master.first_line.trim();

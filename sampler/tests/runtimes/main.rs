@@ -15,6 +15,7 @@ mod free_threaded;
 mod held;
 mod kernel;
 mod plans;
+mod platforms;
 mod program;
 mod python;
 mod remotes;

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::program::Program;
 use crate::sampling::{Captured, Frame, Sampling, sample};
-use crate::versions::{NEWEST_PYTHON, prefix, python_builds, pythons};
+use crate::versions::{NEWEST_PYTHON, and_other_platforms, is_emulated, prefix, python_builds, pythons};
 
 fn dump(program: &Program, settings: &str) -> Captured {
     Sampling::start(program.pid(), &format!("kind=threads,{settings}")).finish()
@@ -35,7 +35,7 @@ fn codes_of_notes(captured: &Captured) -> Vec<Code> {
 
 #[test]
 fn parked_threads_have_the_frames_and_lines_of_pythons_own_tracebacks() {
-    for runtime in python_builds() {
+    for runtime in and_other_platforms(python_builds()) {
         let program = Program::start(runtime, &["parked.py"]);
         let expected: BTreeMap<String, Vec<(String, String, u32)>> = serde_json::from_str(&program.first_line).unwrap();
         let dump = dump(&program, "engine=auto");
@@ -46,7 +46,7 @@ fn parked_threads_have_the_frames_and_lines_of_pythons_own_tracebacks() {
             assert_eq!(frames, traceback, "{runtime}: {thread}");
         }
         assert_eq!(stacks.keys().collect::<Vec<_>>(), ["MainThread"], "{runtime}");
-        assert_eq!(codes_of_notes(&dump), [], "{runtime}");
+        assert_eq!(codes_of_notes(&dump), is_emulated(runtime).then_some(Code::Approximate).as_slice(), "{runtime}");
     }
 }
 
@@ -253,7 +253,7 @@ fn a_thread_that_is_back_from_a_system_call_waits_for_the_gil_and_one_that_sleep
                   for target in endless, timed, spin, poll: threading.Thread(target=target).start()\n\
                   def read(): print(flush=True); sys.stdin.read()\n\
                   read()";
-    for runtime in pythons() {
+    for runtime in and_other_platforms(pythons()) {
         let program = Program::start(runtime, &["-c", script]);
         let wall = sample(program.pid(), "kind=wall", 450);
         let share = |function: &str, state: &str| {
@@ -283,7 +283,7 @@ fn a_collection_is_a_frame_under_the_code_that_set_it_off_and_under_no_other() {
         };
         cpu.profile.samples().filter(is_collecting).map(|it| it.values[1] as f64).sum::<f64>() / cpu.under(function)
     };
-    for runtime in python_builds() {
+    for runtime in and_other_platforms(python_builds()) {
         let program = Program::start(runtime, &["garbage.py"]);
         let cpu = sample(program.pid(), "rate=499", 200);
         assert!(collecting_share(&cpu, "collect") > 0.9, "{runtime}: {}", cpu.text());

@@ -9,7 +9,7 @@ use podspy_sampler::{Budget, Session};
 use crate::program::Program;
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, sample, settings_for};
 use crate::split;
-use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, interpreters, rubies};
+use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, and_other_platforms, interpreters, rubies};
 
 const TOLERANCE: f64 = 0.03;
 /// With this many independent samples, the tolerance is three standard errors of any share. Samples at nearly even
@@ -186,7 +186,7 @@ fn the_cost_of_attaching_does_not_put_off_the_next_sample() {
 fn time_in_gc_is_a_frame_of_its_own_under_the_code_that_caused_it() {
     let script = "def sweep; GC.start; end; def work; n = 0; n += 1 while n < 200_000; end
         puts; $stdout.flush; loop { sweep; work }";
-    for runtime in rubies() {
+    for runtime in and_other_platforms(rubies()) {
         let program = Program::start(runtime, &["-e", script]);
         let captured = sample(program.pid(), "rate=997", 900);
         let in_gc = captured.under("[GC]") / captured.under("sweep");

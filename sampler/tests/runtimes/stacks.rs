@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::program::Program;
 use crate::sampling::{Captured, Frame, Sampling, sample};
-use crate::versions::{NEWEST_RUBY, rubies, rubies_from};
+use crate::versions::{NEWEST_RUBY, and_other_platforms, is_emulated, rubies, rubies_from};
 
 type Backtrace = Vec<(String, String, u32)>;
 
@@ -31,7 +31,7 @@ fn without_class(name: &str) -> String {
 
 /// Each Ruby with an option for its command line: one that changes nothing, and `--yjit` where its build has that.
 fn with_and_without_yjit() -> Vec<(&'static str, &'static str)> {
-    let plain = rubies().into_iter().map(|runtime| (runtime, "-W0"));
+    let plain = and_other_platforms(rubies()).into_iter().map(|runtime| (runtime, "-W0"));
     plain.chain(rubies_from("ruby-3.3").into_iter().map(|runtime| (runtime, "--yjit"))).collect()
 }
 
@@ -61,7 +61,7 @@ fn parked_threads_have_the_frames_and_lines_of_rubys_own_backtraces() {
 
 #[test]
 fn methods_have_their_class_and_threads_their_state_on_every_version() {
-    for runtime in rubies() {
+    for runtime in and_other_platforms(rubies()) {
         let dump = dump(&Program::start(runtime, &["parked.rb"]));
         let stacks = stacks_by_thread(&dump);
         for (thread, name) in [
@@ -192,7 +192,7 @@ fn a_stack_past_the_depth_limit_is_marked_and_noted() {
 fn rbspy_agrees_on_the_ruby_frames() {
     let script =
         "def inner; n = 0; n += 1 while true; end; def outer; [1].each { inner }; end; puts; $stdout.flush; outer";
-    for runtime in rubies() {
+    for runtime in and_other_platforms(rubies()).into_iter().filter(|runtime| !is_emulated(runtime)) {
         let program = Program::start(runtime, &["-e", script]);
         let [own, oracle] = ["auto", "rbspy"].map(|engine| {
             let captured = sample(program.pid(), &format!("engine={engine}"), 50);

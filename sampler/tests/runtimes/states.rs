@@ -4,7 +4,7 @@ use podspy_api::Code;
 
 use crate::program::Program;
 use crate::sampling::{Captured, Sampling, sample};
-use crate::versions::rubies;
+use crate::versions::{and_other_platforms, rubies};
 
 /// The share of the weight under a call that has this state, and ends in this frame.
 fn share(wall: &Captured, call: &str, state: &str, last_frame: &str) -> f64 {
@@ -21,7 +21,7 @@ fn share(wall: &Captured, call: &str, state: &str, last_frame: &str) -> f64 {
 fn a_thread_that_is_back_from_a_system_call_waits_for_the_gvl_under_that_call() {
     let script = "reader, _writer = IO.pipe; Thread.new { reader.read(1) }; Thread.new { n = 0; n += 1 while true }
         3.times { Thread.new { File.stat('/') while true } }; sleep 0.5; puts; $stdout.flush; sleep";
-    for runtime in rubies() {
+    for runtime in and_other_platforms(rubies()) {
         let program = Program::start(runtime, &["-e", script]);
         let wall = sample(program.pid(), "kind=wall", 600);
         // The rest of the time it runs, or on a busy machine has been given the lock and waits for a CPU.

@@ -24,6 +24,9 @@ const PYTHONS: &[&str] = &[
     NEWEST_PYTHON,
 ];
 
+/// Each of these is named for what sets it apart from amd64 with glibc. Those for arm64 run in QEMU.
+const OF_OTHER_PLATFORMS: &[&str] = &["arm64/ruby-2.7", "arm64/ruby-3.3", "arm64/python-3.11"];
+
 pub fn rubies() -> Vec<&'static str> {
     chosen(RUBIES)
 }
@@ -46,6 +49,17 @@ pub fn free_threaded_pythons() -> Vec<&'static str> {
 /// [`pythons`], the free-threaded builds, and a version that is too old for some of the tests' programs.
 pub fn python_builds() -> Vec<&'static str> {
     with_all_versions("legacy/python-3.7").chain(pythons()).chain(free_threaded_pythons()).collect()
+}
+
+/// With `--all-versions`, adds the same language's builds for musl and for arm64.
+pub fn and_other_platforms(mut runtimes: Vec<&'static str>) -> Vec<&'static str> {
+    let wanted = language(runtimes[0]);
+    runtimes.extend(OF_OTHER_PLATFORMS.iter().filter(|other| wants_all_versions() && language(other) == wanted));
+    runtimes
+}
+
+pub fn is_emulated(runtime: &str) -> bool {
+    runtime.starts_with("arm64")
 }
 
 /// The chosen versions of every runtime.
@@ -87,6 +101,7 @@ fn with_all_versions(runtime: &'static str) -> impl Iterator<Item = &'static str
     wants_all_versions().then_some(runtime).into_iter()
 }
 
-fn chosen(versions: &[&'static str]) -> Vec<&'static str> {
+/// The first and the last of these, or with `--all-versions` all of them.
+pub fn chosen(versions: &[&'static str]) -> Vec<&'static str> {
     if wants_all_versions() { versions.to_vec() } else { vec![versions[0], versions[versions.len() - 1]] }
 }

@@ -62,7 +62,12 @@ pub fn unpack(names: &[&str], folder: &Path) -> Result<()> {
         .current_dir(&downloads)
         .capture()
         .context("cannot download packages: if apt's lists are old, run `sudo apt-get update`")?;
-    for package in fs::read_dir(&downloads)? {
+    extract_all(downloads.path(), folder)
+}
+
+/// Unpacks each package that is in `downloads`.
+pub fn extract_all(downloads: &Path, folder: &Path) -> Result<()> {
+    for package in fs::read_dir(downloads)? {
         Command::new("dpkg-deb").arg("--extract").arg(package?.path()).arg(folder).capture()?;
     }
     Ok(())

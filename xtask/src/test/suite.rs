@@ -49,13 +49,18 @@ pub fn prepare(suites: &[Suite], cluster: &Cluster, versions: Versions) -> Resul
         || prepare_from_debian(suites, cluster, versions),
         || prepare_from_conda(suites, cluster.tools(), versions),
     );
-    debian.and(conda)
+    debian.and(conda)?;
+    if suites.contains(&Suite::Unit) && matches!(versions, Versions::All) {
+        cluster.tools().install_interpreters_of_other_platforms()?;
+    }
+    Ok(())
 }
 
 fn prepare_from_debian(suites: &[Suite], cluster: &Cluster, versions: Versions) -> Result<()> {
     if suites.contains(&Suite::Unit) {
         apt::install(versions.debian_packages())?;
         apt::install(&[apt::STRIP])?;
+        cluster.tools().install_headers(versions)?;
     }
     if suites.iter().any(|suite| *suite != Suite::Unit) {
         apt::install(&[apt::CURL, apt::IP])?;

@@ -1,6 +1,7 @@
 //! The GIL: who holds it, and who waits for it.
 
 use super::attachment;
+use super::gil_futexes::GilFutexes;
 use super::heap::Heap;
 use super::layout::Layout;
 use super::threads::ThreadState;
@@ -12,11 +13,9 @@ use crate::sample::{Lock, State};
 pub const HEADER_BYTES: usize = 24;
 /// A free-threaded build has a word before the header, which says whether the GIL is turned on.
 const ENABLED_BYTES: u64 = 8;
-const INTERVAL: usize = 0;
-const LAST_HOLDER: usize = 8;
-const LOCKED: usize = 16;
-/// Two condition variables and two mutexes follow the header. A GIL is at least this large with any C library.
-const BYTES: u64 = 208;
+pub const INTERVAL: usize = 0;
+pub const LAST_HOLDER: usize = 8;
+pub const LOCKED: usize = 16;
 
 /// The address of the header of the GIL at `gil`.
 pub fn header_address(layout: &Layout, gil: u64) -> u64 {
@@ -41,12 +40,13 @@ pub fn is_sound(header: &[u8]) -> bool {
 /// What a thread without a GIL sleeps for, by its system call. `gils` are the addresses of the GILs.
 ///
 /// Returns `None` if the thread is not asleep.
-pub fn state_of_sleeper(heap: &Heap, gils: &[u64], thread: ThreadState) -> Option<State> {
+pub fn state_of_sleeper(heap: &Heap, gils: &[u64], futexes: &mut GilFutexes, thread: ThreadState) -> Option<State> {
     let (pid, tid) = (heap.memory.pid, thread.tid);
-    let is_in_gil = |address| gils.iter().any(|&gil| (gil..gil + BYTES).contains(&address));
     Some(match syscall::of(pid, tid) {
         Some(Syscall::Running) => return None,
-        Some(Syscall::Asleep { arguments: [address, ..], .. }) if is_in_gil(address) => {
+        Some(Syscall::Asleep { number: libc::SYS_futex, arguments: [futex, _, value, _] })
+            if futexes.contains(gils, futex, value as u32) =>
+        {
             State::WaitingForLock(Lock::Gil)
         }
         Some(Syscall::Asleep { number: libc::SYS_futex, arguments: [futex, ..] })

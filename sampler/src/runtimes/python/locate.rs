@@ -9,6 +9,7 @@ use super::published::Published;
 use super::threads::Threads;
 use crate::os::elf::Module;
 use crate::os::memory::{Memory, pointer};
+use crate::os::platform::Platform;
 
 pub const RUNTIME_SYMBOL: &str = "_PyRuntime";
 
@@ -52,9 +53,10 @@ pub fn find<'a>(
     files: impl Iterator<Item = &'a MappedFile>,
 ) -> Result<Runtime, Obstacle> {
     let mut obstacle = Obstacle::NoSymbol;
-    for address in files.filter_map(|file| pointer(Module::open(memory, file.address)?.export(RUNTIME_SYMBOL)?)) {
+    let runtime_in = |module: Module| Some((pointer(module.export(RUNTIME_SYMBOL)?)?, Platform::of(memory, &module)?));
+    for (address, platform) in files.filter_map(|file| runtime_in(Module::open(memory, file.address)?)) {
         for _ in 0..ATTEMPTS {
-            match open(memory, layout, address) {
+            match open(memory, layout, address, platform) {
                 Ok(runtime) => return Ok(runtime),
                 Err(found) => obstacle = obstacle.max(found),
             }
@@ -63,7 +65,7 @@ pub fn find<'a>(
     Err(obstacle)
 }
 
-fn open(memory: Memory, mut layout: Layout, address: u64) -> Result<Runtime, Obstacle> {
+fn open(memory: Memory, mut layout: Layout, address: u64, platform: Platform) -> Result<Runtime, Obstacle> {
     if layout.minor >= 13 {
         let table = memory.array(address).ok_or(Obstacle::Starting)?;
         let published = Published::parse(layout.minor, table).ok_or(Obstacle::UnexpectedLayout)?;
@@ -73,7 +75,7 @@ fn open(memory: Memory, mut layout: Layout, address: u64) -> Result<Runtime, Obs
         layout = published.apply(layout).ok_or(Obstacle::UnexpectedLayout)?;
     }
     match memory.u32(address + layout.runtime.initialized as u64) {
-        Some(1) => check(Heap { memory, layout }, address).ok_or(Obstacle::UnexpectedLayout),
+        Some(1) => check(Heap { memory, layout }, address, platform).ok_or(Obstacle::UnexpectedLayout),
         Some(0) | None => Err(Obstacle::Starting),
         Some(_) => Err(Obstacle::UnexpectedLayout),
     }
@@ -81,8 +83,8 @@ fn open(memory: Memory, mut layout: Layout, address: u64) -> Result<Runtime, Obs
 
 /// Reads something of each kind of structure: threads that point back to their interpreter and that the kernel knows,
 /// a GIL, a dictionary, and a string whose text is known.
-fn check(heap: Heap, address: u64) -> Option<Runtime> {
-    let mut threads = Threads::new(&heap, address);
+fn check(heap: Heap, address: u64, platform: Platform) -> Option<Runtime> {
+    let mut threads = Threads::new(&heap, address, platform);
     if threads.list(&heap)?.is_empty() || !threads.has_sound_gils(&heap) {
         return None;
     }

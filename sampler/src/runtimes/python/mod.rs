@@ -25,7 +25,10 @@ mod frame;
 mod fuzz;
 mod gc;
 mod gil;
+mod gil_futexes;
 mod greenlets;
+#[cfg(all(test, feature = "runtimes"))]
+mod headers;
 mod heap;
 mod layout;
 mod lent;

@@ -9,12 +9,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::attachment;
 use super::gil;
+use super::gil_futexes::GilFutexes;
 use super::heap::Heap;
 use super::layout::Gil;
 use super::lent;
 use super::names::Names;
 use super::snapshot::current_frame;
 use crate::os::memory::{Fields, pointer};
+use crate::os::platform::Platform;
 use crate::os::tasks::RunCounters;
 use crate::os::tid::TidFinder;
 use crate::sample::stack::Stack;
@@ -70,6 +72,7 @@ pub struct Threads {
     /// The interpreters as they were last listed, the newest first, and the address of each GIL among them.
     interpreters: Vec<u64>,
     gils: Vec<u64>,
+    gil_futexes: GilFutexes,
     /// The addresses of all thread states as they were last listed, each interpreter's newest first.
     addresses: Vec<u64>,
     /// For each state that another thread runs than the one it names, the state as it reads and that thread's pthread.
@@ -82,14 +85,15 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn new(heap: &Heap, runtime: u64) -> Self {
+    pub fn new(heap: &Heap, runtime: u64, platform: Platform) -> Self {
         Self {
             runtime,
             interpreters: Vec::new(),
             gils: Vec::new(),
+            gil_futexes: GilFutexes::new(heap.memory, platform),
             addresses: Vec::new(),
             borrowers: FxHashMap::default(),
-            tids: TidFinder::new(heap.memory),
+            tids: TidFinder::new(heap.memory, platform),
             cache: FxHashMap::default(),
             by_tid: FxHashMap::default(),
             buffer: Vec::new(),
@@ -102,6 +106,7 @@ impl Threads {
 
     /// Reads the oldest [`MAX_THREADS`] threads, which include the main one. Returns `None` if a list changed meanwhile.
     pub fn list(&mut self, heap: &Heap) -> Option<Vec<ThreadState>> {
+        self.gil_futexes.forget();
         self.list_interpreters(heap)?;
         let mut listed = Vec::new();
         let mut living = FxHashSet::default();
@@ -199,7 +204,7 @@ impl Threads {
         {
             Some(State::WaitingForLock(Lock::Gil))
         } else {
-            gil::state_of_sleeper(heap, &self.gils, state)
+            gil::state_of_sleeper(heap, &self.gils, &mut self.gil_futexes, state)
         };
         thread.idle_state = idle_state.zip(counters);
         idle_state.unwrap_or(State::Blocked)

@@ -15,7 +15,7 @@ use crate::runtimes::reader::{StackReader, StackRequest};
 use crate::sample::{Sample, Stacks};
 
 #[path = "../../../tests/runtimes/versions.rs"]
-#[expect(dead_code, reason = "only the list of Rubies is needed here")]
+#[expect(dead_code, clippy::duplicate_mod, reason = "only the list of Rubies is needed here")]
 mod versions;
 
 const EVERYTHING: StackRequest = StackRequest { stacks: Stacks::All, all_cpu_times: true };

@@ -1,15 +1,18 @@
 //! Where each Ruby release keeps what the reader needs, as a table of offsets.
 //!
 //! The offsets come from `rbspy-ruby-structs`, and the few that Ruby keeps out of its headers from its source.
-//! What lies behind a pthread type, whose size depends on the platform, is found at run time where it can be.
+//! The crate describes amd64 with glibc. What lies behind one of the C library's types is moved for the target's own
+//! platform, and `headers.rs` holds the result to Ruby's headers.
 
 use std::fmt;
 use std::mem::{offset_of, size_of};
 
 use rbspy_ruby_structs as structs;
 
-/// glibc's mutex is larger on arm64 than on the x86-64 that the crate describes.
-const MUTEX_GROWTH: usize = if cfg!(target_arch = "aarch64") { 8 } else { 0 };
+use crate::os::platform::{CLibrary, Platform};
+
+/// The size of the compiler's own jump buffer.
+const BUILTIN_JUMP_BUFFER_BYTES: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version {
@@ -40,6 +43,7 @@ impl fmt::Display for Version {
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     pub version: Version,
+    pub platform: Platform,
     pub common: Common,
     pub vm: Vm,
     pub pthread: Pthread,
@@ -120,19 +124,19 @@ macro_rules! vm {
             main_thread: offset_of!(structs::$ruby::rb_vm_struct, main_thread),
             objspace: offset_of!(structs::$ruby::rb_vm_struct, objspace),
             threads: ThreadLists::InVm {
-                list: offset_of!(structs::$ruby::rb_vm_struct, living_threads) + 2 * MUTEX_GROWTH,
+                list: offset_of!(structs::$ruby::rb_vm_struct, living_threads),
                 lock_owner: offset_of!(structs::$ruby::rb_vm_struct, gvl.owner),
             },
         }
     };
-    ($ruby:ident, [$($lock_owner:ident).+] + $mutexes:literal, [$($objspace:ident).+]) => {
+    ($ruby:ident, [$($lock_owner:ident).+], [$($objspace:ident).+]) => {
         Vm {
             main_thread: offset_of!(structs::$ruby::rb_vm_struct, ractor.main_thread),
             objspace: offset_of!(structs::$ruby::rb_vm_struct, $($objspace).+),
             threads: ThreadLists::InRactors {
                 ractors: offset_of!(structs::$ruby::rb_vm_struct, ractor.set),
                 main_ractor: offset_of!(structs::$ruby::rb_vm_struct, ractor.main_ractor),
-                lock_owner: offset_of!(structs::$ruby::rb_ractor_struct, threads.$($lock_owner).+) + $mutexes * MUTEX_GROWTH
+                lock_owner: offset_of!(structs::$ruby::rb_ractor_struct, threads.$($lock_owner).+)
                     - offset_of!(structs::$ruby::rb_ractor_struct, threads.set),
             },
         }
@@ -183,7 +187,7 @@ macro_rules! row {
             thread_vm: offset_of!(Thread, vm),
             thread_context: offset_of!(Thread, ec),
             thread_status: offset_of!(Thread, _bitfield_1),
-            thread_name: offset_of!(Thread, name) + MUTEX_GROWTH,
+            thread_name: offset_of!(Thread, name),
             thread_queue_node: queue_node!($ruby, $pthread),
             frame_bytes: size_of::<structs::$ruby::rb_control_frame_struct>(),
             body_label: offset_of!(Body, location.label),
@@ -208,21 +212,20 @@ macro_rules! table {
     };
 }
 
-/// Each group gives where its releases keep the lock's holder (after how many mutexes) and the collector, the
-/// pthread, and a class's name.
+/// Each group gives where its releases keep the lock's holder and the collector, the pthread, and a class's name.
 const RELEASES: &[(&str, Common, Vm, Pthread, ClassName)] = table! {
     (no_ractors) in_thread in_table:
         ruby_2_7_0 ruby_2_7_1 ruby_2_7_2 ruby_2_7_3 ruby_2_7_4 ruby_2_7_5 ruby_2_7_6 ruby_2_7_7 ruby_2_7_8;
-    ([gvl.owner] + 0, [objspace]) in_thread in_table:
+    ([gvl.owner], [objspace]) in_thread in_table:
         ruby_3_0_0 ruby_3_0_1 ruby_3_0_2 ruby_3_0_3 ruby_3_0_4 ruby_3_0_5 ruby_3_0_6 ruby_3_0_7
         ruby_3_1_0 ruby_3_1_1 ruby_3_1_2 ruby_3_1_3 ruby_3_1_4 ruby_3_1_5 ruby_3_1_6 ruby_3_1_7;
-    ([sched.running] + 0, [objspace]) in_native_thread in_shape:
+    ([sched.running], [objspace]) in_native_thread in_shape:
         ruby_3_2_0 ruby_3_2_1 ruby_3_2_2 ruby_3_2_3 ruby_3_2_4 ruby_3_2_5 ruby_3_2_6 ruby_3_2_7 ruby_3_2_8
         ruby_3_2_9 ruby_3_2_10 ruby_3_2_11;
-    ([sched.running] + 1, [objspace]) in_native_thread in_field:
+    ([sched.running], [objspace]) in_native_thread in_field:
         ruby_3_3_0 ruby_3_3_1 ruby_3_3_2 ruby_3_3_3 ruby_3_3_4 ruby_3_3_5 ruby_3_3_6 ruby_3_3_7 ruby_3_3_8
         ruby_3_3_9 ruby_3_3_10 ruby_3_3_11 ruby_3_3_12 ruby_3_3_13;
-    ([sched.running] + 1, [gc.objspace]) in_native_thread in_field:
+    ([sched.running], [gc.objspace]) in_native_thread in_field:
         ruby_3_4_0 ruby_3_4_1 ruby_3_4_2 ruby_3_4_3 ruby_3_4_4 ruby_3_4_5 ruby_3_4_6 ruby_3_4_7 ruby_3_4_8
         ruby_3_4_9 ruby_3_4_10 ruby_3_4_11 ruby_3_4_12
         ruby_4_0_0 ruby_4_0_1 ruby_4_0_2 ruby_4_0_3 ruby_4_0_4 ruby_4_0_5 ruby_4_0_6 ruby_4_0_7 ruby_4_0_8 ruby_4_0_9;
@@ -230,24 +233,61 @@ const RELEASES: &[(&str, Common, Vm, Pthread, ClassName)] = table! {
 
 impl Layout {
     /// The layout of that release, or else that of the newest earlier patch of the same minor version.
-    pub fn nearest(wanted: Version) -> Option<Self> {
+    pub fn nearest(wanted: Version, platform: Platform) -> Option<Self> {
         let all = RELEASES.iter().filter_map(|&(name, common, vm, pthread, class_name)| {
-            Some(Self { version: Version::parse(name.strip_prefix("ruby_")?)?, common, vm, pthread, class_name })
+            Some(Self {
+                version: Version::parse(name.strip_prefix("ruby_")?)?,
+                platform,
+                common,
+                vm,
+                pthread,
+                class_name,
+            })
         });
         all.filter(|layout| layout.version.minor == wanted.minor && layout.version <= wanted)
             .max_by_key(|layout| layout.version)
+            .map(Self::moved_for_platform)
+    }
+
+    /// Moves each field by the growth of the mutexes that come before it.
+    fn moved_for_platform(mut self) -> Self {
+        let growth = self.platform.mutex_bytes() - size_of::<structs::ruby_2_7_0::pthread_mutex_t>();
+        let has_lock_before_owner = self.is_at_least(3, 3);
+        self.common.thread_name += growth;
+        self.vm.objspace += 3 * growth;
+        match &mut self.vm.threads {
+            ThreadLists::InVm { list, .. } => {
+                self.vm.main_thread += growth;
+                *list += 2 * growth;
+            }
+            ThreadLists::InRactors { lock_owner, .. } if has_lock_before_owner => *lock_owner += growth,
+            ThreadLists::InRactors { .. } => {}
+        }
+        if let ClassName::Shape { shapes } = &mut self.class_name {
+            *shapes += 2 * growth;
+        }
+        // Before 3.2 a thread holds two condition variables, which share their place only with glibc.
+        if self.platform.c_library == CLibrary::Musl && !self.is_at_least(3, 2) {
+            self.common.thread_name += Platform::CONDITION_BYTES;
+        }
+        self
     }
 
     pub fn is_at_least(&self, major: u8, minor: u8) -> bool {
         self.version.minor >= (major, minor)
     }
 
-    /// Until 3.1 a thread has a jump buffer before its name, whose size the build chooses. These are the two in use.
+    /// Until 3.1 a thread has a jump buffer before its name, and the build chooses the compiler's or the C library's.
     pub fn thread_name_offsets(&self) -> [usize; 2] {
         let assumed = size_of::<structs::ruby_2_7_0::rb_jmpbuf_t>();
-        [40, 200].map(|bytes| {
+        [BUILTIN_JUMP_BUFFER_BYTES, self.platform.jump_buffer_bytes()].map(|bytes| {
             if self.is_at_least(3, 1) { self.common.thread_name } else { self.common.thread_name - assumed + bytes }
         })
+    }
+
+    /// The value of `nil`.
+    pub fn nil(&self) -> u64 {
+        if self.is_at_least(3, 2) { 4 } else { 8 }
     }
 
     /// Where the collector's private structure has its bit fields.
@@ -263,10 +303,12 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::os::platform::Architecture;
 
     #[test]
     fn a_newer_patch_borrows_a_layout_and_a_newer_minor_does_not() {
-        let nearest = |text| Layout::nearest(Version::parse(text).unwrap()).map(|layout| layout.version);
+        let platform = Platform { architecture: Architecture::Amd64, c_library: CLibrary::Glibc };
+        let nearest = |text| Layout::nearest(Version::parse(text).unwrap(), platform).map(|layout| layout.version);
         assert_eq!(nearest("3.3.10"), Version::parse("3.3.10"));
         assert_eq!(nearest("3.1.99"), Version::parse("3.1.7"));
         assert_eq!((nearest("4.1.0"), nearest("2.6.10")), (None, None));

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 
 use super::heap::{ARRAY, Heap, TYPE_MASK};
+use super::layout::Layout;
 use super::names::symbol_name;
 use super::snapshot::Bounds;
 use crate::os::elf::Module;
-use crate::os::memory::{Fields, pointer};
+use crate::os::memory::{Fields, Memory, pointer};
 
 const MAX_VARIABLE_BYTES: u64 = 4 << 20;
 const PROBE_BYTES: usize = 256;
@@ -23,7 +24,26 @@ thread_local! {
     static LAST_FOUND: Cell<Option<Roots>> = const { Cell::new(None) };
 }
 
-pub fn find(heap: &Heap, module: &Module) -> Option<Roots> {
+/// Finds the roots by one of `layouts`. Several differ only in their C library, and a thread's name then tells which fits.
+pub fn find(memory: Memory, module: &Module, layouts: &[Layout]) -> Option<(Heap, Roots)> {
+    layouts.iter().find_map(|&layout| {
+        let heap = Heap { memory, layout };
+        let roots = find_roots(&heap, module)?;
+        (layouts.len() == 1 || thread_name_offset(&heap, roots.vm).is_some()).then_some((heap, roots))
+    })
+}
+
+/// Where the main thread has a string or `nil`, among the places in which its name may be.
+///
+/// The name comes after all that depends on the platform or the build, so this tests the rest of the structure too.
+pub fn thread_name_offset(heap: &Heap, vm: u64) -> Option<usize> {
+    let main_thread = pointer(heap.memory.word(vm + heap.layout.vm.main_thread as u64)?)?;
+    let is_name = |value| value == heap.layout.nil() || heap.string(value).is_some();
+    let mut offsets = heap.layout.thread_name_offsets().into_iter();
+    offsets.find(|&offset| heap.memory.word(main_thread + offset as u64).is_some_and(is_name))
+}
+
+fn find_roots(heap: &Heap, module: &Module) -> Option<Roots> {
     let still_holds = |roots: &Roots| {
         heap.memory.array(roots.vm).is_some_and(|start| is_vm(heap, roots.vm, &start))
             && roots.symbols.is_some_and(|variable| is_symbol_table(heap, variable))

@@ -19,6 +19,8 @@ mod frame;
 #[cfg(all(test, feature = "runtimes"))]
 mod fuzz;
 mod gc;
+#[cfg(all(test, feature = "runtimes"))]
+mod headers;
 mod heap;
 mod layout;
 mod locate;

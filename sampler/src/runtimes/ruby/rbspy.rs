@@ -3,9 +3,14 @@
 use std::sync::mpsc::{Receiver, channel, sync_channel};
 
 use podspy_api::{Code, Kind, Problem, Settings};
+use podspy_procinfo::maps::mapped_files;
 use rbspy::StackTrace;
 use rbspy::sampler::Sampler;
 
+use super::support::SIGNATURE;
+use crate::os::elf::Module;
+use crate::os::memory::Memory;
+use crate::os::platform::{Architecture, Platform};
 use crate::runtimes::reader::{StackReader, StackRequest};
 use crate::sample::stack::Frame;
 use crate::sample::{Sample, Thread};
@@ -18,7 +23,7 @@ pub struct Rbspy {
     traces: Receiver<StackTrace>,
     outcome: Receiver<anyhow::Result<()>>,
     options: Options,
-    note: Problem,
+    notes: Vec<Problem>,
 }
 
 /// rbspy is told these once, as it starts, so only captures that agree on them can share it.
@@ -36,6 +41,9 @@ impl Options {
 
 impl Rbspy {
     pub fn start(pid: u32, settings: &Settings) -> anyhow::Result<Self> {
+        let platform = platform_of(pid);
+        let is_emulated = platform.is_some_and(Platform::is_emulated);
+        anyhow::ensure!(!is_emulated, "it runs in an emulator, where rbspy finds no stacks");
         let options = Options::of(settings);
         let Options { rate, is_on_cpu_only } = options;
         let sampler =
@@ -46,7 +54,12 @@ impl Rbspy {
         sampler.start(trace_sender, outcome_sender)?;
         let note = "rbspy sees only the thread that ran last, and gives no classes, lines or time in GC. It also counts \
                     a thread that waits for a CPU as running, which widens calls that enter the kernel.";
-        Ok(Self { sampler, traces, outcome, options, note: Problem::new(Code::Approximate, note) })
+        let unchecked =
+            "rbspy takes Ruby's structures to be as they are on amd64, and podspy has not checked that for arm64.";
+        let is_arm64 = platform.is_some_and(|platform| platform.architecture == Architecture::Arm64);
+        let notes = [note].into_iter().chain(is_arm64.then_some(unchecked));
+        let notes = notes.map(|note| Problem::new(Code::Approximate, note)).collect();
+        Ok(Self { sampler, traces, outcome, options, notes })
     }
 }
 
@@ -71,7 +84,7 @@ impl StackReader for Rbspy {
     }
 
     fn notes(&self) -> &[Problem] {
-        std::slice::from_ref(&self.note)
+        &self.notes
     }
 }
 
@@ -82,6 +95,13 @@ impl Drop for Rbspy {
         let outcome = std::mem::replace(&mut self.outcome, channel().1);
         let _ = std::thread::Builder::new().spawn(move || outcome.recv());
     }
+}
+
+fn platform_of(pid: u32) -> Option<Platform> {
+    let memory = Memory { pid };
+    let files = mapped_files(pid).ok()?;
+    let file = SIGNATURE.library(&files).or_else(|| SIGNATURE.program(&files))?;
+    Platform::of(memory, &Module::open(memory, file.address)?)
 }
 
 /// rbspy's line is the method's last and not the running one, so it is left out.

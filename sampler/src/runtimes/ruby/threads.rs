@@ -2,10 +2,12 @@
 
 use std::rc::Rc;
 
+use podspy_api::{Code, Problem};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::heap::Heap;
 use super::layout::{Pthread, ThreadLists};
+use super::locate;
 use super::snapshot::Extent;
 use crate::os::memory::{Fields, pointer};
 use crate::os::tasks::RunCounters;
@@ -62,6 +64,8 @@ pub struct Threads {
     node_to_threads: u64,
     /// For each lock, the range of the pointer to its holder.
     lock_owners: Vec<(u64, usize)>,
+    /// Where a thread has its name, if that was found.
+    name_offset: Option<usize>,
     tids: TidFinder,
     cache: FxHashMap<u64, CachedThread>,
     buffer: Vec<u8>,
@@ -74,7 +78,8 @@ impl Threads {
             vm,
             node_to_threads: 0,
             lock_owners: Vec::new(),
-            tids: TidFinder::new(heap.memory),
+            name_offset: locate::thread_name_offset(&heap, vm),
+            tids: TidFinder::new(heap.memory, heap.layout.platform),
             cache: FxHashMap::default(),
             buffer: Vec::new(),
         };
@@ -94,6 +99,16 @@ impl Threads {
             threads.node_to_threads = node.wrapping_sub(field(ractors)?);
         }
         if threads.list()?.is_empty() { None } else { Some(threads) }
+    }
+
+    /// Says what could not be found of the threads that were listed last.
+    pub fn notes(&self) -> impl Iterator<Item = Problem> {
+        let no_names = "podspy could not find where this Ruby keeps its threads' names, so it shows the kernel's.";
+        let no_tids = "podspy could not match this Ruby's threads with the kernel's, so their CPU time shows as that of \
+                       native threads. It knows the threads of glibc and musl, in its own PID namespace.";
+        let has_tids = self.cache.values().any(|thread| thread.tid.is_some());
+        let messages = [self.name_offset.is_none().then_some(no_names), (!has_tids).then_some(no_tids)];
+        messages.into_iter().flatten().map(|message| Problem::new(Code::Approximate, message))
     }
 
     /// Reads every living thread, up to [`MAX_THREADS`]. Returns `None` if a list changed while it was read.
@@ -134,7 +149,7 @@ impl Threads {
 
     /// Reads one thread, and brings what is cached about it up to date. Returns `None` if it has ended.
     pub fn read_state(&mut self, address: u64) -> Option<ThreadState> {
-        let Self { heap, vm, .. } = *self;
+        let Self { heap, vm, name_offset, .. } = *self;
         let common = heap.layout.common;
         let bytes = self.read(address)?;
         let status = *[Status::Runnable, Status::Stopped, Status::StoppedForever]
@@ -145,11 +160,7 @@ impl Threads {
         let context = bytes.pointer(common.thread_context)?;
         let state = ThreadState { address, context, status, is_queued, next_in_queue, next: bytes.word(0) };
         let (Pthread::InThread(carrier) | Pthread::InNativeThread { native: carrier, .. }) = heap.layout.pthread;
-        // The wrong offset lies in the unused part of a jump buffer, and reads as 0. The right one never does, as a
-        // thread without a name has `nil` there.
-        let name_object =
-            heap.layout.thread_name_offsets().map(|offset| bytes.word(offset)).into_iter().find(|&word| word != 0);
-        let name_object = name_object.unwrap_or(u64::MAX);
+        let name_object = name_offset.map_or(heap.layout.nil(), |offset| bytes.word(offset));
         let carrier = bytes.word(carrier);
 
         let thread = self.cache.entry(address).or_default();
@@ -219,9 +230,8 @@ impl Threads {
     /// The bytes of a thread's structure, if that is what is at `address`.
     fn read(&mut self, address: u64) -> Option<&[u8]> {
         let common = self.heap.layout.common;
-        self.heap
-            .memory
-            .gather(&[(pointer(address)?, self.heap.layout.thread_name_offsets()[1] + 8)], &mut self.buffer)?;
+        let length = self.name_offset.unwrap_or(self.heap.layout.thread_name_offsets()[0]) + 8;
+        self.heap.memory.gather(&[(pointer(address)?, length)], &mut self.buffer)?;
         if self.buffer.word(common.thread_vm) == self.vm { Some(&self.buffer) } else { None }
     }
 

@@ -19,6 +19,7 @@ use super::threads::{Status, ThreadState, Threads};
 use super::walk::Walker;
 use crate::os::elf::Module;
 use crate::os::memory::Memory;
+use crate::os::platform::Platform;
 use crate::os::tasks::Tasks;
 use crate::runtimes::interpreter::{Activity, Interpreter, InterpreterReader, KernelView, VmThread};
 use crate::runtimes::reader::StackRequest;
@@ -88,10 +89,11 @@ struct Reading {
 
 impl Vm {
     fn find(memory: Memory, module: &Module, version: Version) -> anyhow::Result<Self> {
-        let layout =
-            Layout::nearest(version).context("podspy reads Ruby up to 4.0, and a newer podspy may read this one")?;
-        let heap = Heap { memory, layout };
-        let roots = locate::find(&heap, module).context(UNEXPECTED_LAYOUT)?;
+        let platform = Platform::of(memory, module).context("its interpreter is for an unknown architecture")?;
+        let layouts: Option<Vec<_>> = platform.candidates().map(|it| Layout::nearest(version, it)).collect();
+        let layouts = layouts.context("podspy reads Ruby up to 4.0, and a newer podspy may read this one")?;
+        let (heap, roots) = locate::find(memory, module, &layouts).context(UNEXPECTED_LAYOUT)?;
+        let layout = heap.layout;
         let threads = (0..ATTACH_ATTEMPTS).find_map(|_| Threads::new(heap, roots.vm)).context(UNEXPECTED_LAYOUT)?;
         let gc = (0..ATTACH_ATTEMPTS).find_map(|_| Gc::find(&heap, roots.vm));
 
@@ -110,6 +112,7 @@ impl Vm {
             );
             notes.push(Problem::new(Code::Approximate, message));
         }
+        notes.extend(threads.notes());
         notes.extend(gc.is_none().then(missing_gc_note));
         Ok(Self {
             threads,
