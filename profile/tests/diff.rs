@@ -145,7 +145,8 @@ fn a_total_that_the_kernel_counted_is_judged_by_its_size_and_not_by_its_few_samp
 
 #[test]
 fn snapshots_are_not_scaled() {
-    for (measure, unit) in [("goroutine", "count"), ("threads", "count"), ("inuse_space", "bytes")] {
+    for (measure, unit) in [("goroutine", "count"), ("threads", "count"), ("tasks", "count"), ("inuse_space", "bytes")]
+    {
         let base = snapshot(measure, unit, &[("pool", 3000), ("leak", 200)]);
         let mut diff = compare(base, snapshot(measure, unit, &[("pool", 3000), ("leak", 450)]));
         let text = text(&diff);
@@ -226,4 +227,14 @@ fn a_saved_difference_has_no_cores() {
         let report = String::from_utf8(report).unwrap();
         assert!(report.contains("Total cpu: ") && !report.contains("cores"), "{report}");
     }
+}
+
+#[test]
+fn more_waiting_tasks_are_put_down_to_their_code_and_not_to_the_future_that_all_await() {
+    let tasks = |waiting| {
+        let rows = [("send;connect;[awaiting Future]", waiting), ("serve;[awaiting Future]", 20)];
+        snapshot("tasks", "count", &rows)
+    };
+    let text = text(&compare(tasks(10), tasks(3000)));
+    assert!(text.contains("Look first at connect") || text.contains("Look first at send"), "{text}");
 }

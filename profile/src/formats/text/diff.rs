@@ -83,6 +83,10 @@ impl Diff {
         let is_everywhere = change.base_total as f64 >= base && change.new_total as f64 >= new;
         let in_total = change.new_total.abs_diff(change.base_total);
         let is_mostly_its_own = change.new_self.abs_diff(change.base_self) >= in_total / 2;
+        // Nearly every chain of awaits ends in a future, which says nothing about the code.
+        if change.function.starts_with("[awaiting ") {
+            return false;
+        }
         !change.is_noise && in_total > 0 && (is_mostly_its_own || (change.is_own && !is_everywhere))
     }
 

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use podspy_api::Target;
 use serde_json::json;
@@ -18,19 +18,21 @@ mod versions;
 
 const EVERYTHING: StackRequest = StackRequest { stacks: Stacks::All, all_cpu_times: true };
 
+fn start(runtime: &str, program: &str) -> (Child, Target) {
+    let mut command = Command::new(versions::prefix(runtime).join("bin/python"));
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runtimes/programs").join(program));
+    let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(python.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    let target = json!({"pid": python.id(), "version": runtime.rsplit('-').next(), "command": "python"});
+    (python, serde_json::from_value(target).unwrap())
+}
+
 /// `PROPTEST_CASES` makes this test longer, as it does the property tests.
 #[test]
 fn no_memory_makes_the_python_reader_panic_or_hang() {
     let cases = std::env::var("PROPTEST_CASES").map_or(60, |cases| cases.parse().unwrap());
     for runtime in versions::python_builds() {
-        let mut command = Command::new(versions::prefix(runtime).join("bin/python"));
-        command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runtimes/programs/parked.py"));
-        let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        BufReader::new(python.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
-        let version = runtime.rsplit('-').next();
-        let target = json!({"pid": python.id(), "version": version, "command": "python"});
-        let target: Target = serde_json::from_value(target).unwrap();
-
+        let (mut python, target) = start(runtime, "parked.py");
         let mut whole = 0;
         let mut dropped = 0;
         for seed in 0..cases {
@@ -53,5 +55,30 @@ fn no_memory_makes_the_python_reader_panic_or_hang() {
         python.kill().unwrap();
         python.wait().unwrap();
         assert!(whole > 0 && dropped > 0, "{runtime}: {whole} stacks were read and {dropped} dropped");
+    }
+}
+
+#[test]
+fn no_memory_makes_the_reader_of_tasks_panic_or_hang() {
+    let cases = std::env::var("PROPTEST_CASES").map_or(12, |cases| cases.parse().unwrap());
+    for runtime in [versions::pythons(), versions::free_threaded_pythons()].concat() {
+        let (mut python, target) = start(runtime, "awaiting.py");
+        let reader = attach(&target).unwrap();
+        let mut whole = 0;
+        for seed in 0..cases {
+            garble::start(seed, [3, 20, 200][seed as usize % 3]);
+            if let Ok(Some(mut tasks)) = reader.tasks() {
+                while let Ok(slice) = tasks.read_slice() {
+                    whole += slice.groups.len();
+                    if slice.is_last {
+                        break;
+                    }
+                }
+            }
+            garble::stop();
+        }
+        python.kill().unwrap();
+        python.wait().unwrap();
+        assert!(whole > 0, "{runtime}: no chain was read");
     }
 }

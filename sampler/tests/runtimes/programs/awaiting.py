@@ -156,7 +156,8 @@ def chain_of(awaitable):
 
 
 def block():
-    LOOP_IS_BLOCKED.set(), sys.stdin.readline()  # noqa: B018 - one line, so that the stack is the same during both
+    # On one line, the frame is the same before the read and during it.
+    LOOP_IS_BLOCKED.set(), sys.stdin.readline()
 
 
 async def blocker():
