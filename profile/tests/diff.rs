@@ -46,6 +46,26 @@ fn text(diff: &Diff) -> String {
 }
 
 #[test]
+fn a_c_function_that_only_one_python_profile_names_is_no_shift() {
+    let python = |rows: &[(&str, Option<&str>, i64)]| {
+        let mut profile = cpu(30, 100, &[]);
+        for &(function, callee, count) in rows {
+            let caller = stack_of(&mut profile, function, "app.py");
+            let callee = callee.map(|name| profile.intern_named_frame(name, "", 0));
+            let stack = callee.map_or(caller, |callee| profile.intern_call(caller, callee));
+            profile.add(stack, LabelsId::default(), &[count, count * SECOND / 100]);
+        }
+        profile
+    };
+    let base = || python(&[("quote", None, 1000), ("render", None, 1000)]);
+    let named = python(&[("quote", Some("len"), 1000), ("render", None, 1000)]);
+    assert_eq!(verdict(&compare(base(), named)), Verdict::Unchanged);
+    let shifted = compare(base(), python(&[("quote", Some("len"), 1500), ("render", None, 500)]));
+    assert_eq!(verdict(&shifted), Verdict::Shifted);
+    assert!(text(&shifted).contains("Look first at") && !text(&shifted).contains("Look first at len"));
+}
+
+#[test]
 fn twice_the_cpu_in_the_same_shares_is_a_rise_whatever_the_lengths() {
     let base = cpu(30, 100, &[("main;quote", 200), ("main;render", 100)]);
     let new = cpu(10, 100, &[("main;quote", 125), ("main;render", 62)]);

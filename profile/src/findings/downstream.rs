@@ -139,7 +139,9 @@ fn awaited_service(row: Row<'_>) -> Option<&str> {
     let remote = row.remote()?;
     // Between the wait and the app's own code stands a client's library, or else a server's that the app has started.
     let is_idle = row.calls().take_while(|call| !call.is_own()).any(|call| {
-        LISTENING.split(' ').any(|name| name == call.method()) || SERVERS.iter().any(|path| call.file.contains(path))
+        // Python's `select.poll.poll` is the system call, in which a client awaits an answer too.
+        let listens = LISTENING.split(' ').any(|name| name == call.method()) && !call.name.starts_with("select.");
+        listens || SERVERS.iter().any(|path| call.file.contains(path))
     });
     // boto3 has one frame for all its calls, so a long poll of SQS cannot be told from the others.
     let may_be_polling = !is_serving(row) && row.calls().any(|call| call.file.contains("/botocore/"));

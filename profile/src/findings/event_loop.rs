@@ -26,9 +26,15 @@ pub fn blocked(evidence: &Evidence<'_>) -> Option<String> {
     let culprit = main_own_call(of_loop().filter(|row| callback(*row).any(Call::is_own))).map(|(call, _)| call);
     let culprit = culprit.or_else(|| Some(heaviest(of_loop().filter_map(leaf_and_weight))?.0))?;
     let remote = heaviest(of_loop().map(|row| (row.remote(), row.weight()))).and_then(|(remote, _)| remote);
-    let remote = remote.map_or(String::new(), |remote| format!(", waiting for {}", words::name(remote)));
+    let of_culprit = of_loop().filter(|row| row.calls().any(|call| call == culprit));
+    let callee = heaviest(of_culprit.filter_map(|row| Some((row.source_call()?.1, row.weight()))));
+    let wait = match (remote, callee.and_then(|(callee, _)| callee)) {
+        (Some(remote), _) => format!(", waiting for {}", words::name(remote)),
+        (None, Some(callee)) => format!(", waiting in {}", words::name(callee.name)),
+        (None, None) => String::new(),
+    };
     Some(format!(
-        "{}, the event loop was blocked for {} of the time ({} of {}), most of all in {}{remote}. No other task runs \
+        "{}, the event loop was blocked for {} of the time ({} of {}), most of all in {}{wait}. No other task runs \
          meanwhile. Await an asynchronous call there, or move it to asyncio.to_thread.",
         evidence.place(),
         percent(share.min(1.0)),
@@ -48,7 +54,7 @@ fn seconds_of_untold_gil_waits<'a>(evidence: &Evidence<'a>, wall: &'a Profile, t
 }
 
 fn leaf_and_weight(row: Row<'_>) -> Option<(Call<'_>, f64)> {
-    Some((row.calls().next()?, row.weight()))
+    Some((row.source_call()?.0, row.weight()))
 }
 
 fn is_in_callback(row: Row<'_>) -> bool {

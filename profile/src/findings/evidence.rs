@@ -150,6 +150,12 @@ impl<'a> Row<'a> {
         })
     }
 
+    /// The innermost frame that has a file, and the C function that it is calling, if the stack names one.
+    pub fn source_call(self) -> Option<(Call<'a>, Option<Call<'a>>)> {
+        let callee = self.calls().take_while(|call| call.file.is_empty()).find(|call| !call.name.starts_with('['));
+        Some((self.calls().find(|call| !call.file.is_empty())?, callee))
+    }
+
     /// The innermost frame of the app's own code.
     pub fn own_call(self) -> Option<Call<'a>> {
         self.calls().find(|call| call.is_own())

@@ -16,6 +16,10 @@ const MAX_PLACES: usize = 3;
 
 const RUBY_LOCKS: [&str; 3] = ["Thread::Mutex#", "Mutex#", "Monitor#"];
 const RUBY_LOCK_METHODS: [&str; 5] = ["lock", "synchronize", "enter", "mon_enter", "mon_synchronize"];
+const PYTHON_LOCKS: [&str; 2] = ["_thread.lock.acquire", "_thread.lock.__enter__"];
+/// Only its holder can release one of these, so it cannot serve as a signal to wait for.
+const PYTHON_OWNED_LOCKS: [&str; 2] = ["_thread.RLock.acquire", "_thread.RLock.__enter__"];
+const PYTHON_QUEUE: &str = "_queue.SimpleQueue.get";
 const GO_LOCKS: [&str; 3] = ["sync.(*Mutex).Lock", "sync.(*RWMutex).Lock", "sync.(*RWMutex).RLock"];
 /// A Go program that uses more CPU than this may be passing a busy mutex round.
 const MAX_GO_CORES: f64 = 0.02;
@@ -28,13 +32,14 @@ fn stuck_threads(evidence: &Evidence<'_>) -> Option<String> {
     let unmoved = unmoved::threads(evidence);
     let mut places_by_process = BTreeMap::<_, BTreeSet<_>>::new();
     for Unmoved { row, .. } in unmoved.iter().filter(|thread| may_wait_for_lock(thread.row)) {
-        places_by_process.entry(row.thread().pid).or_default().insert(row.calls().next());
+        places_by_process.entry(row.thread().pid).or_default().insert(row.own_call());
     }
     // Threads at one place may be a pool that waits for work, but a deadlock takes two places.
     let is_in_deadlock = |row: Row<'_>| may_wait_for_lock(row) && places_by_process[&row.thread().pid].len() > 1;
     let stuck: Vec<_> = unmoved.iter().filter(|it| waits_for_lock(it.row) || is_in_deadlock(it.row)).collect();
     let seconds = stuck.iter().map(|thread| thread.seconds).reduce(f64::min)?;
-    let verdict = if stuck.iter().any(|thread| waits_for_lock(thread.row)) {
+    let is_in_lock = |row: Row<'_>| row.calls().next().is_some_and(|leaf| PYTHON_LOCKS.contains(&leaf.name));
+    let verdict = if stuck.iter().any(|it| waits_for_lock(it.row)) || stuck.iter().all(|it| is_in_lock(it.row)) {
         "That is a deadlock, or a holder that never lets go."
     } else {
         "That is a deadlock, unless those lines wait for work in C, as SimpleQueue.get does."
@@ -51,18 +56,23 @@ fn stuck_threads(evidence: &Evidence<'_>) -> Option<String> {
 
 /// Whether the innermost frame does nothing but take a lock.
 fn waits_for_lock(row: Row<'_>) -> bool {
-    row.calls().next().is_some_and(|leaf| {
+    let is_lock = |leaf: Call<'_>| {
         let ruby_method = RUBY_LOCKS.iter().find_map(|class| leaf.name.strip_prefix(class));
-        ruby_method.is_some_and(|method| RUBY_LOCK_METHODS.contains(&method))
-            || (leaf.file.ends_with("/logging/__init__.py") && matches!(leaf.method(), "acquire" | "_acquireLock"))
-            || (leaf.file.ends_with("/threading.py") && leaf.method() == "__enter__")
-    })
+        ruby_method.is_some_and(|method| RUBY_LOCK_METHODS.contains(&method)) || PYTHON_OWNED_LOCKS.contains(&leaf.name)
+    };
+    row.calls().next().is_some_and(is_lock)
+        || row.source_call().is_some_and(|(call, _)| {
+            (call.file.ends_with("/logging/__init__.py") && matches!(call.method(), "acquire" | "_acquireLock"))
+                || (call.file.ends_with("/threading.py") && call.method() == "__enter__")
+        })
 }
 
-/// Python's locks have no frames. Its events, queues and joins do, so an endless wait in the app's own frame is left.
+/// A Python lock may have no frame. Events, queues and joins do, so an endless wait in the app's own frame is left.
 fn may_wait_for_lock(row: Row<'_>) -> bool {
     matches!(row.state(), "blocked with no timeout" | "blocked on a lock")
-        && row.calls().next().is_some_and(|leaf| leaf.is_own() && leaf.file.ends_with(".py"))
+        && row.source_call().is_some_and(|(call, callee)| {
+            call.is_own() && call.file.ends_with(".py") && callee.is_none_or(|it| it.name != PYTHON_QUEUE)
+        })
 }
 
 /// Go's dumps do not tell goroutines apart, so this needs queues that never shrank in a program that did no work.

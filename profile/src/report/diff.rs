@@ -1,6 +1,7 @@
 //! What changed between two profiles. [`Basis`] says how the two are put on one scale, and `noise.rs` what is chance.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use podspy_api::Problem;
@@ -10,6 +11,7 @@ use super::cost::costs;
 use super::coverage::{difference_in_processes, pod_seconds};
 use super::noise::Noise;
 use super::tree::Tree;
+use crate::runtimes::is_library;
 use crate::{Error, Order, PodTotal, Profile, Selection, Timeline, ValueType, View, printable};
 
 /// Go's deltas last a second or more. A shorter duration is only the lag between snapshots that were merged.
@@ -184,7 +186,12 @@ impl Diff {
     pub fn verdict(&self, changes: &[Change]) -> Verdict {
         let [base, new] = self.raw_totals();
         let rise = new as f64 - base as f64 * self.fair_scale;
-        let has_changed = |it: &Change| !it.is_noise && (it.base_total, it.base_self) != (it.new_total, it.new_self);
+        let callees = self.python_callees();
+        let has_changed = |it: &Change| {
+            !it.is_noise
+                && (it.base_total, it.base_self) != (it.new_total, it.new_self)
+                && !callees.contains(&*it.function)
+        };
         match (self.margin(base, new, 1), changes.iter().any(has_changed)) {
             (None, true) => Verdict::Unknown,
             (Some(margin), _) if self.basis != Basis::Share && rise.abs() > margin.max(0.5) => {
@@ -197,6 +204,23 @@ impl Diff {
             (Some(_), true) => Verdict::Shifted,
             (_, false) => Verdict::Unchanged,
         }
+    }
+
+    /// The C functions that Python code calls. One may have its name in only one profile, since a short call is not
+    /// always named. So only their callers, whose totals are the same either way, can show a shift.
+    pub(crate) fn python_callees(&self) -> BTreeSet<&str> {
+        let mut names = BTreeSet::new();
+        for profile in [&self.base, &self.new] {
+            for &(callers, frame) in profile.stacks.iter().skip(1) {
+                let (frame, caller) = (profile.frame(frame), profile.walk(callers).next());
+                let (name, file) = (profile.string(frame.name), profile.string(frame.file));
+                let is_python = |caller| profile.string(profile.frame(caller).file).ends_with(".py");
+                if file.is_empty() && is_library(name, file) && caller.is_some_and(is_python) {
+                    names.insert(name);
+                }
+            }
+        }
+        names
     }
 
     /// Whether a function's total went the way of the verdict, if that has one.

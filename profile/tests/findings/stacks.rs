@@ -65,6 +65,11 @@ fn an_event_loop_is_blocked_by_a_sleep_in_a_callback_and_not_by_work_or_by_its_o
         let found = "blocked for 30% of the time (3.0 s of 10 s), most of all in lookup (/app/ldap.py:7).";
         check(&[&[idle, step(30, "blocked", &login)]], &[(LoopBlocked, found)]);
         check(&[&[idle, socket_wait(30, TAX, &login)]], &[(LoopBlocked, TAX)]);
+        let named = format!("{login};time.sleep");
+        check(&[&[idle, step(30, "blocked", &named)]], &[(LoopBlocked, "(/app/ldap.py:7), waiting in time.sleep.")]);
+        let library = format!("{callback};getaddrinfo@/usr/lib/python3.11/socket.py;_socket.getaddrinfo");
+        let found = "in getaddrinfo (/usr/lib/python3.11/socket.py:7), waiting in _socket.getaddrinfo.";
+        check(&[&[idle, step(30, "blocked", &library)]], &[(LoopBlocked, found)]);
         let forked = format!("{login};BaseProcess._bootstrap@/usr/lib/python3.11/multiprocessing/process.py;get@/q.py");
         check(&[&[step(1, "blocked", &forked)]], &[]);
         // The loop may only be waiting for the GIL, unless such waits are seen to be told apart.
@@ -96,6 +101,22 @@ fn threads_that_never_get_a_lock_are_stuck_and_idle_ones_are_not() {
     check(&[&[mutex], &puma, &main, &worker], &[(ThreadsStuck, "1 in Cache#get")]);
     check(&[&[mutex, step(1, "running", RANK)], &puma, &main, &worker], &[]);
     check(&[&[mutex], &[socket_wait(1, TAX, TAX_CALL)]], &[(SlowDownstream, TAX), (ThreadsStuck, "")]);
+}
+
+#[test]
+fn the_name_of_a_c_function_tells_a_python_lock_from_a_queue() {
+    let check_both = |callee: &str, expected: &[_]| {
+        let stacks = ["transfer", "reconcile"].map(|function| format!("{function}@/app/bank.py;{callee}"));
+        check(&[&[step(1, FOREVER, &stacks[0])], &[step(1, FOREVER, &stacks[1])]], expected);
+    };
+    check_both("_thread.lock.__enter__", &[(ThreadsStuck, "(/app/bank.py:7). That is a deadlock, or a holder")]);
+    check_both("_queue.SimpleQueue.get", &[]);
+    check_both("Condition.wait@/usr/lib/python3.14/threading.py;_thread.lock.acquire", &[]);
+    for stack in
+        ["get@/app/cache.py;_thread.RLock.acquire", "__enter__@/usr/lib/python3.9/threading.py;_thread.lock.__enter__"]
+    {
+        check(&[&[step(1, FOREVER, stack)]], &[(ThreadsStuck, "1 thread waited")]);
+    }
 }
 
 #[test]
@@ -134,6 +155,8 @@ fn a_downstream_is_slow_by_its_long_waits() {
     let slow = "waited 8.0 s in 10 s for 10.0.3.7:8080, typically for 790 ms at a stretch, most of all in Tax#get";
     check(&[&[socket_wait(80, TAX, TAX_CALL), work, idle]], &[(SlowDownstream, slow)]);
     check(&[&[socket_wait(1, "[fd00::7]:50051", TAX_CALL)]], &[(SlowDownstream, "[fd00::7]:50051")]);
+    let polling = "total@/app/tax.py;wait@/site-packages/psycopg/waiting.py;select.poll.poll";
+    check(&[&[socket_wait(80, TAX, polling), work, idle]], &[(SlowDownstream, "most of all in total")]);
     let payment = [socket_wait(30, TAX, TAX_CALL), work];
     check(&[&payment, &[idle], &[idle], &[idle]], &[]);
     check(&[&payment, &payment, &payment, &[idle]], &[(SlowDownstream, "typically for 290 ms")]);

@@ -99,7 +99,9 @@ impl Diff {
         };
         let beyond_noise = if is_sampled { format!(" by more than {noise}") } else { String::new() };
         let verdict = self.verdict(changes);
-        let suspect = changes.iter().find(|it| self.is_suspect(it) && self.agrees_with(verdict, it));
+        let passed_over = if verdict == Verdict::Shifted { self.python_callees() } else { Default::default() };
+        let mut suspects = changes.iter().filter(|it| self.is_suspect(it) && self.agrees_with(verdict, it));
+        let suspect = suspects.find(|it| !passed_over.contains(&*it.function));
         let culprit = suspect.map(|it| format!(" Look first at {}.", it.function)).unwrap_or_default();
         let alike = |verb: &str| {
             let suspect = changes.iter().find(|it| it.is_own && self.is_suspect(it) && self.agrees_with(verdict, it));
