@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use podspy_tests::{Sidecar, assert_contains, eventually, eventually_within, items};
+use podspy_tests::{Sidecar, assert_contains, eventually, eventually_within, id_of, items};
 use serde_json::Value;
 
 use crate::harness::{Interpreter, MEBIBYTE, Pod, Signal, Spec};
@@ -62,16 +62,19 @@ fn a_blocked_uvloop_is_found_however_it_was_started_and_an_idle_one_is_not() {
         pod.start(Spec::uvloop(&[starter, "ill"]).named(starter));
         pod.start(Spec::uvloop(&[starter]).named(&format!("{starter}-twin")));
     }
-    eventually("both loops to be found blocked", || {
+    let record = eventually("both loops to be found blocked", || {
         let record = sidecar.finished(&sidecar.start_capture("kind=wall&duration=3s&rate=49"));
         eprintln!("{:#}", record["findings"]);
         for starter in starters {
             assert_eq!(message(&record, "loop_blocked", &format!("{starter}-twin")), None);
         }
-        let is_named =
-            |starter| message(&record, "loop_blocked", starter).is_some_and(|it| it.contains("look_up_user"));
-        starters.into_iter().all(is_named).then_some(())
+        let names_both = |message: &str| message.contains("look_up_user") && message.contains("waiting in time.sleep");
+        let is_named = |starter| message(&record, "loop_blocked", starter).is_some_and(names_both);
+        starters.into_iter().all(is_named).then_some(record)
     });
+    // uvloop is written in Cython.
+    let folded = sidecar.folded(id_of(&record));
+    folded.assert_share_above(0.0, &["uvloop.loop.Loop.run_until_complete", "look_up_user", "time.sleep"]);
 }
 
 /// This takes over a minute, since a rise in a container's first minute counts as warming up.

@@ -5,6 +5,7 @@
 
 mod asyncio;
 mod builds;
+mod callees;
 #[allow(dead_code, reason = "the sidecar's tests use the rest")]
 #[path = "../../../tests/sidecar/harness/cgroup.rs"]
 mod cgroup;

@@ -16,9 +16,10 @@ fn dump(program: &Program, settings: &str) -> Captured {
     Sampling::start(program.pid(), &format!("kind=threads,{settings}")).finish()
 }
 
-/// On a busy machine, a thread that is about to park may still wait for a CPU, and that frame is left out.
+/// Python's own tracebacks have no C functions. And on a busy machine, a thread that is about to park may still wait for
+/// a CPU, so that frame is left out too.
 fn code_frames(captured: &Captured, sample: Sample<'_>) -> Vec<Frame> {
-    captured.frames(sample).into_iter().filter(|frame| !frame.name.starts_with("[waiting")).collect()
+    captured.frames(sample).into_iter().filter(|frame| !frame.is_c() && !frame.name.starts_with("[waiting")).collect()
 }
 
 fn stacks_by_thread(dump: &Captured) -> BTreeMap<String, Vec<Frame>> {
@@ -98,7 +99,7 @@ fn code_that_is_freed_and_replaced_never_mixes_in_a_stack() {
         let captured = sampling.stop();
         let mut in_time_order = Vec::new();
         for moment in captured.profile.timeline().moments() {
-            let frames = captured.frames(captured.profile.sample(moment.row));
+            let frames = code_frames(&captured, captured.profile.sample(moment.row));
             let Some(number) = frames.get(1).and_then(|frame| frame.file.strip_prefix("generation_")) else { continue };
             let number: u32 = number.trim_end_matches(".py").parse().unwrap();
             if names(&frames) == ["<module>", "<module>"] {
@@ -131,6 +132,7 @@ fn files_in(captured: &Captured) -> usize {
 fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
     let cpus = two_cpus();
     let paths = ["a1 a2 a3", "b1 b2", "c1 c2", "d1 d2 d3", "e1 e2"];
+    let through_c = ["d1 sum d2 d3", "d1 sum d2 range", "d1 d2 range", "e1 max e2", "e1 range"];
     for (runtime, &programs_cpu) in
         python_builds().into_iter().flat_map(|runtime| cpus.iter().map(move |cpu| (runtime, cpu)))
     {
@@ -145,7 +147,8 @@ fn calls_faster_than_a_read_are_seen_and_never_under_the_wrong_caller() {
             let path = names(&captured.frames(sample)).join(" ");
             // The generator may yield while it is read, before or after its own frame is reached.
             let path = path.replace("d1 [missed frames] d2", "d1 d2").replace("d1 [missed frames] d3", "d1 d2 d3");
-            let is_true = paths.iter().any(|whole| format!("<module> run {whole}").starts_with(&path));
+            let is_true =
+                paths.iter().chain(&through_c).any(|whole| format!("<module> run {whole}").starts_with(&path));
             assert!(is_true || path == "[between samples]", "{runtime}: it never ran {path}");
         }
         // This call lasts a tenth of a microsecond, and takes 5% to 15% of the time.
@@ -165,6 +168,11 @@ fn a_task_that_yields_while_it_is_read_keeps_its_time() {
     let captured = sample(program.pid(), "rate=997", 1000);
     // The true share is over 90%.
     assert!(captured.under("work") > 0.75 * captured.total(), "{}", captured.text());
+    // The tasks' time is not split between stacks with the C function that runs them and stacks without.
+    let lacks_it =
+        |sample: &Sample<'_>| names(&captured.frames(*sample)).windows(2).any(|it| it == ["Handle._run", "task"]);
+    let without: f64 = captured.profile.samples().filter(lacks_it).map(|sample| sample.values[1] as f64).sum();
+    assert!(without < 0.05 * captured.total() && captured.under("task") > 0.0, "{}", captured.text());
     assert!(captured.under("_run") >= captured.under("work"), "{}", captured.text());
 }
 
@@ -185,13 +193,13 @@ fn a_thread_of_a_c_library_keeps_the_time_between_its_callbacks() {
 }
 
 /// The first two CPUs that this thread may use, or its only one.
-fn two_cpus() -> Vec<usize> {
+pub fn two_cpus() -> Vec<usize> {
     let allowed = sched_getaffinity(None).unwrap();
     (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(2).collect()
 }
 
 /// Keeps this thread, and the programs that it starts, to one CPU.
-fn keep_to_cpu(cpu: usize) {
+pub fn keep_to_cpu(cpu: usize) {
     let mut cpus = CpuSet::new();
     cpus.set(cpu);
     sched_setaffinity(None, &cpus).unwrap();
@@ -208,7 +216,9 @@ fn a_stack_past_the_depth_limit_keeps_its_innermost_frames_and_costs_no_other() 
         let captured = dump(&Program::start(runtime, &["-c", script]), "engine=auto");
         let stacks = stacks_by_thread(&captured);
         let deep = names(&stacks["deep"]);
-        assert_eq!((deep.len(), deep[0], deep[1], deep[4096]), (4097, "[truncated]", "down", "park"), "{runtime}");
+        assert_eq!((deep[0], deep[1], deep[deep.len() - 1]), ("[truncated]", "down", "park"), "{runtime}");
+        let depth = |sample| captured.frames(sample).iter().filter(|frame| !frame.name.starts_with('[')).count();
+        assert_eq!(captured.profile.samples().map(depth).max(), Some(4096), "{runtime}");
         assert_eq!(stacks["MainThread"][0].name, "<module>", "{runtime}");
         assert_eq!(codes_of_notes(&captured), [Code::Truncated], "{runtime}");
     }

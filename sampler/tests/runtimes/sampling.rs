@@ -31,6 +31,13 @@ pub struct Frame {
     pub line: u32,
 }
 
+impl Frame {
+    /// Whether it is of a function that is written in C.
+    pub fn is_c(&self) -> bool {
+        self.file.is_empty() && !self.name.starts_with('[')
+    }
+}
+
 /// The id of a test's capture with this number.
 pub fn capture_id(number: usize) -> CaptureId {
     format!("{number:010}").parse().unwrap()

@@ -48,8 +48,13 @@ impl CodeCache {
         }
     }
 
-    /// Begins a stack, and checks the objects that it is known to need.
-    pub fn begin(&mut self, heap: &Heap, addresses: impl Iterator<Item = u64>) {
+    /// Begins a stack, and checks the objects that it is known to need. The same system call copies the `extra` pieces.
+    pub fn begin(
+        &mut self,
+        heap: &Heap,
+        addresses: impl Iterator<Item = u64>,
+        extra: &[(u64, usize)],
+    ) -> Option<Excerpt> {
         self.round += 1;
         self.newly_read.clear();
         if self.bytes > MAX_BYTES {
@@ -60,7 +65,7 @@ impl CodeCache {
         let known: Vec<_> =
             addresses.iter().filter_map(|address| Some(self.entries.get(address)?.code.clone())).collect();
         // If one of them has been unmapped, `get` checks each by itself.
-        let Some(proof) = read_proof(heap, &known) else { return };
+        let proof = read_proof(heap, &known, extra).or_else(|| read_proof(heap, &known, &[]))?;
         for code in known {
             if code.is_current(&heap.layout, &proof) {
                 self.entries.insert(code.address, Entry { code, checked_in: self.round });
@@ -68,6 +73,7 @@ impl CodeCache {
                 self.entries.remove(&code.address);
             }
         }
+        Some(proof)
     }
 
     /// Returns `None` if there is no code object at the address.
@@ -110,10 +116,13 @@ impl CodeCache {
     }
 }
 
-fn read_proof(heap: &Heap, codes: &[Rc<Code>]) -> Option<Excerpt> {
-    Excerpt::read(heap.memory, codes.iter().flat_map(|code| code.proof(&heap.layout)).collect())
+fn read_proof(heap: &Heap, codes: &[Rc<Code>], extra: &[(u64, usize)]) -> Option<Excerpt> {
+    Excerpt::read(
+        heap.memory,
+        codes.iter().flat_map(|code| code.proof(&heap.layout)).chain(extra.iter().copied()).collect(),
+    )
 }
 
 fn are_current(heap: &Heap, codes: &[Rc<Code>]) -> bool {
-    read_proof(heap, codes).is_some_and(|proof| codes.iter().all(|code| code.is_current(&heap.layout, &proof)))
+    read_proof(heap, codes, &[]).is_some_and(|proof| codes.iter().all(|code| code.is_current(&heap.layout, &proof)))
 }

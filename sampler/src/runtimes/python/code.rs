@@ -1,11 +1,12 @@
 //! What podspy keeps of a code object, and the proof that the object at its address is still the same one.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
 use rustc_hash::FxBuildHasher;
 
+use super::class::{self, Search};
 use super::copies::Copies;
 use super::excerpt::Excerpt;
 use super::frame::{Owner, Phase, RawFrame};
@@ -19,6 +20,8 @@ use crate::sample::stack::{Frame, Interner};
 const MAX_TABLE_BYTES: u64 = 1 << 19;
 /// The flags of a generator, a coroutine and an asynchronous generator.
 const RESUMABLE: u32 = 0x20 | 0x80 | 0x200;
+/// So many frames of a method are asked for its class. That of a short call has mostly lost its `self` by then.
+const CLASS_SEARCHES: u8 = 16;
 
 pub struct Code {
     /// This tells apart the objects that have had one address.
@@ -28,6 +31,9 @@ pub struct Code {
     /// Without a version, the header cannot tell an object from its successor, whose strings may have the same addresses.
     texts: Vec<TextProof>,
     name: Rc<str>,
+    /// Before 3.11, `name` lacks the class, which is sought later.
+    name_with_class: OnceCell<Rc<str>>,
+    class_searches_left: Cell<u8>,
     file: Rc<str>,
     lines: Lines,
     copies: Copies,
@@ -122,6 +128,8 @@ impl Code {
             header,
             texts: if header.version == 0 { vec![TextProof::of(&name), TextProof::of(&file)] } else { Vec::new() },
             name: strings.intern(&name.decode()),
+            name_with_class: OnceCell::new(),
+            class_searches_left: Cell::new(if heap.layout.has_data_stack() { 0 } else { CLASS_SEARCHES }),
             file: strings.intern(&file.decode()),
             lines: Lines::decode(heap.layout.minor, &line_table, header.first_line),
             copies: Copies::default(),
@@ -201,10 +209,30 @@ impl Code {
         [other.header.name, other.address].iter().any(|address| mentions.binary_search(address).is_ok())
     }
 
+    /// Learns the class of a method from one of its frames, if that is still to be done.
+    pub fn seek_class(&self, heap: &Heap, frame: &RawFrame) {
+        let left = self.class_searches_left.get();
+        if left == 0 {
+            return;
+        }
+        self.class_searches_left.set(match class::search(heap, frame, &self.name) {
+            Search::Found(name) => {
+                self.name_with_class.get_or_init(|| name.into());
+                0
+            }
+            Search::NoMethod => 0,
+            Search::Failed => left - 1,
+        });
+    }
+
     /// The frame at an instruction, or at no line if the instruction is not known.
     pub fn frame(&self, position: Option<i64>) -> Frame {
         let line = |position| u32::try_from(position).map_or(self.header.first_line, |offset| self.lines.at(offset));
-        Frame::new(self.name.clone(), self.file.clone(), position.map_or(0, line))
+        Frame::new(
+            self.name_with_class.get().unwrap_or(&self.name).clone(),
+            self.file.clone(),
+            position.map_or(0, line),
+        )
     }
 }
 

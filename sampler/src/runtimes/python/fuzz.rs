@@ -14,7 +14,7 @@ use crate::sample::{Sample, Stacks};
 
 #[path = "../../../tests/runtimes/versions.rs"]
 #[expect(dead_code, clippy::duplicate_mod, reason = "only the list of Pythons is needed here")]
-mod versions;
+pub(super) mod versions;
 
 const EVERYTHING: StackRequest = StackRequest { stacks: Stacks::All, all_cpu_times: true };
 

@@ -16,6 +16,7 @@ const UNICODE_STATE: usize = 32;
 /// The bits of `tp_flags` that say which built-in type a type derives from.
 pub const STRING_TYPE: u64 = 1 << 28;
 pub const DICT_TYPE: u64 = 1 << 29;
+pub const TYPE_TYPE: u64 = 1 << 31;
 
 /// A string's state has three bits for the width of its characters, and then these.
 const COMPACT: u32 = 1 << 3;
@@ -29,7 +30,7 @@ const DIGIT_BITS: u32 = 30;
 /// A longer string is cut off.
 const MAX_CHARACTERS: u64 = 4096;
 const MAX_TUPLE_ITEMS: u64 = 1 << 14;
-const MAX_TYPE_NAME_BYTES: usize = 16;
+const MAX_TYPE_NAME_BYTES: usize = 200;
 
 pub struct Heap {
     pub memory: Memory,

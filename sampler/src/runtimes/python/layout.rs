@@ -17,6 +17,7 @@ pub struct Layout {
     pub thread: ThreadLayout,
     pub frame: FrameLayout,
     pub code: CodeLayout,
+    pub values: Values,
     /// Since 3.11, a class holds the keys that its instances share at this offset.
     pub shared_keys: usize,
 }
@@ -127,6 +128,16 @@ pub struct BytecodeLayout {
     pub returns: &'static [u8],
 }
 
+/// Where a frame has its locals and its stack of values, and what else it takes to tell how deep that stack is.
+#[derive(Clone, Copy)]
+pub enum Values {
+    /// The frame has `f_localsplus` and `f_valuestack` at these offsets, and the code object has `co_code`.
+    InFrameObject { locals: usize, stack: usize, bytecode: usize },
+    /// The locals follow the frame's header. The code object has their number and its table of handlers, at offsets that
+    /// go through [`Layout::in_object`].
+    BehindLocals { locals: usize, exception_table: usize },
+}
+
 /// Where a code object says how large its frames are.
 #[derive(Clone, Copy)]
 pub enum FrameWords {
@@ -218,6 +229,7 @@ const V3_8: Layout = Layout {
         bytecode: None,
         bytecode_copies: None,
     },
+    values: Values::InFrameObject { locals: 360, stack: 64, bytecode: 48 },
     shared_keys: 0,
 };
 
@@ -235,6 +247,7 @@ const V3_10: Layout = Layout {
         kind: Frames::Objects { generator: 88, last_instruction: 96, instruction_bytes: 2, state: 108, executing: 0 },
         ..V3_9.frame
     },
+    values: Values::InFrameObject { locals: 352, stack: 64, bytecode: 48 },
     ..V3_9
 };
 
@@ -277,6 +290,7 @@ const V3_11: Layout = Layout {
         }),
         bytecode_copies: None,
     },
+    values: Values::BehindLocals { locals: 76, exception_table: 40 },
     shared_keys: 872,
 };
 
@@ -306,6 +320,7 @@ const V3_12: Layout = Layout {
         bytecode: bytecode(176, &[83, 121, 242, 247]),
         ..V3_11.code
     },
+    values: Values::BehindLocals { locals: 72, exception_table: 40 },
     shared_keys: 880,
     ..V3_11
 };

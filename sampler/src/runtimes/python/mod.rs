@@ -7,7 +7,7 @@
 //! 2. [`cache`] gives each frame its [`code`]. It reads a code object once, and checks for each stack that no other has
 //!    taken its address.
 //! 3. [`validate`] keeps the frames that the thread truly had at one time.
-//! 4. [`walk`] makes a stack of them.
+//! 4. [`walk`] makes a stack of them, and of the C functions that [`callees`] finds them to be calling.
 //!
 //! What differs between releases is a table of offsets in [`layout`].
 
@@ -15,7 +15,9 @@ mod attach;
 mod attachment;
 mod blur;
 mod cache;
+mod callees;
 mod calls;
+mod class;
 mod code;
 mod copies;
 mod dict;

@@ -54,7 +54,7 @@ impl Pages {
     pub fn fill(&mut self, address: u64, buffer: &mut [u8]) -> Option<()> {
         for page in [page_of(address), page_of(address + buffer.len() as u64 - 1)] {
             if !self.copies.contains_key(&page) {
-                if self.copies.len() >= MAX_PAGES {
+                if self.is_full() {
                     return self.memory.fill(address, buffer).ok();
                 }
                 self.copy_from(page)?;
@@ -66,6 +66,10 @@ impl Pages {
             }
         }
         self.fill_from_copies(address, buffer)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.copies.len() >= MAX_PAGES
     }
 
     /// Like [`Self::fill`], but fails where that would read the process.

@@ -60,8 +60,8 @@ pub enum Change {
 }
 
 impl Snapshot {
-    /// `pages` holds the pages of the thread's last stacks, and is brought up to date.
-    pub fn take(heap: &Heap, thread: u64, pages: &mut Vec<u64>) -> Option<Self> {
+    /// `pages` holds the pages of the thread's last stacks.
+    pub fn take(heap: &Heap, thread: u64, pages: &[u64]) -> Option<Self> {
         let attempt = |number| Some(Self { is_retaken: number > 0, ..Self::attempt(heap, thread, pages)? });
         let mut snapshot = (0..MAX_ATTEMPTS).find_map(attempt)?;
         snapshot.frames.reverse();
@@ -69,8 +69,12 @@ impl Snapshot {
         for _ in 0..RECHECKS {
             snapshot.recheck(heap);
         }
-        snapshot.pages.update_expected(pages);
         Some(snapshot)
+    }
+
+    /// Brings the pages that [`Self::take`] was given up to date.
+    pub fn update_expected(&self, pages: &mut Vec<u64>) {
+        self.pages.update_expected(pages);
     }
 
     /// Starting afresh favours the stacks that are easiest to copy, so this makes the most of one current frame.
@@ -207,6 +211,22 @@ impl Snapshot {
         let mut header = [0; MAX_HEADER_BYTES];
         self.pages.fill_from_copies(address, &mut header[..layout.frame.bytes])?;
         RawFrame::parse(layout, address, &header)
+    }
+
+    /// A word of a frame's body. If its page is missing, that is copied now, and with the others from then on.
+    pub fn word(&mut self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        if self.pages.is_full() {
+            self.pages.fill_from_copies(address, &mut bytes)
+        } else {
+            self.pages.fill(address, &mut bytes)
+        }?;
+        Some(bytes.word(0))
+    }
+
+    /// Like [`Self::change_of`], but the frame need not be a volatile one.
+    pub fn change_of_any(&self, layout: &Layout, frame: &RawFrame) -> Change {
+        if self.frames[..self.first_volatile].contains(frame) { Change::None } else { self.change_of(layout, frame) }
     }
 
     pub fn change_of(&self, layout: &Layout, frame: &RawFrame) -> Change {

@@ -39,14 +39,13 @@ pub struct ValidCalls {
     pub is_cut_short: bool,
 }
 
-/// Returns `None` if the snapshot is torn further out than its volatile frames.
+/// Returns `None` if the snapshot is torn further out than its volatile frames. The `cache` must have begun the stack.
 pub fn valid_calls(
     heap: &Heap,
     snapshot: &mut Snapshot,
     cache: &mut CodeCache,
     known: &mut KnownCalls,
 ) -> Option<ValidCalls> {
-    cache.begin(heap, snapshot.frames.iter().chain(&snapshot.detached).map(|frame| frame.code));
     let codes: Vec<_> = snapshot.frames.iter().map(|frame| code_of(heap, cache, frame)).collect();
     if cache.has_read_new_code() {
         // Code that was read after the copy is surely the copy's only if the frames are still there.

@@ -1,6 +1,7 @@
 //! Makes a stack of a snapshot, which shares its outer frames with the stack before.
 
 use super::cache::CodeCache;
+use super::callees::Callees;
 use super::calls::KnownCalls;
 use super::frame::{Phase, RawFrame};
 use super::heap::Heap;
@@ -11,6 +12,7 @@ use crate::sample::stack::{Frame, MAX_FRAMES, Stack, TRUNCATED};
 pub struct Walker {
     cache: CodeCache,
     known_calls: KnownCalls,
+    callees: Callees,
     /// The last stack that ended at each depth.
     by_depth: Vec<Stack>,
     truncated: Stack,
@@ -33,6 +35,7 @@ impl Walker {
         Self {
             cache: CodeCache::new(),
             known_calls: KnownCalls::default(),
+            callees: Callees::default(),
             by_depth: Vec::new(),
             truncated: marker(TRUNCATED),
             no_code: marker("[no Python code]"),
@@ -42,6 +45,9 @@ impl Walker {
 
     /// Returns `None` if the copy is torn further out than its volatile frames.
     pub fn walk(&mut self, heap: &Heap, snapshot: &mut Snapshot) -> Option<Reading> {
+        let wanted = self.callees.wanted(heap, snapshot);
+        let codes = snapshot.frames.iter().chain(&snapshot.detached).map(|frame| frame.code);
+        let objects = self.cache.begin(heap, codes, &wanted);
         let ValidCalls { calls, gap, is_cut_short } =
             valid_calls(heap, snapshot, &mut self.cache, &mut self.known_calls)?;
         let is_blurred = is_cut_short || snapshot.is_retaken;
@@ -54,7 +60,13 @@ impl Walker {
             let has_returned = |call: &Call| call.frame.phase == Phase::Finished;
             let has_moved_on = has_returned(call) || calls.get(index + 1).is_some_and(has_returned);
             if !call.code.is_hidden(&call.frame) {
+                if !has_returned(call) {
+                    call.code.seek_class(heap, &call.frame);
+                }
                 frames.push(call.code.frame((!has_moved_on).then(|| call.code.position(&call.frame))));
+                if gap != Some(index + 1) {
+                    frames.extend(self.callees.frame(heap, snapshot, objects.as_ref(), call, &calls[index + 1..]));
+                }
             }
         }
         let stack = if frames.is_empty() { self.no_code.clone() } else { self.link(&frames, snapshot.is_truncated) };

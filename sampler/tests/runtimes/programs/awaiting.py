@@ -17,6 +17,7 @@ import types
 
 LOOP_IS_BLOCKED = threading.Event()
 tasks = []
+method_names = {}
 
 
 class Reply(asyncio.Future):
@@ -136,9 +137,18 @@ def park():
         start(finish(), factory=lambda it: asyncio.Task(it, loop=loop, eager_start=True))
 
 
+def name_of(code):
+    """Before 3.11, only a method's function has its class."""
+    if hasattr(code, "co_qualname") or code.co_varnames[:1] != ("self",):
+        return getattr(code, "co_qualname", code.co_name)
+    if code not in method_names:
+        method_names[code] = next(it.__qualname__ for it in gc.get_referrers(code) if hasattr(it, "__code__"))
+    return method_names[code]
+
+
 def describe(frame):
     code = frame.f_code
-    return [getattr(code, "co_qualname", code.co_name), code.co_filename, frame.f_lineno]
+    return [name_of(code), code.co_filename, frame.f_lineno]
 
 
 def chain_of(awaitable):

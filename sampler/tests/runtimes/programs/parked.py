@@ -1,6 +1,8 @@
 """Parks a thread in each kind of frame, and prints the stacks that Python itself gives for them."""
 
 import asyncio
+import functools
+import gc
 import json
 import sys
 import threading
@@ -10,6 +12,7 @@ import traceback
 never = threading.Lock()
 never.acquire()
 arrived = threading.Semaphore(0)
+names = {}
 
 
 def park():
@@ -31,6 +34,33 @@ class Cart:
     @property
     def total(self):
         return sorted([1], key=lambda _: self.größe())
+
+
+def logged(method):
+    @functools.wraps(method)
+    def total(self):
+        return method(self)
+
+    return total
+
+
+class Order:
+    @logged
+    def total(self):
+        return self.__check()
+
+    def __check(self):
+        return Cart().total
+
+
+class RushOrder(Order):
+    @classmethod
+    def place(cls):
+        return cls().total()
+
+    @functools.lru_cache(None)  # noqa: B019
+    def total(self):
+        return super().total()
 
 
 def numbers():
@@ -108,14 +138,26 @@ def renamed():
     park()
 
 
+def name_of(code):
+    """Before 3.11 only a method's function has its class. A wrapper that has taken another's name is no method."""
+    if hasattr(code, "co_qualname"):
+        return code.co_qualname
+    if code not in names:
+        is_method = code.co_argcount and code.co_varnames[0] in ("self", "cls")
+        functions = [it for it in gc.get_referrers(code) if hasattr(it, "__code__")] if is_method else []
+        names[code] = next((it.__qualname__ for it in functions if not hasattr(it, "__wrapped__")), code.co_name)
+    return names[code]
+
+
 def stack_of(thread):
     frames = traceback.walk_stack(sys._current_frames()[thread.ident])
     codes = [(frame.f_code, line) for frame, line in frames]
-    return [(getattr(code, "co_qualname", code.co_name), code.co_filename, line) for code, line in reversed(codes)]
+    return [(name_of(code), code.co_filename, line) for code, line in reversed(codes)]
 
 
 TARGETS = {
     "méthodes, and a name that is longer than the kernel's 15 bytes": lambda: Cart().total,
+    "classes": RushOrder.place,
     "generators": generators,
     "coroutines": lambda: asyncio.run(handle()),
     "handler": handler,

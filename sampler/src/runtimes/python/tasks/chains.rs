@@ -74,7 +74,7 @@ impl Chains {
             let batch_size = if attempt > ATTEMPTS / 2 { 1 } else { tasks.len().max(1) };
             let mut moved = Vec::new();
             for batch in tasks.chunks(batch_size) {
-                self.codes.begin(&self.objects.heap, iter::empty());
+                self.codes.begin(&self.objects.heap, iter::empty(), &[]);
                 self.leaves.clear();
                 for trail in Trail::follow_all(&mut self.objects, batch) {
                     match self.outcome(&trail, attempt == ATTEMPTS) {
@@ -107,6 +107,7 @@ impl Chains {
                 Fact::Frame(Suspension { frame, progress }) => {
                     let heap = &self.objects.heap;
                     let code = self.codes.get(heap, frame.code).filter(|code| code.fits(heap, &frame))?;
+                    code.seek_class(heap, &frame);
                     frames.push(code.frame(Some(code.position(&frame))));
                     if progress == Progress::NotStarted {
                         leaf = Frame::marker(NOT_STARTED);
@@ -143,7 +144,9 @@ impl Chains {
     /// A task can run while no thread has its frames, if it has switched to another greenlet as SQLAlchemy's do.
     fn running_frames(&mut self, outermost: RawFrame, is_last_attempt: bool) -> Option<Vec<Frame>> {
         let heap = &self.objects.heap;
-        let function = self.codes.get(heap, outermost.code)?.frame(None);
+        let code = self.codes.get(heap, outermost.code)?;
+        code.seek_class(heap, &outermost);
+        let function = code.frame(None);
         self.runners.frames_from(heap, outermost, &function).or(is_last_attempt.then(|| vec![function]))
     }
 

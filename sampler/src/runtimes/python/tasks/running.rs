@@ -30,7 +30,7 @@ impl Runners {
         }
         let likely = self.last_seen_in.get(&outermost.address).copied();
         let (mut snapshot, depth) = likely.iter().chain(&self.threads).find_map(|&thread| {
-            let snapshot = Snapshot::take(heap, thread, &mut Vec::new())?;
+            let snapshot = Snapshot::take(heap, thread, &[])?;
             let coroutines = snapshot.frames.iter().filter(|frame| frame.owner == Owner::Generator);
             self.last_seen_in.extend(coroutines.map(|frame| (frame.address, thread)));
             let is_outermost = |frame: &RawFrame| (frame.address, frame.code) == (outermost.address, outermost.code);
