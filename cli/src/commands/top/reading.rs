@@ -160,8 +160,11 @@ async fn hottest(sidecar: &Sidecar, span: Duration) -> Result<Hottest, Problem> 
         return Ok(Hottest::missing(format!("no {}", titles("or"))));
     }
     let settings = Settings { seconds: Some(span.as_secs_f64()), ..Settings::default() };
-    let late = |_| Problem::new(Code::ProfilerBusy, "its profile did not come in time. Try kubectl podspy capture.");
-    match timeout(span + PROFILE_GRACE, sidecar.scrape(&settings)).await.map_err(late)? {
+    // Go's profiler may be taken, or the pod starved, and nothing here tells which.
+    let Ok(scraped) = timeout(span + PROFILE_GRACE, sidecar.scrape(&settings)).await else {
+        return Ok(Hottest::missing("no profile in time"));
+    };
+    match scraped {
         Err(problem) if problem.code == Code::Idle => Ok(Hottest::missing(TOO_FEW)),
         bytes => Ok(Hottest::of(&pprof::read_without_addresses(bytes?, MAX_PROFILE_BYTES).map_err(show::problem)?)),
     }
