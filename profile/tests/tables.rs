@@ -78,6 +78,7 @@ fn a_thread_is_idle_only_while_it_is_blocked_with_no_work_in_hand() {
         ("cpu", "runtime.gopark", "", false),
         ("goroutine", "runtime.bgsweep;runtime.gopark", "", true),
         ("goroutine", "main.leak;runtime.gopark", "", false),
+        ("goroutine", "main.serve;internal/poll.(*FD).Accept;runtime.gopark", "", true),
     ] {
         let mut profile = profile_of(measure, "count", &[(stack, labels, 1)]);
         profile.remove_idle();

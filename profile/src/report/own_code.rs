@@ -9,6 +9,8 @@ const ENTRY_POINTS: [&str; 5] = ["<main>", "<top (required)>", "<module>", "main
 const BLOCKED_STATES: [&str; 3] = ["blocked", "blocked with no timeout", "blocked on a lock"];
 /// Goroutines have no label for their state. Those that wait end in one of these.
 const PARKED_IN: [&str; 3] = ["runtime.gopark", "runtime.goparkunlock", "runtime.notetsleepg"];
+/// A Go app starts its own listeners, so its code is on the stack of a goroutine that only waits for a client.
+const AWAITS_CLIENT_IN: &str = "internal/poll.(*FD).Accept";
 
 impl Profile {
     /// Whether a frame is the app's own code, and neither a library's nor a marker such as `[GC]`.
@@ -68,7 +70,9 @@ impl Idleness {
             let name = profile.string(profile.frame(frame).name);
             let mut facts = stacks[callers.index()];
             facts.is_parked = counts_goroutines && PARKED_IN.contains(&name);
-            if is_own[frame.index()] && ENTRY_POINTS.contains(&name) {
+            if name == AWAITS_CLIENT_IN {
+                facts.has_other_own_code = false;
+            } else if is_own[frame.index()] && ENTRY_POINTS.contains(&name) {
                 facts.has_entry_point = true;
             } else if is_own[frame.index()] {
                 facts.has_other_own_code = true;
