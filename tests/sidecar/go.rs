@@ -54,7 +54,7 @@ fn goroutineleak_has_the_goroutines_that_cannot_wake_and_no_others() {
     pod.start(Spec::go(&[]));
     let leaked = eventually("five goroutines to await orders that nobody can send", || {
         let answer = sidecar.get("/debug/pprof/goroutineleak?format=text");
-        Some(answer.text()).filter(|text| answer.status == 200 && text.contains("5 × "))
+        Some(answer.text()).filter(|text| answer.status == 200 && text.contains("5 ×"))
     });
     assert!(leaked.contains("main.awaitOrders") && !leaked.contains("main.updateLedger"), "{leaked}");
 }
