@@ -44,7 +44,7 @@ fn the_kill_of_a_deadlocked_go_app_names_the_stuck_goroutines() {
 #[test]
 fn a_go_app_whose_memory_limit_leaves_no_room_is_gc_heavy_and_an_ordinary_one_is_not() {
     let (pod, sidecar) = Pod::with_app(Spec::go(&["-idle", "-incident=garbage"]));
-    let record = capture_until(&sidecar, "duration=3s", "gc_heavy");
+    let record = capture_until(&sidecar, "duration=5s", "gc_heavy");
     assert_contains(message(&record, "gc_heavy", "app").unwrap(), "GOMEMLIMIT");
     pod.stop("app", Signal::KILL);
 

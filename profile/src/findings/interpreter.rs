@@ -26,12 +26,14 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
     let profile = evidence.lasting(Kind::Cpu).or_else(|| evidence.lasting(Kind::Wall))?;
     let running = || evidence.rows(profile).filter(|row| matches!(row.state(), "" | "running"));
     let collecting = || running().filter(|row| is_collecting(*row));
-    let samples: f64 = running().map(Row::count).sum();
     let total: f64 = running().map(Row::seconds).sum();
     let collected: f64 = collecting().map(Row::seconds).sum();
+    // Idle marking holds nothing up, so the share is judged without it on either side.
+    let idle: f64 = running().filter(|row| is_idle_marking(*row)).map(Row::seconds).sum();
+    let samples: f64 = running().filter(|row| !is_idle_marking(*row)).map(Row::count).sum();
     let is_notable = samples >= MIN_SAMPLES
-        && collected >= MIN_GC_CORES * seconds(profile)
-        && collected / total - 1.0 / samples.sqrt() >= MIN_GC_SHARE;
+        && collected - idle >= MIN_GC_CORES * seconds(profile)
+        && (collected - idle) / (total - idle) - 1.0 / samples.sqrt() >= MIN_GC_SHARE;
     if !is_notable {
         return None;
     }
@@ -58,7 +60,10 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
 
 fn is_collecting(row: Row<'_>) -> bool {
     row.calls().any(|call| call.name == INTERPRETERS_COLLECTOR || GO_COLLECTOR.contains(&call.name))
-        && row.calls().all(|call| call.name != GO_IDLE_MARKING)
+}
+
+fn is_idle_marking(row: Row<'_>) -> bool {
+    is_collecting(row) && row.calls().any(|call| call.name == GO_IDLE_MARKING)
 }
 
 pub fn lock_contended(evidence: &Evidence<'_>) -> Option<String> {

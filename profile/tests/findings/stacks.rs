@@ -49,7 +49,9 @@ fn the_collector_needs_a_large_share_of_enough_samples() {
 
     let (work, marking) = ("main.serve@/src/main.go", "runtime.gcBgMarkWorker@runtime/mgc.go");
     check(&[(300, marking), (200, work)], &[(GcHeavy, "GOGC")]);
-    check(&[(300, &format!("{marking};runtime.gcDrainMarkWorkerIdle@runtime/mgcmark.go")), (200, work)], &[]);
+    let idle = &format!("{marking};runtime.gcDrainMarkWorkerIdle@runtime/mgcmark.go");
+    check(&[(300, idle), (200, work)], &[]);
+    check(&[(640, idle), (230, marking), (130, work)], &[(GcHeavy, "87% of its CPU time")]);
 }
 
 #[test]

@@ -54,7 +54,7 @@ func collectOften() {
 		catalogue = append(catalogue, &request{"shop", "cart"})
 	}
 	debug.SetMemoryLimit(8 << 20)
-	repeat(20*time.Millisecond, renderPage)
+	repeat(10*time.Millisecond, renderPage)
 }
 
 //go:noinline
