@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::Part;
 use crate::container::Container;
 use crate::measure::Report;
-use crate::sampler::{Rails, Sidecar};
+use crate::sampler::{Sidecar, WebApp};
 
 pub const PARTS: &[Part] = &[("workers", workers)];
 const MINUTES: usize = 5;
@@ -14,7 +14,7 @@ const MINUTES: usize = 5;
 /// The history is a minute long, so that for most of the run it is full and drops as much as it adds.
 fn workers(report: &mut Report) {
     let _container = Container::enter();
-    let _rails = Rails::start(4, 4, Duration::ZERO);
+    let _rails = WebApp::rails(4, 4, Duration::ZERO);
     let sidecar = Sidecar::annotated("podspy/history=\"1m\"\n");
     // Attaching and the app's own warming up are left out of the measurement.
     sleep(Duration::from_secs(30));
@@ -35,7 +35,7 @@ fn workers(report: &mut Report) {
     report.at_most(
         "history of four busy workers, percent of a core",
         percents.iter().sum::<f64>() / MINUTES as f64,
-        1.0,
+        0.5,
     );
     report.at_most("its memory, MiB", peaks.iter().copied().fold(0.0, f64::max), 32.0);
     report.at_most("its last minute's memory over its second's", peaks[MINUTES - 1] / peaks[1], 1.1);

@@ -43,8 +43,17 @@ pub fn cpu_time(pid: u32) -> Duration {
 
 /// Returns the most memory that a process has had resident, its program's pages included.
 pub fn peak_mebibytes(pid: u32) -> f64 {
-    let peak = field(&format!("/proc/{pid}/status"), "VmHWM").expect("a running process");
-    peak.trim_end_matches(" kB").parse::<f64>().expect("a number of kibibytes") / 1024.0
+    mebibytes(&format!("/proc/{pid}/status"), "VmHWM")
+}
+
+/// Returns the memory that a process has written to, and shares with no other.
+pub fn private_mebibytes(pid: u32) -> f64 {
+    mebibytes(&format!("/proc/{pid}/smaps_rollup"), "Private_Dirty")
+}
+
+fn mebibytes(file: &str, name: &str) -> f64 {
+    let size = field(file, name).expect("a running process");
+    size.trim_end_matches(" kB").parse::<f64>().expect("a number of kibibytes") / 1024.0
 }
 
 fn field(file: &str, name: &str) -> Option<String> {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::Part;
 use crate::measure::{Report, median};
-use crate::sampler::{Rails, Sidecar};
+use crate::sampler::{Sidecar, WebApp};
 
 pub const PARTS: &[Part] = &[("captures", captures)];
 const LENGTH: Duration = Duration::from_secs(300);
@@ -14,7 +14,7 @@ const FORMATS: [&str; 5] = ["svg", "html", "speedscope", "text", "folded"];
 
 fn captures(report: &mut Report) {
     let annotations = "podspy/history=\"1m\"\npodspy/when=\"exit\"\n";
-    let _rails = Rails::start(2, 2, Duration::from_millis(10));
+    let _rails = WebApp::rails(2, 2, Duration::from_millis(10));
     let sidecar = Sidecar::annotated(annotations);
     let began = Instant::now();
     let mut readings = Vec::new();

@@ -1,36 +1,55 @@
-//! Reads another process's memory through /proc/PID/mem.
+//! Reads another process's memory through /proc/PID/mem, with a system call for each range.
 //!
-//! This is the slower way. It is needed because, without `SYS_PTRACE`, the default seccomp profile of older container
-//! runtimes forbids `process_vm_readv`.
+//! Only the process's own user may open the file, whatever `SYS_PTRACE` allows.
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
-const MAX_OPEN_FILES: usize = 64;
+const MAX_PROCESSES: usize = 128;
+/// A denial is forgotten after this long, because a process may change its user.
+const DENIAL_LIFETIME: Duration = Duration::from_secs(10);
 
 thread_local! {
-    static OPEN: RefCell<Vec<(u32, File)>> = const { RefCell::new(Vec::new()) };
+    static KNOWN: RefCell<Vec<(u32, Access)>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Does the same as [`super::vm_readv::read`], with a system call for each range.
+enum Access {
+    Open(File),
+    DeniedAt(Instant),
+}
+
+/// Whether the process's file could not be opened of late.
+pub fn was_denied(pid: u32) -> bool {
+    KNOWN.with_borrow(|known| {
+        let access = known.iter().find(|(other, _)| *other == pid);
+        matches!(access, Some((_, Access::DeniedAt(then))) if then.elapsed() < DENIAL_LIFETIME)
+    })
+}
+
+/// Does the same as [`super::vm_readv::read`].
 pub fn read(pid: u32, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
-    OPEN.with_borrow_mut(|open| {
-        if let Some(index) = open.iter().position(|(known, _)| *known == pid) {
-            match read_from(&open[index].1, ranges, buffer) {
-                // An open file belongs to one program, and is empty once that has exited or called `exec`.
-                Ok(0) => drop(open.swap_remove(index)),
-                outcome => return outcome,
+    KNOWN.with_borrow_mut(|known| {
+        if let Some(index) = known.iter().position(|(other, _)| *other == pid) {
+            if let Access::Open(file) = &known[index].1 {
+                match read_from(file, ranges, buffer) {
+                    // An open file belongs to one program, and is empty once that has exited or called `exec`.
+                    Ok(0) => {}
+                    outcome => return outcome,
+                }
             }
+            known.remove(index);
         }
-        if open.len() >= MAX_OPEN_FILES {
-            open.remove(0);
+        if known.len() >= MAX_PROCESSES {
+            known.remove(0);
         }
-        let file = File::open(format!("/proc/{pid}/mem"))?;
-        let count = read_from(&file, ranges, buffer)?;
-        open.push((pid, file));
-        Ok(count)
+        let file = File::open(format!("/proc/{pid}/mem"))
+            .inspect_err(|_| known.push((pid, Access::DeniedAt(Instant::now()))))?;
+        let outcome = read_from(&file, ranges, buffer);
+        known.push((pid, Access::Open(file)));
+        outcome
     })
 }
 

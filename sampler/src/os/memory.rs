@@ -1,4 +1,8 @@
 //! Reads another process's memory while it runs.
+//!
+//! `process_vm_readv` pins what it reads, and the kernel first gives a forked worker its own copy of such a page. So one
+//! range is read through /proc/PID/mem, which costs the same and copies nothing. Several ranges at once are mostly
+//! stacks, whose pages the process has made its own already.
 
 use std::io;
 use std::sync::LazyLock;
@@ -14,14 +18,22 @@ pub struct Memory {
     pub pid: u32,
 }
 
-/// Reading our own memory needs no privilege, so only a seccomp filter can make this false.
+/// Without `SYS_PTRACE`, the default seccomp profile of older container runtimes forbids the call. Reading our own
+/// memory needs no privilege, so nothing else can make this false.
 static IS_VM_READV_ALLOWED: LazyLock<bool> =
     LazyLock::new(|| vm_readv::read(std::process::id(), &[(b"x".as_ptr() as u64, 1)], &mut [0]).is_ok());
 
 impl Memory {
     fn read(self, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
-        let read = if *IS_VM_READV_ALLOWED { vm_readv::read } else { mem_file::read };
-        let count = read(self.pid, ranges, buffer)?;
+        let has_choice = *IS_VM_READV_ALLOWED;
+        let count = if has_choice && (ranges.len() > 1 || mem_file::was_denied(self.pid)) {
+            vm_readv::read(self.pid, ranges, buffer)?
+        } else {
+            match mem_file::read(self.pid, ranges, buffer) {
+                Err(_) if has_choice && mem_file::was_denied(self.pid) => vm_readv::read(self.pid, ranges, buffer)?,
+                outcome => outcome?,
+            }
+        };
         #[cfg(all(test, feature = "runtimes"))]
         super::garble::after_read(buffer);
         Ok(count)

@@ -23,6 +23,7 @@ mod remotes;
 mod sampling;
 mod servers;
 mod shares;
+mod sharing;
 mod split;
 mod stacks;
 mod starting;

@@ -1,5 +1,6 @@
 //! What sampling costs, beside stock rbspy and py-spy on the same target at the same rate.
 
+mod floor;
 mod sidecar;
 mod targets;
 
@@ -12,14 +13,18 @@ use nix::sys::time::TimeValLike;
 
 pub use self::sidecar::Sidecar;
 use self::targets::{Deep, tool};
-pub use self::targets::{Process, Rails};
+pub use self::targets::{Process, WebApp};
 use crate::Part;
-use crate::measure::{Report, median};
+use crate::measure::{Report, median, private_mebibytes};
 
 pub const PARTS: &[Part] = &[
     ("rails", rails),
     ("deep", deep),
     ("python", python),
+    ("django", django),
+    ("floor", floor::measure),
+    ("sleepers", sleepers),
+    ("sharing", sharing),
     ("slowdown", slowdown),
     ("idle", idle),
     ("workers", workers),
@@ -31,8 +36,8 @@ const RATE: &str = "99";
 const RUBY: &str = "ruby-3.4/bin/ruby";
 
 fn rails(report: &mut Report) {
-    let rails = Rails::start(0, 2, Duration::ZERO);
-    compare(report, "Rails on Ruby 3.1", rails.puma.0.id(), rbspy, 1.0 / 20.0);
+    let rails = WebApp::rails(0, 2, Duration::ZERO);
+    compare(report, "Rails on Ruby 3.1", rails.workers()[0], rbspy, 1.0 / 15.0);
 }
 
 fn deep(report: &mut Report) {
@@ -40,7 +45,12 @@ fn deep(report: &mut Report) {
 }
 
 fn python(report: &mut Report) {
-    compare(report, "120 frames on Python 3.13", Deep::start("peers/bin/python", "deep.py").pid(), py_spy, 0.2);
+    compare(report, "120 frames on Python 3.13", Deep::start("peers/bin/python", "deep.py").pid(), py_spy, 1.0 / 20.0);
+}
+
+fn django(report: &mut Report) {
+    let django = WebApp::django(1);
+    compare(report, "Django on Python 3.13", django.workers()[0], py_spy, 1.0 / 10.0);
 }
 
 fn rbspy(output: &str) -> Command {
@@ -100,6 +110,37 @@ fn micros_per_sample(profile: impl FnOnce() -> f64) -> f64 {
     (spent() - before) as f64 / samples
 }
 
+/// What idle processes add to a capture, which is the difference between one and seventeen of them.
+fn sleepers(report: &mut Report) {
+    const WORKERS: usize = 16;
+    let [alone, with_workers] = [0, WORKERS].map(|workers| {
+        let _rails = WebApp::rails(workers, 0, Duration::ZERO);
+        micros_per_sample(|| {
+            let sidecar = Sidecar::start();
+            sidecar.finish(&sidecar.begin(&format!("seconds={SECONDS}&rate={RATE}")));
+            SECONDS.parse::<f64>().unwrap() * RATE.parse::<f64>().unwrap()
+        })
+    });
+    println!("a tick costs {alone:.0} µs with one idle process, and {with_workers:.0} µs with {WORKERS} more");
+    report.at_most("an idle process, µs a tick", (with_workers - alone) / WORKERS as f64, 10.0);
+}
+
+/// What a capture makes a forked worker copy of the memory that it shares with its parent.
+fn sharing(report: &mut Report) {
+    let copied = |app: WebApp| {
+        let sidecar = Sidecar::start();
+        // A worker copies pages as it warms up, too.
+        sleep(Duration::from_secs(20));
+        let private = || app.workers().into_iter().map(private_mebibytes).sum::<f64>() / app.workers().len() as f64;
+        let before = private();
+        sidecar.finish(&sidecar.begin("kind=wall&seconds=5"));
+        private() - before
+    };
+    let rails = copied(WebApp::rails(2, 2, Duration::ZERO));
+    report.at_most("the rise in a Puma worker's private memory, MiB", rails, 0.25);
+    report.at_most("the rise in a gunicorn worker's private memory, MiB", copied(WebApp::django(2)), 0.25);
+}
+
 /// Each sampled second lies between two that are not, and the noise is what two of those differ by.
 fn slowdown(report: &mut Report) {
     const ROUNDS: usize = 30;
@@ -136,7 +177,7 @@ fn idle(report: &mut Report) {
 
 fn workers(report: &mut Report) {
     const MINUTES: usize = 10;
-    let _rails = Rails::start(16, 16, Duration::from_millis(300));
+    let _rails = WebApp::rails(16, 16, Duration::from_millis(300));
     let sidecar = Sidecar::start();
     let capture = sidecar.begin(&format!("duration={MINUTES}m"));
     let peaks: Vec<_> = (0..MINUTES).map(|_| sidecar.peak_mebibytes(59, Duration::from_secs(1))).collect();

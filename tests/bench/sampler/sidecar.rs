@@ -8,7 +8,7 @@ use podspy_tests::eventually;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::targets::{Process, free_port, request};
+use super::targets::{Process, children, free_port, request};
 
 pub struct Sidecar {
     supervisor: Process,
@@ -78,7 +78,7 @@ impl Sidecar {
 
     /// Returns the CPU time of the processes that run, and of those that they have waited for.
     pub fn cpu_seconds(&self) -> f64 {
-        let of = |pid: &String| {
+        let of = |pid: &u32| {
             let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
             let nanos = |thread: fs::DirEntry| {
                 fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
@@ -109,12 +109,11 @@ impl Sidecar {
         serde_json::from_slice(&request(self.port, method, path).unwrap()).unwrap()
     }
 
-    fn pids(&self) -> Vec<String> {
-        let mut pids = vec![self.supervisor.0.id().to_string()];
+    fn pids(&self) -> Vec<u32> {
+        let mut pids = vec![self.supervisor.0.id()];
         let mut next = 0;
-        while let Some(pid) = pids.get(next) {
-            let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-            pids.extend(children.split_whitespace().map(String::from));
+        while let Some(&pid) = pids.get(next) {
+            pids.extend(children(pid));
             next += 1;
         }
         pids

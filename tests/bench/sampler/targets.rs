@@ -71,21 +71,35 @@ impl Deep {
     }
 }
 
-/// The sample Rails app on Debian's Ruby, under load from `clients` that each pause between requests.
-pub struct Rails {
-    pub puma: Process,
+/// A sample web app, under load from clients that ask for its page /checkout.
+pub struct WebApp {
+    server: Process,
     is_running: Arc<AtomicBool>,
 }
 
-impl Rails {
-    pub fn start(workers: usize, clients: usize, pause: Duration) -> Self {
+impl WebApp {
+    /// Rails on Debian's Ruby. Each of the `clients` pauses between requests.
+    pub fn rails(workers: usize, clients: usize, pause: Duration) -> Self {
         let port = free_port();
         let mut puma = Command::new("/usr/bin/puma");
         puma.args(["--config=-", "--environment=production", "--threads=5:5", "--preload"]);
         puma.args([format!("--workers={workers}"), format!("--bind=tcp://127.0.0.1:{port}")]);
-        let puma = Process(puma.current_dir("tests/apps/rails").stdout(Stdio::null()).spawn().unwrap());
+        Self::start(puma.current_dir("tests/apps/rails"), port, clients, pause)
+    }
+
+    /// Django on gunicorn. Two clients keep each worker busy.
+    pub fn django(workers: usize) -> Self {
+        let port = free_port();
+        let mut gunicorn = Command::new(tool("django/bin/gunicorn"));
+        gunicorn.args(["shop:app", "--preload", "--log-level=warning"]).env("PYTHONDONTWRITEBYTECODE", "1");
+        gunicorn.args([format!("--workers={workers}"), format!("--bind=127.0.0.1:{port}")]);
+        Self::start(gunicorn.current_dir("tests/apps/django"), port, 2 * workers, Duration::ZERO)
+    }
+
+    fn start(server: &mut Command, port: u16, clients: usize, pause: Duration) -> Self {
+        let server = Process(server.stdout(Stdio::null()).spawn().unwrap());
         for _ in 0..20 {
-            eventually("Rails to answer", || request(port, "GET", "/checkout"));
+            eventually("the app to answer", || request(port, "GET", "/checkout"));
         }
         let is_running = Arc::new(AtomicBool::new(true));
         for _ in 0..clients {
@@ -96,12 +110,23 @@ impl Rails {
                 }
             });
         }
-        Self { puma, is_running }
+        Self { server, is_running }
+    }
+
+    /// The processes that serve requests: the server's children, or else the server itself.
+    pub fn workers(&self) -> Vec<u32> {
+        let server = self.server.0.id();
+        Some(children(server)).filter(|workers| !workers.is_empty()).unwrap_or_else(|| vec![server])
     }
 }
 
-impl Drop for Rails {
+impl Drop for WebApp {
     fn drop(&mut self) {
         self.is_running.store(false, Ordering::Relaxed);
     }
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let listed = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    listed.split_whitespace().flat_map(str::parse).collect()
 }

@@ -49,6 +49,7 @@ const EVENT_LOOPS: Toolset =
     Toolset::unlinked("event-loops", &["python=3.13", "uvloop=0.22", "gevent=25.9", "eventlet=0.40"]);
 const SCHEMAS: Toolset = Toolset::unlinked("schemas", &["check-jsonschema", "nodejs"]);
 const PEERS: Toolset = Toolset::unlinked("peers", &["py-spy=0.4", "python=3.13"]);
+const DJANGO: Toolset = Toolset::unlinked("django", &["django=6.0", "gunicorn", "python=3.13"]);
 const SPEEDSCOPE: &str = "speedscope@1.22.2";
 const RBSPY: &str = "rbspy@0.55.0";
 
@@ -105,13 +106,13 @@ impl Tools {
         Ok(fs::write(prefix.join("speedscope.json"), schema.stdout)?)
     }
 
-    /// Installs what the benchmarks compare with and profile: stock rbspy and py-spy, and Rails.
+    /// Installs what the benchmarks compare with and profile: stock rbspy and py-spy, Rails and Django.
     pub fn install_peers(&self) -> Result<()> {
         apt::install(&[
             apt::Package { name: "puma", provides: "/usr/bin/puma" },
             apt::Package { name: "ruby-railties", provides: "/usr/share/doc/ruby-railties" },
         ])?;
-        self.install(&[&PEERS])?;
+        self.install(&[&PEERS, &DJANGO])?;
         let root = self.folder().join("rbspy");
         if !root.join("bin/rbspy").exists() {
             step(format!("Building {RBSPY}"));
