@@ -53,6 +53,11 @@ pub fn is_half_used() -> bool {
     limit_bytes().is_some_and(|limit| !has_free(limit / 2, limit))
 }
 
+/// Whether half of the limit has yet to be mapped. That leaves an eighth for each of four samples.
+pub fn is_plentiful() -> bool {
+    limit_bytes().is_none_or(|limit| mapped_bytes().is_none_or(|mapped| mapped <= limit / 2))
+}
+
 /// Whether all is well: memory is not exhausted, and the readers have left a share to the profiles, which hold
 /// `profile_bytes`.
 pub fn has_room_for_profiles(profile_bytes: u64) -> bool {

@@ -12,6 +12,7 @@ pub mod platform;
 mod presence;
 mod sched_files;
 pub mod scheduler;
+mod streak;
 pub mod syscall;
 pub mod tasks;
 pub mod tid;

@@ -8,6 +8,9 @@
 //!   taken off one.
 //! - The sampler's own timer has just pushed the thread off the sampler's CPU. Then it left at the very time that the
 //!   sampler arrived, and the sampler did not have to wait.
+//!
+//! The file that counts departures is the dearest read of a sample. A sampler that has woken on time does without it
+//! for a thread that has a [`Streak`], and for one that is asleep by the far shorter `wchan`.
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +18,7 @@ use podspy_procinfo::clock::from_ticks;
 use podspy_procinfo::proc_file::ProcFile;
 
 use super::sched_files::{RunCounters, Sched, Stat, departures_in_status};
+use super::streak::Streak;
 use super::wake::{self, Handover};
 use crate::sample::Vantage;
 
@@ -24,6 +28,10 @@ const MIN_LATE_NANOS: u64 = 30_000;
 /// the end of every burst, and with it the call that goes to sleep. This way, that call gains about as much at the end
 /// of a burst as it loses at the start of the next. A slower copy goes unchecked by chance, for as much time in all.
 const MAX_UNCHECKED: Duration = Duration::from_micros(20);
+/// A thread that runs for long at a time seldom leaves during a copy. It may go unchecked for its burst divided by this.
+const UNCHECKED_DIVISOR: u32 = 100;
+/// A sleeping thread teaches its [`Balance`] most, so its departures are still read once in this many times.
+const LOOKS_PER_LESSON: u32 = 16;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Presence {
@@ -50,8 +58,12 @@ pub struct Probe {
     sched: ProcFile,
     status: ProcFile,
     stat: ProcFile,
+    wchan: ProcFile,
     lacks_sched: bool,
     balance: Balance,
+    streak: Streak,
+    /// How often it has been looked for while it did not hold the lock.
+    looks: u32,
     /// The counts at the last call of [`Self::presence`].
     last: Switches,
     last_at: Instant,
@@ -97,8 +109,11 @@ impl Probe {
             sched: file("sched"),
             status: file("status"),
             stat: file("stat"),
+            wchan: file("wchan"),
             lacks_sched: false,
             balance: Balance::default(),
+            streak: Streak::new(Instant::now()),
+            looks: 0,
             last: Switches::default(),
             last_at: Instant::now(),
         }
@@ -118,7 +133,7 @@ impl Probe {
     }
 
     /// Where a thread is that has run of late. `polled` are its counters from earlier in the same sample.
-    pub fn presence(&mut self, polled: RunCounters) -> Presence {
+    pub fn presence(&mut self, polled: RunCounters, holds_lock: bool) -> Presence {
         if polled.arrivals == 0 {
             return if polled.cpu_nanos > 0 && self.is_runnable() {
                 Presence { is_late: true, ..Presence::seen_from(Vantage::Preempted) }
@@ -128,6 +143,18 @@ impl Probe {
         }
         // The clock is read first, so that it covers any time for which the sampler is held up after the check.
         self.last_at = Instant::now();
+        let has_streak = self.streak.extend(polled, self.last_at);
+        let waited_nanos = wake::waited_nanos().unwrap_or(u64::MAX);
+        if waited_nanos < MIN_LATE_NANOS {
+            if has_streak {
+                let departures = polled.arrivals + self.balance.missed_arrivals - 1;
+                self.last = Switches { arrivals: polled.arrivals, departures };
+                return Presence::seen_from(Vantage::OtherCpu);
+            }
+            if !holds_lock && self.is_surely_asleep() {
+                return Presence::OFF_CPU;
+            }
+        }
         let Some((departures, sched)) = self.read_departures() else { return Presence::OFF_CPU };
         let mut now = Switches { arrivals: polled.arrivals, departures };
         if !self.balance.is_on_cpu(now) {
@@ -142,7 +169,8 @@ impl Probe {
     /// Whether the thread has not left a CPU since the last call of [`Self::presence`], nor, if the sampler had pushed
     /// it off, been put back on one.
     pub fn has_stayed(&mut self, copied_at: Instant) -> bool {
-        if (copied_at - self.last_at).mul_f32(fastrand::f32()) <= MAX_UNCHECKED {
+        let unchecked = MAX_UNCHECKED.max(self.streak.burst() / UNCHECKED_DIVISOR);
+        if (copied_at - self.last_at).mul_f32(fastrand::f32()) <= unchecked {
             true
         } else if self.balance.is_on_cpu(self.last) {
             self.read_departures()
@@ -150,6 +178,13 @@ impl Probe {
         } else {
             self.counters().is_some_and(|counters| counters.arrivals == self.last.arrivals)
         }
+    }
+
+    /// The file names a function of the kernel only for a thread that sleeps. It has a 0 if it cannot or may not tell.
+    fn is_surely_asleep(&mut self) -> bool {
+        self.looks = self.looks.wrapping_add(1);
+        let names_function = |text: &[u8]| text.first().map(|&first| first != b'0');
+        !self.looks.is_multiple_of(LOOKS_PER_LESSON) && self.wchan.parse(names_function).unwrap_or(false)
     }
 
     fn read_departures(&mut self) -> Option<(u64, Option<Sched>)> {

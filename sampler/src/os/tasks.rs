@@ -72,6 +72,8 @@ struct Task {
     has_run: bool,
     /// Whether it was asleep when its state was last read, and has not run since.
     is_known_asleep: bool,
+    /// Whether it held the interpreter's lock as the current poll began.
+    holds_lock: bool,
     /// Whether the current poll has read it.
     is_read: bool,
     /// Whether the interpreter has named it as one of its own since the current poll.
@@ -97,20 +99,21 @@ impl Tasks {
         self.polls += 1;
         self.unexplained_nanos += process_cpu_nanos.saturating_sub(self.cpu_nanos).cast_signed();
         self.cpu_nanos = process_cpu_nanos;
-        for task in self.tasks.values_mut() {
+        for (tid, task) in &mut self.tasks {
+            task.holds_lock = lock_holders.contains(tid);
             task.is_read = false;
             task.is_claimed = false;
         }
 
-        let mut has_changed = self.read(|tid, task| scope == Scope::All || task.has_run || lock_holders.contains(&tid));
+        let mut has_changed = self.read(|task| scope == Scope::All || task.has_run || task.holds_lock);
         if self.unexplained_nanos > MAX_UNEXPLAINED_NANOS {
-            has_changed |= self.read(|_, _| true);
+            has_changed |= self.read(|_| true);
         }
         let lacks_thread = (self.missing_tid.take().is_some() && !self.is_full())
             || lock_holders.iter().any(|&tid| !self.is_known(tid));
         if self.unexplained_nanos > MAX_UNEXPLAINED_NANOS || lacks_thread {
             has_changed |= self.add_new_threads(lock_holders);
-            has_changed |= self.read(|_, _| true);
+            has_changed |= self.read(|_| true);
             self.unexplained_nanos = 0;
         }
         self.unexplained_nanos = self.unexplained_nanos.max(MIN_UNEXPLAINED_NANOS);
@@ -134,11 +137,15 @@ impl Tasks {
     /// Makes `on_cpu` the threads that are on a CPU, or that were until the sampler took it.
     pub fn find_on_cpu(&mut self, on_cpu: &mut Vec<u32>, sample: &mut Sample) {
         on_cpu.clear();
-        for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read) {
-            task.presence = if task.has_run { task.probe.presence(task.counters) } else { Presence::default() };
-            sample.is_late |= task.presence.is_late;
-            if task.presence.vantage.is_some() {
-                on_cpu.push(tid);
+        // A lock's holder is the likeliest to be found, so it comes last, just before its stack is copied.
+        for holds_lock in [false, true] {
+            for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && task.holds_lock == holds_lock) {
+                task.presence =
+                    if task.has_run { task.probe.presence(task.counters, holds_lock) } else { Presence::default() };
+                sample.is_late |= task.presence.is_late;
+                if task.presence.vantage.is_some() {
+                    on_cpu.push(tid);
+                }
             }
         }
     }
@@ -208,10 +215,10 @@ impl Tasks {
     }
 
     /// Reads the chosen threads that this poll has not read yet. Returns whether any of them has ended.
-    fn read(&mut self, is_chosen: impl Fn(u32, &Task) -> bool) -> bool {
+    fn read(&mut self, is_chosen: impl Fn(&Task) -> bool) -> bool {
         let count = self.tasks.len();
-        self.tasks.retain(|&tid, task| {
-            if task.is_read || !is_chosen(tid, task) {
+        self.tasks.retain(|_, task| {
+            if task.is_read || !is_chosen(task) {
                 return true;
             }
             let Some(now) = task.probe.counters() else { return false };
@@ -238,6 +245,7 @@ impl Task {
             presence: Presence::default(),
             has_run: false,
             is_known_asleep: false,
+            holds_lock: false,
             is_read: false,
             is_claimed: false,
         }

@@ -94,6 +94,11 @@ pub fn handover_at(time: u64) -> Option<Handover> {
     })
 }
 
+/// For how long the sampler waited for its CPU, if the current step began with a sleep.
+pub fn waited_nanos() -> Option<u64> {
+    WAKE.with_borrow(|wake| Some(wake.arrival.as_ref()?.handover.waited_nanos))
+}
+
 /// Notes that this step had to wait for a thread of the app, or could not use what it saw from the app's own CPU.
 pub fn ask_for_other_cpu() {
     WAKE.with_borrow_mut(|wake| wake.wants_other_cpu = true);

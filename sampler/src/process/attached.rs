@@ -106,13 +106,12 @@ impl AttachedProcess {
             }
         }
         if let Some(stacks) = stacks {
-            let request = StackRequest { stacks, all_cpu_times: request.all_cpu_times };
             self.reader
-                .read(request, &mut sample)
+                .read(StackRequest { stacks, all_cpu_times: request.all_cpu_times }, &mut sample)
                 .map_err(|error| failure(self.identity, &self.target, error.root_cause()))?;
             self.check_reader(&sample)?;
             if stacks == Stacks::All {
-                self.remotes.name(&mut sample.threads);
+                self.remotes.name(&mut sample.threads, request.is_for_history);
             }
             if has_grown {
                 self.faults.count(&mut sample.threads);

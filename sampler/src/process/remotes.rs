@@ -30,6 +30,8 @@ pub struct Remotes {
     waits: FxHashMap<u64, Wait>,
     /// The peer of each socket that has been looked up, by its inode. Only an outbound connection has one.
     peers: FxHashMap<u64, Option<SocketAddr>>,
+    /// The sockets that were awaited in the last sample and not looked up, in order.
+    passed_over: Vec<u64>,
     /// The readings so far are paid for by this time. It may lie up to [`MAX_SAVED_TIME`] ahead.
     paid_until: Instant,
 }
@@ -42,13 +44,16 @@ struct Wait {
 
 impl Remotes {
     pub fn new(pid: u32) -> Self {
-        Self { pid, waits: FxHashMap::default(), peers: FxHashMap::default(), paid_until: Instant::now() }
+        Self { pid, waits: FxHashMap::default(), peers: FxHashMap::default(), passed_over: Vec::new(), paid_until: Instant::now() }
     }
 
     /// Sets [`Thread::remote`]. The threads must have their exact states.
-    pub fn name(&mut self, threads: &mut [Thread]) {
+    ///
+    /// For history, a socket is looked up only once it has been awaited in two samples in a row, as with a long wait or
+    /// a pool's connection. One lookup can cost as much as ten seconds of all the rest.
+    pub fn name(&mut self, threads: &mut [Thread], is_for_history: bool) {
         self.follow_waits(threads);
-        self.look_up_new_sockets();
+        self.look_up_new_sockets(is_for_history);
         for thread in threads {
             thread.remote = self.waits.get(&thread.id).and_then(|wait| self.only_peer(wait));
         }
@@ -80,7 +85,7 @@ impl Remotes {
         (sockets.is_empty() || !has_run()).then_some(Wait { bursts: thread.bursts, sockets })
     }
 
-    fn look_up_new_sockets(&mut self) {
+    fn look_up_new_sockets(&mut self, needs_second_sight: bool) {
         let now = Instant::now();
         if self.paid_until > now + MAX_SAVED_TIME {
             return;
@@ -90,11 +95,13 @@ impl Remotes {
         }
         let awaited = self.waits.values().flat_map(|wait| wait.sockets.iter().copied());
         let mut new: Vec<_> = awaited.filter(|inode| !self.peers.contains_key(inode)).collect();
+        new.sort_unstable();
+        new.dedup();
+        let is_first_sight = |inode: &mut u64| needs_second_sight && self.passed_over.binary_search(inode).is_err();
+        self.passed_over = new.extract_if(.., is_first_sight).collect();
         if new.is_empty() {
             return;
         }
-        new.sort_unstable();
-        new.dedup();
         let cpu_before = own_cpu_time();
         self.peers.extend(new.iter().map(|&inode| (inode, None)));
         self.peers.extend(sockets::outbound_peers(self.pid, &new).into_iter().map(|(inode, peer)| (inode, Some(peer))));

@@ -215,10 +215,11 @@ impl Recording {
         // A reader keeps the stacks that it has read, and dumps that nobody asked for must not crowd out the rest.
         if self.schedule.is_series_of_dumps() && heap::is_half_used() {
             self.add_notes(&[caveats::dump_without_memory()]);
-            return SampleRequest::default();
+            return SampleRequest { is_for_history: true, ..SampleRequest::default() };
         }
         let is_last = self.is_over(now) || self.schedule.is_segment_over(now);
-        self.weighting.request(identity, !self.usage.knows(identity) || is_last)
+        let request = self.weighting.request(identity, !self.usage.knows(identity) || is_last);
+        SampleRequest { is_for_history: self.is_history(), ..request }
     }
 
     pub fn add(&mut self, identity: Identity, target: &Target, sample: &Sample, now: Instant) {

@@ -32,6 +32,8 @@ pub struct SampleRequest {
     pub resident_threshold: Option<u64>,
     /// Asks for the CPU time of every thread and of the children, as a capture's first and last samples do.
     pub all_cpu_times: bool,
+    /// Whether only history wants the sample, which is always on and so must be cheaper.
+    pub is_for_history: bool,
 }
 
 impl SampleRequest {
@@ -45,6 +47,7 @@ impl SampleRequest {
             stacks: self.stacks.max(other.stacks),
             resident_threshold,
             all_cpu_times: self.all_cpu_times || other.all_cpu_times,
+            is_for_history: self.is_for_history && other.is_for_history,
         }
     }
 }

@@ -15,7 +15,7 @@ use podspy_profile::{Profile, Quota, ValueType};
 
 use self::attachments::Attachments;
 use self::discovery::Discovery;
-use self::shortage::Relief;
+use self::shortage::{Relief, Shortage};
 use self::throttle::Throttle;
 use crate::heap;
 use crate::os::{scheduler, wake};
@@ -56,6 +56,7 @@ pub struct Session {
     refused: Vec<CaptureId>,
     attachments: Attachments,
     discovery: Discovery,
+    shortage: Shortage,
     throttle: Throttle,
     random: fastrand::Rng,
 }
@@ -69,6 +70,7 @@ impl Session {
             refused: Vec::new(),
             attachments: Attachments::default(),
             discovery: Discovery::new(),
+            shortage: Shortage::default(),
             throttle: Throttle::new(budget.cores),
             random: fastrand::Rng::new(),
         }
@@ -197,7 +199,7 @@ impl Session {
                 if sample.threads.is_empty() {
                     return Ok(());
                 }
-                match shortage::relieve(&mut self.recordings, attached) {
+                match self.shortage.relieve(&mut self.recordings, attached) {
                     Relief::NotNeeded => {}
                     Relief::EndedCapture => awaits_memory = true,
                     Relief::DetachProcess => return Err(shortage::left_out(&process.target)),

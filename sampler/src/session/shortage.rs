@@ -6,6 +6,8 @@ use crate::heap;
 use crate::recording::{Recording, Report};
 
 const REMEDY: &str = "Give the sidecar more, as with the annotation podspy/resources=memory=256Mi on a new pod";
+/// See [`heap::is_plentiful`].
+const SKIPPED_SAMPLES: u32 = 2;
 
 pub enum Relief {
     NotNeeded,
@@ -15,8 +17,27 @@ pub enum Relief {
     DetachProcess,
 }
 
-/// Call this while the process's sample is still held, since the next one needs as much.
-pub fn relieve(recordings: &mut [Recording], attached_processes: usize) -> Relief {
+/// Looks at the memory after each sample, or less often while there is plenty.
+#[derive(Default)]
+pub struct Shortage {
+    samples_to_skip: u32,
+}
+
+impl Shortage {
+    /// Call this while the process's sample is still held, since the next one needs as much.
+    pub fn relieve(&mut self, recordings: &mut [Recording], attached_processes: usize) -> Relief {
+        if self.samples_to_skip > 0 {
+            self.samples_to_skip -= 1;
+        } else if heap::is_plentiful() {
+            self.samples_to_skip = SKIPPED_SAMPLES;
+        } else {
+            return relieve(recordings, attached_processes);
+        }
+        Relief::NotNeeded
+    }
+}
+
+fn relieve(recordings: &mut [Recording], attached_processes: usize) -> Relief {
     let profile_bytes = recordings.iter().map(Recording::memory_bytes).sum();
     if heap::has_room_for_profiles(profile_bytes) {
         return Relief::NotNeeded;
