@@ -33,7 +33,8 @@ impl Streak {
     pub fn extend(&mut self, counters: RunCounters, now: Instant) -> bool {
         let before = std::mem::replace(&mut self.counters, counters);
         let elapsed = now - std::mem::replace(&mut self.counted_at, now);
-        let used = Duration::from_nanos(counters.cpu_nanos.saturating_sub(before.cpu_nanos)).min(elapsed + MAX_TIME_OFF);
+        let used =
+            Duration::from_nanos(counters.cpu_nanos.saturating_sub(before.cpu_nanos)).min(elapsed + MAX_TIME_OFF);
         let arrivals = counters.arrivals.saturating_sub(before.arrivals);
         self.burst = used / u32::try_from(arrivals + 1).unwrap_or(u32::MAX);
         self.time_off = (self.time_off + elapsed).saturating_sub(used + elapsed / ALLOWANCE_DIVISOR);

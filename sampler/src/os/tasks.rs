@@ -139,7 +139,8 @@ impl Tasks {
         on_cpu.clear();
         // A lock's holder is the likeliest to be found, so it comes last, just before its stack is copied.
         for holds_lock in [false, true] {
-            for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && task.holds_lock == holds_lock) {
+            for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && task.holds_lock == holds_lock)
+            {
                 task.presence =
                     if task.has_run { task.probe.presence(task.counters, holds_lock) } else { Presence::default() };
                 sample.is_late |= task.presence.is_late;

@@ -1,7 +1,7 @@
 //! A process that is being sampled, and the engine that reads it.
 
 use std::fmt::Display;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Engine, Problem, Settings, Target};
@@ -18,6 +18,8 @@ use crate::os::platform::Platform;
 use crate::runtimes::{self, NotStarted, StackReader, StackRequest, TaskReader};
 use crate::sample::{Sample, SampleRequest, Stacks};
 
+const MAX_CLOCK_AGE: Duration = Duration::from_millis(50);
+
 pub struct AttachedProcess {
     pub identity: Identity,
     pub target: Target,
@@ -26,6 +28,8 @@ pub struct AttachedProcess {
     /// Says that the process runs in an emulator, if it does.
     pub platform_note: Option<Problem>,
     clock: CpuClock,
+    /// What the clock said last, and when.
+    last_clock: Option<(u64, Instant)>,
     statm: ProcFile,
     reader: Box<dyn StackReader>,
     remotes: Remotes,
@@ -54,6 +58,7 @@ impl AttachedProcess {
             engine,
             settings: settings.clone(),
             clock,
+            last_clock: None,
             statm,
             reader,
             watchdog: Watchdog::new(),
@@ -91,19 +96,15 @@ impl AttachedProcess {
 
     /// Takes one sample. After an error, the process must not be sampled again.
     pub fn sample(&mut self, request: SampleRequest) -> Result<Sample, Problem> {
-        let cpu_time = self.clock.read().map_err(|error| unreadable(&self.target, error))?;
-        let mut sample = Sample { cpu_nanos: cpu_time.as_nanos() as u64, ..Sample::default() };
+        let resident_bytes = request.resident_threshold.and_then(|_| self.resident_bytes());
+        let has_grown = resident_bytes.zip(request.resident_threshold).is_some_and(|(bytes, limit)| bytes > limit);
+        let stacks = request.stacks.max(has_grown.then_some(Stacks::Running));
+        // Growth looks at the memory hundreds of times a second, and mostly finds that it needs nothing else.
+        let is_only_memory = stacks.is_none() && resident_bytes.is_some();
+        let cpu_nanos = self.cpu_nanos(if is_only_memory { MAX_CLOCK_AGE } else { Duration::ZERO })?;
+        let mut sample = Sample { cpu_nanos, resident_bytes, ..Sample::default() };
         if request.all_cpu_times {
             sample.children_cpu_nanos = self.identity.children_cpu_nanos();
-        }
-        let mut stacks = request.stacks;
-        let mut has_grown = false;
-        if let Some(threshold) = request.resident_threshold {
-            sample.resident_bytes = self.resident_bytes();
-            has_grown = sample.resident_bytes.is_some_and(|bytes| bytes > threshold);
-            if has_grown {
-                stacks = stacks.max(Some(Stacks::Running));
-            }
         }
         if let Some(stacks) = stacks {
             self.reader
@@ -115,13 +116,22 @@ impl AttachedProcess {
             }
             if has_grown {
                 self.faults.count(&mut sample.threads);
-            }
-            // The next sample's rise counts against these stacks, so it must hold nothing from before they were read.
-            if sample.resident_bytes.is_some() {
+                // The next sample's rise counts against these stacks, so it must hold nothing from before they were read.
                 sample.resident_bytes = self.resident_bytes().or(sample.resident_bytes);
             }
         }
         Ok(sample)
+    }
+
+    /// The process's CPU time, as it was no longer than `max_age` ago. Fails once the process has exited.
+    fn cpu_nanos(&mut self, max_age: Duration) -> Result<u64, Problem> {
+        let now = Instant::now();
+        if let Some((nanos, _)) = self.last_clock.filter(|&(_, read_at)| now - read_at < max_age) {
+            return Ok(nanos);
+        }
+        let nanos = self.clock.read().map_err(|error| unreadable(&self.target, error))?.as_nanos() as u64;
+        self.last_clock = Some((nanos, now));
+        Ok(nanos)
     }
 
     /// Replaces a reader that keeps losing every stack. Fails if the cause is that the program has gone.

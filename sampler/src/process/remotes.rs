@@ -44,7 +44,13 @@ struct Wait {
 
 impl Remotes {
     pub fn new(pid: u32) -> Self {
-        Self { pid, waits: FxHashMap::default(), peers: FxHashMap::default(), passed_over: Vec::new(), paid_until: Instant::now() }
+        Self {
+            pid,
+            waits: FxHashMap::default(),
+            peers: FxHashMap::default(),
+            passed_over: Vec::new(),
+            paid_until: Instant::now(),
+        }
     }
 
     /// Sets [`Thread::remote`]. The threads must have their exact states.
