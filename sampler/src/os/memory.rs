@@ -25,8 +25,12 @@ static IS_VM_READV_ALLOWED: LazyLock<bool> =
 
 impl Memory {
     fn read(self, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
+        self.read_preferring_file(ranges.len() == 1, ranges, buffer)
+    }
+
+    fn read_preferring_file(self, prefers_file: bool, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
         let has_choice = *IS_VM_READV_ALLOWED;
-        let count = if has_choice && (ranges.len() > 1 || mem_file::was_denied(self.pid)) {
+        let count = if has_choice && (!prefers_file || mem_file::was_denied(self.pid)) {
             vm_readv::read(self.pid, ranges, buffer)?
         } else {
             match mem_file::read(self.pid, ranges, buffer) {
@@ -53,16 +57,22 @@ impl Memory {
 
     /// Makes `buffer` the bytes of all `ranges`, which are read in order and in as few system calls as possible.
     pub fn gather(self, ranges: &[(u64, usize)], buffer: &mut Vec<u8>) -> Option<()> {
-        let length = |ranges: &[(u64, usize)]| ranges.iter().map(|&(_, length)| length).sum::<usize>();
-        buffer.resize(length(ranges), 0);
+        buffer.resize(total_length(ranges), 0);
         let mut rest = &mut buffer[..];
         for ranges in ranges.chunks(MAX_RANGES) {
-            let part = rest.split_off_mut(..length(ranges))?;
+            let part = rest.split_off_mut(..total_length(ranges))?;
             if self.read(ranges, part).ok()? < part.len() {
                 return None;
             }
         }
         Some(())
+    }
+
+    /// Like [`Self::gather`], for up to [`MAX_RANGES`] pieces that a forked worker probably shares, such as names. Each
+    /// may take a system call.
+    pub fn gather_shared(self, ranges: &[(u64, usize)], buffer: &mut Vec<u8>) -> Option<()> {
+        buffer.resize(total_length(ranges), 0);
+        (self.read_preferring_file(true, ranges, buffer).ok()? == buffer.len()).then_some(())
     }
 
     pub fn word(self, address: u64) -> Option<u64> {
@@ -91,6 +101,10 @@ impl Memory {
         let end = bytes[..count].iter().position(|&byte| byte == 0)?;
         Some(String::from_utf8_lossy(&bytes[..end]).into_owned())
     }
+}
+
+fn total_length(ranges: &[(u64, usize)]) -> usize {
+    ranges.iter().map(|&(_, length)| length).sum()
 }
 
 /// Returns the value if it could be the address of a structure. Adding an offset to such a value cannot overflow.

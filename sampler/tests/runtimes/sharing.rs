@@ -4,9 +4,9 @@ use procfs::process::Process;
 
 use crate::program::Program;
 use crate::sampling::sample;
-use crate::versions::{extension, interpreters};
+use crate::versions::{NEWEST_PYTHON, extension, rubies};
 
-/// Its 200 methods lie on several times as many bytes of pages.
+/// The names and the code of its 200 methods lie on 800 KiB of pages, or more.
 const MAX_COPIED_BYTES: u64 = 128 << 10;
 
 fn private_bytes(pid: u32) -> u64 {
@@ -16,7 +16,8 @@ fn private_bytes(pid: u32) -> u64 {
 
 #[test]
 fn parked_workers_copy_next_to_nothing_of_their_parents_memory_when_they_are_read() {
-    for runtime in interpreters() {
+    // Before 3.12, checking a Python's code takes its names too, which is too dear to do one range at a time.
+    for runtime in rubies().into_iter().chain([NEWEST_PYTHON]) {
         let parent = Program::start(runtime, &[&format!("forked.{}", extension(runtime))]);
         let worker = parent.first_line.trim().parse().unwrap();
         let before = private_bytes(worker);

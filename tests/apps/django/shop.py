@@ -37,7 +37,9 @@ settings.configure(
         {
             "BACKEND": "django.template.backends.django.DjangoTemplates",
             "OPTIONS": {
-                "loaders": [("django.template.loaders.cached.Loader", [("django.template.loaders.locmem.Loader", PAGES)])]
+                "loaders": [
+                    ("django.template.loaders.cached.Loader", [("django.template.loaders.locmem.Loader", PAGES)])
+                ]
             },
         }
     ],

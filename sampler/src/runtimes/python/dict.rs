@@ -88,7 +88,7 @@ fn find(heap: &Heap, table: &Table, name: &str) -> Option<u64> {
 fn index_of_key(heap: &Heap, keys: &[(usize, u64)], name: &str) -> Option<usize> {
     let mut lengths = Vec::new();
     let size = heap.layout.in_object(OB_SIZE) as u64;
-    heap.memory.gather(&keys.iter().map(|(_, key)| (key + size, 8)).collect::<Vec<_>>(), &mut lengths)?;
+    heap.memory.gather_shared(&keys.iter().map(|(_, key)| (key + size, 8)).collect::<Vec<_>>(), &mut lengths)?;
     let is_name =
         |key, length: &[u8]| length.word(0) == name.chars().count() as u64 && heap.string(key).as_deref() == Some(name);
     keys.iter().zip(lengths.chunks(8)).find(|&(&(_, key), length)| is_name(key, length)).map(|(&(index, _), _)| index)

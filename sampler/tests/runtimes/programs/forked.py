@@ -9,7 +9,7 @@ padding = []
 scope = {}
 for depth in range(DEPTH):
     source = f"def step{depth}(rest): {f'step{depth + 1}(rest)' if depth + 1 < DEPTH else 'rest()'}"
-    exec(compile(source, f"step{depth}.py", "exec"), scope)
+    exec(compile(source, f"step{depth}.py", "exec"), scope)  # noqa: S102
     padding += [bytes(size) for size in range(16, 128, 8) for _ in range(40)]
 
 
