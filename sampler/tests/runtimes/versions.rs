@@ -25,7 +25,8 @@ const PYTHONS: &[&str] = &[
 ];
 
 /// Each of these is named for what sets it apart from amd64 with glibc. Those for arm64 run in QEMU.
-const OF_OTHER_PLATFORMS: &[&str] = &["arm64/ruby-2.7", "arm64/ruby-3.3", "arm64/python-3.11"];
+const OF_OTHER_PLATFORMS: &[&str] =
+    &["musl/ruby-3.1", "arm64/ruby-2.7", "arm64/ruby-3.3", "musl/python-3.11", "arm64/python-3.11"];
 
 pub fn rubies() -> Vec<&'static str> {
     chosen(RUBIES)

@@ -85,7 +85,7 @@ sed -i 's/$CC --print-multiarch/true/' configure
 : > Lib/compileall.py
 for module in _contextvars _random array fcntl math select; do echo "$module ${module}module.c"; done > Modules/Setup.local
 for module in socket sha512; do echo "_$module ${module}module.c"; done >> Modules/Setup.local
-for module in _opcode _posixsubprocess _struct binascii; do echo "$module $module.c"; done >> Modules/Setup.local
+for module in _opcode _posixsubprocess _struct binascii unicodedata; do echo "$module $module.c"; done >> Modules/Setup.local
 ./configure "$@"
 make all
 make install
@@ -114,12 +114,10 @@ impl Tools {
         for (name, source) in EMULATED {
             installer.debian_build(name, &source)?;
         }
-        installer.musl_build("musl/python-3.11", &PYTHON, &AMD64, PYTHON_OPTIONS)?;
-        // Building Ruby takes another, which a cross build also runs in place of the one that it makes.
-        let base = |name: &str| format!("--with-baseruby={}/{name}/bin/ruby", self.folder().display());
-        installer.musl_build("musl/ruby-3.1", &RUBY_3_1, &AMD64, &[RUBY_OPTIONS, &[&base("ruby-3.1")]].concat())?;
-        let cross = ["--host=aarch64-linux-musl", &base("ruby-3.3")];
-        installer.musl_build("arm64-musl/ruby-3.3", &RUBY_3_3, &ARM64, &[RUBY_OPTIONS, &cross].concat())
+        installer.musl_build("musl/python-3.11", &PYTHON, PYTHON_OPTIONS)?;
+        // Building Ruby takes another.
+        let base = format!("--with-baseruby={}/ruby-3.1/bin/ruby", self.folder().display());
+        installer.musl_build("musl/ruby-3.1", &RUBY_3_1, &[RUBY_OPTIONS, &[&base]].concat())
     }
 }
 
@@ -169,8 +167,8 @@ impl<'a> Installer<'a> {
         self.once(name, source.release, install).map(drop)
     }
 
-    fn musl_build(&self, name: &str, source: &Source, architecture: &Architecture, options: &[&str]) -> Result<()> {
-        let musl = self.musl(architecture)?;
+    fn musl_build(&self, name: &str, source: &Source, options: &[&str]) -> Result<()> {
+        let musl = self.musl(&AMD64)?;
         let build = |folder: &Path| {
             let work = tempfile::tempdir()?;
             self.unpack_source(source, work.path(), &[])?;
@@ -182,14 +180,11 @@ impl<'a> Installer<'a> {
                 .env("RELEASE", minor)
                 .arg(format!("--prefix={}", prefix.display()))
                 .args(options)
-                .arg(format!("CC={}-linux-gnu-gcc -specs {}/gcc.specs", architecture.gnu, musl.display()))
+                .arg(format!("CC={}-linux-gnu-gcc -specs {}/gcc.specs", AMD64.gnu, musl.display()))
                 .arg(format!("LDFLAGS=-Wl,-rpath,{}/lib", prefix.display()))
                 .current_dir(&work)
                 .capture()?;
             let program = prefix.join("bin").join(source.language);
-            if architecture.debian == ARM64.debian {
-                return self.write_launcher(folder, source.language, &musl, &program);
-            }
             fs::create_dir(folder.join("bin"))?;
             Ok(symlink(program, folder.join("bin").join(source.language))?)
         };
