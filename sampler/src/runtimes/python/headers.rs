@@ -1,7 +1,7 @@
 //! Holds each offset in [`super::layout`] to CPython's own headers, on each platform.
 
 use super::gil_futexes::Parts;
-use super::layout::{Collecting, CurrentFrame, FrameWords, Frames, Gil, Layout};
+use super::layout::{Collecting, CurrentFrame, FrameWords, Frames, Gil, Layout, Values};
 use super::published::Published;
 use crate::os::platform::Platform;
 use crate::runtimes::headers::{Claim, Headers, PLATFORMS, offset, size, versions};
@@ -160,6 +160,17 @@ fn of_frame(layout: &Layout) -> Vec<Claim> {
             claims.extend(stack_top.map(|top| offset(structure, "stacktop", top)));
         }
     }
+    claims.extend(match layout.values {
+        Values::InFrameObject { locals, stack, bytecode } => vec![
+            offset(structure, "f_localsplus", locals),
+            offset(structure, "f_valuestack", stack),
+            offset(CODE, "co_code", bytecode),
+        ],
+        Values::BehindLocals { locals, exception_table } => vec![
+            offset(CODE, "co_nlocalsplus", layout.in_object(locals)),
+            offset(CODE, "co_exceptiontable", layout.in_object(exception_table)),
+        ],
+    });
     claims.extend(frame.bytecode_copy.map(|copy| offset(structure, "tlbc_index", copy)));
     claims
 }
