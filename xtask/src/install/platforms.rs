@@ -181,7 +181,8 @@ impl<'a> Installer<'a> {
                 .arg(format!("--prefix={}", prefix.display()))
                 .args(options)
                 .arg(format!("CC={}-linux-gnu-gcc -specs {}/gcc.specs", AMD64.gnu, musl.display()))
-                .arg(format!("LDFLAGS=-Wl,-rpath,{}/lib", prefix.display()))
+                // musl's default stack for a thread is too small for code that is not optimised.
+                .arg(format!("LDFLAGS=-Wl,-z,stack-size=8388608,-rpath,{}/lib", prefix.display()))
                 .current_dir(&work)
                 .capture()?;
             let program = prefix.join("bin").join(source.language);
