@@ -53,8 +53,8 @@ def keywords(wait):
     never.acquire(blocking=wait)
 
 
-def unpacked(wait):
-    never.acquire(*[wait], **{})
+def unpacked(wait, **options):
+    never.acquire(*[wait], **options)
 
 
 def inherited(wait):
