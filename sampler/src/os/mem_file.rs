@@ -29,8 +29,16 @@ pub fn was_denied(pid: u32) -> bool {
     })
 }
 
+/// Has the next read open the file anew. One that was opened between `vfork` and `exec` stays the parent's for good.
+pub fn forget(pid: u32) {
+    KNOWN.with_borrow_mut(|known| known.retain(|(other, _)| *other != pid));
+}
+
 /// Does the same as [`super::vm_readv::read`].
 pub fn read(pid: u32, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
+    if buffer.is_empty() {
+        return Ok(0);
+    }
     KNOWN.with_borrow_mut(|known| {
         if let Some(index) = known.iter().position(|(other, _)| *other == pid) {
             if let Access::Open(file) = &known[index].1 {

@@ -24,6 +24,11 @@ static IS_VM_READV_ALLOWED: LazyLock<bool> =
     LazyLock::new(|| vm_readv::read(std::process::id(), &[(b"x".as_ptr() as u64, 1)], &mut [0]).is_ok());
 
 impl Memory {
+    /// Must be called for a process that may run another program than when it was last read.
+    pub fn reopen(self) {
+        mem_file::forget(self.pid);
+    }
+
     fn read(self, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
         self.read_preferring_file(ranges.len() == 1, ranges, buffer)
     }

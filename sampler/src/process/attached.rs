@@ -14,6 +14,7 @@ use super::remotes::Remotes;
 use super::watchdog::Watchdog;
 use super::{detect, start_up};
 use crate::os::cpu_clock::CpuClock;
+use crate::os::memory::Memory;
 use crate::os::platform::Platform;
 use crate::runtimes::{self, NotStarted, StackReader, StackRequest, TaskReader};
 use crate::sample::{Sample, SampleRequest, Stacks};
@@ -41,6 +42,8 @@ impl AttachedProcess {
     pub fn attach(process: &Process, engine: Engine, settings: &Settings) -> Result<Self, Problem> {
         let mut target = process.target.clone();
         let clock = CpuClock::of(target.pid).map_err(|error| unreadable(&target, error))?;
+        // The plan may come from another process's survey.
+        Memory { pid: target.pid }.reopen();
         let reader = runtimes::attach(engine, &target, settings).map_err(|error| match error.downcast_ref() {
             Some(NotStarted) => start_up::still_starting(&target),
             None => failure(process.identity, &target, error),

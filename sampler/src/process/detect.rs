@@ -34,6 +34,7 @@ pub fn identify(identity: Identity, target: &mut Target) {
     };
     // Yama lets a process see the maps of one that it may not read, so only a read can tell.
     let memory = Memory { pid: target.pid };
+    memory.reopen();
     let is_denied = |file: &MappedFile| {
         memory.fill(file.address, &mut [0]).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
     };
