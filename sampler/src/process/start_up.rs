@@ -51,8 +51,10 @@ pub fn rests_in_server(identity: Identity) -> bool {
     let Some(own) = stat(identity.pid).filter(|own| own.state == 'S' && age(identity) >= FIRST_MOMENT) else {
         return false;
     };
-    let mut others = processes::all().into_iter().filter_map(|other| stat(other.pid));
-    others.any(|other| other.comm == own.comm && (other.pid == own.ppid || other.ppid == own.pid))
+    // A server may have hundreds of children, so only the parent looks through all processes.
+    let is_child = stat(own.ppid.cast_unsigned()).is_some_and(|parent| parent.comm == own.comm);
+    let others = || processes::all().into_iter().filter_map(|other| stat(other.pid));
+    is_child || others().any(|other| other.comm == own.comm && other.ppid == own.pid)
 }
 
 /// How long ago the process began.
