@@ -166,15 +166,20 @@ impl TaskReader for Census {
 
 /// Says that a picture of the threads leaves tasks out, if the process has one that is pending and does not run.
 pub fn note_on_waiting(heap: &Heap, runtime: u64) -> Option<Problem> {
+    let found = Asyncio::find_all(heap, runtime);
+    if !found.is_empty() && TaskLayout::of(&heap.layout).is_none() {
+        let message = "the app has imported asyncio. Any tasks that wait are on no thread's stack, and podspy reads them \
+                       only from Python 3.8 on.";
+        return Some(Problem::new(Code::WaitsLeftOut, message));
+    }
     let message = "the app has asyncio tasks that wait. They are on no thread's stack, so this shows only the one that \
                    runs, or else the event loop. Take kind=tasks to see what they wait for.";
-    has_waiting_task(heap, runtime).then(|| Problem::new(Code::WaitsLeftOut, message))
+    has_waiting_task(heap, &found).then(|| Problem::new(Code::WaitsLeftOut, message))
 }
 
-fn has_waiting_task(heap: &Heap, runtime: u64) -> bool {
-    let found = Asyncio::find_all(heap, runtime);
+fn has_waiting_task(heap: &Heap, found: &[Asyncio]) -> bool {
     for limit in SEARCH_LIMITS {
-        let Some(mut census) = Census::list(heap, &found, limit) else { break };
+        let Some(mut census) = Census::list(heap, found, limit) else { break };
         if census.interpreters.iter_mut().any(Interpreter::has_waiting_task) {
             return true;
         }
