@@ -6,6 +6,7 @@ use podspy_api::{Code, FindingCode, Kind, Problem, Vitals};
 use serde::Serialize;
 
 use super::report::{Capture, Diagnosis, LastExit, Report};
+use super::tasks;
 use crate::cluster::events::Event;
 use crate::cluster::health::{Health, brief};
 use crate::commands::figures::{UNKNOWN, against_limit, mebibytes, millicores, or_unknown, percent};
@@ -120,10 +121,7 @@ pub fn remarks(report: &Report) -> Vec<String> {
             "Note: too few samples caught the app running to tell its hottest code. A longer -d has more.".to_owned(),
         );
     }
-    let is_answered = |note: &Problem| {
-        let points_to_tasks = note.code == Code::WaitsLeftOut && note.message.contains("kind=tasks");
-        points_to_tasks && report.capture(Kind::Tasks, false).is_some()
-    };
+    let is_answered = |note: &Problem| tasks::are_left_out(note) && report.capture(Kind::Tasks, false).is_some();
     // Captures that run together share their troubles, and word them with slightly different figures.
     let mut told = Vec::new();
     for capture in report.captures.iter().filter(|capture| !capture.at_exit) {

@@ -6,6 +6,7 @@ use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, Vitals};
 use tokio_util::sync::CancellationToken;
 
 use super::evidence::Taken;
+use super::tasks;
 use crate::clients::pprof::Pprof;
 use crate::clients::sidecar::Sidecar;
 use crate::cluster::Pod;
@@ -104,20 +105,25 @@ impl Examiner<'_> {
 }
 
 /// Go has no `wall`, so it takes a second dump at the end to show which goroutines have not moved.
+///
+/// Tasks are taken only of an app that has some, which would otherwise be left with a failed capture and its Event.
 async fn take_all(kinds: &[Kind], take: impl AsyncFn(Kind) -> Taken) -> Vec<Taken> {
     let mut captures = join_all(kinds.iter().map(|&kind| take(kind))).await;
     if captures.iter().any(|taken| taken.kind == Kind::Goroutine && taken.profile.is_ok()) {
         captures.extend(Some(take(Kind::Goroutine).await).filter(|second| second.profile.is_ok()));
     }
+    if captures.iter().flat_map(|taken| &taken.record).flat_map(|record| &record.notes).any(tasks::are_left_out) {
+        captures.push(take(Kind::Tasks).await);
+    }
     captures
 }
 
-/// For each runtime: where its CPU goes, where it waits if it can tell, and its stacks and tasks at one instant.
+/// For each runtime: where its CPU goes, where it waits if it can tell, and its stacks at one instant.
 fn kinds_for(runtimes: impl IntoIterator<Item = Runtime>) -> Vec<Kind> {
     let mut kinds = Vec::new();
     for runtime in runtimes {
         let dump = if Kind::Goroutine.suits(runtime) { Kind::Goroutine } else { Kind::Threads };
-        kinds.extend([Kind::Cpu, Kind::Wall, dump, Kind::Tasks].into_iter().filter(|kind| kind.suits(runtime)));
+        kinds.extend([Kind::Cpu, Kind::Wall, dump].into_iter().filter(|kind| kind.suits(runtime)));
     }
     Kind::ALL.into_iter().filter(|kind| kinds.contains(kind)).collect()
 }
@@ -133,7 +139,7 @@ mod tests {
     #[test]
     fn each_runtime_adds_its_own_kinds() {
         use Kind::*;
-        assert_eq!(kinds_for([Runtime::Ruby, Runtime::Python]), [Cpu, Wall, Threads, Tasks]);
+        assert_eq!(kinds_for([Runtime::Ruby, Runtime::Python]), [Cpu, Wall, Threads]);
         assert_eq!(kinds_for([Runtime::Go]), [Cpu, Goroutine]);
         assert_eq!(kinds_for([Runtime::Go, Runtime::Ruby]), [Cpu, Wall, Threads, Goroutine]);
         assert_eq!(kinds_for([]), []);

@@ -1,5 +1,6 @@
 //! What an app's asyncio tasks wait for, by the line of its own code at which they do.
 
+use podspy_api::{Code, Problem};
 use podspy_profile::{Profile, StackFrame, StackGroup, View};
 use serde::Serialize;
 
@@ -12,6 +13,11 @@ pub struct TaskWait {
     pub function: String,
     /// What that function awaits, or that the task waits only for its turn.
     pub waits_in: String,
+}
+
+/// Whether a capture's note says that the app has waiting tasks, which `kind=tasks` would show.
+pub fn are_left_out(note: &Problem) -> bool {
+    note.code == Code::WaitsLeftOut && note.message.contains("kind=tasks")
 }
 
 /// Lists the waits that most tasks are in.
