@@ -5,7 +5,7 @@ use podspy_tests::{assert_contains, assert_note, items};
 use crate::harness::{Interpreter, Pod, Spec};
 
 #[test]
-fn fifty_thousand_tasks_are_one_line_and_another_capture_keeps_sampling_meanwhile() {
+fn fifty_thousand_tasks_are_one_line_and_are_read_in_slices_beside_another_capture() {
     // The oldest has its tasks in a set, and the newest in a list.
     for python in [Interpreter::oldest("python"), Interpreter::newest("python")] {
         let (_pod, sidecar) = Pod::with_app(python.script("tasks.py", &["50000"]));
