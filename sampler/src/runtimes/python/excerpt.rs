@@ -4,7 +4,7 @@ use crate::os::memory::Memory;
 
 /// Pieces that lie this close together are copied as one, because the kernel's cost is mostly for each range. This is
 /// less than a page, so that nothing between two pieces can be unmapped.
-const MAX_GAP_BYTES: u64 = 512;
+const MAX_GAP_BYTES: u64 = 2048;
 
 pub struct Excerpt {
     /// The address and the length of each range, in rising order.
@@ -49,9 +49,9 @@ mod tests {
 
     #[test]
     fn pieces_are_found_whether_they_overlap_or_lie_apart() {
-        let data: Vec<u8> = (0..4000).map(|index| (index % 251) as u8).collect();
+        let data: Vec<u8> = (0..9000).map(|index| (index % 251) as u8).collect();
         let address = |offset: usize| data.as_ptr() as u64 + offset as u64;
-        let pieces = [(3000, 8), (0, 100), (10, 4), (400, 16), (3000, 8)];
+        let pieces = [(8000, 8), (0, 100), (10, 4), (400, 16), (8000, 8)];
         let ranges = pieces.map(|(offset, length)| (address(offset), length)).to_vec();
         let excerpt = Excerpt::read(Memory { pid: std::process::id() }, ranges).unwrap();
         for (offset, length) in pieces {

@@ -13,12 +13,16 @@ pub struct Names {
 
 impl Names {
     /// Returns `None` for a thread that `threading` did not start and has not met.
-    pub fn read(&mut self, heap: &Heap, interpreter: u64, pthread: u64) -> Option<String> {
+    pub fn object(&mut self, heap: &Heap, interpreter: u64, pthread: u64) -> Option<u64> {
         let objects = self.by_interpreter.entry(interpreter);
-        let objects = objects.or_insert_with(|| thread_objects(heap, interpreter).unwrap_or_default());
-        let name = dict::attribute(heap, *objects.get(&pthread)?, "_name")?;
-        if heap.is_a(name, STRING_TYPE) { heap.string(name) } else { None }
+        objects.or_insert_with(|| thread_objects(heap, interpreter).unwrap_or_default()).get(&pthread).copied()
     }
+}
+
+/// The name in a `Thread` object.
+pub fn name_of(heap: &Heap, object: u64) -> Option<String> {
+    let name = dict::attribute(heap, object, "_name")?;
+    if heap.is_a(name, STRING_TYPE) { heap.string(name) } else { None }
 }
 
 fn thread_objects(heap: &Heap, interpreter: u64) -> Option<FxHashMap<u64, u64>> {

@@ -13,7 +13,7 @@ use super::gil_futexes::GilFutexes;
 use super::heap::Heap;
 use super::layout::Gil;
 use super::lent;
-use super::names::Names;
+use super::names::{Names, name_of};
 use super::snapshot::current_frame;
 use crate::os::memory::{Fields, pointer};
 use crate::os::platform::Platform;
@@ -47,6 +47,8 @@ pub struct CachedThread {
     idle_state: Option<(State, RunCounters)>,
     identity: Identity,
     tid: u32,
+    /// Its `Thread` object, which lives as long as the thread does and is dear to find.
+    object: Option<u64>,
     name: Option<Rc<str>>,
     first_seen: Instant,
     name_expires: Instant,
@@ -228,9 +230,11 @@ impl Threads {
             if now < thread.name_expires && !is_forced {
                 continue;
             }
-            if let Some(name) = names.read(heap, thread.identity.interpreter, thread.identity.pthread)
-                && thread.name.as_deref() != Some(&name)
-            {
+            let known = thread.object.filter(|_| !is_forced);
+            let object = known.or_else(|| names.object(heap, thread.identity.interpreter, thread.identity.pthread));
+            let name = object.and_then(|object| name_of(heap, object));
+            thread.object = object.filter(|_| name.is_some());
+            if let Some(name) = name.filter(|name| thread.name.as_deref() != Some(name)) {
                 thread.name = Some(name.into());
             }
             // A thread enters `threading`'s table just after it starts, or mostly never.
@@ -305,6 +309,7 @@ impl Threads {
             idle_state: None,
             identity,
             tid,
+            object: None,
             name: None,
             first_seen: now,
             name_expires: now,

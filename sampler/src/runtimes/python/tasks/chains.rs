@@ -11,7 +11,7 @@ use super::trail::Trail;
 use crate::runtimes::python::cache::CodeCache;
 use crate::runtimes::python::dict;
 use crate::runtimes::python::frame::RawFrame;
-use crate::runtimes::python::names::Names;
+use crate::runtimes::python::names::{Names, name_of};
 use crate::sample::stack::{Frame, TRUNCATED};
 
 const RUNNING: &str = "[running]";
@@ -167,7 +167,7 @@ impl Chains {
         let heap = &self.objects.heap;
         let read = || {
             let pthread = heap.integer(dict::attribute(heap, event_loop, "_thread_id")?)?;
-            Some(Names::default().read(heap, self.interpreter, pthread)?.into())
+            Some(name_of(heap, Names::default().object(heap, self.interpreter, pthread)?)?.into())
         };
         self.threads_by_loop.entry(event_loop).or_insert_with(read).clone()
     }
