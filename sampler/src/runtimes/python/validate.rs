@@ -23,6 +23,9 @@ use super::snapshot::{CHUNK_HEADER_BYTES, Change, Snapshot, is_anchored};
 const MAX_ADDED_FRAMES: usize = 64;
 /// An added frame may be called through this many generators and entry frames, which lie outside the data stack.
 const MAX_FRAMES_BETWEEN: usize = 16;
+/// A generator's frame lies far from the data stack, so the two are never copied at one moment. A short loop can make a
+/// false pair of them seem steady in a few copies, but not in this many more.
+const EXTRA_RECHECKS: usize = 8;
 
 /// A frame that runs code, which an entry frame does not.
 pub struct Call {
@@ -51,6 +54,12 @@ pub fn valid_calls(
         // Code that was read after the copy is surely the copy's only if the frames are still there.
         snapshot.recheck(heap);
     }
+    for _ in 0..EXTRA_RECHECKS {
+        if !has_doubtful_generator(heap, snapshot, &codes, known) {
+            break;
+        }
+        snapshot.recheck(heap);
+    }
     let mut validator = Validator { heap, snapshot, known, calls: Vec::new(), is_steady: true, is_cut_short: false };
     let depth = validator.add_chain(codes);
     let is_torn = depth < snapshot.first_volatile || (depth < snapshot.frames.len() && validator.calls.is_empty());
@@ -61,6 +70,19 @@ pub fn valid_calls(
     let Validator { calls, is_cut_short, .. } = validator;
     let is_code_sound = cache.commit(heap, calls.iter().map(|call| &call.code));
     (is_code_sound && !is_torn).then_some(ValidCalls { calls, gap, is_cut_short })
+}
+
+/// Whether a call to or from a generator seems steady, although nothing else leads one to expect it.
+fn has_doubtful_generator(heap: &Heap, snapshot: &Snapshot, codes: &[Option<Rc<Code>>], known: &KnownCalls) -> bool {
+    let volatile = snapshot.frames.iter().zip(codes).skip(snapshot.first_volatile.saturating_sub(1));
+    let calls = volatile.filter_map(|(frame, code)| Some((frame, code.as_ref()?)));
+    calls.clone().zip(calls.skip(1)).any(|((outer, caller), (inner, callee))| {
+        (outer.owner == Owner::Generator || inner.owner == Owner::Generator)
+            && !known.contains(caller, callee)
+            && snapshot.change_of_any(&heap.layout, outer) == Change::None
+            && snapshot.change_of(&heap.layout, inner) != Change::Replaced
+            && !caller.mentions(heap, callee)
+    })
 }
 
 fn code_of(heap: &Heap, cache: &mut CodeCache, frame: &RawFrame) -> Option<Rc<Code>> {
