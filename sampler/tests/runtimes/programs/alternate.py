@@ -14,7 +14,7 @@ import zlib
 
 DATA = bytes(range(256)) * 64
 TEXT = "a b " * 4000
-ACCENTS = "né" * 20_000
+ACCENTS = "né" * 120_000
 NUMBERS = [number * 7919 % 1000 for number in range(3000)]
 PATTERN = re.compile("[ab] [xy]")
 SPACE = re.compile(" ")
