@@ -156,3 +156,31 @@ fn an_interpreter_that_is_set_up_afresh_is_followed() {
     host.send_line();
     sampling.until_profile(|segment| segment.under("second") > 0.0);
 }
+
+/// Until it calls `exec`, the child of `posix_spawn` lives in its parent's memory. Here it first waits to open a pipe.
+#[test]
+fn a_child_that_was_first_seen_in_its_parents_memory_is_read_in_its_own() {
+    const PARENT: &str = "
+import os, sys
+os.mkfifo(sys.argv[1])
+print(flush=True)
+child = 'def rest(): print(flush=True); input()\\nrest()'
+wait = (os.POSIX_SPAWN_OPEN, 9, sys.argv[1], os.O_RDONLY, 0)
+os.posix_spawn(sys.executable, [sys.executable, '-c', child], os.environ, file_actions=[wait])
+os.wait()";
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("pipe");
+    let mut parent = Program::start(NEWEST_PYTHON, &["-c", PARENT, pipe.to_str().unwrap()]);
+    let children = format!("/proc/{0}/task/{0}/children", parent.pid());
+    let child = loop {
+        if let Ok(pid) = std::fs::read_to_string(&children).unwrap().trim().parse() {
+            break pid;
+        }
+    };
+    assert_eq!(survey(Some(child)).len(), 1);
+    std::fs::write(pipe, "").unwrap();
+    parent.read_line();
+    let captured = Sampling::start(child, "kind=threads").finish();
+    assert!(captured.under("rest") > 0.0, "{}", captured.text());
+    parent.send_line();
+}
