@@ -20,7 +20,7 @@ impl Report {
     pub fn at_most(&mut self, what: &str, measured: f64, target: f64) {
         let is_met = measured <= target;
         self.missed += usize::from(!is_met);
-        println!("{} {what}: {measured:.2} (target: at most {target})", if is_met { "met:   " } else { "MISSED:" });
+        println!("{} {what}: {measured:.2} (target: at most {target:.2})", if is_met { "met:   " } else { "MISSED:" });
     }
 
     pub fn end(self) -> ExitCode {

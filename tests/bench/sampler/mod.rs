@@ -117,7 +117,7 @@ fn sleepers(report: &mut Report) {
         let _rails = WebApp::rails(workers, 0, Duration::ZERO);
         micros_per_sample(|| {
             let sidecar = Sidecar::start();
-            sidecar.finish(&sidecar.begin(&format!("seconds={SECONDS}&rate={RATE}")));
+            sidecar.outlast(&sidecar.begin(&format!("seconds={SECONDS}&rate={RATE}")));
             SECONDS.parse::<f64>().unwrap() * RATE.parse::<f64>().unwrap()
         })
     });
@@ -129,12 +129,18 @@ fn sleepers(report: &mut Report) {
 fn sharing(report: &mut Report) {
     let copied = |app: WebApp| {
         let sidecar = Sidecar::start();
-        // A worker copies pages as it warms up, too.
-        sleep(Duration::from_secs(20));
         let private = || app.workers().into_iter().map(private_mebibytes).sum::<f64>() / app.workers().len() as f64;
-        let before = private();
-        sidecar.finish(&sidecar.begin("kind=wall&seconds=5"));
-        private() - before
+        let rise = |meanwhile: &dyn Fn()| {
+            let before = private();
+            meanwhile();
+            private() - before
+        };
+        // A worker copies pages by itself too, and mostly while it warms up.
+        sleep(Duration::from_secs(30));
+        let sampled = rise(&|| drop(sidecar.finish(&sidecar.begin("kind=wall&seconds=5"))));
+        let alone = rise(&|| sleep(Duration::from_secs(5)));
+        println!("a worker's private memory rose by {sampled:.2} MiB during a capture, and by {alone:.2} MiB after it");
+        sampled - alone
     };
     let rails = copied(WebApp::rails(2, 2, Duration::ZERO));
     report.at_most("the rise in a Puma worker's private memory, MiB", rails, 0.25);

@@ -53,9 +53,15 @@ impl Sidecar {
     /// Like `record`, but also waits until every worker has ended.
     pub fn finish(&self, path: &str) -> Value {
         let record = self.record(path);
+        self.outlast(path);
+        record
+    }
+
+    /// Waits until a capture and every worker have ended, even if it has failed.
+    pub fn outlast(&self, path: &str) {
+        self.result(path);
         // The time of a worker counts only once the server has waited for it.
         eventually("the workers to end", || (self.pids().len() == 2).then_some(()));
-        record
     }
 
     pub fn result(&self, path: &str) -> Vec<u8> {
