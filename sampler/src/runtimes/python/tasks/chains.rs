@@ -124,7 +124,8 @@ impl Chains {
                 Fact::Name(Some(name)) => {
                     leaf = self.leaf(name, |objects| Some(format!("task {}", objects.heap.string(name)?).into()))?;
                 }
-                Fact::Finished => return Some(Outcome::Finished),
+                // The task itself was pending, so this coroutine ended while it was read.
+                Fact::Finished => return None,
                 Fact::Task { .. } | Fact::Gone | Fact::Leads(_) | Fact::FutureIterator | Fact::Name(None) => {}
             }
         }
