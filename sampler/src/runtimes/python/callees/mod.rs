@@ -184,6 +184,10 @@ impl Callees {
         }
         let source = self.sources.get(&call.code.address)?;
         let function = Function::read(heap, kind, sighting.object, &object);
+        // A bound method is freed as its call ends, while the frame is still at the call and names it.
+        if function.is_none() && kind == Kind::Builtin {
+            return None;
+        }
         let function = function.filter(|function| source.asks_for(heap, sighting.site, function));
         // A function cannot be read if the call has ended meanwhile, and has taken a method's receiver with it.
         if function.is_none() && !is_proven() {
