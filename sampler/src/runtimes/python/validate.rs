@@ -23,9 +23,9 @@ use super::snapshot::{CHUNK_HEADER_BYTES, Change, Snapshot, is_anchored};
 const MAX_ADDED_FRAMES: usize = 64;
 /// An added frame may be called through this many generators and entry frames, which lie outside the data stack.
 const MAX_FRAMES_BETWEEN: usize = 16;
-/// A generator's frame lies far from the data stack, so the two are never copied at one moment. A short loop can make a
-/// false pair of them seem steady in a few copies, but not in this many more.
-const EXTRA_RECHECKS: usize = 8;
+/// A generator's frame lies far from the data stack, so the two are never copied at one moment. In a short loop, it can
+/// seem steady under another frame that takes its caller's place. Such a frame is not there in this many more copies.
+const COPIES_OF_STRANGE_CALLER: usize = 8;
 
 /// A frame that runs code, which an entry frame does not.
 pub struct Call {
@@ -54,14 +54,9 @@ pub fn valid_calls(
         // Code that was read after the copy is surely the copy's only if the frames are still there.
         snapshot.recheck(heap);
     }
-    for _ in 0..EXTRA_RECHECKS {
-        if !has_doubtful_generator(heap, snapshot, &codes, known) {
-            break;
-        }
-        snapshot.recheck(heap);
-    }
+    let max_proven = first_doubtful_generator(heap, snapshot, &codes, known).unwrap_or(usize::MAX);
     let mut validator = Validator { heap, snapshot, known, calls: Vec::new(), is_steady: true, is_cut_short: false };
-    let depth = validator.add_chain(codes);
+    let depth = validator.add_chain(codes, max_proven);
     let is_torn = depth < snapshot.first_volatile || (depth < snapshot.frames.len() && validator.calls.is_empty());
     let gap = if depth == snapshot.frames.len() { validator.add_detached(cache) } else { None };
     if !is_torn && gap.is_none() && heap.layout.has_data_stack() && !validator.is_cut_short {
@@ -72,16 +67,28 @@ pub fn valid_calls(
     (is_code_sound && !is_torn).then_some(ValidCalls { calls, gap, is_cut_short })
 }
 
-/// Whether a call to or from a generator seems steady, although nothing else leads one to expect it.
-fn has_doubtful_generator(heap: &Heap, snapshot: &Snapshot, codes: &[Option<Rc<Code>>], known: &KnownCalls) -> bool {
-    let volatile = snapshot.frames.iter().zip(codes).skip(snapshot.first_volatile.saturating_sub(1));
-    let calls = volatile.filter_map(|(frame, code)| Some((frame, code.as_ref()?)));
-    calls.clone().zip(calls.skip(1)).any(|((outer, caller), (inner, callee))| {
-        (outer.owner == Owner::Generator || inner.owner == Owner::Generator)
+/// The index of a generator that seems steady, under a caller that is not expected to resume it and does not stay.
+fn first_doubtful_generator(
+    heap: &Heap,
+    snapshot: &Snapshot,
+    codes: &[Option<Rc<Code>>],
+    known: &KnownCalls,
+) -> Option<usize> {
+    let stays = |frame: &RawFrame| {
+        let read = || {
+            RawFrame::parse(&heap.layout, frame.address, &heap.memory.bytes(frame.address, heap.layout.frame.bytes)?)
+        };
+        (0..COPIES_OF_STRANGE_CALLER).all(|_| read().is_some_and(|later| later.code == frame.code))
+    };
+    let volatile = snapshot.frames.iter().zip(codes).enumerate().skip(snapshot.first_volatile);
+    let calls = volatile.filter_map(|(index, (frame, code))| Some((index, frame, code.as_ref()?)));
+    calls.clone().zip(calls.skip(1)).find_map(|((_, outer, caller), (index, inner, callee))| {
+        let is_doubtful = heap.layout.has_data_stack()
+            && (outer.owner, inner.owner) == (Owner::Thread, Owner::Generator)
             && !known.contains(caller, callee)
-            && snapshot.change_of_any(&heap.layout, outer) == Change::None
             && snapshot.change_of(&heap.layout, inner) != Change::Replaced
-            && !caller.mentions(heap, callee)
+            && !stays(outer);
+        is_doubtful.then_some(index)
     })
 }
 
@@ -101,7 +108,7 @@ struct Validator<'a> {
 
 impl Validator<'_> {
     /// Adds the snapshot's frames up to the first that cannot be trusted, and returns that one's index.
-    fn add_chain(&mut self, codes: Vec<Option<Rc<Code>>>) -> usize {
+    fn add_chain(&mut self, codes: Vec<Option<Rc<Code>>>, max_proven: usize) -> usize {
         let Snapshot { frames, first_volatile, .. } = self.snapshot;
         let mut changes = vec![Change::None; *first_volatile];
         changes.extend(frames[*first_volatile..].iter().map(|frame| self.snapshot.change_of(&self.heap.layout, frame)));
@@ -110,7 +117,7 @@ impl Validator<'_> {
         // A frame that has returned is steady too, for nothing changes it. But one with a living callee is still in
         // use, as when a tracer is told of its return.
         let is_alive = |index: usize| codes[index].as_ref().is_some_and(|code| !code.has_returned(&frames[index]));
-        let proven = (0..steady).rfind(|&index| is_alive(index)).map_or(0, |index| index + 1);
+        let proven = (0..steady.min(max_proven)).rfind(|&index| is_alive(index)).map_or(0, |index| index + 1);
 
         for (index, (&frame, code)) in frames.iter().zip(codes).enumerate() {
             if frame.owner == Owner::Entry {
