@@ -12,10 +12,10 @@ import threading
 import time
 import zlib
 
-DATA = bytes(range(256)) * 64
-TEXT = "a b " * 4000
-ACCENTS = "né" * 120_000
-NUMBERS = [number * 7919 % 1000 for number in range(3000)]
+DATA = bytes(range(256)) * 1024
+TEXT = "a b " * 32_000
+ACCENTS = "né" * 300_000
+NUMBERS = [number * 7919 % 1000 for number in range(20_000)]
 PATTERN = re.compile("[ab] [xy]")
 SPACE = re.compile(" ")
 spent = collections.Counter()
