@@ -9,8 +9,8 @@ pub const OB_TYPE: usize = 8;
 pub const OB_SIZE: usize = 16;
 const OB_DIGIT: usize = 24;
 const OB_SVAL: usize = 32;
-const TP_NAME: usize = 24;
-const TP_FLAGS: usize = 168;
+pub const TP_NAME: usize = 24;
+pub const TP_FLAGS: usize = 168;
 const UNICODE_STATE: usize = 32;
 
 /// The bits of `tp_flags` that say which built-in type a type derives from.

@@ -1,7 +1,7 @@
 //! Reads the name of a callable object that is written in C.
 
 use crate::os::memory::Fields;
-use crate::runtimes::python::heap::{Heap, OB_TYPE, STRING_TYPE, TYPE_TYPE};
+use crate::runtimes::python::heap::{Heap, OB_TYPE, STRING_TYPE, TP_FLAGS, TP_NAME, TYPE_TYPE};
 
 /// So much of an object, from its [shifted](Heap::shifted) address, has all the fields that are needed of it.
 pub const OBJECT_BYTES: usize = 48;
@@ -12,8 +12,6 @@ const M_MODULE: usize = 32;
 const CYTHON_NAMES: std::ops::Range<usize> = 56..104;
 const D_TYPE: usize = 16;
 const D_METHOD: usize = 40;
-const TP_NAME: usize = 24;
-const TP_FLAGS: usize = 168;
 const TP_METHODS: usize = 232;
 const TP_BASE: usize = 256;
 const HEAP_TYPE: u64 = 1 << 9;
