@@ -173,15 +173,16 @@ impl Interpreter {
     /// The versions among the tools, oldest first. There is at least one.
     fn installed(runtime: &'static str) -> Vec<Self> {
         let tools = path_from("PODSPY_TOOLS");
-        let mut versions = Vec::new();
-        for entry in fs::read_dir(&tools).expect("the folder of tools").flatten() {
-            if let Some(version) = entry.file_name().to_string_lossy().strip_prefix(&format!("{runtime}-")) {
-                versions.push(Self { runtime, version: version.into() });
-            }
-        }
-        assert!(!versions.is_empty(), "{} has no {runtime}: run `cargo xtask test`", tools.display());
-        versions.sort_by_key(|it| it.version.split('.').map(|part| part.parse::<u32>().ok()).collect::<Vec<_>>());
-        versions
+        // Other folders begin with a runtime's name too, such as that of its headers.
+        let release = |folder: &str| -> Option<(u32, u32)> {
+            let (major, minor) = folder.strip_prefix(runtime)?.strip_prefix('-')?.split_once('.')?;
+            Some((major.parse().ok()?, minor.parse().ok()?))
+        };
+        let folders = fs::read_dir(&tools).expect("the folder of tools").flatten();
+        let mut releases: Vec<_> = folders.filter_map(|folder| release(folder.file_name().to_str()?)).collect();
+        assert!(!releases.is_empty(), "{} has no {runtime}: run `cargo xtask test`", tools.display());
+        releases.sort();
+        releases.into_iter().map(|(major, minor)| Self { runtime, version: format!("{major}.{minor}") }).collect()
     }
 }
 
