@@ -7,6 +7,7 @@
 //! | `sample` | What one sample of one process holds: threads, stacks and counters |
 //! | `heap` | How much memory the sampler itself has left |
 //! | `os` | Reads a process's memory, threads and clocks from the kernel |
+//! | `graph` | What a walk of the heap asks of a runtime: roots, objects and references |
 //! | `runtimes` | Everything that is particular to one runtime: how to recognise it, and how to read its stacks |
 //! | `process` | One process of any runtime, when it is inspected and while it is sampled |
 //! | [`plan`] | Decides which processes a capture covers, and by which engine |
@@ -16,6 +17,7 @@
 //!
 //! Whatever is read from a target is untrusted: every length and every loop over it has a bound.
 
+pub mod graph;
 mod heap;
 mod os;
 pub mod plan;
