@@ -85,10 +85,14 @@ impl Engine {
     pub const fn abilities(self) -> &'static Abilities {
         match self {
             Self::Auto => &Abilities { is_selectable: true, ..NOTHING },
-            Self::Ruby => &INTERPRETER,
-            Self::Python => {
-                &Abilities { kinds: &[Kind::Cpu, Kind::Wall, Kind::Growth, Kind::Threads, Kind::Tasks], ..INTERPRETER }
-            }
+            Self::Ruby => &Abilities {
+                kinds: &[Kind::Cpu, Kind::Wall, Kind::Growth, Kind::Retained, Kind::Threads],
+                ..INTERPRETER
+            },
+            Self::Python => &Abilities {
+                kinds: &[Kind::Cpu, Kind::Wall, Kind::Growth, Kind::Retained, Kind::Threads, Kind::Tasks],
+                ..INTERPRETER
+            },
             Self::PySpy => &Abilities { is_selectable: true, ..INTERPRETER },
             Self::Rbspy => &Abilities {
                 kinds: &[Kind::Cpu, Kind::Wall],

@@ -15,6 +15,7 @@ pub enum Kind {
     Cpu,
     Wall,
     Growth,
+    Retained,
     Threads,
     Tasks,
     Heap,
@@ -45,7 +46,22 @@ pub enum Shape {
 impl Kind {
     pub const ALL: [Self; Self::COUNT - 1] = {
         use Kind::*;
-        [Cpu, Wall, Growth, Threads, Tasks, Heap, Allocs, Goroutine, Goroutineleak, Block, Mutex, Threadcreate, Trace]
+        [
+            Cpu,
+            Wall,
+            Growth,
+            Retained,
+            Threads,
+            Tasks,
+            Heap,
+            Allocs,
+            Goroutine,
+            Goroutineleak,
+            Block,
+            Mutex,
+            Threadcreate,
+            Trace,
+        ]
     };
 
     /// The kinds that history keeps with any engine.
@@ -57,6 +73,7 @@ impl Kind {
             Self::Cpu => "where CPU time goes",
             Self::Wall => "all time, waiting too",
             Self::Growth => "what grows memory",
+            Self::Retained => "what holds memory",
             Self::Threads => "every stack, now",
             Self::Tasks => "every asyncio task, now",
             Self::Heap => "live memory",
@@ -73,8 +90,9 @@ impl Kind {
 
     pub const fn shape(self) -> Shape {
         match self {
-            Self::Cpu | Self::Wall | Self::Growth | Self::Heap | Self::Allocs | Self::Goroutine => Shape::Profile,
-            Self::Goroutineleak | Self::Block | Self::Mutex | Self::Threadcreate | Self::Unknown(_) => Shape::Profile,
+            Self::Cpu | Self::Wall | Self::Growth | Self::Retained | Self::Heap | Self::Allocs => Shape::Profile,
+            Self::Goroutine | Self::Goroutineleak | Self::Block | Self::Mutex | Self::Threadcreate => Shape::Profile,
+            Self::Unknown(_) => Shape::Profile,
             Self::Threads | Self::Tasks => Shape::Stacks,
             Self::Trace => Shape::Trace,
         }
@@ -84,7 +102,7 @@ impl Kind {
     pub fn is_snapshot(self) -> bool {
         match self {
             Self::Cpu | Self::Wall | Self::Growth | Self::Trace | Self::Unknown(_) => false,
-            Self::Threads | Self::Tasks | Self::Heap | Self::Allocs | Self::Goroutine => true,
+            Self::Retained | Self::Threads | Self::Tasks | Self::Heap | Self::Allocs | Self::Goroutine => true,
             Self::Goroutineleak | Self::Block | Self::Mutex | Self::Threadcreate => true,
         }
     }

@@ -29,7 +29,8 @@ pub const KEYS: [&str; 11] =
 pub struct Settings {
     #[serde(default)]
     pub kind: Kind,
-    /// The duration. A snapshot needs none; given one, Go returns the change over that time. `last` needs none either.
+    /// The duration. A snapshot needs none; given one, Go's kinds and `retained` show the change over that time.
+    /// `last` needs none either.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seconds: Option<f64>,
     /// How many seconds of the past to take from history. For a snapshot, how long ago.
@@ -172,7 +173,7 @@ impl Settings {
         let Self { kind, engine, .. } = *self;
         let has_duration = self.seconds.is_some();
         if self.debug.is_some() {
-            if !kind.is_snapshot() {
+            if !kind.is_snapshot() || kind == Kind::Retained {
                 return Some(format!(
                     "debug asks for one of Go's text dumps, and kind={kind} has none. Try kind=goroutine,debug=2."
                 ));
@@ -187,6 +188,13 @@ impl Settings {
             return Some(clash);
         }
         if self.last.is_some() {
+            if kind == Kind::Retained {
+                return Some(
+                    "history keeps no walks of the heap, so kind=retained cannot go with last. Leave out last to see \
+                     what holds the memory now, or take kind=growth for the past."
+                        .into(),
+                );
+            }
             if !Kind::IN_HISTORY.contains(&kind) {
                 let kept = enumerate(Kind::IN_HISTORY, "and");
                 return Some(format!("history holds {kept}, not {kind}. Leave out last, or take one of those."));

@@ -57,18 +57,18 @@ fn the_first_releases_processes_are_read() {
 
 #[test]
 fn a_later_releases_words_are_kept_and_shown() {
-    let later = record_with("retained", "heap-walk", "jvm");
+    let later = record_with("deopts", "jit-log", "jvm");
     assert_eq!(adapted(Reader::Tolerant, later.clone()), Some(later.clone()));
 
     let record: Record = serde_json::from_value(later).unwrap();
     assert_eq!(record.targets[1].to_string(), "pid 4 (jvm)");
-    assert_eq!(record.settings.to_string(), "kind=retained,duration=1s,rate=50,engine=heap-walk");
+    assert_eq!(record.settings.to_string(), "kind=deopts,duration=1s,rate=50,engine=jit-log");
     assert_eq!(record.summary()[0], "56 samples of 2 processes, for 19 ms of the sidecar's CPU.");
 }
 
 #[test]
 fn a_later_releases_word_cannot_be_asked_for() {
-    for settings in ["kind=retained", "kind=unknown", "engine=heap-walk", "engine=python"] {
+    for settings in ["kind=deopts", "kind=unknown", "engine=jit-log", "engine=python"] {
         assert!(settings.parse::<Settings>().is_err(), "{settings}");
     }
 }
@@ -90,7 +90,7 @@ fn the_first_release_gets_a_capture_whose_neighbour_or_engine_is_new_to_it() {
 /// This goes through every word that there is, so it covers one that is added.
 #[test]
 fn the_first_release_is_sent_exactly_the_words_that_it_knows() {
-    for kind in Kind::ALL.map(Kind::name).into_iter().chain(["retained"]) {
+    for kind in Kind::ALL.map(Kind::name).into_iter().chain(["deopts"]) {
         let sent = adapted(Reader::FirstRelease, record_with(kind, "auto", "go"));
         assert_eq!(sent.is_some(), first_release_knows("Kind", &json!(kind)), "{kind}");
     }

@@ -64,12 +64,20 @@ fn a_refusal_gives_the_right_spelling_or_the_limit() {
         ("10s,seconds=20", "given twice"),
         ("cpu,debug=1", "kind=cpu has none"),
         ("goroutine,debug=2,5s", "cannot have a duration"),
+        ("retained,debug=1", "kind=retained has none"),
+        ("retained,last=5m", "history keeps no walks"),
+        ("retained,engine=rbspy", "not retained. Leave engine out."),
         ("container=a/b", "not a container's name"),
     ] {
         let problem = typed.parse::<Settings>().unwrap_err();
         assert_eq!(problem.code, Code::BadSetting);
         assert!(problem.message.contains(expected), "{typed}: {problem}");
     }
+}
+
+#[test]
+fn a_walk_of_the_heap_has_a_duration_only_if_it_is_given_one() {
+    assert_eq!((parse("retained").seconds, parse("retained,1m").seconds), (None, Some(60.0)));
 }
 
 #[test]

@@ -108,7 +108,7 @@ mod tests {
         for (id, kind, entry) in [
             ("3n70jtmjxi", "cpu", released.to_owned()),
             ("3n70jumjxi", "cpu", released.replace("\"ruby\"", "\"jvm\"")),
-            ("3n70jvmjxi", "retained", released.replace("\"kind\":\"cpu\"", "\"kind\":\"retained\"")),
+            ("3n70jvmjxi", "deopts", released.replace("\"kind\":\"cpu\"", "\"kind\":\"deopts\"")),
             ("3n70jwmjxi", "cpu", released.replace("\"done\"", "\"paused\"")),
         ] {
             std::fs::write(pod.join(format!("{id}-{kind}.json")), entry.replace("3n70jtmjxi", id)).unwrap();
@@ -140,9 +140,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let archive = archive_after_a_rollback(folder.path());
         let (entries, unlisted) = listed(&archive, Some("curl"), "").await;
-        assert_eq!(entries, ["retained ruby", "cpu jvm", "cpu ruby"]);
+        assert_eq!(entries, ["deopts ruby", "cpu jvm", "cpu ruby"]);
         assert_eq!(unlisted.as_deref(), Some("1"));
-        assert_eq!(listed(&archive, Some("curl"), "kind=retained").await, (vec!["retained ruby".to_owned()], None));
+        assert_eq!(listed(&archive, Some("curl"), "kind=deopts").await, (vec!["deopts ruby".to_owned()], None));
 
         let fetch = async |text| body_of(result(State(archive.clone()), query(text)).await.into_response()).await;
         assert_eq!(fetch("id=3n70jvmjxi").await, b"3n70jvmjxi");

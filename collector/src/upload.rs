@@ -167,8 +167,8 @@ mod tests {
     fn records_of_the_first_release_and_of_a_later_one_are_taken_whole() {
         let mut records = released_records();
         let mut later = records[0].clone();
-        later["kind"] = json!("retained");
-        later["settings"]["engine"] = json!("heap-walk");
+        later["kind"] = json!("deopts");
+        later["settings"]["engine"] = json!("jit-log");
         later["targets"][0]["runtime"] = json!("jvm");
         records.push(later);
         for record in records {

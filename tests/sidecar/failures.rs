@@ -38,7 +38,7 @@ fn bad_settings_and_unknown_ids_are_refused_and_start_nothing() {
 #[test]
 fn a_kind_that_the_runtime_lacks_names_those_that_it_has() {
     let (pod, sidecar) = Pod::with_app(Spec::python(&[]));
-    assert_contains(&sidecar.failed(&pod.request_capture("heap"), "wrong_kind"), "kind=growth");
+    assert_contains(&sidecar.failed(&pod.request_capture("heap"), "wrong_kind"), "kind=retained");
 }
 
 #[test]

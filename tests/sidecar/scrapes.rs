@@ -71,7 +71,7 @@ fn a_kind_that_the_app_does_not_record_is_scraped_as_empty_with_gos_columns() {
     let of_python = DEFAULT_SNAPSHOTS.map(scrape);
     assert_contains(&get("heap").expect(200).pprof(&["-comments"]), "no runtime of the app has this kind");
     // A person is still told what to take instead.
-    assert_contains(&sidecar.get("/debug/pprof/allocs").expect(422).text(), "kind=growth");
+    assert_contains(&sidecar.get("/debug/pprof/allocs").expect(422).text(), "kind=retained");
 
     pod.start(Spec::go(&["-block-profile=false"]).named("api"));
     assert_eq!(scrape("block").samples().len(), 0);

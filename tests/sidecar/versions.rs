@@ -21,8 +21,8 @@ fn plant_newer_records(pod: &Pod) -> Planted {
     let [mut kind, mut runtime, mut engine] = [(); 3].map(|()| sidecar.record(&sidecar.capture("kind=threads")));
     pod.stop("podspy", Signal::TERM);
 
-    kind["kind"] = json!("retained");
-    kind["settings"]["kind"] = json!("retained");
+    kind["kind"] = json!("deopts");
+    kind["settings"]["kind"] = json!("deopts");
     let neighbour = json!({"pid": 90, "container": "search", "runtime": "jvm", "version": "21", "command": "java"});
     runtime["targets"].as_array_mut().unwrap().push(neighbour);
     engine["settings"]["engine"] = json!("jfr");
@@ -81,7 +81,7 @@ fn the_first_releases_plugin_gets_only_what_it_can_parse() {
         get_as_first_release(&sidecar, &format!("{path}/profile?format=pprof")).expect(200);
     }
     let refusal = get_as_first_release(&sidecar, &format!("/v1/captures/{}", id_of(&kind))).expect(422);
-    assert_contains(&refusal.problem("wrong_kind"), "retained");
+    assert_contains(&refusal.problem("wrong_kind"), "deopts");
 }
 
 #[test]

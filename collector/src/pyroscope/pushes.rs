@@ -57,7 +57,8 @@ pub fn of(export: &Export, now: SystemTime) -> anyhow::Result<Vec<Push>> {
 fn is_forwarded(column: &ValueType, is_delta: bool) -> bool {
     match column.name.as_str() {
         // A delta has only the change of these levels.
-        "inuse_objects" | "inuse_space" | "goroutine" | "goroutineleak" => !is_delta,
+        "inuse_objects" | "inuse_space" | "retained_objects" | "retained_space" => !is_delta,
+        "goroutine" | "goroutineleak" => !is_delta,
         // A snapshot counts these from the process's start, so each would repeat all the earlier ones.
         "alloc_objects" | "alloc_space" | "contentions" | "delay" | "threadcreate" => is_delta,
         _ => true,
@@ -67,7 +68,7 @@ fn is_forwarded(column: &ValueType, is_delta: bool) -> bool {
 fn labels(export: &Export) -> Value {
     let name = match export.kind {
         Kind::Cpu => "process_cpu",
-        Kind::Heap | Kind::Allocs | Kind::Growth => "memory",
+        Kind::Heap | Kind::Allocs | Kind::Growth | Kind::Retained => "memory",
         other => other.name(),
     };
     let Pod { namespace, name: pod, .. } = &export.pod;

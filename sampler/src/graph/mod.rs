@@ -28,8 +28,13 @@ pub trait ObjectGraph {
 
     /// Adds the objects that this one keeps alive, from `position` on. It starts at 0, and means what the graph likes.
     /// Returns where to go on, if there are more.
-    fn references(&mut self, context: &mut Context, address: u64, position: u64, found: &mut Vec<Reference>)
-    -> Option<u64>;
+    fn references(
+        &mut self,
+        context: &mut Context,
+        address: u64,
+        position: u64,
+        found: &mut Vec<Reference>,
+    ) -> Option<u64>;
 }
 
 pub struct Root {

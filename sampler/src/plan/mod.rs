@@ -263,11 +263,13 @@ mod tests {
         let message = |runtime, settings| planned(&[&readable(1, runtime, "3.4.1")], settings).unwrap_err().message;
         assert_eq!(
             message(Runtime::Ruby, "heap"),
-            "kind=heap is not for ruby, which has: cpu, wall, growth, threads. For memory, take kind=growth."
+            "kind=heap is not for ruby, which has: cpu, wall, growth, retained, threads. For memory, take kind=retained."
         );
         assert!(message(Runtime::Ruby, "tasks").ends_with(" For a dump, take kind=threads with format=text."));
         assert!(message(Runtime::Go, "tasks").ends_with(" For a dump, take kind=goroutine with format=text."));
         assert!(message(Runtime::Go, "growth").ends_with(" For memory, take kind=heap."));
+        assert!(message(Runtime::Go, "retained").ends_with(" For memory, take kind=heap."));
+        assert!(message(Runtime::Python, "allocs").ends_with(" For memory, take kind=retained."));
         assert!(message(Runtime::Python, "threads,debug=1").starts_with("debug is not for python"));
     }
 }

@@ -76,7 +76,7 @@ fn wrong_kind(runtime: Runtime, settings: &Settings) -> Problem {
 
 /// Names the runtime's own kind for the purpose that `asked` serves in others.
 fn advice(runtime: Runtime, asked: Kind) -> Option<String> {
-    const MEMORY_KINDS: [Kind; 3] = [Kind::Growth, Kind::Heap, Kind::Allocs];
+    const MEMORY_KINDS: [Kind; 4] = [Kind::Retained, Kind::Growth, Kind::Heap, Kind::Allocs];
     const DUMP_KINDS: [Kind; 3] = [Kind::Goroutine, Kind::Threads, Kind::Tasks];
     let first_suitable = |kinds: &[Kind]| kinds.iter().copied().find(|kind| kind.suits(runtime));
     if MEMORY_KINDS.contains(&asked) {

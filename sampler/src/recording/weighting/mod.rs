@@ -51,7 +51,8 @@ impl Weighting {
             Kind::Threads => Self::Threads(Dump::default()),
             Kind::Tasks => Self::Tasks(Tasks::default()),
             // No engine samples these kinds, so such a recording gets no process and ends at once.
-            Kind::Heap
+            Kind::Retained
+            | Kind::Heap
             | Kind::Allocs
             | Kind::Goroutine
             | Kind::Goroutineleak
