@@ -40,6 +40,7 @@ pub enum Code {
     Approximate,
     ThinPicture,
     WaitsLeftOut,
+    PartialWalk,
     NoHistory,
     NoVitals,
     NoHeadroom,

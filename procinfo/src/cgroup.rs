@@ -227,7 +227,7 @@ fn field(root: &(impl Files + ?Sized), file: &str, name: &str) -> Option<u64> {
     field_in(&root.text(file)?, name)
 }
 
-fn field_in(text: &str, name: &str) -> Option<u64> {
+pub(crate) fn field_in(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name))?.trim().parse().ok()
 }
 

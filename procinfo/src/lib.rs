@@ -6,6 +6,7 @@ pub mod cgroup;
 pub mod clock;
 mod container_run;
 pub mod containers;
+pub mod footprint;
 pub mod go;
 pub mod headroom;
 mod identity;

@@ -13,6 +13,7 @@ mod model;
 mod page;
 mod printable;
 mod report;
+pub mod retained;
 mod runtimes;
 
 pub use error::{Error, Remedies};

@@ -13,6 +13,7 @@
 //! | [`plan`] | Decides which processes a capture covers, and by which engine |
 //! | [`survey`] | Lists the pod's processes for a plan |
 //! | `recording` | Turns the samples of one capture into a profile and a report |
+//! | [`retained`] | Walks a heap, and gives its bytes by the path that holds them |
 //! | `session` | The loop that all captures share |
 //!
 //! Whatever is read from a target is untrusted: every length and every loop over it has a bound.
@@ -23,6 +24,7 @@ mod os;
 pub mod plan;
 mod process;
 mod recording;
+pub mod retained;
 mod runtimes;
 mod sample;
 mod session;

@@ -4,6 +4,7 @@
 
 mod names;
 mod pages;
+mod regions;
 
 pub use self::names::{Name, Names};
 pub use self::pages::Pages;

@@ -47,6 +47,10 @@ impl Names {
         name
     }
 
+    pub fn memory_bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn text(&self, name: Name) -> &str {
         &self.texts[name.0 as usize]
     }

@@ -1,24 +1,61 @@
 //! A cache of a process's pages, because neighbouring objects are mostly read one after another.
 
-use crate::os::memory::{Memory, PAGE_BYTES};
+use super::regions::{Backing, Regions};
+use crate::os::memory::{Memory, PAGE_BYTES, pointer};
+use crate::os::pagemap::{Pagemap, Residence};
 
 const PAGE: usize = PAGE_BYTES as usize;
-const SLOTS: usize = 1024;
+const MAX_SLOTS: usize = 1024;
 const EMPTY: u64 = u64::MAX;
 
 pub struct Pages {
     memory: Memory,
-    /// The number of the page in each slot.
+    regions: Regions,
+    pagemap: Option<Pagemap>,
+    /// The number of the page in each slot. There is a power of two of them.
     numbers: Vec<u64>,
     copies: Vec<u8>,
+    swapped_reads: u64,
 }
 
 impl Pages {
     pub fn new(memory: Memory) -> Self {
-        Self { memory, numbers: vec![EMPTY; SLOTS], copies: vec![0; SLOTS * PAGE] }
+        Self::within(memory, usize::MAX)
     }
 
-    /// Fails if any of the bytes is not mapped.
+    pub fn within(memory: Memory, max_bytes: usize) -> Self {
+        let slots = 1 << (max_bytes / PAGE).clamp(1, MAX_SLOTS).ilog2();
+        Self {
+            memory,
+            regions: Regions::of(memory.pid),
+            pagemap: Pagemap::open(memory.pid),
+            numbers: vec![EMPTY; slots],
+            copies: vec![0; slots * PAGE],
+            swapped_reads: 0,
+        }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.copies.len()
+    }
+
+    /// How many reads failed because they would have brought a page back from swap.
+    pub fn swapped_reads(&self) -> u64 {
+        self.swapped_reads
+    }
+
+    /// Has every page read afresh. The older a copy, the likelier it points to a buffer that has been freed since.
+    pub fn forget_all(&mut self) {
+        self.numbers.fill(EMPTY);
+    }
+
+    /// Has the page with this address read afresh.
+    pub fn forget(&mut self, address: u64) {
+        let slot = self.slot(address / PAGE_BYTES);
+        self.numbers[slot] = EMPTY;
+    }
+
+    /// Fails if any of the bytes is where no object can be.
     pub fn fill(&mut self, mut address: u64, mut buffer: &mut [u8]) -> Option<()> {
         while !buffer.is_empty() {
             let rest_of_page = &self.page(address / PAGE_BYTES)?[address as usize % PAGE..];
@@ -48,14 +85,35 @@ impl Pages {
         self.fill(address, &mut bytes).map(|()| bytes)
     }
 
+    fn slot(&self, number: u64) -> usize {
+        number as usize & (self.numbers.len() - 1)
+    }
+
     fn page(&mut self, number: u64) -> Option<&[u8]> {
-        let slot = number as usize % SLOTS;
-        let copy = &mut self.copies[slot * PAGE..][..PAGE];
+        let slot = self.slot(number);
         if self.numbers[slot] != number {
-            self.numbers[slot] = EMPTY;
-            self.memory.fill(number * PAGE_BYTES, copy).ok()?;
-            self.numbers[slot] = number;
+            self.load(number, slot)?;
         }
-        Some(copy)
+        Some(&self.copies[slot * PAGE..][..PAGE])
+    }
+
+    #[cold]
+    fn load(&mut self, number: u64, slot: usize) -> Option<()> {
+        let address = pointer(number * PAGE_BYTES)?;
+        let backing = self.regions.backing(address)?;
+        let residence = self.pagemap.as_mut().and_then(|pagemap| pagemap.residence(address));
+        let copy = &mut self.copies[slot * PAGE..][..PAGE];
+        self.numbers[slot] = EMPTY;
+        match (residence, backing) {
+            (Some(Residence::Swapped), _) => {
+                self.swapped_reads += 1;
+                return None;
+            }
+            // A read would give zeros too, and would cost the app a page table.
+            (Some(Residence::Absent), Backing::Anonymous) => copy.fill(0),
+            _ => self.memory.fill(address, copy).ok()?,
+        }
+        self.numbers[slot] = number;
+        Some(())
     }
 }

@@ -4,6 +4,7 @@
 //! range is read through /proc/PID/mem, which costs the same and copies nothing. Several ranges at once are mostly
 //! stacks, whose pages the process has made its own already.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::LazyLock;
 
@@ -23,6 +24,26 @@ pub struct Memory {
 static IS_VM_READV_ALLOWED: LazyLock<bool> =
     LazyLock::new(|| vm_readv::read(std::process::id(), &[(b"x".as_ptr() as u64, 1)], &mut [0]).is_ok());
 
+thread_local! {
+    static IS_FILE_ONLY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// While this exists, the thread reads only through /proc/PID/mem, and a read fails where that is closed.
+pub struct FileOnly(());
+
+impl FileOnly {
+    pub fn begin() -> Self {
+        IS_FILE_ONLY.set(true);
+        Self(())
+    }
+}
+
+impl Drop for FileOnly {
+    fn drop(&mut self) {
+        IS_FILE_ONLY.set(false);
+    }
+}
+
 impl Memory {
     /// Must be called for a process that may run another program than when it was last read.
     pub fn reopen(self) {
@@ -34,7 +55,7 @@ impl Memory {
     }
 
     fn read_preferring_file(self, prefers_file: bool, ranges: &[(u64, usize)], buffer: &mut [u8]) -> io::Result<usize> {
-        let has_choice = *IS_VM_READV_ALLOWED;
+        let has_choice = *IS_VM_READV_ALLOWED && !IS_FILE_ONLY.get();
         let count = if has_choice && (!prefers_file || mem_file::was_denied(self.pid)) {
             vm_readv::read(self.pid, ranges, buffer)?
         } else {

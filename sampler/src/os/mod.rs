@@ -8,6 +8,7 @@ pub mod garble;
 mod mem_file;
 pub mod memory;
 pub mod musl;
+pub mod pagemap;
 pub mod platform;
 mod presence;
 mod sched_files;

@@ -1,7 +1,7 @@
 //! Everything that is particular to one runtime.
 //!
 //! A runtime's module gives a [`Support`], which says how to recognise its processes, and a [`StackReader`] for each
-//! engine that samples it. The rest of the sampler reaches them only through the two matches below. Both are
+//! engine that samples it. The rest of the sampler reaches them only through the matches below. They are
 //! exhaustive, so a runtime or an engine that is added to `podspy_api` does not compile until it is handled here.
 
 mod frame_budget;
@@ -19,6 +19,7 @@ use podspy_api::{Engine, Runtime, Settings, Target};
 pub use self::python::note_on_greenlets;
 pub use self::reader::{NotStarted, StackReader, StackRequest, TaskReader};
 pub use self::support::{InterpreterSignature, Signature, Support};
+use crate::graph::{Context, ObjectGraph};
 
 /// What the sampler knows about a runtime before it attaches to a process.
 pub fn support(runtime: Runtime) -> Option<&'static Support> {
@@ -38,4 +39,18 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
         Engine::Python | Engine::PySpy => Box::new(python::attach(target)?),
         Engine::Auto | Engine::GoPprof | Engine::Unknown(_) => anyhow::bail!("the engine {engine} takes no samples"),
     })
+}
+
+/// Finds a process's objects, for a walk of its heap.
+pub fn object_graph(engine: Engine, target: &Target, context: &mut Context) -> anyhow::Result<Box<dyn ObjectGraph>> {
+    let _ = (target, context);
+    match engine {
+        Engine::Ruby => anyhow::bail!("the engine {engine} knows no objects"),
+
+        Engine::Python | Engine::PySpy => anyhow::bail!("the engine {engine} knows no objects"),
+
+        Engine::Auto | Engine::Rbspy | Engine::GoPprof | Engine::Unknown(_) => {
+            anyhow::bail!("the engine {engine} knows no objects")
+        }
+    }
 }

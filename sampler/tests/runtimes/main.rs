@@ -20,6 +20,7 @@ mod platforms;
 mod program;
 mod python;
 mod remotes;
+mod retained;
 mod sampling;
 mod servers;
 mod shares;

@@ -1,0 +1,13 @@
+//! The names in a profile of `kind=retained`, which the sampler writes and reports and findings read.
+
+pub const OBJECTS: &str = "retained_objects";
+pub const SPACE: &str = "retained_space";
+/// The label that gives the class of a sample's objects.
+pub const CLASS: &str = "class";
+
+/// The anonymous memory that is left when a whole walk has counted every object.
+pub const NOT_HELD: &str = "[not held by objects]";
+/// Takes the place of [`NOT_HELD`] if the walk was cut short, since objects may then hold any part of it.
+pub const NOT_WALKED: &str = "[not walked]";
+/// Stands for the steps of paths that were too small, too many or too long to be kept apart.
+pub const OTHER_PATHS: &str = "[other paths]";
