@@ -43,9 +43,8 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
 
 /// Finds a process's objects, for a walk of its heap.
 pub fn object_graph(engine: Engine, target: &Target, context: &mut Context) -> anyhow::Result<Box<dyn ObjectGraph>> {
-    let _ = (target, context);
     match engine {
-        Engine::Ruby => anyhow::bail!("the engine {engine} knows no objects"),
+        Engine::Ruby => Ok(Box::new(ruby::object_graph(target, context)?)),
 
         Engine::Python | Engine::PySpy => anyhow::bail!("the engine {engine} knows no objects"),
 

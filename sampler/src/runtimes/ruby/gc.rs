@@ -61,6 +61,11 @@ impl Gc {
         })
     }
 
+    /// The address of the pointer to the table of finalizers, which comes just before the collector's statistics.
+    pub fn finalizers(self) -> u64 {
+        self.counts - 56
+    }
+
     pub fn read(self, memory: Memory, buffer: &mut Vec<u8>) -> Option<GcState> {
         memory.gather(&[(self.counts, 16), (self.flags, 4)], buffer)?;
         let is_collecting = buffer.u32(16) & COLLECTING != 0;

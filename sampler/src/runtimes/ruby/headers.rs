@@ -24,6 +24,7 @@ const WITH_TYPES: &[&str] = &[
 const VM: &str = "struct rb_vm_struct";
 const RACTOR: &str = "struct rb_ractor_struct";
 const THREAD: &str = "struct rb_thread_struct";
+const CONTEXT: &str = "struct rb_execution_context_struct";
 const BODY: &str = "struct rb_iseq_constant_body";
 const DEFINITION: &str = "struct rb_method_definition_struct";
 const CLASS: &str = "struct RClass_and_rb_classext_t";
@@ -93,6 +94,8 @@ fn claims(layout: &Layout) -> Vec<Claim> {
         thread_status,
         thread_name: _,
         thread_queue_node,
+        context_fiber,
+        context_locals,
         frame_bytes,
         body_label,
         body_path,
@@ -100,6 +103,9 @@ fn claims(layout: &Layout) -> Vec<Claim> {
         body_parent,
         body_local,
         body_call_data,
+        body_call_count,
+        body_variables,
+        body_variable_count,
         line_entry_bytes,
         definition_body,
         definition_name,
@@ -111,6 +117,8 @@ fn claims(layout: &Layout) -> Vec<Claim> {
         offset(THREAD, "ec", thread_context),
         // A bit field has no offset. The status begins the four bytes in which the priority is.
         (format!("offsetof({THREAD}, priority) / 4 * 4"), thread_status),
+        offset(CONTEXT, "fiber_ptr", context_fiber),
+        offset(CONTEXT, "local_storage", context_locals),
         size("struct rb_control_frame_struct", frame_bytes),
         offset(BODY, "location.label", body_label),
         offset(BODY, "location.pathobj", body_path),
@@ -118,6 +126,9 @@ fn claims(layout: &Layout) -> Vec<Claim> {
         offset(BODY, "parent_iseq", body_parent),
         offset(BODY, "local_iseq", body_local),
         offset(BODY, "call_data", body_call_data),
+        offset(BODY, "ci_size", body_call_count),
+        offset(BODY, "local_table", body_variables),
+        offset(BODY, "local_table_size", body_variable_count),
         size("struct iseq_insn_info_entry", line_entry_bytes),
         offset(DEFINITION, "body", definition_body),
         offset(DEFINITION, "original_id", definition_name),

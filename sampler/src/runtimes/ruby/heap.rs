@@ -6,9 +6,9 @@ use crate::os::memory::{Fields, Memory, pointer};
 pub const TYPE_MASK: u64 = 0x1f;
 pub const CLASS: u64 = 0x02;
 pub const MODULE: u64 = 0x03;
-const STRING: u64 = 0x05;
+pub const STRING: u64 = 0x05;
 pub const ARRAY: u64 = 0x07;
-const INTERNAL: u64 = 0x1a;
+pub const INTERNAL: u64 = 0x1a;
 /// On a string this flag says that the bytes are outside the object, and on an array that the items are inside it.
 const STORAGE_FLAG: u64 = 1 << 13;
 const MAX_STRING_BYTES: u64 = 1024;

@@ -9,7 +9,7 @@ use super::snapshot::Bounds;
 use crate::os::elf::Module;
 use crate::os::memory::{Fields, Memory, pointer};
 
-const MAX_VARIABLE_BYTES: u64 = 4 << 20;
+pub const MAX_VARIABLE_BYTES: u64 = 4 << 20;
 const PROBE_BYTES: usize = 256;
 
 #[derive(Clone, Copy)]

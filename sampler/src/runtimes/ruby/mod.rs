@@ -11,6 +11,7 @@
 //!    be left over from an earlier call.
 //!
 //! What differs between releases is a table of offsets in [`layout`]. Older releases are read by [`rbspy`].
+//! [`objects`] reads the heap, for `kind=retained`.
 
 mod cache;
 mod code;
@@ -26,6 +27,7 @@ mod layout;
 mod locate;
 mod method;
 mod names;
+mod objects;
 mod rbspy;
 mod resolver;
 mod snapshot;
@@ -35,6 +37,7 @@ mod validate;
 mod vm;
 mod walk;
 
+pub use self::objects::object_graph;
 pub use self::rbspy::Rbspy;
 pub use self::support::SUPPORT;
 pub use self::vm::attach;

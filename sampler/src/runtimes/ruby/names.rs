@@ -10,15 +10,19 @@ use crate::os::memory::{Fields, pointer};
 
 /// Operators' ids are their own serial numbers. Every other id is well above this, with four bits of flags.
 const FIRST_FLAGGED_ID: u64 = 1024;
-const SYMBOLS_PER_BLOCK: u64 = 512;
+pub const SYMBOLS_PER_BLOCK: u64 = 512;
 const MAX_SYMBOLS: usize = 4096;
 /// The hidden variables that matter are among a class's first.
 const MAX_VARIABLES: usize = 64;
 const MAX_SHAPE_DEPTH: usize = 1024;
 const SHAPE_BYTES: u64 = 32;
 
+pub fn serial_of(id: u64) -> u64 {
+    if id < FIRST_FLAGGED_ID { id } else { id >> 4 }
+}
+
 pub fn symbol_name(heap: &Heap, table: u64, id: u64) -> Option<String> {
-    let serial = if id < FIRST_FLAGGED_ID { id } else { id >> 4 };
+    let serial = serial_of(id);
     let block = heap.item(heap.memory.word(table)?, serial / SYMBOLS_PER_BLOCK)?;
     heap.string(heap.item(block, serial % SYMBOLS_PER_BLOCK * 2)?)
 }
@@ -123,7 +127,7 @@ impl Names {
 }
 
 /// The VM has the array's address twice in a row, as the array and as its first shape.
-fn find_shapes(heap: &Heap, vm: u64, expected: usize) -> Option<u64> {
+pub fn find_shapes(heap: &Heap, vm: u64, expected: usize) -> Option<u64> {
     let fields = heap.memory.bytes(vm, expected + 256)?;
     let nearest_first = (0..24).flat_map(|distance| [expected + 8 * distance, expected - 8 * distance]);
     let mut twice = nearest_first.filter(|&offset| fields.word(offset) == fields.word(offset + 8));

@@ -1,10 +1,11 @@
 //! How to recognise Ruby, and which of its versions each engine reads.
 
 use podspy_api::text::one_line;
-use podspy_api::{Engine, Settings, Target};
+use podspy_api::{Engine, Kind, Settings, Target};
 use podspy_procinfo::maps::MappedFile;
 
 use super::layout::Version;
+use super::objects;
 use crate::os::elf::Module;
 use crate::os::memory::Memory;
 use crate::runtimes::support::{InterpreterSignature, Signature, Support};
@@ -29,6 +30,9 @@ fn exported_version(memory: Memory, file: &MappedFile) -> Option<String> {
 
 fn check_engine(engine: Engine, target: &Target, settings: &Settings) -> Result<(), String> {
     let version = version_of(target)?;
+    if settings.kind == Kind::Retained {
+        objects::check_version(version)?;
+    }
     if engine == Engine::Ruby && version.predates_layouts() {
         return Err(format!("kind={} needs Ruby 2.7 or later", settings.kind));
     }

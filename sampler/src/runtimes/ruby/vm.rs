@@ -29,17 +29,29 @@ use crate::sample::{Lock, Sample, State};
 /// The threads are listed at least this often, which is how new Ractors are found.
 const SAMPLES_BETWEEN_LISTS: u64 = 256;
 /// A list or a counter may change while it is read, but hardly this many times in a row.
-const ATTACH_ATTEMPTS: usize = 3;
-const UNEXPECTED_LAYOUT: &str = "its memory is not laid out as that release's is, as with a debug build";
+pub const ATTACH_ATTEMPTS: usize = 3;
+pub const UNEXPECTED_LAYOUT: &str = "its memory is not laid out as that release's is, as with a debug build";
 
 pub fn attach(target: &Target) -> anyhow::Result<InterpreterReader<Vm>> {
     let version = version_of(target).map_err(anyhow::Error::msg)?;
+    let (memory, module) = open_interpreter(target)?;
+    Ok(InterpreterReader::new(target.pid, Vm::find(memory, &module, version)?))
+}
+
+pub fn open_interpreter(target: &Target) -> anyhow::Result<(Memory, Module)> {
     let memory = Memory { pid: target.pid };
     let files = mapped_files(target.pid)?;
     let file = SIGNATURE.library(&files).or_else(|| SIGNATURE.program(&files));
     let file = file.context("its interpreter is no longer mapped")?;
     let module = Module::open(memory, file.address).context("its interpreter is not a 64-bit ELF module")?;
-    Ok(InterpreterReader::new(target.pid, Vm::find(memory, &module, version)?))
+    Ok((memory, module))
+}
+
+pub fn find_roots(memory: Memory, module: &Module, version: Version) -> anyhow::Result<(Heap, locate::Roots)> {
+    let platform = Platform::of(memory, module).context("its interpreter is for an unknown architecture")?;
+    let layouts: Option<Vec<_>> = platform.candidates().map(|it| Layout::nearest(version, it)).collect();
+    let layouts = layouts.context("podspy reads Ruby up to 4.0, and a newer podspy may read this one")?;
+    locate::find(memory, module, &layouts).context(UNEXPECTED_LAYOUT)
 }
 
 pub struct Vm {
@@ -89,10 +101,7 @@ struct Reading {
 
 impl Vm {
     fn find(memory: Memory, module: &Module, version: Version) -> anyhow::Result<Self> {
-        let platform = Platform::of(memory, module).context("its interpreter is for an unknown architecture")?;
-        let layouts: Option<Vec<_>> = platform.candidates().map(|it| Layout::nearest(version, it)).collect();
-        let layouts = layouts.context("podspy reads Ruby up to 4.0, and a newer podspy may read this one")?;
-        let (heap, roots) = locate::find(memory, module, &layouts).context(UNEXPECTED_LAYOUT)?;
+        let (heap, roots) = find_roots(memory, module, version)?;
         let layout = heap.layout;
         let threads = (0..ATTACH_ATTEMPTS).find_map(|_| Threads::new(heap, roots.vm)).context(UNEXPECTED_LAYOUT)?;
         let gc = (0..ATTACH_ATTEMPTS).find_map(|_| Gc::find(&heap, roots.vm));

@@ -1,6 +1,8 @@
 //! Walks of real heaps, and the harness that each runtime's tests share.
 #![allow(dead_code, reason = "each runtime's tests use a part")]
 
+mod ruby;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
