@@ -64,7 +64,7 @@ impl Trigger {
 /// How well the sampler kept up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Quality {
-    /// How long it sampled.
+    /// How long it sampled. For `retained`, the time between the two walks, or 0 if the result is one walk.
     pub seconds: f64,
     /// How many times a second it sampled each process.
     pub rate: f64,
@@ -165,7 +165,10 @@ impl Record {
     }
 
     fn headline(&self) -> String {
-        let mut line = if self.settings.is_opaque() {
+        let walks_apart = self.quality.as_ref().map(|quality| quality.seconds).filter(|&seconds| seconds > 0.0);
+        let mut line = if self.kind == Kind::Retained {
+            if walks_apart.is_some() { "The change in the heap" } else { "A walk of the heap" }.to_owned()
+        } else if self.settings.is_opaque() {
             format!("{} bytes", self.bytes)
         } else {
             format!("{} sample{}", self.samples, if self.samples == 1 { "" } else { "s" })
@@ -178,6 +181,7 @@ impl Record {
         line += &match (&self.quality, self.settings.go_seconds()) {
             // A newer kind may be a snapshot, for which a span and a rate would mislead.
             _ if !self.kind.is_known() => String::new(),
+            _ if self.kind == Kind::Retained => walks_apart.map(|it| format!(" over {it:.1} s")).unwrap_or_default(),
             (Some(Quality { seconds, rate, .. }), _) if !self.kind.is_snapshot() => {
                 format!(" in {seconds:.1} s at {rate:.0} Hz")
             }

@@ -1,6 +1,6 @@
 // The controls of a profile's view.
 
-import { labelTotals } from "./data.js";
+import { isRetained, labelTotals } from "./data.js";
 import { el, labelled } from "./dom.js";
 import { percent } from "./units.js";
 
@@ -17,6 +17,7 @@ const FILTER_NAMES = new Map([
   ["thread", "Thread"],
   ["state", "State"],
   ["remote", "Remote"],
+  ["class", "Class"],
 ]);
 const MAX_FILTERS = 8;
 const MAX_OPTIONS = 500;
@@ -50,7 +51,9 @@ export function controls(data, address, column) {
   const isScaled = sides.length > 1 && !scaling.isRequired && (scaling.factor !== 1 || scaling.divisor !== 1);
   const measures = types.map(({ name }) => [name, name]);
   return [
-    toggle("flip", "Callers", "Puts the running functions first, and under each its callers"),
+    isRetained(sides[0])
+      ? toggle("flip", "Classes first", "Puts the classes first, and under each what holds its objects")
+      : toggle("flip", "Callers", "Puts the running functions first, and under each its callers"),
     frames.some((frame) => frame[3]) && toggle("fold", "Fold libraries", "Keeps only the frame that your code called"),
     frames.some((frame) => frame[2]) && toggle("lines", "Lines", "Tells a function's lines apart"),
     isScaled && toggle("absolute", "As captured", "Does not allow for the captures' lengths", {}),

@@ -63,6 +63,15 @@ export function eachSample({ samples, types }, column, visit) {
 }
 
 /**
+ * Whether it is of walks of the heap, so that its stacks are paths of holders and not of calls.
+ * @param {Side} side
+ * @returns {boolean}
+ */
+export function isRetained({ types }) {
+  return types.every(({ name }) => ["retained_objects", "retained_space"].includes(name));
+}
+
+/**
  * Whether a set of labels has all that are wanted.
  * @param {[key: string, value: string][]} labels
  * @param {[key: string, value: string][]} wanted

@@ -47,24 +47,30 @@ export function colour({ tree, comparison, isMatch }, call) {
  * @param {Call} call
  * @returns {HTMLElement[]}
  */
-export function describe({ tree: { captions, unit, whole }, comparison }, call) {
+export function describe({ tree: { captions, unit, whole, isRetained }, comparison }, call) {
   const { name, place } = captions[call.caption];
   /** @param {number} value */
   const share = (value) => `${amount(value, unit)} (${percent(value, whole)})`;
+  const own = call.own === null ? "" : ` · ${isRetained ? "These objects" : "Self"} ${share(call.own)}`;
   const figures = comparison
     ? `${comparison.describe(call)} · ${relative(call.baseTotal, call.total)}`
-    : `Total ${share(call.total)}${call.own === null ? "" : ` · Self ${share(call.own)}`}`;
+    : `Total ${share(call.total)}${own}`;
   return [el("div", { className: "code" }, name), el("div", { className: "muted" }, place), el("div", {}, figures)];
 }
 
 /**
  * @param {boolean} isDiff
  * @param {boolean} knowsNoise
+ * @param {boolean} isOfHeap
  * @returns {HTMLElement[]}
  */
-export function legend(isDiff, knowsNoise) {
-  const keys = isDiff
-    ? { grew: "grew", shrank: "shrank", ...(knowsNoise && { noise: "same, or ~ noise" }), "": "Width is both together" }
+export function legend(isDiff, knowsNoise, isOfHeap) {
+  const noise = isOfHeap ? "same" : "same, or ~ noise";
+  const ofOne = isOfHeap
+    ? { app: "holders, from their roots down", noise: "no name in the app" }
     : { app: "your code", library: "libraries" };
+  const keys = isDiff
+    ? { grew: "grew", shrank: "shrank", ...(knowsNoise && { noise }), "": "Width is both together" }
+    : ofOne;
   return Object.entries(keys).map(([kind, text]) => el("span", { className: kind && `key ${kind}` }, text));
 }

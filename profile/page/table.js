@@ -1,4 +1,4 @@
-// The table of functions.
+// The table of functions, or for a walk of the heap the table of holders.
 
 import { relative } from "./compare.js";
 import { el, fill } from "./dom.js";
@@ -21,13 +21,25 @@ const CHANGES = [
   { key: "new", heading: "After", of: (cost) => cost.total },
   { key: "self", heading: "Change in self", of: (cost) => cost.own - cost.baseOwn },
 ];
+/** @type {Column[]} */
+const HELD = [
+  { ...COSTS[0], heading: "At its end" },
+  { ...COSTS[1], heading: "With all it holds" },
+];
+/** @type {Column[]} */
+const CHANGES_IN_HELD = [
+  { ...CHANGES[3], heading: "Change at its end" },
+  { key: "base", heading: "Before", of: (cost) => cost.baseOwn },
+  { key: "new", heading: "After", of: (cost) => cost.own },
+  { ...CHANGES[0], heading: "With all it holds" },
+];
 
 export class Table {
   element = el("section", { id: "functions", ariaLabel: "Functions" });
 
   /**
    * @param {(sort: string) => void} sortBy
-   * @param {(caption: number) => void} find
+   * @param {(cost: Cost) => void} find
    */
   constructor(sortBy, find) {
     this.sortBy = sortBy;
@@ -42,27 +54,29 @@ export class Table {
    * @param {number} most
    */
   show(tree, comparison, costs, sort, most = PAGE) {
-    const columns = comparison ? CHANGES : COSTS;
+    const columns = tree.isRetained ? (comparison ? CHANGES_IN_HELD : HELD) : comparison ? CHANGES : COSTS;
+    const noun = tree.isRetained ? "Holder" : "Function";
+    this.element.ariaLabel = `${noun}s`;
     const isReversed = sort.startsWith("-");
     const key = sort.slice(Number(isReversed));
     const by = columns.find((column) => column.key === key);
-    const ordered = comparison && key === "total" ? comparison.ranked(costs) : sorted(tree, costs, by);
+    const ordered = comparison && !tree.isRetained && key === "total" ? comparison.ranked(costs) : sorted(tree, costs, by);
     if (isReversed) ordered.reverse();
 
-    const headings = [...columns, { key: "name", heading: "Function" }].map((column) => {
+    const headings = [...columns, { key: "name", heading: noun }].map((column) => {
       const onclick = () => this.sortBy(sort === column.key ? `-${sort}` : column.key);
       const ariaSort = column.key !== key ? null : isReversed === Boolean(by) ? "ascending" : "descending";
       const className = column.key === "name" ? "" : "number";
       return el("th", { ariaSort, className }, el("button", { id: `by-${column.key}`, onclick }, column.heading));
     });
     const rows = ordered.slice(0, most).map((cost) => {
-      const { name, place } = tree.captions[cost.caption];
+      const { place } = tree.captions[cost.caption];
       const className = tree.isOwn(cost.caption) ? "code own" : "code";
-      const onclick = () => this.find(cost.caption);
+      const onclick = () => this.find(cost);
       const button = el(
         "button",
-        { id: `find-${cost.caption}`, className, onclick, title: "Find it in the graph" },
-        name,
+        { id: `find-${cost.node ?? cost.caption}`, className, onclick, title: "Find it in the graph" },
+        tree.nameOf(cost),
       );
       const cells = comparison ? changeCells(comparison, cost) : columns.map((it) => costCell(tree, it.of(cost)));
       const named = el("td", { className: "function" }, button, " ", el("span", { className: "muted place" }, place));
@@ -84,9 +98,10 @@ export class Table {
  * @returns {Cost[]}
  */
 function sorted(tree, costs, by) {
-  const name = (/** @type {Cost} */ cost) => tree.captions[cost.caption].name;
+  // Among holders, what grew comes first and what fell last.
+  const size = tree.isRetained ? Number : Math.abs;
   /** @type {(a: Cost, b: Cost) => number} */
-  const order = (a, b) => (by ? Math.abs(by.of(b)) - Math.abs(by.of(a)) : name(a).localeCompare(name(b)));
+  const order = (a, b) => (by ? size(by.of(b)) - size(by.of(a)) : tree.nameOf(a).localeCompare(tree.nameOf(b)));
   const change = (/** @type {Cost} */ cost) => Math.abs(cost.total - cost.baseTotal);
   return costs.toSorted((a, b) => order(a, b) || change(b) - change(a) || a.caption - b.caption);
 }
@@ -102,10 +117,13 @@ function costCell({ unit, whole }, value) {
 
 /**
  * @param {Comparison} comparison
- * @param {Cost} cost
+ * @param {Cost} row
  * @returns {HTMLElement[]}
  */
-function changeCells(comparison, cost) {
+function changeCells(comparison, row) {
+  // A holder leads with the objects at its end, and has its total last.
+  const swapped = { ...row, total: row.own, baseTotal: row.baseOwn, own: row.total, baseOwn: row.baseTotal };
+  const cost = comparison.tree.isRetained ? swapped : row;
   const [change, isNoise] = [cost.total - cost.baseTotal, comparison.isNoise(cost)];
   const text = `${isNoise ? "~ " : ""}${signed(comparison.text(change))}`;
   const tone = isNoise ? "noise" : change > 0 ? "grew" : "shrank";

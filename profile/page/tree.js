@@ -1,6 +1,6 @@
 // The call tree of the chosen samples. It may have a million nodes, so it is a few flat arrays.
 
-import { eachSample, hasAll } from "./data.js";
+import { eachSample, hasAll, isRetained } from "./data.js";
 
 /** @import { Side } from "./data.js" */
 
@@ -14,9 +14,14 @@ import { eachSample, hasAll } from "./data.js";
  */
 
 /** @typedef {{name: string, place: string, isLibrary: boolean}} Caption */
-/** @typedef {{caption: number, own: number, total: number, baseOwn: number, baseTotal: number}} Cost */
+/**
+ * What one function costs. In a walk of the heap it is what one path holds, and has that path's node.
+ * @typedef {{caption: number, node?: number, own: number, total: number, baseOwn: number, baseTotal: number}} Cost
+ */
 
 const NO_STACK = 1;
+/** The frames of the memory that no counted object explains. */
+const UNEXPLAINED = ["[not held by objects]", "[not walked]"];
 
 export class Tree {
   /** @type {Caption[]} */
@@ -34,6 +39,7 @@ export class Tree {
     const capacity = sides.reduce((sum, side) => sum + side.stacks.length / 2, 2);
     const [indices, values] = [() => new Int32Array(capacity), () => new Float64Array(capacity)];
     this.isDiff = sides.length > 1;
+    this.isRetained = isRetained(sides[0]);
     this.unit = sides[0].types[choice.column].unit;
     this.parent = indices();
     this.caption = indices();
@@ -58,9 +64,11 @@ export class Tree {
       this.baseTotal[parent] += this.baseTotal[node];
       this.width[parent] += this.width[node];
     }
-    this.costs = this.sumByFunction();
-    const sizeOf = (/** @type {"own" | "baseOwn"} */ side) =>
-      this.costs.reduce((sum, it) => sum + Math.abs(it[side]), 0);
+    const all = this.isRetained ? this.listPaths() : this.sumByFunction();
+    /** In a walk of the heap, the memory that has no holder, and so no row. */
+    this.unexplained = all.filter(({ node, caption }) => node && UNEXPLAINED.includes(this.captions[caption].name));
+    this.costs = all.filter((cost) => !this.unexplained.includes(cost));
+    const sizeOf = (/** @type {"own" | "baseOwn"} */ side) => all.reduce((sum, it) => sum + Math.abs(it[side]), 0);
     /** The total that shares are of. In a delta, rises and falls must not cancel out. */
     this.whole = Math.max(sizeOf("own"), sizeOf("baseOwn"));
   }
@@ -150,6 +158,43 @@ export class Tree {
   }
 
   /**
+   * Returns what each path holds. Most end in the same few classes, so a caption alone would say nothing.
+   * @private
+   * @returns {Cost[]}
+   */
+  listPaths() {
+    const costs = Array.from({ length: this.count }, (_, node) => ({
+      caption: this.caption[node],
+      node,
+      own: this.own[node],
+      total: this.total[node],
+      baseOwn: this.baseOwn[node],
+      baseTotal: this.baseTotal[node],
+    }));
+    return costs.filter((cost) => cost.node && (cost.own || cost.total || cost.baseTotal));
+  }
+
+  /**
+   * The captions from the outermost down to a node's.
+   * @param {number} node
+   * @returns {number[]}
+   */
+  captionsTo(node) {
+    const captions = [];
+    for (let at = node; at; at = this.parent[at]) captions.push(this.caption[at]);
+    return captions.reverse();
+  }
+
+  /**
+   * A function's name, or a holder's whole path.
+   * @param {Cost} cost
+   * @returns {string}
+   */
+  nameOf({ caption, node }) {
+    return (node ? this.captionsTo(node) : [caption]).map((it) => this.captions[it].name).join(";");
+  }
+
+  /**
    * Whether a caption is the app's own code, and neither a library's nor a marker such as [GC].
    * @param {number} caption
    * @returns {boolean}
@@ -162,7 +207,7 @@ export class Tree {
   /**
    * Which captions hold the text, and the total of the stacks that have one.
    * @param {string} text
-   * @returns {{isMatch: boolean[], total: number, baseTotal: number}}
+   * @returns {{isMatch: boolean[], isWithin: Uint8Array, total: number, baseTotal: number}}
    */
   search(text) {
     const wanted = text.toLowerCase();
@@ -174,7 +219,7 @@ export class Tree {
       total += isWithin[node] * this.own[node];
       baseTotal += isWithin[node] * this.baseOwn[node];
     }
-    return { isMatch, total, baseTotal };
+    return { isMatch, isWithin, total, baseTotal };
   }
 }
 

@@ -4,6 +4,7 @@ import { Address } from "./address.js";
 import { calleesOf, callersOf, follow, pathOf, pathToWidest } from "./calls.js";
 import { Comparison } from "./compare.js";
 import { chosenLabels, controls } from "./controls.js";
+import { isRetained } from "./data.js";
 import { el, fill, pageData } from "./dom.js";
 import { Flame } from "./flame.js";
 import { Heading } from "./heading.js";
@@ -19,13 +20,15 @@ import { amount, percent } from "./units.js";
 
 const data = /** @type {Data} */ (pageData());
 const isDiff = data.sides.length > 1;
-const address = new Address({ sort: isDiff ? "total" : "self", ...data.view }, update);
+const isOfHeap = isRetained(data.sides[0]);
+const address = new Address({ sort: isDiff && !isOfHeap ? "total" : "self", ...data.view }, update);
 const heading = new Heading(data);
 const flame = new Flame((call) => address.set({ zoom: pathOf(call) }));
 const table = new Table(
   (sort) => address.set({ sort }),
-  (caption) => {
-    goTo((it) => it === caption, { search: buildTree(choice()).captions[caption].name });
+  ({ caption, node }) => {
+    if (node) goToHolder(node);
+    else goTo((it) => it === caption, { search: buildTree(choice()).captions[caption].name });
     flame.scroller.focus({ preventScroll: true });
   },
 );
@@ -80,7 +83,9 @@ function update() {
   const zoom = follow(graph, address.get("zoom"));
   search.value = address.get("search");
   const found = search.value.trim() ? tree.search(search.value.trim()) : undefined;
-  const listed = tree.costs.filter((cost) => found?.isMatch[cost.caption] ?? true);
+  const listed = tree.costs.filter(
+    ({ node, caption }) => (node ? found?.isWithin[node] : found?.isMatch[caption]) ?? true,
+  );
   const isMatch = (/** @type {number} */ caption) => found?.isMatch[caption] ?? false;
   const isOutOfSight = () => !flame.widest(isMatch) && tree.width[0] > 0;
 
@@ -90,8 +95,10 @@ function update() {
     comparison?.describe(part) ?? `${amount(part.total, tree.unit)}, ${percent(part.total, tree.whole)}`;
   const sentences = [
     totalSentence(tree, comparison),
+    ...tree.unexplained.map((rest) => `${tree.nameOf(rest)}, which has no row: ${extent(rest)}.`),
     tree.width[0] === 0 && "Nothing is above zero, so there is nothing to draw.",
-    tree.fallen > 0 && `Stacks that fell, by ${amount(tree.fallen, tree.unit)} in all, are only in the table.`,
+    tree.fallen > 0 &&
+      `${isOfHeap ? "Paths" : "Stacks"} that fell, by ${amount(tree.fallen, tree.unit)} in all, are only in the table.`,
     zoom.parent && `Zoomed to ${tree.captions[zoom.caption].name}: ${extent(zoom)}.`,
     found && (listed.length ? `Matches: ${extent(found)}.` : "Nothing matches."),
     found && listed.length > 0 && isOutOfSight() && "None is drawn at this zoom. Enter goes to the widest.",
@@ -103,7 +110,7 @@ function update() {
 
   if (found && (search.value !== scrolled.search || graph !== scrolled.graph)) {
     flame.revealWidest(isMatch);
-  } else if (comparison && graph !== scrolled.graph && !zoom.parent) {
+  } else if (comparison && !isOfHeap && graph !== scrolled.graph && !zoom.parent) {
     // A framework's frames change by as much as the app's code under them, and say less.
     const changes = comparison.ranked(tree.costs).filter((it) => it.total !== it.baseTotal && !comparison.isNoise(it));
     const first = changes.find((it) => tree.isOwn(it.caption)) ?? changes[0];
@@ -145,6 +152,16 @@ function goTo(isWanted, change) {
   flame.element.scrollIntoView({ block: "nearest" });
 }
 
+/**
+ * Zooms to one path, since its last frame's name may be on many others.
+ * @param {number} node
+ */
+function goToHolder(node) {
+  const captions = buildTree(choice()).captionsTo(node);
+  address.set({ flip: "", zoom: captions.map((caption) => caption.toString(36)).join(".") });
+  flame.element.scrollIntoView({ block: "nearest" });
+}
+
 search.oninput = () => {
   address.set({ search: search.value }, true);
   flame.element.scrollIntoView({ block: "nearest" });
@@ -161,7 +178,8 @@ addEventListener("keydown", (event) => {
   search.select();
 });
 const toolbar = el("div", { className: "toolbar" }, search, switches);
-const status = el("div", { id: "status" }, totals, ...legend(isDiff, Boolean(data.scaling.noise)), reset);
+const colourKeys = legend(isDiff, Boolean(data.scaling.noise), isOfHeap);
+const status = el("div", { id: "status" }, totals, ...colourKeys, reset);
 const sections = [...heading.sections, toolbar, status, flame.element, table.element];
 document.body.append(heading.header, el("main", { id: "viewer", className: isDiff ? "diff" : "" }, ...sections));
 document.body.append(flame.tip);

@@ -38,6 +38,7 @@ pub use report::breakdown::{Part, Wait};
 pub use report::cost::{Cost, Order};
 pub use report::coverage::PodTotal;
 pub use report::diff::{Basis, Change, Diff, Verdict};
+pub use report::holders::{Held, HeldPart, Holder, Holders};
 pub use report::selection::{LabelFilter, Selection};
 pub use report::stacks::{StackFrame, StackGroup};
 pub use report::units::amount;

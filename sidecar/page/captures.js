@@ -178,7 +178,7 @@ function outcome(capture) {
     return [...lead, el("span", { className: error.code === "idle" ? "caveat" : "failure" }, sentence(error.message))];
   }
   const extent = isProfile(capture)
-    ? `${amount(samples, "")} sample${samples === 1 ? "" : "s"}`
+    ? `${amount(samples, "")} ${capture.kind === "retained" ? "path" : "sample"}${samples === 1 ? "" : "s"}`
     : amount(bytes, "bytes");
   const caveats = notes.map((note) => el("div", { className: "muted" }, sentence(note.message)));
   const count = el("summary", {}, `${notes.length} note${notes.length === 1 ? "" : "s"}`);

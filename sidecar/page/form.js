@@ -9,12 +9,15 @@ export class Form {
   kind = el("select", { id: "kind", onchange: () => this.narrow() });
   when = el("select", { id: "when", onchange: () => this.adapt() });
   duration = el("input", { id: "duration", value: "30s", size: 6, required: true, autocomplete: "off" });
+  /** A walk of the heap needs no duration, so it does not share the field that always has one. */
+  change = el("input", { id: "change", placeholder: "optional", size: 6, autocomplete: "off" });
   target = el("select", { id: "target", onchange: () => this.narrow() });
   labels = [
     labelled("Kind", this.kind),
     labelled("When", this.when),
     labelled("For", this.duration),
     labelled("Of", this.target),
+    labelled("Change over", this.change),
   ];
   button = el("button", { id: "capture", className: "primary" }, "Capture");
   element = el("form", { className: "toolbar" }, ...this.labels, this.button);
@@ -32,10 +35,11 @@ export class Form {
     this.button.onclick = (event) => event.detail < 2;
     this.element.onsubmit = async (event) => {
       event.preventDefault();
-      const [, when, duration, target] = this.labels.map((label) => !label.hidden);
+      const [, when, duration, target, change] = this.labels.map((label) => !label.hidden);
       const settings = new URLSearchParams(target ? this.target.value : "");
       settings.set("kind", this.kind.value);
       if (duration) settings.set(when ? this.when.value : "duration", this.duration.value);
+      if (change && this.change.value.trim()) settings.set("duration", this.change.value);
       await start(settings);
     };
     this.offer([], { settings: null, seconds: 0 });
@@ -88,7 +92,9 @@ export class Form {
   }
 
   adapt() {
-    const [kind, [, when, duration, target]] = [this.kinds.find(({ name }) => name === this.kind.value), this.labels];
+    const kind = this.kinds.find(({ name }) => name === this.kind.value);
+    const [, when, duration, target, change] = this.labels;
+    change.hidden = kind?.name !== "retained";
     when.hidden = !(this.hasHistory && kind?.isInHistory);
     target.hidden = !when.hidden && this.when.value === "last";
     duration.hidden = !target.hidden && Boolean(kind?.isSnapshot);

@@ -12,7 +12,7 @@ const MIN_POLL_INTERVAL: Duration = Duration::from_millis(150);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(3);
 /// The first poll comes early, because a capture that cannot begin fails at once.
 const MAX_FIRST_POLL_DELAY: Duration = Duration::from_millis(600);
-/// A capture may end this late, since the sidecar may wait for Go's one profiler or be short of CPU.
+/// A capture may end this late, since the sidecar may wait for Go's one profiler, walk heaps twice or be short of CPU.
 const MAX_OVERTIME: Duration = Duration::from_secs(300);
 
 impl Sidecar {

@@ -1,6 +1,6 @@
 //! Reads what pods gave, and merges it into one profile in which each sample names its pod.
 
-use podspy_api::{Code, Problem, Settings};
+use podspy_api::{Code, Kind, Problem, Settings};
 use podspy_gopprof::notes::{self, Spelling};
 use podspy_profile::{Merger, Profile, pprof, stopped_too_soon};
 
@@ -27,9 +27,11 @@ impl Merged {
         let mut merger = Merger::default();
         let mut longest_nanos = None;
         let mut idle_pods = Vec::new();
+        let is_alone = sources.len() == 1;
         for source in sources {
             let namespace = source.namespace.clone().unwrap_or_default();
-            match source.outcome.as_ref().map_err(Problem::clone).and_then(|captured| read(captured, settings)) {
+            let profile = source.outcome.as_ref().map_err(Problem::clone).and_then(|captured| read(captured, settings));
+            match profile.and_then(|profile| if is_alone { Ok(profile) } else { require_change(profile, settings) }) {
                 Ok(profile) => {
                     longest_nanos = longest_nanos.max(Some(profile.duration_nanos));
                     merger.add(&profile, |merged| {
@@ -67,6 +69,16 @@ impl Merged {
         }
         profile
     }
+}
+
+/// A pod that could not be walked twice gives its first walk. Among the changes of others, that would look like a leak.
+fn require_change(profile: Profile, settings: &Settings) -> Result<Profile, Problem> {
+    if settings.kind != Kind::Retained || settings.seconds.is_none() || profile.is_change_of_walks() {
+        return Ok(profile);
+    }
+    let message = "its heap could be walked only once, so it has no change to add. To see that walk, fetch it with \
+                   kubectl podspy get.";
+    Err(Problem::new(Code::Interrupted, message))
 }
 
 pub(super) fn read(captured: &Captured, settings: &Settings) -> Result<Profile, Problem> {

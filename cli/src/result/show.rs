@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use podspy_api::text::{enumerate, quote, tidy};
 use podspy_api::{Code, Problem};
 use podspy_profile::{
-    Diff, Error, Format, LabelFilter, Order, Output, Profile, Remedies, Selection, Table, View, amount,
+    Diff, Error, Format, LabelFilter, Order, Output, Profile, Remedies, Selection, Table, View, amount, retained,
 };
 use regex::Regex;
 use serde_json::{Value, json};
@@ -32,7 +32,7 @@ pub struct Options {
     /// Tell a function's lines apart
     #[arg(long)]
     lines: bool,
-    /// How many functions to list
+    /// How many functions or holders to list
     #[arg(long, value_name = "COUNT")]
     pub top: Option<usize>,
     /// Keep only stacks with a function or a file that matches
@@ -47,7 +47,7 @@ pub struct Options {
     /// Rank functions by self or by total [default: self, and total in a diff]
     #[arg(long, value_name = "COST")]
     sort: Option<Order>,
-    /// Split the total by a label: pod, revision, container, pid, thread, state or remote
+    /// Split the total by a label: pod, revision, container, pid, thread, state, remote or class
     #[arg(long, value_name = "LABEL", value_parser = parse_label)]
     by: Option<String>,
     /// Leave out threads that are blocked outside the app's own code
@@ -267,18 +267,31 @@ pub fn collect(write: impl FnOnce(&mut dyn Write) -> Result<(), Error>) -> Resul
     write(&mut buffer).map(|()| buffer.0).map_err(problem)
 }
 
-/// Describes a profile for `-o json`, with its exact total and its hottest functions.
+/// Describes a profile for `-o json`, with its exact total and its hottest functions or its largest holders.
 pub fn describe(profile: &Profile, view: &View) -> Result<Value, Problem> {
     let column = view.column(profile).map_err(problem)?;
-    let mut costs = profile.costs(view).map_err(problem)?;
-    costs.truncate(view.rows.unwrap_or(usize::MAX));
-    let measure = &profile.sample_types()[column];
-    let mut description =
-        json!({"sample_type": measure.name, "unit": measure.unit, "total": profile.total(column), "functions": costs});
+    let (measure, rows) = (&profile.sample_types()[column], view.rows.unwrap_or(usize::MAX));
+    let mut description = json!({"sample_type": measure.name, "unit": measure.unit, "total": profile.total(column)});
     let (pods, waits) = (profile.pod_totals(column), profile.waits(view).map_err(problem)?);
     if pods.len() > 1 {
         description["pods"] = json!(pods);
     }
+    if let Some(holders) = profile.holders(view).map_err(problem)? {
+        description["is_change"] = json!(profile.is_change_of_walks());
+        description["held"] = json!(holders.held());
+        description["not_held_bytes"] = json!(holders.not_held_bytes());
+        description["not_walked_bytes"] = json!(holders.not_walked_bytes());
+        description["holders"] = json!(Vec::from_iter(holders.paths(view.table.order.unwrap_or_default()).take(rows)));
+        description["roots"] = json!(Vec::from_iter(holders.roots().take(rows)));
+        description["classes"] = json!(Vec::from_iter(holders.parts(retained::CLASS).into_iter().take(rows)));
+        if let Some(key) = &view.table.by {
+            description["parts"] = json!(holders.parts(key));
+        }
+        return Ok(description);
+    }
+    let mut costs = profile.costs(view).map_err(problem)?;
+    costs.truncate(rows);
+    description["functions"] = json!(costs);
     if !waits.is_empty() {
         description["waits"] = json!(waits);
     }

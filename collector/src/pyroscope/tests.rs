@@ -173,6 +173,15 @@ async fn tasks_are_forwarded_whole_even_if_they_were_asked_for_with_a_duration()
 }
 
 #[tokio::test]
+async fn a_walk_of_the_heap_is_forwarded_as_memory_and_the_change_between_two_is_not() {
+    let link = Link::new(Storage::V2);
+    let walk = |seconds| profile(seconds, ["retained_objects", "retained_space"], [("SEEN", [3, 900])]);
+    assert_eq!(link.forward(capture(json!({"kind": "retained"}), walk(60))).await, "sent");
+    assert_eq!(link.forward(capture(json!({"kind": "retained", "seconds": 5.0}), walk(30))).await, "skipped");
+    assert_eq!(link.server.total(&[("__name__", "memory"), ("__type__", "retained_space")]), 900);
+}
+
+#[tokio::test]
 async fn a_negative_value_costs_its_sample_no_other_value() {
     let link = Link::new(Storage::V2);
     let rows = [("work", [4, 40]), ("offset", [1, 30]), ("offset", [0, -10]), ("negative", [2, -5])];

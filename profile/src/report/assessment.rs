@@ -162,7 +162,8 @@ fn growth_notes(profile: &Profile, total: f64) -> Vec<Problem> {
         notes.push(thin(format!("this rests on only {}, too few to show a leak.", counted(rises as usize, "rise"))));
     }
     let message = "growth shows the code that first used new memory, which need not be the code that keeps it. Code \
-                   that only makes garbage can lead, while a leak elsewhere fills what it frees.";
+                   that only makes garbage can lead, while a leak elsewhere fills what it frees. To see what \
+                   keeps it, take kind=retained.";
     notes.push(Problem::new(Code::Approximate, message));
     notes
 }

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::cost::costs;
 use super::coverage::{difference_in_processes, pod_seconds};
+use super::holders::changed_paths;
 use super::noise::Noise;
 use super::tree::Tree;
 use crate::runtimes::is_library;
@@ -67,7 +68,7 @@ pub(crate) struct Scaling {
     pub noise: Option<Noise>,
 }
 
-/// What one function cost before and after.
+/// What one function cost before and after. For walks of the heap, `function` is a whole path of holders.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Change {
     pub function: String,
@@ -88,7 +89,7 @@ pub enum Verdict {
     /// The total is the same as far as can be told, but some functions are not.
     Shifted,
     Unchanged,
-    /// The two differ, and do not say how they were sampled.
+    /// The two differ, and do not say how they were sampled. Or one is of a walk that was cut short.
     Unknown,
 }
 
@@ -110,6 +111,9 @@ impl Diff {
         base.timeline = Timeline::default();
         new.timeline = Timeline::default();
         let pods = [&base, &new].map(|profile| profile.pod_totals(profile.default_column));
+        if measure.is_retained() && !is_mixed {
+            require_alike_walks(&base, &new)?;
+        }
         let basis = if is_mixed { Basis::Share } else { choose_basis(&measure, &pods) };
         let noise = Noise::between(&base, &new);
         let warnings =
@@ -186,6 +190,9 @@ impl Diff {
     pub fn verdict(&self, changes: &[Change]) -> Verdict {
         let [base, new] = self.raw_totals();
         let rise = new as f64 - base as f64 * self.fair_scale;
+        if self.base.has_partial_walk() || self.new.has_partial_walk() {
+            return Verdict::Unknown;
+        }
         let callees = self.python_callees();
         let has_changed = |it: &Change| {
             !it.is_noise
@@ -260,6 +267,9 @@ impl Diff {
     /// A caller changes by as much as its callee, so among changes that the samples cannot tell apart, the function
     /// that changed most for its size comes first. That puts a new function before `main`.
     pub fn changes(&self, view: &View) -> Result<Vec<Change>, Error> {
+        if self.measure().is_retained() {
+            return self.changes_of_holders(view);
+        }
         let unscaled = self.unscaled_changes(view)?;
         let comparisons = unscaled.len();
         let mut ranked: Vec<Ranked> = unscaled.into_iter().map(|it| self.judge(it, comparisons)).collect();
@@ -277,6 +287,15 @@ impl Diff {
             rest = others;
         }
         Ok(ranked.into_iter().map(|it| it.change).collect())
+    }
+
+    /// Lists the paths whose own objects changed, from the largest rise to the largest fall. Nothing was sampled.
+    fn changes_of_holders(&self, view: &View) -> Result<Vec<Change>, Error> {
+        let tree = Tree::of_both(&self.new, &self.base, self.scale, &plain(view))?;
+        let changes = changed_paths(&tree, |base, new| self.scaled(base) != new);
+        let mut changes: Vec<_> = changes.into_iter().map(|change| self.judge(change, 1).change).collect();
+        changes.sort_by_key(|change| (change.is_unexplained(), Reverse(change.in_self())));
+        Ok(changes)
     }
 
     fn unscaled_changes(&self, view: &View) -> Result<Vec<Change>, Error> {
@@ -369,7 +388,23 @@ fn choose_basis(measure: &ValueType, pods: &[Vec<PodTotal>; 2]) -> Basis {
     }
 }
 
+/// A side without samples is of pods in which nothing changed, and suits either.
+fn require_alike_walks(base: &Profile, new: &Profile) -> Result<(), Error> {
+    if base.is_change_of_walks() == new.is_change_of_walks() || base.samples.is_empty() || new.samples.is_empty() {
+        return Ok(());
+    }
+    Err(Error::Mismatch("one is a single walk of the heap, and the other is the change over a duration".to_owned()))
+}
+
 fn difference_in_span(measure: &ValueType, [base, new]: &[Vec<PodTotal>; 2]) -> Option<String> {
+    if measure.is_retained() {
+        let [base, new] = [base, new].map(|pods| Some(pod_seconds(pods)? / pods.len() as f64));
+        let (base, new) = (base?, new?);
+        return Some(format!(
+            "Warning: each side is itself a change, the base over {base:.0} s and the new one over {new:.0} s. To see \
+             what is held, capture both without a duration."
+        ));
+    }
     let warning = match (is_delta(base), is_delta(new)) {
         _ if !is_cumulative(measure) => return None,
         (true, true) => return None,

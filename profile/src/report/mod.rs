@@ -5,6 +5,7 @@ pub mod breakdown;
 pub mod cost;
 pub mod coverage;
 pub mod diff;
+pub mod holders;
 pub mod noise;
 pub mod own_code;
 pub mod selection;

@@ -92,7 +92,8 @@ fn is_counted(profile: &Profile) -> bool {
 
 fn sample_weight(profile: &Profile) -> Option<f64> {
     let measure = &profile.sample_types[profile.default_column].name;
-    if runtimes::counts_threads(measure) || measure == "threadcreate" {
+    let is_retained = profile.sample_types[profile.default_column].is_retained();
+    if runtimes::counts_threads(measure) || measure == "threadcreate" || is_retained {
         return Some(0.0);
     }
     if measure.ends_with("_space") {

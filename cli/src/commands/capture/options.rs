@@ -13,7 +13,7 @@ use crate::target::{self, Target};
 pub struct Options {
     #[command(flatten)]
     pub(super) target: target::Options,
-    /// How long to sample: 30, 30s or 1m30s [default: 30s, and none for a snapshot]
+    /// How long to sample: 30, 30s or 1m30s [default: 30s, and none for a snapshot. Given one, heap and retained show the change]
     #[arg(short, long, alias = "seconds")]
     duration: Option<String>,
     /// Take this much of the past, from a pod that keeps history

@@ -55,7 +55,11 @@ impl Progress {
     fn draw(&self, bar: &Bar, sources: u32) {
         let each = self.duration.unwrap_or_default();
         let done: Duration = self.starts.borrow().iter().map(|began| began.elapsed().min(each)).sum();
-        let message = if done.is_zero() {
+        let first_start = self.starts.borrow().first().copied();
+        let message = if let Some(began) = first_start.filter(|_| done >= each * sources) {
+            // A walk of the heap has no set length.
+            format!("{} {}s", self.subject, began.elapsed().as_secs())
+        } else if done.is_zero() {
             "connecting".to_owned()
         } else {
             format!("{} {}s of {}s", self.subject, (done / sources).as_secs(), each.as_secs())

@@ -5,7 +5,7 @@ mod revisions;
 mod sides;
 
 use podspy_api::{Code, Problem};
-use podspy_profile::{Diff, Profile, View};
+use podspy_profile::{Change, Diff, Profile, View};
 use serde_json::{Value, json};
 
 pub use self::options::Options;
@@ -60,7 +60,7 @@ fn describe(diff: &Diff, view: &View) -> Result<Value, Problem> {
     changes.truncate(view.rows.unwrap_or(usize::MAX));
     let [base_total, new_total] = diff.totals();
     let side = |index: usize| json!({"per_pod": diff.totals_per_pod()[index], "pods": diff.pods()[index]});
-    Ok(json!({
+    let mut description = json!({
         "sample_type": diff.measure().name,
         "unit": diff.measure().unit,
         "verdict": verdict,
@@ -73,6 +73,12 @@ fn describe(diff: &Diff, view: &View) -> Result<Value, Problem> {
         "scale": diff.scale,
         "base_total": base_total,
         "new_total": new_total,
-        "functions": changes,
-    }))
+    });
+    if diff.measure().is_retained() {
+        let row = |it: &Change| json!({"path": it.function, "base": it.base_self, "new": it.new_self});
+        description["holders"] = changes.iter().map(row).collect();
+    } else {
+        description["functions"] = json!(changes);
+    }
+    Ok(description)
 }

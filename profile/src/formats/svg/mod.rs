@@ -2,6 +2,7 @@
 
 mod colours;
 mod heading;
+mod holders;
 mod middleware;
 
 use std::collections::HashMap;
@@ -28,14 +29,20 @@ pub(crate) fn write(profile: &Profile, view: &View, memory_bytes: u64, out: impl
     let mut heading = Heading::default();
     heading.add_all(Tone::Finding, &view.findings);
     heading.add(Tone::Plain, &format!("Total {}: {}.", measure.name, amount(total, &measure.unit)));
+    let is_retained = measure.is_retained();
     heading.add_notes(&view.notes);
     let fell = total.saturating_sub(profile.total(view.column(profile)?));
     if fell > 0 {
         let fell = amount(fell, &measure.unit);
-        heading.add(Tone::Caveat, &format!("Note: stacks that fell, by {fell} in all, are not drawn."));
+        let stacks = if is_retained { "paths" } else { "stacks" };
+        heading.add(Tone::Caveat, &format!("Note: {stacks} that fell, by {fell} in all, are not drawn."));
     }
-    let is_own = tree.own_captions();
-    if is_own.contains(&true) {
+    let mut is_own = tree.own_captions();
+    if is_retained {
+        is_own = tree.captions.iter().map(|caption| !caption.starts_with('[')).collect();
+        heading.key =
+            vec![(colours::OWN_KEY, "holders, from their roots up"), (colours::NEUTRAL, "no name in the app")];
+    } else if is_own.contains(&true) {
         heading.key = vec![(colours::OWN_KEY, "your code"), (colours::LIBRARY_KEY, "libraries")];
     }
     let fills: Vec<_> = tree.captions.iter().zip(is_own).map(|(it, is_own)| colours::of_code(it, is_own)).collect();
@@ -56,6 +63,10 @@ pub(crate) fn write_diff(diff: &Diff, view: &View, memory_bytes: u64, out: impl 
     changes.retain(|it| !it.is_noise && it.base_total != it.new_total);
     if let Some(note) = note_on_gone(&changes) {
         heading.add(Tone::Caveat, &note);
+    }
+    if diff.measure().is_retained() {
+        drop(changes);
+        return holders::write_diff(diff, view, heading, memory_bytes, out);
     }
     heading.add(Tone::Plain, "Widths are the new profile's. A colour is of the change in the function's total.");
     heading.key =

@@ -30,6 +30,9 @@ pub(crate) fn write(diff: &Diff, view: &View, mut out: impl Write) -> Result<(),
     if changes.is_empty() {
         return Ok(writeln!(out, "Nothing changed.")?);
     }
+    if diff.measure().is_retained() {
+        return Ok(diff.write_holders(&changes, view, out)?);
+    }
     Ok(write_changes(diff, &changes, view, out)?)
 }
 
@@ -91,6 +94,9 @@ impl Diff {
     }
 
     fn describe_verdict(&self, changes: &[Change]) -> String {
+        if self.measure().is_retained() {
+            return self.describe_holders(changes);
+        }
         let is_sampled = !self.noise.is_some_and(Noise::is_zero);
         let margin = self.noise_of_total().filter(|_| is_sampled && self.basis != Basis::Share);
         let noise = match margin {

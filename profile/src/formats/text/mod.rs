@@ -1,6 +1,7 @@
-//! Plain text: the hottest functions, the parts of a total, or for a dump of threads their stacks.
+//! Plain text: the hottest functions, the parts of a total, the stacks of a dump of threads, or the holders of a heap.
 
 pub(crate) mod diff;
+mod holders;
 mod stacks;
 mod style;
 mod tables;
@@ -27,6 +28,9 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
     let pods = profile.pod_totals(column);
     write_title(view, &mut out)?;
     write_lines(&view.notes, &mut out)?;
+    if let Some(holders) = profile.holders(view)? {
+        return holders::write(profile, &holders, view, out);
+    }
     writeln!(out, "{}\n", Painter::of(view).paint(HEADING, &describe_total(profile, column, &pods)))?;
 
     let rows = view.rows.unwrap_or(DEFAULT_ROWS);
