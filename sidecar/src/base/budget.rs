@@ -14,9 +14,13 @@ use super::config;
 
 /// Stands in for the container's limit in an ephemeral container, which has none.
 pub const ENV_MEMORY_BYTES: &str = "PODSPY_MEMORY_BYTES";
+/// This is set for a job that has only what a walk leaves of the jobs' share.
+pub const ENV_BESIDE_WALK: &str = "PODSPY_BESIDE_WALK";
 /// An ephemeral container's CPU counts against the app's limit, so it uses only this share of that.
 const EPHEMERAL_SHARE_OF_CPU: f64 = 0.1;
 const SAMPLER_SHARE_OF_CPU: f64 = 0.6;
+/// With a smaller share for jobs, a walk needs all of it, and other jobs wait.
+const MIN_JOB_BYTES_TO_SPLIT: u64 = 24 << 20;
 const BYTES_WITHOUT_LIMIT: u64 = 256 << 20;
 const MAX_SERVER_BYTES: u64 = 16 << 20;
 const SURVEY_BYTES: u64 = 6 << 20;
@@ -27,7 +31,7 @@ const RESERVED_BYTES: u64 = 8 << 20;
 /// The share that this process is confined to.
 static OWN_SHARE: OnceLock<Share> = OnceLock::new();
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Share {
     Server,
     Survey,
@@ -36,6 +40,10 @@ pub enum Share {
     Sampler,
     /// One job runs at a time.
     Job,
+    /// A walk of a heap may take a minute, so it takes only a part of the jobs' share.
+    Walk,
+    /// The rest of that share, which is enough for most jobs.
+    BesideWalk,
 }
 
 impl Share {
@@ -44,12 +52,21 @@ impl Share {
         let helpers = if config::visit().is_some() { HELPER_BYTES } else { 2 * HELPER_BYTES };
         let usable = limit.unwrap_or(BYTES_WITHOUT_LIMIT).saturating_sub(RESERVED_BYTES + SURVEY_BYTES + helpers);
         let server = (usable / 4).min(MAX_SERVER_BYTES);
+        let half = (usable - server) / 2;
+        let beside_walk = if half >= MIN_JOB_BYTES_TO_SPLIT { half / 4 } else { 0 };
         match self {
             Self::Server => server,
             Self::Survey => SURVEY_BYTES,
             Self::Helper => HELPER_BYTES,
-            Self::Sampler | Self::Job => (usable - server) / 2,
+            Self::Sampler | Self::Job => half,
+            Self::Walk => half - beside_walk,
+            Self::BesideWalk => beside_walk,
         }
+    }
+
+    /// The share of the job that this process is. Its output must not depend on which it is.
+    pub fn of_this_job() -> Self {
+        if std::env::var_os(ENV_BESIDE_WALK).is_some() { Self::BesideWalk } else { Self::Job }
     }
 
     /// Makes allocation fail in this process once it has used its share.

@@ -8,7 +8,7 @@ use podspy_api::{Code, Kind, Problem, Target};
 use podspy_sampler::plan::{Plan, plan};
 
 use super::run::Run;
-use super::{asked, sampled, waiting};
+use super::{asked, sampled, waiting, walks};
 use crate::history::{self, History};
 use crate::sources::asked::Subject;
 use crate::store::{self, with_short_command};
@@ -68,6 +68,9 @@ async fn try_sampling(run: &Run, plan: Plan) -> Result<Forecast, Problem> {
     if plan.sampled.is_empty() {
         let targets = plan.left_out.into_iter().map(|process| process.target).collect();
         return Ok(Forecast { targets, notes: Vec::new() });
+    }
+    if run.settings.kind == Kind::Retained {
+        return Ok(walks::forecast(run, plan).await);
     }
     let is_alone = plan.asked.is_empty();
     let report = sampled::take(run, plan, |_, _| {}).await;

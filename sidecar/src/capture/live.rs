@@ -1,7 +1,7 @@
 //! The live part of a capture: it is planned once, its parts are taken together, and they are joined.
 
 use futures_util::future::join_all;
-use podspy_api::{Code, Problem, Record, Target};
+use podspy_api::{Code, Kind, Problem, Record, Target};
 use podspy_profile::{Assessment, stopped_too_soon};
 use podspy_sampler::plan::{Plan, plan};
 use podspy_sampler::survey::Process;
@@ -10,7 +10,7 @@ use podspy_sampler::{Report, Totals, notes_on_left_out};
 use super::asked::{self, Taken};
 use super::run::Run;
 use super::waiting::Wait;
-use super::{sampled, vitals};
+use super::{sampled, vitals, walks};
 use crate::sources::asked::Subject;
 use crate::store::with_short_command;
 use crate::worker::assemble::{Assembled, Job, Part};
@@ -45,6 +45,10 @@ pub async fn take(run: &Run, totals: &mut Option<Totals>) -> Result<Live, Proble
 
 async fn take_from(pod: Vec<Process>, run: &Run, totals: &mut Option<Totals>) -> Result<Live, Problem> {
     let plan = plan(pod.clone(), &run.settings)?;
+    if run.settings.kind == Kind::Retained {
+        drop(pod);
+        return walks::take(run, plan).await.map(|assessment| Live { source: None, assessment });
+    }
     let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
     drop(pod);
     if run.settings.is_opaque() {

@@ -2,7 +2,7 @@
 //!
 //! `manager.rs` starts one and ends its record. `live.rs` plans it, takes the part of `sampled.rs` and those of
 //! `asked.rs` together, and joins them. `past.rs` adds what history held, and `waiting.rs` waits for an app that is
-//! still starting. `vitals.rs` measures the containers meanwhile.
+//! still starting. `vitals.rs` measures the containers meanwhile. `walks/` takes `retained`, which needs no sampler.
 
 mod asked;
 mod findings;
@@ -15,5 +15,6 @@ mod run;
 mod sampled;
 mod vitals;
 mod waiting;
+mod walks;
 
 pub use manager::{Captures, Started};

@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::running::Running;
-use super::turns::Turns;
+use super::turns::{Need, Turns, is_worth_whole_share};
 use crate::worker::render::{self, Job};
 
 /// A worker keeps its turn for this long after its first output, or for as long as that took if that is longer.
@@ -25,17 +25,20 @@ struct Slice {
     worker: Running,
     next: Option<Bytes>,
     length: Duration,
+    is_beside_walk: bool,
 }
 
 enum End {
     Whole,
     GaveWay,
+    /// The drawing does not fit in what a walk leaves.
+    LackedMemory,
     ClientLeft,
 }
 
 /// A failure after the first chunk ends the stream with an error, so a client never takes a part for the whole.
 pub async fn draw(turns: Turns, job: Job) -> Result<impl Stream<Item = io::Result<Bytes>>, Problem> {
-    let first = Slice::begin(&turns, &job).await?;
+    let first = Slice::begin(&turns, &job, Need::WhatIsFree).await?;
     let (sender, mut receiver) = mpsc::channel(1);
     let (end_sender, end) = oneshot::channel();
     tokio::spawn(async move {
@@ -49,13 +52,19 @@ pub async fn draw(turns: Turns, job: Job) -> Result<impl Stream<Item = io::Resul
 }
 
 async fn send_all(mut slice: Slice, turns: &Turns, mut job: Job, client: &mpsc::Sender<Bytes>) -> Result<(), Problem> {
-    while let End::GaveWay = slice.send(turns, &mut job, client).await? {
+    let mut need = Need::WhatIsFree;
+    loop {
+        match slice.send(turns, &mut job, client).await? {
+            End::Whole | End::ClientLeft => break,
+            End::GaveWay => {}
+            End::LackedMemory => need = Need::WholeShare,
+        }
         // A client that is not reading needs no worker.
         if client.reserve().await.is_err() {
             break;
         }
         slice = tokio::select! {
-            slice = Slice::begin(turns, &job) => slice?,
+            slice = Slice::begin(turns, &job, need) => slice?,
             () = client.closed() => break,
         };
     }
@@ -63,15 +72,18 @@ async fn send_all(mut slice: Slice, turns: &Turns, mut job: Job, client: &mpsc::
 }
 
 impl Slice {
-    async fn begin(turns: &Turns, job: &Job) -> Result<Self, Problem> {
-        let turn = turns.take_yielding().await;
-        let began = Instant::now();
-        let mut worker = Running::start(turn, render::ROLE, "draw the profile", job).await?;
-        let next = worker.next_chunk().await.map_err(|problem| match problem.code {
-            Code::OutOfMemory => job.too_large(),
-            _ => problem,
-        })?;
-        Ok(Self { worker, next, length: began.elapsed().max(MIN_SLICE) })
+    async fn begin(turns: &Turns, job: &Job, mut need: Need) -> Result<Self, Problem> {
+        loop {
+            let turn = turns.take_yielding(need).await;
+            let (began, is_beside_walk) = (Instant::now(), turn.is_beside_walk());
+            let mut worker = Running::start(turn, render::ROLE, "draw the profile", job).await?;
+            match worker.next_chunk().await {
+                Ok(next) => return Ok(Self { worker, next, length: began.elapsed().max(MIN_SLICE), is_beside_walk }),
+                Err(problem) if is_beside_walk && is_worth_whole_share(&problem) => need = Need::WholeShare,
+                Err(problem) if problem.code == Code::OutOfMemory => return Err(job.too_large()),
+                Err(problem) => return Err(problem),
+            }
+        }
     }
 
     async fn send(mut self, turns: &Turns, job: &mut Job, client: &mpsc::Sender<Bytes>) -> Result<End, Problem> {
@@ -91,7 +103,10 @@ impl Slice {
             let Ok(room) = room else { break End::ClientLeft };
             job.skipped_bytes += chunk.len() as u64;
             room.send(chunk);
-            self.next = self.worker.next_chunk().await?;
+            self.next = match self.worker.next_chunk().await {
+                Err(problem) if self.is_beside_walk && is_worth_whole_share(&problem) => break End::LackedMemory,
+                next => next?,
+            };
         };
         self.worker.kill().await;
         Ok(end)

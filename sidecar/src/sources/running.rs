@@ -11,11 +11,13 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Child;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::turns::Turn;
-use crate::base::child;
+use crate::base::{budget, child};
 
-/// A worker has this long for each part of its output. That allows for a small CPU limit.
+/// A worker has this long for each part of its output. That allows for a small CPU limit, and is twice the longest
+/// walk of a heap.
 const WORK_TIMEOUT: Duration = Duration::from_secs(120);
 const CHUNK_BYTES: usize = 8 << 10;
 
@@ -28,6 +30,7 @@ pub struct Running {
 impl Running {
     pub async fn start(turn: Turn, role: &str, doing: &'static str, job: &impl Serialize) -> Result<Self, Problem> {
         let spawned = child::command(role).and_then(|mut command| {
+            command.envs(turn.is_beside_walk().then_some((budget::ENV_BESIDE_WALK, "true")));
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
         });
         let mut child = spawned.map_err(|error| Problem::internal(doing, error))?;
@@ -39,6 +42,17 @@ impl Running {
     }
 
     pub async fn answer<T: DeserializeOwned>(mut self) -> Result<T, Problem> {
+        self.read_answer().await
+    }
+
+    /// Returns `None` if `stop` comes first, once the worker has ended.
+    pub async fn answer_unless<T: DeserializeOwned>(mut self, stop: &CancellationToken) -> Option<Result<T, Problem>> {
+        let answer = stop.run_until_cancelled(self.read_answer()).await;
+        self.kill().await;
+        answer
+    }
+
+    async fn read_answer<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
         let mut output = Vec::new();
         while let Some(chunk) = self.next_chunk().await? {
             output.extend(chunk);

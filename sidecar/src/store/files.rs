@@ -161,6 +161,11 @@ impl Store {
         self.folder(id).join(format!("part-{pid}"))
     }
 
+    /// What the first or the second walk of one process's heap gave.
+    pub fn walk(&self, id: CaptureId, pid: u32, number: usize) -> PathBuf {
+        self.folder(id).join(format!("walk-{pid}-{number}"))
+    }
+
     /// Removes what a capture needed only while it ran, and returns the size of its result.
     pub async fn remove_working_files(&self, id: CaptureId) -> u64 {
         let folder = self.folder(id);

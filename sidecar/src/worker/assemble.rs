@@ -65,6 +65,10 @@ pub fn run(job: Job) -> Result<Assembled, Problem> {
             None => merger.add(&load_sampled(path, &job)?, |_| Vec::new()),
         }
     }
+    if merger.is_full() && Share::of_this_job() == Share::BesideWalk {
+        // The job is done again once it can have its whole share.
+        return Err(profiles::too_large());
+    }
     let notes = Vec::from_iter(merger.is_full().then(overflow_note));
     let mut merged =
         merger.finish().ok_or_else(|| Problem::new(Code::Internal, "a capture has no parts to assemble."))?;

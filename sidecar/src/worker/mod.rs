@@ -11,6 +11,7 @@ pub mod sample;
 mod saver;
 pub mod survey;
 pub mod upload;
+pub mod walk;
 pub mod watch;
 
 use std::process::ExitCode;
@@ -30,9 +31,10 @@ pub fn run(role: &str) -> Option<ExitCode> {
         survey::ROLE => (Share::Survey, Reads::OtherProcesses, || pipe::serve(survey::run)),
         sample::ROLE => (Share::Sampler, Reads::OtherProcesses, sample::run),
         watch::ROLE => (Share::Helper, Reads::OtherProcesses, watch::run),
-        assemble::ROLE => (Share::Job, Reads::OwnFiles, || pipe::serve(assemble::run)),
-        examine::ROLE => (Share::Job, Reads::OwnFiles, || pipe::serve(examine::run)),
-        render::ROLE => (Share::Job, Reads::OwnFiles, || render::run(pipe::read_job()?)),
+        walk::ROLE => (Share::Walk, Reads::OtherProcesses, || pipe::serve(walk::run)),
+        assemble::ROLE => (Share::of_this_job(), Reads::OwnFiles, || pipe::serve(assemble::run)),
+        examine::ROLE => (Share::of_this_job(), Reads::OwnFiles, || pipe::serve(examine::run)),
+        render::ROLE => (Share::of_this_job(), Reads::OwnFiles, || render::run(pipe::read_job()?)),
         upload::ROLE => (Share::Helper, Reads::OwnFiles, || pipe::serve(upload::run)),
         _ => return None,
     };
