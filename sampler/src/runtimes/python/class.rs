@@ -5,8 +5,8 @@
 
 use super::dict;
 use super::frame::RawFrame;
-use super::heap::{Heap, OB_TYPE, STRING_TYPE, TYPE_TYPE};
-use super::layout::Values;
+use super::heap::{Heap, OB_TYPE, STRING_TYPE, TP_DICT, TP_MRO, TYPE_TYPE};
+use super::layout::{FunctionLayout, Values};
 use crate::os::memory::{Fields, pointer};
 
 const RECEIVERS: [&str; 5] = ["self", "cls", "mcs", "mcls", "metacls"];
@@ -16,8 +16,6 @@ const CO_ARGCOUNT: usize = 16;
 const CO_NLOCALS: usize = 8;
 const CO_VARNAMES: usize = 8;
 const CO_CELL2ARG: usize = 32;
-const TP_DICT: usize = 264;
-const TP_MRO: usize = 344;
 /// A cell, a `classmethod` and a `property` each have what they hold first.
 const CONTENT: usize = 16;
 const SETTER: usize = 24;
@@ -26,14 +24,6 @@ const MAX_CELLS: usize = 32;
 const MAX_CLASSES: usize = 32;
 /// So many objects are tried on the way through a method's decorators.
 const MAX_WRAPPERS: usize = 16;
-
-/// `PyFunctionObject`.
-struct FunctionLayout {
-    code: usize,
-    closure: usize,
-    dict: usize,
-    qualified_name: usize,
-}
 
 pub enum Search {
     Found(String),
@@ -80,11 +70,7 @@ fn attribute(heap: &Heap, class: u64, name: &str) -> Option<u64> {
 
 /// The name of the function with this code, which the attribute either is or wraps.
 fn qualified_name(heap: &Heap, attribute: u64, code: u64) -> Option<String> {
-    let function = if heap.layout.minor == 10 {
-        FunctionLayout { code: 48, closure: 72, dict: 88, qualified_name: 40 }
-    } else {
-        FunctionLayout { code: 16, closure: 48, dict: 72, qualified_name: 104 }
-    };
+    let function = FunctionLayout::of(&heap.layout);
     let mut objects = vec![attribute];
     for index in 0..MAX_WRAPPERS {
         let Some(object) = pointer(*objects.get(index)?) else { continue };

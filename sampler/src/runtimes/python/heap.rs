@@ -10,8 +10,18 @@ pub const OB_SIZE: usize = 16;
 const OB_DIGIT: usize = 24;
 const OB_SVAL: usize = 32;
 pub const TP_NAME: usize = 24;
+pub const TP_BASICSIZE: usize = 32;
 pub const TP_FLAGS: usize = 168;
-const UNICODE_STATE: usize = 32;
+pub const TP_BASE: usize = 256;
+pub const TP_DICT: usize = 264;
+pub const TP_DICTOFFSET: usize = 288;
+pub const TP_MRO: usize = 344;
+pub const UNICODE_STATE: usize = 32;
+
+/// The flag of a type whose instances keep their dictionary in front of themselves.
+pub const MANAGED_DICT: u64 = 1 << 4;
+/// The flag of a type that was made at run time, as is every class that is written in Python.
+pub const HEAP_TYPE: u64 = 1 << 9;
 
 /// The bits of `tp_flags` that say which built-in type a type derives from.
 pub const STRING_TYPE: u64 = 1 << 28;
@@ -47,14 +57,50 @@ pub struct Characters {
 
 impl Characters {
     pub fn decode(&self) -> String {
-        let units = self.bytes[..self.bytes.len() - self.width].chunks(self.width);
-        let code_point = |unit: &[u8]| match self.width {
-            1 => unit[0].into(),
-            2 => unit.u16(0).into(),
-            _ => unit.u32(0),
-        };
-        units.map(|unit| char::from_u32(code_point(unit)).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
+        decode(&self.bytes[..self.bytes.len() - self.width], self.width)
     }
+}
+
+/// What a string's first fields say. Its offsets count from [`Heap::shifted`].
+pub struct StringHeader {
+    pub length: u64,
+    /// The size of one character.
+    pub width: usize,
+    /// Whether the characters follow the header. Otherwise their address does.
+    pub is_compact: bool,
+    /// A compact string of ASCII is its own UTF-8, and has no fields for a copy.
+    pub has_copy_fields: bool,
+    pub is_interned: bool,
+    pub bytes: usize,
+}
+
+impl StringHeader {
+    pub fn parse(layout: &Layout, header: &[u8; UNICODE_STATE + 4]) -> Option<Self> {
+        // The state begins with how the string is interned. Since 3.14, a free-threaded build gives that a whole byte.
+        let interning_bits = if layout.is_free_threaded() && layout.minor >= 14 { 8 } else { 2 };
+        let state = header.u32(UNICODE_STATE) >> interning_bits;
+        let width = (state & 0b111) as usize;
+        let has_copy_fields = state & (COMPACT | ASCII) != COMPACT | ASCII;
+        let (ascii_bytes, bytes) = if layout.minor >= 12 { (40, 56) } else { (48, 72) };
+        width.is_power_of_two().then_some(Self {
+            length: header.word(OB_SIZE),
+            width,
+            is_compact: state & COMPACT != 0,
+            has_copy_fields,
+            is_interned: header.u32(UNICODE_STATE) & 0b11 != 0,
+            bytes: if has_copy_fields { bytes } else { ascii_bytes },
+        })
+    }
+}
+
+/// Makes a text of characters that each take `width` bytes.
+pub fn decode(bytes: &[u8], width: usize) -> String {
+    let code_point = |unit: &[u8]| match width {
+        1 => unit[0].into(),
+        2 => unit.u16(0).into(),
+        _ => unit.u32(0),
+    };
+    bytes.chunks(width).map(|unit| char::from_u32(code_point(unit)).unwrap_or(char::REPLACEMENT_CHARACTER)).collect()
 }
 
 impl Heap {
@@ -92,23 +138,10 @@ impl Heap {
 
     pub fn characters(&self, object: u64) -> Option<Characters> {
         let object = self.shifted(object)?;
-        let header: [u8; UNICODE_STATE + 4] = self.memory.array(object)?;
-        // The state begins with how the string is interned. Since 3.14, a free-threaded build gives that a whole byte.
-        let interning_bits = if self.layout.is_free_threaded() && self.layout.minor >= 14 { 8 } else { 2 };
-        let state = header.u32(UNICODE_STATE) >> interning_bits;
-        let width = (state & 0b111) as usize;
-        if !width.is_power_of_two() {
-            return None;
-        }
-        let (ascii_header_bytes, header_bytes) = if self.layout.minor >= 12 { (40, 56) } else { (48, 72) };
-        let address = if state & COMPACT == 0 {
-            self.follow(object, header_bytes)?
-        } else if state & ASCII == 0 {
-            object + header_bytes as u64
-        } else {
-            object + ascii_header_bytes
-        };
-        let length = header.word(OB_SIZE).min(MAX_CHARACTERS) as usize;
+        let StringHeader { length, width, is_compact, bytes, .. } =
+            StringHeader::parse(&self.layout, &self.memory.array(object)?)?;
+        let address = if is_compact { object + bytes as u64 } else { self.follow(object, bytes)? };
+        let length = length.min(MAX_CHARACTERS) as usize;
         Some(Characters { address, bytes: self.memory.bytes(address, (length + 1) * width)?, width })
     }
 
@@ -118,8 +151,7 @@ impl Heap {
     }
 
     pub fn tuple(&self, object: u64) -> Option<Vec<u64>> {
-        // Since 3.14, a tuple keeps its hash before its items.
-        let items = if self.layout.minor >= 14 { 32 } else { 24 };
+        let items = tuple_items(&self.layout) as u64;
         let bytes =
             self.memory.bytes(self.shifted(object)? + items, 8 * self.size(object)?.min(MAX_TUPLE_ITEMS) as usize)?;
         Some(bytes.chunks(8).map(|item| item.word(0)).collect())
@@ -146,6 +178,20 @@ impl Heap {
     pub fn shifted(&self, object: u64) -> Option<u64> {
         Some(pointer(object)? + self.layout.object_shift as u64)
     }
+}
+
+/// The offset of a tuple's items. Since 3.14, its hash comes before them.
+pub fn tuple_items(layout: &Layout) -> usize {
+    if layout.minor >= 14 { 32 } else { 24 }
+}
+
+/// How many references there are to the live object that begins with these bytes.
+pub fn reference_count(layout: &Layout, object: &[u8]) -> u64 {
+    if layout.is_free_threaded() {
+        let shared = object.word(OB_REF_SHARED).cast_signed() >> SHARED_FLAG_BITS;
+        return u64::from(object.u32(OB_REF_LOCAL)).wrapping_add_signed(shared);
+    }
+    object.u32(0).into()
 }
 
 /// Whether the object that begins with these bytes has been freed, which leaves most of it as it was.

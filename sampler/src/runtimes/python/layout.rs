@@ -145,6 +145,27 @@ pub enum FrameWords {
     Parts { locals: usize, stack: usize },
 }
 
+/// `PyFunctionObject`. Each offset goes through [`Layout::in_object`].
+#[derive(Clone, Copy)]
+pub struct FunctionLayout {
+    pub code: usize,
+    /// The defaults of the keyword-only parameters follow those of the others.
+    pub defaults: usize,
+    pub closure: usize,
+    pub dict: usize,
+    pub qualified_name: usize,
+}
+
+impl FunctionLayout {
+    pub fn of(layout: &Layout) -> Self {
+        if layout.minor >= 10 {
+            Self { code: 48, defaults: 56, closure: 72, dict: 88, qualified_name: 40 }
+        } else {
+            Self { code: 16, defaults: 32, closure: 48, dict: 72, qualified_name: 104 }
+        }
+    }
+}
+
 impl Layout {
     pub fn of(minor: u8) -> Option<Self> {
         [V3_7, V3_8, V3_9, V3_10, V3_11, V3_12, V3_13, V3_14, V3_15].into_iter().find(|layout| layout.minor == minor)

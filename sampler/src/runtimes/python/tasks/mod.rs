@@ -15,7 +15,7 @@
 
 mod census;
 mod chains;
-mod layout;
+pub(super) mod layout;
 mod objects;
 mod registry;
 mod running;

@@ -9,14 +9,7 @@ use super::registry::{Asyncio, is_none};
 use crate::os::memory::{Fields, pointer};
 use crate::runtimes::python::dict;
 use crate::runtimes::python::frame::{Phase, RawFrame};
-use crate::runtimes::python::heap::Heap;
-
-/// These count from the end of a type's header.
-const TP_NAME: usize = 8;
-const TP_BASICSIZE: usize = 16;
-const TP_FLAGS: usize = 152;
-const TP_BASE: usize = 240;
-const HEAP_TYPE: u64 = 1 << 9;
+use crate::runtimes::python::heap::{HEAP_TYPE, Heap, TP_BASE, TP_BASICSIZE, TP_FLAGS, TP_NAME};
 
 const MAX_CLASSES: usize = 4096;
 const MAX_BASES: usize = 32;
@@ -304,7 +297,7 @@ impl Objects {
 
     fn read_class(&mut self, address: u64) -> Option<Class> {
         let (name, fields) = self.read_type(address)?;
-        let is_builtin = fields.word(self.layout.at(TP_FLAGS)) & HEAP_TYPE == 0;
+        let is_builtin = fields.word(self.heap.layout.in_object(TP_FLAGS)) & HEAP_TYPE == 0;
         let family = match self.resumable.iter().position(|&class| class == address) {
             Some(0 | 1) => Family::Coroutine,
             Some(_) => Family::Generator,
@@ -324,7 +317,8 @@ impl Objects {
                 "_asyncio.Task" => {
                     // A free-threaded build adds a word at the end.
                     let expected = self.layout.at(self.layout.task.bytes) as u64;
-                    let is_as_expected = [expected, expected + 8].contains(&fields.word(self.layout.at(TP_BASICSIZE)));
+                    let is_as_expected =
+                        [expected, expected + 8].contains(&fields.word(self.heap.layout.in_object(TP_BASICSIZE)));
                     self.has_foreign_layout |= !is_as_expected;
                     return is_as_expected.then_some(Family::Task);
                 }
@@ -332,7 +326,7 @@ impl Objects {
                 "Future" => family = Family::PythonFuture,
                 _ => {}
             }
-            let Some(base) = fields.pointer(self.layout.at(TP_BASE)) else {
+            let Some(base) = fields.pointer(self.heap.layout.in_object(TP_BASE)) else {
                 return (name == "object").then_some(family);
             };
             class = base;
@@ -341,8 +335,8 @@ impl Objects {
     }
 
     fn read_type(&self, address: u64) -> Option<(String, Vec<u8>)> {
-        let fields = self.heap.memory.bytes(address, self.layout.at(TP_BASE + 8))?;
-        Some((self.heap.memory.c_string(fields.word(self.layout.at(TP_NAME)), MAX_NAME_BYTES)?, fields))
+        let fields = self.heap.memory.bytes(address, self.heap.layout.in_object(TP_BASE + 8))?;
+        Some((self.heap.memory.c_string(fields.word(self.heap.layout.in_object(TP_NAME)), MAX_NAME_BYTES)?, fields))
     }
 }
 
