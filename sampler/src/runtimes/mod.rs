@@ -46,7 +46,7 @@ pub fn object_graph(engine: Engine, target: &Target, context: &mut Context) -> a
     match engine {
         Engine::Ruby => Ok(Box::new(ruby::object_graph(target, context)?)),
 
-        Engine::Python | Engine::PySpy => anyhow::bail!("the engine {engine} knows no objects"),
+        Engine::Python | Engine::PySpy => Ok(Box::new(python::object_graph(target, context)?)),
 
         Engine::Auto | Engine::Rbspy | Engine::GoPprof | Engine::Unknown(_) => {
             anyhow::bail!("the engine {engine} knows no objects")

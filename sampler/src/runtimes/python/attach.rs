@@ -12,14 +12,17 @@ use crate::runtimes::interpreter::InterpreterReader;
 use crate::runtimes::reader::NotStarted;
 
 pub fn attach(target: &Target) -> anyhow::Result<InterpreterReader<Vm>> {
-    let runtime = find_runtime(target).map_err(|obstacle| match obstacle {
-        Obstacle::Starting => anyhow!(NotStarted),
-        obstacle => anyhow!(obstacle.describe()),
-    })?;
-    Ok(InterpreterReader::new(target.pid, Vm::new(runtime)))
+    Ok(InterpreterReader::new(target.pid, Vm::new(find_runtime(target)?)))
 }
 
-fn find_runtime(target: &Target) -> Result<locate::Runtime, Obstacle> {
+pub fn find_runtime(target: &Target) -> anyhow::Result<locate::Runtime> {
+    search(target).map_err(|obstacle| match obstacle {
+        Obstacle::Starting => anyhow!(NotStarted),
+        obstacle => anyhow!(obstacle.describe()),
+    })
+}
+
+fn search(target: &Target) -> Result<locate::Runtime, Obstacle> {
     let layout = layout_of(target).ok_or(Obstacle::UnknownVersion)?;
     let files = mapped_files(target.pid).unwrap_or_default();
     let memory = Memory { pid: target.pid };

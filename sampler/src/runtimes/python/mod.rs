@@ -9,7 +9,7 @@
 //! 3. [`validate`] keeps the frames that the thread truly had at one time.
 //! 4. [`walk`] makes a stack of them, and of the C functions that [`callees`] finds them to be calling.
 //!
-//! What differs between releases is a table of offsets in [`layout`].
+//! What differs between releases is a table of offsets in [`layout`]. A walk of the heap reads [`objects`].
 
 mod attach;
 mod attachment;
@@ -37,6 +37,7 @@ mod lent;
 mod lines;
 mod locate;
 mod names;
+mod objects;
 mod pages;
 mod published;
 mod snapshot;
@@ -49,4 +50,5 @@ mod walk;
 
 pub use self::attach::attach;
 pub use self::greenlets::note as note_on_greenlets;
+pub use self::objects::object_graph;
 pub use self::support::SUPPORT;

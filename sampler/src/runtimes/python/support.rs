@@ -1,10 +1,11 @@
 //! How to recognise CPython, and which of its versions are read.
 
-use podspy_api::{Engine, Settings, Target};
+use podspy_api::{Engine, Kind, Settings, Target};
 use podspy_procinfo::maps::MappedFile;
 
 use super::layout::Layout;
 use super::locate::{Obstacle, RUNTIME_SYMBOL};
+use super::objects;
 use crate::os::elf::Module;
 use crate::os::memory::Memory;
 use crate::runtimes::support::{InterpreterSignature, Signature, Support};
@@ -27,7 +28,10 @@ pub const SIGNATURE: InterpreterSignature = InterpreterSignature {
     set_up_variable,
 };
 
-fn check_engine(_: Engine, target: &Target, _: &Settings) -> Result<(), String> {
+fn check_engine(_: Engine, target: &Target, settings: &Settings) -> Result<(), String> {
+    if settings.kind == Kind::Retained {
+        return objects::check_release(layout_of(target));
+    }
     layout_of(target).map(drop).ok_or_else(|| Obstacle::UnknownVersion.describe().to_owned())
 }
 
