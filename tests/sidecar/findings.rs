@@ -94,4 +94,8 @@ fn a_leak_is_found_growing_and_a_full_container_near_its_limit_and_churn_is_neit
     assert_contains(message(&record, "memory_near_limit", "full").unwrap_or_default(), "of its 128Mi memory limit");
     let is_of_memory = |it: &&Value| it["code"].as_str().is_some_and(|code| code.starts_with("memory_"));
     assert_eq!(items(&record["findings"]).iter().filter(is_of_memory).count(), 2, "{record:#}");
+
+    let change = capture_until(&sidecar, "kind=retained&duration=7s&container=app", "memory_growing");
+    let growing = message(&change, "memory_growing", "app").unwrap();
+    assert!(growing.contains("hoard") && growing.contains(";list;bytes grew by "), "{growing}");
 }

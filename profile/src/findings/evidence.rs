@@ -70,6 +70,11 @@ impl<'a> Evidence<'a> {
         Row::all(profile).filter(|row| self.owns(row))
     }
 
+    /// Like [`Self::rows`], with those that are zero or negative.
+    pub fn signed_rows(&self, profile: &'a Profile) -> impl Iterator<Item = Row<'a>> {
+        profile.samples().map(move |sample| Row { profile, sample }).filter(|row| self.owns(row))
+    }
+
     pub fn owns(&self, row: &Row<'a>) -> bool {
         row.text("container").or(self.default_container) == self.container
     }

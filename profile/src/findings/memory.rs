@@ -4,6 +4,7 @@ use podspy_api::Vitals;
 use podspy_api::vitals::Rise;
 
 use super::evidence::Evidence;
+use super::holder;
 use super::words::{counted, mebibytes, percent, time};
 
 const NEAR_LIMIT: f64 = 0.9;
@@ -19,7 +20,8 @@ const MIN_LONG_RISE: f64 = 0.25;
 const MIN_USE_OF_LIMIT: f64 = 0.5;
 const MAX_SPANS_TO_LIMIT: f64 = 10.0;
 
-const WHAT_TAKES_IT: &str = "A capture of growth (Ruby, Python) or heap (Go) shows the code that takes it.";
+const NEXT_STEP: &str = "A capture of retained (Ruby, Python) shows what holds it, and one of heap (Go) what took it.";
+const NEXT_STEP_FOR_GROWTH: &str = "A capture of retained with a duration (Ruby, Python) shows which holder grows, and one of heap (Go) what takes it.";
 
 pub fn oom_killed(evidence: &Evidence<'_>) -> Option<String> {
     let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills > 0)?;
@@ -29,8 +31,9 @@ pub fn oom_killed(evidence: &Evidence<'_>) -> Option<String> {
         None => "It has no limit of its own, so its pod or the node ran out: raise its memory request.".to_owned(),
     };
     Some(format!(
-        "{} was OOM-killed: the kernel ended {killed} for lack of memory. {remedy} {WHAT_TAKES_IT}",
-        evidence.subject()
+        "{} was OOM-killed: the kernel ended {killed} for lack of memory. {remedy} {}",
+        evidence.subject(),
+        holder::of_use(evidence, held_bytes(vitals)).as_deref().unwrap_or(NEXT_STEP)
     ))
 }
 
@@ -41,11 +44,12 @@ pub fn near_limit(evidence: &Evidence<'_>) -> Option<String> {
     (share >= NEAR_LIMIT).then(|| {
         format!(
             "{} uses {} of its {} memory limit ({}), and is OOM-killed if it needs more than that. Raise the limit, or \
-             use less memory. {WHAT_TAKES_IT}",
+             use less memory. {}",
             evidence.subject(),
             mebibytes(held_bytes(vitals)),
             mebibytes(limit),
-            percent(share)
+            percent(share),
+            holder::of_use(evidence, held_bytes(vitals)).as_deref().unwrap_or(NEXT_STEP)
         )
     })
 }
@@ -65,11 +69,12 @@ pub fn growing(evidence: &Evidence<'_>) -> Option<String> {
         format!(" At that rate it reaches its {} limit in {}.", mebibytes(limit), time(spans_to(limit) * seconds))
     });
     Some(format!(
-        "{} grew by {} in {}, to {}.{outlook} Unless it is still warming up, it may leak memory. {WHAT_TAKES_IT}",
+        "{} grew by {} in {}, to {}.{outlook} Unless it is still warming up, it may leak memory. {}",
         evidence.subject(),
         mebibytes(rise),
         time(seconds),
-        mebibytes(held_bytes(vitals))
+        mebibytes(held_bytes(vitals)),
+        holder::of_growth(evidence, rise as f64 / seconds).as_deref().unwrap_or(NEXT_STEP_FOR_GROWTH)
     ))
 }
 

@@ -6,6 +6,7 @@ mod cpu;
 mod downstream;
 mod event_loop;
 mod evidence;
+mod holder;
 mod interpreter;
 mod memory;
 mod stuck;
@@ -15,6 +16,7 @@ pub(crate) mod words;
 use podspy_api::{Finding, FindingCode, Kind, Target, Vitals};
 
 use self::evidence::Evidence;
+pub use self::holder::what_a_walk_found;
 pub use self::unmoved::MIN_SECONDS as MIN_STUCK_SECONDS;
 use crate::Profile;
 

@@ -1,6 +1,7 @@
 //! Makes up the vitals and the profiles of a container named `web`, over ten seconds.
 
 use podspy_api::{FindingCode, Kind, Vitals};
+use podspy_profile::retained::{OBJECTS, SPACE};
 use podspy_profile::{LabelsId, Profile, StackId, ValueType, findings};
 
 pub const MIB: u64 = 1 << 20;
@@ -92,6 +93,17 @@ pub fn goroutines(second: i64, stacks: &[(i64, &str)]) -> Profile {
     for &(count, stack) in stacks {
         let stack = intern(&mut profile, stack);
         profile.add(stack, LabelsId::default(), &[count]);
+    }
+    profile
+}
+
+/// A walk of the heap, or with `seconds` the change between two. Each path has so many MiB.
+pub fn retained(seconds: i64, paths: &[(i64, &str)]) -> Profile {
+    let mut profile = Profile::new(vec![ValueType::new(OBJECTS, "count"), ValueType::new(SPACE, "bytes")]);
+    profile.duration_nanos = seconds * 1_000_000_000;
+    for &(mebibytes, path) in paths {
+        let stack = intern(&mut profile, path);
+        profile.add(stack, LabelsId::default(), &[1, mebibytes * MIB as i64]);
     }
     profile
 }
