@@ -18,7 +18,7 @@
 //!
 //! Whatever is read from a target is untrusted: every length and every loop over it has a bound.
 
-pub mod graph;
+mod graph;
 mod heap;
 mod os;
 pub mod plan;

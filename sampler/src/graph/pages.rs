@@ -19,6 +19,7 @@ pub struct Pages {
 }
 
 impl Pages {
+    #[cfg(test)]
     pub fn new(memory: Memory) -> Self {
         Self::within(memory, usize::MAX)
     }
@@ -115,5 +116,26 @@ impl Pages {
         }
         self.numbers[slot] = number;
         Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_mapping_is_read_and_an_untouched_page_stays_untouched() {
+        let pid = std::process::id();
+        let mut pages = Pages::new(Memory { pid });
+        assert_eq!(pages.array(b"static".as_ptr() as u64), Some(*b"static"));
+        assert_eq!([pages.word(8), pages.word(1 << 55), pages.word(u64::MAX - 3)], [None; 3]);
+
+        // The allocator maps so large a buffer afresh, and does not touch it.
+        let mut buffer = vec![0u8; 64 << 20];
+        buffer[100] = 7;
+        let start = std::hint::black_box(&buffer).as_ptr() as u64;
+        let middle = start + (32 << 20);
+        assert_eq!([pages.array(start + 100), pages.array(middle)], [Some([7]), Some([0])]);
+        assert_eq!(Pagemap::open(pid).unwrap().residence(middle), Some(Residence::Absent));
     }
 }

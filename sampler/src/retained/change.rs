@@ -2,6 +2,8 @@
 //!
 //! A path that shrank has negative values, as in Go's deltas, so the total of each class is its net change.
 
+use std::cmp::Reverse;
+
 use podspy_api::{Code, Problem};
 use podspy_profile::retained::{CLASS, NOT_HELD, NOT_WALKED, OTHER_PATHS};
 use podspy_profile::{LabelValue, LabelsId, Profile, StackId};
@@ -14,6 +16,8 @@ use super::output::extended;
 /// A number of objects, and their bytes.
 type Values = [i64; 2];
 const BYTES: usize = 1;
+const BEFORE: usize = 0;
+const AFTER: usize = 1;
 
 /// Fails if either walk was cut short, since what it missed would look like a change.
 ///
@@ -25,9 +29,9 @@ pub fn change(before: &Profile, after: &Profile) -> Result<Walk, Problem> {
         return Err(Problem::new(Code::PartialWalk, message));
     }
     let mut changes = Changes { profile: after.empty_like(), rows: Vec::new(), positions: FxHashMap::default() };
-    changes.add(before, -1);
-    changes.add(after, 1);
-    changes.cancel_pruning();
+    let resolutions = [changes.add(before, BEFORE), changes.add(after, AFTER)];
+    changes.prune_alike(resolutions);
+    changes.cancel_leftovers();
 
     let Changes { mut profile, rows, .. } = changes;
     let (mut grown, mut shrunk, mut rest) = (0u64, 0u64, 0i64);
@@ -60,6 +64,11 @@ struct Row {
     stack: StackId,
     labels: LabelsId,
     values: Values,
+    /// Whether each of the two walks has it.
+    is_in: [bool; 2],
+    /// Whether it is what `[other paths]` has of a class.
+    is_pruned: bool,
+    depth: usize,
 }
 
 struct Changes {
@@ -70,10 +79,17 @@ struct Changes {
 }
 
 impl Changes {
-    fn add(&mut self, walk: &Profile, sign: i64) {
+    /// Returns the walk's resolution: the bytes under its smallest path. Any path that it has pruned had no more.
+    fn add(&mut self, walk: &Profile, side: usize) -> u64 {
+        let mut totals = FxHashMap::<StackId, u64>::default();
         for sample in walk.samples() {
             let frames: Vec<_> = walk.walk(sample.stack).map(|frame| walk.string(walk.frame(frame).name)).collect();
-            let stack = frames.iter().rfold(StackId::default(), |stack, name| extended(&mut self.profile, stack, name));
+            let mut stack = StackId::default();
+            for name in frames.iter().rev() {
+                stack = extended(&mut self.profile, stack, name);
+                let total = totals.entry(stack).or_default();
+                *total = total.saturating_add(sample.values.get(BYTES).map_or(0, |bytes| bytes.unsigned_abs()));
+            }
             let labels = walk.labels(sample.labels).iter().map(|label| match label.value {
                 LabelValue::Text(text) => self.profile.text_label(walk.string(label.key), walk.string(text)),
                 LabelValue::Number { value, .. } => self.profile.number_label(walk.string(label.key), value),
@@ -81,18 +97,49 @@ impl Changes {
             let labels = labels.collect();
             let labels = self.profile.intern_labels(labels);
             let position = *self.positions.entry((stack, labels)).or_insert_with(|| {
-                self.rows.push(Row { stack, labels, values: [0, 0] });
+                let is_pruned = frames.get(1) == Some(&OTHER_PATHS);
+                self.rows.push(Row {
+                    stack,
+                    labels,
+                    values: [0, 0],
+                    is_in: [false; 2],
+                    is_pruned,
+                    depth: frames.len(),
+                });
                 self.rows.len() - 1
             });
-            for (total, value) in self.rows[position].values.iter_mut().zip(sample.values) {
-                *total = total.saturating_add(value.saturating_mul(sign));
+            let row = &mut self.rows[position];
+            row.is_in[side] = true;
+            for (total, &value) in row.values.iter_mut().zip(sample.values) {
+                *total = if side == AFTER { total.saturating_add(value) } else { total.saturating_sub(value) };
+            }
+        }
+        let paths = self.rows.iter().filter(|row| row.is_in[side] && !row.is_pruned && row.depth > 1);
+        paths.map(|row| totals[&row.stack]).min().unwrap_or(u64::MAX)
+    }
+
+    /// A path that one walk lacks, and that is small enough for it to have pruned, is pruned from the other too.
+    fn prune_alike(&mut self, resolutions: [u64; 2]) {
+        let mut order: Vec<_> = (0..self.rows.len()).collect();
+        order.sort_by_key(|&position| (self.rows[position].is_pruned, Reverse(self.rows[position].depth)));
+        for position in order {
+            let Row { values, is_in, is_pruned, .. } = self.rows[position];
+            let lacking = if values[BYTES] > 0 { BEFORE } else { AFTER };
+            if (is_in[lacking] && !is_pruned) || values[BYTES].unsigned_abs() > resolutions[lacking] {
+                continue;
+            }
+            if let Some(&other) = self.others_above(&self.rows[position]).first() {
+                self.rows[position].values = [0, 0];
+                for (total, value) in self.rows[other].values.iter_mut().zip(values) {
+                    *total = total.saturating_add(value);
+                }
             }
         }
     }
 
-    /// A path that only one walk pruned seems to have changed, and `[other paths]` above it by as much the other way.
-    /// Such pairs cancel out. The smallest go first, as only small paths are pruned.
-    fn cancel_pruning(&mut self) {
+    /// A path that was pruned midway and then found again seems to have changed, and `[other paths]` above it by as much
+    /// the other way. Such pairs cancel out. The smallest go first, as only small paths are pruned.
+    fn cancel_leftovers(&mut self) {
         let mut order: Vec<_> = (0..self.rows.len()).collect();
         order.sort_by_key(|&position| self.rows[position].values[BYTES].unsigned_abs());
         for position in order {

@@ -19,6 +19,8 @@ mod output;
 mod pace;
 mod paths;
 mod sparse_set;
+#[cfg(test)]
+mod tests;
 mod walker;
 
 use std::cmp::Reverse;

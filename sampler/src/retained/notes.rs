@@ -80,7 +80,9 @@ impl Summary<'_> {
         let (count, largest) = &self.unfinished;
         let mut roots: Vec<_> = largest.iter().map(|name| one_line(name, 80)).collect();
         if *count > roots.len() {
-            roots.push(format!("{} {}roots", count - roots.len(), if roots.is_empty() { "" } else { "other " }));
+            let more = count - roots.len();
+            let other = if roots.is_empty() { "" } else { "other " };
+            roots.push(format!("{more} {other}root{}", if more == 1 { "" } else { "s" }));
         }
         let unfinished = match count {
             0 => String::new(),

@@ -15,6 +15,8 @@ use crate::graph::Name;
 const MAX_DEPTH: usize = 48;
 /// Marks the weight of a path that is still being walked, which puts it above all others.
 const IN_USE: u64 = 1 << 63;
+/// The walker takes fewer steps than this after it has asked whether the tree is due.
+const SPARE_STEPS: usize = 4;
 /// What a path takes in the two tables, and while they are pruned.
 pub const BYTES_PER_PATH: usize = 88;
 
@@ -61,8 +63,8 @@ pub struct Paths {
     /// The step that was taken last. The elements of a collection are mostly of one class.
     last: Option<(Step, PathId)>,
     capacity: usize,
-    /// The tree is full at this many steps. That is its capacity, unless there are about as many classes.
-    limit: usize,
+    /// The number of steps at which it is next to be tended.
+    due_at: usize,
     other_paths: Name,
     is_crowded: bool,
 }
@@ -74,7 +76,7 @@ impl Paths {
             steps: FxHashMap::with_capacity_and_hasher(capacity, FxBuildHasher),
             last: None,
             capacity,
-            limit: capacity,
+            due_at: capacity / 8 * 3,
             other_paths,
             is_crowded: false,
         }
@@ -88,12 +90,12 @@ impl Paths {
         self.paths.capacity() * BYTES_PER_PATH
     }
 
-    /// Whether it must be pruned before the next step.
-    pub fn is_full(&self) -> bool {
-        self.steps.len() + 4 > self.limit
+    /// Whether [`Self::tend`] must come before the next step.
+    pub fn is_due(&self) -> bool {
+        self.steps.len() + SPARE_STEPS > self.due_at
     }
 
-    /// Whether so many paths were in use when it was last pruned that the walk should finish some before it begins more.
+    /// Whether so many paths are in use that the walk should finish some before it begins more.
     pub fn is_crowded(&self) -> bool {
         self.is_crowded
     }
@@ -165,14 +167,17 @@ impl Paths {
         Some(self.skip_to(halfway, step.class))
     }
 
-    /// Frees a quarter of the tree or more.
-    pub fn prune(&mut self, handles: &mut dyn Handles) {
+    /// Looks how many paths are in use, and prunes the tree if it is full.
+    pub fn tend(&mut self, handles: &mut dyn Handles) {
         let eighth = self.capacity / 8;
         let in_use = self.weights(handles).iter().filter(|&&weight| weight >= IN_USE).count();
         self.is_crowded = in_use > 3 * eighth;
-        let kept = (in_use + eighth).clamp(2 * eighth, 5 * eighth);
-        self.reduce(kept, kept + eighth, handles);
-        self.limit = self.capacity.max(self.paths.len() + 2 * eighth);
+        if self.steps.len() + eighth > self.capacity {
+            let kept = (in_use + eighth).clamp(2 * eighth, 6 * eighth);
+            self.reduce(kept, kept + eighth, handles);
+        }
+        // The tree outgrows its capacity only if there are about as many classes as that.
+        self.due_at = self.steps.len() + eighth;
     }
 
     /// Leaves about `count` paths. Beyond those, each class may have one at the top.

@@ -200,8 +200,8 @@ impl<'a> Walker<'a> {
     }
 
     fn make_room(&mut self) {
-        if self.paths.is_full() {
-            self.paths.prune(&mut self.frontier);
+        if self.paths.is_due() {
+            self.paths.tend(&mut self.frontier);
         }
     }
 

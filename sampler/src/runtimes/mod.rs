@@ -45,9 +45,7 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
 pub fn object_graph(engine: Engine, target: &Target, context: &mut Context) -> anyhow::Result<Box<dyn ObjectGraph>> {
     match engine {
         Engine::Ruby => Ok(Box::new(ruby::object_graph(target, context)?)),
-
         Engine::Python | Engine::PySpy => Ok(Box::new(python::object_graph(target, context)?)),
-
         Engine::Auto | Engine::Rbspy | Engine::GoPprof | Engine::Unknown(_) => {
             anyhow::bail!("the engine {engine} knows no objects")
         }

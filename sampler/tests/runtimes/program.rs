@@ -57,7 +57,11 @@ impl Program {
     }
 
     pub fn send_line(&mut self) {
-        self.child.stdin.as_mut().unwrap().write_all(b"\n").unwrap();
+        self.send("");
+    }
+
+    pub fn send(&mut self, line: &str) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{line}").unwrap();
     }
 
     pub fn read_line(&mut self) -> String {

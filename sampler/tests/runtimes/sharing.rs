@@ -9,7 +9,7 @@ use crate::versions::{NEWEST_PYTHON, extension, rubies};
 /// The names and the code of its 200 methods lie on 800 KiB of pages, or more.
 const MAX_COPIED_BYTES: u64 = 128 << 10;
 
-fn private_bytes(pid: u32) -> u64 {
+pub fn private_bytes(pid: u32) -> u64 {
     let rollup = Process::new(pid.cast_signed()).unwrap().smaps_rollup().unwrap();
     rollup.memory_map_rollup.0[0].extension.map["Private_Dirty"]
 }

@@ -1,6 +1,7 @@
 //! Walks of real heaps, and the harness that each runtime's tests share.
 #![allow(dead_code, reason = "each runtime's tests use a part")]
 
+mod limits;
 mod ruby;
 
 use std::collections::BTreeMap;
