@@ -54,7 +54,7 @@ fn a_cpu_rule_takes_what_led_up_to_it_in_the_busy_container_alone() {
 }
 
 #[test]
-fn a_memory_rule_takes_the_growth_that_led_up_to_it() {
+fn a_memory_rule_takes_the_growth_that_led_up_to_it_and_what_holds_the_memory() {
     let pod = Pod::new();
     pod.annotate("podspy/history", "5m");
     pod.annotate("podspy/when", "memory>50%");
@@ -71,6 +71,9 @@ fn a_memory_rule_takes_the_growth_that_led_up_to_it() {
     // History samples closely only once it has seen the memory begin to grow.
     folded.assert_share_above(0.8, &["leak"]);
     folded.assert_unsampled_below(0.2);
+
+    let walk = sidecar.taken_by("memory>50%", "retained");
+    sidecar.folded(id_of(&walk)).assert_share_above(0.7, &["HOARD", "Array", "String"]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use podspy_api::rules::{Condition, Rule};
 use podspy_api::{Kind, Settings, Trigger};
+use podspy_sampler::plan::plan;
 use podspy_sampler::survey::{Process, is_ready};
 use tokio::time::{Instant, sleep};
 
@@ -70,6 +71,12 @@ impl Actor {
     async fn capture_memory(&self, look_back: Duration, container: &str, trigger: &Trigger) {
         let processes = self.processes_of(container).await;
         let can_take = |kind: Kind| processes.iter().any(|it| it.target.runtime.is_some_and(|it| kind.suits(it)));
+        // The walk goes first, since the process may be about to be killed. It is a single one for the same reason.
+        // An interpreter that is too old for it would only add a failure to each firing.
+        let walk = present(Kind::Retained, container);
+        if plan(processes.clone(), &walk).is_ok() {
+            self.start(walk, trigger);
+        }
         // With nothing to profile, the failure of `growth` says why.
         if can_take(Kind::Growth) || !can_take(Kind::Heap) {
             self.capture_now_and_before(Kind::Growth, look_back, container, trigger);
