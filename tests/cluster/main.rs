@@ -9,6 +9,7 @@ mod failures;
 mod go;
 mod incidents;
 mod injection;
+mod leak;
 mod manual;
 mod planted;
 mod plugin;

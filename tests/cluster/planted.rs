@@ -151,14 +151,14 @@ fn assert_healthy(found: &[Value], incident: &Incident) {
     assert!(found.is_empty(), "the twin of {} has {found:#?}", incident.code);
 }
 
-fn namespace_with_programs() -> Namespace {
+pub fn namespace_with_programs() -> Namespace {
     let namespace = Namespace::profiled("planted");
     namespace.kubectl(&["create", "configmap", "incidents", "--from-file=tests/apps/incidents"]).ok();
     namespace
 }
 
 /// A pod that runs `line`, which is a program's name and its arguments.
-fn app(name: &str, line: &str) -> Value {
+pub fn app(name: &str, line: &str) -> Value {
     // The Ruby programs work for a tenth of the time, and the others mostly sleep. All the requests fit on two cores.
     let (image, interpreter, cpu) = if line.contains(".rb") {
         (RAILS_IMAGE, "ruby --disable-gems", "150m")
@@ -187,7 +187,7 @@ fn as_root(mut pod: Value) -> Value {
     with_app(pod, json!({"securityContext": {"runAsUser": 0}}))
 }
 
-fn with_resources(pod: Value, bound: &str, resource: &str, amount: &str) -> Value {
+pub fn with_resources(pod: Value, bound: &str, resource: &str, amount: &str) -> Value {
     with_app(pod, json!({"resources": {bound: {resource: amount}}}))
 }
 

@@ -1,8 +1,8 @@
-//! The captures that the rule `exit` took when a container last ended.
+//! The captures that the rule `exit` took when a container last ended, and the walk that a memory rule took before.
 
 use jiff::{SignedDuration, Timestamp};
 use podspy_api::text::{capitalized, enumerate};
-use podspy_api::{Code, Problem, Record, State, Trigger};
+use podspy_api::{Code, Kind, Problem, Record, State, Trigger};
 
 use super::archive::{Archive, Filter};
 use super::in_pods;
@@ -29,39 +29,63 @@ enum Store {
     Archive(Box<Archive>, Pods),
 }
 
+#[derive(Clone, Copy)]
+struct Sought<'a> {
+    container: Option<&'a str>,
+    /// Gives the container of a record that counts.
+    container_of: fn(&Record) -> Option<&str>,
+}
+
 impl Exits {
     /// Looks in the pod's sidecar, and then in the archive. With a `container`, only its exits count.
     pub async fn find(cluster: &Cluster, pod: &Pod, container: Option<&str>) -> Result<Option<Self>, Problem> {
+        Self::anywhere(cluster, pod, Sought { container, container_of: exited }).await
+    }
+
+    /// Like [`Self::find`], for the latest walk of the heap that a memory rule finished. No walk can follow an exit.
+    pub async fn last_walk(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Option<Self>, Problem> {
+        Self::anywhere(cluster, pod, Sought { container: Some(container), container_of: walked }).await
+    }
+
+    pub async fn in_sidecar(cluster: &Cluster, pod: &Pod, container: Option<&str>) -> Result<Option<Self>, Problem> {
+        Self::ask_sidecar(cluster, pod, Sought { container, container_of: exited }).await
+    }
+
+    pub async fn in_archive(cluster: &Cluster, pod: &Pod, container: Option<&str>) -> Result<Option<Self>, Problem> {
+        Self::ask_archive(cluster, pod, Sought { container, container_of: exited }).await
+    }
+
+    async fn anywhere(cluster: &Cluster, pod: &Pod, sought: Sought<'_>) -> Result<Option<Self>, Problem> {
         if pod.is_readable() && pod.sidecar_port().is_none() {
             return Ok(None);
         }
-        match Self::in_sidecar(cluster, pod, container).await {
-            Ok(None) | Err(_) if pod.sends_to_collector() => Self::in_archive(cluster, pod, container).await,
+        match Self::ask_sidecar(cluster, pod, sought).await {
+            Ok(None) | Err(_) if pod.sends_to_collector() => Self::ask_archive(cluster, pod, sought).await,
             outcome => outcome,
         }
     }
 
-    pub async fn in_sidecar(cluster: &Cluster, pod: &Pod, container: Option<&str>) -> Result<Option<Self>, Problem> {
+    async fn ask_sidecar(cluster: &Cluster, pod: &Pod, sought: Sought<'_>) -> Result<Option<Self>, Problem> {
         let Some(sidecar) = sidecars::injected(cluster, pod).await? else { return Ok(None) };
         let records = sidecar.records().await?.entries;
-        Ok(Self::latest(records, container, Store::Sidecar(Box::new(sidecar))))
+        Ok(Self::latest(records, sought, Store::Sidecar(Box::new(sidecar))))
     }
 
-    pub async fn in_archive(cluster: &Cluster, pod: &Pod, container: Option<&str>) -> Result<Option<Self>, Problem> {
+    async fn ask_archive(cluster: &Cluster, pod: &Pod, sought: Sought<'_>) -> Result<Option<Self>, Problem> {
         let Some(archive) = Archive::find(cluster).await? else { return Ok(None) };
         let (archive, wanted) = (archive.of_namespace(&pod.namespace), Pods::Named(pod.name.clone()));
         let mut entries = archive.entries(&wanted, None, &Filter::default()).await?.entries;
         // A StatefulSet's earlier pod had the same name.
         entries.retain(|entry| pod.metadata().uid.as_ref().is_none_or(|uid| *uid == entry.pod_uid));
         let records = entries.into_iter().map(|entry| entry.record).collect();
-        Ok(Self::latest(records, container, Store::Archive(Box::new(archive), wanted)))
+        Ok(Self::latest(records, sought, Store::Archive(Box::new(archive), wanted)))
     }
 
-    fn latest(mut records: Vec<Record>, container: Option<&str>, store: Store) -> Option<Self> {
-        records.retain(|record| exited(record).is_some_and(|name| container.is_none_or(|wanted| wanted == name)));
+    fn latest(mut records: Vec<Record>, Sought { container, container_of }: Sought<'_>, store: Store) -> Option<Self> {
+        records.retain(|record| container_of(record).is_some_and(|name| container.is_none_or(|wanted| wanted == name)));
         let newest = records.iter().max_by_key(|record| record.started_at)?;
-        let (container, at) = (exited(newest)?.to_owned(), newest.started_at);
-        records.retain(|record| exited(record) == Some(&container) && at.duration_since(record.started_at) < SAME_EXIT);
+        let (container, at) = (container_of(newest)?.to_owned(), newest.started_at);
+        records.retain(|it| container_of(it) == Some(&container) && at.duration_since(it.started_at) < SAME_EXIT);
         records.sort_by_key(|record| record.started_at);
         Some(Self { container, at, records, store })
     }
@@ -85,6 +109,15 @@ impl Exits {
 fn exited(record: &Record) -> Option<&str> {
     match &record.trigger {
         Trigger::Rule { rule, container, .. } if rule == "exit" => Some(container),
+        _ => None,
+    }
+}
+
+fn walked(record: &Record) -> Option<&str> {
+    match &record.trigger {
+        Trigger::Rule { container, .. } if record.kind == Kind::Retained && record.state == State::Done => {
+            Some(container)
+        }
         _ => None,
     }
 }

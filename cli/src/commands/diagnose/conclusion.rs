@@ -7,7 +7,7 @@ use podspy_profile::Profile;
 use super::coverage::Coverage;
 use super::evidence::{Evidence, Exit, Taken};
 use super::report::{Capture, LastExit, Report, merge};
-use super::{privacy, status, tasks};
+use super::{holders, privacy, status, tasks};
 use crate::cluster::health::{Health, brief};
 use crate::commands::hotspots::{MIN_SAMPLES, Share, costliest, longest_waits};
 use crate::stored::exits::preparation;
@@ -19,7 +19,10 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
     if let Some(vitals) = evidence.live.as_mut().ok().and_then(|live| live.vitals.as_mut().ok()) {
         vitals.retain(|vitals| is_wanted(&vitals.container));
     }
-    let findings = all_findings(&evidence, &containers, now);
+    let mut findings = all_findings(&evidence, &containers, now);
+    if let Some(walk) = &evidence.last_walk {
+        walk.explain(&mut findings, now);
+    }
     let Coverage { checked, gaps } = Coverage::of(&evidence, &containers, now);
     let mut events = evidence.events.unwrap_or_default();
     // A startup probe is meant to fail until the app is up.
@@ -42,6 +45,7 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
         report.hottest = ranking(&live.captures, Kind::Cpu);
         report.waits = longest_waits(waiting(&live.captures));
         report.task_waits = profile_of(&live.captures, Kind::Tasks).map(tasks::commonest_waits).unwrap_or_default();
+        report.holders = profile_of(&live.captures, Kind::Retained).map(holders::Largest::of);
         report.captures.extend(newest_of_each_kind(live.captures).filter_map(|taken| keep(taken, false)));
     }
     if let Ok(Some(Exit { container, at, captures })) = evidence.exit {
@@ -49,6 +53,10 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
         let waits = longest_waits(waiting(&captures));
         report.last_exit = Some(LastExit { container, at, hottest, growth, heap, waits });
         report.captures.extend(newest_of_each_kind(captures).filter_map(|taken| keep(taken, true)));
+    }
+    if let Some(walk) = evidence.last_walk {
+        report.last_walk = Some(walk.summary());
+        report.captures.extend(keep(walk.taken, true));
     }
     report
 }

@@ -4,6 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use podspy_api::{CaptureId, Code, Kind, Problem, Record, Target, Vitals};
 use podspy_profile::{Profile, pprof};
 
+use super::holders::LastWalk;
 use super::live::{Examiner, Live};
 use crate::cluster::events::Event;
 use crate::cluster::{Cluster, Pod};
@@ -27,6 +28,8 @@ pub struct Evidence {
     pub is_deleted: bool,
     pub live: Result<Live, Problem>,
     pub exit: Result<Option<Exit>, Problem>,
+    /// What a memory rule found in the heap of a container that has been OOM-killed.
+    pub last_walk: Option<LastWalk>,
     pub events: Result<Vec<Event>, Problem>,
 }
 
@@ -90,7 +93,10 @@ impl Evidence {
         };
         let finding_exit = interrupt::unless(examiner.stop, last_exit(cluster, &pod, only.as_deref()));
         let (exit, events) = tokio::join!(finding_exit, cluster.events_of(&pod));
-        Self { pod, only, ignored, is_deleted, live, exit, events }
+        let of_exit = exit.as_ref().ok().and_then(Option::as_ref);
+        let finding_walk = LastWalk::find(cluster, &pod, only.as_deref(), of_exit);
+        let last_walk = examiner.stop.run_until_cancelled(finding_walk).await.flatten();
+        Self { pod, only, ignored, is_deleted, live, exit, last_walk, events }
     }
 
     /// Makes do with what a pod left in the archive. If it left nothing, this fails with `absence`.
@@ -104,6 +110,7 @@ impl Evidence {
         let Ok(Some(exits)) = Exits::in_archive(cluster, &pod, only).await else { return Err(absence) };
         let (exit, events) = tokio::join!(fetch(exits), cluster.events_of(&pod));
         Ok(Self {
+            last_walk: LastWalk::find(cluster, &pod, only, Some(&exit)).await,
             pod,
             only: only.map(str::to_owned),
             ignored: Vec::new(),

@@ -3,8 +3,10 @@
 use jiff::Timestamp;
 use podspy_api::text::enumerate;
 use podspy_api::{Code, FindingCode, Kind, Problem, Vitals};
+use podspy_profile::{Holder, amount};
 use serde::Serialize;
 
+use super::holders::Largest;
 use super::report::{Capture, Diagnosis, LastExit, Report};
 use super::tasks;
 use crate::cluster::events::Event;
@@ -78,6 +80,15 @@ pub fn tables(report: &Report, now: Timestamp) -> Vec<Table> {
         waits("Longest waits", &report.waits).drawn_from(report.capture(Kind::Wall, false)),
         task_waits(report),
     ];
+    if let Some(largest) = &report.holders {
+        let title = if largest.is_change { "Holders that grew" } else { "Largest holders of memory" };
+        tables.push(holders(title, largest).drawn_from(report.capture(Kind::Retained, false)));
+    }
+    if let Some(walk) = &report.last_walk {
+        let ago = brief(now.duration_since(walk.at));
+        let title = format!("Largest holders of memory in container {}, {ago} ago", walk.container);
+        tables.push(holders(title, &walk.largest).drawn_from(report.capture(Kind::Retained, true)));
+    }
     if let Some(exit) = &report.last_exit {
         tables.extend(tables_of_exit(report, exit, now));
     }
@@ -192,6 +203,13 @@ fn waits(title: impl Into<String>, waits: &[Wait]) -> Table {
         vec![format!("{:.1}", wait.threads), format!("{}{on}{peer}", wait.waits_in), function]
     };
     Table::new(title, &["THREADS", "WAIT", "FUNCTION"], waits.iter().map(row).collect())
+}
+
+fn holders(title: impl Into<String>, largest: &Largest) -> Table {
+    let row = |holder: &Holder| {
+        vec![amount(holder.held.bytes, "bytes"), holder.held.objects.to_string(), holder.path.clone()]
+    };
+    Table::new(title, &["MEMORY", "OBJECTS", "PATH"], largest.paths.iter().map(row).collect())
 }
 
 fn task_waits(report: &Report) -> Table {

@@ -6,7 +6,7 @@ use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, Vitals};
 use tokio_util::sync::CancellationToken;
 
 use super::evidence::Taken;
-use super::tasks;
+use super::{holders, tasks};
 use crate::clients::pprof::Pprof;
 use crate::clients::sidecar::Sidecar;
 use crate::cluster::Pod;
@@ -57,7 +57,7 @@ impl Examiner<'_> {
         });
         let kinds = kinds_for(processes.iter().filter_map(|process| process.runtime));
         self.progress.source_began();
-        let captures = take_all(&kinds, async |kind| self.take(sidecar, of_kind(settings, kind)).await).await;
+        let mut captures = take_all(&kinds, async |kind| self.take(sidecar, of_kind(settings, kind)).await).await;
 
         // A capture that failed at once has vitals of a moment only, which would miss a burst.
         let whole = settings.seconds.unwrap_or_default();
@@ -68,6 +68,10 @@ impl Examiner<'_> {
             Some(vitals) => Ok(vitals.to_vec()),
             None => self.watch_vitals(sidecar).await,
         };
+        let walk = vitals.as_ref().ok().and_then(|vitals| holders::walk_for(vitals, &processes, settings));
+        if let Some(walk) = walk.filter(|_| !self.stop.is_cancelled()) {
+            captures.push(self.take(sidecar, walk).await);
+        }
         Ok(Live {
             via: if sidecar.is_ephemeral() { Via::Ephemeral } else { Via::Sidecar },
             processes,

@@ -8,6 +8,7 @@ mod choose;
 mod conclusion;
 mod coverage;
 mod evidence;
+mod holders;
 mod layout;
 mod live;
 mod page;

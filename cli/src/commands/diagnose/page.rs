@@ -44,7 +44,11 @@ fn pod(report: &Report, now: Timestamp) -> Result<Value, Problem> {
 
 /// Each capture is a whole page of its own, which the diagnosis shows in a frame.
 fn graph(report: &Report, capture: &Capture) -> Result<Value, Problem> {
-    let name = format!("{}{}", capture.kind, if capture.at_exit { " at the exit" } else { "" });
+    let name = match (capture.at_exit, capture.kind) {
+        (false, kind) => kind.to_string(),
+        (true, Kind::Retained) => "retained by a memory rule".to_owned(),
+        (true, kind) => format!("{kind} at the exit"),
+    };
     let id = capture.id.map(|id| format!(", capture {id}")).unwrap_or_default();
     let view = View {
         title: format!("{name} of {}{id}", report.name),
@@ -68,7 +72,7 @@ fn graph(report: &Report, capture: &Capture) -> Result<Value, Problem> {
 /// The page opens at the graph that bears on the first finding.
 fn first_graph(report: &Report) -> usize {
     let kinds: &[Kind] = match report.findings.first().map(|finding| finding.code) {
-        Some(code) if layout::is_about_memory(code) => &[Kind::Growth, Kind::Heap],
+        Some(code) if layout::is_about_memory(code) => &[Kind::Growth, Kind::Heap, Kind::Retained],
         Some(FindingCode::ThreadsStuck | FindingCode::CrashLoop) => &[Kind::Threads, Kind::Goroutine],
         Some(FindingCode::LoopBlocked | FindingCode::SlowDownstream) => &[Kind::Wall],
         _ => &[Kind::Cpu],

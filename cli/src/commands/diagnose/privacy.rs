@@ -4,13 +4,15 @@
 //! termination messages. This file removes the app's own text from the two things that it is given.
 
 use podspy_api::{Code, Problem};
-use podspy_profile::Profile;
+use podspy_profile::retained::CLASS;
+use podspy_profile::{Profile, ValueType};
 
 /// The values of these labels come from the kernel and from podspy. An app names its threads, and labels Go's samples.
 const SAFE_LABELS: [&str; 5] = ["container", "pid", "tid", "state", "remote"];
 
 pub fn without_free_text(mut profile: Profile) -> Profile {
-    profile.retain_labels(|key| SAFE_LABELS.contains(&key));
+    let is_walk = profile.sample_types().iter().any(ValueType::is_retained);
+    profile.retain_labels(|key| SAFE_LABELS.contains(&key) || (is_walk && key == CLASS));
     profile.comments.clear();
     profile
 }

@@ -5,6 +5,7 @@ use podspy_api::{CaptureId, Code, Finding, FindingCode, Kind, Problem, Vitals};
 use podspy_profile::Profile;
 use serde::Serialize;
 
+use super::holders::{Largest, WalkSummary};
 use super::tasks::TaskWait;
 use crate::cluster::events::Event;
 use crate::cluster::health::Health;
@@ -47,7 +48,10 @@ pub struct Report {
     pub waits: Vec<Wait>,
     /// What most of its asyncio tasks wait for.
     pub task_waits: Vec<TaskWait>,
+    /// What holds most memory, or grew most. The heap is walked only if a finding is about memory.
+    pub holders: Option<Largest>,
     pub last_exit: Option<LastExit>,
+    pub last_walk: Option<WalkSummary>,
     pub events: Vec<Event>,
     pub captures: Vec<Capture>,
     pub checked: Vec<&'static str>,
@@ -71,7 +75,7 @@ pub struct LastExit {
 pub struct Capture {
     pub kind: Kind,
     pub id: Option<CaptureId>,
-    /// Whether the rule `exit` took it, and not this command.
+    /// Whether a rule took it at or before the last exit, and not this command.
     pub at_exit: bool,
     pub samples: u64,
     pub notes: Vec<Problem>,

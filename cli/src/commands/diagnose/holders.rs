@@ -1,0 +1,142 @@
+//! What holds the memory of a Ruby or Python app that is short of it, or that was killed for lack of it.
+
+use jiff::{SignedDuration, Timestamp};
+use podspy_api::{Finding, FindingCode, Kind, Settings, Target, Vitals};
+use podspy_profile::retained::{NOT_HELD, NOT_WALKED};
+use podspy_profile::{Held, Holder, Order, Profile, View, what_a_walk_found};
+use serde::Serialize;
+
+use super::evidence::{Exit, Taken};
+use crate::cluster::health::{Health, brief};
+use crate::cluster::{Cluster, Pod};
+use crate::stored::exits::Exits;
+
+const MAX_ROWS: usize = 5;
+/// A path with less than the largest divided by this is not worth a row.
+const MIN_ROW_DIVISOR: i64 = 100;
+/// A walk that is further than this from a kill says too little about it.
+const MAX_GAP: SignedDuration = SignedDuration::from_hours(1);
+
+/// The settings of the walk that would explain a finding in these vitals, if there is one.
+///
+/// A walk takes seconds of CPU time, so a healthy pod gets none. Only two walks can say what grows.
+pub fn walk_for(vitals: &[Vitals], processes: &[Target], settings: &Settings) -> Option<Settings> {
+    let can_walk = |finding: &Finding| {
+        let inside = processes.iter().filter(|it| it.container == finding.container && it.problem.is_none());
+        inside.filter_map(|process| process.runtime).any(|runtime| Kind::Retained.suits(runtime))
+    };
+    let findings = podspy_profile::findings(vitals, &[], &[]);
+    let first = |code| findings.iter().find(|finding| finding.code == code && can_walk(finding));
+    let finding = first(FindingCode::MemoryGrowing).or_else(|| first(FindingCode::MemoryNearLimit))?;
+    let seconds = settings.seconds.filter(|_| finding.code == FindingCode::MemoryGrowing);
+    Some(Settings { kind: Kind::Retained, seconds, container: finding.container.clone(), ..settings.clone() })
+}
+
+/// The largest paths of a walk. The memory that no object explains is among them.
+#[derive(Serialize)]
+pub struct Largest {
+    /// Whether the figures are what two walks differ by.
+    pub is_change: bool,
+    pub paths: Vec<Holder>,
+}
+
+impl Largest {
+    pub fn of(profile: &Profile) -> Self {
+        let mut paths = Vec::new();
+        if let Ok(Some(holders)) = profile.holders(&View::default()) {
+            paths.extend(holders.paths(Order::BySelf).take(MAX_ROWS));
+            for (path, bytes) in [(NOT_HELD, holders.not_held_bytes()), (NOT_WALKED, holders.not_walked_bytes())] {
+                paths.push(Holder { path: path.to_owned(), held: Held { bytes, objects: 0 } });
+            }
+        }
+        paths.sort_by_key(|holder| -holder.held.bytes);
+        let most = paths.first().map_or(0, |holder| holder.held.bytes);
+        paths.retain(|holder| holder.held.bytes > (most / MIN_ROW_DIVISOR).max(0));
+        Self { is_change: profile.duration_nanos > 0, paths }
+    }
+}
+
+/// The last walk that a memory rule took of a container that has been OOM-killed.
+pub struct LastWalk {
+    container: String,
+    at: Timestamp,
+    pub taken: Taken,
+}
+
+#[derive(Serialize)]
+pub struct WalkSummary {
+    pub container: String,
+    pub at: Timestamp,
+    #[serde(flatten)]
+    pub largest: Largest,
+}
+
+impl LastWalk {
+    /// Most pods have no memory rule, so a failure to look is no gap in the diagnosis.
+    pub async fn find(cluster: &Cluster, pod: &Pod, only: Option<&str>, exit: Option<&Exit>) -> Option<Self> {
+        let (container, killed_at) = last_oom_kill(pod, only, exit)?;
+        let walks = Exits::last_walk(cluster, pod, &container).await.ok()??;
+        let record = walks.records.last().filter(|_| killed_at.duration_since(walks.at).abs() < MAX_GAP)?;
+        let taken = Taken::new(Kind::Retained, Some(record.clone()), walks.fetch(record).await);
+        taken.profile.is_ok().then_some(Self { container, at: walks.at, taken })
+    }
+
+    /// Adds what the walk found to the finding of the kill.
+    pub fn explain(&self, findings: &mut [Finding], now: Timestamp) {
+        let Some(found) = self.taken.profile.as_ref().ok().and_then(what_a_walk_found) else { return };
+        for finding in findings {
+            if finding.code == FindingCode::OomKilled && finding.container.as_ref() == Some(&self.container) {
+                let ago = brief(now.duration_since(self.at));
+                finding.message += &format!(" A memory rule walked its heap {ago} ago: {found}");
+            }
+        }
+    }
+
+    pub fn summary(&self) -> WalkSummary {
+        let largest = self.taken.profile.as_ref().map_or(Largest { is_change: false, paths: Vec::new() }, Largest::of);
+        WalkSummary { container: self.container.clone(), at: self.at, largest }
+    }
+}
+
+/// The container, and when it was. Only the rule `exit` knows of a worker that was killed in a container that lives on.
+fn last_oom_kill(pod: &Pod, only: Option<&str>, exit: Option<&Exit>) -> Option<(String, Timestamp)> {
+    let now = Timestamp::now();
+    let of_status = |health: &Health| {
+        let end = health.recent_termination(now).filter(|end| end.is_oom_kill())?;
+        Some((health.name.clone(), end.finished_at.unwrap_or(now)))
+    };
+    let has_kill = |exit: &&Exit| {
+        let mut vitals = exit.captures.iter().flat_map(Taken::vitals);
+        vitals.any(|vitals| vitals.container == exit.container && vitals.oom_kills > 0)
+    };
+    let of_exit = exit.filter(has_kill).map(|exit| (exit.container.clone(), exit.at));
+    pod.health(now).iter().filter(|health| only.is_none_or(|only| only == health.name)).find_map(of_status).or(of_exit)
+}
+
+#[cfg(test)]
+mod tests {
+    use podspy_api::Runtime;
+    use podspy_api::vitals::Rise;
+
+    use super::*;
+
+    #[test]
+    fn only_a_container_with_a_finding_about_memory_is_walked_and_twice_if_it_grows() {
+        let walk = |runtime, used: u64, rise: u64| {
+            let vitals = Vitals {
+                container: "web".into(),
+                memory_bytes: used << 20,
+                memory_limit_bytes: Some(100 << 20),
+                memory_rise: Some(Rise { bytes: rise << 20, seconds: 10.0 }),
+                ..Vitals::default()
+            };
+            let process = Target { container: Some("web".into()), runtime: Some(runtime), ..Target::default() };
+            let settings = Settings { seconds: Some(10.0), ..Settings::default() };
+            walk_for(&[vitals], &[process], &settings).map(|walk| (walk.container.unwrap(), walk.seconds))
+        };
+        assert_eq!(walk(Runtime::Ruby, 60, 0), None);
+        assert_eq!(walk(Runtime::Ruby, 95, 0), Some(("web".into(), None)));
+        assert_eq!(walk(Runtime::Python, 95, 20), Some(("web".into(), Some(10.0))));
+        assert_eq!(walk(Runtime::Go, 95, 20), None);
+    }
+}
