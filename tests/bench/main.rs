@@ -11,6 +11,7 @@ mod history;
 mod measure;
 mod page;
 mod report;
+mod retained;
 mod sampler;
 mod soak;
 
@@ -25,6 +26,7 @@ const BENCHMARKS: &[(&str, &[Part])] = &[
     ("admission", admission::PARTS),
     ("sampler", sampler::PARTS),
     ("history", history::PARTS),
+    ("retained", retained::PARTS),
     ("soak", soak::PARTS),
     ("page", page::PARTS),
     ("report", report::PARTS),

@@ -21,6 +21,8 @@ enum Benchmark {
     Sampler,
     /// What history costs while it is always on, with four busy workers
     History,
+    /// The memory and time of a walk of one and ten million objects, beside the pause of Ruby's own heap dump
+    Retained,
     /// The sidecar's memory and descriptors over five minutes of captures without a pause
     Soak,
     /// The page in Chromium beside an SVG, on a Rails profile of 50,000 distinct stacks
@@ -48,6 +50,10 @@ pub fn run(options: &Options) -> Result<()> {
         Benchmark::Sampler | Benchmark::History | Benchmark::Soak => on_this_machine(&arguments, |tools| {
             tools.install_interpreters(Versions::All)?;
             tools.install_peers()?;
+            Profile::Release.build_image_programs()
+        }),
+        Benchmark::Retained => on_this_machine(&arguments, |tools| {
+            tools.install_interpreters(Versions::All)?;
             Profile::Release.build_image_programs()
         }),
         Benchmark::Page => on_this_machine(&arguments, |tools| {

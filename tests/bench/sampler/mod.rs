@@ -12,8 +12,8 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 pub use self::sidecar::Sidecar;
-use self::targets::{Deep, tool};
-pub use self::targets::{Process, WebApp};
+use self::targets::Deep;
+pub use self::targets::{Process, WebApp, tool};
 use crate::Part;
 use crate::measure::{Report, median, private_mebibytes};
 
