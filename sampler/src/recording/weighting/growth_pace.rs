@@ -4,6 +4,9 @@ use std::time::{Duration, Instant};
 
 /// History samples fast once peaks have risen by this much.
 const NOTABLE_BYTES: u64 = 1 << 20;
+/// Peaks that creep up more slowly than this do not count. Any warm app has them, and the short time of sampling fast
+/// would see only a few of their pages.
+const CREEP_BYTES_PER_SECOND: f64 = 65_536.0;
 const FAST_PERIOD: Duration = Duration::from_millis(4);
 const FAST_FOR: Duration = Duration::from_secs(2);
 /// A leak often grows in steps, one for each request of some kind. A rise of this much counts as a step.
@@ -17,8 +20,9 @@ const FOLLOW_UP_PERIOD: Duration = Duration::from_millis(1);
 
 pub struct Pace {
     slow_period: Duration,
-    /// By how much peaks have risen since that last changed the pace.
+    /// By how much peaks have risen since that last changed the pace, less what may have been creep.
     unnoticed_bytes: u64,
+    adapted_at: Instant,
     /// By how much peaks have risen since sampling became fast.
     burst_bytes: u64,
     fast_until: Instant,
@@ -40,6 +44,7 @@ impl Pace {
         Self {
             slow_period,
             unnoticed_bytes: 0,
+            adapted_at: now,
             burst_bytes: 0,
             fast_until: now,
             expectant_until: now,
@@ -72,6 +77,8 @@ impl Pace {
         if self.unnoticed_bytes >= NOTABLE_BYTES {
             self.speed_up(now);
         }
+        let creep = CREEP_BYTES_PER_SECOND * (now - std::mem::replace(&mut self.adapted_at, now)).as_secs_f64();
+        self.unnoticed_bytes = self.unnoticed_bytes.saturating_sub(creep as u64);
         if self.follow_up == FollowUp::NextTick {
             FOLLOW_UP_PERIOD
         } else if now < self.fast_until {
@@ -121,5 +128,19 @@ mod tests {
         assert_eq!(watched, [false, false, true, true, true, true, false, false]);
         // Small rises, which any app has while its heap settles, are no steps.
         assert_eq!([2000, 2020, 2030].map(|second| rise(second, 1 << 20)), [false; 3]);
+    }
+
+    #[test]
+    fn a_peak_that_creeps_is_never_sampled_fast_and_one_that_climbs_is() {
+        let fast_seconds = |bytes_per_second| {
+            let start = Instant::now();
+            let mut pace = Pace::new(Duration::from_millis(200), start);
+            let is_fast = |&second: &u64| {
+                pace.add_peak_growth(bytes_per_second);
+                pace.adapt(start + Duration::from_secs(second)) == FAST_PERIOD
+            };
+            (1..=100).filter(is_fast).count()
+        };
+        assert_eq!([60 << 10, 320 << 10, 1 << 20].map(fast_seconds), [0, 49, 100]);
     }
 }
