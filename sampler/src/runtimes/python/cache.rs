@@ -1,14 +1,15 @@
 //! The code objects that have been read, by address.
 //!
-//! Python frees code as soon as nothing uses it, and the next object mostly gets the same address. No counter tells when
-//! that has happened. So each stack has all its code checked against the process, in one system call.
+//! Python frees code as soon as nothing uses it, and the next object mostly gets the same address. So each stack has
+//! all its code checked against the process, in one system call. A check lasts while the [`Generation`] stays the same.
 
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::code::{Code, Header};
 use super::excerpt::Excerpt;
+use super::generation::Generation;
 use super::heap::Heap;
 use crate::sample::stack::Interner;
 
@@ -20,8 +21,12 @@ pub struct CodeCache {
     entries: FxHashMap<u64, Entry>,
     /// The size of all that has been read since the cache was last empty.
     bytes: usize,
-    /// Counts the stacks.
+    /// This moves on whenever an address may have been used again.
     round: u64,
+    generation: Generation,
+    /// The process's only interpreter as the current stack began, and its generation.
+    interpreter: Option<u64>,
+    last_generation: Option<u32>,
     /// The objects that were read for the current stack, and not merely checked.
     newly_read: Vec<Rc<Code>>,
     last_serial: u64,
@@ -41,6 +46,9 @@ impl CodeCache {
             entries: FxHashMap::default(),
             bytes: 0,
             round: 0,
+            generation: Generation::default(),
+            interpreter: None,
+            last_generation: None,
             newly_read: Vec::new(),
             last_serial: 0,
             code_type: None,
@@ -49,21 +57,28 @@ impl CodeCache {
     }
 
     /// Begins a stack, and checks the objects that it is known to need. The same system call copies the `extra` pieces.
+    ///
+    /// Earlier checks count only if the process has one `interpreter`.
     pub fn begin(
         &mut self,
         heap: &Heap,
+        interpreter: Option<u64>,
         addresses: impl Iterator<Item = u64>,
         extra: &[(u64, usize)],
     ) -> Option<Excerpt> {
-        self.round += 1;
+        let generation = interpreter.and_then(|interpreter| self.generation.read(heap, interpreter));
+        self.round += u64::from(generation.is_none() || generation != self.last_generation);
+        self.interpreter = interpreter;
+        self.last_generation = generation;
         self.newly_read.clear();
         if self.bytes > MAX_BYTES {
             self.entries.clear();
             self.bytes = 0;
         }
-        let addresses: FxHashSet<_> = addresses.collect();
-        let known: Vec<_> =
-            addresses.iter().filter_map(|address| Some(self.entries.get(address)?.code.clone())).collect();
+        let unchecked = |address| self.entries.get(&address).filter(|entry| entry.checked_in != self.round);
+        let mut known: Vec<_> = addresses.filter_map(unchecked).map(|entry| entry.code.clone()).collect();
+        known.sort_unstable_by_key(|code| code.address);
+        known.dedup_by_key(|code| code.address);
         // If one of them has been unmapped, `get` checks each by itself.
         let proof = read_proof(heap, &known, extra).or_else(|| read_proof(heap, &known, &[]))?;
         for code in known {
@@ -91,6 +106,9 @@ impl CodeCache {
         self.code_type = Some(header.type_object);
         self.last_serial += 1;
         let code = Rc::new(Code::read(heap, address, header, self.last_serial, &mut self.strings)?);
+        if let Some(interpreter) = self.interpreter {
+            self.generation.seek(heap, interpreter, &code);
+        }
         self.bytes += code.size_bytes();
         self.newly_read.push(code.clone());
         self.entries.insert(address, Entry { code: code.clone(), checked_in: self.round });

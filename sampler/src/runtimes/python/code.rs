@@ -151,6 +151,11 @@ impl Code {
         header == Some(self.header) && self.texts.iter().all(is_same)
     }
 
+    /// The number that the interpreter gave it, or 0.
+    pub fn version(&self) -> u32 {
+        self.header.version
+    }
+
     /// Roughly how much memory this takes up.
     pub fn size_bytes(&self) -> usize {
         2 * size_of::<Self>() + self.name.len() + self.lines.size_bytes() + size_of_val(&self.returns[..])

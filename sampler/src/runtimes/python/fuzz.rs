@@ -18,7 +18,7 @@ pub(super) mod versions;
 
 const EVERYTHING: StackRequest = StackRequest { stacks: Stacks::All, all_cpu_times: true };
 
-fn start(runtime: &str, program: &str) -> (Child, Target) {
+pub(super) fn start(runtime: &str, program: &str) -> (Child, Target) {
     let mut command = Command::new(versions::prefix(runtime).join("bin/python"));
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runtimes/programs").join(program));
     let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();

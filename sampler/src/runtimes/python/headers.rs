@@ -1,7 +1,8 @@
 //! Holds each offset in [`super::layout`] to CPython's own headers, on each platform.
 
+use super::generation::{FIRST_CODE_SLOT, MAX_SHIFT, SLOT_BYTES, SLOTS};
 use super::gil_futexes::Parts;
-use super::layout::{Collecting, CurrentFrame, FrameWords, Frames, Gil, Layout, Values};
+use super::layout::{CodeCounter, Collecting, CurrentFrame, FrameWords, Frames, Gil, Layout, Values};
 use super::published::Published;
 use crate::os::platform::Platform;
 use crate::runtimes::headers::{Claim, Headers, PLATFORMS, offset, size, versions};
@@ -119,7 +120,21 @@ fn of_state(layout: &Layout) -> Vec<Claim> {
     claims.extend(thread.wants_gil.map(|flag| offset(THREAD, "gil_requested", flag)));
     claims.extend(thread.state.map(|state| offset(THREAD, "state", state)));
     claims.push(size("PyObject", layout.in_object(16)));
+    claims.extend(layout.code_counter.into_iter().flat_map(of_code_counter));
     claims
+}
+
+fn of_code_counter(counter: CodeCounter) -> Vec<Claim> {
+    const STATE: &str = "struct _py_func_state";
+    match counter {
+        CodeCounter::OfFreed(count) => vec![offset(INTERPRETER, "_code_object_generation", count)],
+        CodeCounter::OfMadeNear(expected) => vec![
+            (format!("offsetof({INTERPRETER}, func_state) - {} < {}", expected - MAX_SHIFT, 2 * MAX_SHIFT), 1),
+            offset(STATE, "next_version", 0),
+            offset(STATE, "func_version_cache[1].code", FIRST_CODE_SLOT + SLOT_BYTES),
+            ("FUNC_VERSION_CACHE_SIZE".into(), SLOTS),
+        ],
+    }
 }
 
 fn of_gil(layout: &Layout, platform: Platform) -> Vec<Claim> {

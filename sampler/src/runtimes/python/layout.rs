@@ -13,6 +13,7 @@ pub struct Layout {
     pub runtime: RuntimeLayout,
     pub gil: Gil,
     pub collecting: Collecting,
+    pub code_counter: Option<CodeCounter>,
     pub interpreter: InterpreterLayout,
     pub thread: ThreadLayout,
     pub frame: FrameLayout,
@@ -44,6 +45,13 @@ pub enum Collecting {
     FlagInInterpreter(usize),
     /// Since 3.15, the interpreter points to the frame that set it off.
     FrameInInterpreter(usize),
+}
+
+/// Where an interpreter counts code objects. See [`super::generation`].
+#[derive(Clone, Copy)]
+pub enum CodeCounter {
+    OfFreed(usize),
+    OfMadeNear(usize),
 }
 
 /// `PyInterpreterState`.
@@ -218,6 +226,7 @@ const V3_8: Layout = Layout {
     runtime: RuntimeLayout { initialized: 12, interpreters: 32 },
     gil: Gil::InRuntime(1152),
     collecting: Collecting::FlagInRuntime(544),
+    code_counter: None,
     interpreter: InterpreterLayout { next: 0, threads: 8, modules: 56, sys: 72 },
     thread: ThreadLayout {
         next: 8,
@@ -278,6 +287,7 @@ const V3_11: Layout = Layout {
     runtime: RuntimeLayout { initialized: 16, interpreters: 40 },
     gil: Gil::InRuntime(360),
     collecting: Collecting::FlagInInterpreter(848),
+    code_counter: None,
     interpreter: InterpreterLayout { next: 0, threads: 16, modules: 888, sys: 904 },
     thread: ThreadLayout {
         pthread: 152,
@@ -349,6 +359,7 @@ const V3_12: Layout = Layout {
 /// From here on, the process publishes the offsets in its runtime, its interpreters and its threads.
 const V3_13: Layout = Layout {
     minor: 13,
+    code_counter: Some(CodeCounter::OfMadeNear(17_000)),
     code: CodeLayout { bytes: 200, bytecode: bytecode(184, &[36, 103, 239, 240]), ..V3_12.code },
     ..V3_12
 };
@@ -374,6 +385,7 @@ const V3_15: Layout = Layout {
 /// The free-threaded builds.
 const V3_13T: Layout = Layout {
     object_shift: 16,
+    code_counter: None,
     thread: ThreadLayout { state: Some(40), ..V3_13.thread },
     code: CodeLayout {
         bytes: 216,

@@ -5,7 +5,7 @@
 //!
 //! 1. [`snapshot`] follows the thread's frames through a copy of their [`pages`], and copies the innermost again.
 //! 2. [`cache`] gives each frame its [`code`]. It reads a code object once, and checks for each stack that no other has
-//!    taken its address.
+//!    taken its address. Since 3.13 the [`generation`] mostly proves that for all at once.
 //! 3. [`validate`] keeps the frames that the thread truly had at one time.
 //! 4. [`walk`] makes a stack of them, and of the C functions that [`callees`] finds them to be calling.
 //!
@@ -26,6 +26,7 @@ mod frame;
 #[cfg(all(test, feature = "runtimes"))]
 mod fuzz;
 mod gc;
+mod generation;
 mod gil;
 mod gil_futexes;
 mod greenlets;

@@ -3,7 +3,9 @@
 //! The large structures may differ between builds of one release, so their offsets are taken from it. It has too little
 //! about frames and code objects to replace [`super::layout`], but enough to confirm that.
 
-use super::layout::{Collecting, CurrentFrame, Frames, Gil, InterpreterLayout, Layout, RuntimeLayout, ThreadLayout};
+use super::layout::{
+    CodeCounter, Collecting, CurrentFrame, Frames, Gil, InterpreterLayout, Layout, RuntimeLayout, ThreadLayout,
+};
 use crate::os::memory::Fields;
 
 const TABLE_BYTES: usize = 1024;
@@ -15,6 +17,8 @@ const VERSION: usize = 1;
 const IS_FREE_THREADED: usize = 2;
 const FINALIZING: usize = 4;
 const INTERPRETERS: usize = 5;
+/// 3.13 lacks this.
+const CODE_GENERATION: usize = 20;
 /// Only 3.15 has these two.
 const WANTS_GIL: usize = 35;
 const GC_FRAME: usize = 96;
@@ -71,6 +75,10 @@ impl Published {
                 Collecting::FrameInInterpreter(self.get(GC)? + self.offset(GC_FRAME)?)
             } else {
                 Collecting::FlagInInterpreter(self.get(GC)? + self.get(GC_COLLECTING)?)
+            },
+            code_counter: match layout.minor {
+                13 => layout.code_counter,
+                _ => Some(CodeCounter::OfFreed(self.offset(CODE_GENERATION)?)),
             },
             interpreter: InterpreterLayout {
                 next: self.get(NEXT_INTERPRETER)?,

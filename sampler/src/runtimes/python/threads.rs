@@ -106,6 +106,10 @@ impl Threads {
         self.runtime
     }
 
+    pub fn only_interpreter(&self) -> Option<u64> {
+        if let [only] = self.interpreters[..] { Some(only) } else { None }
+    }
+
     /// Reads the oldest [`MAX_THREADS`] threads, which include the main one. Returns `None` if a list changed meanwhile.
     pub fn list(&mut self, heap: &Heap) -> Option<Vec<ThreadState>> {
         self.gil_futexes.forget();

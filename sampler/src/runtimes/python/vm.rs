@@ -100,10 +100,11 @@ impl Vm {
     }
 
     fn read_stack(&mut self, thread: ThreadState, on_copied: &mut dyn FnMut(Instant)) -> Option<Reading> {
+        let interpreter = self.threads.only_interpreter();
         let pages = &mut self.threads.cached(thread)?.pages;
         let mut snapshot = Snapshot::take(&self.heap, thread.address, pages)?;
         on_copied(snapshot.copied_at);
-        let reading = self.walker.walk(&self.heap, &mut snapshot);
+        let reading = self.walker.walk(&self.heap, interpreter, &mut snapshot);
         snapshot.update_expected(pages);
         reading
     }

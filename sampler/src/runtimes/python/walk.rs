@@ -43,11 +43,12 @@ impl Walker {
         }
     }
 
-    /// Returns `None` if the copy is torn further out than its volatile frames.
-    pub fn walk(&mut self, heap: &Heap, snapshot: &mut Snapshot) -> Option<Reading> {
+    /// Returns `None` if the copy is torn further out than its volatile frames. See [`CodeCache::begin`] for
+    /// `interpreter`.
+    pub fn walk(&mut self, heap: &Heap, interpreter: Option<u64>, snapshot: &mut Snapshot) -> Option<Reading> {
         let wanted = self.callees.wanted(heap, snapshot);
         let codes = snapshot.frames.iter().chain(&snapshot.detached).map(|frame| frame.code);
-        let objects = self.cache.begin(heap, codes, &wanted);
+        let objects = self.cache.begin(heap, interpreter, codes, &wanted);
         let ValidCalls { calls, gap, is_cut_short } =
             valid_calls(heap, snapshot, &mut self.cache, &mut self.known_calls)?;
         let is_blurred = is_cut_short || snapshot.is_retaken;

@@ -74,7 +74,7 @@ impl Chains {
             let batch_size = if attempt > ATTEMPTS / 2 { 1 } else { tasks.len().max(1) };
             let mut moved = Vec::new();
             for batch in tasks.chunks(batch_size) {
-                self.codes.begin(&self.objects.heap, iter::empty(), &[]);
+                self.codes.begin(&self.objects.heap, None, iter::empty(), &[]);
                 self.leaves.clear();
                 for trail in Trail::follow_all(&mut self.objects, batch) {
                     match self.outcome(&trail, attempt == ATTEMPTS) {

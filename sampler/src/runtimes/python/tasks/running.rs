@@ -39,7 +39,7 @@ impl Runners {
         })?;
         // An eager task runs inside the one that created it, which may be in the same function.
         let namesakes = snapshot.frames[..depth].iter().filter(|frame| frame.code == outermost.code).count();
-        let stack = self.walker.walk(heap, &mut snapshot)?.stack;
+        let stack = self.walker.walk(heap, None, &mut snapshot)?.stack;
         let calls = std::iter::successors(stack.innermost(), |call| call.callers.innermost());
         let mut frames: Vec<_> = calls.map(|call| call.frame.clone()).collect();
         frames.reverse();
