@@ -6,6 +6,8 @@ mod names;
 mod pages;
 mod regions;
 
+use std::fmt;
+
 pub use self::names::{Name, Names};
 pub use self::pages::Pages;
 
@@ -36,6 +38,21 @@ pub trait ObjectGraph {
         position: u64,
         found: &mut Vec<Reference>,
     ) -> Option<u64>;
+
+    /// Whether the runtime has compacted its heap since the graph was opened, so that a walk must begin again.
+    fn has_moved_objects(&self, _: &mut Context) -> bool {
+        false
+    }
+}
+
+/// The error of a graph that could not be opened because its runtime was compacting its heap.
+#[derive(Debug)]
+pub struct ObjectsMoved;
+
+impl fmt::Display for ObjectsMoved {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("it moved its objects")
+    }
 }
 
 pub struct Root {

@@ -38,13 +38,15 @@ pub use self::change::change;
 use self::notes::{MAX_NAMED_ROOTS, Summary};
 use self::pace::Pace;
 use self::walker::{Outcome, Stop, Walker};
-use crate::graph::{Context, Names, ObjectGraph, Pages};
+use crate::graph::{Context, Names, ObjectGraph, ObjectsMoved, Pages};
 use crate::heap;
 use crate::os::memory::Memory;
 use crate::process::start_up;
 use crate::recording::comment_of;
 use crate::runtimes::{self, NotStarted};
 
+/// A walk begins again if the runtime compacts its heap meanwhile.
+const MAX_ATTEMPTS: usize = 4;
 const MIN_MEMORY_BYTES: u64 = 4 << 20;
 /// What a path takes in a profile, with its names, while the tree that it comes from still exists.
 const PROFILE_BYTES_PER_PATH: usize = 2048;
@@ -79,7 +81,18 @@ impl Walk {
 
 /// Walks the heap of one process. A walk that reaches a limit, or whose process exits, gives what it has with a note.
 pub fn walk(target: &Target, engine: Engine, limits: &Limits) -> Result<Walk, Problem> {
-    walk_graph(target, limits, |context| runtimes::object_graph(engine, target, context))
+    let began = Instant::now();
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        let left = Limits { time: limits.time.saturating_sub(began.elapsed()), ..*limits };
+        let outcome = walk_graph(target, &left, |context| runtimes::object_graph(engine, target, context));
+        let problems = outcome.as_ref().map_or_else(std::slice::from_ref, |walk| &walk.notes);
+        let may_try_again = attempts < MAX_ATTEMPTS && began.elapsed() < limits.time / 2;
+        if !(may_try_again && problems.iter().any(notes::is_about_moves)) {
+            return outcome;
+        }
+    }
 }
 
 fn walk_graph(
@@ -99,10 +112,15 @@ fn walk_graph(
     let mut context = Context { pages, names: Names::default() };
     let failure = |error| failure(identity, target, &error);
     let mut graph = open(&mut context).map_err(failure)?;
-    let roots = graph.roots(&mut context).map_err(failure)?;
+    let roots = graph.roots(&mut context);
+    if has_moved_objects(&*graph, &mut context) {
+        return Err(notes::moved(target));
+    }
+    let roots = roots.map_err(failure)?;
     let mut watch = Watch { target, identity, access: &access, pace, headroom_checked: Instant::now() };
     let mut outcome =
         Walker::new(&mut *graph, &mut context, &mut |context| watch.check(context), max_bytes).walk(roots);
+    outcome.stop = outcome.stop.or_else(|| has_moved_objects(&*graph, &mut context).then_some(Stop::Moved));
     let has_skipped_swap =
         context.pages.swapped_reads() > 0 && Footprint::of(target.pid).is_some_and(|now| now.swapped_bytes > 0);
     let Context { names, pages } = context;
@@ -143,6 +161,11 @@ fn walk_graph(
     Ok(Walk::new(profile, summary.notes()))
 }
 
+fn has_moved_objects(graph: &dyn ObjectGraph, context: &mut Context) -> bool {
+    context.pages.forget_all();
+    graph.has_moved_objects(context)
+}
+
 /// What the walker may count on. A quarter is left for the runtime's own tables, and for the allocator's waste.
 fn usable_bytes(limits: &Limits) -> Result<usize, Problem> {
     heap::refresh_limit();
@@ -156,6 +179,8 @@ fn usable_bytes(limits: &Limits) -> Result<usize, Problem> {
 fn failure(identity: Identity, target: &Target, error: &anyhow::Error) -> Problem {
     if !identity.is_current() {
         notes::gone(target)
+    } else if error.is::<ObjectsMoved>() {
+        notes::moved(target)
     } else if error.is::<NotStarted>() || start_up::is_early(identity) {
         start_up::still_starting(target)
     } else {

@@ -14,6 +14,8 @@ use super::walker::Stop;
 const MIN_DANGLING: u64 = 100;
 const MIN_DANGLING_SHARE: f64 = 0.02;
 pub const MAX_NAMED_ROOTS: usize = 3;
+const MOVED: &str = "was cut short by a compaction of its heap";
+const REMEDY_FOR_MOVES: &str = "Capture again, or turn GC.auto_compact off.";
 
 /// The figures of one walk.
 pub struct Summary<'a> {
@@ -76,6 +78,7 @@ impl Summary<'_> {
             Stop::Memory => ("ran out of memory", "Raise the sidecar's memory with podspy/resources.".into()),
             Stop::Gone => ("ended with the process", "Capture earlier, as with a lower limit in a memory rule.".into()),
             Stop::Headroom => ("was stopped to spare the app's memory", access::remedy(self.target)),
+            Stop::Moved => (MOVED, REMEDY_FOR_MOVES.into()),
         };
         let (count, largest) = &self.unfinished;
         let mut roots: Vec<_> = largest.iter().map(|name| one_line(name, 80)).collect();
@@ -162,6 +165,14 @@ pub fn method_note() -> Problem {
 pub fn gone(target: &Target) -> Problem {
     let message = format!("{target} exited or ran another program before its heap was walked. Capture again.");
     Problem::new(Code::TargetExited, message)
+}
+
+pub fn moved(target: &Target) -> Problem {
+    Problem::new(Code::PartialWalk, format!("the walk of {target} {MOVED}. {REMEDY_FOR_MOVES}"))
+}
+
+pub fn is_about_moves(problem: &Problem) -> bool {
+    problem.code == Code::PartialWalk && problem.message.contains(MOVED)
 }
 
 pub fn unreadable(target: &Target, cause: &anyhow::Error) -> Problem {

@@ -27,6 +27,8 @@ pub enum Stop {
     Gone,
     /// To go on could cost the app more memory than it has.
     Headroom,
+    /// The runtime has compacted its heap, so the addresses in hand are those of other objects.
+    Moved,
 }
 
 /// Is asked now and then whether the walk may go on, and may sleep. Returns the share of the time that has been used.
@@ -212,6 +214,9 @@ impl<'a> Walker<'a> {
         }
         self.work = 0;
         self.share_of_time = (self.supervisor)(self.context)?;
+        if self.graph.has_moved_objects(self.context) {
+            return Err(Stop::Moved);
+        }
         if self.memory_bytes() > self.max_bytes { Err(Stop::Memory) } else { Ok(()) }
     }
 

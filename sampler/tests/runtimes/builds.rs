@@ -13,7 +13,7 @@ use crate::versions::{OLDEST_RUBY, prefix, rubies};
 const SCRIPT: &str = "class Job; def wait; puts; $stdout.flush; sleep; end; end; Job.new.wait";
 
 /// Runs `runtime` with a copy of its library that `alter` has changed, and deletes the copy once it is loaded.
-fn start_altered(runtime: &str, alter: impl Fn(&Path)) -> Program {
+pub fn start_altered(runtime: &str, alter: impl Fn(&Path)) -> Program {
     let folder = tempfile::tempdir().unwrap();
     let library = folder.path().join("libruby.so.0");
     fs::copy(prefix(runtime).join("lib/libruby.so"), &library).unwrap();
@@ -26,7 +26,7 @@ fn start_altered(runtime: &str, alter: impl Fn(&Path)) -> Program {
 }
 
 /// Changes the version that a library of the oldest Ruby states.
-fn restate_version(library: &Path, version: &[u8; 5]) {
+pub fn restate_version(library: &Path, version: &[u8; 5]) {
     let mut bytes = fs::read(library).unwrap();
     let places: Vec<_> =
         bytes.windows(6).enumerate().filter(|(_, text)| text == b"2.7.2\0").map(|(at, _)| at).collect();

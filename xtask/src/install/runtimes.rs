@@ -40,7 +40,13 @@ const OTHER_HOSTS: [Toolset; 2] = [
     Toolset::unlinked("uwsgi-3.10", &["uwsgi=2.0.30", "python=3.10"]),
     Toolset::unlinked("pyinstaller", &["python=3.12", "pyinstaller=6.19"]),
 ];
-const APACHE: [apt::Package; 2] = [
+const JEMALLOC: apt::Package = apt::Package { name: "libjemalloc2", provides: "/usr/share/doc/libjemalloc2" };
+const PUMA: apt::Package = apt::Package { name: "puma", provides: "/usr/bin/puma" };
+const RAILS: apt::Package = apt::Package { name: "ruby-railties", provides: "/usr/share/doc/ruby-railties" };
+const FOR_ALL_VERSIONS: [apt::Package; 5] = [
+    JEMALLOC,
+    PUMA,
+    RAILS,
     apt::Package { name: "apache2-bin", provides: "/usr/sbin/apache2" },
     apt::Package { name: "libapache2-mod-wsgi-py3", provides: "/usr/lib/apache2/modules/mod_wsgi.so" },
 ];
@@ -63,8 +69,8 @@ impl Versions {
     /// What the tests of these versions need from Debian.
     pub fn debian_packages(self) -> &'static [apt::Package] {
         match self {
-            Self::OldestAndNewest => &[],
-            Self::All => &APACHE,
+            Self::OldestAndNewest => &[JEMALLOC],
+            Self::All => &FOR_ALL_VERSIONS,
         }
     }
 }
@@ -108,10 +114,7 @@ impl Tools {
 
     /// Installs what the benchmarks compare with and profile: stock rbspy and py-spy, Rails and Django.
     pub fn install_peers(&self) -> Result<()> {
-        apt::install(&[
-            apt::Package { name: "puma", provides: "/usr/bin/puma" },
-            apt::Package { name: "ruby-railties", provides: "/usr/share/doc/ruby-railties" },
-        ])?;
+        apt::install(&[PUMA, RAILS])?;
         self.install(&[&PEERS, &DJANGO])?;
         let root = self.folder().join("rbspy");
         if !root.join("bin/rbspy").exists() {

@@ -56,7 +56,7 @@ fn no_memory_makes_the_ruby_reader_panic_or_hang() {
     }
 }
 
-fn describe(pid: u32) -> Target {
+pub fn describe(pid: u32) -> Target {
     let files = mapped_files(pid).unwrap();
     let version = (SIGNATURE.version)(Memory { pid }, SIGNATURE.library(&files).unwrap());
     Target { pid, runtime: Some(Runtime::Ruby), version, command: "ruby".into(), ..Target::default() }

@@ -12,6 +12,7 @@ const VM_FIELDS_AROUND: usize = 24;
 const MODE_MASK: u32 = 0b11;
 const MARKING: u32 = 1;
 const COLLECTING: u32 = 1 << 5;
+const COMPACTING: u32 = 1 << 6;
 
 /// The addresses of the collector's flags and counters.
 #[derive(Clone, Copy)]
@@ -64,6 +65,21 @@ impl Gc {
     /// The address of the pointer to the table of finalizers, which comes just before the collector's statistics.
     pub fn finalizers(self) -> u64 {
         self.counts - 56
+    }
+
+    /// The address of the count of compactions.
+    pub fn compaction_count(self) -> u64 {
+        self.counts + 16
+    }
+
+    /// The address of the flags.
+    pub fn flags(self) -> u64 {
+        self.flags
+    }
+
+    /// A collection that will compact says so from its start, but moves nothing while it marks.
+    pub fn is_moving_objects(flags: u32) -> bool {
+        flags & COMPACTING != 0 && flags & MODE_MASK != MARKING
     }
 
     pub fn read(self, memory: Memory, buffer: &mut Vec<u8>) -> Option<GcState> {

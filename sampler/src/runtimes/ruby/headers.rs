@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::layout::{ClassName, Common, Layout, Pthread, ThreadLists, Version, Vm};
+use super::objects;
 use crate::os::platform::{CLibrary, Platform};
 use crate::runtimes::headers::versions::{self, NEWEST_RUBY, OLDEST_RUBY};
 use crate::runtimes::headers::{Claim, Headers, MARK, PLATFORMS, marked_values, mismatches, offset, size};
@@ -36,6 +37,8 @@ const UNCHANGING: &[&str] = &[
     "sizeof(struct RClass)",
     "sizeof(struct rb_classext_struct)",
     "sizeof(struct st_table)",
+    "sizeof(rb_env_t)",
+    "sizeof(rb_proc_t)",
     "sizeof(struct rb_iseq_struct)",
     "sizeof(struct rb_iseq_constant_body)",
     "sizeof(struct rb_method_entry_struct)",
@@ -53,7 +56,14 @@ fn each_offset_is_that_of_rubys_headers() {
         for platform in PLATFORMS {
             let layout = layout_of(release, platform);
             let [name, other_name] = layout.thread_name_offsets().map(|name| offset(THREAD, "name", name));
-            let claims = [claims(&layout), claims_in_c(&layout), vec![name], unchanging.clone()].concat();
+            let claims = [
+                claims(&layout),
+                claims_in_c(&layout),
+                objects::headers::claims(layout),
+                vec![name],
+                unchanging.clone(),
+            ]
+            .concat();
             let refuted =
                 [headers.refute(platform, &claims), with_c_librarys_jump_buffer.refute(platform, &[other_name])];
             wrong.extend(refuted.concat().into_iter().map(|line| format!("{release} {line}")));
@@ -183,7 +193,8 @@ fn headers_of(release: &str, definition: &str) -> Headers {
     let configured =
         subfolders(&installed).iter().flat_map(|it| subfolders(it)).find(|it| it.join("ruby/config.h").exists());
     let source = versions::prefix(&format!("ruby-{release}-headers"));
-    let later = ["ractor_core.h", "vm_callinfo.h", "internal/class.h"].into_iter().filter(|_| has_ractors);
+    let later =
+        ["ractor_core.h", "vm_callinfo.h", "internal/class.h", "internal/struct.h"].into_iter().filter(|_| has_ractors);
     let files = ["ruby/ruby.h", "vm_core.h", "iseq.h"].into_iter().chain(later);
     let includes: Vec<_> = files.map(|file| format!("#include \"{file}\"")).collect();
     Headers {

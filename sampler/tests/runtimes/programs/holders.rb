@@ -1,5 +1,6 @@
 # Holds data in every way that a walk should name, and prints each path with Ruby's own count of its bytes.
-# After each line of input it compacts the heap, and prints them again. Every value and key has "secret" in it.
+# After a line of input it moves every object, and after the next it prints the paths again.
+# Every value and key has "secret" in it.
 
 $stdout.sync = true
 
@@ -106,7 +107,7 @@ class Hooks
 
   def self.capture
     local = plant("BOUND;Binding;local")
-    binding
+    local && binding
   end
 
   install
@@ -130,12 +131,14 @@ class Report
     1.times do
       page = plant("page in Report#build")
       [plant("self in Array#each;Array;Array")].each { ready.push(nil) && sleep }
+      [draft, page]
     end
   end
 
   def pause
     waiting = plant("PAUSED;Fiber;waiting in Report#pause")
     Fiber.yield
+    waiting
   end
 end
 
@@ -169,6 +172,7 @@ PAUSED.resume
 def work_in_fiber(ready)
   below = plant("below in Object#work_in_fiber")
   Fiber.new { ready.push(nil) && sleep }.resume
+  below
 end
 
 ready = Queue.new
@@ -261,9 +265,11 @@ RECORD.define_singleton_method(secret(0), &Hooks.closure("RECORD;Object;[singlet
 ROW = Struct.new(secret(0).to_sym).new(plant("ROW;[anonymous Struct];[dynamic name]"))
 RENAMED = Class.new.set_temporary_name("a #{secret(0)}").new if Class.respond_to?(:set_temporary_name)
 
-Oracle.report
+Oracle.report if top_level
 while $stdin.gets
   room = RUBY_VERSION >= "3.2" ? { expand_heap: true } : { double_heap: true }
   GC.verify_compaction_references(toward: :empty, **room)
+  puts
+  $stdin.gets
   Oracle.report
 end

@@ -42,7 +42,7 @@ impl Reader<'_> {
     pub(super) fn describe(&mut self, address: u64, contents: &mut Contents) -> Option<Name> {
         contents.bytes = 0;
         contents.parts.clear();
-        if self.places.finalizers == Some(address) {
+        if self.places.finalizers == address {
             let table = Table::st(self.pages, address)?;
             self.add_table(contents, table, Holds::Values);
             return Some(self.names.add("[table]"));

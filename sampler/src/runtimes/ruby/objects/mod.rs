@@ -5,8 +5,13 @@
 
 mod classes;
 mod code;
+mod compaction;
 mod contents;
 mod frames;
+#[cfg(all(test, feature = "runtimes"))]
+mod fuzz;
+#[cfg(all(test, feature = "runtimes"))]
+pub mod headers;
 mod layout;
 mod parts;
 mod places;
@@ -17,18 +22,20 @@ mod tables;
 mod variables;
 mod wrapped;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use podspy_api::Target;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::compaction::Compactions;
 use self::contents::Contents;
 use self::layout::Layout;
 pub use self::layout::check_version;
 use self::places::Places;
 use self::tables::Table;
+use super::heap::Heap;
 use super::support::version_of;
 use super::vm::{self, UNEXPECTED_LAYOUT};
-use crate::graph::{Context, Name, Names, Object, ObjectGraph, Pages, Reference, Root};
+use crate::graph::{Context, Name, Names, Object, ObjectGraph, ObjectsMoved, Pages, Reference, Root};
 use crate::os::elf::Module;
 
 /// A position is the index of a part, above this many bits of an offset within that part.
@@ -39,17 +46,22 @@ pub fn object_graph(target: &Target, context: &mut Context) -> anyhow::Result<im
     check_version(version).map_err(anyhow::Error::msg)?;
     let (memory, module) = vm::open_interpreter(target)?;
     let (heap, found) = vm::find_roots(memory, &module, version)?;
-    let layout = Layout::of(heap.layout);
-    let places = Places::find(&mut context.pages, &layout, heap, &module, found).context(UNEXPECTED_LAYOUT)?;
-    let mut graph = Graph { layout, places, module, cache: Cache::default(), contents: Contents::default() };
-    graph.reader(context).0.check_layout().context(UNEXPECTED_LAYOUT)?;
-    Ok(graph)
+    let compactions = Compactions::begin(&heap, found.vm).context(UNEXPECTED_LAYOUT)?;
+    Graph::open(context, heap, module, compactions).ok_or_else(|| {
+        context.pages.forget_all();
+        if compactions.has_moved_objects(&mut context.pages) {
+            anyhow!(ObjectsMoved)
+        } else {
+            anyhow!(UNEXPECTED_LAYOUT)
+        }
+    })
 }
 
 struct Graph {
     layout: Layout,
     places: Places,
     module: Module,
+    compactions: Compactions,
     cache: Cache,
     /// Serves each object in turn, to spare an allocation.
     contents: Contents,
@@ -82,8 +94,17 @@ struct Reader<'a> {
 }
 
 impl Graph {
+    fn open(context: &mut Context, heap: Heap, module: Module, compactions: Compactions) -> Option<Self> {
+        let layout = Layout::of(heap.layout);
+        let places = Places::find(&mut context.pages, &layout, heap, &module, compactions.gc)?;
+        let mut graph =
+            Self { layout, places, module, compactions, cache: Cache::default(), contents: Contents::default() };
+        graph.reader(context).0.check_layout()?;
+        Some(graph)
+    }
+
     fn reader<'a>(&'a mut self, context: &'a mut Context) -> (Reader<'a>, &'a mut Contents) {
-        let Self { layout, places, module, cache, contents } = self;
+        let Self { layout, places, module, cache, contents, .. } = self;
         (Reader { pages: &mut context.pages, names: &mut context.names, layout, places, module, cache }, contents)
     }
 }
@@ -117,6 +138,10 @@ impl ObjectGraph for Graph {
         let rooted = &reader.cache.rooted;
         found.extract_if(earlier.., |reference| rooted.contains(&reference.address)).for_each(drop);
         next
+    }
+
+    fn has_moved_objects(&self, context: &mut Context) -> bool {
+        self.compactions.has_moved_objects(&mut context.pages)
     }
 }
 

@@ -11,7 +11,6 @@ use crate::runtimes::ruby::heap::Heap;
 use crate::runtimes::ruby::layout::ClassName;
 use crate::runtimes::ruby::locate::{self, MAX_VARIABLE_BYTES};
 use crate::runtimes::ruby::names::{find_shapes, serial_of};
-use crate::runtimes::ruby::vm::ATTACH_ATTEMPTS;
 
 const MAX_HASH_TABLES: usize = 256;
 const MAX_EXIT_HOOKS: usize = 1 << 16;
@@ -28,7 +27,7 @@ pub struct Places {
     /// Where a thread has its name.
     pub thread_name: Option<usize>,
     /// The table from objects to their finalizers.
-    pub finalizers: Option<u64>,
+    pub finalizers: u64,
     /// The variables that point to an `st_table`.
     pub hash_tables: Vec<u64>,
     /// The values of all the interpreter's variables that point outside of it.
@@ -36,7 +35,9 @@ pub struct Places {
 }
 
 impl Places {
-    pub fn find(pages: &mut Pages, layout: &Layout, heap: Heap, module: &Module, found: locate::Roots) -> Option<Self> {
+    pub fn find(pages: &mut Pages, layout: &Layout, heap: Heap, module: &Module, gc: Gc) -> Option<Self> {
+        // The symbols may have been moving when the VM was found.
+        let (_, found) = locate::find(heap.memory, module, &[heap.layout])?;
         let mut variables = Vec::new();
         for range in &module.variables {
             let bytes =
@@ -49,15 +50,14 @@ impl Places {
             ClassName::Shape { shapes } => Some(find_shapes(&heap, found.vm, shapes)?),
             ClassName::Field { .. } if layout.is_at_least(4, 0) => {
                 // The tree is a variable itself, and so its first two words are among these.
-                let twice = variables.windows(2).filter(|pair| pair[0].0 + 8 == pair[1].0);
-                Some(twice.into_iter().find_map(|pair| shapes_of_tree(pages, pair[0].0, 24))?)
+                let mut twice = variables.windows(2).filter(|pair| pair[0].0 + 8 == pair[1].0);
+                Some(twice.find_map(|pair| shapes_of_tree(pages, pair[0].0, 24))?)
             }
             ClassName::Field { .. } => Some(variables.iter().find_map(|&(_, tree)| shapes_of_tree(pages, tree, 28))?),
         };
         let hash_tables = variables.iter().filter(|&&(_, value)| Table::st(pages, value).is_some());
         let hash_tables = hash_tables.map(|&(variable, _)| variable).take(MAX_HASH_TABLES).collect();
-        let gc = (0..ATTACH_ATTEMPTS).find_map(|_| Gc::find(&heap, found.vm));
-        let finalizers = gc.and_then(|gc| pages.word(gc.finalizers())).filter(|&it| Table::st(pages, it).is_some());
+        let finalizers = pages.word(gc.finalizers()).filter(|&table| Table::st(pages, table).is_some())?;
         Some(Self {
             heap,
             vm: found.vm,

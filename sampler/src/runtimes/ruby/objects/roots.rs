@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use anyhow::Context as _;
+use rustc_hash::FxHashMap;
 
 use super::Reader;
 use super::code::MAX_SCOPE_DEPTH;
@@ -14,7 +15,7 @@ use crate::runtimes::ruby::threads::{ThreadState, Threads};
 use crate::runtimes::ruby::vm::{ATTACH_ATTEMPTS, UNEXPECTED_LAYOUT};
 
 /// Each rank has at most this many roots. A class's further variables are still found, through the class.
-const MAX_ROOTS: usize = 1 << 17;
+const MAX_ROOTS: usize = 100_000;
 const MAX_CLASSES: usize = 1 << 17;
 /// A thread's own object follows its node in the list of threads.
 const OBJECT_IN_THREAD: u64 = 16;
@@ -27,12 +28,16 @@ struct Roots {
     all: Vec<Root>,
     /// How many there are of each rank.
     counts: [usize; 3],
+    /// The first rank of each object. Most frames only repeat the objects of their callers.
+    ranks: FxHashMap<u64, Rank>,
 }
 
 impl Roots {
     fn add(&mut self, root: Root) {
         let count = &mut self.counts[root.rank as usize];
-        if *count < MAX_ROOTS && pointer(root.address).is_some() {
+        let is_new = self.ranks.get(&root.address).is_none_or(|&known| root.rank < known);
+        if is_new && *count < MAX_ROOTS {
+            self.ranks.insert(root.address, root.rank);
             *count += 1;
             self.all.push(root);
         }
@@ -51,6 +56,7 @@ impl Roots {
 impl Reader<'_> {
     pub(super) fn roots(&mut self) -> anyhow::Result<Vec<Root>> {
         let object = self.exported_class("rb_cObject").context(UNEXPECTED_LAYOUT)?;
+        anyhow::ensure!(!self.has_boxes(&object), "it runs with RUBY_BOX=1, and podspy does not read a box's classes");
         let list = || Threads::new(self.places.heap, self.places.vm)?.list();
         let threads = (0..ATTACH_ATTEMPTS).find_map(|_| list()).context("its threads could not be listed")?;
         let mut roots = Roots::default();
@@ -63,7 +69,7 @@ impl Reader<'_> {
         for hook in self.exit_hooks() {
             self.add_root(&mut roots, "at_exit", hook, Rank::Local);
         }
-        self.add_root(&mut roots, "ObjectSpace.define_finalizer", self.places.finalizers.unwrap_or(0), Rank::Local);
+        self.add_root(&mut roots, "ObjectSpace.define_finalizer", self.places.finalizers, Rank::Local);
         self.add_interpreters_own(&mut roots);
 
         roots.all.retain(|root| !self.cache.rooted.contains(&root.address));
@@ -78,6 +84,12 @@ impl Reader<'_> {
         let binding = self.constant(object, "TOPLEVEL_BINDING")?;
         let (main, _) = self.unwrap_binding(&binding)?;
         self.slot(main)
+    }
+
+    /// Ruby defines this constant only if boxes are enabled. Each box then has its own globals, and constants in `Object`.
+    fn has_boxes(&mut self, object: &Slot) -> bool {
+        let main = ["Ruby", "Box", "MAIN"].into_iter().try_fold(*object, |outer, name| self.constant(&outer, name));
+        self.layout.is_at_least(4, 0) && main.is_some()
     }
 
     fn add_root(&mut self, roots: &mut Roots, name: &str, address: u64, rank: Rank) {
