@@ -4,7 +4,7 @@
 
 use super::classes::{Class, DictPlace};
 use super::items::{Items, Slot};
-use super::layout::MA_USED;
+use super::layout::{MA_USED, VALUES_ARE_EMBEDDED, VALUES_ARE_VALID, VALUES_CAPACITY};
 use super::reader::Reader;
 use super::shapes::Shape;
 use crate::graph::{Name, REFERENCES_AT_ONCE, Reference};
@@ -13,10 +13,6 @@ use crate::runtimes::python::dict::{self, Entry, Keys, MA_KEYS, MA_VALUES};
 
 const MAX_CACHED_NAMES: usize = 1 << 16;
 const MAX_LISTED_ENTRIES: u64 = 1 << 18;
-/// Since 3.13, an array of values begins with a byte for each of these, and with its size between the first two.
-const VALUES_CAPACITY: usize = 0;
-const VALUES_ARE_EMBEDDED: usize = 2;
-const VALUES_ARE_VALID: usize = 3;
 
 /// Where a dictionary, or an instance that has none yet, keeps its contents.
 #[derive(Clone, Copy)]
@@ -131,7 +127,7 @@ impl Reader<'_> {
                 let name = self.attribute_name(key);
                 self.refer(value, Some(name), found);
                 // A name that is in the code belongs to the code.
-                if name == self.known.other_attributes && table.values.is_none() {
+                if name == self.known.dynamic_name && table.values.is_none() {
                     self.refer(key, Some(name), found);
                 }
             }
@@ -145,7 +141,7 @@ impl Reader<'_> {
         }
         let name = match self.text(key).filter(|text| self.known.vocabulary.has(text)) {
             Some(text) => self.names.add(&format!(".{text}")),
-            None => self.known.other_attributes,
+            None => self.known.dynamic_name,
         };
         if self.known.attributes.len() >= MAX_CACHED_NAMES {
             self.known.attributes.clear();

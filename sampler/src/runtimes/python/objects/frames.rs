@@ -1,7 +1,10 @@
 //! The variables of frames and of closures, each under its name.
 
 use super::classes::Class;
-use super::layout::{CO_LOCALSPLUSNAMES, FRAME_OF_OBJECT, STACK_TOP, TP_ITERNEXT};
+use super::layout::{
+    CO_LOCALSPLUSNAMES, FRAME_OF_OBJECT, NAME_TUPLES, OLD_STACK_DEPTH, OLD_STACK_TOP, OWNED_BY_FRAME_OBJECT, STACK_TOP,
+    TP_ITERNEXT,
+};
 use super::reader::Reader;
 use super::shapes::Shape;
 use crate::graph::{Name, Reference};
@@ -10,14 +13,6 @@ use crate::runtimes::python::frame::{MAX_HEADER_BYTES, Owner, RawFrame};
 use crate::runtimes::python::heap::{HEAP_TYPE, TP_FLAGS};
 use crate::runtimes::python::layout::{CurrentFrame, Frames, Values};
 use crate::runtimes::python::tasks::layout::Generator;
-
-/// Before 3.11, a code object has its locals, its cells and its free variables in tuples this far behind `co_names`.
-const NAME_TUPLES: [usize; 3] = [8, 24, 16];
-/// Before 3.11, a frame has the top of its stack of values at the first offset, or in 3.10 its depth at the second.
-const OLD_STACK_TOP: usize = 72;
-const OLD_STACK_DEPTH: u64 = 80;
-/// The owner of a frame that has returned, and whose frame object has taken over its variables.
-const OWNED_BY_FRAME_OBJECT: u8 = 2;
 
 const MAX_SLOTS: u64 = 1 << 12;
 const MAX_DEPTH: usize = 1 << 14;
@@ -179,7 +174,7 @@ impl Reader<'_> {
     fn stack_depth(&mut self, frame: u64, bottom: u64) -> Option<u64> {
         let top = match self.minor() {
             ..10 => self.follow(frame, OLD_STACK_TOP)?,
-            10 => return self.pages.u32(frame + OLD_STACK_DEPTH).map(u64::from),
+            10 => return self.pages.u32(frame + OLD_STACK_DEPTH as u64).map(u64::from),
             11..14 => {
                 let index = self.pages.u32(frame + STACK_TOP as u64)?;
                 frame + self.layout.python.frame.bytes as u64 + 8 * u64::from(index)

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::layout::{LIST_ITEMS, MA_USED, STATIC_BUILTIN};
+use super::layout::{ATEXIT_WITHIN_BYTES, LIST_ITEMS, MA_USED, STATE_BYTES, STATIC_BUILTIN};
 use super::reader::Reader;
 use super::shapes::{self, Shape};
 use crate::os::memory::pointer;
@@ -13,9 +13,6 @@ use crate::runtimes::python::heap::{OB_SIZE, TP_BASICSIZE, TP_FLAGS};
 
 const MAX_INTERPRETERS: usize = 256;
 const MAX_THREADS: usize = 1 << 14;
-/// No release has its types further into the state than the first, nor `atexit` further than the second.
-const STATE_BYTES: u64 = 400 << 10;
-const ATEXIT_WITHIN_BYTES: u64 = 12 << 10;
 /// The interned strings come within this many bytes of the last built-in type.
 const INTERNED_WITHIN_BYTES: u64 = 48 << 10;
 const MIN_INTERNED: u64 = 500;
@@ -109,7 +106,7 @@ impl Reader<'_> {
 
     /// The type comes first, then some flags, then its dictionary and its subclasses.
     fn builtin_type(&mut self, address: u64) -> Option<(u64, BuiltinType)> {
-        let dict = if self.minor() == 12 { 16 } else { 24 };
+        let dict = self.layout.builtin_type_dict();
         self.pages.word(address + 8).filter(|flags| flags & !(1 << 32 | 1) == 0)?;
         let (class, subclasses) = (self.follow(address, 0)?, self.pages.word(address + dict as u64 + 8)?);
         let dict = self.follow(address, dict).filter(|&dict| self.is_a(dict, Shape::Dict))?;

@@ -1,7 +1,7 @@
 //! The items of containers, in pieces.
 
 use super::classes::Class;
-use super::layout::{LIST_ALLOCATED, LIST_ITEMS, SET_FILL, SET_MASK, SET_TABLE};
+use super::layout::{LIST_ALLOCATED, LIST_ITEMS, MA_USED, SET_FILL, SET_MASK, SET_TABLE, SET_USED};
 use super::reader::Reader;
 use super::shapes::Shape;
 use crate::graph::{REFERENCES_AT_ONCE, Reference};
@@ -10,10 +10,10 @@ use crate::runtimes::python::heap::{self, OB_SIZE};
 /// These structures are in no header. A deque is a list of blocks, each with its items between its two links.
 const DEQUE_LEFT_BLOCK: usize = 24;
 const DEQUE_RIGHT_BLOCK: usize = 32;
-pub const DEQUE_LEFT_INDEX: usize = 40;
+const DEQUE_LEFT_INDEX: usize = 40;
 const DEQUE_RIGHT_INDEX: usize = 48;
-pub const BLOCK_ITEMS: u64 = 64;
-pub const BLOCK_BYTES: u64 = 8 * BLOCK_ITEMS + 16;
+const BLOCK_ITEMS: u64 = 64;
+const BLOCK_BYTES: u64 = 8 * BLOCK_ITEMS + 16;
 pub const RING_ITEMS: usize = 40;
 pub const RING_CAPACITY: usize = 48;
 const NUMPY_TYPE: usize = 56;
@@ -21,6 +21,10 @@ const NUMPY_KIND: usize = 24;
 
 /// A container with this many items is worth a second look at whether they moved while they were read.
 const MIN_CHECKED_ITEMS: u64 = 256;
+const MAX_PASS: u64 = 2;
+const MAX_MET: u64 = (1 << 29) - 1;
+const MAX_UNCOUNTED_BLOCKS: u64 = 1 << 10;
+const MAX_BLOCKS: u64 = 1 << 22;
 const ATTEMPTS: usize = 4;
 
 /// An array that holds references.
@@ -41,6 +45,26 @@ pub enum Slot {
     KeyAndHash,
 }
 
+/// How far the items of a container have been read. It fits in the lower 63 bits of a position.
+struct Cursor {
+    index: u64,
+    /// How many items this pass has met.
+    met: u64,
+    pass: u64,
+}
+
+impl From<u64> for Cursor {
+    fn from(position: u64) -> Self {
+        Self { index: position & u64::from(u32::MAX), met: position >> 32 & MAX_MET, pass: position >> 61 }
+    }
+}
+
+impl Cursor {
+    fn position(&self) -> u64 {
+        self.pass << 61 | self.met.min(MAX_MET) << 32 | self.index
+    }
+}
+
 impl Items {
     pub fn references(first: u64, count: u64) -> Self {
         Self { first, count, stride: 8, slot: Slot::Reference }
@@ -48,20 +72,32 @@ impl Items {
 }
 
 impl Reader<'_> {
-    /// Adds the items from `start` on, and returns where to go on.
-    pub fn add_items(&mut self, object: u64, class: &Class, start: u64, found: &mut Vec<Reference>) -> Option<u64> {
+    /// Adds the items from `position` on, and returns where to go on.
+    pub fn add_items(&mut self, object: u64, class: &Class, position: u64, found: &mut Vec<Reference>) -> Option<u64> {
         if class.shape == Shape::Deque {
-            return self.add_deque_items(object, start, found);
+            return self.add_deque_items(object, position, found);
         }
         let kept = found.len();
-        for _ in 0..ATTEMPTS {
-            if let Some(next) = self.add_steady_items(object, class, start, found) {
-                return next;
-            }
-            found.truncate(kept);
-            self.forget(object);
+        let mut cursor = Cursor::from(position);
+        let items = (0..ATTEMPTS).find_map(|_| {
+            self.add_steady_items(object, class, &mut cursor, found).or_else(|| {
+                found.truncate(kept);
+                self.forget(object);
+                None
+            })
+        })?;
+        if cursor.index < items.count {
+            return Some(cursor.position());
         }
-        None
+        // A hash table that is rebuilt is empty for a moment, and then has its entries in other places.
+        let expected = match items.slot {
+            Slot::KeyAndValue if items.count >= MIN_CHECKED_ITEMS => self.field(object, MA_USED)?,
+            Slot::KeyAndHash if items.count >= MIN_CHECKED_ITEMS => self.field(object, SET_USED)?,
+            _ => return None,
+        };
+        let has_missed_some = cursor.met < expected - expected / 256;
+        (has_missed_some && cursor.pass < MAX_PASS)
+            .then(|| Cursor { index: 0, met: 0, pass: cursor.pass + 1 }.position())
     }
 
     /// Returns `None` if the container makes no sense, as when its array has just been freed.
@@ -102,25 +138,30 @@ impl Reader<'_> {
         &mut self,
         object: u64,
         class: &Class,
-        start: u64,
+        cursor: &mut Cursor,
         found: &mut Vec<Reference>,
-    ) -> Option<Option<u64>> {
-        let items = self.items(object, class)?;
+    ) -> Option<Items> {
+        let items = self.items(object, class).filter(|items| items.count <= u32::MAX.into())?;
         self.buffer(items.first, items.count, items.stride)?;
-        let end = items.count.min(start + REFERENCES_AT_ONCE as u64 / if items.stride > 8 { 2 } else { 1 });
-        self.add_range(items, start, end, found)?;
+        let end = items.count.min(cursor.index + REFERENCES_AT_ONCE as u64 / if items.stride > 8 { 2 } else { 1 });
+        let met = self.add_range(items, cursor.index, end, found)?;
         if items.count >= MIN_CHECKED_ITEMS && class.shape != Shape::Tuple {
             self.forget(object);
             self.items(object, class).filter(|now| now.first == items.first)?;
         }
-        Some((end < items.count).then_some(end))
+        cursor.index = end;
+        cursor.met += met;
+        Some(items)
     }
 
-    fn add_range(&mut self, items: Items, start: u64, end: u64, found: &mut Vec<Reference>) -> Option<()> {
+    /// Returns how many of the slots were in use.
+    fn add_range(&mut self, items: Items, start: u64, end: u64, found: &mut Vec<Reference>) -> Option<u64> {
+        let mut in_use = 0;
         for index in start..end {
             let address = items.first.checked_add(index * items.stride)?;
             let word = self.pages.word(address)?;
             match items.slot {
+                _ if word == 0 => continue,
                 Slot::Reference => self.refer(word, None, found),
                 Slot::Unknown => self.refer_if_object(word, None, found),
                 Slot::KeyAndValue => {
@@ -129,11 +170,24 @@ impl Reader<'_> {
                     self.refer(value, None, found);
                 }
                 // A key that was removed leaves a marker with this hash.
-                Slot::KeyAndHash if self.pages.word(address + 8)? == u64::MAX => {}
+                Slot::KeyAndHash if self.pages.word(address + 8)? == u64::MAX => continue,
                 Slot::KeyAndHash => self.refer(word, None, found),
             }
+            in_use += 1;
         }
-        Some(())
+        Some(in_use)
+    }
+
+    /// The size of a deque's blocks. No one buffer bears out its length, so a large one has its blocks counted.
+    pub fn deque_bytes(&mut self, deque: u64) -> Option<u64> {
+        let first = self.field(deque, DEQUE_LEFT_INDEX).filter(|&index| index <= BLOCK_ITEMS)?;
+        let mut blocks = self.field(deque, OB_SIZE)?.checked_add(first)?.div_ceil(BLOCK_ITEMS);
+        if blocks > MAX_UNCOUNTED_BLOCKS {
+            let left = self.follow_field(deque, DEQUE_LEFT_BLOCK)?;
+            let chain = std::iter::successors(Some(left), |&block| self.next_block(block).filter(|&it| it != left));
+            blocks = chain.take(blocks.min(MAX_BLOCKS) as usize).count() as u64;
+        }
+        Some(blocks * BLOCK_BYTES)
     }
 
     /// The position in a deque is the address of a block. Only those between its two ends hold live items.

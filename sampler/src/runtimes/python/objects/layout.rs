@@ -29,9 +29,14 @@ pub const MEMBER_BYTES: usize = 40;
 pub const OBJECT_MEMBERS: [u32; 2] = [6, 16];
 
 pub const MA_USED: usize = 16;
+/// Since 3.13, an array of values begins with a byte for each of these, and with its size between the first two.
+pub const VALUES_CAPACITY: usize = 0;
+pub const VALUES_ARE_EMBEDDED: usize = 2;
+pub const VALUES_ARE_VALID: usize = 3;
 pub const LIST_ITEMS: usize = 24;
 pub const LIST_ALLOCATED: usize = 32;
 pub const SET_FILL: usize = 16;
+pub const SET_USED: usize = 24;
 pub const SET_MASK: usize = 32;
 pub const SET_TABLE: usize = 40;
 pub const SET_SMALL_TABLE: usize = 64;
@@ -52,6 +57,17 @@ pub const FRAME_OF_OBJECT: usize = 24;
 pub const CO_LOCALSPLUSNAMES: usize = 96;
 /// The top of a frame's stack of values: since 3.11 an index, and since 3.14 an address.
 pub const STACK_TOP: usize = 64;
+/// Before 3.11, a code object has its locals, its cells and its free variables in tuples this far behind `co_names`.
+pub const NAME_TUPLES: [usize; 3] = [8, 24, 16];
+/// Before 3.11, a frame has the top of its stack of values at the first offset, or in 3.10 its depth at the second.
+pub const OLD_STACK_TOP: usize = 72;
+pub const OLD_STACK_DEPTH: usize = 80;
+/// The owner of a frame that has returned, and whose frame object has taken over its variables.
+pub const OWNED_BY_FRAME_OBJECT: u8 = 2;
+
+/// No release has its types further into an interpreter's state than the first, nor `atexit` further than the second.
+pub const STATE_BYTES: u64 = 400 << 10;
+pub const ATEXIT_WITHIN_BYTES: u64 = 12 << 10;
 
 /// The collector's two links, and the two words for a managed dictionary, each come before an object.
 pub const PREFIX_BYTES: u64 = 16;
@@ -94,6 +110,16 @@ impl ObjectLayout {
             frame_namespace,
             frame_function,
         })
+    }
+
+    /// Where a string points to its copy in UTF-8. The copy's length comes before that.
+    pub fn utf8(&self) -> usize {
+        if self.python.minor >= 12 { 48 } else { 56 }
+    }
+
+    /// Where an interpreter's record of a built-in type has the type's dictionary. Its subclasses follow.
+    pub fn builtin_type_dict(&self) -> usize {
+        if self.python.minor == 12 { 16 } else { 24 }
     }
 
     /// The size of an object's header, which ends with its type.

@@ -8,7 +8,7 @@ use super::classes::Class;
 use super::frames::Variable;
 use super::layout::ObjectLayout;
 use super::shapes::Shape;
-use super::vocabulary::Vocabulary;
+use super::vocabulary::{DYNAMIC_NAME, Vocabulary};
 use crate::graph::{Name, Names, Pages, Reference};
 use crate::os::memory::{Fields, pointer};
 use crate::runtimes::python::heap::{self, OB_SIZE, OB_TYPE, StringHeader};
@@ -33,7 +33,7 @@ pub struct Known {
     pub variables: FxHashMap<Variable, Name>,
     /// The values that each context variable has in the threads.
     pub context_values: FxHashMap<u64, Vec<u64>>,
-    pub other_attributes: Name,
+    pub dynamic_name: Name,
     pub dict_attribute: Name,
 }
 
@@ -46,7 +46,7 @@ impl Known {
             attributes: FxHashMap::default(),
             variables: FxHashMap::default(),
             context_values: FxHashMap::default(),
-            other_attributes: names.add("[other attributes]"),
+            dynamic_name: names.add(DYNAMIC_NAME),
             dict_attribute: names.add(".__dict__"),
         }
     }
@@ -89,7 +89,7 @@ impl Reader<'_> {
         let header = &mut bytes[..self.layout.header_bytes()];
         self.pages.fill(pointer(object)?, header)?;
         let class = header.pointer(layout.in_object(OB_TYPE)).filter(|_| !heap::is_freed(layout, header))?;
-        Some((class, heap::reference_count(layout, header)))
+        Some((class, heap::reference_count(layout, header))).filter(|&(_, count)| count > 0)
     }
 
     /// Returns `None` unless there is a live object at the address.

@@ -10,14 +10,17 @@ use super::layout::{CONTEXT_PREVIOUS, CONTEXT_VARIABLES, HAMT_ROOT, MODULE_STATE
 use super::namespaces::Namespace;
 use super::reader::Reader;
 use super::shapes::Shape;
-use super::vocabulary::is_identifier;
+use super::vocabulary::{DYNAMIC_NAME, is_identifier};
 use crate::graph::{Rank, Reference, Root};
 
 /// A variable that leads to no more than this is small.
 const SMALL_OBJECTS: usize = 48;
 const SMALL_BYTES: u64 = 4096;
-/// If more are not small, those of the modules that were imported first go without their names.
+/// If the others have more names than this, those of the modules that were imported first go without.
 const MAX_NAMED: usize = 20_000;
+const OTHERS: &str = "[other variables]";
+/// This many classes of one name are made by a function again and again, so they may be the leak.
+const MIN_NAMESAKES: usize = 50;
 const MAX_ROOTS: usize = 1 << 19;
 const MAX_NESTED_CONTEXTS: usize = 16;
 const MAX_CONTEXT_NODES: usize = 256;
@@ -106,10 +109,16 @@ impl Reader<'_> {
     }
 
     fn add_internal_roots(&mut self, interpreter: &Interpreter, roots: &mut Vec<Root>) {
-        for namespace in &interpreter.namespaces {
-            let name = if namespace.is_class { "[classes]" } else { "[modules]" };
-            self.add_unheld(name, namespace.owner, roots);
-            self.add_unheld(name, namespace.dict, roots);
+        for namesakes in interpreter.namespaces.chunk_by(|a, b| a.name == b.name) {
+            for namespace in namesakes {
+                let name = match namespace.is_class {
+                    true if namesakes.len() >= MIN_NAMESAKES => &namespace.name,
+                    true => "[classes]",
+                    false => "[modules]",
+                };
+                self.add_unheld(name, namespace.owner, roots);
+                self.add_unheld(name, namespace.dict, roots);
+            }
         }
         if let Some(interned) = interpreter.tables.interned {
             self.add_unheld("[interned strings]", interned, roots);
@@ -186,17 +195,22 @@ impl Reader<'_> {
         let mut roots = Vec::new();
         let mut seen = FxHashSet::default();
         let mut unnamed = Vec::new();
+        let mut names = FxHashSet::default();
+        let last_unnamed =
+            variables.iter().rposition(|it| names.insert((&it.namespace.name, it.key)) && names.len() > MAX_NAMED);
         for (index, variable) in variables.iter().enumerate() {
             let value = self.present_value(variable).unwrap_or(variable.value);
-            match self.name_of(variable).filter(|_| variables.len() - index <= MAX_NAMED) {
+            let name =
+                if Some(index) > last_unnamed { self.name_of(variable).ok_or(DYNAMIC_NAME) } else { Err(OTHERS) };
+            match name {
                 _ if self.known.unheld.contains(&value) => {}
-                Some(name) if seen.insert(value) => self.add_variable(variable, &name, value, &mut roots),
-                Some(_) => {}
-                None => unnamed.push((variable, value)),
+                Ok(name) if seen.insert(value) => self.add_variable(variable, &name, value, &mut roots),
+                Ok(_) => {}
+                Err(name) => unnamed.push((variable, name, value)),
             }
         }
-        for (variable, value) in unnamed.into_iter().filter(|&(_, value)| seen.insert(value)) {
-            self.add_variable(variable, "[other attributes]", value, &mut roots);
+        for (variable, name, value) in unnamed.into_iter().filter(|&(.., value)| seen.insert(value)) {
+            self.add_variable(variable, name, value, &mut roots);
         }
         roots
     }

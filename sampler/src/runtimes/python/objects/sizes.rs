@@ -4,7 +4,7 @@
 //! buffer of a `StringIO` or a `SimpleQueue`.
 
 use super::classes::Class;
-use super::items::{BLOCK_BYTES, BLOCK_ITEMS, DEQUE_LEFT_INDEX, RING_CAPACITY, RING_ITEMS};
+use super::items::{RING_CAPACITY, RING_ITEMS};
 use super::layout::{
     BYTEARRAY_ALLOCATED, BYTEARRAY_BYTES, EMPTY_BYTES, LIST_ALLOCATED, LIST_ITEMS, MA_USED, SET_SMALL_TABLE,
 };
@@ -70,7 +70,7 @@ impl Reader<'_> {
             Shape::List => self.list_bytes(object)?,
             Shape::Dict => self.table_bytes(object)?,
             Shape::OrderedDict => {
-                let nodes = self.field(object, MA_USED).filter(|&used| used < 1 << 32)? * ODICT_NODE_BYTES;
+                let nodes = self.field(object, MA_USED)?.min(self.items(object, class)?.count) * ODICT_NODE_BYTES;
                 self.table_bytes(object)?
                     + nodes
                     + self.array_bytes(object, ODICT_FAST_NODES, ODICT_FAST_NODES + 8, 8)?
@@ -80,11 +80,7 @@ impl Reader<'_> {
                 let is_within = items.first == self.place(object, SET_SMALL_TABLE);
                 if is_within { 0 } else { self.buffer(items.first, items.count, items.stride)? }
             }
-            Shape::Deque => {
-                let first = self.field(object, DEQUE_LEFT_INDEX).filter(|&index| index <= BLOCK_ITEMS)?;
-                let count = self.field(object, OB_SIZE).filter(|&count| count < 1 << 30)?;
-                (first + count).div_ceil(BLOCK_ITEMS) * BLOCK_BYTES
-            }
+            Shape::Deque => self.deque_bytes(object)?,
             Shape::RingBuffer => self.array_bytes(object, RING_ITEMS, RING_CAPACITY, 8)?,
             Shape::ByteArray => match self.array_bytes(object, BYTEARRAY_BYTES, BYTEARRAY_ALLOCATED, 1)? {
                 // Since 3.15, the buffer is the inside of a `bytes` object.
@@ -136,7 +132,7 @@ impl Reader<'_> {
         let mut bytes = self.layout.python.object_shift as u64 + fixed;
         bytes += self.buffer(characters, length, header.width as u64)?;
         if header.has_copy_fields {
-            let copy = if self.minor() >= 12 { 48 } else { 56 };
+            let copy = self.layout.utf8();
             if ![0, characters].contains(&self.field(string, copy)?) {
                 bytes += self.array_bytes(string, copy, copy - 8, 1)? + 1;
             }

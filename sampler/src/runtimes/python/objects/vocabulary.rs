@@ -10,6 +10,9 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::reader::Reader;
 use super::shapes::Shape;
 
+/// Stands for a key that may be data.
+pub const DYNAMIC_NAME: &str = "[dynamic name]";
+
 const MAX_WORDS: usize = 1 << 18;
 /// The most code objects that are read within one function or module.
 const MAX_NESTED: usize = 1 << 12;
