@@ -53,6 +53,11 @@ const FOR_ALL_VERSIONS: [apt::Package; 5] = [
 /// A Python with the libraries that run coroutines or greenlets in their own way.
 const EVENT_LOOPS: Toolset =
     Toolset::unlinked("event-loops", &["python=3.13", "uvloop=0.22", "gevent=25.9", "eventlet=0.40"]);
+/// A Python with libraries whose heaps are walked.
+const LIBRARIES: Toolset = Toolset::unlinked(
+    "python-libraries",
+    &["python=3.13", "fastapi-core=0.136", "pydantic=2.13", "uvicorn=0.54", "numpy=2.5"],
+);
 const SCHEMAS: Toolset = Toolset::unlinked("schemas", &["check-jsonschema", "nodejs"]);
 const PEERS: Toolset = Toolset::unlinked("peers", &["py-spy=0.4", "python=3.13"]);
 const DJANGO: Toolset = Toolset::unlinked("django", &["django=6.0", "gunicorn", "python=3.13"]);
@@ -83,6 +88,7 @@ impl Tools {
             Versions::OldestAndNewest => Ok(()),
             Versions::All => {
                 self.install(&IN_BETWEEN.each_ref())?;
+                self.install(&[&LIBRARIES])?;
                 self.install(&OTHER_HOSTS.each_ref())
             }
         }

@@ -20,7 +20,7 @@ const EVERYTHING: StackRequest = StackRequest { stacks: Stacks::All, all_cpu_tim
 
 pub(super) fn start(runtime: &str, program: &str) -> (Child, Target) {
     let mut command = Command::new(versions::prefix(runtime).join("bin/python"));
-    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runtimes/programs").join(program));
+    command.arg("-B").arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/runtimes/programs").join(program));
     let mut python = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     BufReader::new(python.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
     let target = json!({"pid": python.id(), "version": runtime.rsplit('-').next(), "command": "python"});

@@ -34,8 +34,22 @@ const OBJECTS: &[&str] = &[
 ];
 
 /// Each release has only some of these.
-const INTERNAL_HEADERS: &[&str] =
-    &["pystate", "runtime", "interp", "frame", "interpframe", "genobject", "ceval", "runtime_init", "debug_offsets"];
+const INTERNAL_HEADERS: &[&str] = &[
+    "pystate",
+    "runtime",
+    "interp",
+    "frame",
+    "interpframe",
+    "genobject",
+    "ceval",
+    "runtime_init",
+    "debug_offsets",
+    "object",
+    "dict",
+    "context",
+    "hamt",
+    "moduleobject",
+];
 
 #[test]
 fn each_offset_is_that_of_cpythons_headers() {
@@ -48,8 +62,15 @@ fn each_offset_is_that_of_cpythons_headers() {
         let objects = headers.same_everywhere(OBJECTS);
         for platform in PLATFORMS {
             let layout = if minor < 13 { layout } else { published(&headers, platform, minor).apply(layout).unwrap() };
-            let claims =
-                [of_state(&layout), of_gil(&layout, platform), of_frame(&layout), of_code(&layout), objects.clone()];
+            let of_walk = super::objects::headers::claims(&layout);
+            let claims = [
+                of_state(&layout),
+                of_gil(&layout, platform),
+                of_frame(&layout),
+                of_code(&layout),
+                objects.clone(),
+                of_walk,
+            ];
             wrong
                 .extend(headers.refute(platform, &claims.concat()).into_iter().map(|line| format!("{runtime} {line}")));
         }
@@ -61,8 +82,9 @@ fn headers_of(runtime: &str, layout: Layout) -> Headers {
     let name = format!("python3.{}{}", layout.minor, if layout.is_free_threaded() { "t" } else { "" });
     let folder = versions::prefix(runtime).join("include").join(name);
     let internal = INTERNAL_HEADERS.iter().map(|name| format!("internal/pycore_{name}.h"));
-    let files =
-        ["Python.h".into(), "frameobject.h".into()].into_iter().chain(internal.filter(|it| folder.join(it).exists()));
+    let files = ["Python.h".into(), "frameobject.h".into(), "structmember.h".into()]
+        .into_iter()
+        .chain(internal.filter(|it| folder.join(it).exists()));
     let includes: Vec<_> = files.map(|file| format!("#include <{file}>")).collect();
     Headers { preamble: format!("#define Py_BUILD_CORE\n{}", includes.join("\n")), folders: vec![folder] }
 }

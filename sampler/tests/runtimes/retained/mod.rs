@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each runtime's tests use a part")]
 
 mod limits;
+mod python;
 mod ruby;
 
 use std::collections::BTreeMap;

@@ -13,6 +13,10 @@
 mod attributes;
 mod classes;
 mod frames;
+#[cfg(all(test, feature = "runtimes"))]
+mod fuzz;
+#[cfg(all(test, feature = "runtimes"))]
+pub mod headers;
 mod interpreter;
 mod items;
 mod layout;
