@@ -41,10 +41,13 @@ const OTHER_HOSTS: [Toolset; 2] = [
     Toolset::unlinked("pyinstaller", &["python=3.12", "pyinstaller=6.19"]),
 ];
 const JEMALLOC: apt::Package = apt::Package { name: "libjemalloc2", provides: "/usr/share/doc/libjemalloc2" };
+/// Debian's Python is static and stripped, unlike those of conda-forge.
+const PYTHON: apt::Package = apt::Package { name: "python3", provides: "/usr/bin/python3" };
 const PUMA: apt::Package = apt::Package { name: "puma", provides: "/usr/bin/puma" };
 const RAILS: apt::Package = apt::Package { name: "ruby-railties", provides: "/usr/share/doc/ruby-railties" };
-const FOR_ALL_VERSIONS: [apt::Package; 5] = [
+const FOR_ALL_VERSIONS: [apt::Package; 6] = [
     JEMALLOC,
+    PYTHON,
     PUMA,
     RAILS,
     apt::Package { name: "apache2-bin", provides: "/usr/sbin/apache2" },
@@ -74,7 +77,7 @@ impl Versions {
     /// What the tests of these versions need from Debian.
     pub fn debian_packages(self) -> &'static [apt::Package] {
         match self {
-            Self::OldestAndNewest => &[JEMALLOC],
+            Self::OldestAndNewest => &[JEMALLOC, PYTHON],
             Self::All => &FOR_ALL_VERSIONS,
         }
     }

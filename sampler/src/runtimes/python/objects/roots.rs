@@ -285,8 +285,10 @@ impl Reader<'_> {
         // A node without items of its own is an array of 32 others.
         let (first, count) =
             if class.item_bytes == 0 { (self.place(node, 16), 32) } else { (items.first, items.count) };
-        let mut words =
-            (0..count.min(64)).map_while(|it| self.pages.word(first + 8 * it)).collect::<Vec<_>>().into_iter();
+        let mut words = (0..count.min(64))
+            .map_while(|it| self.pages.word(first.checked_add(8 * it)?))
+            .collect::<Vec<_>>()
+            .into_iter();
         while let Some(word) = words.next() {
             if self.is_a(word, Shape::ContextVariable) {
                 let values = self.known.context_values.entry(word).or_default();
