@@ -16,6 +16,7 @@ pub struct Pages {
     numbers: Vec<u64>,
     copies: Vec<u8>,
     swapped_reads: u64,
+    empty_reads: u64,
 }
 
 impl Pages {
@@ -33,6 +34,7 @@ impl Pages {
             numbers: vec![EMPTY; slots],
             copies: vec![0; slots * PAGE],
             swapped_reads: 0,
+            empty_reads: 0,
         }
     }
 
@@ -43,6 +45,11 @@ impl Pages {
     /// How many reads failed because they would have brought a page back from swap.
     pub fn swapped_reads(&self) -> u64 {
         self.swapped_reads
+    }
+
+    /// How many reads have found a page unmapped or untouched, as one does that follows a pointer to a freed buffer.
+    pub fn empty_reads(&self) -> u64 {
+        self.empty_reads
     }
 
     /// Has every page read afresh. The older a copy, the likelier it points to a buffer that has been freed since.
@@ -93,29 +100,34 @@ impl Pages {
     fn page(&mut self, number: u64) -> Option<&[u8]> {
         let slot = self.slot(number);
         if self.numbers[slot] != number {
-            self.load(number, slot)?;
+            let residence = self.load(number, slot);
+            self.empty_reads += u64::from(residence != Some(Residence::Present));
+            residence?;
         }
         Some(&self.copies[slot * PAGE..][..PAGE])
     }
 
     #[cold]
-    fn load(&mut self, number: u64, slot: usize) -> Option<()> {
+    fn load(&mut self, number: u64, slot: usize) -> Option<Residence> {
         let address = pointer(number * PAGE_BYTES)?;
         let backing = self.regions.backing(address)?;
         let residence = self.pagemap.as_mut().and_then(|pagemap| pagemap.residence(address));
         let copy = &mut self.copies[slot * PAGE..][..PAGE];
         self.numbers[slot] = EMPTY;
-        match (residence, backing) {
+        let found = match (residence, backing) {
             (Some(Residence::Swapped), _) => {
                 self.swapped_reads += 1;
                 return None;
             }
             // A read would give zeros too, and would cost the app a page table.
-            (Some(Residence::Absent), Backing::Anonymous) => copy.fill(0),
-            _ => self.memory.fill(address, copy).ok()?,
-        }
+            (Some(Residence::Absent), Backing::Anonymous) => {
+                copy.fill(0);
+                Residence::Absent
+            }
+            _ => self.memory.fill(address, copy).ok().map(|()| Residence::Present)?,
+        };
         self.numbers[slot] = number;
-        Some(())
+        Some(found)
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::paths::{Handles, PathId, Paths, Step};
 use super::sparse_set::SparseSet;
-use crate::graph::Name;
+use crate::graph::{Name, REFERENCES_AT_ONCE};
 
 /// What an entry of the queue takes, with its share of the stack.
 pub const BYTES_PER_ENTRY: usize = size_of::<(u64, PathId)>() + size_of::<Task>() / QUEUE_PER_STACK;
@@ -22,6 +22,14 @@ pub struct Task {
     pub path: PathId,
     /// Where to go on among the object's references.
     pub position: u64,
+    /// Whether it stands for the elements in the walker's batch, which have been read from the object already.
+    pub is_batch: bool,
+}
+
+impl Task {
+    pub fn new(address: u64, path: PathId) -> Self {
+        Self { address, path, position: 0, is_batch: false }
+    }
 }
 
 pub struct Frontier {
@@ -35,24 +43,27 @@ pub struct Frontier {
     spilled: BTreeMap<(Option<Name>, Name), SparseSet>,
     spilled_bytes: usize,
     capacity: usize,
+    stack_capacity: usize,
 }
 
 impl Frontier {
     pub fn new(capacity: usize) -> Self {
+        let stack_capacity = (capacity / QUEUE_PER_STACK).max(2 * REFERENCES_AT_ONCE);
         Self {
             current: PathId::TOP,
             queue: VecDeque::with_capacity(capacity),
-            stack: Vec::with_capacity(capacity / QUEUE_PER_STACK + 1),
+            stack: Vec::with_capacity(stack_capacity + 2),
             postponed: Vec::new(),
             spilled: BTreeMap::new(),
             spilled_bytes: 0,
             capacity,
+            stack_capacity,
         }
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.capacity * BYTES_PER_ENTRY
-            + self.postponed.capacity() * size_of::<Task>()
+        self.capacity * size_of::<(u64, PathId)>()
+            + (self.stack_capacity + self.postponed.capacity()) * size_of::<Task>()
             + self.spilled.len() * SPILLED_ROOT_BYTES
             + self.spilled_bytes
     }
@@ -60,8 +71,8 @@ impl Frontier {
     pub fn add(&mut self, address: u64, path: PathId, paths: &Paths) {
         if self.queue.len() < self.capacity && !paths.is_crowded() {
             self.queue.push_back((address, path));
-        } else if self.stack.len() < self.capacity / QUEUE_PER_STACK {
-            self.stack.push(Task { address, path, position: 0 });
+        } else if self.stack.len() < self.stack_capacity {
+            self.stack.push(Task::new(address, path));
         } else {
             let root = paths.root_of(path);
             let spilled = self.spilled.entry((root.field, root.class)).or_default();
@@ -71,7 +82,7 @@ impl Frontier {
         }
     }
 
-    /// Makes this the next task. There is always room for it in place of the last one that was taken.
+    /// Makes this the next task. The stack has room for one in place of the last that was taken, and for a batch.
     pub fn resume(&mut self, task: Task) {
         self.stack.push(task);
     }
@@ -86,7 +97,7 @@ impl Frontier {
     }
 
     pub fn next_queued(&mut self) -> Option<Task> {
-        let queued = self.queue.pop_front().map(|(address, path)| Task { address, path, position: 0 });
+        let queued = self.queue.pop_front().map(|(address, path)| Task::new(address, path));
         queued.or_else(|| self.postponed.pop())
     }
 

@@ -25,6 +25,8 @@ struct Node {
 struct Heap {
     nodes: Vec<Node>,
     roots: Vec<(String, usize, Rank)>,
+    /// The next read of references follows a pointer to memory that is no longer mapped.
+    has_stale_head: bool,
 }
 
 impl Heap {
@@ -90,6 +92,9 @@ impl ObjectGraph for Heap {
         from: u64,
         found: &mut Vec<Reference>,
     ) -> Option<u64> {
+        if std::mem::take(&mut self.has_stale_head) {
+            context.pages.word(1 << 55)?;
+        }
         let rest = &self.nodes[(address / SPACING) as usize].references[from as usize..];
         found.extend(rest.iter().take(REFERENCES_AT_ONCE).map(|(field, to)| Reference {
             address: *to as u64 * SPACING,
@@ -243,6 +248,29 @@ fn a_shared_object_goes_to_the_shortest_path_of_the_first_rank() {
     heap.roots.insert(0, ("local".into(), borrowed, Rank::Local));
     let expected = ["FAR;Hash 1", "FAR;Hash;Array 1", "FAR;Hash;Array;Row 1", "NEAR;Array 1", "NEAR;Array;String 1"];
     assert_eq!(paths_of(&heap), expected);
+}
+
+#[test]
+fn a_collection_whose_elements_have_just_moved_is_read_again() {
+    let mut heap = Heap { has_stale_head: true, ..Heap::default() };
+    let leak = heap.root("LEAK", "Array");
+    heap.child(leak, "", "String", 40);
+    assert_eq!(paths_of(&heap), ["LEAK;Array 1", "LEAK;Array;String 1"]);
+}
+
+#[test]
+fn large_collections_within_a_large_collection_keep_their_paths() {
+    let mut heap = Heap::default();
+    let outer = heap.root("ROWS", "Array");
+    for number in 0..60_000 {
+        let row = heap.child(outer, if number == 50_000 { ".last" } else { "" }, "Row", 40);
+        let cells = if number % 20_000 == 0 { 10_000 } else { 1 };
+        (0..cells).for_each(|_| _ = heap.child(row, "", "Cell", 40));
+    }
+    Rng::with_seed(1).shuffle(&mut heap.nodes[outer].references[..40_000]);
+    let paths = by_path(&cramped_walk(&heap, 100));
+    let counts = ["Row", "Row;Cell", ".last;Row;Cell"].map(|path| paths[&format!("ROWS;Array;{path}")][0]);
+    assert_eq!(counts, [59_999, 89_996, 1], "{paths:#?}");
 }
 
 #[test]

@@ -6,11 +6,14 @@ use rustc_hash::FxHashSet;
 use super::frontier::{self, Frontier, Task};
 use super::paths::{self, PathId, Paths, Step};
 use super::sparse_set::SparseSet;
-use crate::graph::{Context, Name, Object, ObjectGraph, Reference, Root};
+use crate::graph::{Context, Name, Object, ObjectGraph, REFERENCES_AT_ONCE, Reference, Root};
 
 /// The supervisor has a say after about this many references.
 const WORK_BETWEEN_CHECKS: usize = 512;
 const MAX_QUEUED: usize = 1 << 17;
+const MAX_BATCH: usize = 1 << 19;
+/// So many elements of a batch are counted at a time, and are then followed while their pages are still cached.
+const BATCH_SLICE: usize = 256;
 /// A hash table with this many entries is just full.
 const MAX_PATHS: usize = (1 << 17) / 8 * 7;
 /// An object that is said to be larger was misread.
@@ -55,6 +58,9 @@ pub struct Walker<'a> {
     /// The roots that have yet to be followed, with the next one last.
     roots: Vec<Root>,
     found: Vec<Reference>,
+    /// Elements of one large collection, with the lowest address last. In a cache that has been in use for long,
+    /// neighbours lie far apart, and in their own order each would cost a system call or two.
+    batch: Vec<u64>,
     dangling: u64,
     work: usize,
     share_of_time: f64,
@@ -79,6 +85,7 @@ impl<'a> Walker<'a> {
             seen: SparseSet::default(),
             roots: Vec::new(),
             found: Vec::new(),
+            batch: Vec::new(),
             dangling: 0,
             work: 0,
             share_of_time: 0.0,
@@ -128,7 +135,7 @@ impl<'a> Walker<'a> {
         let object = self.object(root.address)?;
         self.frontier.current = PathId::TOP;
         let path = self.count(Some(root.name), &object);
-        object.has_references.then_some(Task { address: root.address, path, position: 0 })
+        object.has_references.then_some(Task::new(root.address, path))
     }
 
     fn next_spilled(&mut self) -> Option<Task> {
@@ -137,7 +144,7 @@ impl<'a> Walker<'a> {
             if let Some(object) = self.object(address) {
                 self.make_room();
                 let root = self.paths.take(root);
-                return Some(Task { address, path: self.paths.skip_to(root, object.class), position: 0 });
+                return Some(Task::new(address, self.paths.skip_to(root, object.class)));
             }
         }
     }
@@ -157,15 +164,13 @@ impl<'a> Walker<'a> {
     }
 
     fn follow(&mut self, task: Task) {
-        if task.position != 0 {
-            // A collection that grows moves its elements, so its head must be as new as they are.
-            self.context.pages.forget(task.address);
+        self.frontier.current = task.path;
+        if task.is_batch {
+            self.take_from_batch(task);
+        } else if let Some(position) = self.read_references(task.address, task.position) {
+            self.go_on_with(Task { position, ..task });
         }
         let mut found = std::mem::take(&mut self.found);
-        if let Some(position) = self.graph.references(self.context, task.address, task.position, &mut found) {
-            self.frontier.resume(Task { position, ..task });
-        }
-        self.frontier.current = task.path;
         self.work += found.len();
         for Reference { address, field } in found.drain(..) {
             let Some(object) = self.claim(address) else { continue };
@@ -175,6 +180,58 @@ impl<'a> Walker<'a> {
             }
         }
         self.found = found;
+    }
+
+    /// Fills `found`, which is empty. Returns where to go on, if there are more.
+    fn read_references(&mut self, address: u64, position: u64) -> Option<u64> {
+        // A collection that grows moves its elements, and an old copy of its head then points to nothing.
+        if position != 0 {
+            self.context.pages.forget(address);
+        }
+        let misses = self.context.pages.empty_reads();
+        let next = self.graph.references(self.context, address, position, &mut self.found);
+        if self.context.pages.empty_reads() == misses {
+            return next;
+        }
+        self.found.clear();
+        self.context.pages.forget(address);
+        self.graph.references(self.context, address, position, &mut self.found)
+    }
+
+    /// Stacks the rest of a large object. If the batch is free, the next of its elements go there.
+    fn go_on_with(&mut self, rest: Task) {
+        let spare = self.max_bytes.saturating_sub(self.memory_bytes());
+        let capacity = (spare / 2 / size_of::<u64>()).min(MAX_BATCH);
+        if !self.batch.is_empty() || self.batch.try_reserve_exact(capacity).is_err() {
+            return self.frontier.resume(rest);
+        }
+        let mut next = Some(rest.position);
+        for _ in 0..capacity / REFERENCES_AT_ONCE {
+            if self.batch.len() + self.found.len() > capacity || self.found.iter().any(|it| it.field.is_some()) {
+                break;
+            }
+            self.batch.extend(self.found.drain(..).map(|reference| reference.address));
+            let Some(position) = next else { break };
+            next = self.read_references(rest.address, position);
+        }
+        self.batch.sort_unstable_by(|a, b| b.cmp(a));
+        self.batch.shrink_to_fit();
+        if let Some(position) = next {
+            self.frontier.resume(Task { position, ..rest });
+        }
+        if !self.batch.is_empty() {
+            self.frontier.resume(Task { is_batch: true, ..rest });
+        }
+    }
+
+    fn take_from_batch(&mut self, task: Task) {
+        let slice = self.batch.drain(self.batch.len().saturating_sub(BATCH_SLICE)..);
+        self.found.extend(slice.rev().map(|address| Reference { address, field: None }));
+        if self.batch.is_empty() {
+            self.batch.shrink_to_fit();
+        } else {
+            self.frontier.resume(task);
+        }
     }
 
     /// Returns the object if no path has reached it before.
@@ -226,6 +283,7 @@ impl<'a> Walker<'a> {
             + self.seen.memory_bytes()
             + self.paths.memory_bytes()
             + self.frontier.memory_bytes()
+            + self.batch.capacity() * size_of::<u64>()
             + self.roots.capacity() * size_of::<Root>()
     }
 }

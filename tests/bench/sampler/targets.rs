@@ -22,7 +22,9 @@ pub fn free_port() -> u16 {
 /// Returns the body of the answer. A curl would count as a child of ours, and so as a profiler's cost.
 pub fn request(port: u16, method: &str, path: &str) -> Option<Vec<u8>> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
-    stream.write_all(format!("{method} {path} HTTP/1.0\r\nHost: localhost\r\nUser-Agent: bench\r\n\r\n").as_bytes()).ok()?;
+    stream
+        .write_all(format!("{method} {path} HTTP/1.0\r\nHost: localhost\r\nUser-Agent: bench\r\n\r\n").as_bytes())
+        .ok()?;
     let mut answer = Vec::new();
     stream.read_to_end(&mut answer).ok()?;
     Some(answer.split_off(answer.windows(4).position(|bytes| bytes == b"\r\n\r\n")? + 4))
