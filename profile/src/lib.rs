@@ -18,7 +18,9 @@ mod runtimes;
 
 pub use error::{Error, Remedies};
 pub use findings::words::{mebibytes, millicores, percent};
-pub use findings::{MIN_STUCK_SECONDS, findings, may_hide_stuck_goroutines, shows_findings, what_a_walk_found};
+pub use findings::{
+    MIN_STUCK_SECONDS, NEXT_STEP_FOR_MEMORY, findings, may_hide_stuck_goroutines, shows_findings, what_a_walk_found,
+};
 pub use formats::file::{decode_text, read, read_without_addresses};
 pub use formats::format::Format;
 pub use formats::html::viewer;

@@ -20,6 +20,7 @@ fn a_worker_that_leaks_until_it_is_killed_leaves_a_capture_that_names_the_holder
         let diagnosis = Plugin::of(&namespace).run("diagnose leak -d 1s -o json").json();
         (diagnosis["findings"][0]["code"] == "oom_killed").then_some(diagnosis)
     });
-    assert_contains(diagnosis["findings"][0]["message"].as_str().unwrap(), &format!("{HOLDER} held "));
+    let finding = diagnosis["findings"][0]["message"].as_str().unwrap();
+    assert!(finding.contains(&format!("{HOLDER} held ")) && !finding.contains("A capture of retained"), "{finding}");
     assert_contains(diagnosis["pods"][0]["last_walk"]["paths"][0]["path"].as_str().unwrap(), HOLDER);
 }

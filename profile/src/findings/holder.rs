@@ -7,7 +7,7 @@ use super::words::{mebibytes, name, time};
 use crate::Profile;
 use crate::retained::{NOT_HELD, NOT_WALKED, OTHER_PATHS};
 
-/// A root is named if it has this share of the processes' memory, or of their growth. An interpreter's own memory
+/// A root is named if it has this share of a process's memory, or of all the growth. An interpreter's own memory
 /// is a good part of the first, and none of the second.
 const MIN_SHARE_OF_USE: f64 = 1.0 / 3.0;
 const MIN_SHARE_OF_GROWTH: f64 = 0.5;
@@ -22,14 +22,27 @@ const MAX_FRAMES: usize = 12;
 /// A sentence on what holds the container's `used_bytes`, if a single walk has seen them.
 pub fn of_use(evidence: &Evidence<'_>, used_bytes: u64) -> Option<String> {
     let walks = evidence.profiles(Kind::Retained).filter(|walk| walk.duration_nanos == 0);
-    let is_of_container = |walk: &Walked<'_>| walk.total >= MIN_SHARE_OF_CONTAINER * used_bytes as f64;
-    let walk = walks.map(|walk| Walked::of(evidence.signed_rows(walk))).filter(is_of_container).last()?;
-    Some(format!("Its heap was walked: {}", walk.describe_use()?))
+    let is_of_container = |walk: &&Profile| {
+        evidence.rows(walk).map(Row::weight).sum::<f64>() >= MIN_SHARE_OF_CONTAINER * used_bytes as f64
+    };
+    let found = describe_largest_process(evidence.signed_rows(walks.filter(is_of_container).last()?).collect())?;
+    Some(format!("Its heap was walked: {found}"))
 }
 
 /// A clause on what holds the memory in a single walk, for a caller that knows when and why that was taken.
 pub fn what_a_walk_found(profile: &Profile) -> Option<String> {
-    Walked::of(profile.samples().map(|sample| Row { profile, sample })).describe_use()
+    describe_largest_process(profile.samples().map(|sample| Row { profile, sample }).collect())
+}
+
+/// Forked workers each count the memory that they share, so in their sum one worker's leak would look small.
+fn describe_largest_process(rows: Vec<Row<'_>>) -> Option<String> {
+    let (pid, _) = heaviest(rows.iter().map(|row| (row.number("pid"), row.weight())))?;
+    let is_alone = rows.iter().all(|row| row.number("pid") == pid);
+    let found = Walked::of(rows.into_iter().filter(|row| row.number("pid") == pid)).describe_use()?;
+    Some(match pid.filter(|_| !is_alone) {
+        Some(pid) => format!("in its largest process, pid {pid}, {found}"),
+        None => found,
+    })
 }
 
 /// A sentence on which holder grows. One walk cannot say that, since a large cache may stand beside a native leak.

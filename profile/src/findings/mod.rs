@@ -17,6 +17,7 @@ use podspy_api::{Finding, FindingCode, Kind, Target, Vitals};
 
 use self::evidence::Evidence;
 pub use self::holder::what_a_walk_found;
+pub use self::memory::NEXT_STEP as NEXT_STEP_FOR_MEMORY;
 pub use self::unmoved::MIN_SECONDS as MIN_STUCK_SECONDS;
 use crate::Profile;
 

@@ -4,6 +4,7 @@ use podspy_api::FindingCode::{MemoryGrowing, MemoryNearLimit};
 use podspy_api::vitals::Rise;
 use podspy_api::{Kind, Vitals};
 use podspy_profile::retained::{NOT_HELD, NOT_WALKED};
+use podspy_profile::{Merger, what_a_walk_found};
 
 use crate::pod::{MIB, assert_found, healthy, retained};
 
@@ -52,4 +53,15 @@ fn a_full_container_names_its_holder_only_if_the_walk_explains_it() {
     // What a walk did not reach is not native memory, and a small process does not explain a large container.
     assert_use_says(&[(20, LEAK), (450, NOT_WALKED)], "A capture of retained");
     assert_use_says(&[(40, LEAK), (5, NOT_HELD)], "A capture of retained");
+}
+
+#[test]
+fn one_workers_leak_is_not_lost_among_the_memory_that_all_workers_share() {
+    let mut merger = Merger::default();
+    for pid in 1..=8 {
+        let walk = retained(0, &[(if pid == 5 { 300 } else { 0 }, LEAK), (150, NOT_HELD)]);
+        merger.add(&walk, |merged| vec![merged.number_label("pid", pid)]);
+    }
+    let found = what_a_walk_found(&merger.finish().unwrap()).unwrap();
+    assert_eq!(found, "in its largest process, pid 5, AuditTrail::SEEN;Array;String held 300Mi of 450Mi.");
 }

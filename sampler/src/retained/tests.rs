@@ -210,7 +210,7 @@ fn every_class_has_its_exact_total_however_little_room_there_is() {
         }
         for number in 0..random.usize(1..3000) {
             let rank = [Rank::Named, Rank::Local, Rank::Internal][random.usize(..3)];
-            heap.roots.push((format!("ROOT{}", number % 500), random.usize(..size), rank));
+            heap.roots.push((format!("ROOT{}", number % 30), random.usize(..size), rank));
         }
         let max_paths = random.usize(..1000);
         let profile = cramped_walk(&heap, max_paths);

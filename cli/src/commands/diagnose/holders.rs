@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use podspy_api::{Finding, FindingCode, Kind, Settings, Target, Vitals};
 use podspy_profile::retained::{NOT_HELD, NOT_WALKED};
-use podspy_profile::{Held, Holder, Order, Profile, View, what_a_walk_found};
+use podspy_profile::{Held, Holder, NEXT_STEP_FOR_MEMORY, Order, Profile, View, what_a_walk_found};
 use serde::Serialize;
 
 use super::evidence::{Exit, Taken};
@@ -87,7 +87,8 @@ impl LastWalk {
         for finding in findings {
             if finding.code == FindingCode::OomKilled && finding.container.as_ref() == Some(&self.container) {
                 let ago = brief(now.duration_since(self.at));
-                finding.message += &format!(" A memory rule walked its heap {ago} ago: {found}");
+                let kill = finding.message.trim_end_matches(NEXT_STEP_FOR_MEMORY).trim_end();
+                finding.message = format!("{kill} A memory rule walked its heap {ago} ago: {found}");
             }
         }
     }
