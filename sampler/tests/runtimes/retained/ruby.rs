@@ -230,7 +230,6 @@ fn assert_rails_shows_its_leak(puma: &Puma) {
         walks.unwrap()
     });
     for walked in walks {
-        println!("{}", walked.text());
         assert_first("Rails", &walked, ROWS, rows);
     }
 }

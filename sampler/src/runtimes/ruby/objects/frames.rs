@@ -99,7 +99,9 @@ impl Reader<'_> {
         // The rest of the stack has the arguments of C methods, and the values of unfinished expressions.
         let count = (frames.pointer(8)?.checked_sub(values)? / 8).min(MAX_STACK_WORDS);
         let field = Some(self.names.add("[stack]"));
-        let rest = self.list_whole(&Part::Guesses(Words { start: values, count }));
+        let mut rest = self.list_whole(&Part::Guesses(Words { start: values, count }));
+        // A method's code belongs to its class, whether or not it is running.
+        rest.retain(|it| self.internal(it.address, METHOD_ENTRY).is_none());
         found.extend(rest.into_iter().take(MAX_FOUND_IN_STACK).map(|it| Reference { field, ..it }));
         Some(())
     }
