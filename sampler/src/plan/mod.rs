@@ -111,7 +111,8 @@ pub(crate) fn decide(target: &Target, settings: &Settings) -> Decision {
     }
     let obstacle =
         first_obstacle.unwrap_or_else(|| format!("engine={} cannot take kind={}", settings.engine, settings.kind));
-    Decision::LeaveOut(unreadable(target, obstacle))
+    let is_walk = settings.kind == Kind::Retained;
+    Decision::LeaveOut(if is_walk { refusal::unwalkable(target, &obstacle) } else { unreadable(target, obstacle) })
 }
 
 /// Like [`decide`], but ignores a process whose engine history does not use for this kind.
@@ -230,6 +231,17 @@ mod tests {
             assert_eq!(problem.code, Code::UnsupportedRuntime);
             assert!(problem.message.contains("Run the app on one of those, or profile it with py-spy."), "{problem}");
         }
+    }
+
+    #[test]
+    fn a_heap_of_an_unknown_version_is_refused_with_another_kind_to_take() {
+        let mut plan = planned(&[&readable(1, Runtime::Ruby, "2.6.10")], "retained").unwrap();
+        let Problem { code, message } = plan.left_out.remove(0).target.problem.unwrap();
+        assert_eq!(code, Code::UnsupportedRuntime);
+        assert!(
+            message.starts_with("cannot walk the heap of pid 1") && message.contains("Take kind=growth"),
+            "{message}"
+        );
     }
 
     #[test]

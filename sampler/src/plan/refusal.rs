@@ -63,6 +63,16 @@ fn nearest_obstacle(all: &[&Target], settings: &Settings) -> Problem {
     Problem::new(Code::NoProcess, message)
 }
 
+/// The problem of a process whose version has no walk of its heap.
+pub fn unwalkable(target: &Target, obstacle: &str) -> Problem {
+    let message = format!(
+        "cannot walk the heap of {target}, version {}: {}. Take kind=growth to see which code runs as its memory grows.",
+        target.version.as_deref().unwrap_or("unknown"),
+        obstacle.trim_end_matches('.')
+    );
+    Problem::new(Code::UnsupportedRuntime, message)
+}
+
 fn denial(target: &Target) -> Option<Problem> {
     target.problem.clone().filter(|problem| problem.code == Code::NoPrivilege)
 }
