@@ -60,7 +60,8 @@ export class Table {
     const isReversed = sort.startsWith("-");
     const key = sort.slice(Number(isReversed));
     const by = columns.find((column) => column.key === key);
-    const ordered = comparison && !tree.isRetained && key === "total" ? comparison.ranked(costs) : sorted(tree, costs, by);
+    const ordered =
+      comparison && !tree.isRetained && key === "total" ? comparison.ranked(costs) : sorted(tree, costs, by);
     if (isReversed) ordered.reverse();
 
     const headings = [...columns, { key: "name", heading: noun }].map((column) => {

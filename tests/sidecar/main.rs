@@ -17,6 +17,7 @@ mod openapi;
 mod outbox;
 mod pages;
 mod preload;
+mod retained;
 mod rules;
 mod sampling;
 mod scrapes;

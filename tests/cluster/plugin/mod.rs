@@ -6,6 +6,7 @@ mod diagnosing;
 mod ephemeral;
 mod meshed;
 mod pods;
+mod retained;
 mod tasks;
 
 use podspy_tests::{Pod, items};

@@ -58,7 +58,7 @@ impl Container {
             .args(["sh", "-ec"])
             .args(shell)
             .args([&folder, &termination_log])
-            .arg(capabilities)
+            .arg(spec.capabilities.unwrap_or(&capabilities))
             .args(cgroup.folders().iter().map(|(controller, folder)| format!("{controller}={}", folder.display())))
             .arg("--")
             .args(&spec.command)

@@ -14,6 +14,7 @@ mod spec;
 use std::path::PathBuf;
 
 pub use collector::Collector;
+pub use container::Container;
 pub use pod::Pod;
 pub use rustix::process::Signal;
 pub use spec::{Interpreter, MEBIBYTE, Probe, Spec};

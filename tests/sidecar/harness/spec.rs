@@ -30,6 +30,8 @@ pub struct Spec {
     pub(super) memory_bytes: Option<u64>,
     pub(super) probe: Probe,
     pub(super) is_started_as_by_crun: bool,
+    /// The capabilities as setpriv takes them, if they are not the usual ones.
+    pub(super) capabilities: Option<&'static str>,
 }
 
 impl Spec {
@@ -45,6 +47,7 @@ impl Spec {
             memory_bytes: None,
             probe: Probe::None,
             is_started_as_by_crun: false,
+            capabilities: None,
         }
     }
 
@@ -107,6 +110,22 @@ impl Spec {
     /// The container's first process is in the pod for a second before it has its mounts and its cgroups.
     pub fn started_as_by_crun(self) -> Self {
         Self { is_started_as_by_crun: true, ..self }
+    }
+
+    /// The app runs as UID and GID 1000, and can still read the checkout.
+    pub fn of_another_user(self) -> Self {
+        let setpriv = "setpriv --reuid=1000 --regid=1000 --clear-groups --inh-caps=+dac_read_search \
+                       --ambient-caps=+dac_read_search";
+        let command = setpriv.split(' ').map(OsString::from).chain(self.command).collect();
+        Self { command, capabilities: Some("+dac_read_search,+setuid,+setgid"), ..self }
+    }
+
+    /// The sidecar has only `SYS_PTRACE`, as on a cluster. It may then be unable to read the checkout, so it runs from
+    /// a copy in `folder`.
+    pub fn with_ptrace_alone(self, folder: &Path) -> Self {
+        let copy = folder.join("podspy-sidecar");
+        fs::copy(&self.command[0], &copy).expect("a copy of the sidecar");
+        Self { command: vec![copy.into()], capabilities: Some("+sys_ptrace"), ..self }
     }
 
     /// Sets a variable. The last value for a name wins.

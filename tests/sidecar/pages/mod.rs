@@ -4,6 +4,7 @@ mod capture;
 mod comparison;
 mod first_page;
 mod history;
+mod holders;
 
 use podspy_tests::browser::Browser;
 use podspy_tests::{Outcome, eventually, run_without_cluster};
