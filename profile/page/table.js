@@ -72,7 +72,8 @@ export class Table {
     });
     const rows = ordered.slice(0, most).map((cost) => {
       const { place } = tree.captions[cost.caption];
-      const className = tree.isOwn(cost.caption) ? "code own" : "code";
+      const [outermost] = cost.node ? tree.captionsTo(cost.node) : [cost.caption];
+      const className = tree.isOwn(outermost) ? "code own" : "code";
       const onclick = () => this.find(cost);
       const button = el(
         "button",
@@ -99,8 +100,8 @@ export class Table {
  * @returns {Cost[]}
  */
 function sorted(tree, costs, by) {
-  // Among holders, what grew comes first and what fell last.
-  const size = tree.isRetained ? Number : Math.abs;
+  // In the change between two walks, what grew comes first and what fell last.
+  const size = tree.isRetained && !tree.isDiff ? Number : Math.abs;
   /** @type {(a: Cost, b: Cost) => number} */
   const order = (a, b) => (by ? size(by.of(b)) - size(by.of(a)) : tree.nameOf(a).localeCompare(tree.nameOf(b)));
   const change = (/** @type {Cost} */ cost) => Math.abs(cost.total - cost.baseTotal);

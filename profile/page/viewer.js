@@ -95,7 +95,7 @@ function update() {
     comparison?.describe(part) ?? `${amount(part.total, tree.unit)}, ${percent(part.total, tree.whole)}`;
   const sentences = [
     totalSentence(tree, comparison),
-    ...tree.unexplained.map((rest) => `${tree.nameOf(rest)}, which has no row: ${extent(rest)}.`),
+    ...tree.unexplained.map((rest) => `Of that, ${tree.nameOf(rest)}: ${extent(rest)}.`),
     tree.width[0] === 0 && "Nothing is above zero, so there is nothing to draw.",
     tree.fallen > 0 &&
       `${isOfHeap ? "Paths" : "Stacks"} that fell, by ${amount(tree.fallen, tree.unit)} in all, are only in the table.`,

@@ -289,12 +289,12 @@ impl Diff {
         Ok(ranked.into_iter().map(|it| it.change).collect())
     }
 
-    /// Lists the paths whose own objects changed, from the largest rise to the largest fall. Nothing was sampled.
+    /// Lists the paths whose own objects changed, with the largest change first. Nothing was sampled.
     fn changes_of_holders(&self, view: &View) -> Result<Vec<Change>, Error> {
         let tree = Tree::of_both(&self.new, &self.base, self.scale, &plain(view))?;
         let changes = changed_paths(&tree, |base, new| self.scaled(base) != new);
         let mut changes: Vec<_> = changes.into_iter().map(|change| self.judge(change, 1).change).collect();
-        changes.sort_by_key(|change| (change.is_unexplained(), Reverse(change.in_self())));
+        changes.sort_by_key(|change| (change.is_unexplained(), Reverse(change.in_self().unsigned_abs())));
         Ok(changes)
     }
 

@@ -50,15 +50,15 @@ pub fn run(job: Job) -> Result<Walked, Problem> {
         cores: budget::sampler_cores(),
         max_paths: job.max_paths,
     };
-    let Walk { mut profile, mut notes } = retained::walk(target, *engine, &limits)?;
+    let Walk { mut profile, notes } = retained::walk(target, *engine, &limits)?;
     let mut apart = Duration::ZERO;
     if let Some((path, ago)) = &job.earlier {
         if let Some(cut) = cut_short(&notes) {
             return Err(cut);
         }
-        let change = retained::change(&profiles::load(path, Addresses::Drop)?, &profile)?;
-        (profile, apart) = (change.profile, *ago);
-        notes.splice(..0, change.notes);
+        // The comparison's note only gives this process's totals, which every report has.
+        profile = retained::change(&profiles::load(path, Addresses::Drop)?, &profile)?.profile;
+        apart = *ago;
     }
     // The result gets the notes of all its parts together.
     profile.comments.clear();

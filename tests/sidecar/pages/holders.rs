@@ -23,7 +23,7 @@ fn a_person_takes_a_walk_finds_its_holders_and_compares_it_with_a_later_one() {
     assert!(record["settings"]["seconds"].is_null(), "the form's 30s made a change of it: {record:#}");
 
     let before = id_of(&record);
-    browser.wait_for("#totals", "[not held by objects], which has no row");
+    browser.wait_for("#totals", "Of that, [not held by objects]: ");
     browser.photograph("holders");
     assert_fits_narrow_screens(&browser, "holders");
     let around_the_rows = browser.texts(".toolbar label:has(input), #status, thead").join(" ").to_lowercase();

@@ -1,6 +1,6 @@
 //! Takes one source's part of a capture.
 
-use podspy_api::{Code, Problem, Settings};
+use podspy_api::{Code, Kind, Problem, Settings};
 use podspy_gopprof::notes::{self, Spelling};
 use tokio_util::sync::CancellationToken;
 
@@ -12,6 +12,7 @@ use crate::interrupt;
 use crate::reach::{Reach, Way, with_misses};
 use crate::result::{Captured, Via};
 use crate::stored::{exits, lost};
+use crate::terminal::say;
 
 pub struct Capture<'a> {
     pub settings: &'a Settings,
@@ -66,6 +67,10 @@ impl Capture<'_> {
 
     async fn take_from_sidecar(&self, sidecar: &Sidecar, settings: &Settings) -> Result<Captured, Problem> {
         let record = sidecar.start(settings).await?;
+        if settings.kind == Kind::Retained && sidecar.is_ephemeral() {
+            let pod = &sidecar.pod.name;
+            say(format!("{pod}: the ephemeral container spares the app's CPU, so walking may take up to 2 minutes."));
+        }
         self.progress.source_began();
         let id = record.id;
         match async { sidecar.result(sidecar.wait_for_end(record, self.stop).await?).await }.await {

@@ -23,11 +23,11 @@ pub fn round_time() -> Duration {
 /// The time for the next walk, or `None` if too little is `left` of the round.
 ///
 /// A process gets the share that it has of the memory still to be walked, and passes on what it does not use. It gets
-/// no more than half of the round, since other jobs may be waiting for its memory, and no less than a twelfth, since
+/// no more than half of the round, since other jobs may be waiting for its memory, and no less than a quarter, since
 /// whole walks of a few processes say more than the beginnings of many.
 pub fn time_for(bytes: u64, bytes_to_walk: u64, left: Duration, round: Duration) -> Option<Duration> {
     let fair = left.mul_f64(bytes as f64 / bytes_to_walk.max(bytes).max(1) as f64);
-    (left >= round / 60).then(|| fair.clamp(round / 12, round / 2).min(left))
+    (left >= round / 60).then(|| fair.clamp(round / 4, round / 2).min(left))
 }
 
 /// How many paths each process may have. Smaller ones are folded into those that hold them.
@@ -44,10 +44,10 @@ mod tests {
     fn time_is_shared_by_size_within_a_floor_and_a_ceiling() {
         let seconds =
             |bytes, of, left| time_for(bytes, of, Duration::from_secs(left), ROUND_TIME).map(|it| it.as_secs());
-        assert_eq!(seconds(100, 400, 120), Some(30));
+        assert_eq!(seconds(150, 400, 120), Some(45));
         assert_eq!(seconds(100, 100, 120), Some(60));
-        assert_eq!(seconds(1, 400, 120), Some(10));
-        assert_eq!(seconds(0, 0, 120), Some(10));
+        assert_eq!(seconds(1, 400, 120), Some(30));
+        assert_eq!(seconds(0, 0, 120), Some(30));
         assert_eq!(seconds(100, 400, 5), Some(5));
         assert_eq!(seconds(100, 100, 1), None);
     }
