@@ -13,7 +13,7 @@ const LEFT_OUT: [(&str, &str); 5] = [
     ("helm ", "it would disturb the other tests: see lifecycle/releases.rs"),
     ("rollout restart", "the pod is injected from the start"),
     ("--binary", "it needs a Go build: see debugging/copies.rs"),
-    ("--kind growth", "it needs an OOM kill: see lifecycle/collector"),
+    ("--kind retained", "it needs a rule to have fired: see leak.rs"),
 ];
 /// This page's commands need the collector, and lifecycle/collector runs the like.
 const LEFT_OUT_PAGE: &str = "docs/collector.md";
