@@ -63,6 +63,11 @@ impl Pages {
         self.numbers[slot] = EMPTY;
     }
 
+    /// Whether the kernel says that the page takes no memory, as one does that the process has never touched.
+    pub fn is_absent(&mut self, address: u64) -> bool {
+        self.pagemap.as_mut().and_then(|pagemap| pagemap.residence(address)) == Some(Residence::Absent)
+    }
+
     /// Fails if any of the bytes is where no object can be.
     pub fn fill(&mut self, mut address: u64, mut buffer: &mut [u8]) -> Option<()> {
         while !buffer.is_empty() {

@@ -78,6 +78,16 @@ fn each_container_has_the_bytes_that_python_counts_and_its_fields_have_names() {
 }
 
 #[test]
+fn a_buffer_that_was_never_touched_is_not_blamed() {
+    const SCRIPT: &str =
+        "import sys; ZEROS = bytes(1 << 30); ONES = b'1' * (1 << 25); print(flush=True); sys.stdin.read()";
+    let program = Program::start(NEWEST_PYTHON, &["-c", SCRIPT]);
+    let walked = walk(program.pid());
+    assert_eq!(walked.first_holder(), "__main__.ONES;bytes", "{}", walked.text());
+    assert_eq!(walked.at("__main__.ONES;bytes").bytes, (1 << 25) + 33);
+}
+
+#[test]
 fn each_kind_of_root_has_its_name_and_an_object_has_that_of_its_maker() {
     for runtime in builds() {
         let walked = assert_weights(interpreter(runtime), "roots.py");

@@ -17,7 +17,8 @@ use crate::runtimes::python::heap::{
 const MAX_CACHED: usize = 1 << 14;
 const MAX_BASES: usize = 128;
 const MAX_MEMBERS: usize = 1024;
-const MAX_BASIC_BYTES: u64 = 1 << 24;
+const MAX_BASIC_BYTES: u64 = 1 << 16;
+const MAX_ITEM_BYTES: u64 = 256;
 /// A larger structure has a buffer in it, so the search for references ends here.
 const MAX_SCANNED_BYTES: usize = 2048;
 
@@ -103,7 +104,7 @@ impl Reader<'_> {
         let has = |flag: u64, since: u8| flags & flag != 0 && python.minor >= since;
         let sizes = self.layout.header_bytes() as u64..MAX_BASIC_BYTES;
         let basic_bytes = self.field(address, TP_BASICSIZE).filter(|bytes| sizes.contains(bytes))?;
-        let item_bytes = self.field(address, TP_ITEMSIZE).filter(|&bytes| bytes < MAX_BASIC_BYTES)?;
+        let item_bytes = self.field(address, TP_ITEMSIZE).filter(|&bytes| bytes <= MAX_ITEM_BYTES)?;
         let dict = match self.field(address, TP_DICTOFFSET)?.cast_signed() {
             _ if has(MANAGED_DICT, 11) => DictPlace::Managed { has_inline_values: has(INLINE_VALUES, 13) },
             0 => DictPlace::Nowhere,

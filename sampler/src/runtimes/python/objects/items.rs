@@ -142,7 +142,7 @@ impl Reader<'_> {
         found: &mut Vec<Reference>,
     ) -> Option<Items> {
         let items = self.items(object, class).filter(|items| items.count <= u32::MAX.into())?;
-        self.buffer(items.first, items.count, items.stride)?;
+        self.mapped_bytes(items.first, items.count, items.stride)?;
         let end = items.count.min(cursor.index + REFERENCES_AT_ONCE as u64 / if items.stride > 8 { 2 } else { 1 });
         let met = self.add_range(items, cursor.index, end, found)?;
         if items.count >= MIN_CHECKED_ITEMS && class.shape != Shape::Tuple {

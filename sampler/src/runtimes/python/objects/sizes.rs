@@ -32,6 +32,9 @@ const NUMPY_OWNS_DATA: u32 = 4;
 const MAX_NUMPY_DIMENSIONS: u32 = 64;
 
 const MAX_BUFFER_BYTES: u64 = 1 << 40;
+/// A larger buffer is checked at this many places for whether it takes memory.
+const MAX_UNPROBED_BYTES: u64 = 1 << 20;
+const PROBES: u64 = 64;
 
 impl Reader<'_> {
     pub fn object(&mut self, address: u64) -> Option<Object> {
@@ -41,12 +44,24 @@ impl Reader<'_> {
     }
 
     /// The size of an array, if it can be true. A length that was torn or overwritten mostly leads out of the memory.
-    pub fn buffer(&mut self, address: u64, count: u64, item_bytes: u64) -> Option<u64> {
+    pub fn mapped_bytes(&mut self, address: u64, count: u64, item_bytes: u64) -> Option<u64> {
         let bytes = count.checked_mul(item_bytes).filter(|&bytes| bytes < MAX_BUFFER_BYTES)?;
         if bytes > 4 * PAGE_BYTES {
             self.pages.array::<1>(address.checked_add(bytes - 1)?)?;
         }
         Some(bytes)
+    }
+
+    /// Like [`Self::mapped_bytes`], but of a large array that is mostly untouched only the rest counts. It takes no more
+    /// memory than that, and a false length may end within the gigabytes that an allocator has only reserved.
+    pub fn buffer(&mut self, address: u64, count: u64, item_bytes: u64) -> Option<u64> {
+        let bytes = self.mapped_bytes(address, count, item_bytes)?;
+        if bytes <= MAX_UNPROBED_BYTES {
+            return Some(bytes);
+        }
+        let step = bytes / PROBES;
+        let touched = (0..PROBES).filter(|it| !self.pages.is_absent(address + it * step + step / 2)).count() as u64;
+        Some(if 2 * touched >= PROBES { bytes } else { touched * step })
     }
 
     /// The number of items that follow an object's fixed part.
@@ -92,7 +107,9 @@ impl Reader<'_> {
                 let item_bytes = self.pages.u32(description + ARRAY_ITEM_SIZE).filter(|&bytes| bytes <= 16)?;
                 self.array_bytes(object, ARRAY_ITEMS, ARRAY_ALLOCATED, item_bytes.into())?
             }
-            Shape::NumpyArray => self.numpy_data(object).map_or(0, |(_, bytes)| bytes),
+            Shape::NumpyArray => {
+                self.numpy_data(object).and_then(|(data, bytes)| self.buffer(data, bytes, 1)).unwrap_or(0)
+            }
             Shape::StringIo => self.array_bytes(object, STRING_IO_BUFFER, STRING_IO_CAPACITY, 4)?,
             _ if class.item_bytes == 0 => 0,
             _ => {
@@ -154,6 +171,6 @@ impl Reader<'_> {
             bytes = length.checked_mul(self.pages.word(strides + 8 * dimension)?)?.max(bytes);
         }
         let data = self.field(array, NUMPY_DATA)?;
-        Some((data, self.buffer(data, bytes, 1)?))
+        Some((data, self.mapped_bytes(data, bytes, 1)?))
     }
 }
