@@ -11,7 +11,7 @@ class Record:
 
 RECORDS = [Record(f"record {number}") for number in range(int(sys.argv[1]) // 2)]
 if sys.argv[2] == "shuffled":
-    random.Random(1).shuffle(RECORDS)  # noqa: S311
+    random.Random(1).shuffle(RECORDS)
 
 print("ready", flush=True)
 sys.stdin.read()
