@@ -31,7 +31,7 @@ pub fn change(before: &Profile, after: &Profile) -> Result<Walk, Problem> {
     let mut changes = Changes { profile: after.empty_like(), rows: Vec::new(), positions: FxHashMap::default() };
     let resolutions = [changes.add(before, BEFORE), changes.add(after, AFTER)];
     changes.prune_alike(resolutions);
-    changes.cancel_leftovers();
+    changes.cancel_leftovers(resolutions[BEFORE].max(resolutions[AFTER]));
 
     let Changes { mut profile, rows, .. } = changes;
     let (mut grown, mut shrunk, mut rest) = (0u64, 0u64, 0i64);
@@ -138,11 +138,15 @@ impl Changes {
     }
 
     /// A path that was pruned midway and then found again seems to have changed, and `[other paths]` above it by as much
-    /// the other way. Such pairs cancel out. The smallest go first, as only small paths are pruned.
-    fn cancel_leftovers(&mut self) {
+    /// the other way. Such pairs cancel out. The smallest go first, as only small paths are pruned. A change of more
+    /// than `resolution` is real, and stays whatever `[other paths]` does.
+    fn cancel_leftovers(&mut self, resolution: u64) {
         let mut order: Vec<_> = (0..self.rows.len()).collect();
         order.sort_by_key(|&position| self.rows[position].values[BYTES].unsigned_abs());
         for position in order {
+            if self.rows[position].values[BYTES].unsigned_abs() > resolution {
+                continue;
+            }
             for other in self.others_above(&self.rows[position]) {
                 for column in 0..2 {
                     let [own, theirs] = [position, other].map(|row| self.rows[row].values[column]);
