@@ -11,3 +11,9 @@ pub const NOT_HELD: &str = "[not held by objects]";
 pub const NOT_WALKED: &str = "[not walked]";
 /// Stands for the steps of paths that were too small, too many or too long to be kept apart.
 pub const OTHER_PATHS: &str = "[other paths]";
+
+/// The note of a walk that has only a container's smaller processes. Findings look for it in the profile's comments.
+pub fn largest_not_walked(container: Option<&str>) -> String {
+    let place = container.map_or("the app".to_owned(), |name| format!("container {name}"));
+    format!("the largest process of {place} may be one that was not walked, so no finding names a holder there.")
+}

@@ -34,25 +34,37 @@ struct Sought<'a> {
     container: Option<&'a str>,
     /// Gives the container of a record that counts.
     container_of: fn(&Record) -> Option<&str>,
+    is_wanted: &'a (dyn Fn(&Record) -> bool + Sync),
+}
+
+impl<'a> Sought<'a> {
+    fn exit_of(container: Option<&'a str>) -> Self {
+        Self { container, container_of: exited, is_wanted: &|_| true }
+    }
 }
 
 impl Exits {
     /// Looks in the pod's sidecar, and then in the archive. With a `container`, only its exits count.
     pub async fn find(cluster: &Cluster, pod: &Pod, container: Option<&str>) -> Result<Option<Self>, Problem> {
-        Self::anywhere(cluster, pod, Sought { container, container_of: exited }).await
+        Self::anywhere(cluster, pod, Sought::exit_of(container)).await
     }
 
-    /// Like [`Self::find`], for the latest walk of the heap that a memory rule finished. No walk can follow an exit.
-    pub async fn last_walk(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Option<Self>, Problem> {
-        Self::anywhere(cluster, pod, Sought { container: Some(container), container_of: walked }).await
+    /// Like [`Self::find`], for the latest wanted walk of the heap that a memory rule finished.
+    pub async fn last_walk(
+        cluster: &Cluster,
+        pod: &Pod,
+        container: &str,
+        is_wanted: &(dyn Fn(&Record) -> bool + Sync),
+    ) -> Result<Option<Self>, Problem> {
+        Self::anywhere(cluster, pod, Sought { container: Some(container), container_of: walked, is_wanted }).await
     }
 
     pub async fn in_sidecar(cluster: &Cluster, pod: &Pod, container: Option<&str>) -> Result<Option<Self>, Problem> {
-        Self::ask_sidecar(cluster, pod, Sought { container, container_of: exited }).await
+        Self::ask_sidecar(cluster, pod, Sought::exit_of(container)).await
     }
 
     pub async fn in_archive(cluster: &Cluster, pod: &Pod, container: Option<&str>) -> Result<Option<Self>, Problem> {
-        Self::ask_archive(cluster, pod, Sought { container, container_of: exited }).await
+        Self::ask_archive(cluster, pod, Sought::exit_of(container)).await
     }
 
     async fn anywhere(cluster: &Cluster, pod: &Pod, sought: Sought<'_>) -> Result<Option<Self>, Problem> {
@@ -81,7 +93,9 @@ impl Exits {
         Ok(Self::latest(records, sought, Store::Archive(Box::new(archive), wanted)))
     }
 
-    fn latest(mut records: Vec<Record>, Sought { container, container_of }: Sought<'_>, store: Store) -> Option<Self> {
+    fn latest(mut records: Vec<Record>, sought: Sought<'_>, store: Store) -> Option<Self> {
+        let Sought { container, container_of, is_wanted } = sought;
+        records.retain(is_wanted);
         records.retain(|record| container_of(record).is_some_and(|name| container.is_none_or(|wanted| wanted == name)));
         let newest = records.iter().max_by_key(|record| record.started_at)?;
         let (container, at) = (container_of(newest)?.to_owned(), newest.started_at);

@@ -189,7 +189,7 @@ impl<'a> Row<'a> {
         labels.iter().find(|label| self.profile.string(label.key) == key).map(|label| label.value)
     }
 
-    fn text(self, key: &str) -> Option<&'a str> {
+    pub fn text(self, key: &str) -> Option<&'a str> {
         match self.label(key)? {
             LabelValue::Text(text) => Some(self.profile.string(text)),
             LabelValue::Number { .. } => None,

@@ -1,11 +1,12 @@
 //! Names what holds a container's memory, from walks of its heap, or says why nobody is named.
 
-use podspy_api::Kind;
+use podspy_api::{Kind, Vitals};
 
 use super::evidence::{Evidence, Row, heaviest, seconds};
+use super::memory::held_bytes;
 use super::words::{mebibytes, name, time};
 use crate::Profile;
-use crate::retained::{NOT_HELD, NOT_WALKED, OTHER_PATHS};
+use crate::retained::{NOT_HELD, NOT_WALKED, OTHER_PATHS, largest_not_walked};
 
 /// A root is named if it has this share of a process's memory, or of all the growth. An interpreter's own memory
 /// is a good part of the first, and none of the second.
@@ -19,23 +20,33 @@ const MIN_SHARE_OF_BRANCH: f64 = 0.5;
 /// A longer path is given by its two ends.
 const MAX_FRAMES: usize = 12;
 
-/// A sentence on what holds the container's `used_bytes`, if a single walk has seen them.
-pub fn of_use(evidence: &Evidence<'_>, used_bytes: u64) -> Option<String> {
+/// A sentence on what holds the container's memory, if a single walk has seen it.
+pub fn of_use(evidence: &Evidence<'_>, vitals: &Vitals) -> Option<String> {
     let walks = evidence.profiles(Kind::Retained).filter(|walk| walk.duration_nanos == 0);
-    let is_of_container = |walk: &&Profile| {
-        evidence.rows(walk).map(Row::weight).sum::<f64>() >= MIN_SHARE_OF_CONTAINER * used_bytes as f64
-    };
-    let found = describe_largest_process(evidence.signed_rows(walks.filter(is_of_container).last()?).collect())?;
+    let walk = walks.filter(|walk| is_of_container(evidence.rows(walk), vitals)).last()?;
+    let found = describe_largest_process(evidence.signed_rows(walk).collect())?;
     Some(format!("Its heap was walked: {found}"))
 }
 
 /// A clause on what holds the memory in a single walk, for a caller that knows when and why that was taken.
-pub fn what_a_walk_found(profile: &Profile) -> Option<String> {
-    describe_largest_process(profile.samples().map(|sample| Row { profile, sample }).collect())
+///
+/// The walk is of one container, and `vitals` are that container's during the walk.
+pub fn what_a_walk_found(profile: &Profile, vitals: &Vitals) -> Option<String> {
+    let rows = || profile.samples().map(|sample| Row { profile, sample });
+    describe_largest_process(rows().collect()).filter(|_| is_of_container(rows(), vitals))
+}
+
+fn is_of_container<'a>(rows: impl Iterator<Item = Row<'a>>, vitals: &Vitals) -> bool {
+    rows.map(Row::weight).sum::<f64>() >= MIN_SHARE_OF_CONTAINER * held_bytes(vitals) as f64
 }
 
 /// Forked workers each count the memory that they share, so in their sum one worker's leak would look small.
 fn describe_largest_process(rows: Vec<Row<'_>>) -> Option<String> {
+    let first = rows.first()?;
+    let caveat = largest_not_walked(first.text("container"));
+    if first.profile.comments.iter().any(|comment| comment.contains(&caveat)) {
+        return None;
+    }
     let (pid, _) = heaviest(rows.iter().map(|row| (row.number("pid"), row.weight())))?;
     let is_alone = rows.iter().all(|row| row.number("pid") == pid);
     let found = Walked::of(rows.into_iter().filter(|row| row.number("pid") == pid)).describe_use()?;
@@ -52,9 +63,11 @@ pub fn of_growth(evidence: &Evidence<'_>, bytes_per_second: f64) -> Option<Strin
     let walked = Walked::of(evidence.signed_rows(change));
     let lead = format!("Between two walks of its heap, {} apart,", time(seconds(change)));
     let total = size(walked.total);
+    // Memory that only moves from one root to another makes the second grow, and not the objects as a whole.
+    let have_objects_grown = walked.total - walked.not_held > MIN_SHARE_OF_GROWTH * walked.total;
     Some(if walked.total < MIN_SHARE_OF_CONTAINER * bytes_per_second * seconds(change) {
         format!("{lead} the walked processes grew by only {total}, so podspy names no holder.")
-    } else if let Some((path, bytes)) = walked.holder(MIN_SHARE_OF_GROWTH) {
+    } else if let Some((path, bytes)) = walked.holder(MIN_SHARE_OF_GROWTH).filter(|_| have_objects_grown) {
         format!("{lead} {path} grew by {} of {total} in all.", size(bytes))
     } else if walked.not_held >= walked.total / 2.0 {
         format!("{lead} {} of the growth of {total} was {}", size(walked.not_held), NOBODY)

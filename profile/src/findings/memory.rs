@@ -35,7 +35,7 @@ pub fn oom_killed(evidence: &Evidence<'_>) -> Option<String> {
     Some(format!(
         "{} was OOM-killed: the kernel ended {killed} for lack of memory. {remedy} {}",
         evidence.subject(),
-        holder::of_use(evidence, held_bytes(vitals)).as_deref().unwrap_or(NEXT_STEP)
+        holder::of_use(evidence, vitals).as_deref().unwrap_or(NEXT_STEP)
     ))
 }
 
@@ -51,7 +51,7 @@ pub fn near_limit(evidence: &Evidence<'_>) -> Option<String> {
             mebibytes(held_bytes(vitals)),
             mebibytes(limit),
             percent(share),
-            holder::of_use(evidence, held_bytes(vitals)).as_deref().unwrap_or(NEXT_STEP)
+            holder::of_use(evidence, vitals).as_deref().unwrap_or(NEXT_STEP)
         )
     })
 }
@@ -81,6 +81,6 @@ pub fn growing(evidence: &Evidence<'_>) -> Option<String> {
 }
 
 /// The working set without its cached files, which the kernel gives up before it kills.
-fn held_bytes(vitals: &Vitals) -> u64 {
+pub fn held_bytes(vitals: &Vitals) -> u64 {
     vitals.memory_bytes.saturating_sub(vitals.memory_cache_bytes)
 }

@@ -3,7 +3,7 @@
 use podspy_api::FindingCode::{MemoryGrowing, MemoryNearLimit};
 use podspy_api::vitals::Rise;
 use podspy_api::{Kind, Vitals};
-use podspy_profile::retained::{NOT_HELD, NOT_WALKED};
+use podspy_profile::retained::{NOT_HELD, NOT_WALKED, largest_not_walked};
 use podspy_profile::{Merger, what_a_walk_found};
 
 use crate::pod::{MIB, assert_found, healthy, retained};
@@ -41,6 +41,8 @@ fn growth_that_no_one_holder_explains_names_nobody() {
     // A holder that only swaps one kind of object for another has not grown.
     let swap = [(40, CACHE), (-40, "Catalog::PAGES;Hash;Page"), (50, NOT_HELD)];
     assert_growth_says(10, &swap, "was not held by objects");
+    let moved = [(-40, "rows in Job#load;Array"), (40, "rows in Job#save;Array"), (50, NOT_HELD)];
+    assert_growth_says(10, &moved, "50Mi of the growth of 50Mi was not held by objects");
     // One walk cannot tell a cache from a leak.
     assert_growth_says(0, &[(250, CACHE), (50, NOT_HELD)], "A capture of retained with a duration");
 }
@@ -62,6 +64,25 @@ fn one_workers_leak_is_not_lost_among_the_memory_that_all_workers_share() {
         let walk = retained(0, &[(if pid == 5 { 300 } else { 0 }, LEAK), (150, NOT_HELD)]);
         merger.add(&walk, |merged| vec![merged.number_label("pid", pid)]);
     }
-    let found = what_a_walk_found(&merger.finish().unwrap()).unwrap();
+    let found = what_a_walk_found(&merger.finish().unwrap(), &healthy()).unwrap();
     assert_eq!(found, "in its largest process, pid 5, AuditTrail::SEEN;Array;String held 300Mi of 450Mi.");
+}
+
+#[test]
+fn a_small_parents_cache_is_not_blamed_for_what_its_child_filled() {
+    let walk = retained(0, &[(25, CACHE), (35, NOT_HELD)]);
+    let found = |used| what_a_walk_found(&walk, &Vitals { memory_bytes: used * MIB, ..healthy() });
+    assert_eq!(found(70), Some(format!("{CACHE} held 25Mi of 60Mi.")));
+    assert_eq!(found(2048), None);
+}
+
+#[test]
+fn a_siblings_cache_is_not_blamed_if_the_largest_process_was_not_walked() {
+    let vitals = Vitals { memory_bytes: 480 * MIB, ..healthy() };
+    let mut walk = retained(0, &[(150, CACHE), (50, NOT_HELD)]);
+    walk.comments.push(format!("podspy: {}", largest_not_walked(Some("another"))));
+    assert!(what_a_walk_found(&walk, &vitals).is_some());
+    walk.comments.push(format!("podspy: {}", largest_not_walked(None)));
+    assert_eq!(what_a_walk_found(&walk, &vitals), None);
+    assert_found(vitals, &[(Kind::Retained, &walk)], &[(MemoryNearLimit, "A capture of retained")]);
 }

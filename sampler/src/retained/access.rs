@@ -29,30 +29,35 @@ pub enum Access {
 }
 
 impl Access {
-    pub fn choose(target: &Target) -> Result<Self, Problem> {
+    pub fn choose(target: &Target, may_copy: bool) -> Result<Self, Problem> {
         Memory { pid: target.pid }.reopen();
         if File::open(format!("/proc/{}/mem", target.pid)).is_ok() {
             return Ok(Self::File { _only: FileOnly::begin() });
         }
-        affordable_cost(target).map(|cost_bytes| Self::SystemCall { cost_bytes })
+        affordable_cost(target, may_copy).map(|cost_bytes| Self::SystemCall { cost_bytes })
     }
 }
 
 /// The most that reading by the system call could cost the app from now on, if it can bear that.
-pub fn affordable_cost(target: &Target) -> Result<u64, Problem> {
+pub fn affordable_cost(target: &Target, may_copy: bool) -> Result<u64, Problem> {
     let footprint = Footprint::of(target.pid).ok_or_else(|| super::notes::gone(target))?;
     let cost_bytes = shared_bytes(target.pid).unwrap_or(footprint.resident_bytes) + footprint.swapped_bytes;
     let room = Room::of_container_of(target.pid);
-    if is_affordable(cost_bytes, room) { Ok(cost_bytes) } else { Err(refusal(target, cost_bytes, room)) }
+    if is_affordable(cost_bytes, room, may_copy) {
+        Ok(cost_bytes)
+    } else {
+        Err(refusal(target, cost_bytes, room, may_copy))
+    }
 }
 
-fn is_affordable(cost_bytes: u64, room: Option<Room>) -> bool {
+fn is_affordable(cost_bytes: u64, room: Option<Room>, may_copy: bool) -> bool {
     cost_bytes < NEGLIGIBLE_BYTES
-        || room.is_some_and(|room| cost_bytes + room.limit_bytes / RESERVE_DIVISOR <= room.free_bytes)
+        || may_copy && room.is_some_and(|room| cost_bytes + room.limit_bytes / RESERVE_DIVISOR <= room.free_bytes)
 }
 
-fn refusal(target: &Target, cost_bytes: u64, room: Option<Room>) -> Problem {
+fn refusal(target: &Target, cost_bytes: u64, room: Option<Room>, may_copy: bool) -> Problem {
     let room = match room {
+        _ if !may_copy => "is short of memory when a rule fires, so a rule's walk never does that".to_owned(),
         Some(room) => format!("has only {} of {} left", mebibytes(room.free_bytes), mebibytes(room.limit_bytes)),
         None => "does not show how much it has left".to_owned(),
     };
@@ -86,9 +91,16 @@ mod tests {
     #[test]
     fn copies_must_fit_with_a_fifth_of_the_limit_to_spare() {
         let room = |free: u64| Some(Room { free_bytes: free << 20, limit_bytes: 500 << 20 });
-        assert!(is_affordable(80 << 20, room(180)));
-        assert!(!is_affordable(80 << 20, room(179)));
-        assert!(!is_affordable(80 << 20, None));
-        assert!(is_affordable(4096, room(0)) && is_affordable(0, None));
+        assert!(is_affordable(80 << 20, room(180), true));
+        assert!(!is_affordable(80 << 20, room(179), true));
+        assert!(!is_affordable(80 << 20, None, true));
+        assert!(is_affordable(4096, room(0), true) && is_affordable(0, None, true));
+    }
+
+    #[test]
+    fn a_walk_that_may_not_copy_is_refused_whatever_the_room() {
+        let room = Some(Room { free_bytes: 400 << 20, limit_bytes: 500 << 20 });
+        assert!(!is_affordable(NEGLIGIBLE_BYTES, room, false));
+        assert!(is_affordable(4096, room, false));
     }
 }

@@ -62,6 +62,8 @@ pub struct Limits {
     pub cores: f64,
     /// The profile has about this many paths at most, and one more for each class.
     pub max_paths: usize,
+    /// Whether the process may be made to copy the memory that it shares, if its container has room for that.
+    pub may_copy: bool,
 }
 
 /// A walk, or the change between two.
@@ -105,7 +107,7 @@ fn walk_graph(
     let max_bytes = usable_bytes(limits)?;
     let identity = Identity::of(target.pid).ok_or_else(|| notes::gone(target))?;
     let footprint = Footprint::of(target.pid).ok_or_else(|| notes::gone(target))?;
-    let access = Access::choose(target)?;
+    let access = Access::choose(target, limits.may_copy)?;
     let shared_before = shared_bytes(target.pid);
 
     let pages = Pages::within(Memory { pid: target.pid }, max_bytes / 8);
@@ -117,7 +119,8 @@ fn walk_graph(
         return Err(notes::moved(target));
     }
     let roots = roots.map_err(failure)?;
-    let mut watch = Watch { target, identity, access: &access, pace, headroom_checked: Instant::now() };
+    let mut watch =
+        Watch { target, identity, access: &access, may_copy: limits.may_copy, pace, headroom_checked: Instant::now() };
     let mut outcome =
         Walker::new(&mut *graph, &mut context, &mut |context| watch.check(context), max_bytes).walk(roots);
     outcome.stop = outcome.stop.or_else(|| has_moved_objects(&*graph, &mut context).then_some(Stop::Moved));
@@ -206,6 +209,7 @@ struct Watch<'a> {
     target: &'a Target,
     identity: Identity,
     access: &'a Access,
+    may_copy: bool,
     pace: Pace,
     headroom_checked: Instant,
 }
@@ -221,7 +225,7 @@ impl Watch<'_> {
                 return Err(Stop::Memory);
             }
             if matches!(self.access, Access::SystemCall { .. }) && self.headroom_checked.elapsed() >= HEADROOM_GAP {
-                access::affordable_cost(self.target).map_err(|_| Stop::Headroom)?;
+                access::affordable_cost(self.target, self.may_copy).map_err(|_| Stop::Headroom)?;
                 self.headroom_checked = Instant::now();
             }
         }

@@ -9,7 +9,8 @@ use podspy_profile::retained::{CLASS, NOT_HELD, NOT_WALKED};
 use super::*;
 use crate::graph::{Object, REFERENCES_AT_ONCE, Rank, Reference, Root};
 
-const ROOMY: Limits = Limits { time: Duration::from_secs(240), memory_bytes: 32 << 20, cores: 1.0, max_paths: 2000 };
+const ROOMY: Limits =
+    Limits { time: Duration::from_secs(240), memory_bytes: 32 << 20, cores: 1.0, max_paths: 2000, may_copy: true };
 /// With this, the tree has room for some thousands of paths, and the queue for some thousands of objects.
 const CRAMPED_BYTES: usize = 1 << 20;
 const SPACING: u64 = 40;
@@ -341,6 +342,24 @@ fn a_change_shows_what_grew_and_shrank_and_not_what_was_pruned_differently() {
         assert_eq!(by_path(&change.profile), expected.into(), "{paths_before} and {paths_after} paths");
         assert!(note(&change, Code::Approximate).contains("grew by 2.86 MiB and others shrank by 488.28 KiB"));
     }
+}
+
+#[test]
+fn a_leak_is_not_cancelled_by_other_paths_that_shrink() {
+    let walk = |leaked: usize, pruned: usize| {
+        let mut profile = cramped_walk(&Heap::default(), 100).empty_like();
+        for (root, count) in [("SMALL", 1), ("LEAK", leaked), (OTHER_PATHS, pruned)] {
+            let stack = [root, "String"]
+                .iter()
+                .fold(Default::default(), |stack, name| output::extended(&mut profile, stack, name));
+            let class = profile.text_label(CLASS, "String");
+            let labels = profile.intern_labels(vec![class]);
+            profile.add(stack, labels, &[count as i64, 1000 * count as i64]);
+        }
+        profile
+    };
+    let change = change(&walk(10, 5000), &walk(3010, 1000)).unwrap();
+    assert_eq!(by_path(&change.profile)["LEAK;String"], [3000, 3_000_000]);
 }
 
 #[test]

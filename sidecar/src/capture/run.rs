@@ -30,6 +30,10 @@ impl Run {
         self.registry.get(self.id).is_some_and(|record| record.trigger == Trigger::Scrape)
     }
 
+    pub fn is_by_rule(&self) -> bool {
+        self.registry.get(self.id).is_some_and(|record| matches!(record.trigger, Trigger::Rule { .. }))
+    }
+
     /// The container whose exit the capture is for, if the rule `exit` has taken it.
     pub fn exited_container(&self) -> Option<String> {
         let Trigger::Rule { rule, container, .. } = self.registry.get(self.id)?.trigger else { return None };

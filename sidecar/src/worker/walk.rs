@@ -21,6 +21,7 @@ pub struct Job {
     pub assignment: Assignment,
     pub time: Duration,
     pub max_paths: usize,
+    pub may_copy: bool,
     /// When the capture began. All its parts have this time, so that merging them makes no span of single walks.
     pub start_unix_nanos: i64,
     /// The file of the earlier walk, and how long ago that began.
@@ -49,6 +50,7 @@ pub fn run(job: Job) -> Result<Walked, Problem> {
         memory_bytes: Share::Walk.memory_bytes(),
         cores: budget::sampler_cores(),
         max_paths: job.max_paths,
+        may_copy: job.may_copy,
     };
     let Walk { mut profile, notes } = retained::walk(target, *engine, &limits)?;
     let mut apart = Duration::ZERO;

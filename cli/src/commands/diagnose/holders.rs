@@ -1,7 +1,7 @@
 //! What holds the memory of a Ruby or Python app that is short of it, or that was killed for lack of it.
 
 use jiff::{SignedDuration, Timestamp};
-use podspy_api::{Finding, FindingCode, Kind, Settings, Target, Vitals};
+use podspy_api::{Finding, FindingCode, Kind, Record, Settings, Target, Vitals};
 use podspy_profile::retained::{NOT_HELD, NOT_WALKED};
 use podspy_profile::{Held, Holder, NEXT_STEP_FOR_MEMORY, Order, Profile, View, what_a_walk_found};
 use serde::Serialize;
@@ -14,8 +14,12 @@ use crate::stored::exits::Exits;
 const MAX_ROWS: usize = 5;
 /// A path with less than the largest divided by this is not worth a row.
 const MIN_ROW_DIVISOR: i64 = 100;
-/// A walk that is further than this from a kill says too little about it.
+/// A walk that is longer than this before a kill says too little about it.
 const MAX_GAP: SignedDuration = SignedDuration::from_hours(1);
+/// A container's status rounds the time of its end down to this.
+const STATUS_RESOLUTION: SignedDuration = SignedDuration::from_secs(1);
+/// The rule `exit` may notice a kill this much later.
+const MAX_DELAY_OF_RULE: SignedDuration = SignedDuration::from_secs(2);
 
 /// The settings of the walk that would explain a finding in these vitals, if there is one.
 ///
@@ -74,16 +78,19 @@ pub struct WalkSummary {
 impl LastWalk {
     /// Most pods have no memory rule, so a failure to look is no gap in the diagnosis.
     pub async fn find(cluster: &Cluster, pod: &Pod, only: Option<&str>, exit: Option<&Exit>) -> Option<Self> {
-        let (container, killed_at) = last_oom_kill(pod, only, exit)?;
-        let walks = Exits::last_walk(cluster, pod, &container).await.ok()??;
-        let record = walks.records.last().filter(|_| killed_at.duration_since(walks.at).abs() < MAX_GAP)?;
+        let (container, kill) = last_oom_kill(pod, only, exit)?;
+        let is_wanted = |record: &Record| kill.follows(record.started_at, &record.vitals);
+        let walks = Exits::last_walk(cluster, pod, &container, &is_wanted).await.ok()??;
+        let record = walks.records.last()?;
         let taken = Taken::new(Kind::Retained, Some(record.clone()), walks.fetch(record).await);
         taken.profile.is_ok().then_some(Self { container, at: walks.at, taken })
     }
 
     /// Adds what the walk found to the finding of the kill.
     pub fn explain(&self, findings: &mut [Finding], now: Timestamp) {
-        let Some(found) = self.taken.profile.as_ref().ok().and_then(what_a_walk_found) else { return };
+        let vitals = self.taken.vitals().iter().find(|vitals| vitals.container == self.container);
+        let (Ok(profile), Some(vitals)) = (&self.taken.profile, vitals) else { return };
+        let Some(found) = what_a_walk_found(profile, vitals) else { return };
         for finding in findings {
             if finding.code == FindingCode::OomKilled && finding.container.as_ref() == Some(&self.container) {
                 let ago = brief(now.duration_since(self.at));
@@ -99,18 +106,39 @@ impl LastWalk {
     }
 }
 
+/// What is known of the time of an OOM kill.
+#[derive(Clone, Copy)]
+enum Kill {
+    InStatus(Timestamp),
+    NoticedByRule(Timestamp),
+}
+
+impl Kill {
+    /// Whether it came soon after the start of a walk with these vitals. A later walk sees only the survivors.
+    fn follows(self, start: Timestamp, vitals: &[Vitals]) -> bool {
+        let (at, min_gap) = match self {
+            Self::InStatus(at) => (at, -STATUS_RESOLUTION),
+            // A walk whose own vitals count the kill began before it.
+            Self::NoticedByRule(at) if vitals.iter().any(|it| it.oom_kills > 0) => (at, SignedDuration::ZERO),
+            Self::NoticedByRule(at) => (at, MAX_DELAY_OF_RULE),
+        };
+        let gap = at.duration_since(start);
+        min_gap < gap && gap < MAX_GAP
+    }
+}
+
 /// The container, and when it was. Only the rule `exit` knows of a worker that was killed in a container that lives on.
-fn last_oom_kill(pod: &Pod, only: Option<&str>, exit: Option<&Exit>) -> Option<(String, Timestamp)> {
+fn last_oom_kill(pod: &Pod, only: Option<&str>, exit: Option<&Exit>) -> Option<(String, Kill)> {
     let now = Timestamp::now();
     let of_status = |health: &Health| {
         let end = health.recent_termination(now).filter(|end| end.is_oom_kill())?;
-        Some((health.name.clone(), end.finished_at.unwrap_or(now)))
+        Some((health.name.clone(), Kill::InStatus(end.finished_at.unwrap_or(now))))
     };
     let has_kill = |exit: &&Exit| {
         let mut vitals = exit.captures.iter().flat_map(Taken::vitals);
         vitals.any(|vitals| vitals.container == exit.container && vitals.oom_kills > 0)
     };
-    let of_exit = exit.filter(has_kill).map(|exit| (exit.container.clone(), exit.at));
+    let of_exit = exit.filter(has_kill).map(|exit| (exit.container.clone(), Kill::NoticedByRule(exit.at)));
     pod.health(now).iter().filter(|health| only.is_none_or(|only| only == health.name)).find_map(of_status).or(of_exit)
 }
 
@@ -139,5 +167,17 @@ mod tests {
         assert_eq!(walk(Runtime::Ruby, 95, 0), Some(("web".into(), None)));
         assert_eq!(walk(Runtime::Python, 95, 20), Some(("web".into(), Some(10.0))));
         assert_eq!(walk(Runtime::Go, 95, 20), None);
+    }
+
+    #[test]
+    fn only_a_walk_that_began_before_a_kill_explains_it() {
+        let at = Timestamp::from_second(1_000_000).unwrap();
+        let follows = |kill: Kill, millis, oom_kills| {
+            kill.follows(at + SignedDuration::from_millis(millis), &[Vitals { oom_kills, ..Vitals::default() }])
+        };
+        let starts = [-3_700_000, -5000, -500, 500, 1500];
+        assert_eq!(starts.map(|it| follows(Kill::InStatus(at), it, 0)), [false, true, true, true, false]);
+        assert_eq!(starts.map(|it| follows(Kill::NoticedByRule(at), it, 0)), [false, true, false, false, false]);
+        assert_eq!(starts.map(|it| follows(Kill::NoticedByRule(at), it, 1)), [false, true, true, false, false]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use podspy_api::Code;
+use podspy_api::{Code, Vitals};
 use podspy_profile::retained::{NOT_HELD, NOT_WALKED};
 use podspy_profile::what_a_walk_found;
 use podspy_sampler::retained::Limits;
@@ -30,7 +30,7 @@ fn a_native_leak_and_fragmentation_blame_nobody() {
         let mut program = start();
         let before = walk(program.pid());
         let after = walk(perform(&mut program, order));
-        let found = what_a_walk_found(&after.profile).unwrap();
+        let found = what_a_walk_found(&after.profile, &Vitals::default()).unwrap();
         assert!(found.contains("names no holder"), "{order}: {found}\n{}", after.text());
         let change = after.since(&before);
         let held = change.profile.total(1) - change.not_held_bytes();

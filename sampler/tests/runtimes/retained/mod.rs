@@ -16,7 +16,7 @@ use podspy_sampler::survey::survey;
 
 /// The memory is a job's share under the chart's default limit.
 pub const ROOMY: Limits =
-    Limits { time: Duration::from_secs(240), memory_bytes: 46 << 20, cores: 1.0, max_paths: 10_000 };
+    Limits { time: Duration::from_secs(240), memory_bytes: 46 << 20, cores: 1.0, max_paths: 10_000, may_copy: true };
 
 /// What a path or a class holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,11 +1,12 @@
 //! One walk of each process, with the largest first, and what is to be said of them together.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use podspy_api::{Code, Problem, Target};
+use podspy_profile::retained::largest_not_walked;
 use podspy_sampler::notes_on_left_out;
 use podspy_sampler::plan::Assignment;
 use tokio::time::{Instant, timeout_at};
@@ -41,6 +42,8 @@ pub struct Round {
     left_out: Vec<Target>,
     /// So many of those were left out before it began.
     never_pending: usize,
+    /// The containers whose largest process may be among those left out. Only a first round has any.
+    lacking_largest: BTreeSet<Option<String>>,
     /// The CPU time of its walks, and of those of the round before.
     pub cpu_seconds: f64,
     deadline: Instant,
@@ -66,6 +69,7 @@ impl Round {
             walks: Vec::new(),
             never_pending: left_out.len(),
             left_out,
+            lacking_largest: BTreeSet::new(),
             cpu_seconds: 0.0,
             deadline,
             max_time: Duration::MAX,
@@ -89,6 +93,7 @@ impl Round {
             walks: Vec::new(),
             left_out,
             never_pending,
+            lacking_largest: BTreeSet::new(),
             deadline: Instant::now() + shares::round_time(),
             ..*self
         }
@@ -110,11 +115,24 @@ impl Round {
     /// Walks the next process or leaves it out. If the capture is stopped meanwhile, the process stays pending.
     pub async fn step(&mut self, run: &Run, start_unix_nanos: i64) {
         let Some(outcome) = self.walk_next(run, start_unix_nanos).await else { return };
-        let Some(Pending { assignment, .. }) = self.pending.pop_front() else { return };
+        self.settle_next(outcome);
+    }
+
+    fn settle_next(&mut self, outcome: Result<Walk, Problem>) {
+        let Some(Pending { assignment, resident_bytes, earlier }) = self.pending.pop_front() else { return };
+        let container = &assignment.process.target.container;
+        // A process that had exited before it was measured has no size, and comes last.
+        if outcome.is_err() && earlier.is_none() && (resident_bytes == 0 || !self.has_walk_in(container)) {
+            self.lacking_largest.insert(container.clone());
+        }
         match outcome {
             Ok(walk) => self.walks.push(walk),
             Err(problem) => self.left_out.push(Target { problem: Some(problem), ..assignment.process.target }),
         }
+    }
+
+    fn has_walk_in(&self, container: &Option<String>) -> bool {
+        self.walks.iter().any(|walk| walk.assignment.process.target.container == *container)
     }
 
     async fn walk_next(&mut self, run: &Run, start_unix_nanos: i64) -> Option<Result<Walk, Problem>> {
@@ -131,6 +149,8 @@ impl Round {
             assignment: assignment.clone(),
             time: time.min(self.max_time),
             max_paths: self.max_paths,
+            // Nobody is there to weigh the cost of a rule's walk, and the app is short of memory.
+            may_copy: !run.is_by_rule(),
             start_unix_nanos,
             earlier: earlier.as_ref().map(|earlier| (earlier.part.clone(), apart)),
             part: run.store().walk(run.id, target.pid, 1 + usize::from(earlier.is_some())),
@@ -146,7 +166,8 @@ impl Round {
         self.cpu_seconds += walked.cpu_seconds;
         // The part has been written, so the older captures that can make room for it do.
         run.registry.reserve(run.id, walked.bytes);
-        Some(Ok(Walk { assignment: job.assignment, part: job.part, began, apart, notes: walked.notes }))
+        let notes = with_earlier(walked.notes, earlier.as_ref().map_or(&[], |earlier| &earlier.notes));
+        Some(Ok(Walk { assignment: job.assignment, part: job.part, began, apart, notes }))
     }
 
     /// The processes that have been walked, and then the others with their problems.
@@ -172,6 +193,9 @@ impl Round {
             }
         }
         let mut notes = notes_on_left_out(&self.targets());
+        let lacking = self.lacking_largest.iter().filter(|container| self.has_walk_in(container));
+        notes
+            .extend(lacking.map(|container| Problem::new(Code::Approximate, largest_not_walked(container.as_deref()))));
         for sort in sorts {
             notes.extend(sort.iter().take(MAX_ALIKE_NOTES).copied().cloned());
             if let (Some(last), more @ 1..) = (notes.last_mut(), sort.len().saturating_sub(MAX_ALIKE_NOTES)) {
@@ -200,6 +224,14 @@ impl Pending {
     }
 }
 
+/// A change is only as good as both its walks, so it has the notes of both.
+fn with_earlier(notes: Vec<Problem>, earlier: &[Problem]) -> Vec<Problem> {
+    let only_earlier = earlier.iter().filter(|note| !notes.contains(note));
+    let only_earlier: Vec<_> =
+        only_earlier.map(|note| note.reworded(|it| format!("at the first walk, {it}"))).collect();
+    [only_earlier, notes].concat()
+}
+
 fn out_of_time(target: &Target) -> Problem {
     let message = format!(
         "there was no time left to walk {target}: a capture has {} s for all its processes, and one walk runs at a time. \
@@ -207,4 +239,44 @@ fn out_of_time(target: &Target) -> Problem {
         shares::round_time().as_secs()
     );
     Problem::new(Code::PartialWalk, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use podspy_api::Engine;
+    use podspy_procinfo::Identity;
+    use podspy_sampler::survey::Process;
+
+    use super::*;
+
+    #[test]
+    fn a_change_keeps_the_notes_of_its_first_walk() {
+        let (method, dropped) = (Problem::new(Code::Approximate, "a."), Problem::new(Code::SamplesDropped, "b."));
+        let notes = with_earlier(vec![method.clone()], &[dropped, method.clone()]);
+        assert_eq!(notes, [Problem::new(Code::SamplesDropped, "at the first walk, b."), method]);
+    }
+
+    #[test]
+    fn a_round_says_if_it_may_lack_a_containers_largest_process() {
+        let says = |processes: [(u64, bool); 2]| {
+            let target = Target { container: Some("web".into()), ..Target::default() };
+            let process =
+                Process { identity: Identity::of(std::process::id()).unwrap(), target, listeners: Vec::new() };
+            let assignment = Assignment { process, engine: Engine::default() };
+            let (part, began) = (PathBuf::new(), Instant::now());
+            let walk = Walk { assignment: assignment.clone(), part, began, apart: Duration::ZERO, notes: Vec::new() };
+            let mut round = Round::first(Vec::new(), Vec::new());
+            for (resident_bytes, is_walked) in processes {
+                round.pending.push_back(Pending { assignment: assignment.clone(), resident_bytes, earlier: None });
+                round.settle_next(if is_walked {
+                    Ok(walk.clone())
+                } else {
+                    Err(Problem::new(Code::NoHeadroom, "no."))
+                });
+            }
+            round.notes().iter().any(|note| note.message == largest_not_walked(Some("web")))
+        };
+        assert!(says([(9, false), (5, true)]) && says([(9, true), (0, false)]));
+        assert!(!says([(9, true), (5, false)]) && !says([(9, true), (5, true)]));
+    }
 }

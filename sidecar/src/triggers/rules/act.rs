@@ -74,7 +74,7 @@ impl Actor {
         // The walk goes first, since the process may be about to be killed. It is a single one for the same reason.
         // An interpreter that is too old for it would only add a failure to each firing.
         let walk = present(Kind::Retained, container);
-        if plan(processes.clone(), &walk).is_ok() {
+        if can_walk(processes.clone(), &walk) {
             self.start(walk, trigger);
         }
         // With nothing to profile, the failure of `growth` says why.
@@ -127,10 +127,34 @@ impl Actor {
     }
 }
 
+fn can_walk(processes: Vec<Process>, walk: &Settings) -> bool {
+    plan(processes, walk).is_ok_and(|plan| !plan.sampled.is_empty())
+}
+
 fn present(kind: Kind, container: &str) -> Settings {
     Settings { kind, seconds: None, container: Some(container.to_owned()), ..Settings::default() }
 }
 
 fn past(kind: Kind, last: Duration) -> Settings {
     Settings { kind, seconds: None, last: Some(last.as_secs_f64()), ..Settings::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use podspy_api::{Runtime, Target};
+    use podspy_procinfo::Identity;
+
+    use super::*;
+
+    #[test]
+    fn an_interpreter_that_is_too_old_gets_no_walk() {
+        let is_walked = |version: &str| {
+            let (container, version) = (Some("web".into()), Some(version.into()));
+            let target = Target { container, runtime: Some(Runtime::Python), version, ..Target::default() };
+            let process =
+                Process { identity: Identity::of(std::process::id()).unwrap(), target, listeners: Vec::new() };
+            can_walk(vec![process], &present(Kind::Retained, "web"))
+        };
+        assert!(is_walked("3.12.1") && !is_walked("3.7.9"));
+    }
 }

@@ -8,7 +8,8 @@ use crate::os::garble;
 use crate::retained::{Limits, walk};
 use crate::runtimes::python::fuzz::{start, versions};
 
-const LIMITS: Limits = Limits { time: Duration::from_secs(100), memory_bytes: 16 << 20, cores: 1.0, max_paths: 1000 };
+const LIMITS: Limits =
+    Limits { time: Duration::from_secs(100), memory_bytes: 16 << 20, cores: 1.0, max_paths: 1000, may_copy: true };
 /// The programs hold a few megabytes.
 const MAX_BYTES: i64 = 1 << 30;
 
