@@ -95,6 +95,11 @@ class Hooks
     define_singleton_method(:notify_all) { captured }
   end
 
+  # Rails 8 does this for `class_attribute`.
+  def self.class_attribute(name, value)
+    define_singleton_method(:"__class_attr_#{name}") { value }
+  end
+
   def self.closure(path)
     outer = plant(path)
     [1].map { proc { outer } }.first
@@ -112,6 +117,7 @@ class Hooks
 
   install
   install_on_class
+  class_attribute :cache, plant("Hooks.__class_attr_cache;Proc;value")
   prepend Module.new
 end
 
@@ -144,6 +150,7 @@ end
 
 TOP = plant("TOP")
 $global = plant("$global")
+$alias = TOP
 @of_main = plant("main.@of_main")
 top_level = plant("top_level in <main>")
 CLOSURE = Hooks.closure("CLOSURE;Proc;outer")
@@ -163,6 +170,11 @@ Thread.current[:request] = plant("Thread.current[:request]")
 Thread.current.thread_variable_set(:pool, plant("Thread.current.thread_variable_get(:pool)"))
 Thread.current.instance_variable_set(:@state, plant("Thread.current.@state"))
 Fiber[:trace] = plant("Fiber[:trace]") if Fiber.respond_to?(:[]=)
+Fiber.current.instance_variable_set(:@state, plant("Fiber.current.@state")) if Fiber.respond_to?(:current)
+FINISHED = Thread.new do
+  Thread.current[:result] = plant("FINISHED;Thread;Thread.current[:result]")
+  nil
+end.join
 PAUSED = Fiber.new do
   Thread.current[:own] = plant("PAUSED;Fiber;Thread.current[:own]")
   Report.allocate.pause
@@ -257,6 +269,9 @@ end
 # Names that an app has made of its data
 
 Thread.current["secret@example.com"] = plant("Thread.current[:[dynamic name]]")
+Thread.current["mixed_secretK7"] = plant("Thread.current[:mixed_*]")
+Thread.current["letters_QxsecretZpWa"] = plant("Thread.current[:letters_*]")
+Thread.current["createdAtTime"] = plant("Thread.current[:createdAtTime]")
 Thread.current["user_77"] = plant("Thread.current[:user_*]")
 Thread.current.thread_variable_set(secret(0), plant("Thread.current.thread_variable_get(:[dynamic name])"))
 RECORD = Object.new

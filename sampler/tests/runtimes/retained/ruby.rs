@@ -143,6 +143,26 @@ fn a_heap_that_is_compacted_all_the_time_gives_the_leak_or_says_why_not() {
 }
 
 #[test]
+fn a_crowd_of_constants_leaves_names_for_the_other_roots() {
+    const SCRIPT: &str = "300.times do |outer|
+                            crowd = Object.const_set(\"Crowd#{outer}\", Module.new)
+                            200.times { |inner| crowd.const_set(\"ITEM#{inner}\", ARGV[0] == 'small' ? +'x' : [+'x']) }
+                          end
+                          module Crowd0; module Deep; ROWS = ['x' * 9000]; end; end
+                          $rows = [Struct.new(:body).new('x' * 9000)]; Thread.current[:rows] = ['x' * 9000]
+                          puts; $stdout.flush; sleep";
+    let others = ["$rows;Array;[anonymous Struct];.body;String", "Thread.current[:rows];Array;String"];
+    for (constants, deepest) in [("small", Some("Crowd0::Deep::ROWS;Array;String")), ("nested", None)] {
+        let program = Program::start(NEWEST_RUBY, &["--disable-gems", "-e", SCRIPT, constants]);
+        let walked = walk(program.pid());
+        for path in others.into_iter().chain(deepest) {
+            assert_eq!(walked.at(path).objects, 1, "{constants}: {path}\n{}", walked.text());
+        }
+        assert!(walked.of_class("String").objects > 60_000, "{constants}\n{}", walked.text());
+    }
+}
+
+#[test]
 fn a_capacity_that_was_torn_invents_no_memory() {
     const SCRIPT: &str =
         "TEXT = 'x' * 5000; LIST = [0] * 5000; puts [TEXT, LIST].map { ObjectSpace.dump(_1)[/0x\\K\\h+/] } * ' '

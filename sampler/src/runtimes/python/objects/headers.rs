@@ -34,6 +34,7 @@ fn of_types(layout: &ObjectLayout) -> Vec<Claim> {
             ("tp_base", TP_BASE),
             ("tp_dict", TP_DICT),
             ("tp_dictoffset", TP_DICTOFFSET),
+            ("tp_descr_get", TP_DESCR_GET),
             ("tp_bases", TP_BASES),
             ("tp_mro", TP_MRO),
             ("tp_subclasses", TP_SUBCLASSES),

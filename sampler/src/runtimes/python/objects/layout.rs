@@ -8,6 +8,7 @@ pub const TP_ITEMSIZE: usize = 40;
 pub const TP_WEAKLISTOFFSET: usize = 208;
 pub const TP_ITERNEXT: usize = 224;
 pub const TP_MEMBERS: usize = 240;
+pub const TP_DESCR_GET: usize = 272;
 pub const TP_BASES: usize = 336;
 pub const TP_SUBCLASSES: usize = 360;
 

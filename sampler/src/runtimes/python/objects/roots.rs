@@ -6,12 +6,13 @@
 use rustc_hash::FxHashSet;
 
 use super::interpreter::Tables;
-use super::layout::{CONTEXT_PREVIOUS, CONTEXT_VARIABLES, HAMT_ROOT, MODULE_STATE};
+use super::layout::{CONTEXT_PREVIOUS, CONTEXT_VARIABLES, HAMT_ROOT, MODULE_STATE, TP_DESCR_GET};
 use super::namespaces::Namespace;
 use super::reader::Reader;
 use super::shapes::Shape;
 use super::vocabulary::{DYNAMIC_NAME, is_identifier};
 use crate::graph::{Rank, Reference, Root};
+use crate::runtimes::python::heap::{HEAP_TYPE, TP_FLAGS};
 
 /// A variable that leads to no more than this is small.
 const SMALL_OBJECTS: usize = 48;
@@ -138,6 +139,9 @@ impl Reader<'_> {
             for namespace in &interpreter.namespaces {
                 self.forget(namespace.dict);
                 for (index, entry) in self.entries(namespace.dict) {
+                    if namespace.is_class && self.is_declared_field(entry.value) {
+                        self.learn_name(entry.key);
+                    }
                     if !self.is_small(entry.value, internal) && variables.len() < MAX_ROOTS {
                         let (key, value, is_in_main_interpreter) = (entry.key, entry.value, number == 0);
                         variables.push(Variable { namespace, is_in_main_interpreter, index, key, value });
@@ -153,9 +157,20 @@ impl Reader<'_> {
 
     /// A field that is only declared, as in a model of pydantic's, is a name too.
     fn learn_annotations(&mut self, class_dict: u64) {
-        if let Some(annotations) = self.item(class_dict, "__annotations__") {
-            self.entries(annotations).into_iter().for_each(|(_, entry)| self.learn_name(entry.key));
+        // Since 3.14 a class has the second, once something has asked for its annotations.
+        for key in ["__annotations__", "__annotations_cache__"] {
+            if let Some(annotations) = self.item(class_dict, key) {
+                self.entries(annotations).into_iter().for_each(|(_, entry)| self.learn_name(entry.key));
+            }
         }
+    }
+
+    /// A field of a model, such as Django's, is a descriptor. Any other value may be in a class that serves as a map.
+    fn is_declared_field(&mut self, value: u64) -> bool {
+        self.header(value).is_some_and(|(class, _)| {
+            self.field(class, TP_FLAGS).is_some_and(|flags| flags & HEAP_TYPE != 0)
+                && self.field(class, TP_DESCR_GET).is_some_and(|function| function != 0)
+        })
     }
 
     /// Looks at the first objects that a variable leads to. These include the functions that decorators have wrapped.
@@ -180,8 +195,9 @@ impl Reader<'_> {
             }
             if object.has_references && objects.len() <= SMALL_OBJECTS {
                 is_whole &= self.references(address, 0, &mut found).is_none();
-                for reference in found.drain(..).take(SMALL_OBJECTS + 1) {
-                    if objects.iter().all(|known| known.address != reference.address) {
+                for reference in found.drain(..) {
+                    if objects.len() <= SMALL_OBJECTS && objects.iter().all(|known| known.address != reference.address)
+                    {
                         objects.push(reference);
                     }
                 }

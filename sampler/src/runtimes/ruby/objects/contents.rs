@@ -14,6 +14,7 @@ use crate::os::memory::{Fields, pointer};
 /// A buffer that claims to be this large must be mapped at its end. Its length may be torn, or be another object's.
 const PROBED_BYTES: u64 = 1 << 18;
 const MAX_BUFFER_BYTES: u64 = 1 << 38;
+const SMALL_BYTES: u64 = 4096;
 const SMALL_HASH_PAIRS: u64 = 8;
 /// Any number of arrays may list this many items of a buffer that they share.
 const MAX_ITEMS_LISTED_TWICE: u64 = 64;
@@ -65,6 +66,18 @@ impl Reader<'_> {
         self.add_variables(&slot, contents);
         self.add_own(&slot, contents);
         Some(class)
+    }
+
+    /// Whether an object is surely small, and refers to nothing but classes that are roots.
+    pub(super) fn is_small_leaf(&mut self, address: u64) -> bool {
+        let Some(slot) = self.slot(address).filter(|it| self.cache.rooted.contains(&it.class())) else { return false };
+        let (mut contents, mut found) = (Contents { bytes: slot.bytes, parts: Vec::new() }, Vec::new());
+        self.add_variables(&slot, &mut contents);
+        !slot.is_class_or_module()
+            && self.add_own(&slot, &mut contents).is_some()
+            && contents.bytes <= SMALL_BYTES
+            && contents.parts.iter().all(|part| self.list(part, 0, &mut found).is_none())
+            && found.iter().all(|it| self.cache.rooted.contains(&it.address))
     }
 
     fn add_own(&mut self, slot: &Slot, contents: &mut Contents) -> Option<()> {

@@ -12,6 +12,7 @@ use crate::runtimes::ruby::names::serial_of;
 
 /// Where a fiber has its execution context.
 const CONTEXT_IN_FIBER: u64 = 80;
+const OBJECT_IN_FIBER: u64 = 16;
 const MAX_FRAMES: u64 = 1 << 14;
 const MAX_STACK_WORDS: u64 = 1 << 17;
 const MAX_FOUND_IN_STACK: usize = 1 << 15;
@@ -22,6 +23,19 @@ impl Reader<'_> {
     pub(super) fn context_of_fiber(&mut self, fiber: u64) -> Option<u64> {
         let context = pointer(fiber)? + CONTEXT_IN_FIBER;
         (self.pages.word(context + self.layout.stacks.common.context_fiber as u64)? == fiber).then_some(context)
+    }
+
+    /// A thread keeps its last context after it has ended.
+    pub(super) fn context_of_thread(&mut self, thread: u64) -> Option<u64> {
+        let context = self.pages.word(thread + self.layout.stacks.common.thread_context as u64)?;
+        self.context_of_fiber(context.checked_sub(CONTEXT_IN_FIBER)?)
+    }
+
+    /// A thread's first fiber has no object until the app asks for it.
+    pub(super) fn fiber_object(&mut self, context: u64) -> Option<Slot> {
+        let fiber = context.checked_sub(CONTEXT_IN_FIBER)?;
+        self.context_of_fiber(fiber)?;
+        self.slot_behind(fiber + OBJECT_IN_FIBER)
     }
 
     pub(super) fn add_fiber(&mut self, found: &mut Vec<Reference>, context: u64) {

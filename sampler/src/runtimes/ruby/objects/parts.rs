@@ -34,7 +34,7 @@ pub enum Part {
     Scope(u64),
     /// The variables of one environment.
     Locals(u64),
-    /// All that a suspended fiber holds, by the address of its execution context.
+    /// All that a suspended fiber or a finished thread holds, by the address of its execution context.
     Fiber(u64),
 }
 

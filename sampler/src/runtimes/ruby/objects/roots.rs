@@ -16,6 +16,8 @@ use crate::runtimes::ruby::vm::{ATTACH_ATTEMPTS, UNEXPECTED_LAYOUT};
 
 /// Each rank has at most this many roots. A class's further variables are still found, through the class.
 const MAX_ROOTS: usize = 100_000;
+/// Once the names take this much, the rest of their room is left to the classes and fields that the walk meets.
+const MAX_NAME_BYTES: usize = 4 << 20;
 const MAX_CLASSES: usize = 1 << 17;
 /// A thread's own object follows its node in the list of threads.
 const OBJECT_IN_THREAD: u64 = 16;
@@ -62,7 +64,6 @@ impl Reader<'_> {
         let mut roots = Roots::default();
         self.cache.rooted.clear();
 
-        let classes = self.add_namespaces(&mut roots, object);
         self.add_globals(&mut roots).context(UNEXPECTED_LAYOUT)?;
         threads.iter().for_each(|thread| self.add_thread(&mut roots, thread));
         self.add_top_level(&mut roots, &object);
@@ -72,12 +73,17 @@ impl Reader<'_> {
         self.add_root(&mut roots, "ObjectSpace.define_finalizer", self.places.finalizers, Rank::Local);
         self.add_interpreters_own(&mut roots);
 
-        roots.all.retain(|root| !self.cache.rooted.contains(&root.address));
         let name = self.names.add("[classes and code]");
+
+        // The variables of classes get their names last, since only they can do without. But they win among aliases.
+        let mut of_classes = Roots::default();
+        let classes = self.add_namespaces(&mut of_classes, object);
+        let mut roots = of_classes.all.into_iter().chain(roots.all).collect::<Vec<_>>();
+        roots.retain(|root| !self.cache.rooted.contains(&root.address));
         let classes = classes.into_iter().map(|address| Root { name, address, rank: Rank::Internal });
         // What was learned of classes so far does not say which of them are rooted.
         self.cache.classes.clear();
-        Ok(classes.chain(roots.all).collect())
+        Ok(classes.chain(roots).collect())
     }
 
     pub(super) fn main_object(&mut self, object: &Slot) -> Option<Slot> {
@@ -128,21 +134,29 @@ impl Reader<'_> {
             let Some(value) = self.value_of_constant(entry.value).and_then(|value| self.slot(value)) else { continue };
             if value.is_class_or_module() && self.cache.rooted.len() < MAX_CLASSES {
                 queue.extend(self.cache.rooted.insert(value.address).then_some(value.address));
-            } else if let Some(name) = self.symbol_text(entry.key) {
+            } else if self.deserves_name(value.address)
+                && let Some(name) = self.symbol_text(entry.key)
+            {
                 self.add_root(roots, &format!("{prefix}{name}"), value.address, Rank::Named);
             }
         }
+    }
+
+    /// A class's variable that gets no name is found through the class.
+    fn deserves_name(&mut self, value: u64) -> bool {
+        self.names.memory_bytes() < MAX_NAME_BYTES && !self.is_small_leaf(value)
     }
 
     /// Class variables are among a class's instance variables. Those without an `@` are Ruby's own.
     fn add_instance_variables(&mut self, roots: &mut Roots, owner: &Slot, prefix: &str) {
         let mut variables = self.variables(owner);
         variables.retain(|it| it.field.is_some_and(|name| self.names.text(name).starts_with(['@', '['])));
+        variables.retain(|it| !owner.is_class_or_module() || self.deserves_name(it.address));
         roots.add_all(self.renamed(variables, prefix, ""), Rank::Named);
     }
 
     fn add_defined_methods(&mut self, roots: &mut Roots, class: &Slot, prefix: &str) {
-        let Some(table) = self.methods(class) else { return };
+        let Some(table) = self.methods(class).filter(|_| self.names.memory_bytes() < MAX_NAME_BYTES) else { return };
         let methods = self.entries(&table).into_iter().filter_map(|entry| {
             Some(Reference { address: self.proc_of_method(entry.value)?, field: self.field_name(entry.key) })
         });
@@ -187,6 +201,10 @@ impl Reader<'_> {
                 self.add_frames(&mut frames, context);
                 roots.add_all(storage, Rank::Named);
                 roots.add_all(frames, Rank::Local);
+                if let Some(fiber) = self.fiber_object(context) {
+                    self.add_instance_variables(roots, &fiber, "Fiber.current.");
+                    self.add_root(roots, "[threads]", fiber.address, Rank::Internal);
+                }
             }
         }
         let Some(object) = self.slot_behind(thread.address + OBJECT_IN_THREAD) else { return };

@@ -15,6 +15,10 @@ const MAX_TEXT_BYTES: u64 = 256;
 const MAX_CACHED: usize = 1 << 15;
 /// A word with more digits than `sha256` has is taken for an id.
 const MAX_DIGITS_IN_WORD: usize = 3;
+/// So is a word that switches case more often than `createdAtTime` does.
+const MAX_CASE_SWITCHES: usize = 4;
+/// Rails 8 puts this before the name that the code gives to `class_attribute`.
+const CLASS_ATTRIBUTE_PREFIX: &str = "__class_attr_";
 const STATIC_SYMBOL_TAG: u64 = 0x0c;
 
 impl Reader<'_> {
@@ -29,10 +33,11 @@ impl Reader<'_> {
         if let Some(&known) = self.cache.field_names.get(&serial) {
             return known;
         }
-        let name = self.symbol_entry(serial).and_then(|(string, symbol)| {
+        let name = self.symbol_entry(serial).map(|(string, symbol)| {
             // Only `to_sym` and interpolation put a symbol on the heap.
-            let shown = if pointer(symbol).is_some() { None } else { without_data(&self.text(string)?) };
-            Some(self.names.add(shown.as_deref().unwrap_or(DYNAMIC_NAME)))
+            let is_spelled = |text: &String| pointer(symbol).is_none() || text.starts_with(CLASS_ATTRIBUTE_PREFIX);
+            let shown = self.text(string).filter(is_spelled).and_then(|text| without_data(&text));
+            self.names.add(shown.as_deref().unwrap_or(DYNAMIC_NAME))
         });
         remember(&mut self.cache.field_names, MAX_CACHED, serial, name);
         name
@@ -80,12 +85,15 @@ fn without_data(name: &str) -> Option<String> {
     if identifier.is_empty() || !identifier.chars().all(|it| it.is_alphanumeric() || it == '_') {
         return None;
     }
-    let is_id = |word: &str| {
-        let digits = word.chars().filter(char::is_ascii_digit).count();
-        digits > MAX_DIGITS_IN_WORD || digits > 0 && digits == word.len()
-    };
     let words: Vec<_> = identifier.split('_').map(|word| if is_id(word) { "*" } else { word }).collect();
     Some(name.replacen(identifier, &words.join("_"), 1))
+}
+
+fn is_id(word: &str) -> bool {
+    let digits = word.chars().filter(char::is_ascii_digit).count();
+    let cases: Vec<_> = word.chars().filter(char::is_ascii_alphabetic).map(char::is_uppercase).collect();
+    let switches = cases.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    digits > MAX_DIGITS_IN_WORD || switches > MAX_CASE_SWITCHES || digits > 0 && (switches > 0 || digits == word.len())
 }
 
 #[cfg(test)]

@@ -118,7 +118,13 @@ impl Reader<'_> {
             Holding::Nothing => {}
             Holding::Words(offsets) => contents.parts.extend(offsets.iter().map(|&offset| guesses(offset, 1))),
             Holding::Proc | Holding::Binding => self.add_block(structure, contents)?,
-            Holding::Thread => contents.parts.push(guesses(0, self.places.thread_name? as u64 / 8 + 1)),
+            Holding::Thread => {
+                if let Some(context) = self.context_of_thread(structure) {
+                    contents.parts.push(Part::Fiber(context));
+                    contents.parts.extend(self.fiber_object(context).map(|fiber| Part::One(fiber.address)));
+                }
+                contents.parts.push(guesses(0, self.places.thread_name? as u64 / 8 + 1));
+            }
             Holding::Fiber => contents.parts.push(Part::Fiber(self.context_of_fiber(structure)?)),
             Holding::Set => {
                 let table = Table::set(self.pages, structure)?;

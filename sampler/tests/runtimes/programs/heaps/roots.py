@@ -13,6 +13,8 @@ from shop import STORE as ALIAS
 CACHE = sized("__main__.CACHE;dict", dict.fromkeys(floats(), 0.5))
 # None of these holds the module's globals, or the class's attributes.
 NEIGHBOURS = [front, shop, shop.Registry, shop.Registry(), shop.remember, vars(shop), *floats(100)]
+SHARDS = [None] * 64
+SHARDS[60] = sized("__main__.SHARDS;list;list", floats())
 TASKS = set()
 ready = threading.Barrier(3)
 
