@@ -17,6 +17,8 @@ pub struct Pages {
     copies: Vec<u8>,
     swapped_reads: u64,
     empty_reads: u64,
+    /// Is called before each read of the process, and may sleep.
+    pub before_read: Option<Box<dyn FnMut()>>,
 }
 
 impl Pages {
@@ -35,6 +37,7 @@ impl Pages {
             copies: vec![0; slots * PAGE],
             swapped_reads: 0,
             empty_reads: 0,
+            before_read: None,
         }
     }
 
@@ -114,6 +117,9 @@ impl Pages {
 
     #[cold]
     fn load(&mut self, number: u64, slot: usize) -> Option<Residence> {
+        if let Some(before_read) = &mut self.before_read {
+            before_read();
+        }
         let address = pointer(number * PAGE_BYTES)?;
         let backing = self.regions.backing(address)?;
         let residence = self.pagemap.as_mut().and_then(|pagemap| pagemap.residence(address));

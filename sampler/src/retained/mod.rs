@@ -23,7 +23,9 @@ mod sparse_set;
 mod tests;
 mod walker;
 
+use std::cell::Cell;
 use std::cmp::Reverse;
+use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
 use podspy_api::{Engine, Problem, Target};
@@ -113,12 +115,17 @@ fn walk_graph(
     let pages = Pages::within(Memory { pid: target.pid }, max_bytes / 8);
     let mut context = Context { pages, names: Names::default() };
     let failure = |error| failure(identity, target, &error);
+    // Listing the roots may take seconds. One long sleep after it would leave them stale before they are followed.
+    let pace = Rc::new(Cell::new(pace));
+    context.pages.before_read = Some(Box::new(Pace::keeper(pace.clone())));
     let mut graph = open(&mut context).map_err(failure)?;
     let roots = graph.roots(&mut context);
+    context.pages.before_read = None;
     if has_moved_objects(&*graph, &mut context) {
         return Err(notes::moved(target));
     }
     let roots = roots.map_err(failure)?;
+    let pace = pace.get();
     let mut watch =
         Watch { target, identity, access: &access, may_copy: limits.may_copy, pace, headroom_checked: Instant::now() };
     let mut outcome =

@@ -1,5 +1,7 @@
 //! Keeps a walk to its share of a CPU, and to its time.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -10,6 +12,7 @@ const SLICE: Duration = Duration::from_millis(10);
 const MAX_CREDIT: Duration = Duration::from_millis(100);
 const MIN_CORES: f64 = 0.001;
 
+#[derive(Clone, Copy)]
 pub struct Pace {
     began: Instant,
     time: Duration,
@@ -24,6 +27,15 @@ impl Pace {
     pub fn begin(time: Duration, cores: f64) -> Self {
         let now = Instant::now();
         Self { began: now, time, cores: cores.max(MIN_CORES), slice_began: now, cpu_time: cpu_time(), paid_until: now }
+    }
+
+    /// A function that rests as [`Self::rest`] does, for code that knows nothing of the pace.
+    pub fn keeper(shared: Rc<Cell<Self>>) -> impl FnMut() {
+        move || {
+            let mut pace = shared.get();
+            pace.rest();
+            shared.set(pace);
+        }
     }
 
     pub fn elapsed(&self) -> Duration {

@@ -421,3 +421,21 @@ fn a_process_that_exits_during_the_walk_leaves_what_was_covered() {
     assert!(note(&walk, Code::PartialWalk).contains("ended with the process"));
     assert_eq!(walk_graph(&target, &ROOMY, |_| unreachable!()).unwrap_err().code, Code::TargetExited);
 }
+
+#[test]
+fn what_is_read_before_the_walk_begins_keeps_to_the_share_of_a_cpu_too() {
+    let cpu_time = || Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap();
+    let mut heap = Heap::default();
+    heap.root("ROWS", "Array");
+    let mut elapsed = Duration::ZERO;
+    let walk = walk_graph(&own_process(), &Limits { cores: 0.1, ..ROOMY }, |context| {
+        let (began, before) = (Instant::now(), cpu_time());
+        while cpu_time() - before < Duration::from_millis(60) {
+            context.pages.forget_all();
+            context.pages.word(b"a static".as_ptr() as u64);
+        }
+        elapsed = began.elapsed();
+        Ok(Box::new(heap))
+    });
+    assert!(walk.is_ok() && elapsed >= Duration::from_millis(450), "{elapsed:?}");
+}
