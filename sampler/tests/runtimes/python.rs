@@ -99,7 +99,9 @@ fn code_that_is_freed_and_replaced_never_mixes_in_a_stack() {
         let captured = sampling.stop();
         let mut in_time_order = Vec::new();
         for moment in captured.profile.timeline().moments() {
-            let frames = code_frames(&captured, captured.profile.sample(moment.row));
+            let mut frames = code_frames(&captured, captured.profile.sample(moment.row));
+            // Any call may set off a collection.
+            frames.pop_if(|frame| frame.name == "[GC]");
             let Some(number) = frames.get(1).and_then(|frame| frame.file.strip_prefix("generation_")) else { continue };
             let number: u32 = number.trim_end_matches(".py").parse().unwrap();
             if names(&frames) == ["<module>", "<module>"] {

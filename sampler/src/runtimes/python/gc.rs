@@ -52,6 +52,10 @@ impl Collector {
     fn believes_flag(&mut self, heap: &Heap, flag: u64, reading: &Reading, runs_alone: impl Fn() -> bool) -> bool {
         let state = heap.memory.array::<{ STATISTICS_BYTES + 4 }>(flag - STATISTICS_BYTES as u64);
         let Some(state) = state.filter(|state| state.u32(STATISTICS_BYTES) == 1) else { return false };
+        // Reading new code takes long enough for the thread to move on, and to begin a collection elsewhere.
+        if reading.has_stood_still && reading.innermost.is_some_and(|frame| !is_unchanged(heap, frame)) {
+            return false;
+        }
         let statistics = state.field(0);
         self.last.take_if(|last| last.statistics != statistics);
         // The collector starts the world again before it frees the garbage. Other threads then say nothing about it.
@@ -65,4 +69,9 @@ impl Collector {
         collection.is_interrupted |= !reading.has_stood_still || collection.frame != reading.innermost;
         !collection.is_interrupted
     }
+}
+
+fn is_unchanged(heap: &Heap, frame: RawFrame) -> bool {
+    let header = heap.memory.bytes(frame.address, heap.layout.frame.bytes);
+    header.and_then(|header| RawFrame::parse(&heap.layout, frame.address, &header)) == Some(frame)
 }
