@@ -6,6 +6,7 @@ use fastrand::Rng;
 use podspy_api::Code;
 use podspy_profile::retained::{CLASS, NOT_HELD, NOT_WALKED};
 
+use super::pace::cpu_time;
 use super::*;
 use crate::graph::{Object, REFERENCES_AT_ONCE, Rank, Reference, Root};
 
@@ -424,7 +425,6 @@ fn a_process_that_exits_during_the_walk_leaves_what_was_covered() {
 
 #[test]
 fn what_is_read_before_the_walk_begins_keeps_to_the_share_of_a_cpu_too() {
-    let cpu_time = || Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap();
     let mut heap = Heap::default();
     heap.root("ROWS", "Array");
     let mut elapsed = Duration::ZERO;

@@ -1,5 +1,6 @@
 //! The header of one frame, in a form that is the same for every release.
 
+use super::heap::Heap;
 use super::layout::{Frames, Layout};
 use crate::os::memory::{Fields, pointer};
 
@@ -47,6 +48,11 @@ pub enum Phase {
 }
 
 impl RawFrame {
+    /// Reads the frame as the process has it now.
+    pub fn read(heap: &Heap, address: u64) -> Option<Self> {
+        Self::parse(&heap.layout, address, &heap.memory.bytes(address, heap.layout.frame.bytes)?)
+    }
+
     /// Returns `None` if the bytes cannot be a frame, as when other frames have taken its place.
     pub fn parse(layout: &Layout, address: u64, header: &[u8]) -> Option<Self> {
         let previous = header.word(layout.frame.previous);

@@ -53,7 +53,9 @@ impl Collector {
         let state = heap.memory.array::<{ STATISTICS_BYTES + 4 }>(flag - STATISTICS_BYTES as u64);
         let Some(state) = state.filter(|state| state.u32(STATISTICS_BYTES) == 1) else { return false };
         // Reading new code takes long enough for the thread to move on, and to begin a collection elsewhere.
-        if reading.has_stood_still && reading.innermost.is_some_and(|frame| !is_unchanged(heap, frame)) {
+        if reading.has_stood_still
+            && reading.innermost.is_some_and(|frame| RawFrame::read(heap, frame.address) != Some(frame))
+        {
             return false;
         }
         let statistics = state.field(0);
@@ -69,9 +71,4 @@ impl Collector {
         collection.is_interrupted |= !reading.has_stood_still || collection.frame != reading.innermost;
         !collection.is_interrupted
     }
-}
-
-fn is_unchanged(heap: &Heap, frame: RawFrame) -> bool {
-    let header = heap.memory.bytes(frame.address, heap.layout.frame.bytes);
-    header.and_then(|header| RawFrame::parse(&heap.layout, frame.address, &header)) == Some(frame)
 }

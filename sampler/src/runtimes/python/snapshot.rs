@@ -260,9 +260,5 @@ pub fn current_frame(heap: &Heap, thread: u64) -> Option<u64> {
 /// just as it yields can look the same, but not several in a row.
 fn is_resumed_by_c(heap: &Heap, generator: &RawFrame) -> bool {
     let runs_alone = |frame: RawFrame| frame.previous == 0 && frame.phase == Phase::Alive;
-    let read = || {
-        let header = heap.memory.bytes(generator.address, heap.layout.frame.bytes)?;
-        RawFrame::parse(&heap.layout, generator.address, &header)
-    };
-    runs_alone(*generator) && (0..MAX_COPIES).all(|_| read().is_some_and(runs_alone))
+    runs_alone(*generator) && (0..MAX_COPIES).all(|_| RawFrame::read(heap, generator.address).is_some_and(runs_alone))
 }

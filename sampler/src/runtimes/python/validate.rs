@@ -75,10 +75,8 @@ fn first_doubtful_generator(
     known: &KnownCalls,
 ) -> Option<usize> {
     let stays = |frame: &RawFrame| {
-        let read = || {
-            RawFrame::parse(&heap.layout, frame.address, &heap.memory.bytes(frame.address, heap.layout.frame.bytes)?)
-        };
-        (0..COPIES_OF_STRANGE_CALLER).all(|_| read().is_some_and(|later| later.code == frame.code))
+        (0..COPIES_OF_STRANGE_CALLER)
+            .all(|_| RawFrame::read(heap, frame.address).is_some_and(|later| later.code == frame.code))
     };
     let volatile = snapshot.frames.iter().zip(codes).enumerate().skip(snapshot.first_volatile);
     let calls = volatile.filter_map(|(index, (frame, code))| Some((index, frame, code.as_ref()?)));
