@@ -108,7 +108,7 @@ fn walk_graph(
     let pace = Pace::begin(limits.time, limits.cores);
     let max_bytes = usable_bytes(limits)?;
     let identity = Identity::of(target.pid).ok_or_else(|| notes::gone(target))?;
-    let footprint = Footprint::of(target.pid).ok_or_else(|| notes::gone(target))?;
+    let footprint_before_roots = Footprint::of(target.pid).ok_or_else(|| notes::gone(target))?;
     let access = Access::choose(target, limits.may_copy)?;
     let shared_before = shared_bytes(target.pid);
 
@@ -125,6 +125,8 @@ fn walk_graph(
         return Err(notes::moved(target));
     }
     let roots = roots.map_err(failure)?;
+    // A leak goes on while the roots are listed, and the walk will reach all that it has added by now.
+    let bytes_at_start = Footprint::of(target.pid).unwrap_or(footprint_before_roots).total_bytes();
     let pace = pace.get();
     let mut watch =
         Watch { target, identity, access: &access, may_copy: limits.may_copy, pace, headroom_checked: Instant::now() };
@@ -144,13 +146,15 @@ fn walk_graph(
         .all()
         .iter()
         .fold((0, 0u64), |(objects, bytes), path| (objects + path.objects, bytes.saturating_add(path.bytes)));
+    let bytes_at_end = footprint_after.unwrap_or_default().total_bytes().max(bytes_at_start);
     let summary = Summary {
         target,
         elapsed: watch.pace.elapsed(),
         objects,
         bytes,
-        // What a growing process adds during the walk is in objects that were mostly not reached.
-        anonymous_bytes: footprint.total_bytes().max(footprint_after.unwrap_or_default().total_bytes().min(bytes)),
+        // What a growing process adds during the walk is in objects that were mostly not reached, unless the sum says so.
+        anonymous_bytes: if bytes < bytes_at_start { bytes_at_start } else { bytes_at_end },
+        grown_bytes: bytes_at_end - bytes_at_start,
         shared_bytes: shared_before.unwrap_or(0),
         copied_bytes: match access {
             Access::File { .. } => 0,

@@ -13,6 +13,8 @@ use super::walker::Stop;
 /// A busy process always frees a few objects under the walk. A note needs this many, and this share of all.
 const MIN_DANGLING: u64 = 100;
 const MIN_DANGLING_SHARE: f64 = 0.02;
+/// A note on growth during the walk needs this much, and half of the memory that no object explains.
+const MIN_GROWTH_BYTES: u64 = 1 << 20;
 pub const MAX_NAMED_ROOTS: usize = 3;
 const MOVED: &str = "was cut short by a compaction of its heap";
 const REMEDY_FOR_MOVES: &str = "Capture again, or turn GC.auto_compact off.";
@@ -26,6 +28,8 @@ pub struct Summary<'a> {
     /// The process's anonymous memory, in swap too, and the part of it that others share.
     pub anonymous_bytes: u64,
     pub shared_bytes: u64,
+    /// What the process's anonymous memory grew by during the walk.
+    pub grown_bytes: u64,
     /// What the process had to copy because it was read by the system call.
     pub copied_bytes: u64,
     pub stop: Option<Stop>,
@@ -62,6 +66,7 @@ impl Summary<'_> {
             self.swap_note(),
             self.dangling_note(),
             self.excess_note(),
+            self.growth_note(),
             self.copies_note(),
             self.sharing_note(),
             Some(method_note()),
@@ -133,6 +138,18 @@ impl Summary<'_> {
             size(self.anonymous_bytes)
         );
         (self.bytes > self.anonymous_bytes).then(|| Problem::new(Code::Approximate, message))
+    }
+
+    fn growth_note(&self) -> Option<Problem> {
+        let rest_bytes = self.anonymous_bytes.saturating_sub(self.bytes);
+        let is_much = self.grown_bytes >= MIN_GROWTH_BYTES.max(rest_bytes / 2);
+        let message = format!(
+            "{} grew by {} during its walk, so {} may be off by as much.",
+            self.target,
+            size(self.grown_bytes),
+            self.rest_frame()
+        );
+        is_much.then(|| Problem::new(Code::Approximate, message))
     }
 
     fn copies_note(&self) -> Option<Problem> {

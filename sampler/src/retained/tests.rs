@@ -407,6 +407,59 @@ fn objects_that_outweigh_the_resident_memory_leave_no_negative_rest() {
     assert!(note(&walk, Code::Approximate).contains("add up to 512.00 GiB"));
 }
 
+/// A heap that is one buffer, which the process fills only once the walk has asked for its roots or for the buffer.
+struct Leak {
+    is_filled_with_roots: bool,
+    buffer: Vec<u8>,
+}
+
+impl Leak {
+    const BYTES: usize = 256 << 20;
+
+    fn walk(is_filled_with_roots: bool) -> Walk {
+        walk_with(Self { is_filled_with_roots, buffer: Vec::new() }, ROOMY).unwrap()
+    }
+}
+
+impl ObjectGraph for Leak {
+    fn roots(&mut self, context: &mut Context) -> anyhow::Result<Vec<Root>> {
+        if self.is_filled_with_roots {
+            self.buffer.resize(Self::BYTES, 1);
+        }
+        Ok(vec![Root { name: context.names.add("SEEN"), address: 0, rank: Rank::Named }])
+    }
+
+    fn object(&mut self, context: &mut Context, _: u64) -> Option<Object> {
+        self.buffer.resize(Self::BYTES, 1);
+        Some(Object { class: context.names.add("Buffer"), bytes: Self::BYTES as u64, has_references: false })
+    }
+
+    fn references(&mut self, _: &mut Context, _: u64, _: u64, _: &mut Vec<Reference>) -> Option<u64> {
+        None
+    }
+}
+
+/// The walk measures the process after it has dropped the graph.
+impl Drop for Leak {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.buffer).leak();
+    }
+}
+
+#[test]
+fn a_leak_while_the_roots_are_listed_is_not_taken_from_what_no_object_holds() {
+    let bytes_before = Footprint::of(std::process::id()).unwrap().total_bytes() as i64;
+    let [_, not_held] = by_path(&Leak::walk(true).profile)[NOT_HELD];
+    assert!(not_held >= bytes_before / 2, "{not_held} of {bytes_before}");
+}
+
+#[test]
+fn a_leak_during_the_walk_leaves_a_rest_and_a_note() {
+    let walk = Leak::walk(false);
+    assert!(by_path(&walk.profile)[NOT_HELD][1] > 0);
+    assert!(note(&walk, Code::Approximate).contains("during its walk, so [not held by objects] may be off"));
+}
+
 #[test]
 fn a_process_that_exits_during_the_walk_leaves_what_was_covered() {
     let mut child = std::process::Command::new("sleep").arg("600").spawn().unwrap();
