@@ -23,6 +23,10 @@ pub enum Engine {
     PySpy,
     /// Go's `net/http/pprof`.
     GoPprof,
+    /// podspy's own reader of Go's goroutines and memory profile, for a program that serves no pprof.
+    GoMemory,
+    /// The kernel's perf events, which give the registers and the stack of a running thread.
+    Perf,
     /// An engine from a newer release.
     Unknown(Name),
 }
@@ -80,7 +84,7 @@ const INTERPRETER: Abilities = Abilities {
 
 impl Engine {
     pub const ALL: [Self; Self::COUNT - 1] =
-        [Self::Auto, Self::Ruby, Self::Rbspy, Self::Python, Self::PySpy, Self::GoPprof];
+        [Self::Auto, Self::Ruby, Self::Rbspy, Self::Python, Self::PySpy, Self::GoPprof, Self::GoMemory, Self::Perf];
 
     pub const fn abilities(self) -> &'static Abilities {
         match self {
@@ -122,6 +126,21 @@ impl Engine {
                 needs_port: true,
                 ..NOTHING
             },
+            Self::GoMemory => &Abilities {
+                kinds: &[Kind::Wall, Kind::Threads, Kind::Heap, Kind::Allocs, Kind::Goroutine],
+                in_history: &[Kind::Heap, Kind::Goroutine],
+                aliases: &[Kind::Threads],
+                takes_rate: true,
+                is_selectable: true,
+                ..NOTHING
+            },
+            Self::Perf => &Abilities {
+                kinds: &[Kind::Cpu],
+                in_history: &[Kind::Cpu],
+                takes_rate: true,
+                is_selectable: true,
+                ..NOTHING
+            },
             Self::Unknown(_) => &NOTHING,
         }
     }
@@ -130,7 +149,14 @@ impl Engine {
     pub const fn successor(self) -> Option<Self> {
         match self {
             Self::PySpy => Some(Self::Python),
-            Self::Auto | Self::Ruby | Self::Rbspy | Self::Python | Self::GoPprof | Self::Unknown(_) => None,
+            Self::Auto
+            | Self::Ruby
+            | Self::Rbspy
+            | Self::Python
+            | Self::GoPprof
+            | Self::GoMemory
+            | Self::Perf
+            | Self::Unknown(_) => None,
         }
     }
 

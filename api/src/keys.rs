@@ -20,6 +20,8 @@ pub const EXPOSE: &str = "podspy/expose";
 pub const IGNORE: &str = "podspy/ignore";
 pub const PRELOAD: &str = "podspy/preload";
 pub const USER: &str = "podspy/user";
+pub const PERF: &str = "podspy/perf";
+pub const PPROF_SECRET: &str = "podspy/pprof-secret";
 
 pub const ALL: [&str; 14] =
     [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE, IGNORE, PRELOAD, USER];

@@ -53,3 +53,7 @@ pub const ENV_EXPOSED_PORT: &str = "PODSPY_EXPOSED_PORT";
 pub const ENV_COLLECTOR: &str = "PODSPY_SEND_TO";
 /// Why the sidecar was given no `SYS_PTRACE`, as a clause that follows "because".
 pub const ENV_NO_PTRACE: &str = "PODSPY_NO_PTRACE";
+/// Set if the pod has asked for perf events, whether or not the sidecar was given `PERFMON`.
+pub const ENV_PERF: &str = "PODSPY_PERF";
+/// Why the sidecar was given no `PERFMON` although the pod asked, as a clause that follows "because".
+pub const ENV_NO_PERF: &str = "PODSPY_NO_PERF";

@@ -27,6 +27,7 @@ pub enum Code {
     Idle,
     TargetExited,
     NoPprof,
+    NoPerf,
     PprofFailed,
     ProfilingOff,
     ProfilerBusy,

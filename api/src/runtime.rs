@@ -13,6 +13,8 @@ pub enum Runtime {
     Ruby,
     Python,
     Go,
+    /// A compiled program with no runtime that podspy knows, as of Rust, C or C++.
+    Native,
     /// A runtime from a newer release.
     Unknown(Name),
 }
@@ -20,7 +22,7 @@ pub enum Runtime {
 open_enum!(Runtime, Self::ALL);
 
 impl Runtime {
-    pub const ALL: [Self; Self::COUNT - 1] = [Self::Ruby, Self::Python, Self::Go];
+    pub const ALL: [Self; Self::COUNT - 1] = [Self::Ruby, Self::Python, Self::Go, Self::Native];
 
     /// The engines that can read it, best first.
     pub const fn engines(self) -> &'static [Engine] {
@@ -28,6 +30,7 @@ impl Runtime {
             Self::Ruby => &[Engine::Ruby, Engine::Rbspy],
             Self::Python => &[Engine::Python],
             Self::Go => &[Engine::GoPprof],
+            Self::Native => &[Engine::Perf],
             Self::Unknown(_) => &[],
         }
     }
@@ -38,6 +41,7 @@ impl Runtime {
             Self::Ruby => "Ruby",
             Self::Python => "Python",
             Self::Go => "Go",
+            Self::Native => "native code",
             Self::Unknown(_) => "a runtime of a newer podspy",
         }
     }

@@ -60,7 +60,7 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
             thread_counts: &["goroutine", "goroutineleak"],
             ..NONE
         },
-        Runtime::Unknown(_) => &NONE,
+        Runtime::Native | Runtime::Unknown(_) => &NONE,
     }
 }
 

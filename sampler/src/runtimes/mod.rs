@@ -27,7 +27,7 @@ pub fn support(runtime: Runtime) -> Option<&'static Support> {
         Runtime::Ruby => Some(&ruby::SUPPORT),
         Runtime::Python => Some(&python::SUPPORT),
         Runtime::Go => Some(&go::SUPPORT),
-        Runtime::Unknown(_) => None,
+        Runtime::Native | Runtime::Unknown(_) => None,
     }
 }
 
@@ -37,7 +37,9 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
         Engine::Ruby => Box::new(ruby::attach(target)?),
         Engine::Rbspy => Box::new(ruby::Rbspy::start(target.pid, settings)?),
         Engine::Python | Engine::PySpy => Box::new(python::attach(target)?),
-        Engine::Auto | Engine::GoPprof | Engine::Unknown(_) => anyhow::bail!("the engine {engine} takes no samples"),
+        Engine::Auto | Engine::GoPprof | Engine::GoMemory | Engine::Perf | Engine::Unknown(_) => {
+            anyhow::bail!("the engine {engine} takes no samples")
+        }
     })
 }
 
@@ -46,7 +48,7 @@ pub fn object_graph(engine: Engine, target: &Target, context: &mut Context) -> a
     match engine {
         Engine::Ruby => Ok(Box::new(ruby::object_graph(target, context)?)),
         Engine::Python | Engine::PySpy => Ok(Box::new(python::object_graph(target, context)?)),
-        Engine::Auto | Engine::Rbspy | Engine::GoPprof | Engine::Unknown(_) => {
+        Engine::Auto | Engine::Rbspy | Engine::GoPprof | Engine::GoMemory | Engine::Perf | Engine::Unknown(_) => {
             anyhow::bail!("the engine {engine} knows no objects")
         }
     }

@@ -65,7 +65,14 @@ impl Client {
         let Subject { process, engine, has_peers, .. } = subject;
         match engine {
             Engine::GoPprof => go::find(process, *has_peers, hints.pprof.as_ref(), is_taken).await.map(Self::GoPprof),
-            Engine::Auto | Engine::Ruby | Engine::Rbspy | Engine::Python | Engine::PySpy | Engine::Unknown(_) => {
+            Engine::Auto
+            | Engine::Ruby
+            | Engine::Rbspy
+            | Engine::Python
+            | Engine::PySpy
+            | Engine::GoMemory
+            | Engine::Perf
+            | Engine::Unknown(_) => {
                 Err(Problem::internal("ask for a profile", format_args!("the engine {engine} does not ask")))
             }
         }
