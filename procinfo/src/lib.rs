@@ -15,6 +15,7 @@ pub mod listeners;
 pub mod maps;
 mod memory_trend;
 mod node_cpus;
+pub mod perf;
 mod preload;
 pub mod privilege;
 pub mod proc_file;
