@@ -20,6 +20,7 @@
 
 mod graph;
 mod heap;
+pub mod native;
 mod os;
 pub mod plan;
 mod process;

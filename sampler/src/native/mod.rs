@@ -1,0 +1,3 @@
+//! Compiled code: its functions, and how to unwind its stacks.
+
+pub mod pclntab;
