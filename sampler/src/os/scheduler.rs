@@ -1,4 +1,4 @@
-//! What the sampler asks of the scheduler for itself. This holds the only `unsafe` block in podspy, because neither nix
+//! What the sampler asks of the scheduler for itself. This needs `unsafe`, because neither nix
 //! nor rustix wraps `sched_setattr`.
 #![allow(unsafe_code)]
 
