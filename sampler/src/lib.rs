@@ -7,6 +7,7 @@
 //! | `sample` | What one sample of one process holds: threads, stacks and counters |
 //! | `heap` | How much memory the sampler itself has left |
 //! | `os` | Reads a process's memory, threads and clocks from the kernel |
+//! | [`native`] | Compiled code: its functions, and how to unwind its stacks |
 //! | `graph` | What a walk of the heap asks of a runtime: roots, objects and references |
 //! | `runtimes` | Everything that is particular to one runtime: how to recognise it, and how to read its stacks |
 //! | `process` | One process of any runtime, when it is inspected and while it is sampled |

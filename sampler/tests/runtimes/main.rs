@@ -31,4 +31,6 @@ mod starting;
 mod states;
 mod trouble;
 mod truth;
+#[cfg(target_arch = "x86_64")]
+mod unwinding;
 mod versions;

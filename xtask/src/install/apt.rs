@@ -16,6 +16,7 @@ pub struct Package {
     pub provides: &'static str,
 }
 
+pub const CPP: Package = Package { name: "g++", provides: "c++" };
 pub const CURL: Package = Package { name: "curl", provides: "curl" };
 pub const IP: Package = Package { name: "iproute2", provides: "ip" };
 pub const MUSL: Package = Package { name: "musl-tools", provides: "musl-gcc" };

@@ -59,7 +59,7 @@ pub fn prepare(suites: &[Suite], cluster: &Cluster, versions: Versions) -> Resul
 fn prepare_from_debian(suites: &[Suite], cluster: &Cluster, versions: Versions) -> Result<()> {
     if suites.contains(&Suite::Unit) {
         apt::install(versions.debian_packages())?;
-        apt::install(&[apt::STRIP])?;
+        apt::install(&[apt::STRIP, apt::CPP, apt::MUSL])?;
         cluster.tools().install_headers(versions)?;
     }
     if suites.iter().any(|suite| *suite != Suite::Unit) {

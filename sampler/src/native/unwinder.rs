@@ -1,0 +1,188 @@
+//! Walks from a thread's registers out to the root of its stack.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::machine_code;
+use super::registers::{LINK, Registers, StackCopy};
+use super::shared::Shared;
+use super::site::{JIT, Site, Step, UNKNOWN};
+use super::space::{self, AddressSpace, Content};
+use super::undescribed::{Undescribed, by_frame_pointer};
+use crate::os::memory::Memory;
+use crate::os::platform::Architecture;
+use crate::sample::stack::{Frame, MAX_FRAMES, Stack, TRUNCATED};
+
+/// What the kernel recorded of a thread at one instant.
+#[derive(Clone, Copy)]
+pub struct Snapshot<'a> {
+    /// The instant, on `CLOCK_MONOTONIC`.
+    pub time: Duration,
+    pub registers: &'a Registers,
+    /// The bytes from the stack pointer on.
+    pub stack_bytes: &'a [u8],
+    /// What the kernel found by following the frame pointers, from the innermost on. This may be empty.
+    pub return_addresses: &'a [u64],
+}
+
+/// Names the stacks of one process.
+pub struct Unwinder {
+    memory: Memory,
+    space: AddressSpace,
+    shared: Rc<RefCell<Shared>>,
+    generated: Rc<Site>,
+    unknown: Rc<Site>,
+    truncated: Frame,
+}
+
+impl Unwinder {
+    pub fn new(pid: u32) -> anyhow::Result<Self> {
+        Self::with_maps(pid, format!("/proc/{pid}/maps").into())
+    }
+
+    pub(super) fn with_maps(pid: u32, maps_path: PathBuf) -> anyhow::Result<Self> {
+        let (memory, shared) = (Memory { pid }, Shared::get());
+        let space = AddressSpace::new(memory, maps_path, shared.clone()).context("cannot read its maps")?;
+        Ok(Self {
+            memory,
+            space,
+            shared,
+            generated: Rc::new(Site::marker(JIT, Step::FramePointer)),
+            unknown: Rc::new(Site::marker(UNKNOWN, Step::Unknown)),
+            truncated: Frame::marker(TRUNCATED),
+        })
+    }
+
+    /// Like [`Self::stack_of`], for registers and bytes that are of this moment.
+    pub fn stack(&mut self, registers: &Registers, stack_bytes: &[u8]) -> Stack {
+        self.stack_of(Snapshot { time: space::now(), registers, stack_bytes, return_addresses: &[] })
+    }
+
+    /// A stack that does not reach its root begins with `[truncated]`.
+    pub fn stack_of(&mut self, snapshot: Snapshot) -> Stack {
+        let mut sites = Vec::with_capacity(64);
+        let is_whole = self.walk(snapshot, &mut sites).is_some();
+        sites.dedup_by(|a, b| Rc::ptr_eq(a, &self.generated) && Rc::ptr_eq(a, b));
+        let root = (!is_whole).then(|| self.truncated.clone());
+        root.into_iter().chain(sites.iter().rev().map(|site| site.frame.clone())).collect()
+    }
+
+    /// Adds the sites from the innermost on. Returns `None` unless the last is a root.
+    fn walk(&mut self, snapshot: Snapshot, sites: &mut Vec<Rc<Site>>) -> Option<()> {
+        let Snapshot { time, registers, stack_bytes, return_addresses } = snapshot;
+        let architecture = registers.architecture;
+        let Some(mut site) = self.site(architecture, registers.pc, false, time) else {
+            sites.push(self.unknown.clone());
+            return None;
+        };
+        let stack = StackCopy { start: registers.sp().unwrap_or(0), bytes: stack_bytes };
+        let mut frame = registers.clone();
+        let mut is_return = false;
+        // The kernel's addresses from that of the frame that the frame pointer is in. They are dropped at any doubt.
+        let mut chain = return_addresses;
+        while sites.len() < MAX_FRAMES {
+            sites.push(site.clone());
+            if matches!(site.step, Step::Root) {
+                return Some(());
+            }
+            let Some(mut caller) = self.caller(&site.step, &frame, is_return, stack) else {
+                return self.follow_chain(architecture, chain, time, sites);
+            };
+            // Pointer authentication signs a return address in its unused bits.
+            caller.pc &= self.space.address_mask;
+            is_return = !matches!(site.step, Step::Signal);
+            if is_return && !has_moved_outwards(&frame, &caller) {
+                return None;
+            }
+            if caller.fp() != frame.fp() {
+                chain = chain.strip_prefix(&[caller.pc]).unwrap_or_default();
+            }
+            let next = self.site(architecture, caller.pc, is_return, time)?;
+            // Generated code is called by pointer. After any other call, it has not kept the frame pointer.
+            if Rc::ptr_eq(&site, &self.generated)
+                && matches!(next.step, Step::Rule(_))
+                && machine_code::callee(architecture, self.memory, caller.pc).is_some()
+            {
+                return None;
+            }
+            (site, frame) = (next, caller);
+        }
+        None
+    }
+
+    fn caller(&self, step: &Step, frame: &Registers, is_return: bool, stack: StackCopy) -> Option<Registers> {
+        match step {
+            Step::Root | Step::Unknown => None,
+            Step::Rule(rule) => rule.caller(frame, stack),
+            Step::Leaf => {
+                let sp = frame.sp()?;
+                Some(match frame.architecture {
+                    Architecture::Amd64 => frame.returned_to(stack.word(sp)?, sp.checked_add(8)?),
+                    Architecture::Arm64 => frame.returned_to(frame.get(LINK)?, sp),
+                })
+            }
+            Step::Signal => interrupted(frame, stack),
+            Step::FramePointer => by_frame_pointer(frame, stack),
+            Step::Undescribed { offset_in_function } => {
+                let start = offset_in_function.map(|offset| frame.pc.wrapping_sub(offset + u64::from(is_return)));
+                Undescribed { memory: self.memory, space: &self.space, frame, stack, is_return, start }.caller()
+            }
+        }
+    }
+
+    /// Goes on beyond the copy of the stack, for as long as each frame is known to keep the frame pointer.
+    fn follow_chain(
+        &mut self,
+        architecture: Architecture,
+        chain: &[u64],
+        time: Duration,
+        sites: &mut Vec<Rc<Site>>,
+    ) -> Option<()> {
+        for &return_address in chain {
+            if !matches!(&sites.last()?.step, Step::Rule(rule) if rule.keeps_frame_pointer(architecture)) {
+                break;
+            }
+            sites.push(self.site(architecture, return_address & self.space.address_mask, true, time)?);
+        }
+        matches!(sites.last()?.step, Step::Root).then_some(())
+    }
+
+    fn site(&mut self, architecture: Architecture, pc: u64, is_return: bool, time: Duration) -> Option<Rc<Site>> {
+        let Content::Module(code) = self.space.content(pc, time)? else { return Some(self.generated.clone()) };
+        let mut shared = self.shared.borrow_mut();
+        if let Some(site) = shared.known_site(&code, pc, is_return) {
+            return Some(site);
+        }
+        if self.space.has_ended && !code.image().is_file() {
+            return None;
+        }
+        code.image().read_from(self.memory);
+        let site = shared.read_site(architecture, &code, pc, is_return);
+        Some(shared.keep_site(&code, pc, is_return, site))
+    }
+}
+
+/// A stack grows downwards, so any other step would be a loop or a guess.
+fn has_moved_outwards(frame: &Registers, caller: &Registers) -> bool {
+    match (frame.sp(), caller.sp()) {
+        (Some(sp), Some(callers)) => callers > sp || (callers == sp && caller.pc != frame.pc),
+        _ => caller.fp().is_none_or(|fp| fp == 0) || caller.fp() > frame.fp() || caller.pc != frame.pc,
+    }
+}
+
+/// The registers that the kernel saved when it delivered a signal. `frame` is where the handler returns to.
+fn interrupted(frame: &Registers, stack: StackCopy) -> Option<Registers> {
+    let (offset, count) = match frame.architecture {
+        // They are in a `ucontext_t`.
+        Architecture::Amd64 => (40, 17),
+        // A `siginfo_t` comes before that.
+        Architecture::Arm64 => (312, 33),
+    };
+    let first = frame.sp()?.checked_add(offset)?;
+    let values: Option<Vec<_>> = (0..count).map(|index| stack.word(first.checked_add(8 * index)?)).collect();
+    Some(Registers::from_signal(frame.architecture, &values?))
+}

@@ -1,0 +1,56 @@
+// Makes each kind of call once, between two breakpoints.
+#include <alloca.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KEPT __attribute__((noipa))
+
+static volatile long sink;
+
+KEPT static void leaf(void *address) { sink += (long)address; }
+
+// With both of these, the compiler must describe the frame by an expression that reads the stack.
+KEPT static void realigned(int bytes) {
+  _Alignas(64) char block[64];
+  leaf(block);
+  leaf(alloca(bytes));
+  sink++;
+}
+
+KEPT static int compare(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
+
+KEPT static void in_library(const char *text) {
+  int numbers[] = {3, 1, 2};
+  qsort(numbers, 3, sizeof *numbers, compare);
+  char *copy = malloc(strlen(text) + 1);
+  leaf(strcpy(copy, text));
+  free(copy);
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+}
+
+KEPT static void handler(int number) {
+  realigned(number);
+  sink++;
+}
+
+KEPT static void outer(void) {
+  realigned(24);
+  in_library("some text");
+  kill(getpid(), SIGUSR1);
+  sink++;
+}
+
+int main(void) {
+  signal(SIGUSR1, handler);
+  // Only `kill` is left for the loader to bind, which takes it a thousand instructions.
+  in_library("");
+  sink = getpid();
+  __asm__ volatile("int3");
+  outer();
+  __asm__ volatile("int3");
+  return 0;
+}
