@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash};
+use std::ops::Range;
 use std::rc::{Rc, Weak};
 
 use gimli::UnwindContext;
@@ -27,7 +28,9 @@ thread_local! {
 
 /// A module's code at one address.
 pub struct Code {
-    id: u64,
+    pub id: u64,
+    /// This is false if its sections show that it is not Go's.
+    pub may_be_go: bool,
     module: Rc<Module>,
     /// What the loader has added to the file's addresses.
     bias: u64,
@@ -79,8 +82,12 @@ impl Shared {
         // A library's folder tells whose it is. A program's does not, as apps too are put in /usr/bin.
         let file = if base_name(&mapped.path).contains(".so") { &mapped.path } else { base_name(&mapped.path) };
         let bias = module.image.bias(&region.span, mapped)?;
+        let sections = module.image.sections();
+        let may_be_go =
+            mapped.path != VDSO && (sections.is_empty() || sections.iter().any(|it| it.name == ".go.buildinfo"));
         self.last_id += 1;
-        let code = Rc::new(Code { id: self.last_id, module, bias, mapping: Rc::new(mapping), file: file.into() });
+        let code =
+            Rc::new(Code { id: self.last_id, may_be_go, module, bias, mapping: Rc::new(mapping), file: file.into() });
         remember(&mut self.codes, key, &code);
         Some(code)
     }
@@ -126,13 +133,17 @@ impl Shared {
             }),
         };
         let address = Some(code.address(pc, is_return));
-        Site { frame: Frame { name: name.clone(), file: code.file.clone(), line: 0, address }, step: place.step }
+        Site::new(Frame { name: name.clone(), file: code.file.clone(), line: 0, address }, place.step)
     }
 }
 
 impl Code {
     pub fn image(&self) -> &Image {
         &self.module.image
+    }
+
+    pub fn span(&self) -> &Range<u64> {
+        &self.mapping.span
     }
 
     /// A caller's address is within its call, so that a tool which names it later finds the right line.

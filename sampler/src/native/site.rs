@@ -1,6 +1,9 @@
 //! What is worked out once for each address that a stack passes through.
 
+use super::go::GoStep;
+use super::pclntab::{Role, SourceFrame};
 use super::rule::Rule;
+use crate::os::platform::Architecture;
 use crate::sample::stack::Frame;
 
 /// The name of any run of frames in code that was generated at run time.
@@ -11,7 +14,8 @@ pub const SIGNAL: &str = "[signal]";
 pub const UNKNOWN: &str = "[unknown]";
 
 pub struct Site {
-    pub frame: Frame,
+    /// The inlined calls from the innermost outwards, which only Go's table gives, and last the function itself.
+    pub frames: Box<[SourceFrame]>,
     pub step: Step,
 }
 
@@ -30,11 +34,30 @@ pub enum Step {
     Undescribed {
         offset_in_function: Option<u64>,
     },
+    Go(GoStep),
+    /// Go's `morestack` has left a goroutine's stack, and kept no pointer to it.
+    Morestack,
     Unknown,
 }
 
 impl Site {
-    pub fn marker(name: &str, step: Step) -> Self {
-        Self { frame: Frame::marker(name), step }
+    pub fn new(frame: Frame, step: Step) -> Self {
+        Self { frames: Box::new([SourceFrame { frame, role: Role::Ordinary }]), step }
+    }
+}
+
+impl Step {
+    /// Whether the frame pointer is known to lead to the caller.
+    pub fn keeps_frame_pointer(&self, architecture: Architecture) -> bool {
+        match self {
+            Self::Rule(rule) => rule.keeps_frame_pointer(architecture),
+            Self::Go(step) => step.keeps_frame_pointer(),
+            _ => false,
+        }
+    }
+
+    /// Whether the caller was interrupted, and has made no call.
+    pub fn is_interruption(&self) -> bool {
+        matches!(self, Self::Signal) || matches!(self, Self::Go(step) if step.is_injected())
     }
 }

@@ -6,13 +6,15 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::Context;
+use rustc_hash::FxHashSet;
 
-use super::machine_code;
+use super::pclntab::{Table, without_wrappers};
 use super::registers::{LINK, Registers, StackCopy};
-use super::shared::Shared;
+use super::shared::{Code, Shared};
 use super::site::{JIT, Site, Step, UNKNOWN};
 use super::space::{self, AddressSpace, Content};
 use super::undescribed::{Undescribed, by_frame_pointer};
+use super::{go, machine_code};
 use crate::os::memory::Memory;
 use crate::os::platform::Architecture;
 use crate::sample::stack::{Frame, MAX_FRAMES, Stack, TRUNCATED};
@@ -34,6 +36,9 @@ pub struct Unwinder {
     memory: Memory,
     space: AddressSpace,
     shared: Rc<RefCell<Shared>>,
+    go_table: Option<Table>,
+    /// The ids of the code for which that table has been looked for.
+    searched: FxHashSet<u64>,
     generated: Rc<Site>,
     unknown: Rc<Site>,
     truncated: Frame,
@@ -51,8 +56,10 @@ impl Unwinder {
             memory,
             space,
             shared,
-            generated: Rc::new(Site::marker(JIT, Step::FramePointer)),
-            unknown: Rc::new(Site::marker(UNKNOWN, Step::Unknown)),
+            go_table: None,
+            searched: FxHashSet::default(),
+            generated: Rc::new(Site::new(Frame::marker(JIT), Step::FramePointer)),
+            unknown: Rc::new(Site::new(Frame::marker(UNKNOWN), Step::Unknown)),
             truncated: Frame::marker(TRUNCATED),
         })
     }
@@ -67,8 +74,14 @@ impl Unwinder {
         let mut sites = Vec::with_capacity(64);
         let is_whole = self.walk(snapshot, &mut sites).is_some();
         sites.dedup_by(|a, b| Rc::ptr_eq(a, &self.generated) && Rc::ptr_eq(a, b));
-        let root = (!is_whole).then(|| self.truncated.clone());
-        root.into_iter().chain(sites.iter().rev().map(|site| site.frame.clone())).collect()
+        let all = || sites.iter().flat_map(|site| &site.frames);
+        let mut frames: Vec<_> = without_wrappers(all()).map(|source| &source.frame).collect();
+        // A goroutine that is just starting or ending has only frames that Go leaves out.
+        if frames.is_empty() {
+            frames.extend(all().map(|source| &source.frame));
+        }
+        frames.extend((!is_whole).then_some(&self.truncated));
+        frames.into_iter().rev().cloned().collect()
     }
 
     /// Adds the sites from the innermost on. Returns `None` unless the last is a root.
@@ -86,20 +99,18 @@ impl Unwinder {
         let mut chain = return_addresses;
         while sites.len() < MAX_FRAMES {
             sites.push(site.clone());
-            if matches!(site.step, Step::Root) {
-                return Some(());
-            }
             let Some(mut caller) = self.caller(&site.step, &frame, is_return, stack) else {
-                return self.follow_chain(architecture, chain, time, sites);
+                let is_in_step = !matches!(&site.step, Step::Go(step) if !step.has_frame_pointer(&frame));
+                return self.follow_chain(architecture, if is_in_step { chain } else { &[] }, time, sites);
             };
             // Pointer authentication signs a return address in its unused bits.
             caller.pc &= self.space.address_mask;
-            is_return = !matches!(site.step, Step::Signal);
+            is_return = !site.step.is_interruption();
             if is_return && !has_moved_outwards(&frame, &caller) {
                 return None;
             }
             if caller.fp() != frame.fp() {
-                chain = chain.strip_prefix(&[caller.pc]).unwrap_or_default();
+                chain = chain.strip_prefix(&[caller.pc]).filter(|_| caller.fp().is_some()).unwrap_or_default();
             }
             let next = self.site(architecture, caller.pc, is_return, time)?;
             // Generated code is called by pointer. After any other call, it has not kept the frame pointer.
@@ -116,7 +127,8 @@ impl Unwinder {
 
     fn caller(&self, step: &Step, frame: &Registers, is_return: bool, stack: StackCopy) -> Option<Registers> {
         match step {
-            Step::Root | Step::Unknown => None,
+            Step::Root | Step::Morestack | Step::Unknown => None,
+            Step::Go(step) => step.caller(frame, is_return, stack),
             Step::Rule(rule) => rule.caller(frame, stack),
             Step::Leaf => {
                 let sp = frame.sp()?;
@@ -134,7 +146,8 @@ impl Unwinder {
         }
     }
 
-    /// Goes on beyond the copy of the stack, for as long as each frame is known to keep the frame pointer.
+    /// Goes on beyond the copy of the stack, for as long as each frame is known to keep the frame pointer. Returns
+    /// `None` unless the last site is then a root.
     fn follow_chain(
         &mut self,
         architecture: Architecture,
@@ -143,26 +156,42 @@ impl Unwinder {
         sites: &mut Vec<Rc<Site>>,
     ) -> Option<()> {
         for &return_address in chain {
-            if !matches!(&sites.last()?.step, Step::Rule(rule) if rule.keeps_frame_pointer(architecture)) {
+            if !sites.last()?.step.keeps_frame_pointer(architecture) {
                 break;
             }
             sites.push(self.site(architecture, return_address & self.space.address_mask, true, time)?);
         }
-        matches!(sites.last()?.step, Step::Root).then_some(())
+        match sites.last()?.step {
+            Step::Root => Some(()),
+            Step::Morestack => go::is_scheduling(sites.iter().flat_map(|site| &site.frames)).then_some(()),
+            _ => None,
+        }
     }
 
     fn site(&mut self, architecture: Architecture, pc: u64, is_return: bool, time: Duration) -> Option<Rc<Site>> {
         let Content::Module(code) = self.space.content(pc, time)? else { return Some(self.generated.clone()) };
-        let mut shared = self.shared.borrow_mut();
-        if let Some(site) = shared.known_site(&code, pc, is_return) {
+        if let Some(site) = self.shared.borrow().known_site(&code, pc, is_return) {
             return Some(site);
         }
-        if self.space.has_ended && !code.image().is_file() {
+        // What is in memory alone has gone with the process.
+        if self.space.has_ended && (code.may_be_go || !code.image().is_file()) {
             return None;
         }
         code.image().read_from(self.memory);
-        let site = shared.read_site(architecture, &code, pc, is_return);
+        let of_go = self.go_table_of(&code).and_then(|table| go::read_site(table, &code, pc, is_return));
+        let mut shared = self.shared.borrow_mut();
+        let site = of_go.unwrap_or_else(|| shared.read_site(architecture, &code, pc, is_return));
         Some(shared.keep_site(&code, pc, is_return, site))
+    }
+
+    fn go_table_of(&mut self, code: &Code) -> Option<&mut Table> {
+        let is_its_own = |table: &Table| code.span().contains(&table.code().start);
+        if code.may_be_go && self.searched.insert(code.id) {
+            // After `exec`, the table of the last program may have the same addresses.
+            let last = self.go_table.take().filter(|table| !is_its_own(table));
+            self.go_table = Table::find(self.memory).ok().filter(is_its_own).or(last);
+        }
+        self.go_table.as_mut().filter(|table| code.may_be_go && is_its_own(table))
     }
 }
 

@@ -30,7 +30,7 @@ pub use self::function::{Function, Role};
 use self::locate::Program;
 pub use self::pages::Pages;
 pub use self::release::Release;
-pub use self::site::{Position, Site, SourceFrame, visible_frames};
+pub use self::site::{Position, Site, SourceFrame, visible_frames, without_wrappers};
 pub use self::values::varint;
 use crate::os::memory::Memory;
 use crate::os::platform::Architecture;

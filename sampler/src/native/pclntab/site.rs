@@ -39,8 +39,13 @@ pub struct SourceFrame {
 
 /// The frames that Go shows for these sites, which go from the innermost outwards. That leaves out most wrappers.
 pub fn visible_frames<'a>(sites: impl IntoIterator<Item = &'a Site>) -> impl Iterator<Item = &'a SourceFrame> {
+    without_wrappers(sites.into_iter().flat_map(|site| &site.frames))
+}
+
+/// The same for frames, which go from the innermost outwards.
+pub fn without_wrappers<'a>(frames: impl Iterator<Item = &'a SourceFrame>) -> impl Iterator<Item = &'a SourceFrame> {
     let mut callee = Role::Ordinary;
-    sites.into_iter().flat_map(|site| &site.frames).filter(move |frame| {
+    frames.filter(move |frame| {
         let has_panicked = matches!(std::mem::replace(&mut callee, frame.role), Role::Panic | Role::Sigpanic);
         frame.role != Role::Wrapper || has_panicked
     })
