@@ -23,8 +23,10 @@ pub const USER: &str = "podspy/user";
 pub const PERF: &str = "podspy/perf";
 pub const PPROF_SECRET: &str = "podspy/pprof-secret";
 
-pub const ALL: [&str; 14] =
-    [CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE, IGNORE, PRELOAD, USER];
+pub const ALL: [&str; 15] = [
+    CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE, IGNORE, PRELOAD, USER,
+    PERF,
+];
 
 /// Settings that shape the sidecar's container, which cannot change once the pod exists.
-pub const FIXED_AT_CREATION: [&str; 7] = [FORCE, PTRACE, PORT, RESOURCES, EXPOSE, PRELOAD, USER];
+pub const FIXED_AT_CREATION: [&str; 8] = [FORCE, PTRACE, PORT, RESOURCES, EXPOSE, PRELOAD, USER, PERF];

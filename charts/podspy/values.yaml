@@ -21,6 +21,11 @@ sidecar:
   mode: native
   # false withholds SYS_PTRACE everywhere. docs/support.md says what the sidecar can still read without it.
   ptrace: true
+  # true gives every sidecar PERFMON, for CPU profiles of native code. It is the default of podspy/perf. That capability
+  # can observe the whole node, so read docs/security.md first, and prefer the annotation.
+  perf: false
+  # false withholds PERFMON everywhere, whatever podspy/perf or the plugin's --perf asks for.
+  allowPerf: true
   # Where SYS_PTRACE is withheld, true loads a library into the app that lets its own user read it under Yama, and musl
   # does so for Alpine. It is the default of podspy/preload. docs/security.md says what it gives away.
   preload: false

@@ -65,6 +65,10 @@ pub struct Config {
     /// The default of `podspy/user`.
     #[serde(deserialize_with = "parsed_unless_empty")]
     pub user: Option<User>,
+    /// The default of `podspy/perf`.
+    pub perf: bool,
+    /// `false` withholds `PERFMON` everywhere. `None` means no chart, or one of a release without perf events.
+    pub allow_perf: Option<bool>,
     pub collector: Option<Collector>,
 }
 
@@ -94,6 +98,8 @@ impl Default for Config {
             ignore: Ignore::default(),
             preload: Preload::Off,
             user: None,
+            perf: false,
+            allow_perf: None,
             collector: None,
         }
     }

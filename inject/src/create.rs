@@ -11,7 +11,7 @@ use crate::preload::Plan;
 use crate::privileges::Privileges;
 use crate::scrapers;
 use crate::sidecar::{self, Sidecar};
-use crate::{App, Config, Edits, LimitRange, Namespace, Skip, user};
+use crate::{App, Config, Edits, LimitRange, Namespace, Perf, Skip, user};
 
 /// The exposed port is this far from the sidecar's own, beyond the ports that the sidecar falls back on.
 const EXPOSED_PORT_OFFSET: u16 = 100;
@@ -118,6 +118,15 @@ fn design<'a>(
             Err(warning) => warnings.push(warning),
         }
     }
+    let mut perf = Perf::NotAsked;
+    if options.perf.unwrap_or(config.perf) {
+        perf = Perf::decide(pod, namespace, config, privileges.ptrace_withheld.as_deref());
+    }
+    // The chart's default meets every restricted namespace, where nobody has asked and a warning would be noise.
+    if let (Perf::Withheld(reason), Some(true)) = (&perf, options.perf) {
+        warnings.push(format!("{} gives this pod's sidecar no PERFMON, because {reason}.", keys::PERF));
+    }
+    perf.add_capability(&mut privileges.security_context);
     let preload = Plan::new(&app, options.preload.unwrap_or(config.preload), &privileges.security_context, warnings);
     let port = options.port.unwrap_or(hints.free_port);
     let mut exposed_port = None;
@@ -131,5 +140,5 @@ fn design<'a>(
     if config.collector.is_some() && collector.is_none() {
         warnings.push("the collector's CA is not known here, so this pod's captures will not be archived.".to_owned());
     }
-    Ok(Sidecar { config, app, port, exposed_port, collector, options, privileges, preload, allowance })
+    Ok(Sidecar { config, app, port, exposed_port, collector, options, privileges, perf, preload, allowance })
 }

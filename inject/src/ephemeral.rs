@@ -11,7 +11,7 @@ use crate::pod::{MIRROR, Pod, items};
 use crate::privileges::{Privileges, User, identity, reason_to_withhold};
 use crate::resources::Resource;
 use crate::skip::is_for_windows;
-use crate::{App, Config, Namespace, user};
+use crate::{App, Config, Namespace, Perf, user};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -33,6 +33,19 @@ pub struct EphemeralRequest {
 impl EphemeralRequest {
     /// Returns the container, under a name that the pod has not used.
     pub fn design(&self, whole_pod: &Value, namespace: &Namespace, config: &Config) -> Result<Value, Problem> {
+        self.design_with(whole_pod, namespace, config, &Perf::NotAsked)
+    }
+
+    /// Like [`Self::design`], where `wanted` is the most that the container may get of perf events.
+    ///
+    /// No annotation gives them to an ephemeral container: only the user who adds it can ask.
+    pub fn design_with(
+        &self,
+        whole_pod: &Value,
+        namespace: &Namespace,
+        config: &Config,
+        wanted: &Perf,
+    ) -> Result<Value, Problem> {
         let pod = Pod::new(whole_pod);
         let app = self.check(pod)?;
         let (prefix, image, program) = match self.role {
@@ -54,6 +67,11 @@ impl EphemeralRequest {
         let mut privileges = Privileges::of_user(user, &whole_app, namespace, withheld);
         // An ephemeral container can be given no new volume, so it writes to its own root.
         privileges.security_context["readOnlyRootFilesystem"] = false.into();
+        let perf = match wanted {
+            Perf::Granted => Perf::decide(pod, namespace, config, privileges.ptrace_withheld.as_deref()),
+            Perf::NotAsked | Perf::Withheld(_) => wanted.clone(),
+        };
+        perf.add_capability(&mut privileges.security_context);
 
         let visit = Visit {
             memory_bytes: shared_limit(whole_pod, app, Resource::Memory).map(Quantity::units),
@@ -70,7 +88,8 @@ impl EphemeralRequest {
             (layout::ENV_PPROF, pprof.map(|location| location.to_string())),
             (layout::ENV_NO_PTRACE, privileges.ptrace_withheld),
         ];
-        let variables = variables.into_iter().chain(whole_app.ephemeral_variables(&visit.container));
+        let variables =
+            variables.into_iter().chain(perf.variables()).chain(whole_app.ephemeral_variables(&visit.container));
         let variable = |(name, value): (&str, Option<String>)| Some(json!({"name": name, "value": value?}));
         Ok(json!({
             "name": name,

@@ -12,6 +12,7 @@ use crate::pod::Pod;
 pub struct Options {
     pub force: bool,
     pub ptrace: Option<bool>,
+    pub perf: Option<bool>,
     pub port: Option<u16>,
     pub resources: Option<Resources>,
     pub expose: bool,
@@ -50,6 +51,8 @@ impl Options {
             force: first_valid(values(keys::FORCE), |value| parse_switch(keys::FORCE, value)).unwrap_or(false),
             // Whoever mistypes "false" here has a policy that would reject the pod with the capability.
             ptrace: values(keys::PTRACE).next().map(|value| parse_switch(keys::PTRACE, value).unwrap_or(false)),
+            // A mistyped "false" must not fall back on a default that grants the capability.
+            perf: values(keys::PERF).next().map(|value| parse_switch(keys::PERF, value).unwrap_or(false)),
             port: first_valid(values(keys::PORT), parse_port),
             resources: first_valid(values(keys::RESOURCES), str::parse),
             pprof: from_namespace(keys::PPROF).and_then(|value| value.parse().ok()),

@@ -1,7 +1,7 @@
-//! What EKS Fargate and OpenShift allow a pod, as far as the pod and its namespace tell.
+//! What EKS Fargate, OpenShift and GKE Autopilot allow a pod, as far as the pod, its namespace and the chart tell.
 //!
-//! Both have marked a pod before our webhook sees it: OpenShift's SCC admission runs before every webhook, and webhooks
-//! run in the order of their names, where Fargate's begins with `0500`.
+//! The first two have marked a pod before our webhook sees it: OpenShift's SCC admission runs before every webhook, and
+//! webhooks run in the order of their names, where Fargate's begins with `0500`.
 
 use podspy_api::keys;
 use podspy_api::text::quote;
@@ -50,4 +50,16 @@ pub fn objection_to_ptrace(
     (!is_allowed).then(|| {
         format!("the pod keeps its SCC {} (if that allows the capability, set {}=true)", quote(scc), keys::PTRACE)
     })
+}
+
+/// Why the platform would not take the pod with `PERFMON` even if it takes `SYS_PTRACE`, as such a clause.
+pub fn objection_to_perfmon(pod: Pod<'_>, namespace: &Namespace, config: &Config) -> Option<String> {
+    if config.autopilot {
+        return Some("GKE Autopilot rejects a pod that has it".to_owned());
+    }
+    // podspy's own SCC does not allow it, since every container of the namespace could then ask for it.
+    let scc =
+        [REQUIRED_SCC, CHOSEN_SCC].into_iter().find_map(|key| pod.annotation(key).filter(|name| !name.is_empty()));
+    (is_openshift(pod, namespace) && scc != Some(PRIVILEGED_SCC))
+        .then(|| format!("on OpenShift only a pod of the SCC \"{PRIVILEGED_SCC}\" may have it"))
 }

@@ -10,7 +10,7 @@ use crate::options::Options;
 use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
 use crate::preload::Plan;
 use crate::privileges::Privileges;
-use crate::{App, Config, Edits, Mode};
+use crate::{App, Config, Edits, Mode, Perf};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
@@ -96,6 +96,7 @@ pub struct Sidecar<'a> {
     pub exposed_port: Option<u16>,
     pub collector: Option<&'a Collector>,
     pub privileges: Privileges,
+    pub perf: Perf,
     pub preload: Option<Plan<'a>>,
     pub allowance: Allowance,
 }
@@ -159,7 +160,7 @@ impl Sidecar<'_> {
             (layout::ENV_NO_PTRACE, self.privileges.ptrace_withheld.clone()),
             (preload::ENV, preload.map(|mode| mode.name().to_owned())),
         ];
-        let variables = variables.into_iter().chain(self.app.sidecar_variables());
+        let variables = variables.into_iter().chain(self.perf.variables()).chain(self.app.sidecar_variables());
         variables.filter_map(|(name, value)| Some(json!({"name": name, "value": value?}))).collect()
     }
 }

@@ -35,12 +35,14 @@ use std::process::ExitCode;
 
 use podspy_api::layout;
 use podspy_api::preload::INSTALL_ARGUMENTS;
+use podspy_procinfo::perf;
 
 use crate::base::config;
 use crate::roles::{server, supervisor};
 
 /// Runs the role that the first argument names.
 pub fn run(role: &str) -> ExitCode {
+    restrict_perfmon(role);
     tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).log_internal_errors(false).init();
     let outcome = match role {
         "" => block_on(supervisor::run(config::visit())),
@@ -62,6 +64,15 @@ pub fn run(role: &str) -> ExitCode {
             tracing::error!("{error:#}");
             ExitCode::FAILURE
         }
+    }
+}
+
+/// Only the sampler opens perf events, but under `no_new_privs` it cannot have what its ancestors have given up.
+fn restrict_perfmon(role: &str) {
+    if perf::is_asked_for() && ["", server::ROLE, worker::sample::ROLE].contains(&role) {
+        perf::lower();
+    } else {
+        perf::give_up();
     }
 }
 

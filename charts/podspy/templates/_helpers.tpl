@@ -94,6 +94,8 @@ argocd.argoproj.io/compare-options: IgnoreExtraneous
 {{- $_ := set $config "defaultPodSecurity" .Values.podSecurity.defaultLevel }}
 {{- $_ := set $config "sccNamespaces" ($scc.enabled | ternary $scc.namespaces list) }}
 {{- $_ := set $config "sccName" (include "podspy.fullname" .) }}
+{{- /* The plugin knows by this key that the image has perf events, and --reuse-values may have left it out. */}}
+{{- $_ := set $config "allowPerf" (dig "allowPerf" true $config) }}
 {{- if not (kindIs "bool" $config.autopilot) }}
 {{- $_ := set $config "autopilot" (.Capabilities.APIVersions.Has "auto.gke.io/v1") }}
 {{- end }}

@@ -2,6 +2,7 @@
 
 mod app;
 mod create;
+mod perf;
 mod platforms;
 mod preload;
 mod properties;

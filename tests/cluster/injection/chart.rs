@@ -162,3 +162,18 @@ fn autopilot_and_openshift_are_known_by_their_api_groups() {
         assert_eq!(group(&[openshift], json!({"fsGroup": 1000650000})), Some(1000650000));
     }
 }
+
+#[test]
+fn perf_events_are_off_and_allowed_unless_the_values_say_otherwise() {
+    for (values, expected) in [
+        (json!({}), [false, true]),
+        (json!({"perf": true, "allowPerf": false}), [true, false]),
+        // An upgrade with --reuse-values lacks the key too.
+        (json!({"allowPerf": null}), [false, true]),
+    ] {
+        let objects = objects("helm", &[], json!({"sidecar": values}));
+        let published = find(&objects, "ConfigMap", "podspy").unwrap()["data"]["sidecar.json"].as_str().unwrap();
+        let config: Value = serde_json::from_str(published).unwrap();
+        assert_eq!([&config["perf"], &config["allowPerf"]], expected, "{values}");
+    }
+}

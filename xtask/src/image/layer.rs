@@ -106,7 +106,9 @@ mod tests {
     fn a_capability_is_permitted_but_not_effective() {
         let program = tempfile::NamedTempFile::new().unwrap();
         let mut layer = Layer::default();
-        layer.add_capable_program("sidecar", program.path(), CapabilitySet::SYS_PTRACE).unwrap();
+        layer
+            .add_capable_program("sidecar", program.path(), CapabilitySet::SYS_PTRACE | CapabilitySet::PERFMON)
+            .unwrap();
         let tar = layer.into_tar().unwrap();
 
         let mut archive = tar::Archive::new(&tar[..]);
@@ -114,7 +116,7 @@ mod tests {
         assert_eq!(entry.header().mode().unwrap(), 0o755);
         let attribute = entry.pax_extensions().unwrap().unwrap().next().unwrap().unwrap();
         assert_eq!(attribute.key(), Ok("SCHILY.xattr.security.capability"));
-        assert_eq!(attribute.value_bytes(), [0, 0, 0, 2, 0, 0, 8, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
+        assert_eq!(attribute.value_bytes(), [0, 0, 0, 2, 0, 0, 8, 0, 0, 0, 0, 0, 64, 0, 0, 0, 0, 0, 0, 0]);
     }
 
     #[test]

@@ -37,7 +37,7 @@ impl Product<'_> {
         layer.add_data("etc/ssl/certs/ca-certificates.crt", &self.tools.folder().join("roots/ssl/cacert.pem"))?;
         // A non-root process gets a capability only if both its container and its file grant it.
         let sidecar = self.profile.program("podspy-sidecar");
-        layer.add_capable_program("podspy-sidecar", &sidecar, CapabilitySet::SYS_PTRACE)?;
+        layer.add_capable_program("podspy-sidecar", &sidecar, CapabilitySet::SYS_PTRACE | CapabilitySet::PERFMON)?;
         // An ephemeral container can be given no volume, and may run as any user.
         layer.add_folder("podspy".as_ref(), 0o755)?;
         layer.add_folder("podspy/store".as_ref(), 0o1777)?;
