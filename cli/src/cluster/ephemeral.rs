@@ -6,7 +6,7 @@ use http::Method;
 use k8s_openapi::api::core::v1::EphemeralContainer;
 use podspy_api::visit::{self, Visit};
 use podspy_api::{Code, Problem};
-use podspy_inject::{Config, EphemeralRequest};
+use podspy_inject::{Config, EphemeralRequest, Perf};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -37,21 +37,26 @@ impl NewContainer {
         capabilities.is_some_and(|capabilities| capabilities.add.is_some())
     }
 
+    pub fn perf(&self) -> Perf {
+        Perf::of_container(&self.json)
+    }
+
     pub fn uid(&self) -> Option<i64> {
         self.spec.security_context.as_ref()?.run_as_user
     }
 }
 
-/// Returns the container once a dry run has accepted it. Where a policy forbids `SYS_PTRACE`, it goes without.
+/// Returns the container once a dry run has accepted it. Where a policy forbids a capability, it goes without.
 pub async fn dry_run(
     cluster: &Cluster,
     pod: &Pod,
     mut request: EphemeralRequest,
+    mut perf: Perf,
     config: &Config,
 ) -> Result<NewContainer, Problem> {
     let namespace = cluster.namespace_or_unlabelled(&pod.namespace).await;
     loop {
-        let container = NewContainer::from_json(request.design(pod.json(), &namespace, config)?)?;
+        let container = NewContainer::from_json(request.design_with(pod.json(), &namespace, config, &perf)?)?;
         require_pullable_image(pod, &container.spec)?;
         let Err(problem) = patch(cluster, pod, &container, "?dryRun=All").await else { return Ok(container) };
         if problem.code != Code::Refused {
@@ -66,7 +71,12 @@ pub async fn dry_run(
         }
         // The API server names the policy only in its text, which here chooses nothing but our own wording.
         let policy = if problem.message.contains("PodSecurity") { "Pod Security" } else { "an admission policy" };
-        request.ptrace_refused = Some(format!("{policy} forbids it in namespace {}", pod.namespace));
+        let reason = format!("{policy} forbids it in namespace {}", pod.namespace);
+        if container.perf() == Perf::Granted {
+            perf = Perf::Withheld(reason);
+        } else {
+            request.ptrace_refused = Some(reason);
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use podspy_api::json::{items, text};
 use podspy_api::text::enumerate;
-use podspy_api::{Code, Problem, keys};
-use podspy_inject::{Config, LimitRange, Namespace, Outcome, Role, on_create, preloaded_containers};
+use podspy_api::{Code, Problem, keys, layout};
+use podspy_inject::{Config, LimitRange, Namespace, Outcome, Perf, Role, on_create, preloaded_containers};
 use serde_json::{Map, Value, json};
 
 use crate::cluster::Cluster;
@@ -112,6 +112,9 @@ impl NamespaceContext {
             Problem::new(Code::BadFile, format!("a pod in the file is not laid out as Kubernetes' are: {error}."))
         })?;
         let verdict = match decision.outcome {
+            Outcome::Injected { .. } if Perf::of(pod, layout::CONTAINER) == Perf::Granted => {
+                "injected, with PERFMON, which can observe the whole node.".to_owned()
+            }
             Outcome::Injected { has_ptrace: true } => "injected.".to_owned(),
             Outcome::Injected { has_ptrace: false } => match &preloaded_containers(pod)[..] {
                 [] => "injected, without SYS_PTRACE.".to_owned(),

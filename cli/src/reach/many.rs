@@ -97,12 +97,13 @@ pub(super) fn judge_scout(scout: &Pod, processes: &[Target], now: Timestamp) -> 
     (!processes.is_empty() && processes.iter().all(is_other)).then(|| nothing_to_profile(&reason))
 }
 
-pub(super) fn question(pods: &[&str]) -> String {
+pub(super) fn question(pods: &[&str], wants_perf: bool) -> String {
     let mut names: Vec<_> = pods.iter().take(MAX_NAMED_PODS).map(|&name| name.to_owned()).collect();
     names.extend((pods.len() > MAX_NAMED_PODS).then(|| format!("{} more", pods.len() - MAX_NAMED_PODS)));
     let (verb, which) = if pods.len() == 1 { ("has", "it") } else { ("have", "each") };
+    let lack = if wants_perf { "no sidecar with PERFMON, which can observe the whole node" } else { "no sidecar" };
     format!(
-        "{} {verb} no sidecar. Add an ephemeral container to {which}? It stays in the pod's spec until the pod is deleted.",
+        "{} {verb} {lack}. Add an ephemeral container to {which}? It stays in the pod's spec until the pod is deleted.",
         enumerate(names, "and")
     )
 }

@@ -4,6 +4,7 @@ mod component;
 mod many;
 mod narrow;
 mod options;
+mod perf;
 mod pod;
 mod pprof;
 mod secrets;

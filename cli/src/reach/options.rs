@@ -10,10 +10,13 @@ use podspy_api::{Code, Engine, Problem, Settings};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use super::perf;
 use crate::clients::pprof::Trust;
 use crate::cluster::installation::IMAGE_HELP;
 use crate::common::parse_duration;
 use crate::target::Target;
+
+const DEFAULT_LINGER: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Without the sidecar")]
@@ -39,14 +42,20 @@ pub struct Options {
     /// Add ephemeral containers to the pods of a workload or a selector without asking
     #[arg(short, long, conflicts_with = "no_ephemeral")]
     pub(super) yes: bool,
-    /// How long an ephemeral container waits for more work, and keeps its captures
-    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = parse_duration)]
-    pub(super) linger: Duration,
+    /// Profile the CPU of native code, and of Go without pprof. Unless the sidecar has it, this adds an ephemeral container with PERFMON, a capability that can observe the whole node
+    #[arg(long, conflicts_with = "pprof")]
+    pub(super) perf: bool,
+    /// How long an ephemeral container waits for more work, and keeps its captures [default: 10m, and 30s with --perf]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    linger: Option<Duration>,
 }
 
 impl Options {
-    /// Fails if the target can be reached only by Go's own pprof, and that cannot take these settings.
+    /// Fails if `--perf` has no use, or the target can be reached only by Go's own pprof and that cannot take these settings.
     pub fn require_suitable(&self, target: &Target, settings: &Settings) -> Result<(), Problem> {
+        if self.perf {
+            perf::require_use(target, settings)?;
+        }
         if matches!(target, Target::Pods(_)) && self.pprof.is_none() {
             return Ok(());
         }
@@ -61,6 +70,10 @@ impl Options {
             return Err(Problem::bad_setting("pprof is of one process, so --pid does not apply. Leave it out."));
         }
         Ok(())
+    }
+
+    pub(super) fn linger(&self) -> Duration {
+        self.linger.unwrap_or(if self.perf { perf::LINGER } else { DEFAULT_LINGER })
     }
 
     pub(super) fn authorization(&self) -> Result<Option<HeaderValue>, Problem> {

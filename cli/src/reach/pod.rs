@@ -7,12 +7,12 @@ use podspy_api::text::enumerate;
 use podspy_api::visit::{MIN_RESERVE_BYTES, Secret, USUAL_NEED_BYTES, Visit};
 use podspy_api::{Code, Problem, Settings};
 use podspy_gopprof::ports::{Misses, Search};
-use podspy_inject::{App, Config, EphemeralRequest, Role};
+use podspy_inject::{App, Config, EphemeralRequest, Perf, Role};
 use tokio::sync::OnceCell;
 
 use super::many::{self, Scouts};
 use super::options::no_history;
-use super::{Options, narrow, pprof, secrets, sidecars};
+use super::{Options, narrow, perf, pprof, secrets, sidecars};
 use crate::clients::pprof::Pprof;
 use crate::clients::sidecar::Sidecar;
 use crate::cluster::ephemeral::{self, NewContainer};
@@ -82,7 +82,7 @@ impl<'a> Reach<'a> {
         };
         let lacking = pods.iter().zip(&found).filter(|(_, (_, way))| adds_container(way));
         let names: Vec<_> = lacking.map(|(pod, _)| pod.name.as_str()).collect();
-        self.is_declined = !names.is_empty() && !terminal::confirm(&many::question(&names)).await;
+        self.is_declined = !names.is_empty() && !terminal::confirm(&many::question(&names, self.options.perf)).await;
         self.found = Mutex::new(found);
         Ok(())
     }
@@ -96,6 +96,9 @@ impl<'a> Reach<'a> {
         let asked = settings.container.as_deref();
         let app = cluster.app_of(pod).await;
         let container = if pod.is_readable() { pod.choose_container(asked, &app)? } else { String::new() };
+        if options.perf && pod.is_readable() {
+            return self.find_for_perf(pod, &app, container, settings).await;
+        }
         // A sidecar cannot use --pprof or a token, but only a sidecar keeps history.
         let is_pprof_first = options.pprof.is_some() || (options.pprof_token.is_some() && settings.last.is_none());
         if !is_pprof_first && let Some(way) = self.through_sidecar(pod, &app, &container, settings).await? {
@@ -132,6 +135,37 @@ impl<'a> Reach<'a> {
             Ok((container, secret)) => Ok(Way::Ephemeral(Box::new(NewSidecar { container, secret, misses }))),
             Err(problem) => Err(with_misses(problem, &misses)),
         }
+    }
+
+    /// Takes only a sidecar with `PERFMON`, unless a new one would have to go without as well.
+    async fn find_for_perf(
+        &self,
+        pod: &Pod,
+        app: &App<'_>,
+        container: String,
+        settings: &Settings,
+    ) -> Result<Way, Problem> {
+        let mut seeing = sidecars::all(self.cluster, pod).await?;
+        seeing.retain(|sidecar| sidecar.sees(&container));
+        let through = |sidecar: &Sidecar| Way::Sidecar(Box::new(sidecar.clone()), settings.clone());
+        if let Some(capable) = seeing.iter().find(|sidecar| perf::of(sidecar) == Perf::Granted) {
+            return Ok(through(capable));
+        }
+        if self.options.no_ephemeral {
+            return Err(perf::needs_ephemeral());
+        }
+        pod.require_running(&container)?;
+        if settings.container.is_none() && pod.lasting_containers().len() > 1 {
+            say(describe_choice(pod, app, &container));
+        }
+        let (container, secret) = self.dry_run(pod, container).await?;
+        if let Perf::Withheld(reason) = container.perf()
+            && let Some(sidecar) = seeing.iter().find(|sidecar| perf::of(sidecar) != Perf::NotAsked)
+        {
+            say(format!("{}: using container {}, without PERFMON, because {reason}.", pod.name, sidecar.container));
+            return Ok(through(sidecar));
+        }
+        Ok(Way::Ephemeral(Box::new(NewSidecar { container, secret, misses: Misses::default() })))
     }
 
     /// Returns a sidecar although Go's pprof can be reached without one, and adds one unless the flags forbid that.
@@ -179,7 +213,8 @@ impl<'a> Reach<'a> {
 
     async fn add_now(&self, pod: &Pod, new: &NewSidecar) -> Result<Sidecar, Problem> {
         let name = &new.container.spec.name;
-        say(format!("{}: adding the ephemeral container {name}, as the pod has no sidecar.", pod.name));
+        let ending = perf::describe_addition(&new.container.perf(), self.options.linger().as_secs());
+        say(format!("{}: adding the ephemeral container {name}{ending}", pod.name));
         if let Some(secret) = &new.secret {
             // If it cannot be saved, the next command adds a container of its own.
             let _ = secrets::save(secret);
@@ -203,18 +238,24 @@ impl<'a> Reach<'a> {
     async fn dry_run(&self, pod: &Pod, container: String) -> Result<(NewContainer, Option<Secret>), Problem> {
         let read_config = || self.cluster.config(Role::Sidecar, self.options.image.as_deref());
         let config = self.config.get_or_try_init(read_config).await?;
-        // On the host's network, every process of the node can reach the pod's loopback address.
-        let secret = if pod.uses_host_network() { Some(random::secret()?) } else { None };
+        let wants_perf = self.options.perf;
+        if wants_perf && self.options.image.is_none() {
+            perf::require_recent(config)?;
+        }
+        // On the host's network, every process of the node can reach the pod's loopback address. Anywhere the app can,
+        // and it must not keep a container with PERFMON from ending.
+        let secret = if pod.uses_host_network() || wants_perf { Some(random::secret()?) } else { None };
         let visit = Visit {
             container,
             port: random::port()?,
-            idle_seconds: self.options.linger.as_secs(),
+            idle_seconds: self.options.linger().as_secs(),
             secret_sha256: secret.as_ref().map(Secret::sha256),
             ..Visit::default()
         };
         let request = EphemeralRequest { role: Role::Sidecar, visit, ptrace_refused: None, user: None };
         self.cluster.require_port_forward(&pod.namespace, Some(&pod.name)).await?;
-        let container = ephemeral::dry_run(self.cluster, pod, request, config).await?;
+        let wanted = if wants_perf { Perf::Granted } else { Perf::NotAsked };
+        let container = ephemeral::dry_run(self.cluster, pod, request, wanted, config).await?;
         require_memory(&container)?;
         Ok((container, secret))
     }

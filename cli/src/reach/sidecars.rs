@@ -3,8 +3,9 @@
 use k8s_openapi::api::core::v1::EphemeralContainer;
 use podspy_api::visit::Secret;
 use podspy_api::{Code, Problem, layout};
+use podspy_inject::Perf;
 
-use super::secrets;
+use super::{perf, secrets};
 use crate::clients::sidecar::Sidecar;
 use crate::cluster::{Cluster, Pod, ephemeral};
 
@@ -34,9 +35,10 @@ pub async fn all(cluster: &Cluster, pod: &Pod) -> Result<Vec<Sidecar>, Problem> 
     Ok(found)
 }
 
-/// Returns the first sidecar that sees this container.
+/// Returns the first sidecar that sees this container. One that was added for `--perf` is left to end.
 pub async fn seeing(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Option<Sidecar>, Problem> {
-    Ok(all(cluster, pod).await?.into_iter().find(|sidecar| sidecar.sees(container)))
+    let is_for_perf = |sidecar: &Sidecar| sidecar.is_ephemeral() && perf::of(sidecar) != Perf::NotAsked;
+    Ok(all(cluster, pod).await?.into_iter().find(|sidecar| sidecar.sees(container) && !is_for_perf(sidecar)))
 }
 
 /// Returns once the container answers.

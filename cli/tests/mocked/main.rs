@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod diagnosing;
+mod perf;
 mod reaching;
 mod revisions;
 #[cfg(target_os = "linux")]

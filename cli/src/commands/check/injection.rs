@@ -3,7 +3,7 @@
 use http::Method;
 use podspy_api::json::items;
 use podspy_api::{Code, Problem, keys, layout};
-use podspy_inject::{Config, Namespace, Outcome, on_create, preloaded_containers};
+use podspy_inject::{Config, Namespace, Outcome, Perf, on_create, preloaded_containers};
 use serde_json::{Value, json};
 
 use super::finding::{Finding, Status};
@@ -60,7 +60,12 @@ impl<'a> Injection<'a> {
         let namespace = &self.cluster.namespace;
         let (status, message) = match self.dry_run(namespace, &pod).await {
             DryRun::Injected(pod) => {
-                (Status::Ok, format!("a labelled pod in namespace {namespace} gets the sidecar{}", access(pod.json())))
+                let gets = format!("a labelled pod in namespace {namespace} gets the sidecar{}", access(pod.json()));
+                match Perf::of(pod.json(), layout::CONTAINER) {
+                    Perf::NotAsked => (Status::Ok, gets),
+                    Perf::Granted => (Status::Ok, format!("{gets} It has PERFMON, which can observe the whole node.")),
+                    Perf::Withheld(reason) => (Status::Note, format!("{gets} It has no PERFMON, because {reason}.")),
+                }
             }
             DryRun::Skipped(code) => {
                 (Status::Note, format!("it answers, and skips a plain pod in {namespace}: {code}."))
@@ -136,6 +141,13 @@ impl<'a> Injection<'a> {
     }
 }
 
+/// Says why the pod's sidecar has no `PERFMON`, if the pod has asked for it.
+pub fn check_perf(pod: &Pod, subject: &str) -> Option<Finding> {
+    let Perf::Withheld(reason) = Perf::of(pod.json(), layout::CONTAINER) else { return None };
+    let message = format!("despite {}, its sidecar has no PERFMON, because {reason}.", keys::PERF);
+    Some(Finding::of_problem(Status::Note, subject, Problem::new(Code::NoPerf, message)))
+}
+
 /// Ends the sentence that an injected pod "gets the sidecar", with what lets that read the app.
 fn access(pod: &Value) -> String {
     let mut containers = ["initContainers", "containers"].into_iter().flat_map(|list| items(&pod["spec"][list]));
@@ -151,9 +163,10 @@ fn access(pod: &Value) -> String {
 }
 
 fn rejection(problem: &Problem) -> String {
+    let key = if problem.message.contains("PERFMON") { keys::PERF } else { keys::PTRACE };
     format!(
         "with the sidecar a new pod would be rejected: {problem} Exempt the sidecar from that policy, annotate \
-         podspy/ptrace=false, or label the pod profile=disabled."
+         {key}=false, or label the pod profile=disabled."
     )
 }
 

@@ -11,7 +11,7 @@ use podspy_api::{Code, Problem, Settings, keys};
 use podspy_inject::Namespace;
 
 use self::finding::{Finding, Status};
-use self::injection::Injection;
+use self::injection::{Injection, check_perf};
 use crate::cluster::installation::unlabelled_namespace;
 use crate::cluster::{Cluster, Pod};
 use crate::common::Common;
@@ -98,6 +98,7 @@ async fn check_installation(cluster: &Cluster, all: &Pods, options: &Options) ->
         Finding::new(status, &options.subject(pod), message)
     });
     findings.extend(explaining.buffered(MAX_CONCURRENT_PODS).collect::<Vec<_>>().await);
+    findings.extend(labelled.iter().filter_map(|pod| check_perf(pod, &options.subject(pod))));
 
     let injected = labelled.len() - lacking.len();
     let message =
@@ -123,6 +124,7 @@ async fn check_target(
         if let Some(cause) = exits::crash_loop(cluster, pod).await {
             Finding::add_crash_loop(&mut findings, &subject, cause);
         }
+        findings.extend(check_perf(pod, &subject));
         if pod.is_readable() && pod.sidecar_port().is_none() {
             let namespace = &namespaces[&pod.namespace];
             let (_, message) = if is_labelled(pod, namespace) {

@@ -4,6 +4,7 @@ use podspy_api::forecast::Forecast;
 use podspy_api::runtime::titles_where;
 use podspy_api::text::enumerate;
 use podspy_api::{Code, Engine, Mode, Problem, Runtime, Settings, Target};
+use podspy_inject::Perf;
 
 use super::finding::{Finding, Status};
 use crate::clients::sidecar::Sidecar;
@@ -70,6 +71,22 @@ fn guess(mut targets: Vec<Target>, settings: &Settings) -> Result<Forecast, Prob
 /// Nothing outside a pod tells what it runs, so this gives the conditions on which the capture would succeed.
 fn describe_ephemeral(new: &NewSidecar, settings: &Settings) -> String {
     let uid = new.container.uid().unwrap_or_default();
+    let image = new.container.spec.image.as_deref().unwrap_or_default();
+    let addition = format!("capture would add an ephemeral container of {image}, as UID {uid}");
+    match new.container.perf() {
+        Perf::NotAsked => {}
+        Perf::Granted => {
+            return format!(
+                "{addition} with SYS_PTRACE and PERFMON, which can observe the whole node. The cluster accepts it, \
+                 but only that container can tell whether the node allows perf events."
+            );
+        }
+        Perf::Withheld(reason) => {
+            return format!(
+                "{addition}. It would have no PERFMON, because {reason}, so native code may get only CPU by thread."
+            );
+        }
+    }
     let mut conditions = Vec::new();
     let sampled = titles_where("or", |runtime| runtime.has_mode(Mode::Sampled) && settings.kind.suits(runtime));
     if !sampled.is_empty() {
@@ -85,9 +102,8 @@ fn describe_ephemeral(new: &NewSidecar, settings: &Settings) -> String {
         conditions.push(format!("Go that serves pprof{tried}"));
     }
     format!(
-        "capture would add an ephemeral container of {}, as UID {uid} {} SYS_PTRACE. The cluster accepts it, but only \
-         that container can tell what the pod runs. The capture fails unless it is {}.",
-        new.container.spec.image.as_deref().unwrap_or_default(),
+        "{addition} {} SYS_PTRACE. The cluster accepts it, but only that container can tell what the pod runs. The \
+         capture fails unless it is {}.",
         if new.container.has_ptrace() { "with" } else { "without" },
         conditions.join(", or ")
     )

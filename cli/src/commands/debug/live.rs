@@ -3,7 +3,7 @@
 use podspy_api::debug::delve_memory_bytes;
 use podspy_api::visit::MIN_RESERVE_BYTES;
 use podspy_api::{Code, Problem};
-use podspy_inject::{EphemeralRequest, Role};
+use podspy_inject::{EphemeralRequest, Perf, Role};
 
 use super::relay::{self, Outcome};
 use super::session::Session;
@@ -49,7 +49,8 @@ async fn attach(session: &mut Session<'_>, user: Option<(u32, u32)>, notices: &[
     let adding = async {
         cluster.require_port_forward(&pod.namespace, Some(&pod.name)).await?;
         let request = EphemeralRequest { role: Role::Debugger, visit: visit.clone(), ptrace_refused: None, user };
-        let container = ephemeral::dry_run(cluster, pod, request, config).await.map_err(suggest_copy)?;
+        let container =
+            ephemeral::dry_run(cluster, pod, request, Perf::NotAsked, config).await.map_err(suggest_copy)?;
         require_memory(&container)?;
         say(format!("Adding the ephemeral container {} to pod {}.", container.spec.name, pod.name));
         Ok((ephemeral::add(cluster, pod, &container).await?, container.spec.name))
