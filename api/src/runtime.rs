@@ -3,6 +3,7 @@
 use strum::{EnumCount, IntoStaticStr};
 
 use crate::engine::{Engine, Mode};
+use crate::keys;
 use crate::kind::Kind;
 use crate::name::{Name, open_enum};
 use crate::text::enumerate;
@@ -46,6 +47,11 @@ impl Runtime {
         }
     }
 
+    /// Whether a process has it only in a pod that has asked for perf events.
+    pub const fn needs_opt_in(self) -> bool {
+        matches!(self, Self::Native)
+    }
+
     /// The kinds that any of its engines can take.
     pub fn kinds(self) -> Vec<Kind> {
         Kind::ALL.into_iter().filter(|kind| kind.suits(self)).collect()
@@ -81,9 +87,18 @@ impl Kind {
     }
 }
 
-/// Names every runtime: `titles("or")` gives "Ruby, Python or Go".
+/// Names the runtimes that need no opt-in: `titles("or")` gives "Ruby, Python or Go".
 pub fn titles(conjunction: &str) -> String {
-    titles_where(conjunction, |_| true)
+    titles_where(conjunction, |runtime| !runtime.needs_opt_in())
+}
+
+/// The advice for a pod that has none of the runtimes in [`titles`].
+pub fn how_to_opt_in() -> String {
+    format!(
+        "For the CPU of compiled code such as Rust, C or C++, capture with --perf, or create the pod with the annotation \
+         {}=true. Either gives podspy PERFMON, a capability that can observe the whole node.",
+        keys::PERF
+    )
 }
 
 /// Names the runtimes that pass `test`.

@@ -29,7 +29,8 @@ pub struct Target {
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "pid {} (", self.pid)?;
-        match self.runtime {
+        // The name of a native program says more than "native" would.
+        match self.runtime.filter(|&runtime| runtime != Runtime::Native) {
             Some(runtime) => write!(f, "{runtime}")?,
             None => f.write_str(&crate::text::one_line(self.command.split(' ').next().unwrap_or_default(), 40))?,
         }

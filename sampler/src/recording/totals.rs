@@ -4,7 +4,7 @@
 
 use podspy_api::engine::Mode;
 use podspy_api::record::{Cost, Quality};
-use podspy_api::{Code, Kind, Problem, Settings, runtime, visit};
+use podspy_api::{Code, Kind, Problem, Runtime, Settings, runtime, visit};
 use serde::{Deserialize, Serialize};
 
 /// The kernel counts the CPU time of children in hundredths of a second, so less than this may be rounding.
@@ -157,7 +157,8 @@ pub(super) fn cpu_remedy() -> &'static str {
 }
 
 pub(super) fn sampled_runtimes() -> String {
-    runtime::titles_where("or", |runtime| runtime.has_mode(Mode::Sampled))
+    let is_available = |runtime: Runtime| !runtime.needs_opt_in() || podspy_procinfo::perf::is_asked_for();
+    runtime::titles_where("or", |runtime| runtime.has_mode(Mode::Sampled) && is_available(runtime))
 }
 
 fn round(value: f64, digits: i32) -> f64 {

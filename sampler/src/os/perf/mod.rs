@@ -19,7 +19,9 @@ use self::sys::{Descriptor, Ring};
 /// A sample copies at most this much of the stack, from the stack pointer outwards.
 pub const STACK_BYTES: usize = 32 << 10;
 /// A sample always takes the room of a whole copy in the ring. Its other fields take less than the rest of this.
-pub const RECORD_BYTES: usize = STACK_BYTES + 512;
+pub const RECORD_BYTES: usize = STACK_BYTES + 1536;
+/// The kernel follows no more frame pointers than this, which is also its default limit.
+const MAX_CHAIN: u16 = 127;
 const WORD_BYTES: u64 = 8;
 
 #[derive(Clone, Copy, Debug)]
@@ -64,6 +66,8 @@ pub struct Record<'a> {
     pub registers: &'a [u64],
     /// The bytes from the stack pointer on.
     pub stack: &'a [u8],
+    /// What the kernel found by following the frame pointers, innermost first. Code without those gives nonsense.
+    pub return_addresses: &'a [u64],
 }
 
 /// The memory that [`Record`]s borrow. One serves any number of events.
@@ -71,6 +75,7 @@ pub struct Record<'a> {
 pub struct Scratch {
     registers: Vec<u64>,
     stack: Vec<u8>,
+    chain: Vec<u64>,
 }
 
 /// A timer on one thread's CPU time. It is off at first, and ends when it is dropped.
@@ -94,7 +99,12 @@ impl Event {
         }
         let open = |sees_kernel| {
             let attributes = attributes(options, sees_kernel);
-            perf::with_capability(|| Descriptor::open(attributes, thread)).map(|descriptor| (descriptor, sees_kernel))
+            let opened = perf::with_capability(|| match Descriptor::open(attributes, thread) {
+                // The node allows only a shorter chain, and 0 asks for as much as it allows.
+                Err(Errno::OVERFLOW) => Descriptor::open(abi::perf_event_attr { sample_max_stack: 0, ..attributes }, thread),
+                opened => opened,
+            });
+            opened.map(|descriptor| (descriptor, sees_kernel))
         };
         let opened = open(true).or_else(|errno| if errno == Errno::ACCESS { open(false) } else { Err(errno) });
         // The thread may have ended since the first check, and left its id to another process.
@@ -159,10 +169,13 @@ impl Event {
             position += WORD_BYTES;
             self.word(position)
         };
-        let (pid, time, register_width) = (next_word() as u32, next_word(), next_word());
-        if pid != self.pid {
+        let (pid, time, chain_length) = (next_word() as u32, next_word(), next_word());
+        if pid != self.pid || chain_length > u16::MAX.into() {
             return None;
         }
+        scratch.chain.clear();
+        scratch.chain.extend((0..chain_length).map(|_| next_word()));
+        let register_width = next_word();
         scratch.registers.clear();
         if register_width != u64::from(abi::PERF_SAMPLE_REGS_ABI_NONE) {
             scratch.registers.extend((0..self.register_count).map(|_| next_word()));
@@ -182,6 +195,8 @@ impl Event {
             is_in_kernel: flags & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL,
             registers: &scratch.registers,
             stack,
+            // The chain begins with a mark that says "user code", and then the instruction pointer.
+            return_addresses: scratch.chain.get(2..).unwrap_or_default(),
         })
     }
 
@@ -197,10 +212,10 @@ pub fn now() -> Duration {
     rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
-/// It asks for neither the instruction pointer nor a call chain, which would hold the kernel's addresses.
+/// It asks for neither the instruction pointer nor the kernel's part of the call chain, which are the kernel's addresses.
 fn attributes(options: Options, sees_kernel: bool) -> abi::perf_event_attr {
     let fields =
-        abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
+        abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
     let mut attributes = abi::perf_event_attr {
         // Virtual machines seldom have hardware counters, and this clock needs none.
         type_: abi::PERF_TYPE_SOFTWARE,
@@ -208,6 +223,7 @@ fn attributes(options: Options, sees_kernel: bool) -> abi::perf_event_attr {
         sample_type: fields.into(),
         sample_regs_user: options.register_mask,
         sample_stack_user: STACK_BYTES as u32,
+        sample_max_stack: MAX_CHAIN,
         clockid: libc::CLOCK_MONOTONIC,
         ..Default::default()
     };
@@ -217,6 +233,7 @@ fn attributes(options: Options, sees_kernel: bool) -> abi::perf_event_attr {
     attributes.set_watermark(1);
     attributes.set_disabled(1);
     attributes.set_use_clockid(1);
+    attributes.set_exclude_callchain_kernel(1);
     attributes.set_exclude_hv(1);
     attributes.set_exclude_kernel((!sees_kernel).into());
     attributes
