@@ -43,5 +43,8 @@ fn history_keeps_the_kinds_that_some_engine_gives_it() {
 fn a_message_names_every_runtime_that_needs_no_opt_in() {
     let sentence = titles("or");
     assert!(sentence.starts_with("Ruby, Python") && sentence.matches(" or ").count() == 1, "{sentence}");
-    assert!(Runtime::ALL.iter().all(|runtime| sentence.contains(runtime.title()) != runtime.needs_opt_in()), "{sentence}");
+    assert!(
+        Runtime::ALL.iter().all(|runtime| sentence.contains(runtime.title()) != runtime.needs_opt_in()),
+        "{sentence}"
+    );
 }

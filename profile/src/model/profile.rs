@@ -252,6 +252,11 @@ impl Profile {
         }
     }
 
+    /// Puts the timeline in order, after samples have been added that were taken some time before.
+    pub fn sort_timeline(&mut self) {
+        self.timeline.sort();
+    }
+
     pub fn sample_types(&self) -> &[ValueType] {
         &self.sample_types
     }

@@ -81,6 +81,14 @@ impl Timeline {
         self.moments.push(moment);
     }
 
+    pub(crate) fn sort(&mut self) {
+        if !self.moments.is_sorted_by_key(|moment| moment.offset_micros) {
+            // This sort takes no memory.
+            self.moments.sort_unstable_by_key(|moment| moment.offset_micros);
+            self.open.clear();
+        }
+    }
+
     /// Adds moments from any time, and thins the whole until it fits.
     pub(crate) fn interleave(&mut self, moments: impl ExactSizeIterator<Item = Moment>) {
         self.moments.reserve_exact(moments.len());

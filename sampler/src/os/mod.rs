@@ -9,7 +9,6 @@ mod mem_file;
 pub mod memory;
 pub mod musl;
 pub mod pagemap;
-#[allow(dead_code, reason = "no engine uses it yet")]
 pub mod perf;
 pub mod platform;
 mod presence;

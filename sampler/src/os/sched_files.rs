@@ -70,6 +70,8 @@ pub struct Stat {
     /// The CPU that it is on, waits for, or was on last.
     pub cpu: usize,
     pub cpu_ticks: u64,
+    /// The part of those that it spent in the kernel.
+    pub system_ticks: u64,
 }
 
 impl Stat {
@@ -80,6 +82,7 @@ impl Stat {
             is_runnable: fields.starts_with(b" R"),
             cpu: number(fields, STAT_PROCESSOR)? as usize,
             cpu_ticks: number(fields, STAT_USER_TICKS)?.checked_add(number(fields, STAT_SYSTEM_TICKS)?)?,
+            system_ticks: number(fields, STAT_SYSTEM_TICKS)?,
         })
     }
 }

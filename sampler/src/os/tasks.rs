@@ -19,7 +19,7 @@ use podspy_procinfo::proc_file::ProcFile;
 use podspy_procinfo::processes::thread_ids;
 
 use super::presence::{Presence, Probe};
-pub use super::sched_files::RunCounters;
+pub use super::sched_files::{RunCounters, Stat};
 use crate::sample::stack::{Frame, Stack};
 use crate::sample::{MAX_THREADS, Sample, State, Thread};
 

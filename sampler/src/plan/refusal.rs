@@ -1,6 +1,7 @@
 //! Explains why a capture can cover no process.
 
 use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, keys, runtime};
+use podspy_procinfo::perf;
 
 use super::scope::{is_in_scope, is_passed_over, is_wanted};
 
@@ -36,12 +37,15 @@ fn nearest_obstacle(all: &[&Target], settings: &Settings) -> Problem {
     if let Some(problem) = in_scope.iter().filter(|target| is_wanted(target, settings)).find_map(|it| denial(it)) {
         return problem;
     }
-    if let Some(runtime) = in_scope.iter().find_map(|target| target.runtime) {
+    if let Some(runtime) = in_scope.iter().find_map(|target| target.runtime.filter(|it| !it.needs_opt_in())) {
         return wrong_kind(runtime, settings);
     }
     // A process that cannot even be inspected may well be the app.
     if let Some(problem) = in_scope.iter().find_map(|target| denial(target)) {
         return problem;
+    }
+    if let Some(runtime) = in_scope.iter().find_map(|target| target.runtime) {
+        return wrong_kind(runtime, settings);
     }
     let message = if all.is_empty() {
         "the sidecar sees no other process. Wait until the app runs, and check that the pod has \
@@ -53,11 +57,14 @@ fn nearest_obstacle(all: &[&Target], settings: &Settings) -> Problem {
             scope(settings),
             list(all)
         )
+    } else if perf::is_asked_for() {
+        format!("there is no process to profile. The pod runs: {}. If the app is starting, try again.", list(all))
     } else {
         format!(
-            "there is no {} process to profile. The pod runs: {}. If the app is starting, try again.",
+            "there is no {} process to profile. The pod runs: {}. If the app is starting, try again. {}",
             runtime::titles("or"),
-            list(all)
+            list(all),
+            runtime::how_to_opt_in()
         )
     };
     Problem::new(Code::NoProcess, message)
@@ -81,6 +88,7 @@ fn wrong_kind(runtime: Runtime, settings: &Settings) -> Problem {
     let kinds: Vec<_> = runtime.kinds().iter().map(ToString::to_string).collect();
     let asked = if settings.kind.suits(runtime) { "debug".to_owned() } else { format!("kind={}", settings.kind) };
     let advice = advice(runtime, settings.kind).unwrap_or_default();
+    let runtime = if runtime == Runtime::Native { runtime.title().to_owned() } else { runtime.to_string() };
     Problem::new(Code::WrongKind, format!("{asked} is not for {runtime}, which has: {}.{advice}", kinds.join(", ")))
 }
 

@@ -73,6 +73,16 @@ impl AttachedProcess {
         self.identity == identity && self.engine == engine && self.reader.can_serve(settings)
     }
 
+    /// See [`StackReader::gives_batches`].
+    pub fn gives_batches(&self) -> bool {
+        self.reader.gives_batches()
+    }
+
+    /// See [`StackReader::set_rate`].
+    pub fn set_rate(&mut self, rate: u32) {
+        self.reader.set_rate(rate);
+    }
+
     pub fn notes(&self) -> &[Problem] {
         self.reader.notes()
     }

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 
 use podspy_api::{Code, Problem, Runtime, Target, runtime};
 use podspy_procinfo::maps::{MappedFile, mapped_files};
-use podspy_procinfo::{Identity, privilege};
+use podspy_procinfo::{Identity, perf, privilege};
 
 use super::{start_up, unreadable};
 use crate::os::elf::Module;
@@ -40,10 +40,13 @@ pub fn identify(identity: Identity, target: &mut Target) {
     };
     let Some((runtime, signature, file)) = find_interpreter(&files).or_else(|| find_linked_in(memory, &files)) else {
         target.runtime = guess_from_command(&target.command).filter(|_| files.first().is_some_and(is_denied));
-        let message = format!("{target} is not {}, the runtimes that podspy can profile.", runtime::titles("or"));
-        let is_hidden = target.runtime.is_some();
-        target.problem =
-            Some(if is_hidden { privilege::explain(target) } else { Problem::new(Code::UnsupportedRuntime, message) });
+        if target.runtime.is_some() {
+            target.problem = Some(privilege::explain(target));
+        } else if let Some(reason) = why_not_native(identity, target) {
+            target.problem = Some(Problem::new(Code::UnsupportedRuntime, format!("{target} {reason}.")));
+        } else {
+            target.runtime = Some(Runtime::Native);
+        }
         return;
     };
     target.runtime = Some(runtime);
@@ -67,6 +70,17 @@ pub fn identify(identity: Identity, target: &mut Target) {
     }
 }
 
+/// Why a process of no other runtime does not count as native code, if it does not.
+fn why_not_native(identity: Identity, target: &Target) -> Option<String> {
+    if !perf::is_asked_for() {
+        Some(format!("is not {}, the runtimes that podspy can profile", runtime::titles("or")))
+    } else if runtimes::native::is_helper(&target.command) {
+        Some("is a shell or the like, which podspy does not profile".to_owned())
+    } else {
+        start_up::is_too_new_for_native(identity).then(|| "has only just started".to_owned())
+    }
+}
+
 /// The platform of the interpreter that a process has loaded.
 pub fn platform(pid: u32) -> Option<Platform> {
     let files = mapped_files(pid).ok()?;
@@ -82,7 +96,7 @@ fn signatures() -> impl Iterator<Item = (Runtime, &'static Signature)> {
 fn interpreters() -> impl Iterator<Item = (Runtime, &'static InterpreterSignature)> {
     signatures().filter_map(|(runtime, signature)| match signature {
         Signature::Interpreter(signature) => Some((runtime, *signature)),
-        Signature::Executable(_) => None,
+        Signature::Executable(_) | Signature::Remainder => None,
     })
 }
 

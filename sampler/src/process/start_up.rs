@@ -12,6 +12,7 @@ use podspy_procinfo::maps::MappedFile;
 use podspy_procinfo::proc_file::ProcFile;
 use podspy_procinfo::{Identity, processes};
 
+use crate::os::cpu_clock::CpuClock;
 use crate::os::elf::Module;
 use crate::os::memory::Memory;
 
@@ -21,6 +22,8 @@ const MAX_SET_UP_CPU: Duration = Duration::from_millis(100);
 const MIN_INTERPRETER_BYTES: u64 = 2 << 20;
 /// A process that is older than this and sleeps is idle, and not held up.
 const FIRST_MOMENT: Duration = Duration::from_secs(1);
+/// A process counts as native code once it has used this much CPU time, or is past its first moment.
+const MIN_NATIVE_CPU: Duration = Duration::from_millis(50);
 
 /// The problem of a process that cannot be sampled yet.
 pub fn still_starting(target: &Target) -> Problem {
@@ -41,6 +44,12 @@ pub fn is_set(variable: &str, memory: Memory, file: &MappedFile, files: &[Mapped
 /// Whether the kernel's figures say that the process cannot have got far with its program.
 pub fn is_early(identity: Identity) -> bool {
     Progress::of(identity).is_some_and(Progress::is_early)
+}
+
+/// Whether it is too soon to call the process native code. It may be about to load an interpreter, or be a probe.
+pub fn is_too_new_for_native(identity: Identity) -> bool {
+    age(identity) < FIRST_MOMENT
+        && CpuClock::of(identity.pid).and_then(CpuClock::read).is_ok_and(|it| it < MIN_NATIVE_CPU)
 }
 
 /// Whether the process is idle, and is the parent or a child of another of its name.

@@ -59,6 +59,12 @@ pub fn notes_on_left_out(targets: &[Target]) -> Vec<Problem> {
     groups.into_iter().map(note).collect()
 }
 
+/// The note on a process that was sampled as native code, and has loaded an interpreter since.
+pub fn reclassified(target: &Target) -> Problem {
+    let message = format!("{target} has loaded an interpreter, and was sampled as native code until podspy noticed.");
+    Problem::new(Code::Approximate, message)
+}
+
 fn exec_note(execs: &[&Exec], consequence: String) -> Option<Problem> {
     let (first, others) = execs.split_first()?;
     let message = format!("{} called exec, {consequence}.{}", first.target, likewise(others.len()));

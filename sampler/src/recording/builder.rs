@@ -139,6 +139,7 @@ impl ProfileBuilder {
     pub fn finish(&mut self, duration: Duration, comments: Vec<String>) -> &Profile {
         self.tables.profile.duration_nanos = duration.as_nanos() as i64;
         self.tables.profile.comments = comments;
+        self.tables.profile.sort_timeline();
         &self.tables.profile
     }
 
@@ -219,6 +220,28 @@ impl ProcessWriter<'_> {
             *last = Interned { stack: stack.clone(), id: self.tables.intern_stack(stack, &mut self.handles.path) };
         }
         self.tables.add(last.id, labels, elapsed, values);
+    }
+
+    /// Counts one sample of a stack that was unwound. Such a stack is not truncated for its number of frames.
+    pub fn add_unwound(&mut self, stack: &Stack, labels: LabelsId, elapsed: Duration, values: &[i64]) {
+        let had_truncated_stack = self.tables.has_truncated_stack;
+        let id = self.tables.intern_stack(stack, &mut self.handles.path);
+        self.tables.has_truncated_stack = had_truncated_stack;
+        self.tables.add(id, labels, elapsed, values);
+    }
+
+    /// Adds to a stack of one marker, without counting a sample. It has no `tid`, so it is not scaled with the thread.
+    pub fn add_by_thread_name(&mut self, thread: &Thread, marker: &str, values: &[i64]) {
+        let stack = self.tables.intern_marker(StackId::default(), marker);
+        let Tables { profile, quota, .. } = self.tables;
+        let mut labels = self.handles.labels;
+        if quota.admits(profile) {
+            let mut longer = profile.labels(labels).to_vec();
+            longer.push(profile.text_label("thread", &thread.name));
+            labels = profile.intern_labels(longer);
+        }
+        let stack = quota.stack_for_row(profile, stack, labels);
+        profile.add(stack, labels, values);
     }
 
     /// Counts each task of the group as a sample.

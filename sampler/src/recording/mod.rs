@@ -3,6 +3,7 @@
 //! A [`Recording`] only coordinates its parts:
 //!
 //! - [`schedule`] says when it samples, saves and ends.
+//! - [`batching`] spares it ticks while the kernel takes its samples.
 //! - [`roster`] lists the processes that it samples, has left out and has lost.
 //! - [`absences`] words why a process is missing from some or all of the result.
 //! - [`usage`] counts the CPU time that the kernel charged them.
@@ -12,6 +13,7 @@
 //! - [`totals`] does so for the figures that add up over the segments of history.
 
 mod absences;
+mod batching;
 mod builder;
 mod caveats;
 mod per_thread;
@@ -32,6 +34,7 @@ use podspy_profile::{Assessment, Profile, Quota};
 use serde::{Deserialize, Serialize};
 
 pub use self::absences::notes_on_left_out;
+use self::batching::Batching;
 use self::builder::ProfileBuilder;
 pub use self::builder::labels_of;
 use self::caveats::Outcome;
@@ -69,6 +72,7 @@ pub struct Recording {
     id: CaptureId,
     settings: Settings,
     schedule: Schedule,
+    batching: Batching,
     roster: Roster,
     usage: CpuUsage,
     weighting: Weighting,
@@ -90,6 +94,7 @@ impl Recording {
         Self {
             id,
             schedule: Schedule::new(&settings, span, period, now),
+            batching: Batching::default(),
             roster: Roster::default(),
             usage: CpuUsage::default(),
             builder: ProfileBuilder::new(weighting.empty_profile(period)),
@@ -121,7 +126,10 @@ impl Recording {
 
     /// When the recording next needs a step.
     pub fn due(&self) -> Instant {
-        self.schedule.due()
+        match self.batching.next_read(self.roster.member_count()) {
+            Some(next_read) => self.schedule.due_from(next_read),
+            None => self.schedule.due(),
+        }
     }
 
     /// Makes the next step its last.
@@ -159,6 +167,15 @@ impl Recording {
         self.roster.standing(identity)
     }
 
+    pub fn is_native(&self, identity: Identity) -> bool {
+        self.roster.is_native(identity)
+    }
+
+    /// Whether the process has been sampled before.
+    pub fn knows(&self, identity: Identity) -> bool {
+        self.usage.knows(identity)
+    }
+
     pub fn has_member(&self, member: Member) -> bool {
         self.roster.has_member(member)
     }
@@ -170,8 +187,27 @@ impl Recording {
 
     /// Stops sampling a process because of `problem`, or without one because it has exited or called `exec`.
     pub fn remove(&mut self, member: Member, problem: Option<&Problem>, now: Instant) {
-        self.roster.remove(member, problem, self.schedule.elapsed(now), now);
+        let has_company = self.is_history() || self.roster.member_count() > 1;
+        if problem.is_none() && has_company && self.is_idle_native(member.identity) {
+            self.roster.erase(member.identity);
+        } else {
+            self.roster.remove(member, problem, self.schedule.elapsed(now), now);
+        }
         self.forget(member.identity);
+    }
+
+    /// Stops sampling a process as native code, since it has turned out to be `target`.
+    pub fn reclassify(&mut self, identity: Identity, target: &Target) {
+        if self.knows(identity) && !self.is_idle_native(identity) {
+            self.add_notes(&[absences::reclassified(target)]);
+        }
+        self.roster.erase(identity);
+        self.forget(identity);
+    }
+
+    /// Such a process has left nothing in the profile, so its end is no news.
+    fn is_idle_native(&self, identity: Identity) -> bool {
+        self.is_native(identity) && self.weighting.is_idle(identity)
     }
 
     /// Stops sampling the processes that are no longer wanted.
@@ -187,6 +223,7 @@ impl Recording {
     }
 
     fn forget(&mut self, identity: Identity) {
+        self.batching.forget(identity);
         self.usage.forget(identity);
         self.weighting.forget(identity);
         self.builder.forget(identity);
@@ -204,6 +241,7 @@ impl Recording {
         if self.schedule.is_series_of_dumps() {
             self.builder.begin();
         }
+        self.batching.count_tick(self.roster.member_count(), self.schedule.interval(), period_of(&self.settings));
         self.weighting.begin_tick(self.schedule.interval());
         // The period must also adapt when no sample follows, as after an OOM kill.
         self.adapt_period(now);
@@ -225,6 +263,9 @@ impl Recording {
     pub fn add(&mut self, identity: Identity, target: &Target, sample: &Sample, now: Instant) {
         self.dropped += sample.dropped;
         self.roster.note_sample(identity, sample);
+        if let Some(batch) = &sample.batch {
+            self.batching.note(identity, batch);
+        }
         let context = Context {
             identity,
             is_first: !self.usage.knows(identity),
@@ -323,6 +364,7 @@ impl Recording {
     pub fn begin_segment(&mut self, now: Instant) {
         self.schedule.begin_segment(now, self.builder.samples());
         self.roster.begin_segment();
+        self.batching.begin_segment();
         self.usage.begin_segment();
         self.weighting.begin_segment();
         self.builder.begin_segment();
@@ -341,7 +383,7 @@ impl Recording {
 
     fn totals(&self, now: Instant) -> Totals {
         let seconds = self.schedule.elapsed(now).as_secs_f64();
-        let ticks = self.schedule.ticks().saturating_sub(1);
+        let ticks = self.batching.effective_ticks(self.schedule.ticks().saturating_sub(1));
         let planned_ticks = seconds * f64::from(self.settings.rate());
         Totals {
             seconds,

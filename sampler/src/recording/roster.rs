@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use podspy_api::{Code, Problem, Target};
+use podspy_api::{Code, Problem, Runtime, Target};
 use podspy_procinfo::Identity;
 
 use crate::sample::Sample;
@@ -27,6 +27,8 @@ pub struct Member {
 pub enum Standing {
     /// It is sampled, or is none of the sampler's business.
     Settled,
+    /// It is sampled as native code, and may yet load an interpreter.
+    Provisional,
     LeftOut(Code),
     /// It has not been offered, or was not wanted.
     Unlisted,
@@ -154,6 +156,12 @@ impl Roster {
         dismissed
     }
 
+    /// Stops sampling a process, and reports nothing of it.
+    pub fn erase(&mut self, identity: Identity) {
+        self.members.retain(|member| member.identity != identity);
+        self.entries.retain(|entry| entry.identity != identity);
+    }
+
     /// Returns whether a process whose program has ended still runs, and so has called `exec`.
     pub fn await_next_program(&mut self, identity: Identity, target: &Target) -> bool {
         if !identity.is_alive() {
@@ -205,12 +213,21 @@ impl Roster {
             Entry { state: State::LeftOut | State::Lost, target: Target { problem: Some(problem), .. }, .. } => {
                 Standing::LeftOut(problem.code)
             }
+            entry if entry.is_native() => Standing::Provisional,
             _ => Standing::Settled,
         }
     }
 
     pub fn has_member(&self, member: Member) -> bool {
         self.members.contains(&member)
+    }
+
+    pub fn is_native(&self, identity: Identity) -> bool {
+        self.index_of(identity).is_some_and(|index| self.entries[index].is_native())
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.members.len()
     }
 
     pub fn has_members(&self) -> bool {
@@ -280,6 +297,10 @@ impl Roster {
 }
 
 impl Entry {
+    fn is_native(&self) -> bool {
+        self.target.runtime == Some(Runtime::Native)
+    }
+
     fn set_problem(&mut self, problem: Problem, now: Instant) {
         if self.target.problem.as_ref().is_none_or(|earlier| earlier.code != problem.code) {
             self.left_out_since = now;

@@ -101,6 +101,15 @@ impl Schedule {
         }
     }
 
+    /// Like [`Self::due`], for a recording that needs no tick before `needed` unless it or its segment ends.
+    pub fn due_from(&self, needed: Instant) -> Instant {
+        let end = match self.end {
+            End::Capture { duration, .. } => self.started + duration,
+            End::History { segment_end, .. } => segment_end,
+        };
+        self.due().max(needed.min(end))
+    }
+
     /// Returns whether a tick is taken now. If so, the next is `stretch` periods away.
     ///
     /// A tick that is due within half a period is taken early, so that overlapping captures share their samples.

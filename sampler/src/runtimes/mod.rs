@@ -9,6 +9,8 @@ mod go;
 #[cfg(all(test, feature = "runtimes"))]
 mod headers;
 mod interpreter;
+pub mod native;
+mod perf;
 mod python;
 mod reader;
 mod ruby;
@@ -27,7 +29,8 @@ pub fn support(runtime: Runtime) -> Option<&'static Support> {
         Runtime::Ruby => Some(&ruby::SUPPORT),
         Runtime::Python => Some(&python::SUPPORT),
         Runtime::Go => Some(&go::SUPPORT),
-        Runtime::Native | Runtime::Unknown(_) => None,
+        Runtime::Native => Some(&native::SUPPORT),
+        Runtime::Unknown(_) => None,
     }
 }
 
@@ -37,7 +40,8 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
         Engine::Ruby => Box::new(ruby::attach(target)?),
         Engine::Rbspy => Box::new(ruby::Rbspy::start(target.pid, settings)?),
         Engine::Python | Engine::PySpy => Box::new(python::attach(target)?),
-        Engine::Auto | Engine::GoPprof | Engine::GoMemory | Engine::Perf | Engine::Unknown(_) => {
+        Engine::Perf => Box::new(perf::attach(target, settings)?),
+        Engine::Auto | Engine::GoPprof | Engine::GoMemory | Engine::Unknown(_) => {
             anyhow::bail!("the engine {engine} takes no samples")
         }
     })

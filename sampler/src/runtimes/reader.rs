@@ -47,6 +47,14 @@ pub trait StackReader {
         true
     }
 
+    /// Whether each read gives all that has happened since the last, as [`Sample::batch`].
+    fn gives_batches(&self) -> bool {
+        false
+    }
+
+    /// Tells a reader that gives batches the highest rate among the recordings that it serves.
+    fn set_rate(&mut self, _rate: u32) {}
+
     /// The runtime's version, if the reader knows it better than the survey did.
     fn version(&self) -> Option<String> {
         None

@@ -23,6 +23,8 @@ pub enum Signature {
     Executable(fn(u32) -> Option<Detected>),
     /// By the name or the exports of a file that the process has mapped.
     Interpreter(&'static InterpreterSignature),
+    /// By being none of the others.
+    Remainder,
 }
 
 /// What a test of an executable has found.

@@ -1,5 +1,6 @@
 //! One sample of one process: what every engine produces, and every recording consumes.
 
+pub mod batch;
 pub mod stack;
 mod state;
 pub mod tasks;
@@ -8,6 +9,7 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+use self::batch::Batch;
 use self::stack::Stack;
 pub use self::state::{Lock, State};
 
@@ -129,6 +131,8 @@ pub struct Sample {
     pub dropped: u64,
     /// Whether one of the process's threads put the sample off, by keeping the sampler's CPU.
     pub is_late: bool,
+    /// All the stacks since the last sample, if the kernel takes them by itself.
+    pub batch: Option<Batch>,
 }
 
 impl Sample {

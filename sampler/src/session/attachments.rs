@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use podspy_api::{Code, Engine, Problem};
+use podspy_api::{Code, Engine, Problem, Runtime};
 
 use super::shortage;
 use crate::heap;
@@ -30,9 +30,11 @@ impl Attachments {
         self.attached.retain_mut(|(member, process)| keep(*member, process));
     }
 
-    /// Whether the recording may attach to one more process.
-    pub fn has_room(&self, recording: &Recording) -> bool {
-        self.attached.len() < limit(recording)
+    /// Whether the recording may attach to one more process. Native ones count apart, so a proxy's idle workers cannot
+    /// crowd out the app's.
+    pub fn has_room(&self, recording: &Recording, is_native: bool) -> bool {
+        let alike = self.attached.iter().filter(|(_, it)| (it.target.runtime == Some(Runtime::Native)) == is_native);
+        alike.count() < limit(recording)
     }
 
     /// Attaches to a process for a recording, unless an attachment that can serve it exists.
@@ -42,7 +44,7 @@ impl Attachments {
         if let Some(&(member, _)) = shared {
             return Ok(member);
         }
-        if !self.has_room(recording) {
+        if !self.has_room(recording, process.target.runtime == Some(Runtime::Native)) {
             let message = format!(
                 "{} is left out, because podspy samples up to {} processes at once. Name it in a live capture, with \
                  container or pid.",

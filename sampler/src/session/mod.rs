@@ -183,9 +183,15 @@ impl Session {
                 .filter(|(recording, is_due)| **is_due && recording.has_member(member));
             let requests = due.map(|(recording, _)| recording.request(member.identity, now));
             let Some(request) = requests.reduce(SampleRequest::merge) else { return true };
+            if process.gives_batches() {
+                let served = self.recordings.iter().filter(|recording| recording.has_member(member));
+                process.set_rate(served.map(|recording| recording.settings().rate()).max().unwrap_or(1));
+            }
             let outcome = process.sample(request).and_then(|sample| {
                 for (recording, &is_due) in self.recordings.iter_mut().zip(&is_due) {
-                    if is_due && recording.has_member(member) {
+                    // A batch is read only once, so a recording cannot wait for its own tick.
+                    let takes_it = is_due || (sample.batch.is_some() && recording.knows(member.identity));
+                    if takes_it && recording.has_member(member) {
                         recording.add_notes(process.platform_note.as_slice());
                         recording.add_notes(process.notes());
                         recording.look_beyond_threads(process, &sample, now);

@@ -15,6 +15,7 @@ mod formats;
 mod free_threaded;
 mod held;
 mod kernel;
+mod perf;
 mod plans;
 mod platforms;
 mod program;

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use serde::Deserialize;
 
+use crate::perf;
 use crate::program::{Program, interpreter};
 use crate::sampling::Sampling;
 use crate::versions::extension;
@@ -18,6 +19,11 @@ pub struct Measured {
 }
 
 pub fn command(runtime: &str, mode: &str) -> Command {
+    if [perf::C, perf::GO].contains(&runtime) {
+        let mut command = Command::new(perf::compiled_split(runtime));
+        command.arg(mode);
+        return command;
+    }
     let mut command = interpreter(runtime);
     command.args([&format!("split.{}", extension(runtime)), mode]);
     command

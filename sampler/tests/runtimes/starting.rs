@@ -15,7 +15,7 @@ use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, OLDEST_RUBY, language, prefix,
 
 const SEGMENT: Duration = Duration::from_millis(200);
 /// This is the one Python among the tools that comes as a library too.
-const PYTHON_LIBRARY: (&str, &str) = ("python-3.8", "libpython3.8.so");
+pub const PYTHON_LIBRARY: (&str, &str) = ("python-3.8", "libpython3.8.so");
 
 /// The arguments with which an interpreter calls `spin` for ever.
 fn spinning(runtime: &str) -> Vec<&'static str> {
@@ -30,7 +30,7 @@ fn hold(runtime: &str, cpu_millis: u64) -> Held {
 }
 
 /// Starts tests/apps/starting/host.c, which loads the library at one line of input and runs it at the next.
-fn start_host(runtime: &str, library: &str, arguments: &[&str]) -> Program {
+pub fn start_host(runtime: &str, library: &str, arguments: &[&str]) -> Program {
     let folder = tempfile::tempdir().unwrap();
     let host = folder.path().join("host");
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/apps/starting/host.c");

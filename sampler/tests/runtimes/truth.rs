@@ -9,6 +9,7 @@ use podspy_api::engine::Mode;
 use podspy_api::{Code, Engine, Kind, Problem, Runtime};
 use podspy_sampler::Session;
 
+use crate::perf::{self, with_opt_in};
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, settings_for};
 use crate::split::{self, Measured};
 use crate::trouble::{Scene, Trouble, allowed_cpus, keep_to};
@@ -31,10 +32,11 @@ struct Way {
     engine: Engine,
 }
 
-/// Each runtime's own choice of engine, and each other engine that a user may name.
+/// Each interpreter's own choice of engine, and each other engine that a user may name.
 fn ways() -> Vec<Way> {
     let mut ways = Vec::new();
-    for runtime in Runtime::ALL.into_iter().filter(|runtime| runtime.has_mode(Mode::Sampled)) {
+    for runtime in Runtime::ALL.into_iter().filter(|runtime| runtime.has_mode(Mode::Sampled) && !runtime.needs_opt_in())
+    {
         let others = runtime.engines()[1..].iter().copied();
         let selectable = others.filter(|&engine| Engine::selectable().contains(&engine));
         ways.extend(
@@ -49,6 +51,14 @@ fn free_threaded_ways(trouble: Trouble, mode: &str) -> Vec<Way> {
     let is_chosen = wants_all_versions() || matches!((trouble, mode), (Trouble::None, _) | (Trouble::Crowded, "busy"));
     let runtimes = free_threaded_pythons().into_iter().filter(|_| is_chosen);
     runtimes.map(|runtime| Way { runtime, engine: Engine::Auto }).collect()
+}
+
+/// C takes part in every scene of perf events. Go does in two, and with all versions in every one.
+fn perf_ways(trouble: Trouble) -> Vec<Way> {
+    let has_go = Runtime::Go.engines().contains(&Engine::Perf)
+        && (wants_all_versions() || matches!(trouble, Trouble::Crowded | Trouble::SingleCpu));
+    let runtimes = [perf::C].into_iter().chain(has_go.then_some(perf::GO));
+    runtimes.map(|runtime| Way { runtime, engine: Engine::Perf }).collect()
 }
 
 /// The seconds that the programs measured and the profiles show, added up over copies and runs.
@@ -153,7 +163,8 @@ fn run(way: Way, trouble: Trouble, mode: &str, samples: u64, totals: &mut Totals
     let kind = if mode == "wall" { Kind::Wall } else { Kind::Cpu };
     let mut scene = Scene::set(trouble, way.runtime, mode);
     let copies = scene.programs.len();
-    let rate = rate_for(trouble, mode);
+    // The kernel takes the samples of perf events, and no program can fall into step with those.
+    let rate = if way.engine == Engine::Perf { 997 } else { rate_for(trouble, mode) };
     let mut session = Session::new(ROOMY);
     for (number, program) in scene.programs.iter().enumerate() {
         let settings = settings_for(program.pid(), &format!("kind={kind},rate={rate},engine={}", way.engine));
@@ -213,9 +224,8 @@ fn measure(way: Way, trouble: Trouble, mode: &'static str) -> Totals {
 }
 
 /// Scenes that have a single CPU are measured side by side, each on its own.
-fn measure_all(trouble: Trouble, mode: &'static str) -> Vec<(Way, Totals)> {
+fn measure_all(ways: &[Way], trouble: Trouble, mode: &'static str) -> Vec<(Way, Totals)> {
     let measure_way = |&way: &Way| (way, measure(way, trouble, mode));
-    let ways = [ways(), free_threaded_ways(trouble, mode)].concat();
     if !trouble.has_single_cpu() {
         return ways.iter().map(measure_way).collect();
     }
@@ -235,12 +245,21 @@ fn measure_all(trouble: Trouble, mode: &'static str) -> Vec<(Way, Totals)> {
 }
 
 fn is_note_enough(way: Way, trouble: Trouble, mode: &str) -> bool {
-    way.engine != Engine::Auto || trouble.excuses(mode)
+    way.engine != Engine::Perf && (way.engine != Engine::Auto || trouble.excuses(mode))
 }
 
 #[track_caller]
 fn assert_true(trouble: Trouble, mode: &'static str) {
-    for (way, totals) in measure_all(trouble, mode) {
+    assert_true_by(&[ways(), free_threaded_ways(trouble, mode)].concat(), trouble, mode);
+}
+
+fn assert_true_by_perf(trouble: Trouble, mode: &'static str) {
+    with_opt_in(|| assert_true_by(&perf_ways(trouble), trouble, mode));
+}
+
+#[track_caller]
+fn assert_true_by(ways: &[Way], trouble: Trouble, mode: &'static str) {
+    for (way, totals) in measure_all(ways, trouble, mode) {
         let shares: Vec<_> = totals
             .shares()
             .map(|(name, truth, found)| format!("{name} {:.1}% for {:.1}%", 100.0 * found, 100.0 * truth))
@@ -317,6 +336,31 @@ fn cpu_after_a_slow_start() {
 #[test]
 fn cpu_under_a_cpu_limit() {
     assert_true(Trouble::Throttled(0.5), "busy");
+}
+
+#[test]
+fn perf_events_of_short_requests_with_sleeps_between() {
+    assert_true_by_perf(Trouble::None, "longer_requests");
+}
+
+#[test]
+fn perf_events_with_more_threads_than_cpus() {
+    assert_true_by_perf(Trouble::Crowded, "busy");
+}
+
+#[test]
+fn perf_events_on_a_single_cpu() {
+    assert_true_by_perf(Trouble::SingleCpu, "busy");
+}
+
+#[test]
+fn perf_events_after_a_slow_start() {
+    assert_true_by_perf(Trouble::SlowStart, "busy");
+}
+
+#[test]
+fn perf_events_under_a_cpu_limit() {
+    assert_true_by_perf(Trouble::Throttled(0.5), "busy");
 }
 
 #[test]

@@ -101,7 +101,9 @@ impl Event {
             let attributes = attributes(options, sees_kernel);
             let opened = perf::with_capability(|| match Descriptor::open(attributes, thread) {
                 // The node allows only a shorter chain, and 0 asks for as much as it allows.
-                Err(Errno::OVERFLOW) => Descriptor::open(abi::perf_event_attr { sample_max_stack: 0, ..attributes }, thread),
+                Err(Errno::OVERFLOW) => {
+                    Descriptor::open(abi::perf_event_attr { sample_max_stack: 0, ..attributes }, thread)
+                }
                 opened => opened,
             });
             opened.map(|descriptor| (descriptor, sees_kernel))
@@ -214,8 +216,11 @@ pub fn now() -> Duration {
 
 /// It asks for neither the instruction pointer nor the kernel's part of the call chain, which are the kernel's addresses.
 fn attributes(options: Options, sees_kernel: bool) -> abi::perf_event_attr {
-    let fields =
-        abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_TIME | abi::PERF_SAMPLE_CALLCHAIN | abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER;
+    let fields = abi::PERF_SAMPLE_TID
+        | abi::PERF_SAMPLE_TIME
+        | abi::PERF_SAMPLE_CALLCHAIN
+        | abi::PERF_SAMPLE_REGS_USER
+        | abi::PERF_SAMPLE_STACK_USER;
     let mut attributes = abi::perf_event_attr {
         // Virtual machines seldom have hardware counters, and this clock needs none.
         type_: abi::PERF_TYPE_SOFTWARE,

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::bias::Bias;
 use super::context::Context;
+use super::cpu_batches::Batches;
 use super::cpu_scaling::{Corrections, CpuScaling};
 use crate::os::wake;
 use crate::recording::builder::{ProcessWriter, ProfileBuilder};
@@ -25,6 +26,7 @@ pub struct Cpu {
     threads: FxHashMap<Identity, PerThread<LastSeen>>,
     scaling: CpuScaling,
     bias: Bias,
+    batches: Batches,
 }
 
 /// A thread as it was in the last sample that held it.
@@ -54,7 +56,13 @@ impl LastSeen {
 
 impl Cpu {
     pub fn new(period: Duration) -> Self {
-        Self { period, threads: FxHashMap::default(), scaling: CpuScaling::default(), bias: Bias::new() }
+        Self {
+            period,
+            threads: FxHashMap::default(),
+            scaling: CpuScaling::default(),
+            bias: Bias::new(),
+            batches: Batches::default(),
+        }
     }
 
     pub fn set_period(&mut self, period: Duration) {
@@ -69,6 +77,10 @@ impl Cpu {
     pub fn add(&mut self, sample: &Sample, context: &Context, writer: &mut ProcessWriter<'_>) {
         let process = writer.labels();
         self.scaling.charge_process(process, context.used_cpu_nanos);
+        self.batches.add_total(context.used_cpu_nanos);
+        if let Some(batch) = &sample.batch {
+            return self.batches.add((&sample.threads, batch), self.period, context, &mut self.scaling, writer);
+        }
         self.bias.add_lateness(sample);
         let threads = self.threads.entry(context.identity).or_default();
         for thread in &sample.threads {
@@ -110,8 +122,12 @@ impl Cpu {
         threads.prune(sample);
     }
 
-    pub fn bias_note(&self) -> Option<Problem> {
-        self.bias.note()
+    pub fn notes(&self) -> Vec<Problem> {
+        self.bias.note().into_iter().chain(self.batches.notes()).collect()
+    }
+
+    pub fn is_idle(&self, identity: Identity) -> bool {
+        self.batches.is_idle(identity)
     }
 
     /// Makes the profile agree with the kernel.
@@ -126,12 +142,14 @@ impl Cpu {
 
     pub fn forget(&mut self, identity: Identity) {
         self.threads.remove(&identity);
+        self.batches.forget(identity);
     }
 
     /// The threads' clocks carry over, but their labels were handles into the last profile.
     pub fn begin_segment(&mut self) {
         self.scaling = CpuScaling::default();
         self.bias.begin_segment();
+        self.batches.begin_segment();
         for last_seen in self.threads.values_mut().flat_map(PerThread::values_mut) {
             last_seen.labels = None;
         }

@@ -57,6 +57,11 @@ impl CpuScaling {
         self.of(process).cpu_nanos += cpu_nanos.cast_signed();
     }
 
+    /// Takes time from the process that the profile holds in a row of its own.
+    pub fn discharge_process(&mut self, process: LabelsId, cpu_nanos: u64) {
+        self.of(process).cpu_nanos -= cpu_nanos.cast_signed();
+    }
+
     /// Hands the time that a thread's clock showed from the process to that thread.
     pub fn move_to_thread(&mut self, process: LabelsId, thread: LabelsId, cpu_nanos: u64) {
         self.of(process).cpu_nanos -= cpu_nanos.cast_signed();

@@ -3,6 +3,7 @@
 mod bias;
 mod context;
 mod cpu;
+mod cpu_batches;
 mod cpu_scaling;
 mod dump;
 mod growth;
@@ -132,11 +133,16 @@ impl Weighting {
     /// Warns if the moments of the samples were not the sampler's own choice, or if tasks are missing.
     pub fn notes(&self) -> Vec<Problem> {
         match self {
-            Self::Cpu(cpu) => Vec::from_iter(cpu.bias_note()),
+            Self::Cpu(cpu) => cpu.notes(),
             Self::Wall(wall) => Vec::from_iter(wall.bias_note()),
             Self::Tasks(tasks) => tasks.notes(),
             Self::Growth(_) | Self::Threads(_) => Vec::new(),
         }
+    }
+
+    /// Whether the process gives batches, and has used next to no CPU time while it was sampled.
+    pub fn is_idle(&self, identity: Identity) -> bool {
+        matches!(self, Self::Cpu(cpu) if cpu.is_idle(identity))
     }
 
     /// Whether a snapshot needs more ticks.

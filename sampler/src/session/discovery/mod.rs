@@ -6,16 +6,16 @@ mod retry;
 
 use std::time::{Duration, Instant};
 
-use podspy_api::Code;
 use podspy_api::ignore::Ignore;
+use podspy_api::{Code, Runtime};
 use podspy_procinfo::proc_file::{ProcFile, number};
-use podspy_procinfo::{Identity, ignored, processes};
+use podspy_procinfo::{Identity, ignored, perf, processes};
 use rustc_hash::FxHashMap;
 
 use self::retry::{Obstacle, Retry};
 use super::attachments::Attachments;
 use crate::plan::{Decision, decide, decide_for_history};
-use crate::process::Inspector;
+use crate::process::{Inspector, start_up};
 use crate::recording::{Recording, Standing};
 
 /// The usual time between two searches.
@@ -108,15 +108,16 @@ impl Discovery {
     ) {
         let is_new = !self.known.contains_key(&identity);
         let retry = self.known.entry(identity).or_insert_with(|| Retry::new(identity.pid, now));
+        let is_too_new = || perf::is_asked_for() && start_up::is_too_new_for_native(identity);
         let before = obstacle(identity, recordings);
         retry.note(before, now);
-        let is_retry_due = before.is_some() && retry.is_due(now);
+        let is_retry_due = before.is_some() && (retry.is_due(now) || (retry.was_too_new && !is_too_new()));
         let is_due = |recording: &Recording| match recording.standing(identity) {
             Standing::Settled => false,
             Standing::Unlisted => is_new || !recording.has_ticked() || is_retry_due,
-            Standing::LeftOut(Code::TooLarge) => attachments.has_room(recording),
+            Standing::LeftOut(Code::TooLarge) => attachments.has_room(recording, recording.is_native(identity)),
             // A recording that is about to begin has only just been given its plan.
-            Standing::LeftOut(_) => is_retry_due && recording.has_ticked(),
+            Standing::LeftOut(_) | Standing::Provisional => is_retry_due && recording.has_ticked(),
         };
         // This is settled for all at once, because the attachment that takes the last place may serve several.
         let due: Vec<_> = (0..recordings.len()).filter(|&index| is_due(&recordings[index])).collect();
@@ -125,9 +126,16 @@ impl Discovery {
         }
 
         retry.begin_attempt(now);
+        retry.was_too_new = is_too_new();
         let Some(process) = self.inspector.inspect(identity) else { return };
         for index in due {
             let recording = &mut recordings[index];
+            if recording.standing(identity) == Standing::Provisional {
+                if process.target.runtime == Some(Runtime::Native) {
+                    continue;
+                }
+                recording.reclassify(identity, &process.target);
+            }
             let decide = if recording.is_history() { decide_for_history } else { decide };
             let outcome = match decide(&process.target, recording.settings()) {
                 Decision::Sample(engine) => attachments.attach(&process, engine, recording),
@@ -166,7 +174,7 @@ impl Discovery {
 fn obstacle(identity: Identity, recordings: &[Recording]) -> Option<Obstacle> {
     let obstacles = recordings.iter().filter_map(|recording| match recording.standing(identity) {
         Standing::Settled | Standing::LeftOut(Code::TooLarge) => None,
-        Standing::Unlisted => Some(Obstacle::Unwanted),
+        Standing::Unlisted | Standing::Provisional => Some(Obstacle::Unwanted),
         Standing::LeftOut(Code::StillStarting) => Some(Obstacle::Starting),
         Standing::LeftOut(_) => Some(Obstacle::Failed),
     });

@@ -21,7 +21,7 @@ const STARTING_TIME: Duration = Duration::from_secs(60);
 /// Why some recording does not sample a process. Where recordings differ, the later variant sets the pace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
-    /// It is not the app's, is in another language, or is outside the capture. It may yet load an interpreter.
+    /// It is not the app's, is native code or in another language, or is outside the capture. It may yet load an interpreter.
     Unwanted,
     /// Its interpreter is not set up yet.
     Starting,
@@ -39,6 +39,8 @@ pub struct Retry {
     signal: Signal,
     /// Whether the last attempt left no obstacle.
     has_succeeded: bool,
+    /// Whether the last attempt came too soon to take the process for native code.
+    pub was_too_new: bool,
 }
 
 /// Figures that are far cheaper than an inspection, and that change if one could have a new outcome.
@@ -51,7 +53,15 @@ struct Signal {
 impl Retry {
     pub fn new(pid: u32, now: Instant) -> Self {
         let signal = Signal::default();
-        Self { pid, obstacle: Obstacle::Unwanted, since: now, last_attempt: now, signal, has_succeeded: false }
+        Self {
+            pid,
+            obstacle: Obstacle::Unwanted,
+            since: now,
+            last_attempt: now,
+            signal,
+            has_succeeded: false,
+            was_too_new: false,
+        }
     }
 
     /// Makes the waits short again.
