@@ -229,6 +229,40 @@ fn a_text_dump_of_goroutines_is_read_with_its_states() {
 }
 
 #[test]
+fn gos_counted_dump_is_read_with_its_labels_and_a_cut_one_says_so() {
+    let dump = "goroutine profile: total 6\n5 @ 0x43a1 0x6f21\n# labels: {\"tenant\":\"acme\"}\n\
+                #\t0x6f20\tmain.(*Queue).wait+0x23\t\t/my src/queue.go:41\n#\t0x6f40\tmain.work+0x3\t/src/main.go:9\n\n\
+                1 @ 0x43a1\n#\t0x6f60\tmain.main+0x1\t/src/main.go:14\n\n";
+    for text in [dump.to_owned(), dump.replace('\t', "    ").replace('\n', "\r\n")] {
+        let profile = open(text);
+        assert_eq!(folded(&profile), "main.main 1\nmain.work;main.(*Queue).wait 5\n");
+        assert!(profile.require_label("tenant").is_ok() && profile.comments.is_empty());
+    }
+    assert!(open(dump.split_once("\n\n").unwrap().0).comments[0].contains("5 of its 6"));
+}
+
+#[test]
+fn the_largest_dump_is_found_in_a_log_with_times() {
+    let stack = |id, name| format!("goroutine {id} [select]:\n{name}()\n\t/src/main.go:1 +0x1\n\n");
+    let log = [
+        "served request 200\nstarting up\n".repeat(500),
+        "http: panic serving 127.0.0.1:1: boom\n".to_owned() + &stack(9, "main.recovered"),
+        "SIGQUIT: quit\n".to_owned() + &stack(0, "runtime.futex") + &stack(1, "main.main"),
+        "goroutine 2 gp=0xc0 m=nil [sleep, 3 minutes]:\nmain.dive(0x1)\n\t/src/main.go:2 +0x1\n...90 frames elided...\n\
+         main.start()\n\t/src/main.go:3 +0x1\ncreated by main.main in goroutine 1\n\t/src/main.go:4 +0x1\n\
+         [originating from goroutine 1]:\nmain.ancestor(...)\n\t/src/main.go:5 +0x1\n\n"
+            .to_owned(),
+        stack(1, "main.again"),
+    ]
+    .concat();
+    let timed: String = log.lines().map(|line| format!("[pod/api/app] 2026-01-02T03:04:05.6Z {line}\n")).collect();
+    for profile in [open(log), open(timed)] {
+        assert_eq!(folded(&profile), "main.main 1\nmain.start;[frames elided];main.dive 1\n");
+        assert!(profile.comments[0].contains("has 3 dumps"), "{:?}", profile.comments);
+    }
+}
+
+#[test]
 fn a_files_name_gives_its_format() {
     assert_eq!(Format::of_file_name("raw.gz"), Some(Format::Rbspy));
     for &format in Format::ALL {

@@ -1,5 +1,6 @@
 //! Profiling Go through its own pprof.
 
+use podspy_profile::{Format, View};
 use podspy_tests::manifest::GO_HOT_FUNCTION;
 use podspy_tests::{assert_contains, eventually, pprof};
 
@@ -75,6 +76,16 @@ fn text_dumps_and_traces_come_as_go_wrote_them() {
 
     let each = fetch("kind=goroutine&debug=2").text();
     assert_eq!(each.matches("main.awaitOrders(").count(), 5, "{each}");
+
+    for dump in [grouped, each] {
+        let mut folded = Vec::new();
+        let profile = podspy_profile::read(dump.clone().into_bytes(), MEBIBYTE).unwrap();
+        Format::Folded.write(&profile, &View::default(), &mut folded).unwrap();
+        let folded = String::from_utf8(folded).unwrap();
+        let waiting = folded.lines().filter(|line| line.contains("main.awaitOrders"));
+        let count: u32 = waiting.map(|line| line.rsplit_once(' ').unwrap().1.parse::<u32>().unwrap()).sum();
+        assert_eq!(count, 5, "{folded}\n{dump}");
+    }
 }
 
 #[test]

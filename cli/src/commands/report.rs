@@ -15,7 +15,7 @@ use crate::result::show;
 #[derive(clap::Args)]
 #[group(id = "report")]
 pub struct Options {
-    /// A pprof, rbspy raw or folded file, or - for standard input
+    /// A pprof, rbspy raw or folded file, a dump of goroutines, or - for standard input
     file: PathBuf,
     #[command(flatten)]
     show: show::Options,

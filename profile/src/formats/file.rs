@@ -6,6 +6,7 @@ use std::io::{BufRead, Cursor, Read, Seek, SeekFrom};
 use encoding_rs::{Encoding, UTF_8};
 
 use super::gzip::{self, GZIP_MAGIC, read_start, unpack};
+use super::lines::each_line;
 use super::{folded, goroutine_dump, pprof, rbspy};
 use crate::{Error, Profile, Reader};
 
@@ -14,11 +15,10 @@ const SNIFFED_BYTES: usize = 4096;
 /// This begins with the words 0 and 3, of 64 or 32 bits.
 const LEGACY_CPU: &str = "a CPU profile in the legacy binary format of gperftools, which go tool pprof -proto converts";
 /// What people mistake for a profile: how it begins, and what it is.
-const FOREIGN: [(&[u8], &str); 18] = [
+const FOREIGN: [(&[u8], &str); 17] = [
     (b"go 1.", "a Go execution trace, for go tool trace"),
-    (b"goroutine ", "a text dump of goroutines, as debug=1 gives. One from debug=2 can be read"),
-    (b"goroutineleak profile:", "a text dump of leaked goroutines, as debug=1 gives"),
-    (b"threadcreate profile:", "a text dump of Go's threads, as debug=1 gives"),
+    (b"goroutine ", "a text dump of goroutines that is cut off before its first stack"),
+    (b"threadcreate profile:", "a text dump of Go's threads that has no stack"),
     (b"--- heapz", "a heap profile in pprof's legacy text format, which go tool pprof -proto converts"),
     (b"--- threadz", "a dump of threads in pprof's legacy text format, which go tool pprof -proto converts"),
     (b"--- contentionz", "a contention profile in pprof's legacy text format, which go tool pprof -proto converts"),
@@ -52,7 +52,7 @@ enum Found<Rest> {
 }
 
 impl Reader {
-    /// Reads pprof, rbspy's raw format or folded stacks, gzipped or not. The file is never held in memory.
+    /// Reads pprof, rbspy's raw format, folded stacks or a dump of goroutines, gzipped or not. The file is never held in memory.
     pub fn read(self, mut file: impl Read + Seek) -> Result<Profile, Error> {
         self.refuse_early(&mut file)?;
         let start = match self.read_unless_pprof(&mut file)? {
@@ -98,10 +98,8 @@ impl Reader {
             Err(Error::Malformed("it is empty".to_owned()))
         } else if start.starts_with(rbspy::MAGIC) {
             rbspy::read(content, self.allowance())
-        } else if is_text(&start) && goroutine_dump::is_dump(&start) {
-            goroutine_dump::read(content, self.allowance())
         } else if is_text(&start) {
-            folded::read(content, self.allowance())
+            self.read_text(content)
         } else {
             return Ok(Found::Pprof { start, rest });
         };
@@ -109,6 +107,21 @@ impl Reader {
             Ok(profile) => Ok(Found::Profile(Box::new(profile))),
             Err(error) => Err(blame_packing(name_foreign(&start, error), rest, is_packed)),
         }
+    }
+
+    /// A dump may stand anywhere in a log, so text is read in both ways at once.
+    fn read_text(self, content: impl BufRead) -> Result<Profile, Error> {
+        let mut stacks = Ok(folded::Stacks::new(self.allowance()));
+        let mut dumps = goroutine_dump::Dumps::new(self);
+        each_line(content, |number, line| {
+            match stacks.as_mut().map(|stacks| stacks.take_line(number, line)) {
+                Ok(Err(error @ Error::Malformed(_))) => stacks = Err(error),
+                Ok(outcome) => outcome?,
+                Err(_) => {}
+            }
+            dumps.take_line(line)
+        })?;
+        dumps.finish()?.map_or_else(|| stacks?.finish(), Ok)
     }
 
     /// Refuses a file that is over the limit without parsing it, which takes far longer than unpacking.

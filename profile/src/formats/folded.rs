@@ -1,46 +1,51 @@
 //! Folded stacks: `caller;callee value`, a line for each stack.
 
-use std::io::{self, BufRead, Write};
+use std::io::{self, Write};
 
 use super::limits::Allowance;
-use super::lines::each_line;
 use crate::report::tree::{Detail, Node, Step, Tree};
 use crate::{Error, LabelsId, Profile, StackId, StrId, ValueType, printable};
 
-/// Blank lines and comments are passed over. Where a value has a fraction, all are read as thousandths.
-pub(crate) fn read(content: impl BufRead, allowance: Allowance) -> Result<Profile, Error> {
-    let profile = Profile::new(vec![ValueType::new("count", "count")]);
-    let mut stacks = Stacks { profile, allowance, has_fractions: false, path: Vec::new() };
-    let mut count = 0u64;
-    let mut is_diff = true;
-    each_line(content, |number, line| {
-        let line = trim(line);
-        if line.is_empty() || line == "#" || line.starts_with("# ") {
-            return Ok(());
-        }
-        count += 1;
-        let parsed = split(line).and_then(|(frames, value)| Some((frames, stacks.value(value)?)));
-        let (frames, value) = parsed.ok_or_else(|| bad_line(number, line, count == 1))?;
-        is_diff = is_diff && split(frames).is_some_and(|(_, other)| other.parse::<i64>().is_ok());
-        stacks.add(frames, value)
-    })?;
-    match count {
-        0 => Err(Error::Malformed("it holds no stacks".to_owned())),
-        2.. if is_diff => Err(Error::Malformed("each of its stacks has two values, so it is a diff".to_owned())),
-        _ => Ok(stacks.profile),
-    }
-}
-
-/// The stacks that have been read so far.
-struct Stacks {
+/// The stacks that have been read so far. Where a value has a fraction, all are read as thousandths.
+pub(crate) struct Stacks {
     profile: Profile,
     allowance: Allowance,
+    count: u64,
+    is_diff: bool,
     has_fractions: bool,
     /// Neighbouring lines mostly begin alike, so the names and the stacks of the last one are kept.
     path: Vec<(StrId, StackId)>,
 }
 
 impl Stacks {
+    pub fn new(allowance: Allowance) -> Self {
+        let profile = Profile::new(vec![ValueType::new("count", "count")]);
+        Self { profile, allowance, count: 0, is_diff: true, has_fractions: false, path: Vec::new() }
+    }
+
+    /// Blank lines and comments are passed over.
+    pub fn take_line(&mut self, number: usize, line: &str) -> Result<(), Error> {
+        let line = trim(line);
+        if line.is_empty() || line == "#" || line.starts_with("# ") {
+            return Ok(());
+        }
+        self.count += 1;
+        let parsed = split(line).and_then(|(frames, value)| Some((frames, self.value(value)?)));
+        let (frames, value) = parsed.ok_or_else(|| bad_line(number, line, self.count == 1))?;
+        self.is_diff = self.is_diff && split(frames).is_some_and(|(_, other)| other.parse::<i64>().is_ok());
+        self.add(frames, value)
+    }
+
+    pub fn finish(self) -> Result<Profile, Error> {
+        match self.count {
+            0 => Err(Error::Malformed("it holds no stacks".to_owned())),
+            2.. if self.is_diff => {
+                Err(Error::Malformed("each of its stacks has two values, so it is a diff".to_owned()))
+            }
+            _ => Ok(self.profile),
+        }
+    }
+
     /// The first value with a fraction turns all values into thousandths.
     fn value(&mut self, text: &str) -> Option<i64> {
         if !self.has_fractions && text.contains('.') {
