@@ -23,10 +23,24 @@ pub const USER: &str = "podspy/user";
 pub const PERF: &str = "podspy/perf";
 pub const PPROF_SECRET: &str = "podspy/pprof-secret";
 
-pub const ALL: [&str; 15] = [
-    CAPTURE, REQUESTS, SKIPPED, FORCE, PTRACE, PORT, RESOURCES, PPROF, HISTORY, WHEN, EXPOSE, IGNORE, PRELOAD, USER,
+pub const ALL: [&str; 16] = [
+    CAPTURE,
+    REQUESTS,
+    SKIPPED,
+    FORCE,
+    PTRACE,
+    PORT,
+    RESOURCES,
+    PPROF,
+    HISTORY,
+    WHEN,
+    EXPOSE,
+    IGNORE,
+    PRELOAD,
+    USER,
     PERF,
+    PPROF_SECRET,
 ];
 
 /// Settings that shape the sidecar's container, which cannot change once the pod exists.
-pub const FIXED_AT_CREATION: [&str; 8] = [FORCE, PTRACE, PORT, RESOURCES, EXPOSE, PRELOAD, USER, PERF];
+pub const FIXED_AT_CREATION: [&str; 9] = [FORCE, PTRACE, PORT, RESOURCES, EXPOSE, PRELOAD, USER, PERF, PPROF_SECRET];

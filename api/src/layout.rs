@@ -30,6 +30,11 @@ pub const DEFAULT_STORE_BYTES: u64 = 64 << 20;
 pub const POD_INFO_DIR: &str = "/podspy/pod";
 pub const TOKEN_DIR: &str = "/podspy/token";
 pub const TOKEN_FILE: &str = "token";
+/// The Secret that `podspy/pprof-secret` names is mounted here, with these three keys.
+pub const PPROF_SECRET_DIR: &str = "/podspy/pprof";
+pub const USERNAME_KEY: &str = "username";
+pub const PASSWORD_KEY: &str = "password";
+pub const TOKEN_KEY: &str = "token";
 pub const ANNOTATIONS_FILE: &str = "annotations";
 
 pub const ENV_PORT: &str = "PODSPY_PORT";

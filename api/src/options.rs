@@ -28,6 +28,7 @@ pub fn check(key: &str, value: &str) -> Result<(), Problem> {
         keys::PORT => parse_port(value).map(drop),
         keys::RESOURCES => value.parse::<Resources>().map(drop),
         keys::PPROF => value.parse::<PprofLocation>().map(drop),
+        keys::PPROF_SECRET => parse_secret_name(value).map(drop),
         keys::IGNORE => value.parse::<crate::ignore::Ignore>().map(drop),
         keys::PRELOAD => value.parse::<crate::preload::Preload>().map(drop),
         keys::USER => value.parse::<crate::user::User>().map(drop),
@@ -38,6 +39,27 @@ pub fn check(key: &str, value: &str) -> Result<(), Problem> {
 /// The sidecar may not bind a privileged port.
 pub fn parse_port(text: &str) -> Result<u16, Problem> {
     Ok(parse_number("the sidecar's port", tidy(text), 1024..=65535)? as u16)
+}
+
+/// The text is not repeated in the error, as it may be the password itself.
+pub fn parse_secret_name(text: &str) -> Result<&str, Problem> {
+    let name = tidy(text);
+    let is_word = |word: &str| {
+        let is_plain = word.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+        is_plain && !word.is_empty() && !word.starts_with('-') && !word.ends_with('-')
+    };
+    if name.len() <= 253 && name.split('.').all(is_word) {
+        return Ok(name);
+    }
+    Err(Problem::bad_setting(
+        "this is not the name of a Secret. Name one of the pod's namespace that has the keys username and password, or \
+         token.",
+    ))
+}
+
+/// Whether an address has a user or a password before its host.
+pub fn has_credentials(address: &str) -> bool {
+    address.contains('@')
 }
 
 /// Where a Go process serves pprof: `6060`, or `8080/internal` for `/internal/debug/pprof/`.
@@ -53,7 +75,15 @@ impl FromStr for PprofLocation {
 
     /// Also takes the address as it stands in a program or a browser, if its host is the pod itself.
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let address = tidy(text).trim_start_matches("http://");
+        if has_credentials(text) {
+            return Err(Problem::bad_setting(format!(
+                "a password does not belong in pprof's address, which many can read. Give the port and the path alone, \
+                 and the password in a Secret that {} names, or with the plugin's --pprof-user.",
+                keys::PPROF_SECRET
+            )));
+        }
+        // The port itself tells whether it speaks TLS.
+        let address = tidy(text).trim_start_matches("http://").trim_start_matches("https://");
         let (authority, path) = address.split_at(address.find('/').unwrap_or(address.len()));
         let (host, port) = authority.rsplit_once(':').unwrap_or(("", authority));
         let is_own_host = matches!(host, "" | "localhost" | "127.0.0.1" | "0.0.0.0" | "[::1]" | "[::]");
@@ -148,16 +178,25 @@ mod tests {
 
     #[test]
     fn a_pprof_address_may_be_pasted_whole() {
-        for text in ["8080/internal", ":8080/internal/", "http://localhost:8080/internal/debug/pprof/"] {
+        for text in ["8080/internal", ":8080/internal/", "https://localhost:8080/internal/debug/pprof/"] {
             assert_eq!(text.parse(), Ok(PprofLocation { port: 8080, prefix: "/internal".into() }), "{text}");
         }
     }
 
     #[test]
     fn a_pprof_address_cannot_leave_the_pod_or_its_path() {
-        for text in ["example.test:80", "https://localhost:443", "0", "70000", "80/a b", "80/a?x", "80/$(HOME)"] {
+        for text in ["example.test:80", "https://example.test:443", "0", "70000", "80/a b", "80/a?x", "80/$(HOME)"] {
             assert!(text.parse::<PprofLocation>().is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn a_password_is_refused_and_not_repeated() {
+        for (key, text) in [(keys::PPROF, "http://ann:sesame@localhost:6060"), (keys::PPROF_SECRET, "ann:sesame")] {
+            let message = check(key, text).unwrap_err().message;
+            assert!(message.contains("Secret") && !message.contains("sesame"), "{message}");
+        }
+        assert_eq!(parse_secret_name(" pprof-login.v2\n"), Ok("pprof-login.v2"));
     }
 
     #[test]

@@ -18,6 +18,11 @@ pub enum Absence {
 }
 
 impl Absence {
+    /// Whether it wants a password or a token, or has refused one.
+    pub fn is_denial(&self) -> bool {
+        matches!(self, Self::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _))
+    }
+
     pub(crate) fn of_answer(status: StatusCode, text: String) -> Self {
         // These are the words in which Go and nginx turn plain HTTP away.
         let is_tls =

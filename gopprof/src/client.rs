@@ -73,7 +73,7 @@ impl<T: Transport> Client<T> {
                 let mounted = Self { folder: "", ..self };
                 match mounted.probe().await {
                     Ok(()) => Ok(mounted),
-                    Err(refusal @ Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) => Err(refusal),
+                    Err(denial) if denial.is_denial() => Err(denial),
                     Err(_) => Err(usual),
                 }
             }
@@ -250,10 +250,14 @@ impl<T: Transport> Client<T> {
         }
         let remedy = match status {
             _ if text.contains("WriteTimeout") => "Ask for a duration below the server's WriteTimeout",
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => "Check the password or the token, and what it may read",
             StatusCode::NOT_FOUND => "Register all of net/http/pprof's handlers in the program",
             _ if status.is_redirection() => "podspy follows no redirect: set podspy/pprof to where pprof is served",
             _ => "Check that it is Go's net/http/pprof, with nothing in front",
         };
+        if self.transport.has_credentials() {
+            return self.failure(&format!("answered {status}. {remedy}"));
+        }
         self.failure(&format!("answered {status}: \"{}\". {remedy}", one_line(text.trim(), 200)))
     }
 

@@ -18,6 +18,11 @@ use crate::exchange::{Body, send_over};
 pub trait Transport: fmt::Display + Sync {
     /// When `stop` fires, the transport asks Go to finish at once and send what it has, if it is able to.
     fn get(&self, path: &str, stop: CancellationToken) -> impl Future<Output = io::Result<Response<Body>>> + Send;
+
+    /// Whether its requests carry a password or a token, which an answer might repeat.
+    fn has_credentials(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

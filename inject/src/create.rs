@@ -1,6 +1,7 @@
 //! What happens to a new pod. It is never refused.
 
 use podspy_api::keys;
+use podspy_api::options::has_credentials;
 use serde_json::Value;
 
 use crate::allowance::{self, Allowance, QosClass};
@@ -55,6 +56,10 @@ pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange]
             "{} is for a running pod, so it was dropped from this new one. Annotate it once it runs.",
             keys::CAPTURE
         ));
+    }
+    // The warning about its value says where a password belongs.
+    if pod.annotation(keys::PPROF).is_some_and(has_credentials) {
+        edits.annotate(keys::PPROF, None);
     }
     let outcome = match pod.injected() {
         Some(injected) => {

@@ -17,6 +17,7 @@ mod patch;
 mod perf;
 mod platform;
 mod pod;
+mod pprof_secret;
 mod preload;
 mod privileges;
 mod resources;

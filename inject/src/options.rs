@@ -38,6 +38,9 @@ impl Options {
             }
         }
         let from_namespace = |wanted| inherited().find(|&(key, _)| key == wanted).map(|(_, value)| value);
+        if from_namespace(keys::PPROF_SECRET).is_some() && pod.annotation(keys::PPROF_SECRET).is_none() {
+            warnings.push(format!("the namespace's {} has no effect. Put it on the pod.", keys::PPROF_SECRET));
+        }
         let values = |key| pod.annotation(key).into_iter().chain(from_namespace(key));
         let default =
             |key| from_namespace(key).filter(|value| podspy_api::options::check(key, value).is_ok()).map(str::to_owned);

@@ -10,7 +10,7 @@ use crate::options::Options;
 use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
 use crate::preload::Plan;
 use crate::privileges::Privileges;
-use crate::{App, Config, Edits, Mode, Perf};
+use crate::{App, Config, Edits, Mode, Perf, pprof_secret};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
@@ -108,6 +108,7 @@ impl Sidecar<'_> {
         let volumes: Vec<_> = needed.map(|&volume| (volume, volume.choose_name(pod))).collect();
         let mounts =
             volumes.iter().flat_map(|(volume, name)| volume.paths().iter().map(|path| volume.mount(name, path)));
+        let mounts = mounts.chain(pprof_secret::add_volume(pod, edits));
         let mut resources = Value::Null;
         for (resource, amounts) in self.allowance.amounts {
             for (key, amount) in [("requests", amounts.request), ("limits", amounts.limit)] {
@@ -194,6 +195,7 @@ pub fn repair(pod: Pod<'_>, sidecar: Injected<'_>, preload: Option<&Plan<'_>>, c
             .add(&["spec", sidecar.list, &index, "volumeMounts", &mount.to_string(), "name"], pod_info.as_str().into());
     }
     prepare_pod(pod, config, &volumes, preload, edits);
+    pprof_secret::repair(pod, sidecar, edits);
     if let Some(preload) = preload {
         preload.add_to_pod(sidecar.container, edits);
     }

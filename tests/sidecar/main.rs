@@ -8,6 +8,7 @@ mod findings;
 mod forecast;
 mod full_node;
 mod go;
+mod guarded;
 mod harness;
 mod history;
 mod ignoring;

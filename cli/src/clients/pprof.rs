@@ -165,6 +165,10 @@ impl Transport for Route {
             }
         }
     }
+
+    fn has_credentials(&self) -> bool {
+        self.authorization.is_some()
+    }
 }
 
 impl fmt::Display for Route {

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderValue, StatusCode, Uri};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use percent_encoding::percent_decode_str;
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
 use podspy_gopprof::Absence;
+use podspy_gopprof::authorization::basic;
 
 use super::Options;
 use crate::clients::pprof::{Place, Pprof, Route, cluster_problem};
@@ -91,13 +91,13 @@ async fn at_url(url: &Uri, options: &Options) -> Result<Pprof, Problem> {
     let (prefix, _) = split_pprof_path(url);
     route.authorization = basic_authorization(url);
     let mut found = Pprof::probe(&route, prefix).await;
-    // The token is sent only on demand, since it may be in the environment for the sake of another server.
-    if let Err(Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _)) = found
-        && route.authorization.is_none()
-        && let Some(token) = options.authorization()?
-    {
-        route.authorization = Some(token);
-        found = Pprof::probe(&route, prefix).await;
+    // These are sent only on demand, since they may be in the environment for the sake of another server.
+    let untried = if route.authorization.is_none() { options.authorizations()? } else { Vec::new() };
+    for header in untried {
+        if found.as_ref().is_err_and(Absence::is_denial) {
+            route.authorization = Some(header);
+            found = Pprof::probe(&route, prefix).await;
+        }
     }
     found.map_err(|absence| explain_at_url(&absence, &route, prefix))
 }
@@ -105,13 +105,7 @@ async fn at_url(url: &Uri, options: &Options) -> Result<Pprof, Problem> {
 /// The header for the user and the password in a URL, if it has them.
 fn basic_authorization(url: &Uri) -> Option<HeaderValue> {
     let (typed, _) = url.authority()?.as_str().rsplit_once('@')?;
-    let mut credentials: Vec<u8> = percent_decode_str(typed).collect();
-    if !typed.contains(':') {
-        credentials.push(b':');
-    }
-    let mut header = HeaderValue::from_str(&format!("Basic {}", BASE64_STANDARD.encode(credentials))).ok()?;
-    header.set_sensitive(true);
-    Some(header)
+    basic(&Vec::from_iter(percent_decode_str(typed)))
 }
 
 fn explain_at_url(absence: &Absence, route: &Route, prefix: &str) -> Problem {
@@ -119,7 +113,7 @@ fn explain_at_url(absence: &Absence, route: &Route, prefix: &str) -> Problem {
         Absence::SpeaksTls => ("speaks TLS, and was asked in plain HTTP".to_owned(), "Begin the URL with https://"),
         Absence::Answer(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => (
             absence.to_string(),
-            "Give a token that it accepts with --pprof-token, or a password as in http://USER:PASSWORD@HOST",
+            "Give a token that it accepts with --pprof-token, or a password with --pprof-user or as in http://USER:PASSWORD@HOST",
         ),
         Absence::Answer(..) => (
             format!("{absence} at {prefix}/debug/pprof/"),

@@ -7,6 +7,7 @@ use http::HeaderValue;
 use podspy_api::options::PprofLocation;
 use podspy_api::text::tidy;
 use podspy_api::{Code, Engine, Problem, Settings};
+use podspy_gopprof::authorization::{basic, bearer};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -22,12 +23,15 @@ const DEFAULT_LINGER: Duration = Duration::from_secs(600);
 #[command(next_help_heading = "Without the sidecar")]
 #[group(id = "reach")]
 pub struct Options {
-    /// Where a pod serves Go's pprof: 6060, or 8080/internal for a path prefix
+    /// Where a pod serves Go's pprof: 6060, or 8080/admin/pprof for a path
     #[arg(long, value_name = "PORT")]
     pub pprof: Option<PprofLocation>,
     /// A bearer token, for a pprof that asks for one. Your credentials for the cluster are never sent to it
     #[arg(long, value_name = "TOKEN", env = "PODSPY_PPROF_TOKEN", hide_env_values = true)]
-    pub(super) pprof_token: Option<String>,
+    pprof_token: Option<String>,
+    /// A user and a password, for a pprof that asks for them
+    #[arg(long, value_name = "USER:PASSWORD", env = "PODSPY_PPROF_USER", hide_env_values = true)]
+    pprof_user: Option<String>,
     /// The authority that vouches for an https:// URL, in PEM
     #[arg(long, value_name = "FILE")]
     pprof_ca: Option<PathBuf>,
@@ -76,14 +80,16 @@ impl Options {
         self.linger.unwrap_or(if self.perf { perf::LINGER } else { DEFAULT_LINGER })
     }
 
-    pub(super) fn authorization(&self) -> Result<Option<HeaderValue>, Problem> {
-        let Some(token) = self.pprof_token.as_deref().map(tidy).filter(|token| !token.is_empty()) else {
-            return Ok(None);
-        };
-        let header = HeaderValue::from_str(&format!("Bearer {}", token.trim_start_matches("Bearer ")));
-        let mut header = header.map_err(|_| Problem::bad_setting("the token must be one line of plain text."))?;
-        header.set_sensitive(true);
-        Ok(Some(header))
+    pub(super) fn has_credentials(&self) -> bool {
+        self.pprof_token.is_some() || self.pprof_user.is_some()
+    }
+
+    /// The headers to try in turn on a server that asks for one. Both may be in the environment, for different servers.
+    pub(super) fn authorizations(&self) -> Result<Vec<HeaderValue>, Problem> {
+        let user = self.pprof_user.as_deref().filter(|user| !user.is_empty()).map(|user| basic(user.as_bytes()));
+        let token = self.pprof_token.as_deref().filter(|token| !tidy(token).is_empty()).map(bearer);
+        let headers: Option<_> = user.into_iter().chain(token).collect();
+        headers.ok_or_else(|| Problem::bad_setting("the token must be one line of plain text."))
     }
 
     pub(super) fn trust(&self) -> Result<Trust, Problem> {

@@ -99,8 +99,8 @@ impl<'a> Reach<'a> {
         if options.perf && pod.is_readable() {
             return self.find_for_perf(pod, &app, container, settings).await;
         }
-        // A sidecar cannot use --pprof or a token, but only a sidecar keeps history.
-        let is_pprof_first = options.pprof.is_some() || (options.pprof_token.is_some() && settings.last.is_none());
+        // A sidecar cannot use --pprof, a token or a password, but only a sidecar keeps history.
+        let is_pprof_first = options.pprof.is_some() || (options.has_credentials() && settings.last.is_none());
         if !is_pprof_first && let Some(way) = self.through_sidecar(pod, &app, &container, settings).await? {
             return Ok(way);
         }

@@ -1,6 +1,5 @@
 //! Finds Go's pprof in a pod from outside, through a port-forward to each likely port.
 
-use http::StatusCode;
 use podspy_api::options::PprofLocation;
 use podspy_api::{Engine, Problem, Settings, keys};
 use podspy_gopprof::Absence;
@@ -52,7 +51,7 @@ fn candidates(pod: &Pod, container: &str, settings: &Settings) -> Vec<PprofLocat
     ports.into_iter().take(MAX_PORTS).map(|port| PprofLocation { port, prefix: String::new() }).collect()
 }
 
-/// Starts in plain HTTP, and adds TLS or the token when the port asks for it.
+/// Starts in plain HTTP, and adds TLS or credentials when the port asks for them.
 async fn probe(
     cluster: &Cluster,
     pod: &Pod,
@@ -60,6 +59,7 @@ async fn probe(
     options: &Options,
 ) -> Result<Search<Pprof>, Problem> {
     let mut route = Route::new(Place::PodPort { cluster: cluster.clone(), pod: pod.clone(), port: location.port });
+    let mut untried = options.authorizations()?.into_iter();
     let answer = loop {
         let absence = match Pprof::probe(&route, &location.prefix).await {
             Ok(pprof) => return Ok(Search::Found(pprof)),
@@ -73,15 +73,11 @@ async fn probe(
             Absence::SpeaksTls | Absence::Broken(_) if route.tls.is_none() => {
                 route.tls = Some(Trust::Anyone.connector()?);
             }
-            Absence::Answer(status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN), _) => {
-                if route.authorization.is_some() {
-                    break format!("answers {status} to the token");
-                }
-                route.authorization = options.authorization()?;
-                if route.authorization.is_none() {
-                    break format!("answers {status}, so give --pprof-token");
-                }
-            }
+            denial if denial.is_denial() => match untried.next() {
+                Some(header) => route.authorization = Some(header),
+                None if route.authorization.is_some() => break format!("{denial} to the credentials"),
+                None => break format!("{denial}, so give --pprof-token or --pprof-user"),
+            },
             Absence::Broken(_) => break "speaks neither HTTP nor HTTPS".to_owned(),
             other => break other.to_string(),
         }

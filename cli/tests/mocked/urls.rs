@@ -34,6 +34,10 @@ fn pprof_is_reached_at_a_path_of_its_own_and_behind_a_password_that_is_never_sho
     assert!(cluster.ok(&format!("report {file}")).stdout.contains("1 × state=running\n    main.main"));
     assert!(!format!("{captured:?}").contains("40ss"), "{captured:?}");
 
+    cluster.ok(&format!(
+        "capture http://{address}/admin/pprof/goroutine?debug=2 --pprof-token other --pprof-user ann:p@ss"
+    ));
+
     let refused = cluster.run(&format!("capture http://ann:wrong@{address}/admin/pprof")).stderr;
     assert!(refused.contains("USER:PASSWORD@HOST") && !refused.contains("wrong"), "{refused}");
 }

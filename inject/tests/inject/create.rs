@@ -106,6 +106,25 @@ fn a_pods_own_setting_wins_over_its_namespaces_and_a_bad_one_is_passed_over() {
 }
 
 #[test]
+fn only_a_pod_can_name_a_secret_and_a_password_in_its_annotation_is_dropped() {
+    let secrets = |pod: &Value| -> Vec<Value> {
+        items(&pod["spec"]["volumes"]).iter().filter_map(|volume| volume.get("secret")).cloned().collect()
+    };
+    let cluster = Cluster::with_namespace(&[], &[("podspy/pprof-secret", "database")]);
+    let admitted = cluster.admit(&annotated(json!({"podspy/pprof": "ann:sesame@localhost:6060"})));
+    assert!(secrets(&admitted.pod).is_empty());
+    assert!(!format!("{} {:?}", admitted.pod, admitted.warnings).contains("sesame"));
+    assert!(admitted.warnings[0].contains("a password does not belong") && admitted.warnings[1].contains("no effect"));
+
+    let admitted = cluster.admit(&annotated(json!({"podspy/pprof-secret": "login"})));
+    let [secret] = &secrets(&admitted.pod)[..] else { panic!("{:#}", admitted.pod) };
+    assert!(secret["secretName"] == "login" && secret["optional"] == true, "{secret}");
+    let mut copy = admitted.pod.clone();
+    copy["spec"]["volumes"] = json!([]);
+    assert_eq!(secrets(&cluster.admit(&copy).pod), secrets(&admitted.pod));
+}
+
+#[test]
 fn the_sidecar_keeps_off_a_port_that_the_spec_names() {
     let port = |app| Cluster::new().admit(&pod_with_app(app)).variable("PODSPY_PORT").unwrap().to_owned();
     assert_eq!(port(json!({"ports": [{"containerPort": 7779}], "args": ["--admin=:7780"]})), "7781");

@@ -14,6 +14,7 @@ use podspy_api::visit::{self, Visit};
 
 pub const ENV_STORE_DIR: &str = "PODSPY_STORE_DIR";
 const ENV_TOKEN_DIR: &str = "PODSPY_TOKEN_DIR";
+const ENV_PPROF_SECRET_DIR: &str = "PODSPY_PPROF_SECRET_DIR";
 const ENV_SPEEDUP: &str = "PODSPY_SPEEDUP";
 
 pub struct Config {
@@ -47,6 +48,11 @@ pub fn shortened(wait: Duration) -> Duration {
 /// The file with the token that the collector takes.
 pub fn token_file() -> PathBuf {
     setting::<PathBuf>(ENV_TOKEN_DIR).unwrap_or_else(|| layout::TOKEN_DIR.into()).join(layout::TOKEN_FILE)
+}
+
+/// The folder with the password or the token of the app's pprof.
+pub fn pprof_secret_dir() -> PathBuf {
+    setting(ENV_PPROF_SECRET_DIR).unwrap_or_else(|| layout::PPROF_SECRET_DIR.into())
 }
 
 /// The terms of an ephemeral container, if the plugin added this one to a running pod.

@@ -7,7 +7,6 @@ import (
 	"log"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	_ "net/http/pprof" // adds its routes to http.DefaultServeMux
 	"os"
 	"os/signal"
@@ -21,6 +20,7 @@ func main() {
 	pprofAddress := flag.String("pprof", "127.0.0.1:6060", "pprof's address, or none")
 	pprofPrefix := flag.String("pprof-prefix", "", "a path in front of /debug/pprof, such as /internal")
 	pprofToken := flag.String("pprof-token", "", "serve pprof over HTTPS, to the bearer of this token alone")
+	pprofLogin := flag.Bool("pprof-login", false, "serve pprof over HTTPS at /admin/pprof, to the user and password in $LOGIN")
 	pprofOnSignal := flag.Bool("pprof-on-signal", false, "serve pprof only after SIGUSR1")
 	pprofStalls := flag.Bool("pprof-stalls", false, "open pprof's port at once, and answer only after SIGUSR1")
 	silentPorts := flag.Int("silent-ports", 0, "open this many ports that accept and never answer")
@@ -56,6 +56,8 @@ func main() {
 		onSignal(func() { go func() { log.Fatal(http.Serve(listener, nil)) }() })
 	} else if *pprofToken != "" {
 		serveGuarded(*pprofAddress, *pprofToken)
+	} else if *pprofLogin {
+		serveToLogin(*pprofAddress, os.Getenv("LOGIN"))
 	} else if *misbehaves {
 		serve(*pprofAddress, misbehave(http.DefaultServeMux))
 	} else if *pprofAddress != "none" {
@@ -97,17 +99,4 @@ func onSignal(startPprof func()) {
 		startPprof()
 		log.Print("pprof is served")
 	}()
-}
-
-func serveGuarded(address, token string) {
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Authorization") != "Bearer "+token {
-			http.Error(w, "no token", http.StatusUnauthorized)
-			return
-		}
-		http.DefaultServeMux.ServeHTTP(w, r)
-	}))
-	server.Listener.Close()
-	server.Listener = listen(address)
-	server.StartTLS()
 }

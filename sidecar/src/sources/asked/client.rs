@@ -3,10 +3,11 @@
 use std::io::Write;
 use std::net::SocketAddr;
 
+use axum::http::HeaderValue;
 use podspy_api::options::PprofLocation;
 use podspy_api::{Engine, Kind, Problem, Runtime, Settings};
 use podspy_gopprof::notes::{self as go_notes, Spelling};
-use podspy_gopprof::{Fetched, Tcp};
+use podspy_gopprof::{Fetched, Local};
 use podspy_sampler::plan::Assignment;
 use podspy_sampler::survey::Process;
 use tokio_util::sync::CancellationToken;
@@ -39,9 +40,10 @@ impl Subject {
 }
 
 /// What the user has said of where to ask. A process is searched again when it changes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hints {
     pub pprof: Option<PprofLocation>,
+    pub authorization: Option<HeaderValue>,
 }
 
 /// What there is to know of a result, beside its bytes.
@@ -52,7 +54,7 @@ pub struct Answer {
 
 /// The methods are async and the set is closed, so an enum is simpler than a trait object.
 pub enum Client {
-    GoPprof(podspy_gopprof::Client<Tcp>),
+    GoPprof(podspy_gopprof::Client<Local>),
 }
 
 impl Client {
@@ -64,7 +66,7 @@ impl Client {
     ) -> Result<Self, Problem> {
         let Subject { process, engine, has_peers, .. } = subject;
         match engine {
-            Engine::GoPprof => go::find(process, *has_peers, hints.pprof.as_ref(), is_taken).await.map(Self::GoPprof),
+            Engine::GoPprof => go::find(process, *has_peers, hints, is_taken).await.map(Self::GoPprof),
             Engine::Auto
             | Engine::Ruby
             | Engine::Rbspy
@@ -80,7 +82,7 @@ impl Client {
 
     pub fn is_at(&self, address: SocketAddr) -> bool {
         match self {
-            Self::GoPprof(client) => client.transport().0 == address,
+            Self::GoPprof(client) => client.transport().address == address,
         }
     }
 

@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::client::{Answer, Client, Hints, Subject};
 use super::miss::{Grounds, Miss, Retry, Step};
-use crate::base::lock;
+use super::secret;
+use crate::base::{config, lock};
 
 /// A process's sockets close a moment before it is seen to have exited.
 const EXIT_LAG: Duration = Duration::from_millis(100);
@@ -80,7 +81,10 @@ impl Connections {
 
     /// The connection that is known, or else a new one. Finding one sends requests to the process.
     pub async fn connect(self: &Arc<Self>, subject: &Subject, retry: Retry) -> Result<Arc<Connection>, Problem> {
-        let hints = Hints { pprof: lock(&self.annotated).clone().or_else(|| self.namespace_default.clone()) };
+        let hints = Hints {
+            pprof: lock(&self.annotated).clone().or_else(|| self.namespace_default.clone()),
+            authorization: secret::authorization(&config::pprof_secret_dir()),
+        };
         let identity = subject.process.identity;
         if let Some(known) = self.known(identity, &hints) {
             return Ok(known);

@@ -1,13 +1,16 @@
 //! Finds where a Go process serves pprof. Only that process's own ports are tried.
 
+use std::error::Error;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use podspy_api::options::PprofLocation;
-use podspy_api::{Code, Problem};
+use podspy_api::{Code, Problem, keys};
 use podspy_gopprof::ports::{MAX_TRIES, Search, likelihood, search_past_silence};
-use podspy_gopprof::{Client, Tcp};
+use podspy_gopprof::{Absence, Client, Local};
 use podspy_sampler::survey::Process;
+
+use super::client::Hints;
 
 /// A port that takes longer than this to answer does not hold up the others.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -16,14 +19,14 @@ const PATIENCE: Duration = Duration::from_millis(250);
 pub async fn find(
     process: &Process,
     has_peers: bool,
-    location: Option<&PprofLocation>,
+    hints: &Hints,
     is_taken: impl Fn(SocketAddr) -> bool,
-) -> Result<Client<Tcp>, Problem> {
+) -> Result<Client<Local>, Problem> {
     let is_taken = &is_taken;
     let probe = |(address, prefix): (SocketAddr, String)| async move {
-        let client = match Client::new(Tcp(address), &prefix).locate().await {
+        let client = match locate(address, &prefix, hints).await {
             Ok(client) => client,
-            Err(absence) => return Ok(Search::missed(format!("{address}{prefix}"), absence)),
+            Err(answer) => return Ok(Search::missed(format!("{address}{prefix}"), answer)),
         };
         if (has_peers && is_of_another(&client, process).await) || is_taken(address) {
             return Ok(Search::missed(address, "is another process's"));
@@ -34,7 +37,7 @@ pub async fn find(
     // there each probe would start a capture that probes again.
     let own = podspy_procinfo::listeners::own();
     let listeners: Vec<_> = process.listeners.iter().copied().filter(|address| !own.contains(address)).collect();
-    let tried = match search_past_silence(candidates(&listeners, location), PATIENCE, probe).await? {
+    let tried = match search_past_silence(candidates(&listeners, hints.pprof.as_ref()), PATIENCE, probe).await? {
         Search::Found(client) => return Ok(client),
         Search::Missed(misses) if misses.is_empty() => "it listens on no TCP port".to_owned(),
         Search::Missed(misses) => misses.to_string(),
@@ -47,7 +50,42 @@ pub async fn find(
     Err(Problem::new(Code::NoPprof, message))
 }
 
-async fn is_of_another(client: &Client<Tcp>, process: &Process) -> bool {
+/// Starts in plain HTTP, and adds TLS or the password when the port asks for it. An error says what the port answered.
+async fn locate(address: SocketAddr, prefix: &str, hints: &Hints) -> Result<Client<Local>, String> {
+    // Any other port may be a database's, or the app's own login: it gets no guess at TLS, and no password.
+    let is_named = hints.pprof.as_ref().is_some_and(|location| location.port == address.port());
+    let mut port = Local::plain(address);
+    loop {
+        let absence = match Client::new(port.clone(), prefix).locate().await {
+            Ok(client) => return Ok(client),
+            Err(absence) => absence,
+        };
+        match absence {
+            Absence::SpeaksTls if !port.is_tls => port.is_tls = true,
+            Absence::Broken(_) if !port.is_tls && is_named => port.is_tls = true,
+            Absence::Broken(error) if port.is_tls => {
+                return Err(format!("gives no answer over TLS ({})", cause_of(&error)));
+            }
+            _ if !absence.is_denial() => return Err(absence.to_string()),
+            _ if port.authorization.is_some() => return Err(format!("{absence} to the credentials in the Secret")),
+            _ if is_named && hints.authorization.is_some() => port.authorization.clone_from(&hints.authorization),
+            _ if hints.authorization.is_some() => {
+                return Err(format!("{absence} (it is sent the password only if {} names it)", keys::PPROF));
+            }
+            _ => {
+                let secret = keys::PPROF_SECRET;
+                return Err(format!("{absence} ({secret} must name a Secret with its password or token)"));
+            }
+        }
+    }
+}
+
+/// The innermost cause, such as TLS's alert that a client certificate is required.
+fn cause_of(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+async fn is_of_another(client: &Client<Local>, process: &Process) -> bool {
     // Our copy of the command is cut short, perhaps inside a character.
     let own = process.target.command.trim_end_matches(char::REPLACEMENT_CHARACTER);
     client.command_line().await.is_some_and(|served| !served.starts_with(own))
@@ -97,7 +135,7 @@ mod tests {
         let target = Target { pid, command: "app".into(), ..Target::default() };
         let process =
             Process { identity: Identity::of(pid).unwrap(), target, listeners: vec![own.local_addr().unwrap()] };
-        let problem = find(&process, false, None, |_| false).await.unwrap_err();
+        let problem = find(&process, false, &Hints::default(), |_| false).await.unwrap_err();
         assert!(problem.message.contains("it listens on no TCP port"), "{problem}");
     }
 

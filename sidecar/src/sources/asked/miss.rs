@@ -89,7 +89,7 @@ mod tests {
     use super::*;
 
     fn grounds(port: u16) -> Grounds {
-        Grounds { hints: Hints { pprof: None }, listeners: [SocketAddr::from(([127, 0, 0, 1], port))].into() }
+        Grounds { hints: Hints::default(), listeners: [SocketAddr::from(([127, 0, 0, 1], port))].into() }
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod client;
 mod connections;
 mod go;
 mod miss;
+mod secret;
 
 pub use client::{Answer, Subject};
 pub use connections::{Connection, Connections, Turn};
