@@ -13,6 +13,7 @@ mod harness;
 mod history;
 mod ignoring;
 mod limits;
+mod native;
 mod neighbours;
 mod openapi;
 mod outbox;

@@ -1,6 +1,6 @@
 //! What to run in a container: the sidecar, or one of the sample apps.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -126,6 +126,16 @@ impl Spec {
         let copy = folder.join("podspy-sidecar");
         fs::copy(&self.command[0], &copy).expect("a copy of the sidecar");
         Self { command: vec![copy.into()], capabilities: Some("+sys_ptrace"), ..self }
+    }
+
+    /// Takes the capabilities as setpriv does.
+    pub fn with_capabilities(self, capabilities: &'static str) -> Self {
+        Self { capabilities: Some(capabilities), ..self }
+    }
+
+    /// Has another program start the command.
+    pub fn under(self, wrapper: &[&OsStr]) -> Self {
+        Self { command: wrapper.iter().map(OsString::from).chain(self.command).collect(), ..self }
     }
 
     /// Sets a variable. The last value for a name wins.
