@@ -11,6 +11,7 @@ mod incidents;
 mod injection;
 mod leak;
 mod manual;
+mod perf;
 mod planted;
 mod plugin;
 mod resize;

@@ -18,6 +18,9 @@ pub const OPERATOR_IMAGE: &str = "localhost/podspy-operator:dev";
 pub const GO_PORT: u16 = 8080;
 pub const GO_HOT_FUNCTION: &str = "main.hashOrders";
 
+pub const NATIVE_IMAGE: &str = "localhost/podspy-native:dev";
+pub const NATIVE_HOT_FUNCTION: &str = "price_orders";
+
 /// podspy's image as a tool that drops extended attributes would copy it.
 pub const IMAGE_WITHOUT_FILE_CAPABILITY: &str = "localhost/podspy-no-file-capability:dev";
 
@@ -54,6 +57,11 @@ pub fn go(name: &str, flags: &[&str]) -> Value {
 /// The Go app as an operator: it calls `main.reconcile` 50 times a second, and counts that at `/progress`.
 pub fn operator(name: &str) -> Value {
     with_image(go(name, &["-idle", "-operate", "-pprof=none"]), OPERATOR_IMAGE)
+}
+
+/// A C program that keeps a core busy.
+pub fn native(name: &str) -> Value {
+    pod(name, NATIVE_IMAGE)
 }
 
 /// A Deployment of such pods.

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use podspy_tests::manifest::{GO_IMAGE, OPERATOR_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
+use podspy_tests::manifest::{GO_IMAGE, NATIVE_IMAGE, OPERATOR_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
 
 use super::debian::Debian;
 use super::{Archive, Image, Layer, Purpose};
@@ -21,7 +21,13 @@ const PYTHON_BASE: Debian = Debian { release: "bookworm", packages: &["busybox",
 const BUSYBOX_PROGRAMS: &[&str] = &["cat", "env", "grep", "id", "kill", "ls", "ps", "sh", "sleep", "true", "wget"];
 
 pub fn sample_apps(tools: &Tools, purpose: Purpose) -> Result<Vec<Archive>> {
-    Ok(vec![rails_app(purpose)?, python_app(purpose)?, go_app(tools, purpose)?, operator(tools, purpose)?])
+    Ok(vec![
+        rails_app(purpose)?,
+        python_app(purpose)?,
+        go_app(tools, purpose)?,
+        operator(tools, purpose)?,
+        native_app(tools, purpose)?,
+    ])
 }
 
 pub fn rails_app(purpose: Purpose) -> Result<Archive> {
@@ -73,7 +79,7 @@ fn app_layer(app: &str) -> Result<Layer> {
 pub fn go_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
     let program = go_app_program(purpose)?;
     build_go(tools, "-ldflags=-s -w", &program)?;
-    pack_go(GO_IMAGE, &program, purpose)
+    pack_program(GO_IMAGE, &program, purpose)
 }
 
 /// Returns where `go_app` leaves the program, for tests that run it without a container.
@@ -85,7 +91,15 @@ pub fn go_app_program(purpose: Purpose) -> Result<PathBuf> {
 fn operator(tools: &Tools, purpose: Purpose) -> Result<Archive> {
     let program = purpose.output("podspy-operator")?;
     build_go(tools, "-ldflags=", &program)?;
-    pack_go(OPERATOR_IMAGE, &program, purpose)
+    pack_program(OPERATOR_IMAGE, &program, purpose)
+}
+
+/// Packs the C program, which has no frame pointers.
+fn native_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
+    let program = purpose.output("podspy-native")?;
+    let flags = ["-O2", "-fomit-frame-pointer", "-static", "-pthread", "-o"];
+    tools.command("gcc").args(flags).arg(&program).arg(checkout::path("tests/apps/compiled/orders.c")).run()?;
+    pack_program(NATIVE_IMAGE, &program, purpose)
 }
 
 fn build_go(tools: &Tools, linker_flags: &str, program: &Path) -> Result<()> {
@@ -99,7 +113,7 @@ fn build_go(tools: &Tools, linker_flags: &str, program: &Path) -> Result<()> {
         .run()
 }
 
-fn pack_go(name: &str, program: &Path, purpose: Purpose) -> Result<Archive> {
+fn pack_program(name: &str, program: &Path, purpose: Purpose) -> Result<Archive> {
     let image = Image { name, user: "1000:1000", entrypoint: &["/app"], purpose, ..Image::default() };
     image.write_once(&[&fs::read(program)?], &program.with_extension("tar"), || {
         let mut layer = Layer::default();
