@@ -9,6 +9,7 @@ mod cgroup;
 mod container;
 mod history;
 mod measure;
+mod native;
 mod page;
 mod report;
 mod retained;
@@ -27,6 +28,7 @@ const BENCHMARKS: &[(&str, &[Part])] = &[
     ("sampler", sampler::PARTS),
     ("history", history::PARTS),
     ("retained", retained::PARTS),
+    ("native", native::PARTS),
     ("soak", soak::PARTS),
     ("page", page::PARTS),
     ("report", report::PARTS),

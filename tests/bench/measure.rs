@@ -4,6 +4,9 @@ use std::fs;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
 /// A missed target fails the run, once everything has been measured.
 pub struct Report {
     missed: usize,
@@ -32,6 +35,37 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+/// Returns the percent of its speed that an app loses while it is sampled, and prints how far that can be trusted.
+///
+/// `speed` measures one second, which is sampled if it is given `true`. Each sampled second lies between two that are
+/// not, and the noise is what two of those differ by.
+pub fn slowdown(rounds: usize, mut speed: impl FnMut(bool) -> f64) -> f64 {
+    let mut alone = vec![speed(false)];
+    let mut sampled = Vec::new();
+    for _ in 0..rounds {
+        sampled.push(speed(true));
+        alone.push(speed(false));
+    }
+    let noise = median(alone.windows(2).map(|pair| 100.0 * (pair[0] / pair[1] - 1.0).abs()));
+    println!(
+        "unsampled seconds differ by a median of {noise:.2}%, so the next figure is good to about {:.2}",
+        2.0 * noise / (rounds as f64).sqrt()
+    );
+    let pairs = sampled.iter().zip(alone.windows(2));
+    median(pairs.map(|(sampled, around)| 100.0 - 200.0 * sampled / (around[0] + around[1])))
+}
+
+/// Returns the seconds of CPU of the processes that `run` has waited for, and its result.
+pub fn cpu_of_children<T>(run: impl FnOnce() -> T) -> (f64, T) {
+    let spent = || {
+        let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+        (usage.user_time() + usage.system_time()).num_microseconds()
+    };
+    let before = spent();
+    let result = run();
+    ((spent() - before) as f64 / 1e6, result)
 }
 
 /// Returns the time that a process's living threads have spent on a CPU. Unlike `stat`, it is not counted in ticks.

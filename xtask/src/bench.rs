@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::checkout::{self, cargo};
 use crate::cluster::Cluster;
 use crate::deploy::{Images, deploy};
-use crate::install::{Tools, Versions, apt};
+use crate::install::{GO, Tools, Versions, apt};
 use crate::process::{Run, catch_interrupts, step};
 use crate::programs::Profile;
 
@@ -23,6 +23,8 @@ enum Benchmark {
     History,
     /// The memory and time of a walk of one and ten million objects, beside the pause of Ruby's own heap dump
     Retained,
+    /// Perf events beside Linux's perf, the app's slowdown, a dump of goroutines, and the memory for a large binary
+    Native,
     /// The sidecar's memory and descriptors over five minutes of captures without a pause
     Soak,
     /// The page in Chromium beside an SVG, on a Rails profile of 50,000 distinct stacks
@@ -54,6 +56,11 @@ pub fn run(options: &Options) -> Result<()> {
         }),
         Benchmark::Retained => on_this_machine(&arguments, |tools| {
             tools.install_interpreters(Versions::All)?;
+            Profile::Release.build_image_programs()
+        }),
+        Benchmark::Native => on_this_machine(&arguments, |tools| {
+            apt::install(&[apt::PERF])?;
+            tools.install(&[&GO])?;
             Profile::Release.build_image_programs()
         }),
         Benchmark::Page => on_this_machine(&arguments, |tools| {

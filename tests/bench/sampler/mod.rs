@@ -8,14 +8,10 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
-
 pub use self::sidecar::Sidecar;
-use self::targets::Deep;
-pub use self::targets::{Process, WebApp, tool};
+pub use self::targets::{Deep, Process, WebApp, free_port, tool};
 use crate::Part;
-use crate::measure::{Report, median, private_mebibytes};
+use crate::measure::{self, Report, cpu_of_children, private_mebibytes};
 
 pub const PARTS: &[Part] = &[
     ("rails", rails),
@@ -100,14 +96,8 @@ fn compare(report: &mut Report, target: &str, pid: u32, peer: fn(&str) -> Comman
 
 /// `profile` runs a profiler to its end, and returns its number of samples.
 fn micros_per_sample(profile: impl FnOnce() -> f64) -> f64 {
-    let spent = || {
-        getrusage(UsageWho::RUSAGE_CHILDREN)
-            .map(|usage| (usage.user_time() + usage.system_time()).num_microseconds())
-            .unwrap()
-    };
-    let before = spent();
-    let samples = profile();
-    (spent() - before) as f64 / samples
+    let (seconds, samples) = cpu_of_children(profile);
+    1e6 * seconds / samples
 }
 
 /// What idle processes add to a capture, which is the difference between one and seventeen of them.
@@ -147,26 +137,16 @@ fn sharing(report: &mut Report) {
     report.at_most("the rise in a gunicorn worker's private memory, MiB", copied(WebApp::django(2)), 0.25);
 }
 
-/// Each sampled second lies between two that are not, and the noise is what two of those differ by.
 fn slowdown(report: &mut Report) {
     const ROUNDS: usize = 30;
     let mut deep = Deep::start(RUBY, "deep.rb");
     let sidecar = Sidecar::start();
     let query = format!("pid={}&seconds=1", deep.pid());
-    let mut alone = vec![deep.speed(|| sleep(Duration::from_secs(1)))];
-    let mut sampled = Vec::new();
-    for _ in 0..ROUNDS {
-        sampled.push(deep.speed(|| drop(sidecar.finish(&sidecar.begin(&query)))));
-        alone.push(deep.speed(|| sleep(Duration::from_secs(1))));
-    }
-    let losses =
-        sampled.iter().zip(alone.windows(2)).map(|(sampled, around)| 100.0 - 200.0 * sampled / (around[0] + around[1]));
-    let noise = median(alone.windows(2).map(|pair| 100.0 * (pair[0] / pair[1] - 1.0).abs()));
-    println!(
-        "unsampled seconds differ by a median of {noise:.2}%, so the next figure is good to about {:.2}",
-        2.0 * noise / (ROUNDS as f64).sqrt()
-    );
-    report.at_most("the app's slowdown, percent", median(losses), 1.0);
+    let percent = measure::slowdown(ROUNDS, |is_sampled| match is_sampled {
+        true => deep.speed(|| drop(sidecar.finish(&sidecar.begin(&query)))),
+        false => deep.speed(|| sleep(Duration::from_secs(1))),
+    });
+    report.at_most("the app's slowdown, percent", percent, 1.0);
 }
 
 fn idle(report: &mut Report) {

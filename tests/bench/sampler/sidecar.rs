@@ -4,7 +4,8 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use podspy_tests::eventually;
+use podspy_api::layout;
+use podspy_tests::{Folded, eventually};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -23,12 +24,21 @@ impl Sidecar {
 
     /// `annotations` are as the kubelet writes them.
     pub fn annotated(annotations: &str) -> Self {
+        Self::spawn(annotations, &[])
+    }
+
+    pub fn with_perf() -> Self {
+        Self::spawn("", &[(layout::ENV_PERF, "true")])
+    }
+
+    fn spawn(annotations: &str, variables: &[(&str, &str)]) -> Self {
         let port = free_port();
         let store = tempfile::tempdir().unwrap();
         fs::write(store.path().join("annotations"), annotations).unwrap();
         let programs = std::env::var("PODSPY_PROGRAMS").expect("`cargo xtask bench` sets PODSPY_PROGRAMS");
         let mut command = Command::new(format!("{programs}/podspy-sidecar"));
         command
+            .envs(variables.iter().copied())
             .env("PODSPY_PORT", port.to_string())
             .env("PODSPY_STORE_DIR", store.path())
             .env("PODSPY_POD_INFO_DIR", store.path());
@@ -66,6 +76,16 @@ impl Sidecar {
 
     pub fn result(&self, path: &str) -> Vec<u8> {
         request(self.port, "GET", &format!("{path}/profile?format=pprof")).unwrap()
+    }
+
+    pub fn folded(&self, path: &str) -> Folded {
+        self.record(path);
+        let text = request(self.port, "GET", &format!("{path}/profile?format=folded")).unwrap();
+        Folded::parse(&String::from_utf8_lossy(&text))
+    }
+
+    pub fn is_running(&self, path: &str) -> bool {
+        self.json("GET", path)["state"] == "running"
     }
 
     /// A capture that fails is part of the exercise too.
@@ -111,6 +131,11 @@ impl Sidecar {
         self.sum("status", "voluntary_ctxt_switches:")
     }
 
+    /// Returns the highest value that any of its processes has in this field of a file in /proc.
+    pub fn largest(&self, file: &str, field: &str) -> f64 {
+        self.values(file, field).into_iter().fold(0.0, f64::max)
+    }
+
     fn json(&self, method: &str, path: &str) -> Value {
         serde_json::from_slice(&request(self.port, method, path).unwrap()).unwrap()
     }
@@ -126,8 +151,12 @@ impl Sidecar {
     }
 
     fn sum(&self, file: &str, field: &str) -> f64 {
+        self.values(file, field).into_iter().sum()
+    }
+
+    fn values(&self, file: &str, field: &str) -> Vec<f64> {
         let texts = self.pids().into_iter().filter_map(|pid| fs::read_to_string(format!("/proc/{pid}/{file}")).ok());
         let number = |line: &str| line.strip_prefix(field)?.split_whitespace().next()?.parse::<f64>().ok();
-        texts.filter_map(|text| text.lines().find_map(number)).sum()
+        texts.filter_map(|text| text.lines().find_map(number)).collect()
     }
 }

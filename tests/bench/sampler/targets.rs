@@ -40,13 +40,16 @@ impl Drop for Process {
     }
 }
 
-/// One of the programs in tests/apps/deep.
+/// A program that answers a line of input with the time and its rounds of work, as those in tests/apps/deep do.
 pub struct Deep(pub Process);
 
 impl Deep {
     pub fn start(interpreter: &str, script: &str) -> Self {
-        let mut command = Command::new(tool(interpreter));
-        command.arg(format!("tests/apps/deep/{script}")).stdin(Stdio::piped()).stdout(Stdio::piped());
+        Self::of(Command::new(tool(interpreter)).arg(format!("tests/apps/deep/{script}")))
+    }
+
+    pub fn of(command: &mut Command) -> Self {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut deep = Self(Process(command.spawn().unwrap()));
         deep.progress();
         deep

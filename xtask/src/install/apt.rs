@@ -20,6 +20,7 @@ pub const CPP: Package = Package { name: "g++", provides: "c++" };
 pub const CURL: Package = Package { name: "curl", provides: "curl" };
 pub const IP: Package = Package { name: "iproute2", provides: "ip" };
 pub const MUSL: Package = Package { name: "musl-tools", provides: "musl-gcc" };
+pub const PERF: Package = Package { name: "linux-perf", provides: "perf" };
 pub const STRIP: Package = Package { name: "binutils", provides: "strip" };
 pub const BROWSER: [Package; 2] = [
     Package { name: "chromium-driver", provides: "chromedriver" },
