@@ -40,6 +40,6 @@ pub use namespace::{Namespace, PodSecurity};
 pub use patch::{Edits, Patch, PatchFailed};
 pub use perf::Perf;
 pub use preload::preloaded_containers;
-pub use sidecar::sidecar_port;
+pub use sidecar::{has_first_releases_sidecar, sidecar_port};
 pub use skip::Skip;
 pub use update::{Caller, Update, on_update};

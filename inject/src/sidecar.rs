@@ -243,6 +243,11 @@ pub fn has_first_releases(pod: Pod<'_>) -> bool {
     pod.injected().is_some_and(|sidecar| !is_marked(sidecar))
 }
 
+/// The same, of a whole pod.
+pub fn has_first_releases_sidecar(pod: &Value) -> bool {
+    has_first_releases(Pod::new(pod))
+}
+
 /// The port that a pod's sidecar was told to use, if the pod has the sidecar.
 pub fn sidecar_port(pod: &Value) -> Option<u16> {
     Pod::new(pod).injected().map(port_of)

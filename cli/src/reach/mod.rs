@@ -12,4 +12,5 @@ pub mod sidecars;
 
 pub use self::component::find_component;
 pub use self::options::Options;
+pub use self::perf::with_perf_hint;
 pub use self::pod::{Need, NewSidecar, Reach, Way, with_misses};

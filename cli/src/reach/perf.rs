@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use podspy_api::{Code, Kind, Problem, Settings, keys};
-use podspy_inject::{Config, Perf};
+use podspy_inject::{Config, Perf, has_first_releases_sidecar};
 
 use crate::clients::sidecar::Sidecar;
 use crate::target::Target;
@@ -48,6 +48,17 @@ pub(super) fn needs_ephemeral() -> Problem {
         keys::PERF
     );
     Problem::new(Code::NoPerf, message)
+}
+
+/// Names the flag in the failure of a sidecar that is too old to know of it.
+pub fn with_perf_hint(problem: Problem, sidecar: &Sidecar, settings: &Settings) -> Problem {
+    let would_help = settings.kind == Kind::Cpu && matches!(problem.code, Code::NoProcess | Code::NoPprof);
+    if !would_help || sidecar.is_ephemeral() || !has_first_releases_sidecar(sidecar.pod.json()) {
+        return problem;
+    }
+    problem.reworded(|cause| {
+        format!("{cause} For native code, or Go without pprof, add --perf, whose capability can observe the whole node.")
+    })
 }
 
 /// Ends the sentence that an ephemeral container is being added, with what that costs.

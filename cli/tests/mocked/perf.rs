@@ -66,3 +66,18 @@ fn beside_an_older_sidecar_the_chart_decides_what_an_ephemeral_container_gets() 
         assert!(checked.stdout.contains(expected), "{checked:?}");
     }
 }
+
+#[test]
+fn the_flag_is_named_where_a_sidecar_of_the_first_release_finds_nothing_to_profile() {
+    let cluster = cluster_with_web();
+    let records: Value = serde_json::from_str(include_str!("../../../api/fixtures/6aef954/captures.json")).unwrap();
+    let mut record = records[0].clone();
+    record["state"] = json!("failed");
+    record["error"] = json!({"code": "no_process", "message": "there is no process to profile."});
+    cluster.add_answer(DEFAULT_PORT, "/healthz", "", "ok");
+    for path in ["POST /v1/captures".to_owned(), format!("/v1/captures/{}", record["id"].as_str().unwrap())] {
+        cluster.add_answer(DEFAULT_PORT, &path, "", record.to_string());
+    }
+    let outcome = cluster.run("capture web");
+    assert!(outcome.stderr.contains("to profile. For native code, or Go without pprof, add --perf"), "{outcome:?}");
+}

@@ -9,7 +9,7 @@ use crate::clients::pprof::Pprof;
 use crate::clients::sidecar::Sidecar;
 use crate::cluster::{Cluster, Pod};
 use crate::interrupt;
-use crate::reach::{Reach, Way, with_misses};
+use crate::reach::{Reach, Way, with_misses, with_perf_hint};
 use crate::result::{Captured, Via};
 use crate::stored::{exits, lost};
 use crate::terminal::say;
@@ -42,7 +42,10 @@ impl Capture<'_> {
 
     async fn reach_and_take(&self, reach: &Reach<'_>, pod: &Pod) -> Result<Captured, Problem> {
         match interrupt::unless(self.stop, reach.find(pod, self.settings)).await? {
-            Way::Sidecar(sidecar, settings) => self.take_from_sidecar(&sidecar, &settings).await,
+            Way::Sidecar(sidecar, settings) => {
+                let outcome = self.take_from_sidecar(&sidecar, &settings).await;
+                outcome.map_err(|problem| with_perf_hint(problem, &sidecar, &settings))
+            }
             Way::Pprof(pprof) => self.take_from_pprof(&pprof).await,
             Way::Ephemeral(new) => {
                 let sidecar = interrupt::unless(self.stop, reach.add(pod, &new)).await?;
