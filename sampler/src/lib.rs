@@ -15,10 +15,12 @@
 //! | [`survey`] | Lists the pod's processes for a plan |
 //! | `recording` | Turns the samples of one capture into a profile and a report |
 //! | [`retained`] | Walks a heap, and gives its bytes by the path that holds them |
+//! | [`go`] | Takes a Go process's goroutines or its memory profile from its memory |
 //! | `session` | The loop that all captures share |
 //!
 //! Whatever is read from a target is untrusted: every length and every loop over it has a bound.
 
+pub mod go;
 mod graph;
 mod heap;
 pub mod native;

@@ -265,6 +265,11 @@ impl Profile {
         self.default_column
     }
 
+    /// Makes the sample type of this name the default one, if there is such a type.
+    pub fn set_default_column(&mut self, name: &str) {
+        self.default_column = self.sample_types.iter().position(|it| it.name == name).unwrap_or(self.default_column);
+    }
+
     pub fn timeline(&self) -> &Timeline {
         &self.timeline
     }

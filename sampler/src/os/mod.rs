@@ -8,6 +8,7 @@ pub mod garble;
 mod mem_file;
 pub mod memory;
 pub mod musl;
+pub mod pace;
 pub mod pagemap;
 pub mod perf;
 pub mod platform;

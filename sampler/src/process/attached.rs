@@ -149,7 +149,7 @@ impl AttachedProcess {
 
     /// Replaces a reader that keeps losing every stack. Fails if the cause is that the program has gone.
     fn check_reader(&mut self, sample: &Sample) -> Result<(), Problem> {
-        if sample.interpreted_threads().next().is_some() {
+        if sample.has_stacks() {
             self.watchdog.note_success();
         } else if sample.dropped > 0 {
             if !self.identity.is_current() {

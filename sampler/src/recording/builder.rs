@@ -26,7 +26,7 @@ use rustc_hash::FxHashMap;
 use super::per_thread::PerThread;
 use crate::sample::stack::{Address, Frame, Stack, TRUNCATED};
 use crate::sample::tasks::TaskGroup;
-use crate::sample::{Sample, Thread};
+use crate::sample::{Group, Sample, State, Thread};
 
 /// The last stacks of this many threads are kept beyond twice those in a sample. Each may hold thousands of frames.
 const SPARE_LAST_STACKS: usize = 16;
@@ -114,7 +114,8 @@ impl ProfileBuilder {
         });
         handles.threads.prune(sample);
         // A sample does not say which threads have ended, and one that is still there only loses a short cut.
-        if !sample.threads.is_empty() && handles.last_stacks.len() > 2 * sample.threads.len() + SPARE_LAST_STACKS {
+        let stacks = sample.threads.len() + sample.groups.len();
+        if stacks > 0 && handles.last_stacks.len() > 2 * stacks + SPARE_LAST_STACKS {
             handles.last_stacks.clear();
         }
         ProcessWriter { tables: &mut self.tables, handles, target }
@@ -242,6 +243,26 @@ impl ProcessWriter<'_> {
         }
         let stack = quota.stack_for_row(profile, stack, labels);
         profile.add(stack, labels, values);
+    }
+
+    /// Counts one sample of the group's stack, under its state. A wait for a CPU becomes the last frame.
+    pub fn add_group(&mut self, group: &Group, elapsed: Duration, values: &[i64]) {
+        let last = self.handles.last_stacks.entry(group.id).or_default();
+        if !group.stack.ptr_eq(&last.stack) {
+            let id = self.tables.intern_stack(&group.stack, &mut self.handles.path);
+            *last = Interned { stack: group.stack.clone(), id };
+        }
+        let mut stack = last.id;
+        if group.waits_for_cpu {
+            let wait = Frame::marker(&format!("[{}]", State::WaitingForCpu.label()));
+            stack = self.tables.intern_call(stack, &wait).unwrap_or(stack);
+        }
+        // A runtime has only a few dozen states, so even a full profile takes them.
+        let profile = &mut self.tables.profile;
+        let mut labels = profile.labels(self.handles.labels).to_vec();
+        labels.push(profile.text_label("state", &group.state));
+        let labels = profile.intern_labels(labels);
+        self.tables.add(stack, labels, elapsed, values);
     }
 
     /// Counts each task of the group as a sample.

@@ -122,7 +122,7 @@ impl Roster {
     pub fn note_sample(&mut self, identity: Identity, sample: &Sample) {
         let is_on_trial = |entry: &Entry| entry.state == State::OnTrial && entry.identity == identity;
         if let Some(index) = self.entries.iter().position(is_on_trial)
-            && sample.interpreted_threads().next().is_some()
+            && sample.has_stacks()
         {
             self.admit(index, Instant::now());
         }

@@ -7,7 +7,6 @@
 //! | `frontier` | Holds the objects whose references have yet to be followed |
 //! | `paths` | The tree of paths, which folds recursion and prunes what is small |
 //! | `sparse_set` | The addresses that have been seen |
-//! | `pace` | Keeps the walk to its CPU and its time |
 //! | `output`, `notes` | Make the profile, and say what it leaves out |
 //! | `change` | Compares two walks |
 
@@ -16,7 +15,6 @@ mod change;
 mod frontier;
 mod notes;
 mod output;
-mod pace;
 mod paths;
 mod sparse_set;
 #[cfg(test)]
@@ -38,11 +36,11 @@ use rustc_hash::FxHashMap;
 use self::access::Access;
 pub use self::change::change;
 use self::notes::{MAX_NAMED_ROOTS, Summary};
-use self::pace::Pace;
 use self::walker::{Outcome, Stop, Walker};
 use crate::graph::{Context, Names, ObjectGraph, ObjectsMoved, Pages};
 use crate::heap;
 use crate::os::memory::Memory;
+use crate::os::pace::Pace;
 use crate::process::start_up;
 use crate::recording::comment_of;
 use crate::runtimes::{self, NotStarted};

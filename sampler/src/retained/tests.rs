@@ -6,9 +6,9 @@ use fastrand::Rng;
 use podspy_api::Code;
 use podspy_profile::retained::{CLASS, NOT_HELD, NOT_WALKED};
 
-use super::pace::cpu_time;
 use super::*;
 use crate::graph::{Object, REFERENCES_AT_ONCE, Rank, Reference, Root};
+use crate::os::pace::cpu_time;
 
 const ROOMY: Limits =
     Limits { time: Duration::from_secs(240), memory_bytes: 32 << 20, cores: 1.0, max_paths: 2000, may_copy: true };

@@ -5,7 +5,7 @@
 //! exhaustive, so a runtime or an engine that is added to `podspy_api` does not compile until it is handled here.
 
 mod frame_budget;
-mod go;
+pub mod go;
 #[cfg(all(test, feature = "runtimes"))]
 mod headers;
 mod interpreter;
@@ -41,7 +41,8 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
         Engine::Rbspy => Box::new(ruby::Rbspy::start(target.pid, settings)?),
         Engine::Python | Engine::PySpy => Box::new(python::attach(target)?),
         Engine::Perf => Box::new(perf::attach(target, settings)?),
-        Engine::Auto | Engine::GoPprof | Engine::GoMemory | Engine::Unknown(_) => {
+        Engine::GoMemory => Box::new(go::WallReader::attach(target.pid)?),
+        Engine::Auto | Engine::GoPprof | Engine::Unknown(_) => {
             anyhow::bail!("the engine {engine} takes no samples")
         }
     })

@@ -118,6 +118,21 @@ impl Thread {
     }
 }
 
+/// Goroutines that have the same stack and state. There may be far too many of them to follow one by one.
+#[derive(Clone, Debug)]
+pub struct Group {
+    /// Groups with the same id have the same stack, in later samples too.
+    pub id: u64,
+    pub stack: Stack,
+    /// The runtime's own word for the state.
+    pub state: Rc<str>,
+    /// Whether they could run, and so no longer wait for what their stack shows.
+    pub waits_for_cpu: bool,
+    pub count: u64,
+    /// How many goroutines each stands for, which is more than one if the sample holds only a part of them.
+    pub scale: f64,
+}
+
 #[derive(Debug, Default)]
 pub struct Sample {
     /// The CPU time of the whole process since it began.
@@ -127,6 +142,8 @@ pub struct Sample {
     pub resident_bytes: Option<u64>,
     /// The process's threads. One that has not run since the last sample may be left out.
     pub threads: Vec<Thread>,
+    /// A runtime with goroutines has these in place of threads.
+    pub groups: Vec<Group>,
     /// How many stacks were left out because they changed while they were read.
     pub dropped: u64,
     /// Whether one of the process's threads put the sample off, by keeping the sampler's CPU.
@@ -136,6 +153,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Whether any stack of the app's code was read.
+    pub fn has_stacks(&self) -> bool {
+        !self.groups.is_empty() || self.interpreted_threads().next().is_some()
+    }
+
     /// The interpreter's threads whose stacks were read.
     pub fn interpreted_threads(&self) -> impl Iterator<Item = &Thread> {
         self.threads.iter().filter(|thread| !thread.is_native && thread.stack.is_some())

@@ -202,7 +202,7 @@ impl Session {
                     }
                 }
                 // Most samples of growth, and of idle processes, read no stack and must stay cheap.
-                if sample.threads.is_empty() {
+                if sample.threads.is_empty() && sample.groups.is_empty() {
                     return Ok(());
                 }
                 match self.shortage.relieve(&mut self.recordings, attached) {

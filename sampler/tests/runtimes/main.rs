@@ -13,6 +13,7 @@ mod embedded;
 mod following;
 mod formats;
 mod free_threaded;
+mod go;
 mod held;
 mod kernel;
 mod perf;

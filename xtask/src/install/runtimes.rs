@@ -4,7 +4,7 @@ use std::fs;
 
 use anyhow::Result;
 
-use super::conda::Toolset;
+use super::conda::{GO, Toolset};
 use super::{Tools, apt};
 use crate::checkout::cargo;
 use crate::process::{Run, step};
@@ -32,6 +32,23 @@ const IN_BETWEEN: [Toolset; 12] = [
     Toolset::unlinked("free-threaded/python-3.13", &["python=3.13=*_cp313t"]),
     Toolset::unlinked("legacy/python-3.7", &["python=3.7"]),
 ];
+/// The releases of Go whose memory is read, apart from the newest. conda-forge has no 1.14.
+const OLDEST_GO: Toolset = Toolset::unlinked("go-1.13", &["go-nocgo=1.13"]);
+const GO_IN_BETWEEN: [Toolset; 11] = [
+    Toolset::unlinked("go-1.15", &["go-nocgo=1.15"]),
+    Toolset::unlinked("go-1.16", &["go-nocgo=1.16"]),
+    Toolset::unlinked("go-1.17", &["go-nocgo=1.17"]),
+    Toolset::unlinked("go-1.18", &["go-nocgo=1.18"]),
+    Toolset::unlinked("go-1.19", &["go-nocgo=1.19"]),
+    Toolset::unlinked("go-1.20", &["go-nocgo=1.20"]),
+    Toolset::unlinked("go-1.21", &["go-nocgo=1.21"]),
+    Toolset::unlinked("go-1.22", &["go-nocgo=1.22"]),
+    Toolset::unlinked("go-1.23", &["go-nocgo=1.23"]),
+    Toolset::unlinked("go-1.24", &["go-nocgo=1.24"]),
+    Toolset::unlinked("go-1.25", &["go-nocgo=1.25"]),
+];
+/// Go programs that others wrote and built.
+const GO_SERVERS: Toolset = Toolset::unlinked("go-servers", &["coredns=1.8.4", "etcd=3.4.16"]);
 /// The tests compare Python's stacks with those of stock py-spy.
 const ORACLE: Toolset = Toolset::unlinked("py-spy", &["py-spy=0.4.2"]);
 /// Programs that have Python in them. conda-forge's uWSGI has it linked in.
@@ -94,6 +111,14 @@ impl Tools {
                 self.install(&[&LIBRARIES])?;
                 self.install(&OTHER_HOSTS.each_ref())
             }
+        }
+    }
+
+    pub fn install_go_releases(&self, versions: Versions) -> Result<()> {
+        self.install(&[&GO, &OLDEST_GO, &GO_SERVERS])?;
+        match versions {
+            Versions::OldestAndNewest => Ok(()),
+            Versions::All => self.install(&GO_IN_BETWEEN.each_ref()),
         }
     }
 

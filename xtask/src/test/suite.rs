@@ -82,6 +82,7 @@ fn prepare_from_conda(suites: &[Suite], tools: &Tools, versions: Versions) -> Re
     if suites.contains(&Suite::Unit) {
         // The plugin's way to the API server is compared with kubectl's.
         tools.install(&[&CLIENTS])?;
+        tools.install_go_releases(versions)?;
     }
     if suites.iter().any(|suite| !suite.needs_cluster()) {
         tools.install_interpreters(versions)?;

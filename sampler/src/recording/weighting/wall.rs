@@ -59,6 +59,10 @@ impl Wall {
             let labels = writer.thread_labels(thread, thread.state.label());
             add_thread(thread, labels, &mut last_seen.waiting, context, &[1, weight.as_nanos() as i64], writer);
         }
+        for group in &sample.groups {
+            let nanos = context.interval.as_nanos() as f64 * group.count as f64 * group.scale;
+            writer.add_group(group, context.elapsed, &[group.count.cast_signed(), nanos as i64]);
+        }
         threads.prune(sample);
         // The stack of a thread that has ended may be deep.
         for ended in threads.values_mut().filter(|last_seen| last_seen.sample_number != self.samples) {

@@ -1,4 +1,4 @@
-//! Keeps a walk to its share of a CPU, and to its time.
+//! Keeps a long read of a process, such as a walk of its heap, to its share of a CPU, and to its time.
 
 use std::cell::Cell;
 use std::rc::Rc;

@@ -1,0 +1,3 @@
+module podspy.test
+
+go 1.13
