@@ -19,6 +19,9 @@ pub fn newer_setting(settings: &Settings) -> Option<&'static str> {
     if !KINDS.contains(&settings.kind) {
         return Some("this kind");
     }
+    if matches!(settings.engine, Engine::GoMemory | Engine::Perf) {
+        return Some("this engine");
+    }
     if settings.until.is_some() {
         return Some("until");
     }

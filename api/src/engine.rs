@@ -40,12 +40,16 @@ pub enum Mode {
     Sampled,
     /// The process is asked, and makes the profile itself.
     Asked,
+    /// A worker reads the process's memory once. An engine works so for the kinds in [`Abilities::dumped`].
+    Dumped,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Abilities {
     pub mode: Mode,
     pub kinds: &'static [Kind],
+    /// The kinds for which its mode is [`Mode::Dumped`] instead.
+    pub dumped: &'static [Kind],
     /// The kinds that history keeps with it.
     pub in_history: &'static [Kind],
     /// The kinds of which a process gives only one at a time.
@@ -65,6 +69,7 @@ pub struct Abilities {
 const NOTHING: Abilities = Abilities {
     mode: Mode::Sampled,
     kinds: &[],
+    dumped: &[],
     in_history: &[],
     exclusive: &[],
     aliases: &[],
@@ -128,6 +133,7 @@ impl Engine {
             },
             Self::GoMemory => &Abilities {
                 kinds: &[Kind::Wall, Kind::Threads, Kind::Heap, Kind::Allocs, Kind::Goroutine],
+                dumped: &[Kind::Threads, Kind::Heap, Kind::Allocs, Kind::Goroutine],
                 in_history: &[Kind::Heap, Kind::Goroutine],
                 aliases: &[Kind::Threads],
                 takes_rate: true,
@@ -143,6 +149,16 @@ impl Engine {
             },
             Self::Unknown(_) => &NOTHING,
         }
+    }
+
+    /// How it takes this kind.
+    pub fn mode_for(self, kind: Kind) -> Mode {
+        if self.abilities().dumped.contains(&kind) { Mode::Dumped } else { self.abilities().mode }
+    }
+
+    /// Whether history keeps this kind with it, in this mode.
+    pub fn keeps(self, kind: Kind, mode: Mode) -> bool {
+        self.abilities().in_history.contains(&kind) && self.mode_for(kind) == mode
     }
 
     /// The engine that reads in its place, if only its name is left.

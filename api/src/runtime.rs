@@ -30,7 +30,7 @@ impl Runtime {
         match self {
             Self::Ruby => &[Engine::Ruby, Engine::Rbspy],
             Self::Python => &[Engine::Python],
-            Self::Go => &[Engine::GoPprof],
+            Self::Go => &[Engine::GoPprof, Engine::GoMemory, Engine::Perf],
             Self::Native => &[Engine::Perf],
             Self::Unknown(_) => &[],
         }
@@ -52,6 +52,14 @@ impl Runtime {
         matches!(self, Self::Native)
     }
 
+    /// Whether an interpreter runs it, whose memory holds its stacks.
+    pub const fn is_interpreted(self) -> bool {
+        match self {
+            Self::Ruby | Self::Python => true,
+            Self::Go | Self::Native | Self::Unknown(_) => false,
+        }
+    }
+
     /// The kinds that any of its engines can take.
     pub fn kinds(self) -> Vec<Kind> {
         Kind::ALL.into_iter().filter(|kind| kind.suits(self)).collect()
@@ -64,8 +72,7 @@ impl Runtime {
 
     /// The best engine of this mode with which history records it, if there is one.
     pub fn history_engine(self, mode: Mode) -> Option<Engine> {
-        let keeps_history =
-            |engine: &Engine| engine.abilities().mode == mode && !engine.abilities().in_history.is_empty();
+        let keeps_history = |engine: &Engine| Kind::IN_HISTORY.into_iter().any(|kind| engine.keeps(kind, mode));
         self.engines().iter().copied().find(keeps_history)
     }
 
@@ -83,7 +90,7 @@ impl Kind {
 
     /// Whether history keeps it with an engine of this mode.
     pub fn is_in_history_by(self, mode: Mode) -> bool {
-        Engine::ALL.iter().map(|engine| engine.abilities()).any(|it| it.mode == mode && it.in_history.contains(&self))
+        Engine::ALL.iter().any(|engine| engine.keeps(self, mode))
     }
 }
 

@@ -178,6 +178,12 @@ impl Settings {
                     "debug asks for one of Go's text dumps, and kind={kind} has none. Try kind=goroutine,debug=2."
                 ));
             }
+            if engine == Engine::GoMemory {
+                return Some(format!(
+                    "only Go's pprof makes its text dumps, so debug cannot go with engine={engine}. Leave out debug, \
+                     and read the result with format=text."
+                ));
+            }
             if has_duration {
                 return Some(
                     "a text dump shows one instant, so debug cannot have a duration. Leave one of them out.".into(),

@@ -27,7 +27,7 @@ fn every_engine_reads_a_runtime_and_every_kind_has_one() {
 fn what_an_engine_says_of_a_kind_is_of_one_that_it_takes() {
     for engine in Engine::ALL {
         let abilities = engine.abilities();
-        for kind in [abilities.in_history, abilities.exclusive, abilities.aliases].concat() {
+        for kind in [abilities.dumped, abilities.in_history, abilities.exclusive, abilities.aliases].concat() {
             assert!(abilities.kinds.contains(&kind), "{engine} {kind}");
         }
     }

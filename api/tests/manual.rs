@@ -15,7 +15,7 @@ fn expected_row(runtime: Runtime) -> String {
     let mut modes = Vec::new();
     for engine in runtime.engines() {
         let mode = match engine.abilities().mode {
-            Mode::Sampled => "sampled",
+            Mode::Sampled | Mode::Dumped => "sampled",
             Mode::Asked => "asked",
         };
         if !modes.contains(&mode) {

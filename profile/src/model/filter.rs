@@ -77,7 +77,7 @@ impl Profile {
     }
 
     /// Takes out the samples and their values, and drops the timeline, which refers to them.
-    fn take_samples(&mut self) -> (Table<(StackId, LabelsId)>, Vec<i64>) {
+    pub(super) fn take_samples(&mut self) -> (Table<(StackId, LabelsId)>, Vec<i64>) {
         self.timeline = Timeline::default();
         (std::mem::take(&mut self.samples), std::mem::take(&mut self.values))
     }

@@ -50,6 +50,18 @@ impl Profile {
         self.merge_within(other, extra_labels, &mut Quota::unlimited());
     }
 
+    /// Takes an earlier snapshot of the same kind from this one, and drops the samples that have not changed.
+    pub fn subtract(&mut self, mut earlier: Profile) {
+        earlier.values.iter_mut().for_each(|value| *value = value.saturating_neg());
+        self.merge(&earlier, &[]);
+        let (samples, values) = self.take_samples();
+        for ((stack, labels), values) in samples.into_iter().zip(values.chunks(self.sample_types.len())) {
+            if values.iter().any(|&value| value != 0) {
+                self.add(stack, labels, values);
+            }
+        }
+    }
+
     fn merge_within(&mut self, other: &Profile, extra_labels: &[Label], quota: &mut Quota) {
         // Labels come first, so that a profile which fills up still tells its threads apart.
         let mut label_sets = Vec::with_capacity(other.label_sets.len());

@@ -1,12 +1,14 @@
 //! Decides which processes a capture covers, and which engine reads each. Nothing here does any I/O.
 
+mod fallback;
 mod refusal;
 pub(crate) mod scope;
 
 use podspy_api::engine::Mode;
-use podspy_api::{Code, Engine, Kind, Problem, Settings, Target};
+use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings, Target};
 use serde::{Deserialize, Serialize};
 
+pub use self::fallback::{DeadEnd, Fallback, fallback};
 use self::scope::is_wanted;
 use crate::process::{Process, unreadable};
 use crate::runtimes;
@@ -25,20 +27,28 @@ pub struct Plan {
     pub sampled: Vec<Assignment>,
     /// The processes that are asked for a profile of their own.
     pub asked: Vec<Assignment>,
+    /// The processes whose memory a worker reads once.
+    pub dumped: Vec<Assignment>,
     /// The processes that cannot be read. The target of each carries its problem.
     pub left_out: Vec<Process>,
+    /// The runtimes whose memory the capture does not read, even in a process that starts later.
+    pub bystanders: Vec<Runtime>,
+    /// What the reader must know of the plan itself.
+    pub notes: Vec<Problem>,
 }
 
 /// Plans a capture of the surveyed `processes`. If no engine can read those that it wants, they are all left out.
 ///
 /// # Errors
 /// If the capture wants no process, or may read none that it wants. The problem names the nearest obstacle.
-pub fn plan(processes: Vec<Process>, settings: &Settings) -> Result<Plan, Problem> {
-    let mut plan = Plan::default();
+pub fn plan(mut processes: Vec<Process>, settings: &Settings) -> Result<Plan, Problem> {
+    let mut plan = Plan { bystanders: fallback::bystanders(&processes, settings), ..Plan::default() };
+    plan.notes.extend(fallback::remove_bystanders(&mut processes, &plan.bystanders, settings));
     for mut process in select(processes, settings)? {
         match decide(&process.target, settings) {
             Decision::Sample(engine) => plan.sampled.push(Assignment { process, engine }),
             Decision::Ask(engine) => plan.asked.push(Assignment { process, engine }),
+            Decision::Dump(engine) => plan.dumped.push(Assignment { process, engine }),
             Decision::LeaveOut(problem) => {
                 process.target.problem = Some(problem);
                 plan.left_out.push(process);
@@ -82,6 +92,7 @@ pub(crate) fn select(mut processes: Vec<Process>, settings: &Settings) -> Result
 pub(crate) enum Decision {
     Sample(Engine),
     Ask(Engine),
+    Dump(Engine),
     /// The capture wants the process, but cannot read it.
     LeaveOut(Problem),
     /// The capture does not want the process.
@@ -103,9 +114,10 @@ pub(crate) fn decide(target: &Target, settings: &Settings) -> Decision {
     let is_candidate = |engine: &Engine| engine.can_take(settings) && (!is_engine_named || *engine == settings.engine);
     let mut first_obstacle = None;
     for engine in runtime.engines().iter().copied().filter(is_candidate) {
-        match ((support.check_engine)(engine, target, settings), engine.abilities().mode) {
+        match ((support.check_engine)(engine, target, settings), engine.mode_for(settings.kind)) {
             (Ok(()), Mode::Sampled) => return Decision::Sample(engine),
             (Ok(()), Mode::Asked) => return Decision::Ask(engine),
+            (Ok(()), Mode::Dumped) => return Decision::Dump(engine),
             (Err(obstacle), _) => first_obstacle = first_obstacle.or(Some(obstacle)),
         }
     }
@@ -268,6 +280,53 @@ mod tests {
         let closed_go = process(3, Some(Runtime::Go), None, Some(Code::NoPrivilege));
         let pod = [readable(1, Runtime::Ruby, "3.4.1"), readable(2, Runtime::Go, "1.26.1"), closed_go];
         assert_eq!(engines(&asked_by_history(&pod)), [(2, Engine::GoPprof)]);
+    }
+
+    #[test]
+    fn go_is_read_from_memory_at_once_only_for_wall_or_where_the_settings_name_the_engine() {
+        let go = readable(1, Runtime::Go, "1.26.1");
+        for (settings, [sampled, asked, dumped]) in [
+            ("goroutine", [None, Some(Engine::GoPprof), None]),
+            ("heap,engine=go-memory", [None, None, Some(Engine::GoMemory)]),
+            ("wall", [Some(Engine::GoMemory), None, None]),
+            ("cpu,engine=perf", [Some(Engine::Perf), None, None]),
+        ] {
+            let plan = planned(&[&go], settings).unwrap();
+            let first = |list: &[Assignment]| list.first().map(|assignment| assignment.engine);
+            assert_eq!([first(&plan.sampled), first(&plan.asked), first(&plan.dumped)], [sampled, asked, dumped]);
+        }
+    }
+
+    #[test]
+    fn beside_an_interpreter_gos_memory_is_read_for_wall_and_threads_only_if_it_is_named() {
+        let (ruby, go) = (readable(1, Runtime::Ruby, "3.4.1"), readable(2, Runtime::Go, "1.26.1"));
+        let wall = planned(&[&ruby, &go], "wall").unwrap();
+        assert_eq!(engines(&wall.sampled), [(1, Engine::Ruby)]);
+        assert!(wall.notes[0].message.starts_with("pid 2 (go, container web) is left out"), "{:?}", wall.notes);
+        assert_eq!(planned(&[&ruby], "wall").unwrap().bystanders, [Runtime::Go]);
+        for named in ["wall,pid=2", "wall,engine=go-memory"] {
+            assert!(engines(&planned(&[&ruby, &go], named).unwrap().sampled).contains(&(2, Engine::GoMemory)));
+        }
+
+        let after_pprof = |settings: &str| {
+            let plan = planned(&[&ruby, &go], settings).unwrap();
+            fallback(&plan.asked[0], &settings.parse().unwrap(), &plan.bystanders, false)
+        };
+        assert_eq!(after_pprof("threads"), Err(DeadEnd::Bystander));
+        assert_eq!(after_pprof("threads,pid=2"), Ok(Fallback::Dump(Engine::GoMemory)));
+        assert_eq!(after_pprof("goroutine"), Ok(Fallback::Dump(Engine::GoMemory)));
+    }
+
+    #[test]
+    fn without_pprof_cpu_needs_perf_events_and_some_settings_have_no_other_engine() {
+        let asked = Assignment { process: readable(1, Runtime::Go, "1.26.1"), engine: Engine::GoPprof };
+        let after_pprof = |settings: &str, has_perf| fallback(&asked, &settings.parse().unwrap(), &[], has_perf);
+        assert_eq!(after_pprof("cpu", true), Ok(Fallback::Sample(Engine::Perf)));
+        assert_eq!(after_pprof("cpu", false), Err(DeadEnd::PerfNotAskedFor));
+        assert_eq!(after_pprof("heap,5s,gc=true", true), Ok(Fallback::Dump(Engine::GoMemory)));
+        for settings in ["goroutine,debug=2", "block", "mutex", "trace", "goroutineleak", "threadcreate"] {
+            assert_eq!(after_pprof(settings, true), Err(DeadEnd::NoOtherEngine), "{settings}");
+        }
     }
 
     #[test]

@@ -187,7 +187,8 @@ pub fn dump_without_memory() -> Problem {
 fn other_engines() -> String {
     let mut advice = String::new();
     for engine in Engine::selectable() {
-        let runtimes = runtime::titles_where("or", |runtime| runtime.engines()[1..].contains(&engine));
+        let has_choice = |runtime: Runtime| runtime.is_interpreted() && runtime.engines()[1..].contains(&engine);
+        let runtimes = runtime::titles_where("or", has_choice);
         if !runtimes.is_empty() {
             advice += &format!(", or for {runtimes} take engine={engine}");
         }

@@ -28,7 +28,7 @@ mod weighting;
 use std::time::{Duration, Instant};
 
 use podspy_api::record::{Cost, Quality};
-use podspy_api::{CaptureId, Kind, Problem, Settings, Target};
+use podspy_api::{CaptureId, Kind, Problem, Runtime, Settings, Target};
 use podspy_procinfo::Identity;
 use podspy_profile::{Assessment, Profile, Quota};
 use serde::{Deserialize, Serialize};
@@ -85,6 +85,10 @@ pub struct Recording {
     /// History's rate from its next segment on.
     next_rate: Option<u32>,
     own_cpu_at_start: Duration,
+    /// The runtimes that its plan leaves unread.
+    pub bystanders: Vec<Runtime>,
+    /// The processes that history samples only for as long as they cannot be asked.
+    pub fallback_pids: Vec<u32>,
 }
 
 impl Recording {
@@ -104,6 +108,8 @@ impl Recording {
             arrivals: 0,
             next_rate: None,
             own_cpu_at_start: own_cpu_time(),
+            bystanders: Vec::new(),
+            fallback_pids: Vec::new(),
             settings,
         }
     }

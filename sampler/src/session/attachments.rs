@@ -8,7 +8,7 @@ use super::shortage;
 use crate::heap;
 use crate::plan::{Assignment, Plan};
 use crate::process::{AttachedProcess, Process};
-use crate::recording::{Member, Recording};
+use crate::recording::{Member, Recording, Standing};
 
 const MAX_ATTACHED: usize = 64;
 /// History stops short of the limit, which leaves room for a capture that names one of the other processes.
@@ -65,9 +65,10 @@ impl Attachments {
 
     /// Tells a new recording what its plan has decided, and attaches to the processes that are to be sampled.
     pub fn enrol_planned(&mut self, plan: Plan, recording: &mut Recording) {
-        for asked in plan.asked {
-            recording.pass_over(asked.process.identity);
+        for elsewhere in plan.asked.iter().chain(&plan.dumped) {
+            recording.pass_over(elsewhere.process.identity);
         }
+        recording.bystanders = plan.bystanders;
         let mut outcomes = Vec::new();
         for Assignment { process, engine } in plan.sampled {
             let outcome = self.attach(&process, engine, recording);
@@ -87,6 +88,20 @@ impl Attachments {
                 recording.enrol(process.identity, &process.target, outcome, now);
             } else {
                 recording.await_next_program(process.identity, &process.target);
+            }
+        }
+    }
+
+    /// Samples these processes in place of those of the last call. A search would leave them to be asked.
+    pub fn enrol_fallbacks(&mut self, fallbacks: &[Assignment], recording: &mut Recording) {
+        let pids = fallbacks.iter().map(|fallback| fallback.process.target.pid).collect();
+        let mut ended = std::mem::replace(&mut recording.fallback_pids, pids);
+        ended.retain(|pid| !recording.fallback_pids.contains(pid));
+        recording.dismiss(|target| ended.contains(&target.pid) && target.runtime.is_some_and(Runtime::is_asked));
+        for Assignment { process, engine } in fallbacks {
+            if recording.standing(process.identity) != Standing::Settled && process.identity.is_current() {
+                let outcome = self.attach(process, *engine, recording);
+                recording.enrol(process.identity, &process.target, outcome, Instant::now());
             }
         }
     }

@@ -19,7 +19,7 @@ use self::shortage::{Relief, Shortage};
 use self::throttle::Throttle;
 use crate::heap;
 use crate::os::{scheduler, wake};
-use crate::plan::Plan;
+use crate::plan::{Assignment, Plan};
 use crate::recording::{Delivery, Recording, Report, Span};
 use crate::sample::SampleRequest;
 
@@ -120,6 +120,13 @@ impl Session {
     pub fn set_rate(&mut self, id: CaptureId, rate: u32) {
         for recording in self.recordings.iter_mut().filter(|recording| recording.id() == id) {
             recording.set_rate(rate, Instant::now());
+        }
+    }
+
+    /// Has history sample the processes that did not answer when they were asked, until a later call leaves them out.
+    pub fn set_fallbacks(&mut self, id: CaptureId, fallbacks: &[Assignment]) {
+        for recording in self.recordings.iter_mut().filter(|recording| recording.id() == id) {
+            self.attachments.enrol_fallbacks(fallbacks, recording);
         }
     }
 

@@ -35,8 +35,7 @@ struct Way {
 /// Each interpreter's own choice of engine, and each other engine that a user may name.
 fn ways() -> Vec<Way> {
     let mut ways = Vec::new();
-    for runtime in Runtime::ALL.into_iter().filter(|runtime| runtime.has_mode(Mode::Sampled) && !runtime.needs_opt_in())
-    {
+    for runtime in Runtime::ALL.into_iter().filter(|runtime| runtime.is_interpreted()) {
         let others = runtime.engines()[1..].iter().copied();
         let selectable = others.filter(|&engine| Engine::selectable().contains(&engine));
         ways.extend(

@@ -16,20 +16,15 @@ use crate::store::{Registry, Spool};
 /// A profile that is later than this had to wait. Less is Go's rounding to whole seconds, and its time to write.
 const NOTABLE_DELAY: Duration = Duration::from_secs(2);
 
-/// A part that has been written to the store.
-pub struct Taken {
-    pub connection: Arc<Connection>,
-    pub answer: Answer,
-}
-
-pub async fn take(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
+/// Writes the part to the store.
+pub async fn take(run: &Run, subject: &Subject) -> Result<(Arc<Connection>, Answer), Problem> {
     fetch(run, subject).await.map_err(|problem| match problem.code {
         Code::TargetExited => Problem::new(problem.code, format!("{problem} Take shorter captures.")),
         _ => problem,
     })
 }
 
-async fn fetch(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
+async fn fetch(run: &Run, subject: &Subject) -> Result<(Arc<Connection>, Answer), Problem> {
     let (target, kind) = (&subject.process.target, run.settings.kind);
     let runtime = subject.runtime();
     let stopped = || Problem::new(Code::Interrupted, format!("the capture was stopped before {runtime} began it."));
@@ -63,7 +58,7 @@ async fn fetch(run: &Run, subject: &Subject) -> Result<Taken, Problem> {
             format!("the profile of {target} began about {} s late, as {runtime} was taking another.", delay.as_secs());
         answer.notes.push(Problem::new(Code::ProfilerBusy, message));
     }
-    Ok(Taken { connection, answer })
+    Ok((connection, answer))
 }
 
 /// A remembered miss may spare a capture the wait for a neighbour, but must not cost it the process that it is for.

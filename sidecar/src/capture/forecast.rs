@@ -7,10 +7,11 @@ use podspy_api::forecast::Forecast;
 use podspy_api::{Code, Kind, Problem, Target};
 use podspy_sampler::plan::{Plan, plan};
 
+use super::division::{Division, Handovers, divide};
 use super::run::Run;
-use super::{asked, sampled, waiting, walks};
+use super::{sampled, waiting, walks};
 use crate::history::{self, History};
-use crate::sources::asked::Subject;
+use crate::sources::fallback;
 use crate::store::{self, with_short_command};
 
 /// Only attaching shows whether a process can be read, so the sampler is run for this long.
@@ -35,21 +36,18 @@ pub async fn make(run: Run, history: &History) -> Result<Forecast, Problem> {
 
 async fn of_live_capture(mut run: Run) -> Result<Forecast, Problem> {
     let pod = waiting::Wait::begin(&run).survey_when_ready().await?;
-    let plan = plan(pod.clone(), &run.settings)?;
-    let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
-    if run.settings.is_opaque() {
-        asked::require_one(&run, &subjects).await?;
-    }
+    let Division { plan, singles, handovers } = divide(&run, plan(pod.clone(), &run.settings)?, &pod).await?;
     if !run.settings.kind.is_snapshot() {
         run.settings.seconds = Some(TRIAL_SECONDS);
     }
-    let connecting = join_all(subjects.iter().map(async |subject| Target {
-        problem: try_asking(&run, subject).await.err(),
-        ..subject.process.target.clone()
-    }));
-    let (sampled, asked) = tokio::join!(try_sampling(&run, plan), connecting);
+    let trying = join_all(singles.iter().map(|single| single.try_out(&run)));
+    let (sampled, tried) = tokio::join!(try_sampling(&run, plan, &handovers), trying);
     let mut forecast = sampled?;
-    forecast.targets = forecast.targets.into_iter().chain(asked).map(with_short_command).collect();
+    for (single, outcome) in singles.iter().zip(tried) {
+        forecast.targets.push(Target { problem: outcome.clone().err(), ..single.target().clone() });
+        forecast.notes.extend(outcome.ok().flatten());
+    }
+    forecast.targets = forecast.targets.into_iter().map(with_short_command).collect();
     if forecast.targets.iter().any(|target| target.problem.is_none()) {
         return Ok(forecast);
     }
@@ -59,12 +57,7 @@ async fn of_live_capture(mut run: Run) -> Result<Forecast, Problem> {
     Err(main.unwrap_or_else(|| Problem::internal("check", "it had no target")))
 }
 
-async fn try_asking(run: &Run, subject: &Subject) -> Result<(), Problem> {
-    let connection = run.sources.connections.connect(subject, asked::retry_for(run, subject)).await?;
-    connection.client.check(run.settings.kind).await
-}
-
-async fn try_sampling(run: &Run, plan: Plan) -> Result<Forecast, Problem> {
+async fn try_sampling(run: &Run, plan: Plan, handovers: &Handovers) -> Result<Forecast, Problem> {
     if plan.sampled.is_empty() {
         let targets = plan.left_out.into_iter().map(|process| process.target).collect();
         return Ok(Forecast { targets, notes: Vec::new() });
@@ -72,9 +65,11 @@ async fn try_sampling(run: &Run, plan: Plan) -> Result<Forecast, Problem> {
     if run.settings.kind == Kind::Retained {
         return Ok(walks::forecast(run, plan).await);
     }
-    let is_alone = plan.asked.is_empty();
-    let report = sampled::take(run, plan, |_, _| {}).await;
-    let mut notes = Vec::new();
+    let is_alone = plan.asked.is_empty() && plan.dumped.is_empty();
+    let mut notes = plan.notes.clone();
+    let mut report = sampled::take(run, plan, |_, _| {}).await;
+    handovers.explain_failures(&mut report);
+    notes.extend(handovers.notes(&report.targets, fallback::forecast));
     match report.error {
         Some(failure) if report.targets.is_empty() => return Err(failure),
         Some(failure) if failure.code == Code::Idle && is_alone => notes.push(idle_note(run.settings.kind)),

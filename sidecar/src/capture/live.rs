@@ -7,15 +7,15 @@ use podspy_sampler::plan::{Plan, plan};
 use podspy_sampler::survey::Process;
 use podspy_sampler::{Report, Totals, notes_on_left_out};
 
-use super::asked::{self, Taken};
+use super::division::{Division, Taken, divide};
 use super::run::Run;
 use super::waiting::Wait;
 use super::{sampled, vitals, walks};
-use crate::sources::asked::Subject;
+use crate::sources::fallback;
 use crate::store::with_short_command;
 use crate::worker::assemble::{Assembled, Job, Part};
 
-/// An asked process, and what came of asking it.
+/// A process that gives a part of its own, and what came of that.
 struct Reply {
     target: Target,
     outcome: Result<Taken, Problem>,
@@ -49,12 +49,9 @@ async fn take_from(pod: Vec<Process>, run: &Run, totals: &mut Option<Totals>) ->
         drop(pod);
         return walks::take(run, plan).await.map(|assessment| Live { source: None, assessment });
     }
-    let subjects: Vec<_> = plan.asked.iter().map(|assignment| Subject::new(assignment.clone(), &pod)).collect();
+    let Division { plan, singles, handovers } = divide(run, plan, &pod).await?;
     drop(pod);
-    if run.settings.is_opaque() {
-        asked::require_one(run, &subjects).await?;
-    }
-    let asked_targets: Vec<_> = subjects.iter().map(|subject| subject.process.target.clone()).collect();
+    let asked_targets: Vec<_> = singles.iter().map(|single| single.target().clone()).collect();
     let sampled_targets = sampled_targets(&plan);
     run.update(|record| list_targets(record, &sampled_targets, &asked_targets));
 
@@ -68,12 +65,15 @@ async fn take_from(pod: Vec<Process>, run: &Run, totals: &mut Option<Totals>) ->
             note_left_out(record, None);
             vitals::describe_so_far(run, record);
         };
-        Some(sampled::take(run, plan, describe).await)
+        let notes = plan.notes.clone();
+        let mut report = sampled::take(run, plan, describe).await;
+        handovers.explain_failures(&mut report);
+        report.notes.splice(..0, handovers.notes(&report.targets, fallback::note).into_iter().chain(notes));
+        Some(report)
     };
-    let asking = join_all(subjects.iter().map(async |subject| Reply {
-        target: subject.process.target.clone(),
-        outcome: asked::take(run, subject).await,
-    }));
+    let asking = join_all(
+        singles.iter().map(async |single| Reply { target: single.target().clone(), outcome: single.take(run).await }),
+    );
     let (report, replies) = tokio::join!(sampling, asking);
     run.update(|record| describe_end(record, report.as_ref(), &replies));
     let sampler_failure = report.as_ref().and_then(|report| report.error.as_ref());
@@ -120,11 +120,15 @@ fn describe_end(record: &mut Record, report: Option<&Report>, replies: &[Reply])
     if let Some(report) = report {
         describe_sampling(record, report);
     }
-    for Taken { answer, .. } in taken(replies) {
-        record.notes.extend(answer.notes.iter().cloned());
+    for Taken { answer, cpu_seconds, .. } in taken(replies) {
+        let new_notes: Vec<_> = answer.notes.iter().filter(|note| !record.notes.contains(note)).cloned().collect();
+        record.notes.extend(new_notes);
         record.stopped_early |= answer.stopped_early;
+        if let Some(cpu_seconds) = cpu_seconds {
+            record.cost.get_or_insert_default().cpu_seconds += cpu_seconds;
+        }
     }
-    for Taken { connection, .. } in taken(replies) {
+    for connection in taken(replies).filter_map(|taken| taken.connection.as_ref()) {
         for note in connection.client.notes(&record.settings) {
             if !record.notes.contains(&note) {
                 record.notes.push(note);
@@ -189,9 +193,9 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<As
             let job = Job { parts, notes: Vec::new(), result, is_scrape: run.is_scrape() };
             let Some(assessment) = assemble(run, job).await? else { return Ok(Assessment::default()) };
             run.update(|record| record.samples = assessment.samples);
-            for Taken { connection, answer } in taken(replies) {
-                if let Err(idle) = connection.client.require_samples(assessment.samples, &run.settings) {
-                    let stop = stopped_too_soon(assessment.seconds).filter(|_| answer.stopped_early);
+            for part in taken(replies) {
+                if let Err(idle) = part.require_samples(assessment.samples, &run.settings) {
+                    let stop = stopped_too_soon(assessment.seconds).filter(|_| part.answer.stopped_early);
                     // A part that failed may have had the samples, so its failure comes before "idle".
                     return Err(main_failure.cloned().or(stop).unwrap_or(idle));
                 }

@@ -1,10 +1,13 @@
 //! A capture, from its start to its result.
 //!
 //! `manager.rs` starts one and ends its record. `live.rs` plans it, takes the part of `sampled.rs` and those of
-//! `asked.rs` together, and joins them. `past.rs` adds what history held, and `waiting.rs` waits for an app that is
-//! still starting. `vitals.rs` measures the containers meanwhile. `walks/` takes `retained`, which needs no sampler.
+//! `asked.rs` and `dumped.rs` together, and joins them. `division.rs` says which of those takes a Go process.
+//! `past.rs` adds what history held, and `waiting.rs` waits for an app that is still starting. `vitals.rs` measures the
+//! containers meanwhile. `walks/` takes `retained`, which needs no sampler.
 
 mod asked;
+mod division;
+mod dumped;
 mod findings;
 mod forecast;
 mod live;

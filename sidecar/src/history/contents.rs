@@ -38,6 +38,10 @@ pub enum Source {
     Asked {
         pid: u32,
     },
+    /// A snapshot from a process's memory.
+    Dumped {
+        pid: u32,
+    },
 }
 
 /// A piece of history, with all that is to be said of it. So a note lasts exactly as long as what it is about.
@@ -112,17 +116,40 @@ impl Segment {
         self.kind != Kind::Threads
     }
 
-    pub fn is_asked(&self) -> bool {
+    /// Whether it is of one process, and not the sampler's.
+    pub fn is_single(&self) -> bool {
         self.source != Source::Sampler
     }
 }
 
-/// A process that history has recorded, or has tried to.
+/// A process that history has recorded in one mode, or has tried to.
 pub struct Member {
     pub target: Target,
     pub mode: Mode,
     pub first_seen: Instant,
     pub last_seen: Instant,
+}
+
+impl Member {
+    /// Whether history keeps this kind of such a process, in its mode.
+    pub fn is_kept_for(&self, kind: Kind) -> bool {
+        self.target.runtime.is_none_or(|runtime| runtime.engines().iter().any(|engine| engine.keeps(kind, self.mode)))
+            && kind.is_in_history_by(self.mode)
+    }
+}
+
+/// Each process once. It has a problem only if it has one in every mode, and then that of the engine that came last.
+pub fn best_of_each<'a>(members: impl IntoIterator<Item = &'a Member>) -> Vec<Target> {
+    let mut best: Vec<&Member> = Vec::new();
+    let rank = |member: &Member| (member.target.problem.is_some(), member.mode == Mode::Asked);
+    for member in members {
+        match best.iter_mut().find(|known| known.target.pid == member.target.pid) {
+            Some(known) if rank(member) < rank(known) => *known = member,
+            Some(_) => {}
+            None => best.push(member),
+        }
+    }
+    best.into_iter().map(|member| member.target.clone()).collect()
 }
 
 #[derive(Default)]
@@ -134,6 +161,8 @@ pub struct Contents {
     pub series: Series,
     /// The asked processes that are taking a profile for history, by pid, and since when.
     pub profiling_since: HashMap<u32, Instant>,
+    /// For each process that the sampler has taken over, by pid, the note that says why.
+    pub handovers: HashMap<u32, Problem>,
     /// When `go-cpu` was last switched on or off while history ran.
     pub go_cpu_switched_at: Option<Instant>,
     /// The feed has taken the segments up to this number. It is `None` if there is no feed.
@@ -147,9 +176,9 @@ impl Contents {
         self.segments.iter().map(|segment| segment.bytes).sum()
     }
 
-    /// The process that an asked segment came from. The sampler labels its own samples.
+    /// The process that a single one's segment came from. The sampler labels its own samples.
     pub fn target_of(&self, segment: &Segment) -> Option<Target> {
-        let Source::Asked { pid } = segment.source else { return None };
+        let (Source::Asked { pid } | Source::Dumped { pid }) = segment.source else { return None };
         self.members.iter().find(|member| member.target.pid == pid).map(|member| member.target.clone())
     }
 
@@ -160,7 +189,7 @@ impl Contents {
 
     pub fn add_member(&mut self, target: Target, mode: Mode) {
         let last_seen = Instant::now();
-        let known = self.members.extract_if(.., |member| member.target.pid == target.pid).last();
+        let known = self.members.extract_if(.., |it| it.target.pid == target.pid && it.mode == mode).last();
         let first_seen = known.map_or(last_seen, |member| member.first_seen);
         self.members.push(Member { target: with_short_command(target), mode, first_seen, last_seen });
         self.members.drain(..self.members.len().saturating_sub(MAX_TARGETS));
@@ -206,6 +235,7 @@ impl Contents {
             }
         }
         self.members.retain(|member| member.last_seen.elapsed() <= length);
+        self.handovers.retain(|&pid, _| self.members.iter().any(|member| member.target.pid == pid));
         dropped
     }
 

@@ -3,6 +3,7 @@
 mod asked;
 mod batches;
 mod contents;
+mod fallback;
 mod notes;
 mod query;
 mod recall;

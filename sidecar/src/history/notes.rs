@@ -3,10 +3,10 @@
 use podspy_api::history::History as HistorySettings;
 use podspy_api::runtime::titles_where;
 use podspy_api::text::enumerate;
-use podspy_api::{Code, Kind, Mode, Problem, Target};
+use podspy_api::{Code, Kind, Mode, Problem, Runtime, Target};
 use podspy_sampler::{Totals, notes_on_left_out};
 
-use super::contents::{Contents, Member, Segment, Source, segment_length};
+use super::contents::{Contents, Member, Segment, Source, best_of_each, segment_length};
 use super::query::Query;
 
 /// Segments may each name another process for one cause, and a few examples say enough.
@@ -29,18 +29,19 @@ impl Span<'_> {
         if self.query.kind == Kind::Threads {
             return self.segments.iter().flat_map(|dump| dump.targets.clone()).collect();
         }
-        self.members().filter(|member| self.covers(member)).map(|member| member.target.clone()).collect()
+        best_of_each(self.members().filter(|member| self.covers(member)))
     }
 
     /// The sum of the sampler's segments, if it had a process to sample.
     pub fn totals(&self) -> Option<Totals> {
         let mut totals = Totals::default();
-        self.segments.iter().filter(|segment| !segment.is_asked()).for_each(|segment| totals.add(&segment.totals));
+        self.segments.iter().filter(|segment| !segment.is_single()).for_each(|segment| totals.add(&segment.totals));
         (self.has_sampled_member() && totals.seconds > 0.0).then_some(totals)
     }
 
     pub fn notes(&self) -> Vec<Problem> {
         let mut notes = vec![Problem::new(Code::Approximate, self.origin())];
+        notes.extend(self.handovers().take(MAX_NOTES_OF_A_CODE));
         notes.extend(self.lateness());
         notes.extend(self.late_profiles().take(MAX_NOTES_OF_A_CODE));
         notes.extend(self.go_cpu_note());
@@ -63,6 +64,7 @@ impl Span<'_> {
             .or_else(left_out)
             .or_else(nothing_sampled)
             .or_else(|| self.go_cpu_note())
+            .or_else(|| self.miss())
             .unwrap_or_else(|| nothing_yet(self.query.kind))
     }
 
@@ -81,7 +83,7 @@ impl Span<'_> {
         // An asked process is looked for once in a round, which may have begun before a short span did.
         let (seconds, end_seconds) = (self.seconds(), self.end_seconds());
         self.contents.members.iter().filter(move |member| {
-            let lag = if member.mode == Mode::Asked { segment_length().as_secs_f64() } else { 0.0 };
+            let lag = if member.mode == Mode::Sampled { 0.0 } else { segment_length().as_secs_f64() };
             // The sampler names a process just before it adds the first segment that has it.
             member.last_seen.elapsed().as_secs_f64() <= seconds + lag
                 && member.first_seen.elapsed().as_secs_f64() >= end_seconds
@@ -89,18 +91,40 @@ impl Span<'_> {
     }
 
     fn has_sampled_member(&self) -> bool {
-        self.query.kind.is_in_history_by(Mode::Sampled) && self.members().any(|member| member.mode == Mode::Sampled)
+        self.sampled_members().next().is_some()
     }
 
-    fn covers(&self, Member { target, mode, .. }: &Member) -> bool {
+    fn sampled_members(&self) -> impl Iterator<Item = &Member> {
+        self.members().filter(|member| member.mode == Mode::Sampled && member.is_kept_for(self.query.kind))
+    }
+
+    /// Says why each process that is usually asked was sampled.
+    fn handovers(&self) -> impl Iterator<Item = Problem> {
+        let sampled = self.sampled_members().filter(|member| member.target.problem.is_none());
+        sampled.filter_map(|member| self.contents.handovers.get(&member.target.pid).cloned())
+    }
+
+    /// Why a process whose CPU was wanted could not have given it, even with `go-cpu`.
+    fn miss(&self) -> Option<Problem> {
+        let mut asked = self.members().filter(|member| member.mode == Mode::Asked && self.query.kind == Kind::Cpu);
+        asked.find_map(|member| member.target.problem.clone())
+    }
+
+    fn covers(&self, member @ Member { target, mode, .. }: &Member) -> bool {
+        let has_segment = |source| self.segments.iter().any(|it| it.source == source && it.gap.is_none());
+        let is_dumped = |other: &Member| other.mode == Mode::Dumped && other.target.pid == target.pid;
         match mode {
-            Mode::Sampled => self.query.kind.is_in_history_by(Mode::Sampled),
+            Mode::Sampled => member.is_kept_for(self.query.kind),
+            Mode::Dumped if target.problem.is_some() => member.is_kept_for(self.query.kind),
+            Mode::Dumped => has_segment(Source::Dumped { pid: target.pid }),
+            // That its pprof did not answer is no reason why a snapshot is missing.
+            Mode::Asked if target.problem.is_some() && self.query.kind.is_snapshot() && self.members().any(is_dumped) => {
+                has_segment(Source::Asked { pid: target.pid })
+            }
             Mode::Asked if target.problem.is_some() => {
                 self.query.kind.is_in_history_by(Mode::Asked) && (self.query.kind.is_snapshot() || self.settings.go_cpu)
             }
-            Mode::Asked => {
-                self.segments.iter().any(|it| it.source == Source::Asked { pid: target.pid } && it.gap.is_none())
-            }
+            Mode::Asked => has_segment(Source::Asked { pid: target.pid }),
         }
     }
 
@@ -157,7 +181,7 @@ impl Span<'_> {
         if self.is_up_to_date {
             return None;
         }
-        let newest = self.contents.segments.iter().rfind(|it| it.kind == self.query.kind && !it.is_asked());
+        let newest = self.contents.segments.iter().rfind(|it| it.kind == self.query.kind && !it.is_single());
         let is_sampled = self.contents.members.iter().any(|member| member.mode == Mode::Sampled);
         let message = format!(
             "the last {:.0} s are missing. The sidecar had not saved them, because it was short of CPU or its disk was \
@@ -185,7 +209,7 @@ impl Span<'_> {
         if self.query.kind != Kind::Cpu || !self.members().any(can_be_asked) {
             return None;
         }
-        let has_profile = self.segments.iter().any(|segment| segment.is_asked() && segment.file.is_some());
+        let has_profile = self.segments.iter().any(|segment| segment.is_single() && segment.file.is_some());
         let switched = self
             .contents
             .go_cpu_switched_at
@@ -236,7 +260,8 @@ fn nothing_yet(kind: Kind) -> Problem {
     // What an asked process gives over a span is kept only with `go-cpu`, and has a note of its own.
     let kept = |mode| {
         let is_kept = |kind: &Kind| kind.is_in_history_by(mode) && (mode == Mode::Sampled || kind.is_snapshot());
-        let runtimes = titles_where("and", |runtime| runtime.history_engine(mode).is_some());
+        let is_usual = |runtime: Runtime| runtime.is_asked() == (mode == Mode::Asked);
+        let runtimes = titles_where("and", |runtime| runtime.history_engine(mode).is_some() && is_usual(runtime));
         format!("{} of {runtimes}", enumerate(Kind::IN_HISTORY.into_iter().filter(is_kept), "and"))
     };
     let message = format!("history holds no {kind} yet. It keeps {}, and {}.", kept(Mode::Sampled), kept(Mode::Asked));

@@ -32,7 +32,7 @@ impl Query<'_> {
 
     /// Whether the span may reach into segments that have not been handed over yet.
     pub fn needs_cut(&self, contents: &Contents) -> bool {
-        let is_past_the_end = |it: &Segment| it.kind == self.kind && !it.is_asked() && it.began() >= self.end();
+        let is_past_the_end = |it: &Segment| it.kind == self.kind && !it.is_single() && it.began() >= self.end();
         !self.kind.is_snapshot()
             && (!contents.segments.iter().any(is_past_the_end) || contents.awaited(self.end()).count() > 0)
     }

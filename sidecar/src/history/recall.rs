@@ -89,7 +89,7 @@ async fn cut(history: &History, kind: Kind, end: Instant, stop: &CancellationTok
     let sampler_has_come = || {
         let segments = &history.contents().segments;
         let mut fresh = segments.iter().rev().take_while(|segment| segment.number > last_number);
-        fresh.any(|segment| segment.kind == kind && !segment.is_asked())
+        fresh.any(|segment| segment.kind == kind && !segment.is_single())
     };
     let asked_have_come = || !kind.is_in_history_by(Mode::Asked) || history.contents().awaited(end).count() == 0;
     let mut arrivals = history.arrivals.subscribe();

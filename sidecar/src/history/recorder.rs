@@ -16,6 +16,7 @@ pub async fn run(history: Arc<History>, sources: Sources) {
     loop {
         // Nothing remembers what an earlier run left.
         history.contents().clear();
+        history.fallbacks.send_replace(Vec::new());
         let folder = history.store.history();
         let _ = history.store.change(move || fs::remove_dir_all(folder)).await;
         history.switched_on().await;

@@ -41,8 +41,11 @@ async fn record(history: &History, sampler: &Sampler, kind: Kind) -> Problem {
     let length = if kind.is_snapshot() { segment_length() / 2 } else { segment_length() };
     let mut recording = sampler.start_history(new_capture_id(), settings, length, stem);
     let mut cuts = history.cuts.subscribe();
+    let mut fallbacks = history.fallbacks.subscribe();
+    fallbacks.mark_changed();
     loop {
         tokio::select! {
+            _ = fallbacks.changed(), if kind == Kind::Cpu => recording.set_fallbacks(fallbacks.borrow().clone()),
             _ = cuts.changed(), if !kind.is_snapshot() => recording.cut(),
             changed = history.settings_where(move |settings| settings.rate != rate), if !kind.is_snapshot() => {
                 rate = changed.rate;

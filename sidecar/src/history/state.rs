@@ -4,12 +4,13 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use podspy_api::history::History as HistorySettings;
-use podspy_api::{Kind, Mode, Problem, Target};
+use podspy_api::{Code, Kind, Mode, Problem, Target};
+use podspy_sampler::plan::Assignment;
 use serde::Serialize;
 use tokio::sync::watch;
 use utoipa::ToSchema;
 
-use super::contents::{Contents, Segment};
+use super::contents::{Contents, Segment, best_of_each};
 use crate::base::lock;
 use crate::store::Store;
 
@@ -26,6 +27,8 @@ pub struct History {
     pub(super) cuts: watch::Sender<()>,
     /// A change says that a segment has been added.
     pub(super) arrivals: watch::Sender<()>,
+    /// The processes without pprof whose CPU the sampler is to record.
+    pub(super) fallbacks: watch::Sender<Vec<Assignment>>,
     /// Counts the requests for the running step of vitals to end now.
     pub(super) step_requests: watch::Sender<u64>,
     pub(super) answered_step_request: watch::Sender<u64>,
@@ -56,6 +59,7 @@ impl History {
             contents: Mutex::default(),
             cuts: watch::Sender::default(),
             arrivals: watch::Sender::default(),
+            fallbacks: watch::Sender::default(),
             step_requests: watch::Sender::default(),
             answered_step_request: watch::Sender::default(),
         }
@@ -86,11 +90,13 @@ impl History {
     /// The kinds that it has something to say of, or has tried to record.
     pub fn kinds(&self) -> Vec<Kind> {
         let contents = self.contents();
-        let is_asked = |kind| contents.segments.iter().any(|segment| segment.kind == kind && segment.is_asked());
-        let has_sampled_member = contents.members.iter().any(|member| member.mode == Mode::Sampled);
+        let is_off = |segment: &Segment| segment.gap.as_ref().is_some_and(|gap| gap.code == Code::ProfilingOff);
+        let is_single = |kind| contents.segments.iter().any(|it| it.kind == kind && it.is_single() && !is_off(it));
+        let is_sampled = |kind| contents.members.iter().any(|it| it.mode == Mode::Sampled && it.is_kept_for(kind));
         // The sampler names its processes only with its first segment, so a history with nothing yet may be sampled.
-        let may_be_sampled = has_sampled_member || !Kind::IN_HISTORY.into_iter().any(is_asked);
-        let is_held = |&kind: &Kind| is_asked(kind) || (may_be_sampled && kind.is_in_history_by(Mode::Sampled));
+        let is_blank = !Kind::IN_HISTORY.into_iter().any(|kind| is_single(kind) || is_sampled(kind));
+        let is_held =
+            |&kind: &Kind| is_single(kind) || is_sampled(kind) || (is_blank && kind.is_in_history_by(Mode::Sampled));
         Kind::IN_HISTORY.into_iter().filter(is_held).collect()
     }
 
@@ -105,7 +111,7 @@ impl History {
             settings: *self.settings.borrow(),
             seconds: contents.segments.front().map_or(0, |oldest| oldest.reach_seconds() as u64),
             bytes: contents.bytes(),
-            targets: contents.members.iter().map(|member| member.target.clone()).collect(),
+            targets: best_of_each(&contents.members),
             problem: lock(&self.rejection).clone(),
         }
     }

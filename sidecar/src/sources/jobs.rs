@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::drawing;
 use super::running::Running;
 use super::turns::{Need, Turn, Turns, is_worth_whole_share};
-use crate::worker::{assemble, examine, render, survey, upload, walk};
+use crate::worker::{assemble, dump, examine, render, survey, upload, walk};
 
 /// Runs one survey, one upload, one walk and one other job at a time, as the memory budget assumes.
 #[derive(Clone, Default)]
@@ -33,6 +33,10 @@ impl Jobs {
 
     pub async fn assemble(&self, job: &assemble::Job) -> Result<assemble::Assembled, Problem> {
         self.run(assemble::ROLE, "read the result", job).await
+    }
+
+    pub async fn dump(&self, job: &dump::Job) -> Result<dump::Dumped, Problem> {
+        self.run(dump::ROLE, "read a snapshot from Go's memory", job).await
     }
 
     pub async fn examine(&self, job: &examine::Job) -> Result<Vec<Finding>, Problem> {

@@ -3,6 +3,7 @@
 pub mod asked;
 mod containers;
 mod drawing;
+pub mod fallback;
 mod jobs;
 mod meter;
 mod running;

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use podspy_api::{CaptureId, Problem, Settings};
-use podspy_sampler::plan::Plan;
+use podspy_sampler::plan::{Assignment, Plan};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::ChildStdin;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -80,6 +80,11 @@ impl Recording {
     /// Ends history's running segment, and goes on at a new rate.
     pub fn set_rate(&self, rate: u32) {
         self.sampler.send(Order { id: self.id, action: Action::SetRate(rate) }, None);
+    }
+
+    /// Has history sample these processes too, in place of the last such.
+    pub fn set_fallbacks(&self, fallbacks: Vec<Assignment>) {
+        self.sampler.send(Order { id: self.id, action: Action::SetFallbacks(fallbacks) }, None);
     }
 
     /// Asks for the final update now.

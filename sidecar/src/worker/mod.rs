@@ -3,6 +3,7 @@
 //! This is the children's side. The server's side is in `sources`.
 
 pub mod assemble;
+pub mod dump;
 pub mod examine;
 mod pipe;
 mod profiles;
@@ -32,6 +33,7 @@ pub fn run(role: &str) -> Option<ExitCode> {
         sample::ROLE => (Share::Sampler, Reads::OtherProcesses, sample::run),
         watch::ROLE => (Share::Helper, Reads::OtherProcesses, watch::run),
         walk::ROLE => (Share::Walk, Reads::OtherProcesses, || pipe::serve(walk::run)),
+        dump::ROLE => (Share::of_this_job(), Reads::OtherProcesses, || pipe::serve(dump::run)),
         assemble::ROLE => (Share::of_this_job(), Reads::OwnFiles, || pipe::serve(assemble::run)),
         examine::ROLE => (Share::of_this_job(), Reads::OwnFiles, || pipe::serve(examine::run)),
         render::ROLE => (Share::of_this_job(), Reads::OwnFiles, || render::run(pipe::read_job()?)),

@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use podspy_api::{CaptureId, Problem, Settings};
-use podspy_sampler::plan::Plan;
+use podspy_sampler::plan::{Assignment, Plan};
 use podspy_sampler::{Budget, Progress, Session};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,8 @@ pub enum Action {
     Cut,
     /// Gives history this many samples a second from now on.
     SetRate(u32),
+    /// Has history sample these processes, which did not answer when they were asked, in place of the last such.
+    SetFallbacks(Vec<Assignment>),
     Stop,
 }
 
@@ -76,6 +78,7 @@ pub fn run() -> Result<(), Problem> {
                 }
                 Action::Cut => session.cut(id),
                 Action::SetRate(rate) => session.set_rate(id, rate),
+                Action::SetFallbacks(fallbacks) => session.set_fallbacks(id, &fallbacks),
                 Action::Stop => session.stop(id),
             },
             Err(RecvTimeoutError::Timeout) => {}

@@ -137,10 +137,14 @@ impl Discovery {
                 recording.reclassify(identity, &process.target);
             }
             let decide = if recording.is_history() { decide_for_history } else { decide };
+            if process.target.runtime.is_some_and(|runtime| recording.bystanders.contains(&runtime)) {
+                recording.unlist(identity);
+                continue;
+            }
             let outcome = match decide(&process.target, recording.settings()) {
                 Decision::Sample(engine) => attachments.attach(&process, engine, recording),
                 Decision::LeaveOut(problem) => Err(problem),
-                Decision::Ask(_) | Decision::Ignore => {
+                Decision::Ask(_) | Decision::Dump(_) | Decision::Ignore => {
                     recording.unlist(identity);
                     continue;
                 }

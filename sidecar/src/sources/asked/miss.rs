@@ -10,6 +10,7 @@ use podspy_api::Problem;
 
 use super::client::Hints;
 use crate::base::config;
+use crate::sources::fallback;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(30);
 const MAX_PAUSE: Duration = Duration::from_secs(600);
@@ -77,8 +78,7 @@ impl Miss {
 
     /// The problem, for a caller that is not given a search of its own.
     pub fn remembered_problem(&self) -> Problem {
-        let message = format!("{} That is from an earlier search. Capture it alone to search now.", self.problem);
-        Problem::new(self.problem.code, message)
+        fallback::remembered(&self.problem)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use podspy_api::rules::{Condition, Rule};
 use podspy_api::{Kind, Settings, Trigger};
 use podspy_sampler::plan::plan;
-use podspy_sampler::survey::{Process, is_ready};
+use podspy_sampler::survey::{Process, can_be_tried};
 use tokio::time::{Instant, sleep};
 
 use super::judge::Match;
@@ -101,7 +101,7 @@ impl Actor {
         let began = Instant::now();
         while began.elapsed() <= START_PATIENCE {
             let processes = self.processes_of(container).await;
-            let ready = processes.iter().find(|process| is_ready(process));
+            let ready = processes.iter().find(|process| can_be_tried(process, &Settings::default()));
             // A process that is asked may be about to open the port that matters, so it gets one more pause.
             if ready.is_none_or(|process| !process.listeners.is_empty()) {
                 sleep((began.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)).await;
