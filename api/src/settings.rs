@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::Problem;
+use crate::{Problem, Runtime};
 pub use crate::engine::Engine;
 pub use crate::kind::Kind;
 use crate::kind::Shape;
@@ -254,6 +254,14 @@ impl Engine {
     pub fn can_take(self, settings: &Settings) -> bool {
         let abilities = self.abilities();
         abilities.kinds.contains(&settings.kind) && (settings.debug.is_none() || abilities.has_text_dumps)
+    }
+
+    /// Whether it can take the settings, and they name no other engine of its runtime.
+    pub fn is_tried_for(self, settings: &Settings) -> bool {
+        let is_passed_over = |runtime: Runtime| {
+            settings.engine != self && [self, settings.engine].iter().all(|engine| runtime.engines().contains(engine))
+        };
+        self.can_take(settings) && !Runtime::ALL.into_iter().any(is_passed_over)
     }
 }
 

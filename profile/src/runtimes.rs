@@ -5,6 +5,9 @@
 
 use podspy_api::Runtime;
 
+/// The states of a goroutine that waits for nothing but a CPU.
+pub const AWAKE_STATES: [&str; 2] = ["running", "runnable"];
+
 struct Conventions {
     /// Packages are installed in these folders, so a path is shown from there on.
     package_folders: &'static [&'static str],

@@ -46,8 +46,7 @@ pub fn select(processes: Vec<Process>, settings: &Settings) -> Result<Vec<Proces
 
 /// Whether the best engine for these settings could try the process now: it has started, and has a port if it needs one.
 fn is_ready(process: &Process, settings: &Settings) -> bool {
-    let is_named = |engine: &Engine| *engine == settings.engine;
-    let best = able_engines(process, settings).find(is_named).or_else(|| able_engines(process, settings).next());
+    let best = able_engines(process, settings).next();
     !is_setting_up(process) && best.is_some_and(|it| !it.abilities().needs_port || !process.listeners.is_empty())
 }
 
@@ -88,10 +87,10 @@ fn has_fallback(process: &Process, settings: &Settings) -> bool {
     process.target.runtime.is_some_and(Runtime::is_asked) && able_engines(process, settings).any(is_usable)
 }
 
-/// The engines of its runtime that can give what the settings ask for, best first.
+/// The engines of its runtime that a capture with these settings would try, best first.
 fn able_engines(process: &Process, settings: &Settings) -> impl Iterator<Item = Engine> {
     let engines = process.target.runtime.map_or(&[][..], Runtime::engines);
-    engines.iter().copied().filter(|engine| engine.can_take(settings))
+    engines.iter().copied().filter(|engine| engine.is_tried_for(settings))
 }
 
 fn is_setting_up(process: &Process) -> bool {

@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Limited};
 use podspy_api::archive::UNREADABLE_HEADER;
 use podspy_api::forecast::Forecast;
 use podspy_api::visit::Secret;
-use podspy_api::{CaptureId, Code, Problem, Record, Settings, Target, Vitals, compat, keys, layout, vitals};
+use podspy_api::{CaptureId, Code, Engine, Problem, Record, Settings, Target, Vitals, compat, keys, layout, vitals};
 use podspy_gopprof::{root_error_kind, send_over};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -29,6 +29,8 @@ const PLUGIN: &str = concat!("kubectl-podspy/", env!("CARGO_PKG_VERSION"));
 /// Follows a remedy that is meant for the injected sidecar.
 const NO_RESOURCES: &str = "An ephemeral container has no resources of its own, so first label the pod's template \
                             profile=enabled for a sidecar that has.";
+const TOO_OLD_FOR_GO: &str = "A newer sidecar reads this from Go's memory, without pprof. To get one, create the pod \
+                              again, as with kubectl rollout restart.";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -171,6 +173,9 @@ impl Sidecar {
             if needs_injection(&error) {
                 error.message = format!("{error} {NO_RESOURCES}");
             }
+            if self.is_too_old_for_go(&record).await {
+                error.message = format!("{error} {TOO_OLD_FOR_GO}");
+            }
             return Err(error);
         }
         let caveat = record.notes.iter().any(needs_injection).then(|| format!("Note: {NO_RESOURCES}"));
@@ -179,6 +184,17 @@ impl Sidecar {
         let mut captured = Captured::of_record(record, bytes, via);
         captured.notes.extend(caveat);
         Ok(captured)
+    }
+
+    /// Whether a newer sidecar would have read a Go process's memory where this one has failed.
+    async fn is_too_old_for_go(&self, record: &Record) -> bool {
+        let is_of_go = |error: &Problem| {
+            error.code == Code::NoPprof || (error.code == Code::WrongKind && error.message.contains("not for go,"))
+        };
+        // Only the first release has no vitals. Any other refuses this span at once.
+        record.error.as_ref().is_some_and(is_of_go)
+            && Engine::GoMemory.can_take(&record.settings)
+            && self.send(Method::GET, "/v1/vitals?seconds=0", HEALTH_TIMEOUT).await.is_err_and(|it| it.code == Code::UnknownRoute)
     }
 
     pub async fn download(&self, path: &str) -> Result<Vec<u8>, Problem> {

@@ -1,6 +1,6 @@
 //! The app's own code in a profile: what costs most, and where its threads wait.
 
-use podspy_profile::{Order, Profile, StackGroup, View};
+use podspy_profile::{AWAKE_STATES, Order, Profile, StackGroup, View};
 use serde::Serialize;
 
 /// With fewer samples of CPU, any function may lead by chance.
@@ -81,19 +81,23 @@ pub fn longest_waits<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Vec
 
 fn wait_of(group: StackGroup, divisor: f64) -> Option<Wait> {
     let threads = group.count as f64 / divisor;
+    let is_parked = group.frames.first().is_some_and(|frame| frame.caption.starts_with(PARKED));
     let state = match &group.state {
         _ if group.is_idle => return None,
         Some(state) if state.starts_with("waiting for") => {
             return Some(Wait { threads, function: None, waits_in: state.clone(), remote: None, peer: None });
         }
         Some(state) if state.starts_with("blocked") => state,
-        None if group.frames.first()?.caption.starts_with(PARKED) => "parked",
+        Some(reason) if is_parked && !AWAKE_STATES.contains(&reason.as_str()) => reason,
+        None if is_parked => "parked",
         _ => return None,
     };
     let own = group.frames.iter().position(|frame| frame.is_own).unwrap_or(0);
     let callee = group.frames[..own].last().map(|frame| frame.caption.split(" (").next().unwrap_or_default());
     let waits_in = match callee {
         Some(callee) if state.contains("holding") => format!("{callee}, {state}"),
+        // A wait reason, such as "chan send", says it better than the function that Go's compiler has called.
+        Some(callee) if is_parked && group.state.is_some() && callee.starts_with("runtime.") => state.to_owned(),
         Some(callee) => callee.to_owned(),
         None => state.to_owned(),
     };

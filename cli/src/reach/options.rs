@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::HeaderValue;
 use podspy_api::options::PprofLocation;
 use podspy_api::text::tidy;
-use podspy_api::{Code, Engine, Problem, Settings};
+use podspy_api::{Code, Engine, Problem, Runtime, Settings};
 use podspy_gopprof::authorization::{basic, bearer};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -62,6 +62,16 @@ impl Options {
         }
         if matches!(target, Target::Pods(_)) && self.pprof.is_none() {
             return Ok(());
+        }
+        if !Engine::GoPprof.is_tried_for(settings) && settings.kind.suits(Runtime::Go) {
+            let flag = match settings.engine {
+                Engine::Auto => format!("--kind {}", settings.kind),
+                engine => format!("--engine {engine}"),
+            };
+            let message = format!(
+                "{flag} reads Go from inside its pod, and not through pprof. Name a pod without --pprof, or leave it out."
+            );
+            return Err(Problem::new(Code::WrongKind, message));
         }
         if !Engine::GoPprof.can_take(settings) {
             let message = format!("--kind {} is not for Go. Take cpu, heap or goroutine.", settings.kind);

@@ -28,7 +28,7 @@ pub async fn find(
 
 /// Lists only ports that must be this container's, since a neighbour's profile would be a wrong picture.
 fn candidates(pod: &Pod, container: &str, settings: &Settings) -> Vec<PprofLocation> {
-    if !Engine::GoPprof.can_take(settings) || settings.pid.is_some() {
+    if !Engine::GoPprof.is_tried_for(settings) || settings.pid.is_some() {
         return Vec::new();
     }
     let is_alone = pod.lasting_containers().len() == 1;

@@ -104,6 +104,29 @@ fn the_first_releases_captures_are_all_listed() {
 }
 
 #[test]
+fn a_sidecar_that_cannot_read_gos_memory_is_said_to_be_too_old_only_where_a_newer_one_could() {
+    let refusal = |kind: &str, code: &str, message: &str, is_old: bool| {
+        let cluster = cluster_with_web();
+        let mut failed = record(CPU, kind);
+        failed["state"] = json!("failed");
+        failed["error"] = json!({"code": code, "message": message});
+        cluster.add_answer(DEFAULT_PORT, "/healthz", "", "ok");
+        cluster.add_answer(DEFAULT_PORT, "POST /v1/captures", "", failed.to_string());
+        if !is_old {
+            cluster.add_answer(DEFAULT_PORT, "/v1/vitals", "", "{}");
+        }
+        let said = cluster.run(&format!("capture web --kind {kind}")).stderr;
+        assert!(said.contains(message), "{said}");
+        said.contains("A newer sidecar reads this from Go's memory")
+    };
+    assert!(refusal("goroutine", "no_pprof", "pid 7 serves no pprof.", true));
+    assert!(refusal("wall", "wrong_kind", "kind=wall is not for go, which has: cpu.", true));
+    assert!(!refusal("goroutine", "no_pprof", "pid 7 serves no pprof.", false));
+    assert!(!refusal("mutex", "no_pprof", "pid 7 serves no pprof.", true));
+    assert!(!refusal("heap", "wrong_kind", "kind=heap is not for ruby, which has: cpu.", true));
+}
+
+#[test]
 fn newer_kinds_runtimes_and_engines_are_listed_by_their_own_words() {
     let cluster = newer_cluster();
     for list in ["list web", "list --archive"] {

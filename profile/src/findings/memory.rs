@@ -4,7 +4,7 @@ use podspy_api::Vitals;
 use podspy_api::vitals::Rise;
 
 use super::evidence::Evidence;
-use super::holder;
+use super::{goroutines, holder};
 use super::words::{counted, mebibytes, percent, time};
 
 const NEAR_LIMIT: f64 = 0.9;
@@ -70,13 +70,14 @@ pub fn growing(evidence: &Evidence<'_>) -> Option<String> {
     let outlook = vitals.memory_limit_bytes.map_or(String::new(), |limit| {
         format!(" At that rate it reaches its {} limit in {}.", mebibytes(limit), time(spans_to(limit) * seconds))
     });
+    let cause = holder::of_growth(evidence, rise as f64 / seconds).or_else(|| goroutines::pile(evidence));
     Some(format!(
         "{} grew by {} in {}, to {}.{outlook} Unless it is still warming up, it may leak memory. {}",
         evidence.subject(),
         mebibytes(rise),
         time(seconds),
         mebibytes(held_bytes(vitals)),
-        holder::of_growth(evidence, rise as f64 / seconds).as_deref().unwrap_or(NEXT_STEP_FOR_GROWTH)
+        cause.as_deref().unwrap_or(NEXT_STEP_FOR_GROWTH)
     ))
 }
 

@@ -6,6 +6,7 @@ mod cpu;
 mod downstream;
 mod event_loop;
 mod evidence;
+mod goroutines;
 mod holder;
 mod interpreter;
 mod memory;

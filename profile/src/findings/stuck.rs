@@ -4,13 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use podspy_api::Kind;
 use podspy_api::text::enumerate;
 
 use super::evidence::{Call, Evidence, Row};
+use super::goroutines;
 use super::unmoved::{self, Unmoved};
 use super::words::{self, counted, time};
-use crate::Profile;
+use crate::{AWAKE_STATES, Profile};
 
 const MAX_PLACES: usize = 3;
 
@@ -79,10 +79,15 @@ fn may_wait_for_lock(row: Row<'_>) -> bool {
 fn stuck_goroutines(evidence: &Evidence<'_>) -> Option<String> {
     let (queues, seconds) = lasting_queues(evidence).filter(|_| does_no_work(evidence))?;
     let count: usize = queues.iter().map(|(_, count)| count).sum();
+    // Only a dump from memory has states, and then there may be no pprof to ask for text.
+    let next_step = if queues.iter().all(|(row, _)| row.state().is_empty()) {
+        "A capture of goroutine with debug=2 says how long each has waited."
+    } else {
+        "A capture of goroutine has the whole stacks: check the order in which they take their locks."
+    };
     Some(format!(
         "{}, {count} goroutines wait for a mutex, in queues that are no shorter than {} before, and hardly any code \
-         runs: {}. That is a deadlock, or a holder that is slow to let go. A capture of goroutine with debug=2 says how \
-         long each has waited.",
+         runs: {}. That is a deadlock, or a holder that is slow to let go. {next_step}",
         evidence.place(),
         time(seconds),
         places(queues.into_iter())
@@ -99,9 +104,7 @@ fn does_no_work(evidence: &Evidence<'_>) -> bool {
 
 /// The queues for a mutex that have not shrunk, if two goroutines or more are in them, and over how many seconds.
 fn lasting_queues<'a>(evidence: &Evidence<'a>) -> Option<(Vec<(Row<'a>, usize)>, f64)> {
-    let dumps = unmoved::dumps(evidence, Kind::Goroutine);
-    let (newest, older) = dumps.split_first()?;
-    let before = older.iter().find(|dump| unmoved::seconds_between(dump, newest) >= unmoved::MIN_SECONDS)?;
+    let (before, newest) = goroutines::two_dumps(evidence)?;
     let earlier = mutex_queues(evidence, before);
     let mut queues = mutex_queues(evidence, newest);
     queues.retain(|stack, (_, count)| earlier.get(stack).is_some_and(|(_, before)| before <= count));
@@ -112,7 +115,10 @@ fn lasting_queues<'a>(evidence: &Evidence<'a>) -> Option<(Vec<(Row<'a>, usize)>,
 /// How many goroutines wait for a mutex, by their stack.
 fn mutex_queues<'a>(evidence: &Evidence<'a>, dump: &'a Profile) -> BTreeMap<Vec<Call<'a>>, (Row<'a>, usize)> {
     let mut queues = BTreeMap::new();
-    for row in evidence.rows(dump).filter(|row| row.calls().any(|call| GO_LOCKS.contains(&call.name))) {
+    let is_queued = |row: &Row<'_>| {
+        !AWAKE_STATES.contains(&row.state()) && row.calls().any(|call| GO_LOCKS.contains(&call.name))
+    };
+    for row in evidence.rows(dump).filter(is_queued) {
         queues.entry(row.calls().collect()).or_insert((row, 0)).1 += row.count() as usize;
     }
     queues

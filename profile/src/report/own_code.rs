@@ -1,13 +1,13 @@
 //! Tells the app's own code from its libraries', and idle threads from those that have work in hand.
 
-use crate::runtimes::is_library;
+use crate::runtimes::{AWAKE_STATES, is_library};
 use crate::{Frame, FrameId, LabelsId, Profile, StackId};
 
 /// A main thread has one of these on its stack for as long as it lives, so they show no work in hand.
 const ENTRY_POINTS: [&str; 5] = ["<main>", "<top (required)>", "<module>", "main", "main.main"];
 /// A thread that is blocked while it holds the interpreter's lock stops all others, so it is never idle.
 const BLOCKED_STATES: [&str; 3] = ["blocked", "blocked with no timeout", "blocked on a lock"];
-/// Goroutines have no label for their state. Those that wait end in one of these.
+/// Go's own profile has no label for a goroutine's state. Those that wait end in one of these.
 const PARKED_IN: [&str; 3] = ["runtime.gopark", "runtime.goparkunlock", "runtime.notetsleepg"];
 /// A Go app starts its own listeners, so its code is on the stack of a goroutine that only waits for a client.
 const AWAITS_CLIENT_IN: &str = "internal/poll.(*FD).Accept";
@@ -30,6 +30,10 @@ impl Profile {
     pub fn remove_idle(&mut self) {
         let idleness = Idleness::of(self);
         self.retain_samples(|stack, labels| !idleness.is_idle(stack, labels));
+    }
+
+    pub(crate) fn counts_goroutines(&self) -> bool {
+        self.sample_types[self.default_column].name == "goroutine"
     }
 
     /// For each stack, its innermost frame that passes the test.
@@ -58,12 +62,14 @@ struct StackFacts {
 
 struct LabelFacts {
     is_blocked: bool,
+    /// A goroutine that has been woken still ends in the frame where it was parked.
+    is_awake: bool,
     has_remote: bool,
 }
 
 impl Idleness {
     pub fn of(profile: &Profile) -> Self {
-        let counts_goroutines = profile.sample_types[profile.default_column].name == "goroutine";
+        let counts_goroutines = profile.counts_goroutines();
         let is_own: Vec<bool> = profile.frames().map(|frame| profile.is_own(frame)).collect();
         let mut stacks = vec![StackFacts::default()];
         for &(callers, frame) in profile.stacks.iter().skip(1) {
@@ -81,6 +87,7 @@ impl Idleness {
         }
         let label_sets = (0..profile.label_sets.len() as u32).map(LabelsId).map(|set| LabelFacts {
             is_blocked: profile.label(set, "state").is_some_and(|state| BLOCKED_STATES.contains(&&*state)),
+            is_awake: profile.label(set, "state").is_some_and(|state| AWAKE_STATES.contains(&&*state)),
             has_remote: profile.label(set, "remote").is_some(),
         });
         Self { stacks, label_sets: label_sets.collect() }
@@ -89,6 +96,6 @@ impl Idleness {
     pub fn is_idle(&self, stack: StackId, labels: LabelsId) -> bool {
         let (stack, labels) = (self.stacks[stack.index()], &self.label_sets[labels.index()]);
         let has_work = stack.has_other_own_code || (stack.has_entry_point && labels.has_remote);
-        (labels.is_blocked || stack.is_parked) && !has_work
+        (labels.is_blocked || (stack.is_parked && !labels.is_awake)) && !has_work
     }
 }

@@ -62,7 +62,8 @@ impl Profile {
             members.count = members.count.saturating_add(sample.values[column]);
             members.label_sets.push(sample.labels);
         }
-        groups.sort_by_cached_key(|key, members| (key.is_idle && key.state.is_some(), Reverse(members.count)));
+        let comes_last = |key: &Key| key.is_idle && key.state.is_some() && !profile.counts_goroutines();
+        groups.sort_by_cached_key(|key, members| (comes_last(key), Reverse(members.count)));
         Ok(groups.into_iter().map(move |(key, members)| describe(&profile, key, &members)))
     }
 }

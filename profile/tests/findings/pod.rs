@@ -87,12 +87,19 @@ pub fn dump(second: i64, threads: &[Step<'_>]) -> Profile {
     profile
 }
 
+/// A stack may end in ` [STATE]`, as in a dump from memory.
 pub fn goroutines(second: i64, stacks: &[(i64, &str)]) -> Profile {
     let mut profile = Profile::new(vec![ValueType::new("goroutine", "count")]);
     profile.start_unix_nanos = second * 1_000_000_000;
     for &(count, stack) in stacks {
+        let (stack, state) = match stack.split_once(" [") {
+            Some((stack, state)) => (stack, state.strip_suffix(']')),
+            None => (stack, None),
+        };
         let stack = intern(&mut profile, stack);
-        profile.add(stack, LabelsId::default(), &[count]);
+        let labels = Vec::from_iter(state.map(|state| profile.text_label("state", state)));
+        let labels = profile.intern_labels(labels);
+        profile.add(stack, labels, &[count]);
     }
     profile
 }

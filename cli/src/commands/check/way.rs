@@ -3,7 +3,7 @@
 use podspy_api::forecast::Forecast;
 use podspy_api::runtime::titles_where;
 use podspy_api::text::enumerate;
-use podspy_api::{Code, Engine, Mode, Problem, Runtime, Settings, Target};
+use podspy_api::{Code, Engine, Problem, Runtime, Settings, Target};
 use podspy_inject::Perf;
 
 use super::finding::{Finding, Status};
@@ -88,19 +88,16 @@ fn describe_ephemeral(new: &NewSidecar, settings: &Settings) -> String {
         }
     }
     let mut conditions = Vec::new();
-    let sampled = titles_where("or", |runtime| runtime.has_mode(Mode::Sampled) && settings.kind.suits(runtime));
-    if !sampled.is_empty() {
-        let user = if new.container.has_ptrace() {
-            String::new()
-        } else {
-            format!(" that runs as UID {uid} on a node without Yama")
-        };
-        conditions.push(format!("{sampled}{user}"));
-    }
-    if Engine::GoPprof.can_take(settings) {
+    let user =
+        if new.container.has_ptrace() { String::new() } else { format!(" that runs as UID {uid} on a node without Yama") };
+    let sampled = titles_where("or", |runtime| runtime.is_interpreted() && settings.kind.suits(runtime));
+    conditions.extend((!sampled.is_empty()).then(|| format!("{sampled}{user}")));
+    let reads_go = Engine::GoMemory.can_take(settings);
+    if Engine::GoPprof.can_take(settings) && !(reads_go && user.is_empty()) {
         let tried = if new.misses.is_empty() { String::new() } else { format!(" on another port ({})", new.misses) };
         conditions.push(format!("Go that serves pprof{tried}"));
     }
+    conditions.extend(reads_go.then(|| format!("Go{user}")));
     format!(
         "{addition} {} SYS_PTRACE. The cluster accepts it, but only that container can tell what the pod runs. The \
          capture fails unless it is {}.",

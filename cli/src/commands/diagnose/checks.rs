@@ -42,8 +42,9 @@ fn why_goroutines_are_unjudged(live: &Live) -> Option<Problem> {
         Ok(vitals) => vitals,
         Err(problem) => return Some(problem.clone()),
     };
-    let cause = "some wait for one, but in a program that works they may only be taking turns. A capture of goroutine \
-                 with --debug 2 says how many minutes each has waited, and one of goroutineleak which can never wake.";
+    let cause = "some wait for one, but in a program that works they may only be taking turns. Where Go serves pprof, a \
+                 capture of goroutine with --debug 2 says how many minutes each has waited, and one of goroutineleak \
+                 which can never wake.";
     may_hide_stuck_goroutines(vitals, &Taken::profiles(&live.captures), &Taken::targets(&live.captures))
         .then(|| Problem::new(Code::Approximate, cause))
 }

@@ -45,6 +45,7 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
         report.hottest = ranking(&live.captures, Kind::Cpu);
         report.waits = longest_waits(waiting(&live.captures));
         report.task_waits = profile_of(&live.captures, Kind::Tasks).map(tasks::commonest_waits).unwrap_or_default();
+        report.heap = ranking(&live.captures, Kind::Heap);
         report.holders = profile_of(&live.captures, Kind::Retained).map(holders::Largest::of);
         report.captures.extend(newest_of_each_kind(live.captures).filter_map(|taken| keep(taken, false)));
     }

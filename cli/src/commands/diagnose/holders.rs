@@ -1,4 +1,4 @@
-//! What holds the memory of a Ruby or Python app that is short of it, or that was killed for lack of it.
+//! What holds the memory of an app that is short of it, or that was killed for lack of it.
 
 use jiff::{SignedDuration, Timestamp};
 use podspy_api::{Finding, FindingCode, Kind, Record, Settings, Target, Vitals};
@@ -25,15 +25,30 @@ const MAX_DELAY_OF_RULE: SignedDuration = SignedDuration::from_secs(2);
 ///
 /// A walk takes seconds of CPU time, so a healthy pod gets none. Only two walks can say what grows.
 pub fn walk_for(vitals: &[Vitals], processes: &[Target], settings: &Settings) -> Option<Settings> {
-    let can_walk = |finding: &Finding| {
-        let inside = processes.iter().filter(|it| it.container == finding.container && it.problem.is_none());
-        inside.filter_map(|process| process.runtime).any(|runtime| Kind::Retained.suits(runtime))
-    };
-    let findings = podspy_profile::findings(vitals, &[], &[]);
-    let first = |code| findings.iter().find(|finding| finding.code == code && can_walk(finding));
-    let finding = first(FindingCode::MemoryGrowing).or_else(|| first(FindingCode::MemoryNearLimit))?;
+    let finding = short_of_memory(vitals).find(|finding| can_take(Kind::Retained, finding, processes))?;
     let seconds = settings.seconds.filter(|_| finding.code == FindingCode::MemoryGrowing);
-    Some(Settings { kind: Kind::Retained, seconds, container: finding.container.clone(), ..settings.clone() })
+    Some(Settings { kind: Kind::Retained, seconds, container: finding.container, ..settings.clone() })
+}
+
+/// Like [`walk_for`], for Go's profile of its heap. That changes only at a collection, so it is taken whole.
+pub fn heap_for(vitals: &[Vitals], processes: &[Target], settings: &Settings) -> Option<Settings> {
+    // Beside an interpreter, Go is more likely a helper.
+    let is_of_go = |it: &Finding| can_take(Kind::Heap, it, processes) && !can_take(Kind::Retained, it, processes);
+    let finding = short_of_memory(vitals).find(is_of_go)?;
+    Some(Settings { kind: Kind::Heap, seconds: None, container: finding.container, ..settings.clone() })
+}
+
+/// The findings that a look at the heap would explain. Memory that grows comes first.
+pub fn short_of_memory(vitals: &[Vitals]) -> impl Iterator<Item = Finding> {
+    let mut findings = podspy_profile::findings(vitals, &[], &[]);
+    findings.retain(|finding| matches!(finding.code, FindingCode::MemoryGrowing | FindingCode::MemoryNearLimit));
+    findings.sort_by_key(|finding| finding.code != FindingCode::MemoryGrowing);
+    findings.into_iter()
+}
+
+fn can_take(kind: Kind, finding: &Finding, processes: &[Target]) -> bool {
+    let inside = processes.iter().filter(|it| it.container == finding.container && it.problem.is_none());
+    inside.filter_map(|process| process.runtime).any(|runtime| kind.suits(runtime))
 }
 
 /// The largest paths of a walk. The memory that no object explains is among them.
@@ -161,12 +176,14 @@ mod tests {
             };
             let process = Target { container: Some("web".into()), runtime: Some(runtime), ..Target::default() };
             let settings = Settings { seconds: Some(10.0), ..Settings::default() };
-            walk_for(&[vitals], &[process], &settings).map(|walk| (walk.container.unwrap(), walk.seconds))
+            let (vitals, processes) = ([vitals], [process]);
+            assert_eq!(heap_for(&vitals, &processes, &settings).is_some(), runtime == Runtime::Go && used == 95);
+            walk_for(&vitals, &processes, &settings).map(|walk| (walk.container.unwrap(), walk.seconds))
         };
         assert_eq!(walk(Runtime::Ruby, 60, 0), None);
         assert_eq!(walk(Runtime::Ruby, 95, 0), Some(("web".into(), None)));
         assert_eq!(walk(Runtime::Python, 95, 20), Some(("web".into(), Some(10.0))));
-        assert_eq!(walk(Runtime::Go, 95, 20), None);
+        assert_eq!([walk(Runtime::Go, 95, 20), walk(Runtime::Go, 60, 0)], [None, None]);
     }
 
     #[test]

@@ -15,6 +15,7 @@ use crate::commands::figures::{UNKNOWN, against_limit, mebibytes, millicores, or
 use crate::commands::hotspots::{MIN_SAMPLES, Share, Wait};
 
 const CPU_HEADING: &[&str] = &["CPU", "SHARE", "FUNCTION"];
+const HEAP_HEADING: &[&str] = &["HEAP", "SHARE", "FUNCTION"];
 const MAX_EVENTS: usize = 8;
 const MAX_NAMED_PODS: usize = 5;
 
@@ -79,6 +80,7 @@ pub fn tables(report: &Report, now: Timestamp) -> Vec<Table> {
         shares("Hottest code", CPU_HEADING, &report.hottest, millicores).drawn_from(report.capture(Kind::Cpu, false)),
         waits("Longest waits", &report.waits).drawn_from(report.capture(Kind::Wall, false)),
         task_waits(report),
+        shares("Live memory", HEAP_HEADING, &report.heap, bytes).drawn_from(report.capture(Kind::Heap, false)),
     ];
     if let Some(largest) = &report.holders {
         let title = if largest.is_change { "Holders that grew" } else { "Largest holders of memory" };
@@ -101,19 +103,22 @@ fn tables_of_exit(report: &Report, exit: &LastExit, now: Timestamp) -> Vec<Table
     let title = |what| {
         format!("Before an exit of container {}, {} ago: {what}", exit.container, brief(now.duration_since(exit.at)))
     };
-    let bytes = |bytes: f64| mebibytes(bytes as u64);
     let of = |kind| report.capture(kind, true);
     let mut tables = Vec::new();
     // Every process grows as it starts, so these would only mislead about another kind of end.
     if report.findings.iter().any(|finding| is_about_memory(finding.code)) {
         let growth =
             shares(title("code that ran as memory grew"), &["GROWTH", "SHARE", "FUNCTION"], &exit.growth, bytes);
-        let heap = shares(title("live memory"), &["HEAP", "SHARE", "FUNCTION"], &exit.heap, bytes);
+        let heap = shares(title("live memory"), HEAP_HEADING, &exit.heap, bytes);
         tables.extend([growth.drawn_from(of(Kind::Growth)), heap.drawn_from(of(Kind::Heap))]);
     }
     tables.push(waits(title("waits"), &exit.waits));
     tables.push(shares(title("hottest code"), CPU_HEADING, &exit.hottest, millicores).drawn_from(of(Kind::Cpu)));
     tables
+}
+
+fn bytes(bytes: f64) -> String {
+    mebibytes(bytes as u64)
 }
 
 pub fn is_about_memory(code: FindingCode) -> bool {

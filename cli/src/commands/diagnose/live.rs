@@ -57,7 +57,8 @@ impl Examiner<'_> {
         });
         let kinds = kinds_for(processes.iter().filter_map(|process| process.runtime));
         self.progress.source_began();
-        let mut captures = take_all(&kinds, async |kind| self.take(sidecar, of_kind(settings, kind)).await).await;
+        let take = async |kind| self.take(sidecar, of_kind(settings, kind)).await;
+        let mut captures = join_all(kinds.iter().map(|&kind| take(kind))).await;
 
         // A capture that failed at once has vitals of a moment only, which would miss a burst.
         let whole = settings.seconds.unwrap_or_default();
@@ -68,9 +69,11 @@ impl Examiner<'_> {
             Some(vitals) => Ok(vitals.to_vec()),
             None => self.watch_vitals(sidecar).await,
         };
-        let walk = vitals.as_ref().ok().and_then(|vitals| holders::walk_for(vitals, &processes, settings));
-        if let Some(walk) = walk.filter(|_| !self.stop.is_cancelled()) {
-            captures.push(self.take(sidecar, walk).await);
+        follow_up(&mut captures, take).await;
+        let measured = vitals.as_deref().unwrap_or_default();
+        let of_memory = [holders::walk_for, holders::heap_for].map(|choose| choose(measured, &processes, settings));
+        for settings in of_memory.into_iter().flatten().filter(|_| !self.stop.is_cancelled()) {
+            captures.push(self.take(sidecar, settings).await);
         }
         Ok(Live {
             via: if sidecar.is_ephemeral() { Via::Ephemeral } else { Via::Sidecar },
@@ -92,13 +95,19 @@ impl Examiner<'_> {
         let sidecar = interrupt::unless(self.stop, self.reach.sidecar(pod, self.settings)).await;
         self.progress.source_began();
         let kinds = kinds_for([Runtime::Go]);
-        let taking = take_all(&kinds, async |kind| {
+        let take = async |kind| {
             let fetched = pprof.capture(&of_kind(self.settings, kind), self.stop).await;
             let captured =
                 fetched.map(|(bytes, _)| Captured { bytes, via: Via::Pprof, notes: Vec::new(), record: None });
             Taken::new(kind, None, captured)
-        });
-        let (captures, vitals) = tokio::join!(taking, async { self.watch_vitals(&sidecar?).await });
+        };
+        let taking = join_all(kinds.iter().map(|&kind| take(kind)));
+        let (mut captures, vitals) = tokio::join!(taking, async { self.watch_vitals(&sidecar?).await });
+        follow_up(&mut captures, take).await;
+        // pprof is of the one container that the vitals are of, unless a sidecar has measured several.
+        if vitals.as_ref().is_ok_and(|it| it.len() == 1 && holders::short_of_memory(it).next().is_some()) {
+            captures.push(take(Kind::Heap).await);
+        }
         Live { via: Via::Pprof, processes: Vec::new(), vitals, captures }
     }
 
@@ -108,26 +117,26 @@ impl Examiner<'_> {
     }
 }
 
-/// Go has no `wall`, so it takes a second dump at the end to show which goroutines have not moved.
+/// Call this once the pod has been watched. A second dump then shows which goroutines have not moved, and which pile up.
 ///
 /// Tasks are taken only of an app that has some, which would otherwise be left with a failed capture and its Event.
-async fn take_all(kinds: &[Kind], take: impl AsyncFn(Kind) -> Taken) -> Vec<Taken> {
-    let mut captures = join_all(kinds.iter().map(|&kind| take(kind))).await;
+async fn follow_up(captures: &mut Vec<Taken>, take: impl AsyncFn(Kind) -> Taken) {
     if captures.iter().any(|taken| taken.kind == Kind::Goroutine && taken.profile.is_ok()) {
         captures.extend(Some(take(Kind::Goroutine).await).filter(|second| second.profile.is_ok()));
     }
     if captures.iter().flat_map(|taken| &taken.record).flat_map(|record| &record.notes).any(tasks::are_left_out) {
         captures.push(take(Kind::Tasks).await);
     }
-    captures
 }
 
-/// For each runtime: where its CPU goes, where it waits if it can tell, and its stacks at one instant.
+/// For each runtime: where its CPU goes, where it waits, and its stacks at one instant.
+///
+/// Two dumps of goroutines say where Go waits, for far less than `wall` would cost.
 fn kinds_for(runtimes: impl IntoIterator<Item = Runtime>) -> Vec<Kind> {
-    let mut kinds = Vec::new();
+    let mut kinds: Vec<Kind> = Vec::new();
     for runtime in runtimes {
-        let dump = if Kind::Goroutine.suits(runtime) { Kind::Goroutine } else { Kind::Threads };
-        kinds.extend([Kind::Cpu, Kind::Wall, dump].into_iter().filter(|kind| kind.suits(runtime)));
+        let waits: &[Kind] = if Kind::Goroutine.suits(runtime) { &[Kind::Goroutine] } else { &[Kind::Wall, Kind::Threads] };
+        kinds.extend([Kind::Cpu].iter().chain(waits).filter(|kind| kind.suits(runtime)));
     }
     Kind::ALL.into_iter().filter(|kind| kinds.contains(kind)).collect()
 }

@@ -50,6 +50,8 @@ pub struct Report {
     pub task_waits: Vec<TaskWait>,
     /// What holds most memory, or grew most. The heap is walked only if a finding is about memory.
     pub holders: Option<Largest>,
+    /// The Go code that took most of the live memory. That too is looked at only if a finding is about memory.
+    pub heap: Vec<Share>,
     pub last_exit: Option<LastExit>,
     pub last_walk: Option<WalkSummary>,
     pub events: Vec<Event>,

@@ -107,6 +107,10 @@ async fn read_in_any_time(cluster: &Cluster, pod: &Pod, span: Duration) -> Resul
         Ok(_) if reading.cores < IDLE_CORES => reading.hottest = Hottest::missing("idle"),
         Ok(hottest) => reading.hottest = hottest,
         Err(problem) if problem.code == Code::UnknownRoute => reading.hottest = Hottest::missing("old sidecar"),
+        Err(problem) if problem.code == Code::NoPprof => {
+            reading.hottest = Hottest::missing("needs pprof or perf");
+            reading.notes.push(problem);
+        }
         Err(problem) => {
             reading.hottest = Hottest::missing(problem.code);
             reading.notes.push(problem);
