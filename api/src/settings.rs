@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
 
-use crate::{Problem, Runtime};
 pub use crate::engine::Engine;
 pub use crate::kind::Kind;
 use crate::kind::Shape;
 use crate::text::{choose, closest, enumerate, parse_switch, quote, split_list, tidy, unknown, without_digit_grouping};
+use crate::{Problem, Runtime};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 pub(crate) const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);

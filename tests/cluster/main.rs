@@ -19,3 +19,4 @@ mod rollout;
 mod ruby;
 mod sampling;
 mod store;
+mod without_pprof;

@@ -1,7 +1,7 @@
 //! `/v1/forecast`, on which `kubectl podspy check` rests.
 
 use podspy_tests::manifest::SPINNING_METHOD;
-use podspy_tests::{Sidecar, items};
+use podspy_tests::{Sidecar, assert_note, items};
 use serde_json::Value;
 
 use crate::harness::{Pod, Spec};
@@ -20,7 +20,9 @@ fn agree(sidecar: &Sidecar, query: &str, code: Option<&str>) -> Value {
 fn a_forecast_fails_when_the_capture_would_and_leaves_nothing_behind() {
     let (pod, sidecar) = Pod::with_app(Spec::go(&["-idle", "-pprof=none"]));
     agree(&sidecar, "kind=cpu", Some("no_pprof"));
-    agree(&sidecar, "kind=wall", Some("wrong_kind"));
+    agree(&sidecar, "kind=growth", Some("wrong_kind"));
+    let from_memory = agree(&sidecar, "kind=goroutine", None);
+    assert_note(&from_memory, "no_pprof", "So podspy would read its memory instead");
     agree(&sidecar, "container=db", Some("no_process"));
     agree(&sidecar, "last=1m", Some("no_history"));
 
@@ -34,7 +36,7 @@ fn a_forecast_fails_when_the_capture_would_and_leaves_nothing_behind() {
     assert_eq!(sidecar.get("/v1/forecast?container=idler").expect(200).json()["notes"][0]["code"], "idle");
 
     let folders = std::fs::read_dir(pod.store().join("v1")).unwrap().flatten().filter(|it| it.path().is_dir());
-    assert_eq!([sidecar.records().len(), folders.count()], [6, 6]);
+    assert_eq!([sidecar.records().len(), folders.count()], [7, 7]);
 }
 
 #[test]

@@ -104,9 +104,11 @@ fn pprof_is_found_on_an_unusual_port() {
 #[test]
 fn an_annotation_points_to_pprof_behind_a_path_prefix() {
     let (pod, sidecar) = Pod::with_app(Spec::go(&["-pprof=127.0.0.1:9000", "-pprof-prefix=/internal"]));
-    assert_contains(&sidecar.failed(&pod.request_capture("goroutine"), "no_pprof"), "podspy/pprof=");
+    assert_contains(&sidecar.failed(&pod.request_capture("goroutine,debug=1"), "no_pprof"), "podspy/pprof=");
     pod.annotate("podspy/pprof", "9000/internal");
-    sidecar.folded(&pod.request_capture("goroutine")).assert_share_above(0.0, &["main.awaitOrders"]);
+    let id = pod.request_capture("goroutine,debug=1");
+    sidecar.done(&id);
+    assert_contains(&sidecar.profile(&id, "raw").text(), "main.awaitOrders");
 }
 
 #[test]

@@ -35,7 +35,7 @@ fn is_followed(sidecar: &Sidecar, pid: u32) -> bool {
 
 /// Takes `query` from history again and again, until `holds` is true of the record.
 #[track_caller]
-fn recall_until(sidecar: &Sidecar, query: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+pub fn recall_until(sidecar: &Sidecar, query: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
     eventually(&format!("history to have {what}"), || {
         Some(sidecar.finished(&sidecar.start_capture(query))).filter(&holds)
     })

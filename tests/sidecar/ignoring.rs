@@ -90,9 +90,9 @@ fn a_running_pod_follows_its_annotation_in_captures_and_in_history() {
 fn a_mesh_proxy_does_not_make_a_capture_give_up_on_an_app_that_had_stalled() {
     let (pod, sidecar) = Pod::with_app(Spec::go(&["-idle", "-pprof-stalls"]));
     pod.start(proxy());
-    sidecar.failed(&sidecar.start_capture("kind=goroutine"), "no_pprof");
+    sidecar.failed(&sidecar.start_capture("kind=goroutine&debug=1"), "no_pprof");
     let app = pod.container("app");
     pod.signal(app.pid(), Signal::USR1);
     app.wait_for_log(&["pprof is served"]);
-    sidecar.capture("kind=goroutine");
+    sidecar.capture("kind=goroutine&debug=1");
 }

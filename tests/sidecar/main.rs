@@ -29,6 +29,7 @@ mod tasks;
 mod thin;
 mod versions;
 mod vitals;
+mod without_pprof;
 
 use podspy_tests::Folded;
 use podspy_tests::manifest::SPINNING_METHOD;

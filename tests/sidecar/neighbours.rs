@@ -22,17 +22,17 @@ fn silent_ports_are_probed_together_and_once_and_pprof_that_starts_later_is_foun
     }
     neighbour.wait_for_log(&[&format!("{SILENT_PORTS} are open")]);
     assert_note(&sidecar.done(&sidecar.start_capture("kind=threads")), "no_pprof", "from an earlier search");
-    Client { port: 7800 }.get("/debug/pprof/goroutine").expect(422);
+    Client { port: 7800 }.get("/debug/pprof/mutex").expect(422);
     assert_eq!(neighbour.log().matches("a silent port has a connection").count(), SILENT_PORTS);
 
     pod.signal(neighbour.pid(), Signal::USR1);
     neighbour.wait_for_log(&["pprof is served"]);
-    sidecar.folded(&sidecar.capture("kind=goroutine")).assert_share_above(0.0, &["main.main"]);
+    sidecar.folded(&sidecar.capture("kind=threads")).assert_share_above(0.0, &["main.main"]);
 }
 
 #[test]
 fn a_process_that_had_stalled_is_found_at_once_by_a_capture_of_it_and_after_a_pause_by_any() {
-    for query in ["kind=goroutine&container=api", "kind=goroutine"] {
+    for query in ["kind=goroutine&debug=1&container=api", "kind=goroutine&debug=1"] {
         let (pod, sidecar) = Pod::with_app(Spec::ruby(&[]));
         let api = pod.start(Spec::go(&["-idle", "-pprof-stalls"]).named("api"));
         sidecar.failed(&sidecar.start_capture(query), "no_pprof");

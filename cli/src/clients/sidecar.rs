@@ -194,7 +194,10 @@ impl Sidecar {
         // Only the first release has no vitals. Any other refuses this span at once.
         record.error.as_ref().is_some_and(is_of_go)
             && Engine::GoMemory.can_take(&record.settings)
-            && self.send(Method::GET, "/v1/vitals?seconds=0", HEALTH_TIMEOUT).await.is_err_and(|it| it.code == Code::UnknownRoute)
+            && self
+                .send(Method::GET, "/v1/vitals?seconds=0", HEALTH_TIMEOUT)
+                .await
+                .is_err_and(|it| it.code == Code::UnknownRoute)
     }
 
     pub async fn download(&self, path: &str) -> Result<Vec<u8>, Problem> {

@@ -4,8 +4,8 @@ use podspy_api::Vitals;
 use podspy_api::vitals::Rise;
 
 use super::evidence::Evidence;
-use super::{goroutines, holder};
 use super::words::{counted, mebibytes, percent, time};
+use super::{goroutines, holder};
 
 const NEAR_LIMIT: f64 = 0.9;
 

@@ -115,9 +115,8 @@ fn lasting_queues<'a>(evidence: &Evidence<'a>) -> Option<(Vec<(Row<'a>, usize)>,
 /// How many goroutines wait for a mutex, by their stack.
 fn mutex_queues<'a>(evidence: &Evidence<'a>, dump: &'a Profile) -> BTreeMap<Vec<Call<'a>>, (Row<'a>, usize)> {
     let mut queues = BTreeMap::new();
-    let is_queued = |row: &Row<'_>| {
-        !AWAKE_STATES.contains(&row.state()) && row.calls().any(|call| GO_LOCKS.contains(&call.name))
-    };
+    let is_queued =
+        |row: &Row<'_>| !AWAKE_STATES.contains(&row.state()) && row.calls().any(|call| GO_LOCKS.contains(&call.name));
     for row in evidence.rows(dump).filter(is_queued) {
         queues.entry(row.calls().collect()).or_insert((row, 0)).1 += row.count() as usize;
     }

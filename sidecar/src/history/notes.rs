@@ -118,7 +118,9 @@ impl Span<'_> {
             Mode::Dumped if target.problem.is_some() => member.is_kept_for(self.query.kind),
             Mode::Dumped => has_segment(Source::Dumped { pid: target.pid }),
             // That its pprof did not answer is no reason why a snapshot is missing.
-            Mode::Asked if target.problem.is_some() && self.query.kind.is_snapshot() && self.members().any(is_dumped) => {
+            Mode::Asked
+                if target.problem.is_some() && self.query.kind.is_snapshot() && self.members().any(is_dumped) =>
+            {
                 has_segment(Source::Asked { pid: target.pid })
             }
             Mode::Asked if target.problem.is_some() => {

@@ -93,7 +93,9 @@ mod tests {
              instead."
         );
         let both = failure(&miss, Problem::new(Code::NoPrivilege, "cannot read pid 7. Allow it."));
-        assert!(both.code == Code::NoPprof && both.message.contains("Serve it.") && both.message.ends_with("Allow it."));
+        assert!(
+            both.code == Code::NoPprof && both.message.contains("Serve it.") && both.message.ends_with("Allow it.")
+        );
         assert_eq!(failure(&miss, Problem::new(Code::ProfilingOff, "")).code, Code::ProfilingOff);
     }
 }

@@ -138,6 +138,11 @@ impl Spec {
         Self { command: wrapper.iter().map(OsString::from).chain(self.command).collect(), ..self }
     }
 
+    /// The sidecar has no `SYS_PTRACE`, as under Pod Security.
+    pub fn without_ptrace(self) -> Self {
+        Self { capabilities: Some("+dac_read_search"), ..self }
+    }
+
     /// Sets a variable. The last value for a name wins.
     pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
         self.environment.push((name.into(), value.into()));

@@ -135,7 +135,8 @@ async fn follow_up(captures: &mut Vec<Taken>, take: impl AsyncFn(Kind) -> Taken)
 fn kinds_for(runtimes: impl IntoIterator<Item = Runtime>) -> Vec<Kind> {
     let mut kinds: Vec<Kind> = Vec::new();
     for runtime in runtimes {
-        let waits: &[Kind] = if Kind::Goroutine.suits(runtime) { &[Kind::Goroutine] } else { &[Kind::Wall, Kind::Threads] };
+        let waits: &[Kind] =
+            if Kind::Goroutine.suits(runtime) { &[Kind::Goroutine] } else { &[Kind::Wall, Kind::Threads] };
         kinds.extend([Kind::Cpu].iter().chain(waits).filter(|kind| kind.suits(runtime)));
     }
     Kind::ALL.into_iter().filter(|kind| kinds.contains(kind)).collect()
