@@ -77,6 +77,8 @@ fn a_thread_is_idle_only_while_it_is_blocked_with_no_work_in_hand() {
         ("cpu", "lib.serve;lib.parse", "", false),
         ("cpu", "runtime.gopark", "", false),
         ("goroutine", "runtime.bgsweep;runtime.gopark", "", true),
+        ("wall", "runtime.bgsweep;runtime.gopark", "state=GC sweep wait", true),
+        ("goroutine", "runtime.bgsweep;runtime.gopark", "state=runnable", false),
         ("goroutine", "main.leak;runtime.gopark", "", false),
         ("goroutine", "main.serve;internal/poll.(*FD).Accept;runtime.gopark", "", true),
     ] {
@@ -84,6 +86,30 @@ fn a_thread_is_idle_only_while_it_is_blocked_with_no_work_in_hand() {
         profile.remove_idle();
         assert_eq!(profile.total(0) == 0, is_idle, "{measure} {stack} {labels}");
     }
+}
+
+#[test]
+fn a_dump_of_goroutines_begins_with_their_states_and_idle_ones_keep_their_place() {
+    let rows = [("lib.pool;runtime.gopark", "state=select", 900), ("main.send;runtime.gopark", "state=chan send", 4)];
+    let mut text = Vec::new();
+    Format::Text.write(&profile_of("goroutine", "count", &rows), &View::default(), &mut text).unwrap();
+    let text = String::from_utf8(text).unwrap();
+    let order = ["state      hottest function", "chan send  main.send", "900 × (idle) state=select", "4 × state=chan send"];
+    assert!(order.map(|part| text.find(part).unwrap_or_else(|| panic!("no {part} in {text}"))).is_sorted(), "{text}");
+}
+
+#[test]
+fn a_change_has_only_the_stacks_that_differ_also_where_addresses_were_made_up() {
+    let snapshot = |rows: &[_]| {
+        let mut profile = profile_of("goroutine", "count", rows);
+        profile.make_up_addresses();
+        profile
+    };
+    let mut change = snapshot(&[("a;rose", "", 9), ("a;same", "", 5), ("a;new", "", 1)]);
+    change.subtract(snapshot(&[("a;gone", "", 2), ("a;same", "", 5), ("a;rose", "", 3)]));
+    assert_eq!(Vec::from_iter(change.samples().map(|sample| sample.values[0])), [6, 1, -2]);
+    let leaves = change.samples().map(|sample| change.address(change.walk(sample.stack).next().unwrap()).unwrap().value);
+    assert_eq!(leaves.collect::<std::collections::BTreeSet<_>>().len(), 3);
 }
 
 #[test]

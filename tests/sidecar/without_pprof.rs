@@ -62,6 +62,7 @@ fn each_kind_that_memory_can_give_is_taken_and_the_others_name_their_remedy() {
     let [kept, scraped] = [*sidecar, EXPOSED].map(|port| port.get("/debug/pprof/goroutine").expect(200));
     assert_contains(&kept.pprof(&["-comments"]), "127.0.0.1:8080");
     assert_contains(&scraped.pprof(&["-top"]), "main.awaitOrders");
+    assert!(!scraped.pprof(&["-raw"]).contains(": 0x0 M="), "a scraper tells frames apart by their addresses");
     assert_eq!(scraped.pprof(&["-comments"]).trim(), "", "a scraper is not told of the pod's ports");
 }
 

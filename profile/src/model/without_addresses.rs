@@ -3,11 +3,12 @@
 //! Such frames are distinct in the model and in pprof. Every other format shows source code, where they are one.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::profile::{Location, Table};
-use crate::{FrameId, Profile, StackId};
+use crate::{Address, FrameId, Profile, StackId};
 
 /// The frames and stacks of a profile once those that differ only in addresses are joined.
 struct SourceTables {
@@ -44,6 +45,17 @@ impl Profile {
             moment.row = rows[moment.row as usize];
         }
         Cow::Owned(joined)
+    }
+
+    /// Gives each frame without an address one that follows from its function and its line, and so is the same in any
+    /// profile. That is for a reader that tells frames apart by their addresses alone.
+    pub fn make_up_addresses(&mut self) {
+        let frames: Vec<_> = (0..).map(FrameId).zip(self.frames()).map(|(id, it)| (it, self.address(id))).collect();
+        self.frames.clear();
+        for (frame, address) in frames {
+            let value = FxBuildHasher.hash_one((self.string(frame.name), self.string(frame.file), frame.line));
+            self.intern_frame_at(frame, address.unwrap_or(Address { value, mapping: None }));
+        }
     }
 
     /// How many samples [`Self::without_addresses`] would have.

@@ -36,6 +36,11 @@ impl Profile {
         self.sample_types[self.default_column].name == "goroutine"
     }
 
+    /// Whether it has parked goroutines, and says for what they wait. Their innermost frame is the same for any wait.
+    pub(crate) fn has_wait_reasons(&self) -> bool {
+        self.find_string(PARKED_IN[0]).is_some() && self.label_values("state").len() > 1
+    }
+
     /// For each stack, its innermost frame that passes the test.
     pub(crate) fn innermost_frames(&self, test: impl Fn(Frame) -> bool) -> Vec<Option<FrameId>> {
         let passes: Vec<bool> = self.frames().map(test).collect();
@@ -62,20 +67,19 @@ struct StackFacts {
 
 struct LabelFacts {
     is_blocked: bool,
-    /// A goroutine that has been woken still ends in the frame where it was parked.
-    is_awake: bool,
+    /// Whether a goroutine in a frame that parks is waiting. It is not in `cpu`, or once it has been woken.
+    may_be_parked: bool,
     has_remote: bool,
 }
 
 impl Idleness {
     pub fn of(profile: &Profile) -> Self {
-        let counts_goroutines = profile.counts_goroutines();
         let is_own: Vec<bool> = profile.frames().map(|frame| profile.is_own(frame)).collect();
         let mut stacks = vec![StackFacts::default()];
         for &(callers, frame) in profile.stacks.iter().skip(1) {
             let name = profile.string(profile.frame(frame).name);
             let mut facts = stacks[callers.index()];
-            facts.is_parked = counts_goroutines && PARKED_IN.contains(&name);
+            facts.is_parked = PARKED_IN.contains(&name);
             if name == AWAITS_CLIENT_IN {
                 facts.has_other_own_code = false;
             } else if is_own[frame.index()] && ENTRY_POINTS.contains(&name) {
@@ -87,7 +91,10 @@ impl Idleness {
         }
         let label_sets = (0..profile.label_sets.len() as u32).map(LabelsId).map(|set| LabelFacts {
             is_blocked: profile.label(set, "state").is_some_and(|state| BLOCKED_STATES.contains(&&*state)),
-            is_awake: profile.label(set, "state").is_some_and(|state| AWAKE_STATES.contains(&&*state)),
+            may_be_parked: match profile.label(set, "state") {
+                Some(state) => !AWAKE_STATES.contains(&&*state),
+                None => profile.counts_goroutines(),
+            },
             has_remote: profile.label(set, "remote").is_some(),
         });
         Self { stacks, label_sets: label_sets.collect() }
@@ -96,6 +103,6 @@ impl Idleness {
     pub fn is_idle(&self, stack: StackId, labels: LabelsId) -> bool {
         let (stack, labels) = (self.stacks[stack.index()], &self.label_sets[labels.index()]);
         let has_work = stack.has_other_own_code || (stack.has_entry_point && labels.has_remote);
-        (labels.is_blocked || (stack.is_parked && !labels.is_awake)) && !has_work
+        (labels.is_blocked || (stack.is_parked && labels.may_be_parked)) && !has_work
     }
 }

@@ -33,8 +33,7 @@ pub async fn take(run: &Run, process: &Process, way: Option<Problem>) -> Result<
         job.earlier = Some(earlier);
         notes.push(change_note(if stopped_early { began.elapsed().as_secs_f64().ceil() } else { seconds }));
     }
-    // The notes name the pod's processes and ports, which a scraper is not told.
-    job.comments = (!run.is_scrape()).then(|| notes.clone());
+    job.notes.clone_from(&notes);
     // A person who stops a change early gets what has changed so far. A scrape is stopped when its client has left.
     let is_finishing = stopped_early && !run.is_scrape();
     let last = if is_finishing { dump(run, &job).await? } else { unless_stopped(run, &job).await? };
@@ -56,7 +55,8 @@ fn job(run: &Run, process: &Process, part: PathBuf) -> Job {
         // A scraper reads no note, and would take a part for the whole.
         must_be_whole: run.is_scrape(),
         earlier: None,
-        comments: None,
+        notes: Vec::new(),
+        is_scrape: run.is_scrape(),
         part,
     }
 }

@@ -85,7 +85,8 @@ async fn take(history: &History, jobs: &Jobs, missed: &Missed, kind: Kind) -> Op
         time: UNATTENDED_TIME,
         must_be_whole: false,
         earlier: None,
-        comments: Some(vec![way.clone()]),
+        notes: vec![way.clone()],
+        is_scrape: false,
         part: history.store.history().join(format!("{kind}-{}-{}", process.target.pid, new_capture_id())),
     };
     let outcome = jobs.dump(&job).await.map_err(|problem| fallback::failure(miss, problem));

@@ -26,8 +26,9 @@ pub struct Job {
     pub must_be_whole: bool,
     /// The file of the snapshot to subtract.
     pub earlier: Option<PathBuf>,
-    /// The file carries these notes and the snapshot's own. Without them it carries none.
-    pub comments: Option<Vec<Problem>>,
+    /// The notes for the file to carry, before the snapshot's own.
+    pub notes: Vec<Problem>,
+    pub is_scrape: bool,
     pub part: PathBuf,
 }
 
@@ -55,6 +56,10 @@ pub fn run(job: Job) -> Result<Dumped, Problem> {
     if let Some(cut) = notes.iter().find(|note| note.code == Code::PartialWalk).filter(|_| job.must_be_whole) {
         return Err(cut.reworded(|cause| format!("only a whole snapshot will do here, and {cause}")));
     }
+    if job.is_scrape {
+        // Alloy tells stacks apart by their addresses alone when it subtracts one scrape from the next.
+        profile.make_up_addresses();
+    }
     if let Some(path) = &job.earlier {
         let earlier = profiles::load(path, Addresses::Keep)?;
         let (now, before) = (profile.start_unix_nanos, earlier.start_unix_nanos);
@@ -63,7 +68,8 @@ pub fn run(job: Job) -> Result<Dumped, Problem> {
         profile.start_unix_nanos = now;
         profile.duration_nanos = now.saturating_sub(before);
     }
-    let comments = job.comments.iter().flat_map(|given| given.iter().chain(&notes));
+    // The notes name the pod's processes and ports, which a scraper is not told.
+    let comments = job.notes.iter().chain(&notes).filter(|_| !job.is_scrape);
     profile.comments = comments.map(podspy_sampler::comment_of).collect();
     store::write_atomically(&job.part, |out| pprof::write(&profile, out))?;
     let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();

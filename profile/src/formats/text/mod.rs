@@ -18,6 +18,8 @@ use crate::{Error, Order, PodTotal, Profile, ValueType, View, amount, printable,
 const DEFAULT_ROWS: usize = 100;
 /// A brief has so many rows in each table that stands beside its main one.
 const BRIEF_ROWS: usize = 5;
+/// Beyond so many of Go's wait reasons come those of the runtime's own few goroutines.
+const MAX_STATES: usize = 8;
 
 pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Result<(), Error> {
     let column = view.column(profile)?;
@@ -40,6 +42,10 @@ pub(crate) fn write(profile: &Profile, view: &View, mut out: impl Write) -> Resu
     let side_rows = if table.is_brief { rows.min(BRIEF_ROWS) } else { rows };
     if pods.len() > 1 {
         tables::write_parts(profile, view, "pod", rows, &mut out)?;
+        writeln!(out)?;
+    }
+    if profile.has_wait_reasons() {
+        tables::write_parts(profile, view, "state", side_rows.min(MAX_STATES), &mut out)?;
         writeln!(out)?;
     }
     let wants_functions = table.order.is_some() || (view.rows.is_some() && !table.is_brief);
