@@ -63,7 +63,9 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
             thread_counts: &["goroutine", "goroutineleak"],
             ..NONE
         },
-        Runtime::Native | Runtime::Unknown(_) => &NONE,
+        // A frame's file is the path of its library, or the bare name of its program.
+        Runtime::Native => &Conventions { is_library: is_native_library, ..NONE },
+        Runtime::Unknown(_) => &NONE,
     }
 }
 
@@ -125,6 +127,36 @@ fn is_go_library(name: &str, file: &str) -> bool {
     is_standard || is_versioned_module || is_assembly_or_generated
 }
 
+/// Whether a mapped file is a process's program, and not one of its libraries.
+pub(crate) fn is_program(path: &str) -> bool {
+    path.starts_with('/') && !is_shared_object(path)
+}
+
+fn is_shared_object(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.ends_with(".so") || name.contains(".so."))
+}
+
+/// The namespaces of Rust's and C++'s own libraries, and of those that run most of their servers.
+const NATIVE_NAMESPACES: &str = "__gnu_cxx __rustc absl actix_http actix_rt actix_server actix_web alloc asio axum boost \
+    core folly futures_util h2 hashbrown hyper hyper_util mio rayon rayon_core std tokio tonic tower tower_http";
+/// What the C library puts around `main` and around a thread's function, when it is linked into the program.
+const C_STARTERS: [&str; 6] = ["_start", "clone", "clone3", "start_thread", "libc_start_main_stage2", "[PLT]"];
+
+fn is_native_library(name: &str, file: &str) -> bool {
+    if is_shared_object(file) {
+        return ["/lib/", "/lib64/", "/usr/"].iter().any(|folder| file.starts_with(folder)) || name == "[PLT]";
+    }
+    // Source files have an extension, and programs seldom do.
+    if file.contains(['/', '.', '<']) {
+        return false;
+    }
+    // `<T as Trait>::method` is the code of whoever owns `T`.
+    let namespace = name.trim_start_matches(['<', '&']).split_once("::").map(|(namespace, _)| namespace);
+    let is_in_known_namespace = namespace.is_some_and(|it| NATIVE_NAMESPACES.split(' ').any(|known| known == it));
+    // C reserves names that begin with two underscores for its implementation.
+    is_in_known_namespace || C_STARTERS.contains(&name) || name.starts_with("__") || file == "[vdso]"
+}
+
 #[cfg(test)]
 mod tests {
     use super::is_library;
@@ -143,6 +175,13 @@ mod tests {
             ("sync.runtime_SemacquireWaitGroup", "/usr/local/go/src/runtime/sema.go"),
             ("time.Sleep", "runtime/time.go"),
             ("k8s.io/client-go/rest.(*Request).Do", "k8s.io/client-go@v0.34.1/rest/request.go"),
+            ("malloc", "/usr/lib/x86_64-linux-gnu/libc.so.6"),
+            ("dgemm_kernel", "/app/.venv/lib/python3.13/site-packages/numpy.libs/libopenblas.so"),
+            ("clock_gettime", "[vdso]"),
+            ("__libc_start_main", "shop"),
+            ("tokio::runtime::task::raw::poll", "shop"),
+            ("<alloc::vec::Vec as core::ops::drop::Drop>::drop", "shop"),
+            ("std::vector::push_back", "shop"),
         ] {
             assert!(is_library(name, file), "{name}");
         }
@@ -150,6 +189,10 @@ mod tests {
             ("Cart#total", "/app/lib/cart.rb"),
             ("[GC]", ""),
             ("<module>", "/app/bin/report.py"),
+            ("<shop::Cart as core::fmt::Display>::fmt", "shop"),
+            ("shop+0x4a2f0", "shop"),
+            ("price", "/app/plugins/libpricing.so"),
+            ("__init__", "cart.py"),
             ("main.run", "/src/main.go"),
             ("shop/internal/cart.Total", "shop/internal/cart/cart.go"),
             ("shop/runtime.Start", "shop/runtime/start.go"),

@@ -14,6 +14,10 @@
 
 mod demangle;
 mod eh_frame;
+#[cfg(all(test, feature = "runtimes", target_arch = "x86_64"))]
+mod emulated;
+#[cfg(all(test, feature = "runtimes", target_arch = "x86_64"))]
+mod fuzz;
 mod go;
 mod image;
 mod machine_code;

@@ -85,7 +85,7 @@ impl Unwinder {
     }
 
     /// Adds the sites from the innermost on. Returns `None` unless the last is a root.
-    fn walk(&mut self, snapshot: Snapshot, sites: &mut Vec<Rc<Site>>) -> Option<()> {
+    pub(super) fn walk(&mut self, snapshot: Snapshot, sites: &mut Vec<Rc<Site>>) -> Option<()> {
         let Snapshot { time, registers, stack_bytes, return_addresses } = snapshot;
         let architecture = registers.architecture;
         let Some(mut site) = self.site(architecture, registers.pc, false, time) else {

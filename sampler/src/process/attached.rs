@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Engine, Problem, Settings, Target};
-use podspy_procinfo::Identity;
 use podspy_procinfo::proc_file::{ProcFile, number};
+use podspy_procinfo::{Identity, perf};
 
 use super::faults::Faults;
 use super::inspect::Process;
+use super::native_frames::NativeFrames;
 use super::remotes::Remotes;
 use super::watchdog::Watchdog;
 use super::{detect, start_up};
@@ -20,6 +21,8 @@ use crate::runtimes::{self, NotStarted, StackReader, StackRequest, TaskReader};
 use crate::sample::{Sample, SampleRequest, Stacks};
 
 const MAX_CLOCK_AGE: Duration = Duration::from_millis(50);
+/// The events and tables for native frames are let go once nobody has asked for those for this long.
+const NATIVE_FRAMES_LIFETIME: Duration = Duration::from_secs(2);
 
 pub struct AttachedProcess {
     pub identity: Identity,
@@ -35,6 +38,8 @@ pub struct AttachedProcess {
     reader: Box<dyn StackReader>,
     remotes: Remotes,
     faults: Faults,
+    /// When they were last asked for, and what finds them, unless the process has no interpreter.
+    native_frames: Option<(Instant, Option<NativeFrames>)>,
     watchdog: Watchdog,
 }
 
@@ -64,6 +69,7 @@ impl AttachedProcess {
             last_clock: None,
             statm,
             reader,
+            native_frames: None,
             watchdog: Watchdog::new(),
         })
     }
@@ -85,6 +91,11 @@ impl AttachedProcess {
 
     pub fn notes(&self) -> &[Problem] {
         self.reader.notes()
+    }
+
+    /// Says why native frames are missing under the interpreter's, if they are asked for.
+    pub fn note_on_native_frames(&self) -> Option<Problem> {
+        self.native_frames.as_ref()?.1.as_ref()?.note()
     }
 
     /// See [`StackReader::waits_left_out`].
@@ -123,6 +134,7 @@ impl AttachedProcess {
             self.reader
                 .read(StackRequest { stacks, all_cpu_times: request.all_cpu_times }, &mut sample)
                 .map_err(|error| failure(self.identity, &self.target, error.root_cause()))?;
+            self.add_native_frames(request.native_frames, &mut sample);
             self.check_reader(&sample)?;
             if stacks == Stacks::All {
                 self.remotes.name(&mut sample.threads, request.is_for_history);
@@ -134,6 +146,20 @@ impl AttachedProcess {
             }
         }
         Ok(sample)
+    }
+
+    fn add_native_frames(&mut self, is_requested: bool, sample: &mut Sample) {
+        if !is_requested
+            || !matches!(self.engine, Engine::Ruby | Engine::Python | Engine::PySpy)
+            || !perf::is_asked_for()
+        {
+            self.native_frames.take_if(|(asked_at, _)| asked_at.elapsed() > NATIVE_FRAMES_LIFETIME);
+            return;
+        }
+        let finder = self.native_frames.take().map_or_else(|| NativeFrames::of(self.target.pid), |(_, finder)| finder);
+        if let (_, Some(finder)) = self.native_frames.insert((Instant::now(), finder)) {
+            finder.add(&mut sample.threads, &mut *self.reader);
+        }
     }
 
     /// The process's CPU time, as it was no longer than `max_age` ago. Fails once the process has exited.

@@ -83,10 +83,15 @@ fn why_not_native(identity: Identity, target: &Target) -> Option<String> {
 
 /// The platform of the interpreter that a process has loaded.
 pub fn platform(pid: u32) -> Option<Platform> {
+    Platform::of(Memory { pid }, &interpreter(pid)?)
+}
+
+/// The program or library that holds a process's interpreter.
+pub fn interpreter(pid: u32) -> Option<Module> {
     let files = mapped_files(pid).ok()?;
     let memory = Memory { pid };
     let (_, _, file) = find_interpreter(&files).or_else(|| find_linked_in(memory, &files))?;
-    Platform::of(memory, &Module::open(memory, file.address)?)
+    Module::open(memory, file.address)
 }
 
 fn signatures() -> impl Iterator<Item = (Runtime, &'static Signature)> {

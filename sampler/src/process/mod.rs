@@ -4,6 +4,7 @@ mod attached;
 mod detect;
 mod faults;
 mod inspect;
+mod native_frames;
 mod remotes;
 pub mod start_up;
 mod watchdog;

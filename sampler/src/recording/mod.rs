@@ -263,7 +263,12 @@ impl Recording {
         }
         let is_last = self.is_over(now) || self.schedule.is_segment_over(now);
         let request = self.weighting.request(identity, !self.usage.knows(identity) || is_last);
-        SampleRequest { is_for_history: self.is_history(), ..request }
+        SampleRequest { is_for_history: self.is_history(), native_frames: self.has_native_frames(), ..request }
+    }
+
+    /// Finding them makes a sample several times dearer, which history must not be.
+    fn has_native_frames(&self) -> bool {
+        self.settings.kind == Kind::Cpu && !self.is_history()
     }
 
     pub fn add(&mut self, identity: Identity, target: &Target, sample: &Sample, now: Instant) {
@@ -275,6 +280,7 @@ impl Recording {
         let context = Context {
             identity,
             is_first: !self.usage.knows(identity),
+            has_native_frames: self.has_native_frames(),
             used_cpu_nanos: self.usage.add(identity, sample),
             elapsed: self.schedule.elapsed(now),
             interval: self.schedule.interval(),
@@ -292,6 +298,8 @@ impl Recording {
             self.dropped += tasks.read(process, &mut self.builder.process(identity, &process.target, sample));
         } else if self.shows_waits() && !self.is_history() && (!self.usage.knows(identity) || self.is_over(now)) {
             self.add_notes(process.waits_left_out().as_slice());
+        } else if self.has_native_frames() {
+            self.add_notes(process.note_on_native_frames().as_slice());
         }
     }
 

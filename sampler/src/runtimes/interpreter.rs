@@ -123,6 +123,8 @@ pub struct InterpreterReader<I: Interpreter> {
     kernel: KernelView,
     /// This is empty between samples, and is kept only for its allocation.
     vm_threads: Vec<VmThread<I::Handle>>,
+    /// The threads that the last sample found on a CPU.
+    running: Vec<VmThread<I::Handle>>,
     /// If the last sample may have left threads out, this has the interpreter's notes and those that say so.
     notes_at_thread_limit: Vec<Problem>,
 }
@@ -133,6 +135,7 @@ impl<I: Interpreter> InterpreterReader<I> {
             interpreter,
             kernel: KernelView { tasks: Tasks::new(pid), on_cpu: Vec::new() },
             vm_threads: Vec::new(),
+            running: Vec::new(),
             notes_at_thread_limit: Vec::new(),
         }
     }
@@ -151,9 +154,11 @@ impl<I: Interpreter> InterpreterReader<I> {
         self.note_thread_limit(request, vm_threads.len());
         // The threads that are on a CPU come first, because they may not stay there for long.
         let on_cpu = mem::take(&mut self.kernel.on_cpu);
+        self.running.clear();
         for vm_thread in vm_threads.extract_if(.., |thread| thread.tid.is_some_and(|tid| on_cpu.contains(&tid))) {
-            let thread = self.read_thread_on_cpu(vm_thread, sample);
+            let thread = self.read_thread_on_cpu(&vm_thread, sample);
             sample.threads.push(thread);
+            self.running.push(vm_thread);
         }
         self.kernel.on_cpu = on_cpu;
         let mut budget = FrameBudget::for_one_sample();
@@ -173,8 +178,8 @@ impl<I: Interpreter> InterpreterReader<I> {
         self.vm_threads = vm_threads;
     }
 
-    fn read_thread_on_cpu(&mut self, vm_thread: VmThread<I::Handle>, sample: &mut Sample) -> Thread {
-        let mut thread = Thread { state: State::Running, is_on_cpu: true, ..self.claim(&vm_thread) };
+    fn read_thread_on_cpu(&mut self, vm_thread: &VmThread<I::Handle>, sample: &mut Sample) -> Thread {
+        let mut thread = Thread { state: State::Running, is_on_cpu: true, ..self.claim(vm_thread) };
         let tasks = &mut self.kernel.tasks;
         let activity = Activity { is_on_cpu: true, holds_lock: vm_thread.holds_lock, counters: None };
         let mut confirm = |at| thread.is_on_cpu = vm_thread.tid.is_some_and(|tid| tasks.has_stayed_on_cpu(tid, at));
@@ -259,6 +264,13 @@ impl<I: Interpreter> StackReader for InterpreterReader<I> {
         self.add_vm_threads(request, sample);
         self.add_native_threads(sample);
         Ok(())
+    }
+
+    fn read_again(&mut self, tid: u32) -> Option<Stack> {
+        let vm_thread = self.running.iter().find(|thread| thread.tid == Some(tid))?;
+        // It is no sample, and so must not count among those of running threads.
+        let activity = Activity { is_on_cpu: false, holds_lock: vm_thread.holds_lock, counters: None };
+        self.interpreter.stack(&vm_thread.handle, activity, &mut |_| {})
     }
 
     fn version(&self) -> Option<String> {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use podspy_api::{Problem, Settings};
 
+use crate::sample::stack::Stack;
 use crate::sample::tasks::TaskSlice;
 use crate::sample::{Sample, Stacks};
 
@@ -41,6 +42,11 @@ pub trait StackReader {
     /// A stack that changed while it was read is no error: it is counted in [`Sample::dropped`]. After an error the
     /// reader is not used again.
     fn read(&mut self, request: StackRequest, sample: &mut Sample) -> anyhow::Result<()>;
+
+    /// The stack as it is now of a thread that the last read found on a CPU.
+    fn read_again(&mut self, _tid: u32) -> Option<Stack> {
+        None
+    }
 
     /// Whether a capture with these settings can use this reader, and so needs no second one for the process.
     fn can_serve(&self, _settings: &Settings) -> bool {

@@ -36,6 +36,8 @@ pub struct SampleRequest {
     pub all_cpu_times: bool,
     /// Whether only history wants the sample, which is always on and so must be cheaper.
     pub is_for_history: bool,
+    /// Asks for [`Thread::with_native_frames`], if the pod has asked for perf events.
+    pub native_frames: bool,
 }
 
 impl SampleRequest {
@@ -50,6 +52,7 @@ impl SampleRequest {
             resident_threshold,
             all_cpu_times: self.all_cpu_times || other.all_cpu_times,
             is_for_history: self.is_for_history && other.is_for_history,
+            native_frames: self.native_frames || other.native_frames,
         }
     }
 }
@@ -92,6 +95,8 @@ pub struct Thread {
     pub remote: Option<SocketAddr>,
     /// The stack is missing if it was not needed, or could not be read whole.
     pub stack: Option<Stack>,
+    /// The same stack, and under it the compiled code that an interpreter has called, if that was requested and found.
+    pub with_native_frames: Option<Stack>,
 }
 
 impl Thread {
@@ -114,6 +119,7 @@ impl Thread {
             is_native: false,
             remote: None,
             stack: None,
+            with_native_frames: None,
         }
     }
 }

@@ -11,7 +11,7 @@ use prost::encoding::{
 };
 
 use super::wire::{self, FUNCTION_TAG, LOCATION_TAG, SAMPLE_TAG, STRING_TAG, TIMELINE_TAG};
-use crate::{FrameId, Label, LabelValue, Mapping, Profile, Timeline, ValueType};
+use crate::{FrameId, Label, LabelValue, Mapping, Profile, Timeline, ValueType, runtimes};
 
 /// Writes gzipped pprof, one field at a time, so that it needs little memory beside the profile.
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
@@ -166,5 +166,11 @@ fn mappings(profile: &Profile) -> Vec<wire::Mapping> {
         has_filenames: true,
         has_line_numbers: true,
     };
-    (1..).zip(all).map(encode).collect()
+    let mut mappings: Vec<_> = (1..).zip(all).map(encode).collect();
+    // pprof takes the first for the program, and gives it the file that is named on its command line.
+    let is_program = |mapping: &Mapping| runtimes::is_program(profile.string(mapping.file));
+    if let Some(program) = profile.mappings.iter().position(is_program) {
+        mappings[..=program].rotate_right(1);
+    }
+    mappings
 }

@@ -144,6 +144,12 @@ impl Event {
         let _ = self.descriptor.set_period(period.as_nanos() as u64);
     }
 
+    /// How many samples wait in the ring. This makes no system call.
+    pub fn waiting(&self) -> usize {
+        let unread = self.ring.unread();
+        (unread.end - unread.start) as usize / STACK_BYTES
+    }
+
     /// Hands over the samples since the last call, oldest first, and returns how many those were.
     pub fn drain(&self, scratch: &mut Scratch, mut take: impl FnMut(Record<'_>)) -> usize {
         let unread = self.ring.unread();

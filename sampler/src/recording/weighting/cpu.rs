@@ -14,7 +14,7 @@ use super::cpu_scaling::{Corrections, CpuScaling};
 use crate::os::wake;
 use crate::recording::builder::{ProcessWriter, ProfileBuilder};
 use crate::recording::per_thread::PerThread;
-use crate::sample::Sample;
+use crate::sample::{Sample, Thread};
 
 /// A sample that was held up for long says no more than any other, so one gap counts as at most this many usual ones.
 const MAX_GAPS_PER_SAMPLE: u64 = 8;
@@ -117,7 +117,9 @@ impl Cpu {
             }
             let tick = context.interval.clamp(self.period, MAX_GAPS_PER_SAMPLE as u32 * self.period);
             let weight = self.scaling.weigh_sample(process, labels, last_seen.close_gap(tick.as_nanos() as u64));
-            writer.add(thread, labels, context.elapsed, &[1, weight]);
+            let grafted = thread.with_native_frames.clone().filter(|_| context.has_native_frames);
+            let grafted = grafted.map(|stack| Thread { stack: Some(stack), ..thread.clone() });
+            writer.add(grafted.as_ref().unwrap_or(thread), labels, context.elapsed, &[1, weight]);
         }
         threads.prune(sample);
     }

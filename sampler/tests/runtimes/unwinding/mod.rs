@@ -1,5 +1,8 @@
-//! The unwinder against compiled programs. They are stopped wherever a test wants, so nothing here depends on timing.
+//! The unwinder against real programs.
 
 mod every_instruction;
+mod go;
+mod interpreters;
 mod modules;
+mod naming_later;
 mod stepped;

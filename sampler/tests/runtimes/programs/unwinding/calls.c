@@ -8,49 +8,60 @@
 
 #define KEPT __attribute__((noipa))
 
+#ifdef __x86_64__
+#define BREAKPOINT __asm__ volatile("int3")
+#define HANDLING(function) {.sa_handler = function}
+#else
+// The emulator stops by itself. It has no vDSO, so here is the vDSO's way back from a signal's handler.
+#define BREAKPOINT
+#define HANDLING(function) {.sa_handler = function, .sa_flags = 0x04000000, .sa_restorer = restorer}
+void restorer(void);
+__asm__("nop; restorer: mov x8, #139; svc #0");
+#endif
+
 static volatile long sink;
 
 KEPT static void leaf(void *address) { sink += (long)address; }
 
 // With both of these, the compiler must describe the frame by an expression that reads the stack.
 KEPT static void realigned(int bytes) {
-  _Alignas(64) char block[64];
-  leaf(block);
-  leaf(alloca(bytes));
-  sink++;
+    _Alignas(64) char block[64];
+    leaf(block);
+    leaf(alloca(bytes));
+    sink++;
 }
 
 KEPT static int compare(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
 
 KEPT static void in_library(const char *text) {
-  int numbers[] = {3, 1, 2};
-  qsort(numbers, 3, sizeof *numbers, compare);
-  char *copy = malloc(strlen(text) + 1);
-  leaf(strcpy(copy, text));
-  free(copy);
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+    int numbers[] = {3, 1, 2};
+    qsort(numbers, 3, sizeof *numbers, compare);
+    char *copy = malloc(strlen(text) + 1);
+    leaf(strcpy(copy, text));
+    free(copy);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
 }
 
 KEPT static void handler(int number) {
-  realigned(number);
-  sink++;
+    realigned(number);
+    sink++;
 }
 
 KEPT static void outer(void) {
-  realigned(24);
-  in_library("some text");
-  kill(getpid(), SIGUSR1);
-  sink++;
+    realigned(24);
+    in_library("some text");
+    kill(getpid(), SIGUSR1);
+    sink++;
 }
 
 int main(void) {
-  signal(SIGUSR1, handler);
-  // Only `kill` is left for the loader to bind, which takes it a thousand instructions.
-  in_library("");
-  sink = getpid();
-  __asm__ volatile("int3");
-  outer();
-  __asm__ volatile("int3");
-  return 0;
+    sigaction(SIGUSR1, &(struct sigaction)HANDLING(handler), NULL);
+    // Only `kill` is left for the loader to bind, which takes it a thousand instructions.
+    in_library("");
+    sink = getpid();
+    BREAKPOINT;
+    outer();
+    BREAKPOINT;
+    return 0;
 }

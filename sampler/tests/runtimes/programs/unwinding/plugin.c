@@ -4,11 +4,11 @@ static volatile int sink;
 __attribute__((noipa)) static void hidden(void) { __asm__ volatile("int3"); }
 
 __attribute__((noipa)) void NAME(void) {
-  hidden();
-  sink++;
+    hidden();
+    sink++;
 }
 
 void run(void) {
-  NAME();
-  sink++;
+    NAME();
+    sink++;
 }

@@ -1,0 +1,13 @@
+//go:build cgo
+
+void calledBack(void);
+
+__attribute__((noinline)) static void spin(void) {
+    for (volatile int count = 0; count < 200000; count++) {
+    }
+}
+
+void crunch(void) {
+    spin();
+    calledBack();
+}
