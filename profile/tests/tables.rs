@@ -94,7 +94,8 @@ fn a_dump_of_goroutines_begins_with_their_states_and_idle_ones_keep_their_place(
     let mut text = Vec::new();
     Format::Text.write(&profile_of("goroutine", "count", &rows), &View::default(), &mut text).unwrap();
     let text = String::from_utf8(text).unwrap();
-    let order = ["state      hottest function", "chan send  main.send", "900 × (idle) state=select", "4 × state=chan send"];
+    let order =
+        ["state      hottest function", "chan send  main.send", "900 × (idle) state=select", "4 × state=chan send"];
     assert!(order.map(|part| text.find(part).unwrap_or_else(|| panic!("no {part} in {text}"))).is_sorted(), "{text}");
 }
 
@@ -108,7 +109,8 @@ fn a_change_has_only_the_stacks_that_differ_also_where_addresses_were_made_up() 
     let mut change = snapshot(&[("a;rose", "", 9), ("a;same", "", 5), ("a;new", "", 1)]);
     change.subtract(snapshot(&[("a;gone", "", 2), ("a;same", "", 5), ("a;rose", "", 3)]));
     assert_eq!(Vec::from_iter(change.samples().map(|sample| sample.values[0])), [6, 1, -2]);
-    let leaves = change.samples().map(|sample| change.address(change.walk(sample.stack).next().unwrap()).unwrap().value);
+    let leaves =
+        change.samples().map(|sample| change.address(change.walk(sample.stack).next().unwrap()).unwrap().value);
     assert_eq!(leaves.collect::<std::collections::BTreeSet<_>>().len(), 3);
 }
 

@@ -57,7 +57,9 @@ pub fn with_perf_hint(problem: Problem, sidecar: &Sidecar, settings: &Settings) 
         return problem;
     }
     problem.reworded(|cause| {
-        format!("{cause} For native code, or Go without pprof, add --perf, whose capability can observe the whole node.")
+        format!(
+            "{cause} For native code, or Go without pprof, add --perf, whose capability can observe the whole node."
+        )
     })
 }
 

@@ -158,7 +158,9 @@ pub(super) fn cpu_remedy() -> &'static str {
 
 pub(super) fn sampled_runtimes() -> String {
     let is_available = |runtime: Runtime| !runtime.needs_opt_in() || podspy_procinfo::perf::is_asked_for();
-    runtime::titles_where("or", |runtime| runtime.has_mode(Mode::Sampled) && !runtime.is_asked() && is_available(runtime))
+    runtime::titles_where("or", |runtime| {
+        runtime.has_mode(Mode::Sampled) && !runtime.is_asked() && is_available(runtime)
+    })
 }
 
 fn round(value: f64, digits: i32) -> f64 {

@@ -88,8 +88,11 @@ fn describe_ephemeral(new: &NewSidecar, settings: &Settings) -> String {
         }
     }
     let mut conditions = Vec::new();
-    let user =
-        if new.container.has_ptrace() { String::new() } else { format!(" that runs as UID {uid} on a node without Yama") };
+    let user = if new.container.has_ptrace() {
+        String::new()
+    } else {
+        format!(" that runs as UID {uid} on a node without Yama")
+    };
     let sampled = titles_where("or", |runtime| runtime.is_interpreted() && settings.kind.suits(runtime));
     conditions.extend((!sampled.is_empty()).then(|| format!("{sampled}{user}")));
     let reads_go = Engine::GoMemory.can_take(settings);
