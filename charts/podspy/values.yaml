@@ -24,7 +24,7 @@ sidecar:
   # true gives every sidecar PERFMON, for CPU profiles of native code. It is the default of podspy/perf. That capability
   # can observe the whole node, so read docs/security.md first, and prefer the annotation.
   perf: false
-  # false withholds PERFMON everywhere, whatever podspy/perf or the plugin's --perf asks for.
+  # false withholds PERFMON from injected sidecars, and from --perf where the plugin can read these settings.
   allowPerf: true
   # Where SYS_PTRACE is withheld, true loads a library into the app that lets its own user read it under Yama, and musl
   # does so for Alpine. It is the default of podspy/preload. docs/security.md says what it gives away.
@@ -55,6 +55,8 @@ sidecar:
   storeSize: 64Mi
   # Lets podspy/expose open a port for scrapers. It has no authentication: see docs/incidents.md.
   allowExpose: false
+  # Lets podspy/pprof-secret mount a Secret. Set false where someone may set a pod's annotations but not its volumes.
+  allowPprofSecret: true
   # Containers that are not the app in any pod, as [log-shipper, "audit-*"]. Well-known proxies and agents need no entry.
   # The annotation podspy/ignore adds to this list.
   ignore: []

@@ -56,6 +56,8 @@ pub struct Config {
     pub autopilot: bool,
     /// Whether `podspy/expose` is obeyed.
     pub allow_expose: bool,
+    /// Whether `podspy/pprof-secret` is obeyed.
+    pub allow_pprof_secret: bool,
     /// The containers that are not the app in any pod, beside the well-known ones.
     #[serde(deserialize_with = "parsed")]
     pub ignore: Ignore,
@@ -95,6 +97,7 @@ impl Default for Config {
             scc_name: "podspy".to_owned(),
             autopilot: false,
             allow_expose: false,
+            allow_pprof_secret: true,
             ignore: Ignore::default(),
             preload: Preload::Off,
             user: None,

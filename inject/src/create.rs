@@ -1,7 +1,7 @@
 //! What happens to a new pod. It is never refused.
 
 use podspy_api::keys;
-use podspy_api::options::has_credentials;
+use podspy_api::options::{has_credentials, parse_secret_name};
 use serde_json::Value;
 
 use crate::allowance::{self, Allowance, QosClass};
@@ -57,9 +57,12 @@ pub fn on_create(pod: &Value, namespace: &Namespace, limit_ranges: &[LimitRange]
             keys::CAPTURE
         ));
     }
-    // The warning about its value says where a password belongs.
+    // The warning about each value says where a password belongs.
     if pod.annotation(keys::PPROF).is_some_and(has_credentials) {
         edits.annotate(keys::PPROF, None);
+    }
+    if pod.annotation(keys::PPROF_SECRET).is_some_and(|name| parse_secret_name(name).is_err()) {
+        edits.annotate(keys::PPROF_SECRET, None);
     }
     let outcome = match pod.injected() {
         Some(injected) => {
@@ -140,6 +143,10 @@ fn design<'a>(
         exposed_port = Some(Hints::read(pod, wanted).free_port);
     } else if options.expose {
         warnings.push(format!("{} is not applied, as the chart's sidecar.allowExpose is false.", keys::EXPOSE));
+    }
+    if pod.annotation(keys::PPROF_SECRET).is_some() && !config.allow_pprof_secret {
+        let key = keys::PPROF_SECRET;
+        warnings.push(format!("{key} is not applied, as the chart's sidecar.allowPprofSecret is false."));
     }
     let collector = config.collector.as_ref().filter(|collector| !collector.authority.is_empty());
     if config.collector.is_some() && collector.is_none() {

@@ -7,14 +7,14 @@ use podspy_api::layout::{PASSWORD_KEY, PPROF_SECRET_DIR, TOKEN_KEY, USERNAME_KEY
 use podspy_api::options::parse_secret_name;
 use serde_json::{Value, json};
 
-use crate::Edits;
 use crate::pod::{Injected, Pod, items};
+use crate::{Config, Edits};
 
 const VOLUME: &str = "podspy-pprof";
 
 /// Adds the volume if the pod names a Secret, and returns the sidecar's mount.
-pub fn add_volume(pod: Pod<'_>, edits: &mut Edits) -> Option<Value> {
-    let secret = named_by(pod)?;
+pub fn add_volume(pod: Pod<'_>, config: &Config, edits: &mut Edits) -> Option<Value> {
+    let secret = named_by(pod, config)?;
     let mut name = VOLUME.to_owned();
     for number in 2.. {
         if !has_volume(pod, &name) {
@@ -27,16 +27,16 @@ pub fn add_volume(pod: Pod<'_>, edits: &mut Edits) -> Option<Value> {
 }
 
 /// Adds the volume again if a copy has lost it, since a mount without one would get the pod rejected.
-pub fn repair(pod: Pod<'_>, sidecar: Injected<'_>, edits: &mut Edits) {
+pub fn repair(pod: Pod<'_>, sidecar: Injected<'_>, config: &Config, edits: &mut Edits) {
     let mount = items(&sidecar.container["volumeMounts"]).iter().find(|mount| mount["mountPath"] == PPROF_SECRET_DIR);
     if let Some(name) = mount.and_then(|mount| mount["name"].as_str()).filter(|name| !has_volume(pod, name)) {
         let empty = || json!({"name": name, "emptyDir": {}});
-        edits.add(&["spec", "volumes", "-"], named_by(pod).map_or_else(empty, |secret| volume(name, secret)));
+        edits.add(&["spec", "volumes", "-"], named_by(pod, config).map_or_else(empty, |secret| volume(name, secret)));
     }
 }
 
-fn named_by(pod: Pod<'_>) -> Option<&str> {
-    parse_secret_name(pod.annotation(keys::PPROF_SECRET)?).ok()
+fn named_by<'a>(pod: Pod<'a>, config: &Config) -> Option<&'a str> {
+    parse_secret_name(pod.annotation(keys::PPROF_SECRET).filter(|_| config.allow_pprof_secret)?).ok()
 }
 
 fn has_volume(pod: Pod<'_>, name: &str) -> bool {

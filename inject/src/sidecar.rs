@@ -108,7 +108,7 @@ impl Sidecar<'_> {
         let volumes: Vec<_> = needed.map(|&volume| (volume, volume.choose_name(pod))).collect();
         let mounts =
             volumes.iter().flat_map(|(volume, name)| volume.paths().iter().map(|path| volume.mount(name, path)));
-        let mounts = mounts.chain(pprof_secret::add_volume(pod, edits));
+        let mounts = mounts.chain(pprof_secret::add_volume(pod, config, edits));
         let mut resources = Value::Null;
         for (resource, amounts) in self.allowance.amounts {
             for (key, amount) in [("requests", amounts.request), ("limits", amounts.limit)] {
@@ -195,7 +195,7 @@ pub fn repair(pod: Pod<'_>, sidecar: Injected<'_>, preload: Option<&Plan<'_>>, c
             .add(&["spec", sidecar.list, &index, "volumeMounts", &mount.to_string(), "name"], pod_info.as_str().into());
     }
     prepare_pod(pod, config, &volumes, preload, edits);
-    pprof_secret::repair(pod, sidecar, edits);
+    pprof_secret::repair(pod, sidecar, config, edits);
     if let Some(preload) = preload {
         preload.add_to_pod(sidecar.container, edits);
     }

@@ -45,6 +45,9 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
         if key == keys::WHEN {
             require_known(pod, compat::newer_rule(&value.parse()?)).map_err(|problem| in_key(key, problem))?;
         }
+        if key == keys::PPROF && value.contains("https://") {
+            require_known(pod, Some("pprof behind TLS")).map_err(|problem| in_key(key, problem))?;
+        }
         if key == keys::IGNORE {
             update.warnings.extend(unknown_container(pod, value));
         }

@@ -45,7 +45,7 @@ pub use report::selection::{LabelFilter, Selection};
 pub use report::stacks::{StackFrame, StackGroup};
 pub use report::units::amount;
 pub use report::view::{Table, View};
-pub use runtimes::AWAKE_STATES;
+pub use runtimes::{AWAKE_STATES, CUT_SHORT};
 
 /// The label of a thread in one of history's dumps that has not run at all for at least this many seconds.
 pub const UNMOVED_SECONDS: &str = "unmoved_seconds";

@@ -7,6 +7,8 @@ use podspy_api::Runtime;
 
 /// The states of a goroutine that waits for nothing but a CPU.
 pub const AWAKE_STATES: [&str; 2] = ["running", "runnable"];
+/// The note on a dump of Go that lacks a part begins so. Such a dump is compared with no other.
+pub const CUT_SHORT: &str = "the dump is cut short";
 
 struct Conventions {
     /// Packages are installed in these folders, so a path is shown from there on.
@@ -141,13 +143,14 @@ const NATIVE_NAMESPACES: &str = "__gnu_cxx __rustc absl actix_http actix_rt acti
     core folly futures_util h2 hashbrown hyper hyper_util mio rayon rayon_core std tokio tonic tower tower_http";
 /// What the C library puts around `main` and around a thread's function, when it is linked into the program.
 const C_STARTERS: [&str; 6] = ["_start", "clone", "clone3", "start_thread", "libc_start_main_stage2", "[PLT]"];
+const LIBRARY_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/", "/opt/conda/", "/nix/store/"];
 
 fn is_native_library(name: &str, file: &str) -> bool {
     if is_shared_object(file) {
-        return ["/lib/", "/lib64/", "/usr/"].iter().any(|folder| file.starts_with(folder)) || name == "[PLT]";
+        return LIBRARY_FOLDERS.iter().any(|folder| file.starts_with(folder)) || name == "[PLT]";
     }
-    // Source files have an extension, and programs seldom do.
-    if file.contains(['/', '.', '<']) {
+    // A program's file is its bare name.
+    if file.contains(['/', '<']) || [".rb", ".py", ".go", ".s"].iter().any(|source| file.ends_with(source)) {
         return false;
     }
     // `<T as Trait>::method` is the code of whoever owns `T`.
@@ -166,6 +169,8 @@ mod tests {
         for (name, file) in [
             ("Rack::Head#call", "/usr/local/bundle/gems/rack-3.1.0/lib/rack/head.rb"),
             ("Array#map", ""),
+            ("tokio::runtime::task::raw::poll", "shop-1.4"),
+            ("dgemm_kernel", "/opt/conda/lib/libopenblas.so.0"),
             ("<module>", "/app/.venv/bin/gunicorn"),
             ("Kernel#tap", "<internal:kernel>"),
             ("loads", "/usr/lib/python3.11/json/__init__.py"),

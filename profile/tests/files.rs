@@ -239,6 +239,20 @@ fn gos_counted_dump_is_read_with_its_labels_and_a_cut_one_says_so() {
         assert!(profile.require_label("tenant").is_ok() && profile.comments.is_empty());
     }
     assert!(open(dump.split_once("\n\n").unwrap().0).comments[0].contains("5 of its 6"));
+
+    let record = "7 @ 0x43a1\n#\t0x6f80\tmain.other+0x1\t/src/main.go:20\n";
+    for next in ["heap profile: 1: 8 [1: 8] @ heap/1048576\n1: 8 [1: 8]", "--- mutex:\n123", "sold 300 @ 4.50\n"] {
+        let profile = open(format!("{dump}{next} {record}"));
+        assert_eq!(folded(&profile), "main.main 1\nmain.work;main.(*Queue).wait 5\n", "{next}");
+    }
+}
+
+#[test]
+fn lone_traces_in_a_log_do_not_add_up_to_a_dump() {
+    let stack = |id, state, name| format!("goroutine {id} [{state}]:\n{name}()\n\t/src/main.go:1 +0x1\n");
+    let traces: String = (10..20).map(|id| stack(id, "running", "main.logged") + "served a request\n").collect();
+    let crash = format!("panic: boom\n\n{}\n{}", stack(7, "running", "main.crash"), stack(8, "running", "main.other"));
+    assert_eq!(folded(&open(traces + &crash)), "main.crash 1\nmain.other 1\n");
 }
 
 #[test]

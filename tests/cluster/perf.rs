@@ -90,7 +90,7 @@ fn under_baseline_the_pod_runs_without_the_capability_and_each_part_names_the_ob
     assert!(sidecar.folded(&id).total() > 0);
 
     let plugin = Plugin::of(&namespace);
-    assert_contains(&plugin.run("check orders").stdout, "despite podspy/perf, its sidecar has no PERFMON, because");
+    assert_contains(&plugin.run("check orders").stdout, "its sidecar has no PERFMON for perf events, because");
     assert_contains(&plugin.run("capture orders --perf -d 2 -f cpu.pb.gz").stderr, REASON);
     assert_eq!(added_capabilities(&orders), [Value::Null; 0], "another container would have done no better");
 }

@@ -233,6 +233,18 @@ fn under_a_small_memlock_limit_some_threads_are_sampled_and_a_note_tells_of_the_
 }
 
 #[test]
+fn a_busy_process_takes_a_buffer_from_a_neighbour_whose_many_threads_have_them_all() {
+    let programs = Programs::new();
+    let sidecar = sidecar_with_perfmon().under(&["prlimit".as_ref(), "--memlock=300000".as_ref()]);
+    let (pod, sidecar) = pod_with(sidecar, programs.worker(&["spin", "120"]).named("crowd"));
+    let crowd = sidecar.start_capture("duration=10m&container=crowd");
+    sidecar.wait_for_record(&crowd, "a shortage", |record| record["notes"].to_string().contains("LimitMEMLOCK"));
+    pod.start(programs.worker(&["spin"]));
+    let (_, folded) = capture(&sidecar, "container=app", 50);
+    folded.assert_share_above(0.0, &["spin_forever"]);
+}
+
+#[test]
 fn where_seccomp_refuses_perf_events_a_note_says_so_and_the_time_is_shown_by_thread() {
     let programs = Programs::new();
     let sidecar = sidecar_with_perfmon().under(&[programs.compile("refuse_perf", "refuse_perf").as_os_str()]);

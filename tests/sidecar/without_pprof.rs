@@ -120,7 +120,9 @@ fn a_process_that_may_not_be_read_gets_both_causes() {
     pod.annotate("podspy/history", "5m");
     let sidecar = pod.start_sidecar(Spec::sidecar().without_ptrace());
     pod.start(Spec::go(&["-idle", "-pprof=none"]).of_another_user());
-    let past = recall_until(&sidecar, "kind=goroutine&last=1s", "tried it", |it| it["error"]["code"] == "no_pprof");
+    let past = recall_until(&sidecar, "kind=goroutine&last=1s", "tried it", |it| {
+        it["error"].to_string().contains("no SYS_PTRACE")
+    });
     for id in [id_of(&past), &sidecar.start_capture("kind=goroutine")] {
         let message = sidecar.failed(id, "no_pprof");
         assert!(message.contains("net/http/pprof") && message.contains("no SYS_PTRACE"), "{message}");

@@ -29,8 +29,8 @@ const PLUGIN: &str = concat!("kubectl-podspy/", env!("CARGO_PKG_VERSION"));
 /// Follows a remedy that is meant for the injected sidecar.
 const NO_RESOURCES: &str = "An ephemeral container has no resources of its own, so first label the pod's template \
                             profile=enabled for a sidecar that has.";
-const TOO_OLD_FOR_GO: &str = "A newer sidecar reads this from Go's memory, without pprof. To get one, create the pod \
-                              again, as with kubectl rollout restart.";
+const TOO_OLD_FOR_GO: &str = "This sidecar is too old to read that from Go's memory. Add --engine go-memory, to \
+                              read it from an ephemeral container.";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(45);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(600);
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);

@@ -92,7 +92,7 @@ async fn at_url(url: &Uri, options: &Options) -> Result<Pprof, Problem> {
     route.authorization = basic_authorization(url);
     let mut found = Pprof::probe(&route, prefix).await;
     // These are sent only on demand, since they may be in the environment for the sake of another server.
-    let untried = if route.authorization.is_none() { options.authorizations()? } else { Vec::new() };
+    let untried = if route.authorization.is_none() { options.authorizations(true)? } else { Vec::new() };
     for header in untried {
         if found.as_ref().is_err_and(Absence::is_denial) {
             route.authorization = Some(header);

@@ -1,8 +1,11 @@
 //! The flags for reaching a process that has no sidecar.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
 use http::HeaderValue;
 use podspy_api::options::PprofLocation;
 use podspy_api::text::tidy;
@@ -24,12 +27,12 @@ const DEFAULT_LINGER: Duration = Duration::from_secs(600);
 #[group(id = "reach")]
 pub struct Options {
     /// Where a pod serves Go's pprof: 6060, or 8080/admin/pprof for a path
-    #[arg(long, value_name = "PORT")]
+    #[arg(long, value_name = "PORT", value_parser = UnquotedLocation)]
     pub pprof: Option<PprofLocation>,
     /// A bearer token, for a pprof that asks for one. Your credentials for the cluster are never sent to it
     #[arg(long, value_name = "TOKEN", env = "PODSPY_PPROF_TOKEN", hide_env_values = true)]
     pprof_token: Option<String>,
-    /// A user and a password, for a pprof that asks for them
+    /// A user and a password, for a pprof that asks for them. Prefer the variable, since others can see a command line
     #[arg(long, value_name = "USER:PASSWORD", env = "PODSPY_PPROF_USER", hide_env_values = true)]
     pprof_user: Option<String>,
     /// The authority that vouches for an https:// URL, in PEM
@@ -94,9 +97,16 @@ impl Options {
         self.pprof_token.is_some() || self.pprof_user.is_some()
     }
 
+    pub(super) fn has_password(&self) -> bool {
+        self.pprof_user.as_deref().is_some_and(|user| !user.is_empty())
+    }
+
     /// The headers to try in turn on a server that asks for one. Both may be in the environment, for different servers.
-    pub(super) fn authorizations(&self) -> Result<Vec<HeaderValue>, Problem> {
-        let user = self.pprof_user.as_deref().filter(|user| !user.is_empty()).map(|user| basic(user.as_bytes()));
+    ///
+    /// A port that nobody has named as pprof's may be the app's own login, so it gets no password.
+    pub(super) fn authorizations(&self, is_named: bool) -> Result<Vec<HeaderValue>, Problem> {
+        let user = self.pprof_user.as_deref().filter(|_| is_named && self.has_password());
+        let user = user.map(|user| basic(user.as_bytes()));
         let token = self.pprof_token.as_deref().filter(|token| !tidy(token).is_empty()).map(bearer);
         let headers: Option<_> = user.into_iter().chain(token).collect();
         headers.ok_or_else(|| Problem::bad_setting("the token must be one line of plain text."))
@@ -110,6 +120,19 @@ impl Options {
             None if self.pprof_insecure => Ok(Trust::Anyone),
             None => Ok(Trust::System),
         }
+    }
+}
+
+/// clap's own error would repeat a bad value, which may have a password in it.
+#[derive(Clone)]
+struct UnquotedLocation;
+
+impl TypedValueParser for UnquotedLocation {
+    type Value = PprofLocation;
+
+    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, value: &OsStr) -> Result<PprofLocation, clap::Error> {
+        let refuse = |problem| clap::Error::raw(ErrorKind::ValueValidation, format!("--pprof: {problem}\n"));
+        value.to_string_lossy().parse().map_err(refuse)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use podspy_api::{Code, Kind, Problem, Settings, keys};
-use podspy_inject::{Config, Perf, has_first_releases_sidecar};
+use podspy_inject::{Perf, has_first_releases_sidecar};
 
 use crate::clients::sidecar::Sidecar;
 use crate::target::Target;
@@ -32,13 +32,9 @@ pub(super) fn require_use(target: &Target, settings: &Settings) -> Result<(), Pr
     Err(Problem::bad_setting(message))
 }
 
-/// Call this where the image is the chart's. Only a chart that knows perf events says whether it allows them.
-pub(super) fn require_recent(config: &Config) -> Result<(), Problem> {
-    if config.allow_perf.is_some() {
-        return Ok(());
-    }
+pub(super) fn needs_newer_image() -> Problem {
     let message = "the cluster's podspy is too old for --perf. Upgrade the chart, or name a newer image with --image.";
-    Err(Problem::new(Code::NoPerf, message))
+    Problem::new(Code::NoPerf, message)
 }
 
 pub(super) fn needs_ephemeral() -> Problem {
@@ -47,6 +43,11 @@ pub(super) fn needs_ephemeral() -> Problem {
          profile=enabled and the annotation {}=true.",
         keys::PERF
     );
+    Problem::new(Code::NoPerf, message)
+}
+
+pub(super) fn needs_flag() -> Problem {
+    let message = "the pod has no sidecar, so --engine perf needs --perf, whose capability can observe the whole node.";
     Problem::new(Code::NoPerf, message)
 }
 

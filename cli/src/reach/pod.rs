@@ -5,9 +5,9 @@ use std::sync::{Mutex, PoisonError};
 use futures_util::{StreamExt, stream};
 use podspy_api::text::enumerate;
 use podspy_api::visit::{MIN_RESERVE_BYTES, Secret, USUAL_NEED_BYTES, Visit};
-use podspy_api::{Code, Problem, Settings};
+use podspy_api::{Code, Engine, Problem, Settings};
 use podspy_gopprof::ports::{Misses, Search};
-use podspy_inject::{App, Config, EphemeralRequest, Perf, Role};
+use podspy_inject::{App, Config, EphemeralRequest, Perf, Role, has_first_releases_sidecar};
 use tokio::sync::OnceCell;
 
 use super::many::{self, Scouts};
@@ -46,6 +46,8 @@ pub struct NewSidecar {
     secret: Option<Secret>,
     /// What the pod's ports answered when pprof was looked for.
     pub misses: Misses,
+    /// Whether its image may be newer than the first release's, which reads Go only through pprof.
+    pub is_recent: bool,
 }
 
 pub struct Reach<'a> {
@@ -98,6 +100,8 @@ impl<'a> Reach<'a> {
         let container = if pod.is_readable() { pod.choose_container(asked, &app)? } else { String::new() };
         if options.perf && pod.is_readable() {
             return self.find_for_perf(pod, &app, container, settings).await;
+        } else if options.perf {
+            say(format!("{}: you may not read this pod, so --perf can use only the sidecar that it has.", pod.name));
         }
         // A sidecar cannot use --pprof, a token or a password, but only a sidecar keeps history.
         let is_pprof_first = options.pprof.is_some() || (options.has_credentials() && settings.last.is_none());
@@ -128,11 +132,14 @@ impl<'a> Reach<'a> {
         if options.no_ephemeral {
             return Err(no_pprof(&misses));
         }
+        if settings.engine == Engine::Perf {
+            return Err(perf::needs_flag());
+        }
         if self.scouts.is_some() {
             many::require_hope(pod, &app, &container, asked.is_some())?;
         }
         match self.dry_run(pod, container).await {
-            Ok((container, secret)) => Ok(Way::Ephemeral(Box::new(NewSidecar { container, secret, misses }))),
+            Ok(new) => Ok(Way::Ephemeral(Box::new(NewSidecar { misses, ..new }))),
             Err(problem) => Err(with_misses(problem, &misses)),
         }
     }
@@ -158,14 +165,14 @@ impl<'a> Reach<'a> {
         if settings.container.is_none() && pod.lasting_containers().len() > 1 {
             say(describe_choice(pod, app, &container));
         }
-        let (container, secret) = self.dry_run(pod, container).await?;
-        if let Perf::Withheld(reason) = container.perf()
+        let new = self.dry_run(pod, container).await?;
+        if let Perf::Withheld(reason) = new.container.perf()
             && let Some(sidecar) = seeing.iter().find(|sidecar| perf::of(sidecar) != Perf::NotAsked)
         {
             say(format!("{}: using container {}, without PERFMON, because {reason}.", pod.name, sidecar.container));
             return Ok(through(sidecar));
         }
-        Ok(Way::Ephemeral(Box::new(NewSidecar { container, secret, misses: Misses::default() })))
+        Ok(Way::Ephemeral(Box::new(new)))
     }
 
     /// Returns a sidecar although Go's pprof can be reached without one, and adds one unless the flags forbid that.
@@ -180,8 +187,7 @@ impl<'a> Reach<'a> {
             let message = "the pod has no sidecar. Leave out --pprof and --no-ephemeral, to look from inside it.";
             return Err(Problem::new(Code::NoProcess, message));
         }
-        let (container, secret) = self.dry_run(pod, container).await?;
-        self.add(pod, &NewSidecar { container, secret, misses: Misses::default() }).await
+        self.add(pod, &self.dry_run(pod, container).await?).await
     }
 
     /// Adds the sidecar to the pod, and returns once it answers.
@@ -230,17 +236,24 @@ impl<'a> Reach<'a> {
         container: &str,
         settings: &Settings,
     ) -> Result<Option<Way>, Problem> {
-        let Some(sidecar) = sidecars::seeing(self.cluster, pod, container).await? else { return Ok(None) };
+        // A new pod would have a newer sidecar, but not the hung process that the user wants to see.
+        let lacks_engine = settings.engine == Engine::GoMemory && has_first_releases_sidecar(pod.json());
+        let suits = |sidecar: &Sidecar| sidecar.sees(container) && (sidecar.is_ephemeral() || !lacks_engine);
+        let Some(sidecar) = sidecars::ordinary(self.cluster, pod).await?.into_iter().find(suits) else {
+            return Ok(None);
+        };
         let settings = narrow::to_app(pod, app, &sidecar, settings).await?;
         Ok(Some(Way::Sidecar(Box::new(sidecar), settings)))
     }
 
-    async fn dry_run(&self, pod: &Pod, container: String) -> Result<(NewContainer, Option<Secret>), Problem> {
+    async fn dry_run(&self, pod: &Pod, container: String) -> Result<NewSidecar, Problem> {
         let read_config = || self.cluster.config(Role::Sidecar, self.options.image.as_deref());
         let config = self.config.get_or_try_init(read_config).await?;
         let wants_perf = self.options.perf;
-        if wants_perf && self.options.image.is_none() {
-            perf::require_recent(config)?;
+        // Only a chart that knows perf events says whether it allows them.
+        let is_recent = self.options.image.is_some() || config.allow_perf.is_some();
+        if wants_perf && !is_recent {
+            return Err(perf::needs_newer_image());
         }
         // On the host's network, every process of the node can reach the pod's loopback address. Anywhere the app can,
         // and it must not keep a container with PERFMON from ending.
@@ -257,7 +270,7 @@ impl<'a> Reach<'a> {
         let wanted = if wants_perf { Perf::Granted } else { Perf::NotAsked };
         let container = ephemeral::dry_run(self.cluster, pod, request, wanted, config).await?;
         require_memory(&container)?;
-        Ok((container, secret))
+        Ok(NewSidecar { container, secret, misses: Misses::default(), is_recent })
     }
 }
 

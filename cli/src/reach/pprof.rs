@@ -32,7 +32,7 @@ fn candidates(pod: &Pod, container: &str, settings: &Settings) -> Vec<PprofLocat
         return Vec::new();
     }
     let is_alone = pod.lasting_containers().len() == 1;
-    if let Some(annotated) = pod.annotation(keys::PPROF).and_then(|value| value.parse().ok())
+    if let Some(annotated) = annotated(pod)
         && (is_alone || settings.container.is_none())
     {
         return vec![annotated];
@@ -51,6 +51,10 @@ fn candidates(pod: &Pod, container: &str, settings: &Settings) -> Vec<PprofLocat
     ports.into_iter().take(MAX_PORTS).map(|port| PprofLocation { port, prefix: String::new() }).collect()
 }
 
+fn annotated(pod: &Pod) -> Option<PprofLocation> {
+    pod.annotation(keys::PPROF)?.parse().ok()
+}
+
 /// Starts in plain HTTP, and adds TLS or credentials when the port asks for them.
 async fn probe(
     cluster: &Cluster,
@@ -59,7 +63,8 @@ async fn probe(
     options: &Options,
 ) -> Result<Search<Pprof>, Problem> {
     let mut route = Route::new(Place::PodPort { cluster: cluster.clone(), pod: pod.clone(), port: location.port });
-    let mut untried = options.authorizations()?.into_iter();
+    let is_named = options.pprof.is_some() || annotated(pod).is_some_and(|named| named.port == location.port);
+    let mut untried = options.authorizations(is_named)?.into_iter();
     let answer = loop {
         let absence = match Pprof::probe(&route, &location.prefix).await {
             Ok(pprof) => return Ok(Search::Found(pprof)),
@@ -75,6 +80,9 @@ async fn probe(
             }
             denial if denial.is_denial() => match untried.next() {
                 Some(header) => route.authorization = Some(header),
+                None if options.has_password() && !is_named => {
+                    break format!("{denial} (it is sent the password only if --pprof names it)");
+                }
                 None if route.authorization.is_some() => break format!("{denial} to the credentials"),
                 None => break format!("{denial}, so give --pprof-token or --pprof-user"),
             },

@@ -5,18 +5,33 @@ use podspy_api::visit::Secret;
 use podspy_api::{Code, Problem, layout};
 use podspy_inject::Perf;
 
-use super::{perf, secrets};
+use super::secrets;
 use crate::clients::sidecar::Sidecar;
 use crate::cluster::{Cluster, Pod, ephemeral};
 
 /// Returns the injected sidecar, and the ephemeral ones that run and will answer this user.
 pub async fn all(cluster: &Cluster, pod: &Pod) -> Result<Vec<Sidecar>, Problem> {
+    connect(cluster, pod, |_| true).await
+}
+
+/// Leaves out those that were added for `--perf`. They end when idle, and each connection would put that off.
+pub async fn ordinary(cluster: &Cluster, pod: &Pod) -> Result<Vec<Sidecar>, Problem> {
+    connect(cluster, pod, |name| Perf::of(pod.json(), name) == Perf::NotAsked).await
+}
+
+/// Returns the first ordinary sidecar that sees this container.
+pub async fn seeing(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Option<Sidecar>, Problem> {
+    Ok(ordinary(cluster, pod).await?.into_iter().find(|sidecar| sidecar.sees(container)))
+}
+
+/// `is_wanted` takes the name of an ephemeral container.
+async fn connect(cluster: &Cluster, pod: &Pod, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Sidecar>, Problem> {
     let mut found = Vec::new();
     if let Some(injected) = injected(cluster, pod).await? {
         found.push(injected);
     }
     for container in pod.ephemeral_containers() {
-        let Some(terms) = ephemeral::terms_of(container) else { continue };
+        let Some(terms) = ephemeral::terms_of(container).filter(|_| is_wanted(&container.name)) else { continue };
         if !ephemeral::runs_program(container, layout::PROGRAM) || pod.container_failure(&container.name).is_some() {
             continue;
         }
@@ -33,12 +48,6 @@ pub async fn all(cluster: &Cluster, pod: &Pod) -> Result<Vec<Sidecar>, Problem> 
         }
     }
     Ok(found)
-}
-
-/// Returns the first sidecar that sees this container. One that was added for `--perf` is left to end.
-pub async fn seeing(cluster: &Cluster, pod: &Pod, container: &str) -> Result<Option<Sidecar>, Problem> {
-    let is_for_perf = |sidecar: &Sidecar| sidecar.is_ephemeral() && perf::of(sidecar) != Perf::NotAsked;
-    Ok(all(cluster, pod).await?.into_iter().find(|sidecar| sidecar.sees(container) && !is_for_perf(sidecar)))
 }
 
 /// Returns once the container answers.

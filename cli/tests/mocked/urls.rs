@@ -40,4 +40,6 @@ fn pprof_is_reached_at_a_path_of_its_own_and_behind_a_password_that_is_never_sho
 
     let refused = cluster.run(&format!("capture http://ann:wrong@{address}/admin/pprof")).stderr;
     assert!(refused.contains("USER:PASSWORD@HOST") && !refused.contains("wrong"), "{refused}");
+    let refused = cluster.run("capture web --pprof ann:sesame@localhost:6060").stderr;
+    assert!(refused.contains("a password does not belong") && !refused.contains("sesame"), "{refused}");
 }

@@ -117,7 +117,7 @@ fn a_sidecar_that_cannot_read_gos_memory_is_said_to_be_too_old_only_where_a_newe
         }
         let said = cluster.run(&format!("capture web --kind {kind}")).stderr;
         assert!(said.contains(message), "{said}");
-        said.contains("A newer sidecar reads this from Go's memory")
+        said.contains("too old to read that from Go's memory. Add --engine go-memory")
     };
     assert!(refusal("goroutine", "no_pprof", "pid 7 serves no pprof.", true));
     assert!(refusal("wall", "wrong_kind", "kind=wall is not for go, which has: cpu.", true));

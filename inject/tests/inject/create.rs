@@ -122,6 +122,15 @@ fn only_a_pod_can_name_a_secret_and_a_password_in_its_annotation_is_dropped() {
     let mut copy = admitted.pod.clone();
     copy["spec"]["volumes"] = json!([]);
     assert_eq!(secrets(&cluster.admit(&copy).pod), secrets(&admitted.pod));
+
+    let admitted = cluster.admit(&annotated(json!({"podspy/pprof-secret": "ann:sesame"})));
+    assert!(!format!("{} {:?}", admitted.pod, admitted.warnings).contains("sesame"));
+
+    let mut forbidding = Cluster::new();
+    forbidding.config.allow_pprof_secret = false;
+    let admitted = forbidding.admit(&annotated(json!({"podspy/pprof-secret": "login"})));
+    assert!(secrets(&admitted.pod).is_empty() && secrets(&forbidding.admit(&copy).pod).is_empty());
+    assert!(admitted.warnings[0].contains("sidecar.allowPprofSecret is false"), "{:?}", admitted.warnings);
 }
 
 #[test]

@@ -47,6 +47,7 @@ fn what_the_first_releases_sidecar_cannot_read_is_refused_for_its_pod_alone() {
         json!({"podspy/capture": "last=5m,until=2m"}),
         json!({"podspy/capture": "threads,last=1m"}),
         json!({"podspy/capture": "tasks"}),
+        json!({"podspy/pprof": "https://localhost:8443"}),
     ] {
         assert!(annotate(&old, newer.clone(), false).unwrap_err().message.contains("sidecar is too old for"));
         annotate(&running(), newer, false).unwrap();

@@ -18,7 +18,8 @@ const MIN_SHARE_OF_RISE: f64 = 0.05;
 /// Only a dump from memory has states, and the stacks of its running goroutines are missing. So it is compared with
 /// none of Go's own.
 pub fn two_dumps<'a>(evidence: &Evidence<'a>) -> Option<(&'a Profile, &'a Profile)> {
-    let dumps = unmoved::dumps(evidence, Kind::Goroutine);
+    let mut dumps = unmoved::dumps(evidence, Kind::Goroutine);
+    dumps.retain(|dump| !dump.has_partial_walk());
     let (&newest, older) = dumps.split_first()?;
     let has_states = |dump: &'a Profile| evidence.rows(dump).any(|row| !row.state().is_empty());
     let is_comparable = |dump: &&'a Profile| {
@@ -35,7 +36,10 @@ pub fn pile(evidence: &Evidence<'_>) -> Option<String> {
     let (place @ (call, state), rise) = heaviest(rises)?;
     let count = later[&place];
     let reason = if state.is_empty() { String::new() } else { format!(", for {}", words::name(state)) };
-    (rise >= MIN_RISE && rise >= MIN_SHARE_OF_RISE * count).then(|| {
+    // The workers of a fixed pool move from place to place too.
+    let total = |dump| evidence.rows(dump).map(|row| row.count()).sum::<f64>();
+    let are_new = total(newest) - total(before) >= rise / 2.0;
+    (are_new && rise >= MIN_RISE && rise >= MIN_SHARE_OF_RISE * count).then(|| {
         format!(
             "Its goroutines pile up: {count} wait in {}{reason}, which is {rise} more than {} before. Each keeps its \
              stack, and all that it refers to.",

@@ -20,7 +20,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::limits::Allowance;
-use crate::{Error, FrameId, Profile, Reader, StackId, ValueType};
+use crate::{CUT_SHORT, Error, FrameId, Profile, Reader, StackId, ValueType};
 
 /// The profiles that `debug=1` writes as counted stacks.
 const COUNTED: [&str; 3] = ["goroutine", "goroutineleak", "threadcreate"];
@@ -46,15 +46,15 @@ impl Dumps {
             self.end_dump()?;
             self.current = Some(Dump::new(kind, Some(total), self.reader));
         } else if let Some(header) = Header::of(line) {
-            if self.current.as_ref().is_some_and(|dump| dump.stated_total.is_some() || dump.ids.contains(&header.id)) {
+            if self.current.as_ref().is_some_and(|dump| !dump.goes_on_with(&header)) {
                 self.end_dump()?;
             }
             self.current.get_or_insert_with(|| Dump::new(COUNTED[0], None, self.reader)).begin_goroutine(&header)?;
         } else if let Some(dump) = &mut self.current {
-            if dump.stated_total.is_some() {
-                dump.take_counted_line(line)?;
-            } else if OPENINGS.iter().any(|opening| line.contains(opening)) {
+            if dump.ends_before(line) {
                 self.end_dump()?;
+            } else if dump.stated_total.is_some() {
+                dump.take_counted_line(line)?;
             } else {
                 dump.take_listed_line(line)?;
             }
@@ -89,6 +89,7 @@ struct Dump {
     allowance: Allowance,
     /// Only `debug=1` states a total.
     stated_total: Option<i64>,
+    counted: i64,
     ids: HashSet<u64>,
     group: Option<Group>,
     has_frames: bool,
@@ -112,12 +113,25 @@ impl Dump {
             profile: Profile::new(vec![ValueType::new(kind, "count")]),
             allowance: reader.allowance(),
             stated_total,
+            counted: 0,
             ids: HashSet::new(),
             group: None,
             has_frames: false,
             prefix_words: 0,
             previous_line: String::new(),
         }
+    }
+
+    /// A lone trace, as of `debug.Stack`, is of a running goroutine. Within a dump, a blank line would precede it.
+    fn goes_on_with(&self, header: &Header<'_>) -> bool {
+        let is_lone_trace = header.state == "running" && !self.previous_line.trim().is_empty();
+        self.stated_total.is_none() && !self.ids.contains(&header.id) && !is_lone_trace
+    }
+
+    fn ends_before(&self, line: &str) -> bool {
+        let Some(total) = self.stated_total else { return OPENINGS.iter().any(|opening| line.contains(opening)) };
+        let is_another_profile = line.contains(" profile: ") || line.contains("--- ");
+        is_another_profile || (self.counted >= total && count_in(line).is_some())
     }
 
     fn begin_goroutine(&mut self, header: &Header<'_>) -> Result<(), Error> {
@@ -152,8 +166,9 @@ impl Dump {
     }
 
     fn take_counted_line(&mut self, line: &str) -> Result<(), Error> {
-        if let Some(count) = line.split_once(" @").and_then(|(lead, _)| lead.rsplit(' ').next()?.parse::<u32>().ok()) {
+        if let Some(count) = count_in(line) {
             self.end_group()?;
+            self.counted += i64::from(count);
             self.group = Some(Group { count: count.into(), ..Group::default() });
         } else if let Some((_, labels)) = line.split_once("# labels: ") {
             if let Some(group) = &mut self.group {
@@ -200,7 +215,7 @@ impl Dump {
         self.end_group()?;
         let found = self.profile.total(0);
         if let Some(total) = self.stated_total.filter(|&total| found < total) {
-            self.profile.comments.push(format!("podspy: the dump is cut short. It has {found} of its {total} stacks."));
+            self.profile.comments.push(format!("podspy: {CUT_SHORT}. It has {found} of its {total} stacks."));
         }
         Ok((self.has_frames || self.stated_total == Some(0)).then_some(self.profile))
     }
@@ -227,6 +242,13 @@ fn total_in(line: &str) -> Option<(&str, i64)> {
     let (lead, total) = line.split_once(" profile: total ")?;
     let kind = lead.rsplit(' ').next().filter(|kind| COUNTED.contains(kind))?;
     Some((kind, total.trim().parse().ok()?))
+}
+
+/// Takes a line such as `5 @ 0x43a1b6`. A stack with no frames has no addresses.
+fn count_in(line: &str) -> Option<u32> {
+    let (lead, addresses) = line.trim_end().split_once(" @")?;
+    let is_stack = addresses.is_empty() || addresses.starts_with(" 0x");
+    lead.rsplit(' ').next().filter(|_| is_stack)?.parse().ok()
 }
 
 fn function_in(line: &str) -> Option<&str> {

@@ -82,7 +82,7 @@ impl Profile {
     }
 
     pub(crate) fn has_partial_walk(&self) -> bool {
-        self.find_frame(NOT_WALKED, "", 0).is_some()
+        self.find_frame(NOT_WALKED, "", 0).is_some() || self.comments.iter().any(|it| it.contains(crate::CUT_SHORT))
     }
 
     fn bytes_at_root(&self, name: &str) -> i64 {

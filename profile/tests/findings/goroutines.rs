@@ -36,4 +36,12 @@ fn growing_memory_names_the_place_where_goroutines_pile_up() {
     for steady in [[10, 90], [9000, 9200], [9000, 5000]] {
         check(&growing, steady.map(|count| (count, &*sending)), &[(MemoryGrowing, "one of heap (Go) what takes it")]);
     }
+
+    let pool = [goroutines(0, &[(300, SEND), (700, LOCK)]), goroutines(10, &[(700, SEND), (300, LOCK)])];
+    let mut cut = [goroutines(0, &[(5000, SEND)]), goroutines(10, &[(9000, SEND)])];
+    cut[0].comments.push(format!("podspy: {}.", podspy_profile::CUT_SHORT));
+    for [before, after] in [pool, cut] {
+        let dumps = [(Kind::Goroutine, &before), (Kind::Goroutine, &after)];
+        assert_found(growing.clone(), &dumps, &[(MemoryGrowing, "one of heap (Go) what takes it")]);
+    }
 }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use podspy_api::{Code, Kind, Problem, Target};
-use podspy_profile::{Profile, ValueType};
+use podspy_profile::{CUT_SHORT, Profile, ValueType};
 
 use super::output::Output;
 use super::{Failure, Snapshot};
@@ -43,8 +43,8 @@ pub fn read(target: &Target, memory: Memory, kind: Kind, mut pace: Pace) -> Resu
     let mut notes = Vec::from_iter(output.overflow_note());
     if !is_whole {
         let message = format!(
-            "the time ran out before all the sampled allocations of {target} were read, so the totals are too low. Raise \
-             the sidecar's CPU with podspy/resources."
+            "{CUT_SHORT}: the time ran out before all the sampled allocations of {target} were read, so the totals are \
+             too low. Raise the sidecar's CPU with podspy/resources."
         );
         notes.push(Problem::new(Code::PartialWalk, message));
     }
@@ -102,7 +102,7 @@ fn frames(table: &mut Table, bucket: &Bucket) -> Vec<Frame> {
                 frames.extend(visible_frames([&*site]).map(|source| source.frame.clone()));
             }
             Some(site) => frames.push(site.frames[0].frame.clone()),
-            None => frames.push(Frame::marker("[C code]")),
+            None => frames.push(Frame::marker("[unknown]")),
         }
     }
     frames

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use anyhow::{Context, anyhow};
 use podspy_api::{Code, Problem, Target};
-use podspy_profile::{LabelsId, Profile, StackId, ValueType};
+use podspy_profile::{CUT_SHORT, LabelsId, Profile, StackId, ValueType};
 use rustc_hash::FxHashMap;
 
 use super::output::Output;
@@ -48,8 +48,8 @@ pub fn read(target: &Target, memory: Memory, mut pace: Pace) -> Result<Snapshot,
     let mut notes = vec![census.timing_note(target, (pace.elapsed() - began).as_secs_f64())];
     if next < places {
         let message = format!(
-            "the time ran out after {total} goroutines of {target}, at {}% of its list, so the rest are missing. Raise \
-             the sidecar's CPU with podspy/resources.",
+            "{CUT_SHORT}: the time ran out after {total} goroutines of {target}, at {}% of its list. Raise the \
+             sidecar's CPU with podspy/resources.",
             100 * next / places
         );
         notes.push(Problem::new(Code::PartialWalk, message));
@@ -112,7 +112,7 @@ impl Census {
             (seconds * 1e3).ceil()
         );
         let lacks = [
-            (Extent::Running, "[running] for {} on a CPU"),
+            (Extent::Running, "[running] for {} on a CPU or in the kernel's line for one"),
             (Extent::Moving, "[moving] for {} that ran during each of several reads"),
             (Extent::Unreadable, "[unreadable] for {} whose frames do not add up"),
         ];

@@ -71,7 +71,7 @@ impl Index {
                 if cies.len() >= MAX_CIES {
                     cies.clear();
                 }
-                let cie = cies.entry(cie_address).or_insert_with(|| read_entry(image, cie_address).unwrap_or_default());
+                let cie = cies.entry(cie_address).or_insert_with(|| read_cie(image, cie_address).unwrap_or_default());
                 let span = Pair::new(cie, fde, address).span().filter(|span| !span.is_empty());
                 let relative = |address: u64| i32::try_from(address.wrapping_sub(base).cast_signed()).ok();
                 rows.extend(span.and_then(|span| Some([relative(span.start)?, relative(address)?])));
@@ -94,7 +94,7 @@ impl Index {
         let relative = i32::try_from(address.wrapping_sub(self.base).cast_signed()).ok()?;
         let fde_address = self.base.wrapping_add_signed(self.last_entry_before(image, relative)?.into());
         let fde = read_entry(image, fde_address)?;
-        let cie = read_entry(image, cie_address(fde_address, &fde)?)?;
+        let cie = read_cie(image, cie_address(fde_address, &fde)?)?;
         let pair = Pair::new(&cie, &fde, fde_address);
         let span = pair.span().filter(|span| span.contains(&address))?;
         Some(Description { function_start: span.start, rule: pair.rule(architecture, context, address) })
@@ -136,6 +136,12 @@ fn read_entry(image: &Image, address: u64) -> Option<Vec<u8>> {
     let start: [u8; 256] = image.array_at(address);
     let length = entry_length(&start)?;
     start.get(..length).map(<[u8]>::to_vec).or_else(|| image.bytes_at(address, length))
+}
+
+/// A real one has a few dozen bytes.
+fn read_cie(image: &Image, address: u64) -> Option<Vec<u8>> {
+    let start: [u8; 256] = image.array_at(address);
+    start.get(..entry_length(&start)?).map(<[u8]>::to_vec)
 }
 
 /// A function's entry (FDE) refers back to an entry that many share (CIE). Returns `None` if `entry` is a CIE itself.

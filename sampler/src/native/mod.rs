@@ -34,5 +34,5 @@ mod undescribed;
 mod unwinder;
 
 pub use self::registers::Registers;
-pub use self::space::now;
 pub use self::unwinder::{Snapshot, Unwinder};
+pub use crate::os::perf::now;

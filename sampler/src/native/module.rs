@@ -93,8 +93,12 @@ impl Module {
         let Some(callee) = machine_code::takes_result_of_indirect_call(architecture, around, pc) else { return false };
         match self.symbol_name(callee) {
             Some(name) => matches!(&*name, "exit" | "pthread_exit"),
-            // On arm64, the pattern is too short to go by.
-            None => architecture == Architecture::Amd64,
+            // Only a static program hides the name. On arm64, the pattern is too short to go by.
+            None => {
+                architecture == Architecture::Amd64
+                    && self.image.segments(object::elf::PT_INTERP.0).next().is_none()
+                    && !machine_code::is_plt_stub(architecture, &Around::read(&self.image, callee))
+            }
         }
     }
 }

@@ -13,12 +13,11 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
-
 use super::image::Head;
 use super::maps::{self, Region};
 use super::shared::{Code, Shared};
 use crate::os::memory::Memory;
+use crate::os::perf::now;
 
 /// The maps are read again after this long, or sooner for an address that they lack.
 const MAPS_LIFETIME: Duration = Duration::from_secs(2);
@@ -82,6 +81,11 @@ impl AddressSpace {
         };
         space.read_maps()?;
         Ok(space)
+    }
+
+    pub fn is_readable(&self) -> bool {
+        let mut files = self.residents.iter().filter_map(|resident| resident.region.file.as_ref());
+        files.any(|file| self.memory.array::<1>(file.header).is_some())
     }
 
     /// Whether the address was in code when the maps were last read.
@@ -196,9 +200,4 @@ impl AddressSpace {
         };
         Resident { region, content: None, since, checked_at: Duration::ZERO }
     }
-}
-
-/// The time on the clock that samples are stamped by.
-pub fn now() -> Duration {
-    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }

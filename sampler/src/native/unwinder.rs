@@ -5,17 +5,18 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use rustc_hash::FxHashSet;
 
 use super::pclntab::{Table, without_wrappers};
 use super::registers::{LINK, Registers, StackCopy};
 use super::shared::{Code, Shared};
 use super::site::{JIT, Site, Step, UNKNOWN};
-use super::space::{self, AddressSpace, Content};
+use super::space::{AddressSpace, Content};
 use super::undescribed::{Undescribed, by_frame_pointer};
 use super::{go, machine_code};
 use crate::os::memory::Memory;
+use crate::os::perf::Record;
 use crate::os::platform::Architecture;
 use crate::sample::stack::{Frame, MAX_FRAMES, Stack, TRUNCATED};
 
@@ -46,7 +47,10 @@ pub struct Unwinder {
 
 impl Unwinder {
     pub fn new(pid: u32) -> anyhow::Result<Self> {
-        Self::with_maps(pid, format!("/proc/{pid}/maps").into())
+        let unwinder = Self::with_maps(pid, format!("/proc/{pid}/maps").into())?;
+        // Yama keeps a process's memory from us, but neither its maps nor its perf events.
+        ensure!(unwinder.space.is_readable(), "podspy may not read its memory");
+        Ok(unwinder)
     }
 
     pub(super) fn with_maps(pid: u32, maps_path: PathBuf) -> anyhow::Result<Self> {
@@ -64,9 +68,12 @@ impl Unwinder {
         })
     }
 
-    /// Like [`Self::stack_of`], for registers and bytes that are of this moment.
-    pub fn stack(&mut self, registers: &Registers, stack_bytes: &[u8]) -> Stack {
-        self.stack_of(Snapshot { time: space::now(), registers, stack_bytes, return_addresses: &[] })
+    pub(crate) fn stack_of_record(&mut self, record: &Record<'_>) -> Stack {
+        if record.registers.is_empty() {
+            return Stack::default().call(self.truncated.clone());
+        }
+        let Record { time, registers, stack: stack_bytes, return_addresses, .. } = *record;
+        self.stack_of(Snapshot { time, registers: &Registers::from_perf(registers), stack_bytes, return_addresses })
     }
 
     /// A stack that does not reach its root begins with `[truncated]`.

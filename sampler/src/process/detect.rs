@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use podspy_api::{Code, Problem, Runtime, Target, runtime};
+use podspy_api::{Code, Problem, Runtime, Target, keys, runtime};
 use podspy_procinfo::maps::{MappedFile, mapped_files};
 use podspy_procinfo::{Identity, perf, privilege};
 
@@ -72,10 +72,11 @@ pub fn identify(identity: Identity, target: &mut Target) {
 
 /// Why a process of no other runtime does not count as native code, if it does not.
 fn why_not_native(identity: Identity, target: &Target) -> Option<String> {
-    if !perf::is_asked_for() {
-        Some(format!("is not {}, the runtimes that podspy can profile", runtime::titles("or")))
-    } else if runtimes::native::is_helper(&target.command) {
+    if runtimes::native::is_helper(&target.command) {
         Some("is a shell or the like, which podspy does not profile".to_owned())
+    } else if !perf::is_asked_for() {
+        let (runtimes, key) = (runtime::titles("or"), keys::PERF);
+        Some(format!("is not {runtimes}, and podspy profiles compiled code only with --perf or {key}=true"))
     } else {
         start_up::is_too_new_for_native(identity).then(|| "has only just started".to_owned())
     }

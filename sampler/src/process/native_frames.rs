@@ -10,22 +10,26 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use podspy_api::{Code, Problem};
+use rustix::io::Errno;
 
 use super::detect;
-use crate::native::{Registers, Snapshot, Unwinder};
-use crate::os::perf::{Event, Options, RECORD_BYTES, Refusal, Scratch};
+use crate::native::{Registers, Unwinder};
+use crate::os::perf::rings::{self, Lease};
+use crate::os::perf::{Event, Options, Refusal, Scratch};
 use crate::os::wake;
 use crate::runtimes::StackReader;
 use crate::sample::stack::{Frame, Stack, TRUNCATED};
 use crate::sample::{Thread, Vantage};
 
-/// The thread's CPU time before each of the kernel's samples.
-const PERIOD: Duration = Duration::from_micros(25);
+/// The thread's CPU time before each of the kernel's samples is as long as one read of its stack, within these bounds.
+const PERIODS: Range<Duration> = Duration::from_micros(25)..Duration::from_micros(300);
 const SAMPLES: usize = 2;
-/// A thread that gives no samples in this time has left its CPU.
-const MAX_WAIT: Duration = Duration::from_micros(300);
+/// A thread that gives no samples in this many periods has left its CPU.
+const MAX_WAIT_PERIODS: u32 = 8;
 /// In a longer gap between two reads, a whole call could come and go.
-const MAX_GAP: Duration = Duration::from_micros(60);
+const MAX_GAP_PERIODS: u32 = 2;
+/// An event that is on slows its thread, and stays on while the sampler is held up. So it then rests this many times as long.
+const REST_AFTER_DELAY: u32 = 50;
 /// The events of a process's other threads are closed, since each locks memory.
 const MAX_EVENTS: usize = 4;
 /// No more threads of one process are waited for in one sample.
@@ -33,24 +37,32 @@ const MAX_THREADS_IN_A_SAMPLE: usize = 2;
 /// The share of the threads that gave no samples is judged after this many.
 const MIN_TRIES_FOR_A_NOTE: u64 = 50;
 
+const LOWER_BOUND: &str = "native frames are shown only under calls that last 0.1 ms or more, so their shares are lower \
+                           bounds. Time that ends at a Ruby or Python frame may be in native code too.";
+const OFTEN_MISSED: &str = "native frames are missing from much of this capture, since podspy can watch only two of a \
+                            process's threads at a time, and only from another CPU. Time that ends at a Ruby or Python \
+                            frame may be in native code.";
+
 pub struct NativeFrames {
     pid: u32,
     /// The addresses of the interpreter's own program or library.
     interpreter: Range<u64>,
     unwinder: Unwinder,
     /// The events by their threads' ids, with the one that was used last at the end.
-    events: Vec<(u32, Event)>,
+    events: Vec<(u32, Event, Lease)>,
     scratch: Scratch,
     refusal: Option<Problem>,
+    rests_until: Instant,
     tries: u64,
     misses: u64,
+    has_grafted: bool,
 }
 
-/// What came of watching a thread.
-enum Watch {
-    /// The samples were taken under the one interpreter's stack.
-    Steady,
+/// Why a thread's stack got no native frames.
+enum NoGraft {
+    /// It is in no long call.
     Moved,
+    /// It could not be watched.
     Missed,
 }
 
@@ -65,78 +77,96 @@ impl NativeFrames {
             events: Vec::new(),
             scratch: Scratch::default(),
             refusal: None,
+            rests_until: Instant::now(),
             tries: 0,
             misses: 0,
+            has_grafted: false,
         })
     }
 
     /// Fills in [`Thread::with_native_frames`] for the threads of the sample that `reader` has just taken.
     pub fn add(&mut self, threads: &mut [Thread], reader: &mut dyn StackReader) {
+        if self.refusal.is_some() {
+            return;
+        }
         let mut running: Vec<_> = threads.iter_mut().filter(|it| it.is_on_cpu && it.stack.is_some()).collect();
         fastrand::shuffle(&mut running);
+        // A library's pool of threads must not crowd out the thread that has called it.
+        running.sort_by_key(|thread| thread.is_native);
         for (place, thread) in running.into_iter().enumerate() {
+            let may_watch = place < MAX_THREADS_IN_A_SAMPLE && Instant::now() >= self.rests_until;
+            let outcome = if may_watch { self.graft(thread, reader) } else { Err(NoGraft::Missed) };
             self.tries += 1;
-            if thread.vantage != Vantage::OtherCpu {
-                // The thread cannot run on while the sampler has its CPU.
-                wake::ask_for_other_cpu();
-                self.misses += 1;
-            } else if place >= MAX_THREADS_IN_A_SAMPLE {
-                self.misses += 1;
-            } else if self.refusal.is_none() {
-                thread.with_native_frames = self.graft(thread, reader);
-            }
+            self.misses += u64::from(matches!(outcome, Err(NoGraft::Missed)));
+            self.has_grafted |= outcome.is_ok();
+            thread.with_native_frames = outcome.ok();
         }
     }
 
     pub fn note(&self) -> Option<Problem> {
-        let message = "native frames could not be sampled in much of this capture, because the app's threads did not run \
-                       on beside podspy. Some of the time that ends at a Ruby or Python frame may be in native code.";
         let has_missed_many = self.tries >= MIN_TRIES_FOR_A_NOTE && self.misses > self.tries / 4;
-        self.refusal.clone().or_else(|| has_missed_many.then(|| Problem::new(Code::Approximate, message)))
+        let caveat = has_missed_many.then_some(OFTEN_MISSED).or(self.has_grafted.then_some(LOWER_BOUND));
+        self.refusal.clone().or_else(|| caveat.map(|message| Problem::new(Code::Approximate, message)))
     }
 
-    fn graft(&mut self, thread: &Thread, reader: &mut dyn StackReader) -> Option<Stack> {
-        let (tid, stack) = (u32::try_from(thread.id).ok()?, thread.stack.as_ref()?);
-        self.open(tid)?;
-        let (_, event) = self.events.last()?;
+    fn graft(&mut self, thread: &Thread, reader: &mut dyn StackReader) -> Result<Stack, NoGraft> {
+        if thread.vantage != Vantage::OtherCpu {
+            // The thread cannot run on while the sampler has its CPU.
+            wake::ask_for_other_cpu();
+            return Err(NoGraft::Missed);
+        }
+        let (tid, stack) = u32::try_from(thread.id).ok().zip(thread.stack.as_ref()).ok_or(NoGraft::Missed)?;
         // A thread that the interpreter does not know has no frames that could be paired wrongly.
-        let outcome =
-            watch(event, || thread.is_native || reader.read_again(tid).is_some_and(|it| is_equal(&it, stack)));
+        let mut is_unchanged = || thread.is_native || reader.read_again(tid).is_some_and(|it| is_equal(&it, stack));
+        let began = Instant::now();
+        // Most code has moved on by now, and is spared the samples.
+        if !is_unchanged() {
+            return Err(NoGraft::Moved);
+        }
+        let period =
+            Some(began.elapsed().max(PERIODS.start)).filter(|it| PERIODS.contains(it)).ok_or(NoGraft::Missed)?;
+        self.open(tid);
+        let (_, event, _) = self.events.last().filter(|(owner, ..)| *owner == tid).ok_or(NoGraft::Missed)?;
+
+        let began = Instant::now();
+        let outcome = watch(event, period, is_unchanged);
+        if began.elapsed() > 2 * MAX_WAIT_PERIODS * period {
+            self.rests_until = Instant::now() + REST_AFTER_DELAY * began.elapsed();
+        }
         let mut calls = Vec::new();
         event.drain(&mut self.scratch, |record| {
-            if matches!(outcome, Watch::Steady) && calls.len() < SAMPLES {
-                let native = self.unwinder.stack_of(Snapshot {
-                    time: record.time,
-                    registers: &Registers::from_perf(record.registers),
-                    stack_bytes: record.stack,
-                    return_addresses: record.return_addresses,
-                });
+            if outcome.is_ok() && calls.len() < SAMPLES {
+                let native = self.unwinder.stack_of_record(&record);
                 calls.push(frames_within(&native, if thread.is_native { None } else { Some(&self.interpreter) }));
             }
         });
-        self.misses += u64::from(matches!(outcome, Watch::Missed));
-        let entry = &calls.first()?.last()?.name;
-        let is_one_call = calls.iter().all(|frames| frames.last().is_some_and(|frame| frame.name == *entry));
-        is_one_call.then(|| calls.swap_remove(0).into_iter().rev().fold(stack.clone(), Stack::call))
+        outcome?;
+        let entry = &calls.first().and_then(|frames| frames.last()).ok_or(NoGraft::Moved)?.name;
+        if !calls.iter().all(|frames| frames.last().is_some_and(|frame| frame.name == *entry)) {
+            return Err(NoGraft::Moved);
+        }
+        Ok(calls.swap_remove(0).into_iter().rev().fold(stack.clone(), Stack::call))
     }
 
-    /// Makes the thread's event the last in the list.
-    fn open(&mut self, tid: u32) -> Option<()> {
-        if let Some(index) = self.events.iter().position(|(other, _)| *other == tid) {
-            self.events[index..].rotate_left(1);
-            return Some(());
+    /// Makes the thread's event the last in the list, if it can have one.
+    fn open(&mut self, tid: u32) {
+        if let Some(index) = self.events.iter().position(|(owner, ..)| *owner == tid) {
+            return self.events[index..].rotate_left(1);
         }
-        if self.events.len() >= MAX_EVENTS {
+        if self.events.len() >= MAX_EVENTS || (!rings::has_room() && !self.events.is_empty()) {
             self.events.remove(0);
         }
-        let options =
-            Options { period: PERIOD, register_mask: Registers::PERF_MASK, ring_bytes: SAMPLES * RECORD_BYTES };
-        match Event::open(self.pid, tid, options) {
-            Ok(event) => {
-                self.events.push((tid, event));
-                return Some(());
-            }
+        let open = |ring_bytes| {
+            Event::open(
+                self.pid,
+                tid,
+                Options { period: PERIODS.start, register_mask: Registers::PERF_MASK, ring_bytes },
+            )
+        };
+        match rings::open(rings::MIN_BYTES, Instant::now(), open) {
+            Ok((event, lease)) => self.events.push((tid, event, lease)),
             Err(Refusal::Gone) => {}
+            Err(Refusal::Ring(Errno::PERM)) if rings::are_any_open() => {}
             Err(refusal) => {
                 let Problem { code, message, .. } = refusal.explain();
                 self.refusal =
@@ -144,30 +174,30 @@ impl NativeFrames {
                 self.events.clear();
             }
         }
-        None
     }
 }
 
 /// Has the kernel take its samples, and asks `is_unchanged` as often as it can from before the first to after the last.
-fn watch(event: &Event, mut is_unchanged: impl FnMut() -> bool) -> Watch {
-    // Most code has moved on by now, and is spared the samples.
-    if !is_unchanged() {
-        return Watch::Moved;
-    }
-    let began = Instant::now();
+///
+/// `PERF_EVENT_IOC_REFRESH` would have the kernel stop by itself, but on this clock it hangs Linux 6.16 and 6.17.
+fn watch(event: &Event, period: Duration, mut is_unchanged: impl FnMut() -> bool) -> Result<(), NoGraft> {
+    event.set_period(period);
     event.set_enabled(true);
+    let began = Instant::now();
+    let is_in_time = event.waiting() == 0;
     let mut last_read = began;
     let outcome = loop {
         let has_samples = event.waiting() >= SAMPLES;
         if !is_unchanged() {
-            break Watch::Moved;
+            break Err(NoGraft::Moved);
         }
         let now = Instant::now();
-        if now - std::mem::replace(&mut last_read, now) > MAX_GAP || now - began > MAX_WAIT {
-            break Watch::Missed;
+        let gap = now - std::mem::replace(&mut last_read, now);
+        if !is_in_time || gap > MAX_GAP_PERIODS * period || now - began > MAX_WAIT_PERIODS * period {
+            break Err(NoGraft::Missed);
         }
         if has_samples {
-            break Watch::Steady;
+            break Ok(());
         }
     };
     event.set_enabled(false);

@@ -1,6 +1,6 @@
 //! Words what a reader must know about a recording's profile, and why a recording has none.
 
-use podspy_api::{Code, Engine, Kind, Problem, Settings, runtime};
+use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings, runtime};
 use podspy_profile::stopped_too_soon;
 
 use super::builder::ProfileBuilder;
@@ -111,8 +111,9 @@ impl Outcome<'_> {
         } else if self.unseen_children_seconds().is_some() {
             format!(
                 "the app's work is done in child processes that end too soon to be sampled, or are not {}. Capture for \
-                 longer, or take kind=wall to see what starts them.",
-                sampled_runtimes()
+                 longer{}.",
+                sampled_runtimes(),
+                self.or_take_wall("what starts them")
             )
         } else {
             return None;
@@ -146,18 +147,26 @@ impl Outcome<'_> {
         } else if cpu_seconds >= MAX_IDLE_CORES * seconds {
             let message = format!(
                 "the app used {:.0} ms of CPU in {seconds:.1} s, and no sample caught it running. Capture under load or \
-                 for longer, or take kind=wall to see where it waits.",
-                cpu_seconds * 1e3
+                 for longer{}.",
+                cpu_seconds * 1e3,
+                self.or_take_wall("where it waits")
             );
             Problem::new(Code::Idle, message)
         } else {
             let message = format!(
                 "the app was idle: it used {:.0} ms of CPU in {seconds:.1} s, too little to sample. Capture under load \
-                 or for longer, or take kind=wall to see where it waits.",
-                cpu_seconds * 1e3
+                 or for longer{}.",
+                cpu_seconds * 1e3,
+                self.or_take_wall("where it waits")
             );
             Problem::new(Code::Idle, message)
         }
+    }
+
+    /// Ends a remedy with that kind, unless no process has it.
+    fn or_take_wall(&self, purpose: &str) -> String {
+        let has_wall = self.roster.targets().iter().filter_map(|it| it.runtime).any(|it| Kind::Wall.suits(it));
+        if has_wall { format!(", or take kind=wall to see {purpose}") } else { String::new() }
     }
 
     /// A timer that a sample or two happened to catch does not make a CPU profile.

@@ -134,6 +134,8 @@ pub struct Group {
     pub state: Rc<str>,
     /// Whether they could run, and so no longer wait for what their stack shows.
     pub waits_for_cpu: bool,
+    /// Whether the runtime has given them threads, which the kernel may still keep waiting. The last frame says so.
+    pub has_threads: bool,
     pub count: u64,
     /// How many goroutines each stands for, which is more than one if the sample holds only a part of them.
     pub scale: f64,

@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use podspy_api::engine::Mode;
 use podspy_api::{Code, Engine, Kind, Problem, Runtime};
 use podspy_sampler::Session;
 
 use crate::perf::{self, with_opt_in};
+use crate::program::Program;
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, settings_for};
 use crate::split::{self, Measured};
 use crate::trouble::{Scene, Trouble, allowed_cpus, keep_to};
@@ -370,6 +370,28 @@ fn wall_with_more_threads_than_cpus() {
 #[test]
 fn wall_by_a_sampler_that_cannot_keep_up_is_true_or_says_why_not() {
     assert_true(Trouble::Overloaded, "wall");
+}
+
+/// Go takes its one busy goroutine for running all the time.
+fn assert_gos_wall_has_its_wait_for_a_cpu(trouble: Trouble) {
+    let mut scene = Scene::set(trouble, perf::GO, "busy");
+    let mut sampling = Sampling::start(scene.programs[0].pid(), "wall,rate=100");
+    scene.programs.iter_mut().for_each(Program::send_line);
+    sampling.until_profile(|wall| wall.under(WAITING_FOR_CPU) + wall.under("[running]") >= 4e9);
+    let measured = split::end_all(&mut scene.programs, &mut sampling);
+    let wall = sampling.stop();
+    let (shown, used) = (wall.under("[running]") / 1e9, measured[0].spent.values().sum::<f64>());
+    assert!((shown - used).abs() < 0.06 * 4.0, "{shown} s, and it used {used}\n{}", wall.text());
+}
+
+#[test]
+fn wall_of_go_with_more_threads_than_cpus() {
+    assert_gos_wall_has_its_wait_for_a_cpu(Trouble::Crowded);
+}
+
+#[test]
+fn wall_of_go_under_a_cpu_limit() {
+    assert_gos_wall_has_its_wait_for_a_cpu(Trouble::Throttled(0.25));
 }
 
 #[test]

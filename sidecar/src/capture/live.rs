@@ -168,7 +168,10 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<As
             Some(problem) => failures.push(problem),
         }
     }
-    for Reply { target, outcome } in replies {
+    // Only the first part is kept if they cannot be merged, and a process with pprof is likelier to be the app.
+    let is_from_memory = |reply: &&Reply| reply.outcome.as_ref().is_ok_and(|taken| taken.connection.is_none());
+    let (from_memory, others): (Vec<_>, Vec<_>) = replies.iter().partition(is_from_memory);
+    for Reply { target, outcome } in others.iter().chain(&from_memory) {
         match outcome {
             Ok(_) => parts.push(Part { path: run.store().part(run.id, target.pid), source: Some(target.clone()) }),
             Err(problem) => failures.push(problem.clone()),
@@ -176,6 +179,13 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<As
     }
     // A Go helper without pprof is seldom what the user was after, so any other failure comes first.
     let main_failure = failures.iter().find(|problem| problem.code != Code::NoPprof);
+    // A scrape has no notes, so a helper's memory must not stand in for an app that has failed.
+    if let Some(failure) = main_failure.filter(|it| !matches!(it.code, Code::ProfilingOff | Code::Idle))
+        && run.is_scrape()
+        && parts.len() == from_memory.len()
+    {
+        return Err(failure.clone());
+    }
     match &parts[..] {
         [] => {
             let failure = main_failure.or(failures.first()).cloned();

@@ -56,13 +56,17 @@ pub async fn run(history: &History, sources: &Sources) {
         let settings = history.settings_where(|_| true).await;
         let present = roll.present();
         // A newcomer gets its snapshots at once. If it ended early, it would otherwise be shown its predecessor's.
-        let has_newcomer = !present.is_subset(&known);
-        known = present;
+        // One whose memory is read waits for the last dumps to be paid for, since a script may start one after another.
+        let has_rested = round_began >= last_snapshots + config::shortened(rest);
+        let has_newcomer = present.difference(&known).any(|&(_, mode)| mode == Mode::Asked || has_rested);
+        known.retain(|process| present.contains(process));
+        let has_nobody = present.is_empty();
         let length = Duration::from_secs(settings.seconds);
         // However costly they are, history must always have two snapshots to compare.
         let snapshot_gap = config::shortened(rest.clamp(length / SNAPSHOTS_IN_A_HISTORY, length / 3));
         if has_newcomer || round_began >= last_snapshots + snapshot_gap {
             last_snapshots = round_began;
+            known = present;
             rest = take_snapshots(history, sources, &roll).await;
         }
         // A profile lasts a round, so there is nothing left to wait for.
@@ -71,7 +75,7 @@ pub async fn run(history: &History, sources: &Sources) {
         }
         let pause = if roll.has_starting {
             round / 10
-        } else if known.is_empty() {
+        } else if has_nobody {
             // The app starts after the sidecar, so the first surveys come quickly.
             began.elapsed().clamp(round / 10, config::shortened(MAX_IDLE_GAP))
         } else {
@@ -122,6 +126,7 @@ async fn connect_all(history: &History, sources: &Sources) -> Roll {
         match outcome {
             Ok(connection) => roll.connections.push(connection),
             Err(miss) if miss.code == Code::NoPprof && is_past_opening_ports(&subject.process) => {
+                history.contents().keep_member(target.pid, Mode::Dumped);
                 let missed = Missed { subject, miss };
                 target.problem = Some(missed.problem());
                 roll.missed.push(missed);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use podspy_api::{Kind, Mode, Problem, Target};
+use podspy_api::{Code, Kind, Mode, Problem, Target};
 use podspy_sampler::Totals;
 
 use super::series::Series;
@@ -113,7 +113,8 @@ impl Segment {
 
     /// Whether the collector's feed takes it. Thread dumps are for one pod's incident, and make no series.
     pub fn is_for_feed(&self) -> bool {
-        self.kind != Kind::Threads
+        // The feed has no notes, so a part must not pass for the whole.
+        self.kind != Kind::Threads && self.notes.iter().all(|note| note.code != Code::PartialWalk)
     }
 
     /// Whether it is of one process, and not the sampler's.
@@ -193,6 +194,13 @@ impl Contents {
         let first_seen = known.map_or(last_seen, |member| member.first_seen);
         self.members.push(Member { target: with_short_command(target), mode, first_seen, last_seen });
         self.members.drain(..self.members.len().saturating_sub(MAX_TARGETS));
+    }
+
+    /// Notes that a process is still there, and keeps what is known of it in this mode.
+    pub fn keep_member(&mut self, pid: u32, mode: Mode) {
+        if let Some(member) = self.members.iter_mut().find(|it| it.target.pid == pid && it.mode == mode) {
+            member.last_seen = Instant::now();
+        }
     }
 
     pub fn add_segments(&mut self, segments: Vec<Segment>) {

@@ -1,6 +1,6 @@
 //! The part of history that is of Go processes without pprof: snapshots from their memory, and CPU by the sampler.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use podspy_api::{Code, Kind, Mode, Problem, Settings, Target};
 use podspy_sampler::Totals;
@@ -16,6 +16,8 @@ use crate::worker::dump::Job;
 
 /// Snapshots from memory rest this many times as long as they have computed, which keeps them to 0.5% of a core.
 const REST_FOR_EACH_CPU_SECOND: f64 = 200.0;
+/// No further snapshot of a kind begins after this long, because other jobs wait meanwhile.
+const MAX_TIME_FOR_ALL: Duration = Duration::from_secs(6);
 
 /// A process whose pprof did not answer.
 pub struct Missed {
@@ -59,8 +61,13 @@ pub fn hand_to_sampler(history: &History, missed: &[Missed]) {
 /// Returns a segment or a gap for each process that can be read, and for how long snapshots should then rest.
 pub async fn take_all(history: &History, jobs: &Jobs, missed: &[Missed], kind: Kind) -> (Vec<Segment>, Duration) {
     let (mut segments, mut cpu_seconds) = (Vec::new(), 0.0);
+    let began = Instant::now();
     for one in missed {
-        if let Some((segment, seconds)) = take(history, jobs, one, kind).await {
+        if began.elapsed() > MAX_TIME_FOR_ALL {
+            let message = "the pod has too many Go processes without pprof to read them all in one round.";
+            let source = Source::Dumped { pid: one.subject.process.target.pid };
+            segments.push(Segment::gap(kind, source, &Problem::new(Code::TooLarge, message)));
+        } else if let Some((segment, seconds)) = take(history, jobs, one, kind).await {
             segments.push(segment);
             cpu_seconds += seconds;
         }

@@ -144,7 +144,7 @@ impl<'a> Injection<'a> {
 /// Says why the pod's sidecar has no `PERFMON`, if the pod has asked for it.
 pub fn check_perf(pod: &Pod, subject: &str) -> Option<Finding> {
     let Perf::Withheld(reason) = Perf::of(pod.json(), layout::CONTAINER) else { return None };
-    let message = format!("despite {}, its sidecar has no PERFMON, because {reason}.", keys::PERF);
+    let message = format!("its sidecar has no PERFMON for perf events, because {reason}.");
     Some(Finding::of_problem(Status::Note, subject, Problem::new(Code::NoPerf, message)))
 }
 

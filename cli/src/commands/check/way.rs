@@ -95,7 +95,7 @@ fn describe_ephemeral(new: &NewSidecar, settings: &Settings) -> String {
     };
     let sampled = titles_where("or", |runtime| runtime.is_interpreted() && settings.kind.suits(runtime));
     conditions.extend((!sampled.is_empty()).then(|| format!("{sampled}{user}")));
-    let reads_go = Engine::GoMemory.can_take(settings);
+    let reads_go = new.is_recent && Engine::GoMemory.can_take(settings);
     if Engine::GoPprof.can_take(settings) && !(reads_go && user.is_empty()) {
         let tried = if new.misses.is_empty() { String::new() } else { format!(" on another port ({})", new.misses) };
         conditions.push(format!("Go that serves pprof{tried}"));

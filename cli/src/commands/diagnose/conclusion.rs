@@ -50,7 +50,10 @@ pub fn conclude(mut evidence: Evidence, now: Timestamp) -> Report {
         report.captures.extend(newest_of_each_kind(live.captures).filter_map(|taken| keep(taken, false)));
     }
     if let Ok(Some(Exit { container, at, captures })) = evidence.exit {
-        let [hottest, growth, heap] = [Kind::Cpu, Kind::Growth, Kind::Heap].map(|kind| ranking(&captures, kind));
+        let [hottest, growth, mut heap] = [Kind::Cpu, Kind::Growth, Kind::Heap].map(|kind| ranking(&captures, kind));
+        if has_another_containers(&captures, Kind::Heap, &container) {
+            heap.clear();
+        }
         let waits = longest_waits(waiting(&captures));
         report.last_exit = Some(LastExit { container, at, hottest, growth, heap, waits });
         report.captures.extend(newest_of_each_kind(captures).filter_map(|taken| keep(taken, true)));
@@ -128,12 +131,21 @@ fn ranking(captures: &[Taken], kind: Kind) -> Vec<Share> {
     profile.map(costliest).unwrap_or_default()
 }
 
+/// The rule `exit` takes the whole pod, in which only a helper may have this kind.
+fn has_another_containers(captures: &[Taken], kind: Kind, container: &str) -> bool {
+    let records = captures.iter().filter(|taken| taken.kind == kind).flat_map(|taken| &taken.record);
+    let mut covered = records.flat_map(|record| &record.targets).filter(|target| target.problem.is_none());
+    covered.any(|target| target.container.as_deref().is_some_and(|name| name != container))
+}
+
 /// `wall` and `threads` show the same threads, and `wall` shows them for longer. `threads` holds goroutines too.
 fn waiting(captures: &[Taken]) -> Vec<&Profile> {
     let [wall, threads, goroutines] =
         [Kind::Wall, Kind::Threads, Kind::Goroutine].map(|kind| profile_of(captures, kind));
+    // Only a dump from memory has states. Beside an interpreter it is a helper's, whose goroutines would drown the threads.
+    let is_from_pprof = |dump: &&Profile| dump.require_label("state").is_err();
     match wall {
-        Some(wall) => [wall].into_iter().chain(goroutines).collect(),
+        Some(wall) => [wall].into_iter().chain(goroutines.filter(is_from_pprof)).collect(),
         None => threads.or(goroutines).into_iter().collect(),
     }
 }

@@ -1,7 +1,7 @@
 //! What was checked and what could not be, so that "nothing found" claims no more than is known.
 
 use jiff::Timestamp;
-use podspy_api::runtime::titles;
+use podspy_api::runtime::{how_to_opt_in, titles};
 use podspy_api::{Code, Kind, Problem, Target, Vitals};
 
 use super::checks::{self, Check, RATE_SECONDS};
@@ -145,6 +145,9 @@ fn why_no_stacks<'a>(processes: impl Iterator<Item = &'a Target>) -> Problem {
     match problems.find(|problem| matches!(problem.code, Code::NoPrivilege | Code::StillStarting)) {
         Some(problem) => problem.clone(),
         None if processes.is_empty() => Problem::new(Code::NoProcess, "podspy sees no process there."),
-        None => Problem::new(Code::UnsupportedRuntime, format!("podspy found no {} process there.", titles("or"))),
+        None => {
+            let message = format!("podspy found no {} process there. {}", titles("or"), how_to_opt_in());
+            Problem::new(Code::UnsupportedRuntime, message)
+        }
     }
 }

@@ -84,7 +84,7 @@ async fn read_in_any_time(cluster: &Cluster, pod: &Pod, span: Duration) -> Resul
             format!("container {} is not running ({}). Try kubectl podspy diagnose.", first.name, first.state);
         return Err(Problem::new(Code::NotRunning, message));
     }
-    let Some(sidecar) = sidecars::all(cluster, pod).await?.into_iter().next() else {
+    let Some(sidecar) = sidecars::ordinary(cluster, pod).await?.into_iter().next() else {
         return Err(Problem::new(
             Code::NoProcess,
             "there is no sidecar, and top adds none. kubectl podspy diagnose does.",

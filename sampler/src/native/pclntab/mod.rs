@@ -48,6 +48,8 @@ pub struct Table {
     wrapper_id: u8,
     sites: FxHashMap<(u64, Position), Option<Rc<Site>>>,
     strings: Interner,
+    /// How many bytes of tables have been decoded for the instruction at hand.
+    decoded_bytes: usize,
 }
 
 impl Table {
@@ -57,6 +59,7 @@ impl Table {
             program: Program::find(memory)?,
             pages: Pages::new(memory, MAX_PAGES),
             wrapper_id: 0,
+            decoded_bytes: 0,
             sites: FxHashMap::default(),
             strings: Interner::new(MAX_STRINGS),
         };

@@ -10,6 +10,8 @@ use crate::sample::stack::Frame;
 /// Which of a function's `pcdata` gives the inlined call that an instruction belongs to.
 const INLINED_CALL: u32 = 2;
 const MAX_INLINED_CALLS: usize = 256;
+/// A damaged table could otherwise hold up every capture for seconds.
+const MAX_DECODED_BYTES: usize = 8 << 20;
 
 /// What an address in a stack stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +71,8 @@ impl Table {
         let calls = self.funcdata(function, self.program.release.inlined_funcdata());
         let numbers = self.pcdata(function, INLINED_CALL).unwrap_or(0);
         let mut frames = Vec::with_capacity(1);
-        while frames.len() < MAX_INLINED_CALLS {
+        self.decoded_bytes = 0;
+        while frames.len() < MAX_INLINED_CALLS && self.decoded_bytes < MAX_DECODED_BYTES {
             let number = self.value(function, numbers, pc).and_then(|number| u64::try_from(number).ok());
             let Some((calls, number)) = calls.zip(number) else {
                 frames

@@ -20,7 +20,7 @@ impl Table {
             Architecture::Arm64 => 4,
         };
         let bytes = self.pages.stream(self.program.values + u64::from(offset)).take(MAX_TABLE_BYTES);
-        decode(bytes, pc.checked_sub(function.entry)? / unit)
+        decode(bytes.inspect(|_| self.decoded_bytes += 1), pc.checked_sub(function.entry)? / unit)
     }
 }
 

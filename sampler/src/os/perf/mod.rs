@@ -3,6 +3,7 @@
 //! The kernel takes them in a timer's interrupt and never waits for their reader, so the thread is neither stopped nor
 //! signalled. They hold the app's data. So nothing here can be printed, and a [`Record`] only borrows its bytes.
 
+pub mod rings;
 mod sys;
 
 use std::path::Path;

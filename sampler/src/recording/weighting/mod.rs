@@ -10,6 +10,7 @@ mod growth;
 mod growth_pace;
 mod tasks;
 mod wall;
+mod wall_of_groups;
 
 use std::time::{Duration, Instant};
 

@@ -8,6 +8,7 @@ use podspy_profile::LabelsId;
 use rustc_hash::FxHashMap;
 
 use super::context::Context;
+use super::wall_of_groups::WallOfGroups;
 use crate::recording::builder::ProcessWriter;
 use crate::recording::per_thread::PerThread;
 use crate::sample::stack::{Frame, Stack};
@@ -21,6 +22,7 @@ const MAX_UNNOTED_LATE_SHARE: f64 = 0.03;
 #[derive(Default)]
 pub struct Wall {
     threads: FxHashMap<Identity, PerThread<LastSeen>>,
+    groups: FxHashMap<Identity, WallOfGroups>,
     samples: u64,
     late_samples: u64,
 }
@@ -59,9 +61,8 @@ impl Wall {
             let labels = writer.thread_labels(thread, thread.state.label());
             add_thread(thread, labels, &mut last_seen.waiting, context, &[1, weight.as_nanos() as i64], writer);
         }
-        for group in &sample.groups {
-            let nanos = context.interval.as_nanos() as f64 * group.count as f64 * group.scale;
-            writer.add_group(group, context.elapsed, &[group.count.cast_signed(), nanos as i64]);
+        if !sample.groups.is_empty() {
+            self.groups.entry(context.identity).or_default().add(&sample.groups, context, writer);
         }
         threads.prune(sample);
         // The stack of a thread that has ended may be deep.
@@ -80,6 +81,7 @@ impl Wall {
 
     pub fn forget(&mut self, identity: Identity) {
         self.threads.remove(&identity);
+        self.groups.remove(&identity);
     }
 }
 

@@ -39,6 +39,7 @@ struct Groups {
     all: FxHashMap<(u64, Status), Group>,
     budget: FrameBudget,
     lacks_stacks: bool,
+    has_unreadable: bool,
     lacks_memory: bool,
 }
 
@@ -101,7 +102,13 @@ impl StackReader for WallReader {
     fn read(&mut self, request: StackRequest, sample: &mut Sample) -> anyhow::Result<()> {
         anyhow::ensure!(request.stacks == Stacks::All, "a running goroutine's stack cannot be read from memory");
         let budget = FrameBudget::for_one_sample();
-        let mut groups = Groups { all: FxHashMap::default(), budget, lacks_stacks: false, lacks_memory: false };
+        let mut groups = Groups {
+            all: FxHashMap::default(),
+            budget,
+            lacks_stacks: false,
+            has_unreadable: false,
+            lacks_memory: false,
+        };
         let Some(scale) = self.read_batches(&mut groups) else {
             sample.dropped += 1;
             return Ok(());
@@ -111,6 +118,9 @@ impl StackReader for WallReader {
         }
         if groups.lacks_stacks {
             self.note(Problem::new(Code::Approximate, NO_STACK));
+        }
+        if groups.has_unreadable {
+            self.note(Problem::new(Code::Approximate, UNREADABLE));
         }
         if groups.lacks_memory {
             self.note(FrameBudget::note());
@@ -134,6 +144,8 @@ const MANY_GOROUTINES: &str = "a process has had too many goroutines to read in 
 const NO_STACK: &str = "a goroutine has no stack to read while it runs. That time is [running], under the function that \
                         the goroutine was started with, and a wait that was too short to read is [moving]. Take kind=cpu \
                         to see what runs.";
+const UNREADABLE: &str =
+    "a goroutine whose frames do not add up is [unreadable], as is one in the code of a Go plugin.";
 
 impl Groups {
     fn add(&mut self, Goroutine { status, state, trace, .. }: Goroutine) {
@@ -142,8 +154,10 @@ impl Groups {
         } else if self.budget.has_room() {
             self.budget.spend(Some(&trace.stack));
             self.lacks_stacks |= matches!(trace.extent, Extent::Running | Extent::Moving);
-            let waits_for_cpu = status == Status::Runnable;
-            let group = Group { id: trace.id, stack: trace.stack.clone(), state, waits_for_cpu, count: 1, scale: 1.0 };
+            self.has_unreadable |= trace.extent == Extent::Unreadable;
+            let (waits_for_cpu, has_threads) = (status == Status::Runnable, trace.extent == Extent::Running);
+            let stack = trace.stack.clone();
+            let group = Group { id: trace.id, stack, state, waits_for_cpu, has_threads, count: 1, scale: 1.0 };
             self.all.insert((trace.id, status), group);
         } else {
             self.lacks_memory = true;

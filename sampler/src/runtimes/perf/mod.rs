@@ -11,7 +11,6 @@
 
 mod duty;
 mod pace;
-mod rings;
 mod stacks;
 mod watch;
 
@@ -26,11 +25,11 @@ use rustix::io::Errno;
 
 use self::duty::Duty;
 use self::pace::Pace;
-use self::rings::Claim;
 use self::stacks::Stacks;
 use self::watch::Watch;
 use super::{StackReader, StackRequest};
 use crate::os::perf::Refusal;
+use crate::os::perf::rings::{self, Claim};
 use crate::os::tasks::{Scope, Tasks};
 use crate::sample::Sample;
 use crate::sample::batch::{Batch, Unseen};
@@ -174,10 +173,14 @@ impl Reader {
         if !perf::is_asked_for() || self.refusal.as_ref().is_some_and(|&(_, at)| now < at + REFUSAL_PATIENCE) {
             return;
         }
+        // The thread that waits may be another process's, so the room that is made for it must stay free.
+        let need = rings::unmet_need(now);
+        self.make_room_for(need);
         wanting.sort_by_key(|tid| Reverse(self.watches[tid].recent_nanos() as u64));
         let mut has_room = true;
         for (rank, tid) in wanting.into_iter().enumerate() {
-            has_room = has_room && (rank >= MAX_OPENED_PER_READ || self.open(tid, ring_bytes, now));
+            let may_ask = has_room && self.watches[&tid].recent_nanos() >= need / EVICTION_RATIO;
+            has_room = may_ask && (rank >= MAX_OPENED_PER_READ || self.open(tid, ring_bytes, now));
             if !has_room && let Some(watch) = self.watches.get_mut(&tid) {
                 watch.close(Unseen::NoRing);
             }
@@ -188,21 +191,24 @@ impl Reader {
     fn open(&mut self, tid: u32, fair_bytes: usize, now: Instant) -> bool {
         // A large ring takes long to clear, which is wasted on a thread that is about to end.
         let bytes = if self.pace.do_threads_end(now) { rings::MIN_BYTES } else { fair_bytes };
-        if !rings::has_room() {
-            self.evict_for(tid);
-        }
+        let recent_nanos = self.watches[&tid].recent_nanos();
+        self.make_room_for(recent_nanos);
         let Some(watch) = self.watches.get_mut(&tid) else { return true };
         let is_new = !watch.has_had_event();
         match watch.open(bytes, self.pace.period(), self.duty.is_on(), now) {
             Ok(()) => {
                 self.refusal = None;
+                rings::forget_need();
                 if is_new {
                     self.pace.note_new_thread(now);
                 }
                 true
             }
             Err(Refusal::Gone) => true,
-            Err(Refusal::Ring(Errno::PERM)) if rings::are_any_open() => false,
+            Err(Refusal::Ring(Errno::PERM)) if rings::are_any_open() => {
+                rings::note_need(recent_nanos, now);
+                false
+            }
             Err(refusal) => {
                 self.refusal = Some((refusal.explain(), now));
                 false
@@ -210,8 +216,11 @@ impl Reader {
         }
     }
 
-    fn evict_for(&mut self, tid: u32) {
-        let most_nanos = self.watches[&tid].recent_nanos() / EVICTION_RATIO;
+    fn make_room_for(&mut self, recent_nanos: f64) {
+        if rings::has_room() {
+            return;
+        }
+        let most_nanos = recent_nanos / EVICTION_RATIO;
         let lesser = self.watches.values_mut().filter(|watch| watch.has_event() && watch.recent_nanos() < most_nanos);
         if let Some(least) = lesser.min_by_key(|watch| watch.recent_nanos() as u64) {
             least.close(Unseen::NoRing);

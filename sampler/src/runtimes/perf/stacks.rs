@@ -5,10 +5,10 @@ use std::time::Duration;
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
 
-use crate::native::{Registers, Snapshot, Unwinder};
-use crate::os::perf::{Event, Record, Scratch};
+use crate::native::Unwinder;
+use crate::os::perf::{Event, Scratch};
 use crate::runtimes::native::note_on_vm;
-use crate::sample::stack::{Frame, Stack, TRUNCATED};
+use crate::sample::stack::{Frame, Stack};
 
 /// The frame that ends the stack of a thread which was in a system call or a page fault.
 const KERNEL: &str = "[kernel]";
@@ -35,7 +35,7 @@ impl Stacks {
     pub fn drain(&mut self, event: &Event, thread_name: &str, mut take: impl FnMut(Stack, Duration)) -> usize {
         event.drain(&mut self.scratch, |record| {
             let stack = match self.unwinder.get_or_insert_with(|| prepare(self.pid, &mut self.notes)) {
-                Some(unwinder) => unwind(unwinder, &record),
+                Some(unwinder) => unwinder.stack_of_record(&record),
                 None => stack_of_name(thread_name),
             };
             take(if record.is_in_kernel { stack.call(self.kernel.clone()) } else { stack }, record.time);
@@ -56,17 +56,4 @@ fn prepare(pid: u32, notes: &mut Vec<Problem>) -> Option<Unwinder> {
         notes.push(Problem::new(Code::UnsupportedRuntime, message));
     };
     Unwinder::new(pid).map_err(explain).ok()
-}
-
-fn unwind(unwinder: &mut Unwinder, record: &Record<'_>) -> Stack {
-    if record.registers.is_empty() {
-        return Stack::default().call(Frame::marker(TRUNCATED));
-    }
-    let Record { time, stack: stack_bytes, return_addresses, .. } = *record;
-    unwinder.stack_of(Snapshot {
-        time,
-        registers: &Registers::from_perf(record.registers),
-        stack_bytes,
-        return_addresses,
-    })
 }

@@ -7,9 +7,9 @@ use podspy_procinfo::clock::from_ticks;
 use podspy_procinfo::proc_file::ProcFile;
 
 use super::pace::Pace;
-use super::rings::{self, Lease};
 use super::stacks::{Stacks, stack_of_name};
 use crate::native::Registers;
+use crate::os::perf::rings::{self, Lease};
 use crate::os::perf::{self, Event, Options, Refusal};
 use crate::os::tasks::Stat;
 use crate::sample::Thread;

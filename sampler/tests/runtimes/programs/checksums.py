@@ -23,13 +23,20 @@ def data_for(function, microseconds):
     return bytes(int(len(sample) * microseconds / 1e6 / min(timings)))
 
 
+def descend(depth):
+    if depth > 0:
+        descend(depth - 1)
+    print(flush=True)
+    while True:
+        for for_crc, for_adler, count in rounds:
+            for _ in range(count):
+                crc(for_crc)
+                adler(for_adler)
+
+
+is_deep = sys.argv[1] == "deep"
 rounds = []
-for argument in sys.argv[1:]:
+for argument in sys.argv[1 + is_deep :]:
     first, second = map(int, argument.split(","))
     rounds.append((data_for(crc, first), data_for(adler, second), 20_000 // (first + second)))
-print(flush=True)
-while True:
-    for for_crc, for_adler, count in rounds:
-        for _ in range(count):
-            crc(for_crc)
-            adler(for_adler)
+descend(120 if is_deep else 0)

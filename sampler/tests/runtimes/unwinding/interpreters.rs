@@ -51,9 +51,11 @@ fn native_frames_are_under_the_method_that_called_them() {
             let counts = count(&cpu);
             assert!(counts.wrong * 100 < counts.grafted, "{runtime}: {counts:?}\n{}", cpu.text());
 
-            // The long run has each length by itself.
-            for lengths in LENGTHS.iter().filter(|_| wants_all_versions()) {
-                let cpu = sample(start(runtime, &[lengths]).pid(), "rate=499", 2000);
+            assert!(cpu.report.notes.iter().any(|note| note.message.contains("may be in native code")));
+
+            // Among the others, the calls that are the most easily paired wrongly would be too few to show it.
+            for lengths in &LENGTHS[..if wants_all_versions() { LENGTHS.len() } else { 2 }] {
+                let cpu = sample(start(runtime, &[lengths]).pid(), "rate=499", 1000);
                 let (counts, share) = (count(&cpu), cpu.under("crc") / cpu.total());
                 println!("{runtime} {lengths}: {counts:?}, and {share:.3} of the time is under crc");
                 assert!(
@@ -63,6 +65,19 @@ fn native_frames_are_under_the_method_that_called_them() {
                 );
             }
         }
+    });
+}
+
+#[test]
+fn a_deep_stack_gets_them_too() {
+    with_opt_in(|| {
+        let program = start(NEWEST_PYTHON, &[&["deep"], &LENGTHS[..]].concat());
+        let mut sampling = Sampling::start(program.pid(), "rate=499");
+        sampling.until_profile(|cpu| count(cpu).grafted >= 200);
+        let cpu = sampling.stop();
+        let counts = count(&cpu);
+        println!("{counts:?}");
+        assert!(counts.wrong * 100 < counts.grafted && cpu.under("descend") > 0.0, "{counts:?}\n{}", cpu.text());
     });
 }
 

@@ -11,6 +11,7 @@ use podspy_gopprof::{Absence, Client, Local};
 use podspy_sampler::survey::Process;
 
 use super::client::Hints;
+use crate::base::config;
 
 /// A port that takes longer than this to answer does not hold up the others.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -71,6 +72,9 @@ async fn locate(address: SocketAddr, prefix: &str, hints: &Hints) -> Result<Clie
             _ if is_named && hints.authorization.is_some() => port.authorization.clone_from(&hints.authorization),
             _ if hints.authorization.is_some() => {
                 return Err(format!("{absence} (it is sent the password only if {} names it)", keys::PPROF));
+            }
+            _ if config::visit().is_some() => {
+                return Err(format!("{absence} (name it with --pprof, and give --pprof-user or --pprof-token)"));
             }
             _ => {
                 let secret = keys::PPROF_SECRET;

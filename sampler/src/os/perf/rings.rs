@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
+use super::{Event, Refusal};
 use crate::heap;
-use crate::os::perf::{Event, Refusal};
 
 /// The smallest ring holds three samples.
 pub const MIN_BYTES: usize = 128 << 10;
@@ -18,6 +18,8 @@ pub const MIN_BYTES: usize = 128 << 10;
 const MAX_TOTAL_BYTES: usize = 16 << 20;
 /// What a refusal has shown of the kernel's limit holds for this long, as other sidecars may give up theirs.
 const LIMIT_LIFE: Duration = Duration::from_secs(60);
+/// A thread that found no room says so again within this long, if it is still busy.
+const NEED_LIFE: Duration = Duration::from_secs(3);
 
 thread_local! {
     static POOL: RefCell<Pool> = RefCell::default();
@@ -30,6 +32,8 @@ struct Pool {
     claims: usize,
     /// The most that the kernel may allow, and when that was found.
     locked_limit: Option<(usize, Instant)>,
+    /// The recent CPU time of the busiest thread that found no room, and when that was.
+    unmet_need: Option<(f64, Instant)>,
 }
 
 impl Pool {
@@ -83,6 +87,22 @@ pub fn can_add(bytes: usize) -> bool {
 
 pub fn has_room() -> bool {
     can_add(MIN_BYTES)
+}
+
+/// The recent CPU time of the busiest thread of any process that waits for a ring, or 0.
+pub fn unmet_need(now: Instant) -> f64 {
+    let need = POOL.with_borrow(|pool| pool.unmet_need);
+    need.filter(|&(_, at)| now < at + NEED_LIFE).map_or(0.0, |(nanos, _)| nanos)
+}
+
+pub fn note_need(recent_nanos: f64, now: Instant) {
+    if recent_nanos >= unmet_need(now) {
+        POOL.with_borrow_mut(|pool| pool.unmet_need = Some((recent_nanos, now)));
+    }
+}
+
+pub fn forget_need() {
+    POOL.with_borrow_mut(|pool| pool.unmet_need = None);
 }
 
 pub fn are_any_open() -> bool {
