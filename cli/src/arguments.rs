@@ -31,7 +31,7 @@ pub struct Arguments {
 }
 
 fn about() -> String {
-    format!("Flame graphs of {} pods, and a debugger for Go", runtime::titles("and"))
+    format!("Flame graphs of {} pods, with --perf of native code too, and a debugger for Go", runtime::titles("and"))
 }
 
 #[derive(Subcommand)]
@@ -48,7 +48,7 @@ pub enum Command {
     Get(get::Options),
     /// Show a pod's captures in the browser
     Open(open::Options),
-    /// Show a pprof, rbspy or folded file, with no cluster
+    /// Show a pprof, rbspy or folded file, or a dump of goroutines, with no cluster
     Report(report::Options),
     /// Compare two revisions of a Deployment, two captures or two files
     Diff(Box<diff::Options>),
