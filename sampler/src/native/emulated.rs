@@ -169,13 +169,15 @@ fn c_and_go_are_unwound_on_arm64() {
         assert!(compiler.args(["-O2", "-no-pie", flags, "-o"]).arg(&program).status().unwrap().success());
 
         let module = Module::new(Image::of_file(std::fs::File::open(&program).unwrap()).unwrap());
-        let step =
-            |function| module.place(Arm64, &mut UnwindContext::new(), address_of(&program, function), false).step;
-        let Step::Rule(rule) = step("outer") else { panic!("outer has no rule") };
+        let step_at = |function, offset| {
+            module.place(Arm64, &mut UnwindContext::new(), address_of(&program, function) + offset, false).step
+        };
+        let Step::Rule(rule) = step_at("outer", 0) else { panic!("outer has no rule") };
         let caller =
             rule.caller(&Registers::from_signal(Arm64, &Vec::from_iter(0..33)), StackCopy { start: 31, bytes: &[] });
         assert_eq!(caller.map(|caller| (caller.pc, caller.sp(), caller.fp())), Some((30, Some(31), Some(29))));
-        assert!(matches!((step("_start"), step("restorer")), (Step::Root, Step::Signal)));
+        // `_start` says that it has no caller only from its second instruction on.
+        assert!(matches!((step_at("_start", 4), step_at("restorer", 0)), (Step::Root, Step::Signal)));
 
         if versions::wants_all_versions() {
             let (seen, whole_share) = step_through(&program, Arm64, "outer");
