@@ -147,7 +147,7 @@ fn idle_helpers_make_no_noise_beside_an_interpreter_or_go() {
     });
     let assert_quiet = |record: &Value| {
         let notes = record["notes"].to_string();
-        assert!(["cache", "proxy", "cron", "idle:", "native"].iter().all(|it| !notes.contains(it)), "{record:#}");
+        assert!(["cache", "proxy", "cron", "idle:", "worker"].iter().all(|it| !notes.contains(it)), "{record:#}");
     };
 
     pod.start(Spec::ruby(&[SPINNING_METHOD]));

@@ -213,9 +213,15 @@ fn wait_for_history(sampling: &mut Sampling) {
 /// Samples until the shares are clearly true, or until more samples could not change the verdict.
 fn measure(way: Way, trouble: Trouble, mode: &'static str) -> Totals {
     let is_note_enough = is_note_enough(way, trouble, mode);
+    let samples = match (way.engine, trouble) {
+        _ if is_note_enough => SAMPLES_FOR_NOTE,
+        // A thread that wakes is `[between samples]` until it has an event. So each copy must run for far longer than that.
+        (Engine::Perf, Trouble::Crowded) => 4 * SAMPLES_PER_RUN,
+        _ => SAMPLES_PER_RUN,
+    };
     let mut totals = Totals::default();
     loop {
-        run_apart(way, trouble, mode, if is_note_enough { SAMPLES_FOR_NOTE } else { SAMPLES_PER_RUN }, &mut totals);
+        run_apart(way, trouble, mode, samples, &mut totals);
         if totals.is_true(1.0) || totals.samples >= MAX_SAMPLES || (is_note_enough && totals.is_bias_noted()) {
             return totals;
         }

@@ -24,11 +24,11 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
         sample.labels.extend(profile.labels(source.labels).iter().map(label));
         fields.message(SAMPLE_TAG, &sample)?;
     }
-    let functions = functions(profile);
-    for ((handle, frame), function) in (0..).map(FrameId).zip(profile.frames()).zip(functions) {
-        let is_first = function == handle;
-        let function = u64::from(function.0) + 1;
-        if is_first {
+    let mut last_function = 0;
+    for ((handle, frame), function) in (0..).map(FrameId).zip(profile.frames()).zip(function_ids(profile)) {
+        let function = u64::from(function);
+        if function > last_function {
+            last_function = function;
             let (name, file) = (frame.name.0.into(), frame.file.0.into());
             fields.message(FUNCTION_TAG, &wire::Function { id: function, name, file })?;
         }
@@ -52,21 +52,28 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     fields.out.into_inner()?.finish()?.flush()
 }
 
-/// For each frame, the first frame of the same function, whose handle gives the function its id.
-fn functions(profile: &Profile) -> Vec<FrameId> {
+/// The id of each frame's function. They have no gaps, because `go tool pprof` numbers the functions that it adds by their count.
+fn function_ids(profile: &Profile) -> Vec<u32> {
     let function_of = |&id: &FrameId| {
         let frame = profile.frame(id);
         (frame.name, frame.file)
     };
-    let mut firsts: Vec<_> = (0..profile.frames.len() as u32).map(FrameId).collect();
-    let mut sorted = firsts.clone();
+    let mut sorted: Vec<_> = (0..profile.frames.len() as u32).map(FrameId).collect();
     sorted.sort_unstable_by_key(|id| (function_of(id), *id));
+    // Each entry is at first the handle of its function's first frame, and is then replaced by the id.
+    let mut ids = vec![0; sorted.len()];
     for frames in sorted.chunk_by(|a, b| function_of(a) == function_of(b)) {
         for frame in frames {
-            firsts[frame.index()] = frames[0];
+            ids[frame.index()] = frames[0].0;
         }
     }
-    firsts
+    let mut count = 0;
+    for index in 0..ids.len() {
+        let first = ids[index] as usize;
+        count += u32::from(first == index);
+        ids[index] = if first == index { count } else { ids[first] };
+    }
+    ids
 }
 
 struct Fields<W> {

@@ -1,6 +1,6 @@
 package main
 
-// #cgo CFLAGS: -fno-omit-frame-pointer -fno-optimize-sibling-calls
+// #cgo CFLAGS: -fno-omit-frame-pointer
 // void crunch(void);
 import "C"
 

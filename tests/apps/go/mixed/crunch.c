@@ -10,4 +10,6 @@ __attribute__((noinline)) static void spin(void) {
 void crunch(void) {
     spin();
     calledBack();
+    // A tail call would take this function off the stack.
+    __asm__ volatile("");
 }
