@@ -107,7 +107,7 @@ fn no_empty_profile_hides_an_app_that_is_gone_or_does_not_answer() {
 fn a_long_scrape_is_taken_and_gives_way_to_a_capture() {
     let (pod, sidecar) = exposed_pod();
     pod.start(Spec::go(&[]));
-    get("wall?seconds=1").expect(422);
+    assert_contains(&get("wall?seconds=1").expect(200).pprof(&["-top"]), "main.awaitOrders");
     // Alloy asks for this at an interval of five minutes.
     let scraping = std::thread::spawn(|| get("profile?seconds=299"));
     wait_until_go_is_asked(&pod);

@@ -37,7 +37,7 @@ fn each_kind_that_memory_can_give_is_taken_and_the_others_name_their_remedy() {
     assert!(containers(&dump) == ["app"] && dump["cost"]["cpu_seconds"].as_f64() > Some(0.0), "{dump:#}");
     for kind in ["goroutine", "threads"] {
         let stacks = text(&sidecar, &format!("kind={kind}"));
-        let waiting = stacks.split("\n\n").find(|group| group.contains("main.awaitOrders")).unwrap_or_default();
+        let waiting = stacks.split("\n\n").find(|group| group.contains("main.awaitOrders (")).unwrap_or_default();
         assert!(waiting.contains("5 × state=chan receive"), "{stacks}");
     }
     for kind in ["heap", "allocs"] {

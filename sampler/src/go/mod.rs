@@ -72,7 +72,7 @@ pub fn snapshot(target: &Target, kind: Kind, limits: &Limits) -> Result<Snapshot
             Ok(snapshot)
         }
         Err(Failure::Refused(problem)) => Err(problem),
-        Err(Failure::Unreadable(_)) if is_denied(memory) => Err(privilege::explain(target)),
+        Err(Failure::Unreadable(_)) if memory.is_denied() => Err(privilege::explain(target)),
         Err(Failure::Unreadable(_)) if start_up::is_early(identity) => {
             Err(Problem::new(Code::StillStarting, format!("{target} was still starting. Capture again once it runs.")))
         }
@@ -84,9 +84,4 @@ pub fn snapshot(target: &Target, kind: Kind, limits: &Limits) -> Result<Snapshot
             Err(Problem::new(Code::UnsupportedRuntime, message))
         }
     }
-}
-
-/// The kernel checks the right to read before it looks at the address.
-fn is_denied(memory: Memory) -> bool {
-    memory.fill(0, &mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
 }

@@ -101,6 +101,11 @@ impl Memory {
         (self.read_preferring_file(true, ranges, buffer).ok()? == buffer.len()).then_some(())
     }
 
+    /// Whether we may not read it. The kernel checks that before it looks at the address.
+    pub fn is_denied(self) -> bool {
+        self.fill(0, &mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    }
+
     pub fn word(self, address: u64) -> Option<u64> {
         self.array(address).map(u64::from_ne_bytes)
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use podspy_api::text::one_line;
 use podspy_api::{Code, Engine, Problem, Settings, Target};
 use podspy_procinfo::proc_file::{ProcFile, number};
-use podspy_procinfo::{Identity, perf};
+use podspy_procinfo::{Identity, perf, privilege};
 
 use super::faults::Faults;
 use super::inspect::Process;
@@ -48,9 +48,12 @@ impl AttachedProcess {
         let mut target = process.target.clone();
         let clock = CpuClock::of(target.pid).map_err(|error| unreadable(&target, error))?;
         // The plan may come from another process's survey.
-        Memory { pid: target.pid }.reopen();
+        let memory = Memory { pid: target.pid };
+        memory.reopen();
         let reader = runtimes::attach(engine, &target, settings).map_err(|error| match error.downcast_ref() {
             Some(NotStarted) => start_up::still_starting(&target),
+            // A survey recognises Go without reading its memory, so this is the first sign.
+            None if memory.is_denied() => privilege::explain(&target),
             None => failure(process.identity, &target, error),
         })?;
         if let Some(version) = reader.version() {
