@@ -24,7 +24,10 @@ fn native_beside_a_shell(name: &str) -> Value {
 
 fn added_capabilities(pod: &Pod) -> Vec<Value> {
     let added = |container: &Value| container["securityContext"]["capabilities"]["add"].clone();
-    items(&pod.get()["spec"]["ephemeralContainers"]).iter().map(added).collect()
+    let mut containers = items(&pod.get()["spec"]["ephemeralContainers"]).to_vec();
+    // The API server does not keep them in the order in which they were added.
+    containers.sort_by_key(|container| container["name"].to_string());
+    containers.iter().map(added).collect()
 }
 
 /// Asserts what each thread of the sidecar's process in this role holds.

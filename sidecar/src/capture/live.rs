@@ -1,7 +1,7 @@
 //! The live part of a capture: it is planned once, its parts are taken together, and they are joined.
 
 use futures_util::future::join_all;
-use podspy_api::{Code, Kind, Problem, Record, Target};
+use podspy_api::{Code, Kind, Problem, Record, Runtime, Target};
 use podspy_profile::{Assessment, stopped_too_soon};
 use podspy_sampler::plan::{Plan, plan};
 use podspy_sampler::survey::Process;
@@ -136,8 +136,14 @@ fn describe_end(record: &mut Record, report: Option<&Report>, replies: &[Reply])
         }
     }
     // The sampler's failure is only a note if another part may still be the result.
-    let sampler_failure = if replies.is_empty() { None } else { report.and_then(|report| report.error.as_ref()) };
-    note_left_out(record, sampler_failure);
+    let report = report.filter(|report| !replies.is_empty() && !is_of_idle_helpers(report));
+    note_left_out(record, report.and_then(|report| report.error.as_ref()));
+}
+
+/// Nearly every pod has a compiled program that sleeps, and it is not the app.
+fn is_of_idle_helpers(report: &Report) -> bool {
+    report.error.as_ref().is_some_and(|error| error.code == Code::Idle)
+        && report.targets.iter().all(|target| target.runtime == Some(Runtime::Native))
 }
 
 /// In a result that has other parts, a process that was left out is something that the reader must know.
