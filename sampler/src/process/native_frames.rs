@@ -1,8 +1,8 @@
 //! Finds the compiled code that a running Ruby or Python thread has called, where the pod has asked for perf events.
 //!
 //! The interpreter's stack and the kernel's sample are of different instants, and a thread may leave one call for
-//! another in between. So the interpreter's stack is read over and over while the kernel takes two samples, and their
-//! frames are grafted on it only if it never changed and both are of the same call. The event is off at all other times.
+//! another in between. So the interpreter's stack is read over and over while the kernel takes three samples, and their
+//! frames are grafted on it only if it never changed and all are of the same call. The event is off at all other times.
 //!
 //! This comes after the usual sample, which counts whatever happens here. So the interpreter's own shares stay the same.
 
@@ -23,7 +23,10 @@ use crate::sample::{Thread, Vantage};
 
 /// The thread's CPU time before each of the kernel's samples is as long as one read of its stack, within these bounds.
 const PERIODS: Range<Duration> = Duration::from_micros(25)..Duration::from_micros(300);
-const SAMPLES: usize = 2;
+const SAMPLES: usize = 3;
+/// The stack is also read this often before the samples, and again after them. Calls that alternate faster than a read
+/// agree with each one by chance, and must not with all.
+const READS_ON_EACH_SIDE: u32 = 5;
 /// A thread that gives no samples in this many periods has left its CPU.
 const MAX_WAIT_PERIODS: u32 = 8;
 /// In a longer gap between two reads, a whole call could come and go.
@@ -37,7 +40,7 @@ const MAX_THREADS_IN_A_SAMPLE: usize = 2;
 /// The share of the threads that gave no samples is judged after this many.
 const MIN_TRIES_FOR_A_NOTE: u64 = 50;
 
-const LOWER_BOUND: &str = "native frames are shown only under calls that last 0.1 ms or more, so their shares are lower \
+const LOWER_BOUND: &str = "native frames are shown only under calls that are long enough, so their shares are lower \
                            bounds. Time that ends at a Ruby or Python frame may be in native code too.";
 const OFTEN_MISSED: &str = "native frames are missing from much of this capture, since podspy can watch only two of a \
                             process's threads at a time, and only from another CPU. Time that ends at a Ruby or Python \
@@ -120,19 +123,21 @@ impl NativeFrames {
         let mut is_unchanged = || thread.is_native || reader.read_again(tid).is_some_and(|it| is_equal(&it, stack));
         let began = Instant::now();
         // Most code has moved on by now, and is spared the samples.
-        if !is_unchanged() {
+        if !(0..READS_ON_EACH_SIDE).all(|_| is_unchanged()) {
             return Err(NoGraft::Moved);
         }
-        let period =
-            Some(began.elapsed().max(PERIODS.start)).filter(|it| PERIODS.contains(it)).ok_or(NoGraft::Missed)?;
+        let one_read = began.elapsed() / READS_ON_EACH_SIDE;
+        let period = Some(one_read.max(PERIODS.start)).filter(|it| PERIODS.contains(it)).ok_or(NoGraft::Missed)?;
         self.open(tid);
         let (_, event, _) = self.events.last().filter(|(owner, ..)| *owner == tid).ok_or(NoGraft::Missed)?;
 
         let began = Instant::now();
-        let outcome = watch(event, period, is_unchanged);
+        let outcome = watch(event, period, &mut is_unchanged);
         if began.elapsed() > 2 * MAX_WAIT_PERIODS * period {
             self.rests_until = Instant::now() + REST_AFTER_DELAY * began.elapsed();
         }
+        let has_stayed = |()| (0..READS_ON_EACH_SIDE).all(|_| is_unchanged()).then_some(()).ok_or(NoGraft::Moved);
+        let outcome = outcome.and_then(has_stayed);
         let mut calls = Vec::new();
         event.drain(&mut self.scratch, |record| {
             if outcome.is_ok() && calls.len() < SAMPLES {
