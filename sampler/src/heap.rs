@@ -74,6 +74,12 @@ pub fn is_exhausted() -> bool {
     limit_bytes().is_some_and(|limit| !has_free(limit / 8, limit))
 }
 
+/// Whether a recording can begin its three tables of so many threads. Each must be in one piece, however much is free.
+pub fn has_room_for_tables(threads: usize) -> bool {
+    const BYTES_FOR_A_THREAD: u64 = 160;
+    [(); 3].map(|()| allocate(threads as u64 * BYTES_FOR_A_THREAD)).iter().all(Option::is_some)
+}
+
 /// Memory is free if it has yet to be mapped, or if the allocator has kept it after it was freed.
 ///
 /// The second kind is counted by taking it, until the allocator has to map more.

@@ -2,7 +2,7 @@
 //!
 //! The interpreter's stack and the kernel's sample are of different instants, and a thread may leave one call for
 //! another in between. So the interpreter's stack is read over and over while the kernel takes three samples, and their
-//! frames are grafted on it only if it never changed and all are of the same call. The event is off at all other times.
+//! frames are grafted on it only if it never changed, and as far as all agree. The event is off at all other times.
 //!
 //! This comes after the usual sample, which counts whatever happens here. So the interpreter's own shares stay the same.
 
@@ -40,6 +40,8 @@ const MAX_THREADS_IN_A_SAMPLE: usize = 2;
 /// The share of the threads that gave no samples is judged after this many.
 const MIN_TRIES_FOR_A_NOTE: u64 = 50;
 
+/// Stands for the frames in which the samples differ.
+const SHORTER_CALLS: &str = "[shorter calls]";
 const LOWER_BOUND: &str = "native frames are shown only under calls that are long enough, so their shares are lower \
                            bounds. Time that ends at a Ruby or Python frame may be in native code too.";
 const OFTEN_MISSED: &str = "native frames are missing from much of this capture, since podspy can watch only two of a \
@@ -146,11 +148,8 @@ impl NativeFrames {
             }
         });
         outcome?;
-        let entry = &calls.first().and_then(|frames| frames.last()).ok_or(NoGraft::Moved)?.name;
-        if !calls.iter().all(|frames| frames.last().is_some_and(|frame| frame.name == *entry)) {
-            return Err(NoGraft::Moved);
-        }
-        Ok(calls.swap_remove(0).into_iter().rev().fold(stack.clone(), Stack::call))
+        let frames = shared_frames(&calls).ok_or(NoGraft::Moved)?;
+        Ok(frames.into_iter().fold(stack.clone(), Stack::call))
     }
 
     /// Makes the thread's event the last in the list, if it can have one.
@@ -209,6 +208,19 @@ fn watch(event: &Event, period: Duration, mut is_unchanged: impl FnMut() -> bool
     outcome
 }
 
+/// The outer frames that all the samples have, from the outermost on. Each sample has its innermost first.
+///
+/// One sample alone may be of a short call that came and went between two reads, and began with the same dispatcher.
+fn shared_frames(samples: &[Vec<Frame>]) -> Option<Vec<Frame>> {
+    let (first, others) = samples.split_first()?;
+    let shared_with = |other: &Vec<Frame>| {
+        first.iter().rev().zip(other.iter().rev()).take_while(|(own, theirs)| own.name == theirs.name).count()
+    };
+    let depth = others.iter().map(shared_with).min().filter(|&depth| depth > 0)?;
+    let have_more = samples.iter().any(|sample| sample.len() > depth);
+    Some(first.iter().rev().take(depth).cloned().chain(have_more.then(|| Frame::marker(SHORTER_CALLS))).collect())
+}
+
 fn frames(stack: &Stack) -> impl Iterator<Item = &Frame> {
     std::iter::successors(stack.innermost(), |call| call.callers.innermost()).map(|call| &call.frame)
 }
@@ -227,4 +239,22 @@ fn frames_within(native: &Stack, interpreter: Option<&Range<u64>>) -> Vec<Frame>
         (Some(_), None) => &*frame.name == TRUNCATED,
     };
     frames(native).take_while(is_within).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shared(samples: [&str; 3]) -> Option<String> {
+        let samples = samples.map(|stack| stack.rsplit(';').map(Frame::marker).collect());
+        Some(shared_frames(&samples)?.iter().map(|frame| &*frame.name).collect::<Vec<_>>().join(";"))
+    }
+
+    #[test]
+    fn only_the_frames_that_all_samples_have_are_grafted() {
+        assert_eq!(shared(["sum;crc", "sum;crc", "sum;crc"]).unwrap(), "sum;crc");
+        assert_eq!(shared(["sum;adler", "sum;crc", "sum;crc"]).unwrap(), "sum;[shorter calls]");
+        assert_eq!(shared(["sum", "sum", "sum;crc"]).unwrap(), "sum;[shorter calls]");
+        assert_eq!(shared(["sum;crc", "sum;crc", "deflate"]), None);
+    }
 }

@@ -199,11 +199,16 @@ impl Session {
                     // A batch is read only once, so a recording cannot wait for its own tick.
                     let takes_it = is_due || (sample.batch.is_some() && recording.knows(member.identity));
                     if takes_it && recording.has_member(member) {
+                        let has_many_threads = sample.threads.len() > MANY_THREADS;
+                        let is_first = !recording.knows(member.identity);
+                        if has_many_threads && is_first && !shortage::admits(recording, sample.threads.len()) {
+                            continue;
+                        }
                         recording.add_notes(process.platform_note.as_slice());
                         recording.add_notes(process.notes());
                         recording.look_beyond_threads(process, &sample, now);
                         recording.add(member.identity, &process.target, &sample, now);
-                        if sample.threads.len() > MANY_THREADS && heap::is_exhausted() {
+                        if has_many_threads && heap::is_exhausted() {
                             break;
                         }
                     }

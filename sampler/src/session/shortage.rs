@@ -50,13 +50,26 @@ fn relieve(recordings: &mut [Recording], attached_processes: usize) -> Relief {
     let are_to_blame = captures.len() > 1 || attached_processes == 1;
     match captures.into_iter().max_by_key(|capture| capture.memory_bytes()) {
         Some(largest) if are_to_blame => {
-            let message = format!("the capture ended early, as the sidecar's memory ran out. {REMEDY}.");
-            largest.add_notes(&[Problem::new(Code::OutOfMemory, message)]);
-            largest.stop();
+            end(largest);
             Relief::EndedCapture
         }
         _ => Relief::DetachProcess,
     }
+}
+
+/// Whether the recording can take its first sample of so many threads. A capture that cannot is ended.
+pub fn admits(recording: &mut Recording, threads: usize) -> bool {
+    let has_room = heap::has_room_for_tables(threads);
+    if !has_room && !recording.is_history() {
+        end(recording);
+    }
+    has_room
+}
+
+fn end(capture: &mut Recording) {
+    let message = format!("the capture ended early, as the sidecar's memory ran out. {REMEDY}.");
+    capture.add_notes(&[Problem::new(Code::OutOfMemory, message)]);
+    capture.stop();
 }
 
 /// The report on a capture that there was no memory to start.
