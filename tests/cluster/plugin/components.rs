@@ -23,7 +23,7 @@ fn the_kubelet_and_the_api_server_give_every_kind_or_say_why_not() {
         assert!(plugin.run(&format!("capture {target} --kind trace -d 200ms -f -")).ok().starts_with("go 1."));
         assert_contains(&plugin.run(&format!("capture {target} --kind mutex")).refusal(), "mutex contention never");
         assert_contains(&plugin.run(&format!("capture {target} --kind goroutineleak")).refusal(), "needs Go 1.27");
-        assert_contains(&plugin.run(&format!("capture {target} --kind wall")).refusal(), "not for Go");
+        assert_contains(&plugin.run(&format!("capture {target} --kind wall")).refusal(), "from inside its pod");
     }
     plugin.folded(&format!("capture {} --kind block", node())).assert_share_above(0.0, &["k8s.io/"]);
     assert_contains(&plugin.run("capture apiserver --kind block").refusal(), "--contention-profiling");

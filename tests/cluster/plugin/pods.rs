@@ -124,6 +124,8 @@ fn pprof_behind_https_and_a_token_is_reached_in_a_pod_and_by_url() {
         &refusal,
         "port 6060 is closed, port 8080 answers 404 Not Found, port 8443 answers 401 Unauthorized, so give --pprof-token",
     );
+    let refusal = plugin.run("capture api --no-ephemeral --pprof-user ann:sesame").refusal();
+    assert_contains(&refusal, "401 Unauthorized (it is sent the password only if --pprof names it)");
     assert_contains(&plugin.run("capture api --kind mutex --pprof-token sesame").refusal(), "SetMutexProfileFraction");
 
     let address = format!("{}:8443", api.ip());
