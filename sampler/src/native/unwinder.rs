@@ -43,6 +43,8 @@ pub struct Unwinder {
     generated: Rc<Site>,
     unknown: Rc<Site>,
     truncated: Frame,
+    /// The last stack and each of its prefixes, by depth. The next mostly shares them, and then allocates nothing.
+    path: Vec<Stack>,
 }
 
 impl Unwinder {
@@ -65,6 +67,7 @@ impl Unwinder {
             generated: Rc::new(Site::new(Frame::marker(JIT), Step::FramePointer)),
             unknown: Rc::new(Site::new(Frame::marker(UNKNOWN), Step::Unknown)),
             truncated: Frame::marker(TRUNCATED),
+            path: Vec::new(),
         })
     }
 
@@ -88,7 +91,13 @@ impl Unwinder {
             frames.extend(all().map(|source| &source.frame));
         }
         frames.extend((!is_whole).then_some(&self.truncated));
-        frames.into_iter().rev().cloned().collect()
+        let is_known = |(frame, known): &(&&Frame, &Stack)| known.innermost().is_some_and(|it| it.frame.is_same(frame));
+        let shared = frames.iter().rev().zip(&self.path).take_while(is_known).count();
+        self.path.truncate(shared);
+        for &frame in frames.iter().rev().skip(shared) {
+            self.path.push(self.path.last().cloned().unwrap_or_default().call(frame.clone()));
+        }
+        self.path.last().cloned().unwrap_or_default()
     }
 
     /// Adds the sites from the innermost on. Returns `None` unless the last is a root.
