@@ -27,6 +27,12 @@ pub enum Engine {
     GoMemory,
     /// The kernel's perf events, which give the registers and the stack of a running thread.
     Perf,
+    /// podspy's own reader of PHP.
+    Php,
+    /// Node's inspector, which a signal opens.
+    Inspector,
+    /// HotSpot's attach socket, and through it the Flight Recorder.
+    Hotspot,
     /// An engine from a newer release.
     Unknown(Name),
 }
@@ -42,6 +48,8 @@ pub enum Mode {
     Asked,
     /// A worker reads the process's memory once. An engine works so for the kinds in [`Abilities::dumped`].
     Dumped,
+    /// A worker attaches to the process, which makes the profile at a cost to the app. It needs the opt-in `attach`.
+    Attached,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -88,8 +96,19 @@ const INTERPRETER: Abilities = Abilities {
 };
 
 impl Engine {
-    pub const ALL: [Self; Self::COUNT - 1] =
-        [Self::Auto, Self::Ruby, Self::Rbspy, Self::Python, Self::PySpy, Self::GoPprof, Self::GoMemory, Self::Perf];
+    pub const ALL: [Self; Self::COUNT - 1] = [
+        Self::Auto,
+        Self::Ruby,
+        Self::Rbspy,
+        Self::Python,
+        Self::PySpy,
+        Self::GoPprof,
+        Self::GoMemory,
+        Self::Perf,
+        Self::Php,
+        Self::Inspector,
+        Self::Hotspot,
+    ];
 
     pub const fn abilities(self) -> &'static Abilities {
         match self {
@@ -147,6 +166,19 @@ impl Engine {
                 is_selectable: true,
                 ..NOTHING
             },
+            Self::Php => &INTERPRETER,
+            Self::Inspector => &Abilities {
+                mode: Mode::Attached,
+                kinds: &[Kind::Cpu, Kind::Threads, Kind::Allocs],
+                takes_rate: true,
+                ..NOTHING
+            },
+            Self::Hotspot => &Abilities {
+                mode: Mode::Attached,
+                kinds: &[Kind::Cpu, Kind::Threads, Kind::Allocs, Kind::Mutex],
+                takes_rate: true,
+                ..NOTHING
+            },
             Self::Unknown(_) => &NOTHING,
         }
     }
@@ -172,6 +204,9 @@ impl Engine {
             | Self::GoPprof
             | Self::GoMemory
             | Self::Perf
+            | Self::Php
+            | Self::Inspector
+            | Self::Hotspot
             | Self::Unknown(_) => None,
         }
     }

@@ -21,9 +21,10 @@ pub const IGNORE: &str = "podspy/ignore";
 pub const PRELOAD: &str = "podspy/preload";
 pub const USER: &str = "podspy/user";
 pub const PERF: &str = "podspy/perf";
+pub const ATTACH: &str = "podspy/attach";
 pub const PPROF_SECRET: &str = "podspy/pprof-secret";
 
-pub const ALL: [&str; 16] = [
+pub const ALL: [&str; 17] = [
     CAPTURE,
     REQUESTS,
     SKIPPED,
@@ -40,6 +41,7 @@ pub const ALL: [&str; 16] = [
     USER,
     PERF,
     PPROF_SECRET,
+    ATTACH,
 ];
 
 /// Settings that shape the sidecar's container, which cannot change once the pod exists.

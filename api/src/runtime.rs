@@ -14,6 +14,10 @@ pub enum Runtime {
     Ruby,
     Python,
     Go,
+    Php,
+    Node,
+    /// Java, or any other language on its virtual machine.
+    Jvm,
     /// A compiled program with no runtime that podspy knows, as of Rust, C or C++.
     Native,
     /// A runtime from a newer release.
@@ -23,7 +27,8 @@ pub enum Runtime {
 open_enum!(Runtime, Self::ALL);
 
 impl Runtime {
-    pub const ALL: [Self; Self::COUNT - 1] = [Self::Ruby, Self::Python, Self::Go, Self::Native];
+    pub const ALL: [Self; Self::COUNT - 1] =
+        [Self::Ruby, Self::Python, Self::Go, Self::Php, Self::Node, Self::Jvm, Self::Native];
 
     /// The engines that can read it, best first.
     pub const fn engines(self) -> &'static [Engine] {
@@ -31,6 +36,9 @@ impl Runtime {
             Self::Ruby => &[Engine::Ruby, Engine::Rbspy],
             Self::Python => &[Engine::Python],
             Self::Go => &[Engine::GoPprof, Engine::GoMemory, Engine::Perf],
+            Self::Php => &[Engine::Php],
+            Self::Node => &[Engine::Inspector],
+            Self::Jvm => &[Engine::Hotspot],
             Self::Native => &[Engine::Perf],
             Self::Unknown(_) => &[],
         }
@@ -42,6 +50,9 @@ impl Runtime {
             Self::Ruby => "Ruby",
             Self::Python => "Python",
             Self::Go => "Go",
+            Self::Php => "PHP",
+            Self::Node => "Node.js",
+            Self::Jvm => "Java",
             Self::Native => "native code",
             Self::Unknown(_) => "a runtime of a newer podspy",
         }
@@ -55,8 +66,8 @@ impl Runtime {
     /// Whether an interpreter runs it, whose memory holds its stacks.
     pub const fn is_interpreted(self) -> bool {
         match self {
-            Self::Ruby | Self::Python => true,
-            Self::Go | Self::Native | Self::Unknown(_) => false,
+            Self::Ruby | Self::Python | Self::Php => true,
+            Self::Go | Self::Node | Self::Jvm | Self::Native | Self::Unknown(_) => false,
         }
     }
 

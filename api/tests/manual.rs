@@ -17,6 +17,7 @@ fn expected_row(runtime: Runtime) -> String {
         let mode = match engine.abilities().mode {
             Mode::Sampled | Mode::Dumped => "sampled",
             Mode::Asked => "asked",
+            Mode::Attached => "attached",
         };
         if !modes.contains(&mode) {
             modes.push(mode);

@@ -65,6 +65,12 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
             thread_counts: &["goroutine", "goroutineleak"],
             ..NONE
         },
+        Runtime::Php => &NONE,
+
+        Runtime::Node => &NONE,
+
+        Runtime::Jvm => &NONE,
+
         // A frame's file is the path of its library, or the bare name of its program.
         Runtime::Native => &Conventions { is_library: is_native_library, ..NONE },
         Runtime::Unknown(_) => &NONE,

@@ -43,7 +43,7 @@ pub fn fallback(
         Decision::Dump(engine) => Ok(Fallback::Dump(engine)),
         Decision::Sample(engine) => Ok(Fallback::Sample(engine)),
         Decision::LeaveOut(problem) => Err(DeadEnd::Unreadable(problem)),
-        Decision::Ask(_) | Decision::Ignore => Err(DeadEnd::NoOtherEngine),
+        Decision::Ask(_) | Decision::Attach(_) | Decision::Ignore => Err(DeadEnd::NoOtherEngine),
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Plan {
     pub asked: Vec<Assignment>,
     /// The processes whose memory a worker reads once.
     pub dumped: Vec<Assignment>,
+    /// The processes that a worker attaches to.
+    pub attached: Vec<Assignment>,
     /// The processes that cannot be read. The target of each carries its problem.
     pub left_out: Vec<Process>,
     /// The runtimes whose memory the capture does not read, even in a process that starts later.
@@ -49,6 +51,7 @@ pub fn plan(mut processes: Vec<Process>, settings: &Settings) -> Result<Plan, Pr
             Decision::Sample(engine) => plan.sampled.push(Assignment { process, engine }),
             Decision::Ask(engine) => plan.asked.push(Assignment { process, engine }),
             Decision::Dump(engine) => plan.dumped.push(Assignment { process, engine }),
+            Decision::Attach(engine) => plan.attached.push(Assignment { process, engine }),
             Decision::LeaveOut(problem) => {
                 process.target.problem = Some(problem);
                 plan.left_out.push(process);
@@ -93,6 +96,7 @@ pub(crate) enum Decision {
     Sample(Engine),
     Ask(Engine),
     Dump(Engine),
+    Attach(Engine),
     /// The capture wants the process, but cannot read it.
     LeaveOut(Problem),
     /// The capture does not want the process.
@@ -118,6 +122,7 @@ pub(crate) fn decide(target: &Target, settings: &Settings) -> Decision {
             (Ok(()), Mode::Sampled) => return Decision::Sample(engine),
             (Ok(()), Mode::Asked) => return Decision::Ask(engine),
             (Ok(()), Mode::Dumped) => return Decision::Dump(engine),
+            (Ok(()), Mode::Attached) => return Decision::Attach(engine),
             (Err(obstacle), _) => first_obstacle = first_obstacle.or(Some(obstacle)),
         }
     }

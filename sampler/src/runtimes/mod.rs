@@ -9,8 +9,11 @@ pub mod go;
 #[cfg(all(test, feature = "runtimes"))]
 mod headers;
 mod interpreter;
+mod jvm;
 pub mod native;
+mod node;
 mod perf;
+mod php;
 mod python;
 mod reader;
 mod ruby;
@@ -29,6 +32,9 @@ pub fn support(runtime: Runtime) -> Option<&'static Support> {
         Runtime::Ruby => Some(&ruby::SUPPORT),
         Runtime::Python => Some(&python::SUPPORT),
         Runtime::Go => Some(&go::SUPPORT),
+        Runtime::Php => Some(&php::SUPPORT),
+        Runtime::Node => Some(&node::SUPPORT),
+        Runtime::Jvm => Some(&jvm::SUPPORT),
         Runtime::Native => Some(&native::SUPPORT),
         Runtime::Unknown(_) => None,
     }
@@ -42,7 +48,7 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
         Engine::Python | Engine::PySpy => Box::new(python::attach(target)?),
         Engine::Perf => Box::new(perf::attach(target, settings)?),
         Engine::GoMemory => Box::new(go::WallReader::attach(target.pid)?),
-        Engine::Auto | Engine::GoPprof | Engine::Unknown(_) => {
+        Engine::Auto | Engine::GoPprof | Engine::Php | Engine::Inspector | Engine::Hotspot | Engine::Unknown(_) => {
             anyhow::bail!("the engine {engine} takes no samples")
         }
     })
@@ -53,7 +59,15 @@ pub fn object_graph(engine: Engine, target: &Target, context: &mut Context) -> a
     match engine {
         Engine::Ruby => Ok(Box::new(ruby::object_graph(target, context)?)),
         Engine::Python | Engine::PySpy => Ok(Box::new(python::object_graph(target, context)?)),
-        Engine::Auto | Engine::Rbspy | Engine::GoPprof | Engine::GoMemory | Engine::Perf | Engine::Unknown(_) => {
+        Engine::Auto
+        | Engine::Rbspy
+        | Engine::GoPprof
+        | Engine::GoMemory
+        | Engine::Perf
+        | Engine::Php
+        | Engine::Inspector
+        | Engine::Hotspot
+        | Engine::Unknown(_) => {
             anyhow::bail!("the engine {engine} knows no objects")
         }
     }

@@ -127,6 +127,7 @@ impl Span<'_> {
                 self.query.kind.is_in_history_by(Mode::Asked) && (self.query.kind.is_snapshot() || self.settings.go_cpu)
             }
             Mode::Asked => has_segment(Source::Asked { pid: target.pid }),
+            Mode::Attached => false,
         }
     }
 

@@ -144,7 +144,7 @@ impl Discovery {
             let outcome = match decide(&process.target, recording.settings()) {
                 Decision::Sample(engine) => attachments.attach(&process, engine, recording),
                 Decision::LeaveOut(problem) => Err(problem),
-                Decision::Ask(_) | Decision::Dump(_) | Decision::Ignore => {
+                Decision::Ask(_) | Decision::Dump(_) | Decision::Attach(_) | Decision::Ignore => {
                     recording.unlist(identity);
                     continue;
                 }

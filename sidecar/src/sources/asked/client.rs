@@ -74,6 +74,9 @@ impl Client {
             | Engine::PySpy
             | Engine::GoMemory
             | Engine::Perf
+            | Engine::Php
+            | Engine::Inspector
+            | Engine::Hotspot
             | Engine::Unknown(_) => {
                 Err(Problem::internal("ask for a profile", format_args!("the engine {engine} does not ask")))
             }
