@@ -22,6 +22,9 @@ pub fn newer_setting(settings: &Settings) -> Option<&'static str> {
     if matches!(settings.engine, Engine::GoMemory | Engine::Perf) {
         return Some("this engine");
     }
+    if settings.attach.is_some() {
+        return Some("attach");
+    }
     if settings.until.is_some() {
         return Some("until");
     }

@@ -62,3 +62,9 @@ pub const ENV_NO_PTRACE: &str = "PODSPY_NO_PTRACE";
 pub const ENV_PERF: &str = "PODSPY_PERF";
 /// Why the sidecar was given no `PERFMON` although the pod asked, as a clause that follows "because".
 pub const ENV_NO_PERF: &str = "PODSPY_NO_PERF";
+/// The namespace's or the chart's `podspy/attach`. The pod's own annotation wins over it.
+pub const ENV_ATTACH: &str = "PODSPY_ATTACH";
+/// Why the sidecar may never attach, as a clause that follows "because".
+pub const ENV_NO_ATTACH: &str = "PODSPY_NO_ATTACH";
+/// The [`crate::attach::ProbeTimeouts`] of the pod's containers, which a stall must not outlast.
+pub const ENV_PROBE_TIMEOUTS: &str = "PODSPY_PROBE_TIMEOUTS";

@@ -1,6 +1,7 @@
 //! podspy's vocabulary: keys, capture settings, records and reason codes. No I/O.
 
 pub mod archive;
+pub mod attach;
 pub mod compat;
 pub mod debug;
 pub mod downward;

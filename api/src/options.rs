@@ -24,7 +24,7 @@ pub fn check(key: &str, value: &str) -> Result<(), Problem> {
     match key {
         keys::HISTORY => crate::history::History::parse(value).map(drop),
         keys::WHEN => value.parse::<crate::rules::Rules>().map(drop),
-        keys::FORCE | keys::PTRACE | keys::EXPOSE | keys::PERF => parse_switch(key, value).map(drop),
+        keys::FORCE | keys::PTRACE | keys::EXPOSE | keys::PERF | keys::ATTACH => parse_switch(key, value).map(drop),
         keys::PORT => parse_port(value).map(drop),
         keys::RESOURCES => value.parse::<Resources>().map(drop),
         keys::PPROF => value.parse::<PprofLocation>().map(drop),

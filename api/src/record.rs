@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{CaptureId, Finding, Kind, Problem, Settings, Target, Vitals};
+use crate::attach::Recording;
+use crate::{CaptureId, Code, Finding, Kind, Problem, Settings, Target, Vitals};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -101,6 +102,9 @@ pub struct Record {
     pub samples: u64,
     /// The size of the stored result.
     pub bytes: u64,
+    /// The JFR recordings that the sidecar keeps beside the result. `format=jfr` gives one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recordings: Vec<Recording>,
     /// The processes that it covered, or tried to.
     pub targets: Vec<Target>,
     /// Null where the runtime does its own sampling, as Go does.
@@ -135,6 +139,7 @@ impl Record {
             stopped_early: false,
             samples: 0,
             bytes: 0,
+            recordings: Vec::new(),
             targets: Vec::new(),
             quality: None,
             cost: None,
@@ -210,8 +215,33 @@ impl Record {
         self.settings.opaque_extension().unwrap_or("pb.gz")
     }
 
+    /// The recording of this process, or without a PID the only one. Those of several JVMs cannot be merged.
+    pub fn recording(&self, pid: Option<u32>) -> Result<Recording, Problem> {
+        let mut wanted = self.recordings.iter().filter(|recording| pid.is_none_or(|pid| pid == recording.pid));
+        if let (Some(only), None) = (wanted.next(), wanted.next()) {
+            return Ok(*only);
+        }
+        let Some(first) = self.recordings.first() else {
+            let message = format!(
+                "capture {} has no JFR recording. Only cpu, allocs and mutex of a JVM have one. Take another format.",
+                self.id
+            );
+            return Err(Problem::new(Code::WrongFormat, message));
+        };
+        let message = format!(
+            "capture {} has the JFR recordings of pid {}. Choose one with only=pid={}, or the plugin's --only.",
+            self.id,
+            crate::text::enumerate(self.recordings.iter().map(|recording| recording.pid), "and"),
+            first.pid
+        );
+        Err(Problem::new(Code::AmbiguousTarget, message))
+    }
+
     pub fn finish(&mut self, outcome: Result<(), Problem>, now: Timestamp) {
         self.state = if outcome.is_ok() { State::Done } else { State::Failed };
+        if outcome.is_err() {
+            self.recordings.clear();
+        }
         self.error = outcome.err();
         self.finished_at = Some(now);
     }

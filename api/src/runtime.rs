@@ -3,10 +3,10 @@
 use strum::{EnumCount, IntoStaticStr};
 
 use crate::engine::{Engine, Mode};
-use crate::keys;
 use crate::kind::Kind;
 use crate::name::{Name, open_enum};
 use crate::text::enumerate;
+use crate::{Problem, Target, keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, EnumCount, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -37,8 +37,8 @@ impl Runtime {
             Self::Python => &[Engine::Python],
             Self::Go => &[Engine::GoPprof, Engine::GoMemory, Engine::Perf],
             Self::Php => &[Engine::Php],
-            Self::Node => &[Engine::Inspector],
-            Self::Jvm => &[Engine::Hotspot],
+            Self::Node => &[Engine::Inspector, Engine::Perf],
+            Self::Jvm => &[Engine::Hotspot, Engine::Perf],
             Self::Native => &[Engine::Perf],
             Self::Unknown(_) => &[],
         }
@@ -91,6 +91,11 @@ impl Runtime {
     pub fn is_asked(self) -> bool {
         self.has_mode(Mode::Asked)
     }
+
+    /// Whether its own code can be seen only by attaching. Perf events show no more than the frames of its VM.
+    pub fn is_attached(self) -> bool {
+        self.has_mode(Mode::Attached)
+    }
 }
 
 impl Kind {
@@ -105,7 +110,17 @@ impl Kind {
     }
 }
 
-/// Names the runtimes that need no opt-in: `titles("or")` gives "Ruby, Python or Go".
+/// Ends the problem of a .NET process, and tells it from those of other processes that have no runtime.
+pub const WHY_NOT_DOTNET: &str = "runs .NET, which podspy does not profile: its sampler suspends every thread each \
+    millisecond, and misplaces hot code. Vitals and kubectl podspy diagnose still work. For its stacks, use \
+    dotnet-trace or dotnet-monitor";
+
+/// The problem of this process, if that is that it runs .NET.
+pub fn dotnet_problem(target: &Target) -> Option<&Problem> {
+    target.problem.as_ref().filter(|problem| problem.message.contains(WHY_NOT_DOTNET))
+}
+
+/// Names the runtimes that a process can have in any pod: `titles("or")` gives "Ruby, Python, Go, PHP, Node.js or Java".
 pub fn titles(conjunction: &str) -> String {
     titles_where(conjunction, |runtime| !runtime.needs_opt_in())
 }

@@ -21,8 +21,8 @@ const DEFAULT_RATE: u32 = 99;
 /// Memory grows in bursts, so it is sampled often. That is cheap, as a sample that finds no growth reads no stack.
 const DEFAULT_GROWTH_RATE: u32 = 997;
 pub const RATES: RangeInclusive<u32> = 1..=1000;
-pub const KEYS: [&str; 11] =
-    ["duration", "seconds", "last", "until", "kind", "rate", "container", "pid", "debug", "gc", "engine"];
+pub const KEYS: [&str; 12] =
+    ["duration", "seconds", "last", "until", "kind", "rate", "container", "pid", "debug", "gc", "engine", "attach"];
 
 /// Checked settings. Parse them, or build them with [`Settings::from_pairs`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -54,6 +54,9 @@ pub struct Settings {
     pub gc: bool,
     #[serde(default)]
     pub engine: Engine,
+    /// Allows attaching to Node.js and the JVM, at a cost to the app. If it is not given, `podspy/attach` decides.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attach: Option<bool>,
 }
 
 impl Default for Settings {
@@ -69,6 +72,7 @@ impl Default for Settings {
             debug: None,
             gc: false,
             engine: Engine::Auto,
+            attach: None,
         }
     }
 }
@@ -123,6 +127,10 @@ impl Settings {
         self.rate.unwrap_or(if self.kind == Kind::Growth { DEFAULT_GROWTH_RATE } else { DEFAULT_RATE })
     }
 
+    pub fn may_attach(&self) -> bool {
+        self.attach == Some(true)
+    }
+
     /// Whether the result is Go's own text or trace, which has no other format.
     pub fn is_opaque(&self) -> bool {
         self.opaque_extension().is_some()
@@ -163,6 +171,7 @@ impl Settings {
             "debug" => self.debug = Some(parse_number(key, value, 0..=2)? as u8).filter(|&level| level > 0),
             "gc" => self.gc = parse_switch(key, value)?,
             "engine" => self.engine = choose(key, value, &Engine::selectable(), Engine::name)?,
+            "attach" => self.attach = Some(parse_switch(key, value)?),
             _ => return Err(unknown("setting", key, &KEYS)),
         }
         Ok(())
@@ -209,6 +218,12 @@ impl Settings {
                 return Some(
                     "history is of the whole pod as it was, so last cannot go with container, pid, debug or gc. \
                      Leave those out."
+                        .into(),
+                );
+            }
+            if self.may_attach() && !has_duration {
+                return Some(
+                    "history never attaches, so it holds nothing that attach would add. Leave out last, or attach."
                         .into(),
                 );
             }
@@ -288,6 +303,7 @@ impl fmt::Display for Settings {
             ("debug", self.debug.map(|level| level.to_string())),
             ("gc", self.gc.then(|| "true".to_owned())),
             ("engine", (self.engine != Engine::Auto).then(|| self.engine.to_string())),
+            ("attach", self.attach.map(|attach| attach.to_string())),
         ];
         for (key, value) in optional {
             if let Some(value) = value {

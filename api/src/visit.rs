@@ -31,6 +31,9 @@ pub struct Visit {
     pub memory_follows_app: bool,
     /// The same, of `cores`.
     pub cores_follow_app: bool,
+    /// It is added to attach, and so must have the app's user even if that is root.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub attaches: bool,
     /// It exits once it has had nothing to do for this long.
     pub idle_seconds: u64,
     /// If set, it answers only a connection that begins with [`Secret::greeting`].

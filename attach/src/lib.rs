@@ -3,6 +3,7 @@
 //! Everything here blocks, and runs in a worker of the sidecar. That worker may be killed at any moment, so no step may
 //! leave the app depending on a later one. What the app answers is untrusted.
 
+mod claim;
 mod jvm;
 mod node;
 mod process;
@@ -14,6 +15,8 @@ use std::time::Duration;
 use podspy_api::{Engine, Problem, Settings};
 use podspy_profile::Profile;
 use podspy_sampler::plan::Assignment;
+
+use self::claim::Claim;
 
 /// One capture of one process.
 pub struct Request<'a> {
@@ -50,8 +53,9 @@ pub fn check(assignment: &Assignment, settings: &Settings) -> Result<(), Problem
     }
 }
 
-/// Several threads may each take another process at once. No process may be in two captures at a time.
+/// Several threads may each take another process at once. It fails if the process is in another capture.
 pub fn take(request: &Request<'_>) -> Result<Taken, Problem> {
+    let _claim = Claim::take(&request.assignment.process)?;
     check(request.assignment, request.settings)?;
     match request.assignment.engine {
         Engine::Inspector => node::take(request),
@@ -62,6 +66,11 @@ pub fn take(request: &Request<'_>) -> Result<Taken, Problem> {
 
 /// Removes whatever a worker that was killed in [`take`] has left with the process. It is harmless if there was none.
 pub fn clean_up(assignment: &Assignment) {
+    // Whatever is there otherwise belongs to a capture that still runs.
+    let Ok(_claim) = Claim::take(&assignment.process) else { return };
+    if !assignment.process.identity.is_current() {
+        return;
+    }
     match assignment.engine {
         Engine::Inspector => node::clean_up(&assignment.process),
         Engine::Hotspot => jvm::clean_up(&assignment.process),

@@ -1,6 +1,9 @@
 //! What both runtimes need of a process: that it has our user, and that a signal will not end it.
 
+use std::io::ErrorKind;
+
 use podspy_api::{Code, Problem, keys};
+use podspy_procinfo::privilege;
 use podspy_sampler::survey::Process;
 use procfs::process::Status;
 use rustix::process::{Pid, PidfdFlags, Signal, getegid, geteuid, pidfd_open, pidfd_send_signal};
@@ -8,15 +11,33 @@ use rustix::process::{Pid, PidfdFlags, Signal, getegid, geteuid, pidfd_open, pid
 /// `SYS_PTRACE` neither allows a signal nor opens another user's socket.
 pub fn require_same_user(process: &Process) -> Result<(), Problem> {
     let Status { euid, egid, .. } = status(process)?;
-    if (euid, egid) == (geteuid().as_raw(), getegid().as_raw()) {
-        return Ok(());
+    let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
+    if (euid, egid) != (uid, gid) {
+        let message = format!(
+            "{} runs as {euid}:{egid} and answers only that user, while the sidecar runs as {uid}:{gid}. {}",
+            process.target,
+            remedy_for_user(euid, egid)
+        );
+        return Err(Problem::new(Code::NoPrivilege, message));
     }
-    let message = format!(
-        "{} runs as {euid}:{egid}, and answers only that user. Create the pod with the annotation {}={euid}:{egid}.",
-        process.target,
-        keys::USER
-    );
-    Err(Problem::new(Code::NoPrivilege, message))
+    // The same user is still kept out of a process that has more capabilities, as root's usually has.
+    match std::fs::read_link(format!("/proc/{}/root", process.target.pid)) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(privilege::explain(&process.target)),
+        _ => Ok(()),
+    }
+}
+
+fn remedy_for_user(uid: u32, gid: u32) -> String {
+    const EPHEMERAL: &str =
+        "Capture with kubectl podspy capture --attach, which adds an ephemeral container of that user.";
+    if uid == 0 {
+        format!(
+            "{EPHEMERAL} Or run the app as another user, with runAsUser and runAsGroup: {} never names root.",
+            keys::USER
+        )
+    } else {
+        format!("{EPHEMERAL} Or create the pod with the annotation {}={uid}:{gid}.", keys::USER)
+    }
 }
 
 /// Whether the process has a handler for the signal. Without one, the signals that open a runtime end it.

@@ -26,6 +26,11 @@ sidecar:
   perf: false
   # false withholds PERFMON from injected sidecars, and from --perf where the plugin can read these settings.
   allowPerf: true
+  # true lets captures attach to Node.js and the JVM without the setting attach=true. It is the default of podspy/attach.
+  # Each such capture stalls the app, so read docs/attach.md first.
+  attach: false
+  # false keeps injected sidecars from attaching whatever a pod or a capture says, and --attach where the plugin can read this.
+  allowAttach: true
   # Where SYS_PTRACE is withheld, true loads a library into the app that lets its own user read it under Yama, and musl
   # does so for Alpine. It is the default of podspy/preload. docs/security.md says what it gives away.
   preload: false

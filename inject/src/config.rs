@@ -71,6 +71,10 @@ pub struct Config {
     pub perf: bool,
     /// `false` withholds `PERFMON` everywhere. `None` means no chart, or one of a release without perf events.
     pub allow_perf: Option<bool>,
+    /// The default of `podspy/attach`.
+    pub attach: bool,
+    /// `false` forbids attaching everywhere. `None` means no chart, or one of a release that cannot attach.
+    pub allow_attach: Option<bool>,
     pub collector: Option<Collector>,
 }
 
@@ -103,6 +107,8 @@ impl Default for Config {
             user: None,
             perf: false,
             allow_perf: None,
+            attach: false,
+            allow_attach: None,
             collector: None,
         }
     }

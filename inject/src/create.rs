@@ -12,7 +12,7 @@ use crate::preload::Plan;
 use crate::privileges::Privileges;
 use crate::scrapers;
 use crate::sidecar::{self, Sidecar};
-use crate::{App, Config, Edits, LimitRange, Namespace, Perf, Skip, user};
+use crate::{App, Config, Edits, LimitRange, Namespace, Perf, Skip, attach_prohibition, user};
 
 /// The exposed port is this far from the sidecar's own, beyond the ports that the sidecar falls back on.
 const EXPOSED_PORT_OFFSET: u16 = 100;
@@ -147,6 +147,9 @@ fn design<'a>(
     if pod.annotation(keys::PPROF_SECRET).is_some() && !config.allow_pprof_secret {
         let key = keys::PPROF_SECRET;
         warnings.push(format!("{key} is not applied, as the chart's sidecar.allowPprofSecret is false."));
+    }
+    if let (Some(true), Some(reason)) = (options.attach, attach_prohibition(config)) {
+        warnings.push(format!("{} is not applied, as {reason}.", keys::ATTACH));
     }
     let collector = config.collector.as_ref().filter(|collector| !collector.authority.is_empty());
     if config.collector.is_some() && collector.is_none() {

@@ -11,7 +11,7 @@ use crate::pod::{MIRROR, Pod, items};
 use crate::privileges::{Privileges, User, identity, reason_to_withhold};
 use crate::resources::Resource;
 use crate::skip::is_for_windows;
-use crate::{App, Config, Namespace, Perf, user};
+use crate::{App, Config, Namespace, Perf, attach, user};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -26,7 +26,7 @@ pub struct EphemeralRequest {
     pub visit: Visit,
     /// Why it must go without `SYS_PTRACE`, if the API server has refused that, as a clause that follows "because".
     pub ptrace_refused: Option<String>,
-    /// The UID and GID that the app was seen to run as. Delve reads files that are closed to any other.
+    /// The UID and GID that the app was seen to run as. Delve, Node.js and the JVM are closed to any other.
     pub user: Option<(u32, u32)>,
 }
 
@@ -67,6 +67,9 @@ impl EphemeralRequest {
         let mut privileges = Privileges::of_user(user, &whole_app, namespace, withheld);
         // An ephemeral container can be given no new volume, so it writes to its own root.
         privileges.security_context["readOnlyRootFilesystem"] = false.into();
+        if self.visit.attaches && user.0 == 0 && privileges.ptrace_withheld.is_some() {
+            privileges.security_context["capabilities"] = attach::capabilities_of(app);
+        }
         let perf = match wanted {
             Perf::Granted => Perf::decide(pod, namespace, config, privileges.ptrace_withheld.as_deref()),
             Perf::NotAsked | Perf::Withheld(_) => wanted.clone(),
@@ -90,6 +93,8 @@ impl EphemeralRequest {
         ];
         let variables =
             variables.into_iter().chain(perf.variables()).chain(whole_app.ephemeral_variables(&visit.container));
+        let of_attach = (self.role == Role::Sidecar).then(|| attach::variables(pod, options.attach, config));
+        let variables = variables.chain(of_attach.into_iter().flatten());
         let variable = |(name, value): (&str, Option<String>)| Some(json!({"name": name, "value": value?}));
         Ok(json!({
             "name": name,
@@ -135,6 +140,7 @@ impl EphemeralRequest {
         let stated = pod.security(app, "runAsUser").as_u64().map(|uid| (uid, pod.security(app, "runAsGroup").as_u64()));
         match self.role {
             Role::Debugger => seen.or(stated.filter(|&(uid, _)| uid == 0)),
+            Role::Sidecar if self.visit.attaches => seen.or(stated.filter(|&(uid, _)| uid == 0)),
             Role::Sidecar if wants_root && !is_openshift(pod, namespace) => Some((0, Some(0))),
             Role::Sidecar => seen.filter(|&(uid, _)| uid > 0),
         }

@@ -4,6 +4,7 @@
 
 mod allowance;
 mod app;
+mod attach;
 mod autopilot;
 mod config;
 mod copy;
@@ -29,6 +30,7 @@ mod update;
 mod user;
 
 pub use app::{App, main_container};
+pub use attach::attach_prohibition;
 pub use config::{Config, Mode};
 pub use copy::{COPY_LABEL, debug_copy};
 pub use create::{Decision, Outcome, on_create};

@@ -20,10 +20,13 @@ pub struct Options {
     /// The pod's own `podspy/user` is kept apart from its namespace's, since only it overrules the spec.
     pub own_user: Option<User>,
     pub default_user: Option<User>,
-    /// This and the next two are the namespace's settings. The sidecar reads the pod's, which may change while it runs.
+    /// The pod's `podspy/attach`, or else its namespace's.
+    pub attach: Option<bool>,
+    /// This and the next three are the namespace's settings. The sidecar reads the pod's, which may change while it runs.
     pub pprof: Option<PprofLocation>,
     pub history: Option<String>,
     pub when: Option<String>,
+    pub default_attach: Option<bool>,
 }
 
 impl Options {
@@ -56,11 +59,18 @@ impl Options {
             ptrace: values(keys::PTRACE).next().map(|value| parse_switch(keys::PTRACE, value).unwrap_or(false)),
             // A mistyped "false" must not fall back on a default that grants the capability.
             perf: values(keys::PERF).next().map(|value| parse_switch(keys::PERF, value).unwrap_or(false)),
+            attach: values(keys::ATTACH).next().map(allows_attach),
+            default_attach: from_namespace(keys::ATTACH).map(allows_attach),
             port: first_valid(values(keys::PORT), parse_port),
             resources: first_valid(values(keys::RESOURCES), str::parse),
             pprof: from_namespace(keys::PPROF).and_then(|value| value.parse().ok()),
         }
     }
+}
+
+/// A mistyped "false" must not fall back on a default that allows it.
+fn allows_attach(value: &str) -> bool {
+    parse_switch(keys::ATTACH, value).unwrap_or(false)
 }
 
 fn first_valid<'a, T>(

@@ -10,7 +10,7 @@ use crate::options::Options;
 use crate::pod::{DEFAULT_CONTAINER, Injected, Pod, items, variables};
 use crate::preload::Plan;
 use crate::privileges::Privileges;
-use crate::{App, Config, Edits, Mode, Perf, pprof_secret};
+use crate::{App, Config, Edits, Mode, Perf, attach, pprof_secret};
 
 const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
 /// Kubernetes mounts the app's API token into every container that has nothing at this path.
@@ -162,6 +162,7 @@ impl Sidecar<'_> {
             (preload::ENV, preload.map(|mode| mode.name().to_owned())),
         ];
         let variables = variables.into_iter().chain(self.perf.variables()).chain(self.app.sidecar_variables());
+        let variables = variables.chain(attach::variables(self.app.pod, self.options.default_attach, self.config));
         variables.filter_map(|(name, value)| Some(json!({"name": name, "value": value?}))).collect()
     }
 }

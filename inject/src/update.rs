@@ -6,13 +6,13 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use jiff::Timestamp;
 use podspy_api::ignore::Ignore;
 use podspy_api::request::{self, Request};
-use podspy_api::text::{one_line, quote, unknown};
+use podspy_api::text::{one_line, parse_switch, quote, unknown};
 use podspy_api::{CaptureId, Problem, Settings, compat, keys, layout, options};
 use serde_json::Value;
 
 use crate::Edits;
 use crate::options::unknown_key;
-use crate::pod::{Pod, name_of};
+use crate::pod::{Pod, name_of, variables};
 use crate::sidecar::{has_first_releases, port_of};
 
 const NO_ROOM: &str =
@@ -47,6 +47,10 @@ pub fn on_update(object: &Value, old: &BTreeMap<String, String>, caller: &Caller
         }
         if key == keys::PPROF && value.contains("https://") {
             require_known(pod, Some("pprof behind TLS")).map_err(|problem| in_key(key, problem))?;
+        }
+        if key == keys::ATTACH && parse_switch(key, value)? {
+            require_known(pod, Some("attach")).map_err(|problem| in_key(key, problem))?;
+            update.warnings.extend(forbidden_attach(pod));
         }
         if key == keys::IGNORE {
             update.warnings.extend(unknown_container(pod, value));
@@ -104,6 +108,11 @@ fn require_known(pod: Pod<'_>, newer_feature: Option<&str>) -> Result<(), Proble
         Some(feature) if has_first_releases(pod) => Err(Problem::bad_setting(compat::too_old_for(feature))),
         _ => Ok(()),
     }
+}
+
+fn forbidden_attach(pod: Pod<'_>) -> Option<String> {
+    let (_, reason) = variables(pod.injected()?.container).find(|&(name, _)| name == layout::ENV_NO_ATTACH)?;
+    Some(format!("{} is not applied, as {reason}.", keys::ATTACH))
 }
 
 /// Only a running pod gets this warning, because a later webhook may yet add the container to a new one.

@@ -22,6 +22,12 @@ pub fn among(mut pids: Vec<u32>) -> Vec<Identity> {
     pids.into_iter().filter_map(Identity::of).collect()
 }
 
+/// The effective UID and GID of a process, which anyone may read.
+pub fn user_of(pid: u32) -> Option<(u32, u32)> {
+    let status: procfs::process::Status = procfs::FromRead::from_file(format!("/proc/{pid}/status")).ok()?;
+    Some((status.euid, status.egid))
+}
+
 /// The kernel's ids for the threads of a process.
 pub fn thread_ids(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))

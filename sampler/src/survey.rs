@@ -6,7 +6,7 @@ use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings};
 pub use podspy_procinfo::Identity;
 use podspy_procinfo::{listeners, perf, processes};
 
-use crate::plan::scope::{is_in_scope, is_wanted};
+use crate::plan::scope::{allowed_engines, is_in_scope, is_wanted};
 pub use crate::process::Process;
 use crate::process::{Inspector, start_up};
 
@@ -89,8 +89,8 @@ fn has_fallback(process: &Process, settings: &Settings) -> bool {
 
 /// The engines of its runtime that a capture with these settings would try, best first.
 fn able_engines(process: &Process, settings: &Settings) -> impl Iterator<Item = Engine> {
-    let engines = process.target.runtime.map_or(&[][..], Runtime::engines);
-    engines.iter().copied().filter(|engine| engine.is_tried_for(settings))
+    let engines = process.target.runtime.into_iter().flat_map(|runtime| allowed_engines(runtime, settings));
+    engines.filter(|engine| engine.is_tried_for(settings))
 }
 
 fn is_setting_up(process: &Process) -> bool {

@@ -15,6 +15,7 @@
  * @property {boolean} [ignored]
  * @property {number} cpu_seconds
  * @property {number} memory_bytes
+ * @property {{same_user: boolean, opted_in: boolean}} access
  */
 
 /**
@@ -29,6 +30,7 @@
  * @property {boolean} stopped_early
  * @property {number} samples
  * @property {number} bytes
+ * @property {{pid: number, bytes: number}[]} [recordings]
  * @property {Problem[]} findings
  * @property {Problem[]} notes
  * @property {Problem | null} error
@@ -36,7 +38,17 @@
 
 /** @typedef {{rule: string, state: string, ready_at: string | null, fired_at: string[], problem: Problem | null}} Rule */
 /** @typedef {{settings: {seconds: number} | null, seconds: number}} Past */
-/** @typedef {{name: string, purpose: string, runtimes: string[], isSnapshot: boolean, isInHistory: boolean}} Kind */
+
+/**
+ * @typedef {object} Kind
+ * @property {string} name
+ * @property {string} purpose
+ * @property {string[]} runtimes
+ * @property {Record<string, string>} attachCosts What attaching does to the app, for each runtime that needs it.
+ * @property {boolean} isSnapshot
+ * @property {boolean} isInHistory
+ */
+
 /** @typedef {{at: string, containers: Vitals[]}} Point */
 /** @typedef {{now: Point, history: Point[], notes: Problem[]}} Report */
 

@@ -183,5 +183,9 @@ function outcome(capture) {
   const caveats = notes.map((note) => el("div", { className: "muted" }, sentence(note.message)));
   const count = el("summary", {}, `${notes.length} note${notes.length === 1 ? "" : "s"}`);
   const folded = notes.length > 0 ? [el("details", {}, count, ...caveats)] : [];
-  return [...lead, el("span", {}, extent, stopped_early && ", stopped early"), ...folded];
+  const recordings = (capture.recordings ?? []).map(({ pid }) => {
+    const href = `/v1/captures/${capture.id}/profile?format=jfr&only=pid=${pid}`;
+    return el("div", {}, el("a", { href }, `JFR recording of pid ${pid}`));
+  });
+  return [...lead, el("span", {}, extent, stopped_early && ", stopped early"), ...recordings, ...folded];
 }

@@ -12,15 +12,20 @@ export class Form {
   /** A walk of the heap needs no duration, so it does not share the field that always has one. */
   change = el("input", { id: "change", placeholder: "optional", size: 6, autocomplete: "off" });
   target = el("select", { id: "target", onchange: () => this.narrow() });
+  attach = el("input", { id: "attach", type: "checkbox", onchange: () => this.decide() });
+  cost = el("span", { id: "cost", className: "muted" });
+  /** Whether the box was ticked or cleared by hand. Until then it follows the pod's annotation. */
+  isDecided = false;
   labels = [
     labelled("Kind", this.kind),
     labelled("When", this.when),
     labelled("For", this.duration),
     labelled("Of", this.target),
     labelled("Change over", this.change),
+    labelled("Attach", this.attach),
   ];
   button = el("button", { id: "capture", className: "primary" }, "Capture");
-  element = el("form", { className: "toolbar" }, ...this.labels, this.button);
+  element = el("form", { className: "toolbar" }, ...this.labels, this.button, this.cost);
   hasHistory = false;
   /** @type {Process[]} */
   usable = [];
@@ -35,11 +40,12 @@ export class Form {
     this.button.onclick = (event) => event.detail < 2;
     this.element.onsubmit = async (event) => {
       event.preventDefault();
-      const [, when, duration, target, change] = this.labels.map((label) => !label.hidden);
+      const [, when, duration, target, change, attach] = this.labels.map((label) => !label.hidden);
       const settings = new URLSearchParams(target ? this.target.value : "");
       settings.set("kind", this.kind.value);
       if (duration) settings.set(when ? this.when.value : "duration", this.duration.value);
       if (change && this.change.value.trim()) settings.set("duration", this.change.value);
+      if (attach) settings.set("attach", `${this.attach.checked}`);
       await start(settings);
     };
     this.offer([], { settings: null, seconds: 0 });
@@ -51,6 +57,7 @@ export class Form {
    */
   offer(processes, past) {
     this.usable = processes.filter((it) => it.runtime && !it.problem);
+    if (!this.isDecided) this.attach.checked = processes.some((it) => it.access.opted_in);
     this.hasHistory = past.settings !== null;
     setOptions(this.when, [
       ["duration", "from now"],
@@ -60,18 +67,28 @@ export class Form {
   }
 
   /**
-   * Whether a process of the app can give this kind.
+   * Whether a process of the app can give this kind without being attached to.
    * @param {string} name
    */
   offers(name) {
-    return this.kinds.some((kind) => kind.name === name && this.usable.some((it) => !it.ignored && gives(it, kind)));
+    const kind = this.kinds.find((it) => it.name === name);
+    return this.usable.some((it) => kind && !it.ignored && gives(it, kind) && !kind.attachCosts[it.runtime ?? ""]);
+  }
+
+  decide() {
+    this.isDecided = true;
+  }
+
+  /** @returns {Process[]} */
+  chosen() {
+    return this.usable.filter((it) =>
+      this.target.value ? [`container=${it.container}`, `pid=${it.pid}`].includes(this.target.value) : !it.ignored,
+    );
   }
 
   /** Offers the kinds that the chosen target has, and the targets that have the chosen kind. */
   narrow() {
-    const isChosen = (/** @type {Process} */ it) =>
-      this.target.value ? [`container=${it.container}`, `pid=${it.pid}`].includes(this.target.value) : !it.ignored;
-    const chosen = this.usable.filter(isChosen);
+    const chosen = this.chosen();
     const kinds = this.kinds.filter((kind) => kind.name === "cpu" || chosen.some((it) => gives(it, kind)));
     setOptions(
       this.kind,
@@ -93,11 +110,17 @@ export class Form {
 
   adapt() {
     const kind = this.kinds.find(({ name }) => name === this.kind.value);
-    const [, when, duration, target, change] = this.labels;
+    const [, when, duration, target, change, attach] = this.labels;
     change.hidden = kind?.name !== "retained";
     when.hidden = !(this.hasHistory && kind?.isInHistory);
     target.hidden = !when.hidden && this.when.value === "last";
-    duration.hidden = !target.hidden && Boolean(kind?.isSnapshot);
+    const costs = new Set(this.chosen().flatMap((it) => kind?.attachCosts[it.runtime ?? ""] ?? []));
+    attach.hidden = target.hidden || costs.size === 0;
+    this.cost.hidden = attach.hidden;
+    this.cost.textContent = `Attaching has a cost: ${[...costs].join(". Also, ")}.`;
+    // A runtime that is attached to keeps no totals, so it records every kind but a dump for a time.
+    const isRecorded = !attach.hidden && kind?.name !== "threads";
+    duration.hidden = !target.hidden && Boolean(kind?.isSnapshot) && !isRecorded;
     this.duration.required = !duration.hidden;
   }
 }

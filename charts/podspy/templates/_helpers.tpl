@@ -96,6 +96,8 @@ argocd.argoproj.io/compare-options: IgnoreExtraneous
 {{- $_ := set $config "sccName" (include "podspy.fullname" .) }}
 {{- /* The plugin knows by this key that the image has perf events, and --reuse-values may have left it out. */}}
 {{- $_ := set $config "allowPerf" (dig "allowPerf" true $config) }}
+{{- /* By this one it knows that the image can attach. */}}
+{{- $_ := set $config "allowAttach" (dig "allowAttach" true $config) }}
 {{- if not (kindIs "bool" $config.autopilot) }}
 {{- $_ := set $config "autopilot" (.Capabilities.APIVersions.Has "auto.gke.io/v1") }}
 {{- end }}

@@ -8,6 +8,7 @@ use http::header::{HOST, USER_AGENT};
 use http::{Method, Request, Response};
 use http_body_util::{BodyExt, Limited};
 use podspy_api::archive::UNREADABLE_HEADER;
+use podspy_api::attach::Access;
 use podspy_api::forecast::Forecast;
 use podspy_api::visit::Secret;
 use podspy_api::{CaptureId, Code, Engine, Problem, Record, Settings, Target, Vitals, compat, keys, layout, vitals};
@@ -64,6 +65,15 @@ pub struct Process {
     pub cpu_seconds: f64,
 }
 
+/// An entry of `/v1/targets`, as far as attaching goes.
+#[derive(Deserialize)]
+pub struct AppProcess {
+    #[serde(flatten)]
+    pub target: Target,
+    /// A sidecar that is too old to attach gives none.
+    pub access: Option<Access>,
+}
+
 pub struct Listed<T> {
     pub entries: Vec<T>,
     /// How many more there are, which the server or this plugin cannot read. The newest may be among them.
@@ -109,6 +119,10 @@ impl Sidecar {
     }
 
     pub async fn targets(&self) -> Result<Vec<Target>, Problem> {
+        Ok(self.list("/v1/targets").await?.entries)
+    }
+
+    pub async fn app_processes(&self) -> Result<Vec<AppProcess>, Problem> {
         Ok(self.list("/v1/targets").await?.entries)
     }
 
@@ -184,6 +198,14 @@ impl Sidecar {
         let mut captured = Captured::of_record(record, bytes, via);
         captured.notes.extend(caveat);
         Ok(captured)
+    }
+
+    /// Replaces a result with the JFR recording of this process, or without a PID with the capture's only one.
+    pub async fn with_recording(&self, captured: Captured, pid: Option<u32>) -> Result<Captured, Problem> {
+        let record =
+            captured.record.as_ref().filter(|_| !matches!(captured.via, Via::Archive)).ok_or_else(no_recording)?;
+        let path = format!("/v1/captures/{}/profile?format=jfr&only=pid={}", record.id, record.recording(pid)?.pid);
+        Ok(Captured { bytes: self.download(&path).await?, ..captured })
     }
 
     /// Whether a newer sidecar would have read a Go process's memory where this one has failed.
@@ -297,6 +319,13 @@ impl Sidecar {
         );
         Problem::new(if is_closed { Code::NotRunning } else { Code::Unreachable }, message)
     }
+}
+
+/// The problem of a result that did not come from a sidecar, if its JFR recording is wanted.
+pub fn no_recording() -> Problem {
+    let message = "only the sidecar that attached to a JVM has its JFR recording, and the archive keeps none. Take \
+                   another format.";
+    Problem::new(Code::WrongFormat, message)
 }
 
 async fn exchange(tunnel: Tunnel, method: Method, path: &str) -> io::Result<Response<Bytes>> {

@@ -34,7 +34,7 @@ impl NewContainer {
 
     pub fn has_ptrace(&self) -> bool {
         let capabilities = self.spec.security_context.as_ref().and_then(|context| context.capabilities.as_ref());
-        capabilities.is_some_and(|capabilities| capabilities.add.is_some())
+        capabilities.is_some_and(|capabilities| capabilities.add.iter().flatten().any(|name| name == "SYS_PTRACE"))
     }
 
     pub fn perf(&self) -> Perf {

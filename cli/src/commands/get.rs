@@ -2,8 +2,10 @@
 
 use podspy_api::{Code, Problem, Record};
 
+use crate::clients::sidecar::no_recording;
 use crate::common::Common;
 use crate::exit::Exit;
+use crate::result::show::Download;
 use crate::result::{Captured, Content, Delivery, Source, show};
 use crate::stored::Which;
 use crate::stored::archive::{Archive, Fetched, Filter};
@@ -22,13 +24,20 @@ pub struct Options {
 
 pub async fn run(options: Options, common: &Common) -> Result<Exit, Problem> {
     let (wanted, id) = options.which.parse()?;
+    let download = options.show.download()?;
     let cluster = common.cluster.connect().await?;
     let archive = if options.filter.wants_archive() {
         Archive::require(&cluster).await?
     } else {
         let problem = match in_pods::find(&cluster, &wanted, id, options.filter.kind).await {
             Ok(Found { sidecar, record: Some(record), exit }) => {
-                let result = in_pods::wait_for_result(&sidecar, record.clone());
+                let result = async {
+                    let captured = in_pods::wait_for_result(&sidecar, record.clone()).await?;
+                    match download {
+                        Download::Result => Ok(captured),
+                        Download::Recording { pid } => sidecar.with_recording(captured, pid).await,
+                    }
+                };
                 options.save(&sidecar.pod.namespace, &sidecar.pod.name, &record, result, common).await?;
                 return Ok(exit);
             }
@@ -39,6 +48,9 @@ pub async fn run(options: Options, common: &Common) -> Result<Exit, Problem> {
         };
         Archive::after(problem, &cluster, &wanted).await?
     };
+    if download != Download::Result {
+        return Err(no_recording());
+    }
     let Fetched { entry, captured, may_be_stale } = archive.fetch(&wanted, id, &options.filter).await?;
     let exit = options.save(&entry.namespace, &entry.pod, &entry.record, async { Ok(captured) }, common).await?;
     Ok(if may_be_stale { Exit::Partial } else { exit })

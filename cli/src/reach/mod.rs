@@ -1,5 +1,6 @@
 //! The ways to a process: a sidecar, Go's own pprof, or an ephemeral container that is added for the purpose.
 
+mod attach;
 mod component;
 mod many;
 mod narrow;
@@ -10,6 +11,7 @@ mod pprof;
 mod secrets;
 pub mod sidecars;
 
+pub use self::attach::describe_user;
 pub use self::component::find_component;
 pub use self::options::Options;
 pub use self::perf::with_perf_hint;

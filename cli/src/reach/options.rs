@@ -14,7 +14,7 @@ use podspy_gopprof::authorization::{basic, bearer};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::perf;
+use super::{attach, perf};
 use crate::clients::pprof::Trust;
 use crate::cluster::installation::IMAGE_HELP;
 use crate::common::parse_duration;
@@ -52,16 +52,27 @@ pub struct Options {
     /// Profile the CPU of native code, and of Go without pprof. Unless the sidecar has it, this adds an ephemeral container with PERFMON, a capability that can observe the whole node
     #[arg(long, conflicts_with = "pprof")]
     pub(super) perf: bool,
+    /// Have Node.js or the JVM profile itself, which stalls the app. Unless the sidecar has the app's user, this adds an ephemeral container that has
+    #[arg(long, conflicts_with_all = ["pprof", "perf"])]
+    attach: bool,
     /// How long an ephemeral container waits for more work, and keeps its captures [default: 10m, and 30s with --perf]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     linger: Option<Duration>,
 }
 
 impl Options {
-    /// Fails if `--perf` has no use, or the target can be reached only by Go's own pprof and that cannot take these settings.
+    /// The setting that `--attach` stands for.
+    pub fn attach_setting(&self) -> Option<(&'static str, &'static str)> {
+        self.attach.then_some(("attach", "true"))
+    }
+
+    /// Fails if `--perf` or `--attach` has no use, or the target can be reached only by Go's own pprof and that cannot take these settings.
     pub fn require_suitable(&self, target: &Target, settings: &Settings) -> Result<(), Problem> {
         if self.perf {
             perf::require_use(target, settings)?;
+        }
+        if self.attach {
+            attach::require_use(target, settings)?;
         }
         if matches!(target, Target::Pods(_)) && self.pprof.is_none() {
             return Ok(());

@@ -10,6 +10,7 @@ use podspy_gopprof::ports::{Misses, Search};
 use podspy_inject::{App, Config, EphemeralRequest, Perf, Role, has_first_releases_sidecar};
 use tokio::sync::OnceCell;
 
+use super::attach::{self, Fitness};
 use super::many::{self, Scouts};
 use super::options::no_history;
 use super::{Options, narrow, perf, pprof, secrets, sidecars};
@@ -48,6 +49,8 @@ pub struct NewSidecar {
     pub misses: Misses,
     /// Whether its image may be newer than the first release's, which reads Go only through pprof.
     pub is_recent: bool,
+    /// The capture's settings, if it is added to attach.
+    pub attaches_for: Option<Settings>,
 }
 
 pub struct Reach<'a> {
@@ -102,6 +105,9 @@ impl<'a> Reach<'a> {
             return self.find_for_perf(pod, &app, container, settings).await;
         } else if options.perf {
             say(format!("{}: you may not read this pod, so --perf can use only the sidecar that it has.", pod.name));
+        }
+        if settings.may_attach() && pod.is_readable() {
+            return self.find_for_attach(pod, &app, container, settings).await;
         }
         // A sidecar cannot use --pprof, a token or a password, but only a sidecar keeps history.
         let is_pprof_first = options.pprof.is_some() || (options.has_credentials() && settings.last.is_none());
@@ -175,6 +181,47 @@ impl<'a> Reach<'a> {
         Ok(Way::Ephemeral(Box::new(new)))
     }
 
+    /// Takes only a sidecar of the app's user. One of another user can still tell which that is.
+    async fn find_for_attach(
+        &self,
+        pod: &Pod,
+        app: &App<'_>,
+        mut container: String,
+        settings: &Settings,
+    ) -> Result<Way, Problem> {
+        let mut user = None;
+        for sidecar in sidecars::ordinary(self.cluster, pod).await? {
+            if !sidecar.sees(&container) {
+                continue;
+            }
+            match Fitness::of(&sidecar.app_processes().await?, settings) {
+                Fitness::Fit => return Ok(Way::Sidecar(Box::new(sidecar), settings.clone())),
+                Fitness::FitWithoutAttach => {
+                    return Ok(Way::Sidecar(Box::new(sidecar), Settings { attach: None, ..settings.clone() }));
+                }
+                Fitness::TooOld => {}
+                Fitness::OtherUser { container: seen_in, uid, gid } => {
+                    container = seen_in.filter(|name| pod.container(name).is_some()).unwrap_or(container);
+                    user = Some((uid, gid));
+                }
+            }
+        }
+        if self.options.no_ephemeral {
+            return Err(attach::needs_ephemeral(user));
+        }
+        if settings.last.is_some() {
+            return Err(no_history());
+        }
+        pod.require_running(&container)?;
+        if settings.container.is_none() && pod.lasting_containers().len() > 1 {
+            say(describe_choice(pod, app, &container));
+        }
+        if self.scouts.is_some() {
+            many::require_hope(pod, app, &container, settings.container.is_some())?;
+        }
+        Ok(Way::Ephemeral(Box::new(self.dry_run_as(pod, container, Some(settings), user).await?)))
+    }
+
     /// Returns a sidecar although Go's pprof can be reached without one, and adds one unless the flags forbid that.
     pub async fn sidecar(&self, pod: &Pod, settings: &Settings) -> Result<Sidecar, Problem> {
         let app = self.cluster.app_of(pod).await;
@@ -217,9 +264,26 @@ impl<'a> Reach<'a> {
         Some(found.swap_remove(index).1)
     }
 
+    /// Where neither the spec nor the kubelet has the app's true user, only a first container can tell it.
     async fn add_now(&self, pod: &Pod, new: &NewSidecar) -> Result<Sidecar, Problem> {
+        let sidecar = self.add_one(pod, new).await?;
+        let Some(settings) = &new.attaches_for else { return Ok(sidecar) };
+        let Fitness::OtherUser { container, uid, gid } = Fitness::of(&sidecar.app_processes().await?, settings) else {
+            return Ok(sidecar);
+        };
+        say(format!("{}: the app turns out to run as {uid}:{gid}, which takes a second container.", pod.name));
+        let target = new.container.spec.target_container_name.clone();
+        let container = container.filter(|name| pod.container(name).is_some()).or(target).unwrap_or_default();
+        let second = self.dry_run_as(&sidecar.pod, container, Some(settings), Some((uid, gid))).await?;
+        self.add_one(&sidecar.pod, &second).await
+    }
+
+    async fn add_one(&self, pod: &Pod, new: &NewSidecar) -> Result<Sidecar, Problem> {
         let name = &new.container.spec.name;
-        let ending = perf::describe_addition(&new.container.perf(), self.options.linger().as_secs());
+        let ending = match new.attaches_for {
+            Some(_) => format!(" to attach, {}.", attach::describe_user(&new.container)),
+            None => perf::describe_addition(&new.container.perf(), self.options.linger().as_secs()),
+        };
         say(format!("{}: adding the ephemeral container {name}{ending}", pod.name));
         if let Some(secret) = &new.secret {
             // If it cannot be saved, the next command adds a container of its own.
@@ -247,6 +311,17 @@ impl<'a> Reach<'a> {
     }
 
     async fn dry_run(&self, pod: &Pod, container: String) -> Result<NewSidecar, Problem> {
+        self.dry_run_as(pod, container, None, None).await
+    }
+
+    /// `user` is the one that the app was seen to run as.
+    async fn dry_run_as(
+        &self,
+        pod: &Pod,
+        container: String,
+        attaches_for: Option<&Settings>,
+        user: Option<(u32, u32)>,
+    ) -> Result<NewSidecar, Problem> {
         let read_config = || self.cluster.config(Role::Sidecar, self.options.image.as_deref());
         let config = self.config.get_or_try_init(read_config).await?;
         let wants_perf = self.options.perf;
@@ -255,22 +330,27 @@ impl<'a> Reach<'a> {
         if wants_perf && !is_recent {
             return Err(perf::needs_newer_image());
         }
+        let attaches = attaches_for.is_some();
+        if attaches {
+            attach::require_able(config, self.options.image.is_some())?;
+        }
         // On the host's network, every process of the node can reach the pod's loopback address. Anywhere the app can,
-        // and it must not keep a container with PERFMON from ending.
-        let secret = if pod.uses_host_network() || wants_perf { Some(random::secret()?) } else { None };
+        // and it must not keep a container with PERFMON from ending, nor command one that may be root.
+        let secret = if pod.uses_host_network() || wants_perf || attaches { Some(random::secret()?) } else { None };
         let visit = Visit {
             container,
+            attaches,
             port: random::port()?,
             idle_seconds: self.options.linger().as_secs(),
             secret_sha256: secret.as_ref().map(Secret::sha256),
             ..Visit::default()
         };
-        let request = EphemeralRequest { role: Role::Sidecar, visit, ptrace_refused: None, user: None };
+        let request = EphemeralRequest { role: Role::Sidecar, visit, ptrace_refused: None, user };
         self.cluster.require_port_forward(&pod.namespace, Some(&pod.name)).await?;
         let wanted = if wants_perf { Perf::Granted } else { Perf::NotAsked };
         let container = ephemeral::dry_run(self.cluster, pod, request, wanted, config).await?;
         require_memory(&container)?;
-        Ok(NewSidecar { container, secret, misses: Misses::default(), is_recent })
+        Ok(NewSidecar { container, secret, misses: Misses::default(), is_recent, attaches_for: attaches_for.cloned() })
     }
 }
 

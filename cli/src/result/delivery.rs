@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use podspy_api::kind::Shape;
-use podspy_api::{Code, Finding, Kind, Problem, Settings};
+use podspy_api::{Code, Finding, Kind, Problem, Runtime, Settings};
 use podspy_profile::{Assessment, Format, Opaque, Output, Profile, View, pprof};
 use serde_json::json;
 
@@ -89,6 +89,9 @@ impl<'a> Delivery<'a> {
     ) -> Result<Self, Problem> {
         let kind = settings.kind;
         let (saving, extension) = match content {
+            Content::Profile if show.download()? != show::Download::Result && is_recorded(kind) => {
+                (Saving::Raw { is_text: false }, Output::Jfr.name())
+            }
             Content::Profile => {
                 let format = show.format(if kind.shape() == Shape::Stacks { Format::Text } else { Format::Svg })?;
                 (Saving::Merged(format), format.extension())
@@ -134,8 +137,7 @@ impl<'a> Delivery<'a> {
             return Ok(());
         }
         if self.destination == Destination::Stdout {
-            let message =
-                "traces and text dumps cannot be merged, so each pod needs a file. Leave out -f -, or name one pod.";
+            let message = "traces, text dumps and JFR recordings cannot be merged, so each pod needs a file. Leave out -f -, or name one pod.";
             return Err(Problem::new(Code::AmbiguousTarget, message));
         }
         for (namespace, name) in pods {
@@ -333,6 +335,11 @@ impl<'a> Delivery<'a> {
         }
         files
     }
+}
+
+/// Whether a JVM takes this kind with the Flight Recorder.
+fn is_recorded(kind: Kind) -> bool {
+    kind.suits(Runtime::Jvm) && kind.shape() == Shape::Profile
 }
 
 /// Says which pod a line of a summary is about. A finding keeps its prefix in front, by which it is known.

@@ -64,6 +64,15 @@ pub struct Options {
     only: Vec<LabelFilter>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Download {
+    Result,
+    /// A JVM's own recording. The PID chooses among several.
+    Recording {
+        pid: Option<u32>,
+    },
+}
+
 /// In a pprof file that the plugin has written, the comment that begins so says what was captured, where and when.
 pub const TITLE_PREFIX: &str = "Captured: ";
 /// These labels differ between the two sides of a diff, or hold for a whole side.
@@ -93,6 +102,10 @@ impl Options {
         match (self.format, name.filter(|name| name.contains('.'))) {
             (Some(Output::As(format)), _) => Ok(format),
             (Some(Output::Raw), _) => Ok(Format::Pprof),
+            (Some(Output::Jfr), _) => Err(Problem::new(
+                Code::WrongFormat,
+                "podspy cannot write JFR. Only capture and get give a JVM's own recording, for cpu, allocs and mutex.",
+            )),
             (None, None) => Ok(default),
             (None, Some(name)) => Format::of_file_name(&name).ok_or_else(|| {
                 let known: Vec<_> = Format::ALL.iter().map(|format| format!(".{}", format.extension())).collect();
@@ -115,6 +128,21 @@ impl Options {
     /// Whether the flags ask for a part of a profile.
     pub fn selects_samples(&self) -> bool {
         self.sample.is_some() || self.filters_samples()
+    }
+
+    /// What to download of a sidecar's capture.
+    pub fn download(&self) -> Result<Download, Problem> {
+        let is_named_so =
+            self.named_file().and_then(|path| path.extension()).is_some_and(|it| it == Output::Jfr.name());
+        if !self.format.map_or(is_named_so, |output| output == Output::Jfr) {
+            return Ok(Download::Result);
+        }
+        if self.sample.is_some() || !self.filters().is_empty() {
+            return Err(Problem::bad_setting(
+                "a JFR recording is given whole. Leave out --sample, --focus and --ignore.",
+            ));
+        }
+        self.selection().pid_of_recording().map(|pid| Download::Recording { pid })
     }
 
     pub fn wants_raw(&self) -> bool {

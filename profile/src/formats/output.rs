@@ -13,16 +13,19 @@ pub enum Output {
     /// The result as it is stored.
     Raw,
     As(Format),
+    /// A JVM's own recording, which the sidecar keeps beside the result.
+    Jfr,
 }
 
 impl Output {
     pub fn all() -> Vec<Self> {
-        Format::ALL.iter().copied().map(Self::As).chain([Self::Raw]).collect()
+        Format::ALL.iter().copied().map(Self::As).chain([Self::Raw, Self::Jfr]).collect()
     }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Raw => "raw",
+            Self::Jfr => "jfr",
             Self::As(format) => format.name(),
         }
     }

@@ -60,6 +60,17 @@ impl Selection {
         !self.without_idle && self.labels.is_empty()
     }
 
+    /// The PID that it names. A JFR recording can be chosen by that, and cannot be filtered.
+    pub fn pid_of_recording(&self) -> Result<Option<u32>, Problem> {
+        let refusal = || Problem::bad_setting("a JFR recording is given whole. Leave out every filter but one by pid.");
+        match &self.labels[..] {
+            _ if self.without_idle => Err(refusal()),
+            [] => Ok(None),
+            [only] if only.key == "pid" => only.pattern.parse().map(Some).map_err(|_| refusal()),
+            _ => Err(refusal()),
+        }
+    }
+
     /// Says what is left out, a line each.
     pub fn notes(&self) -> Vec<String> {
         let idle = "Note: Idle threads are left out: those that were blocked outside the app's own code.";

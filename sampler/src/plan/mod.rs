@@ -5,11 +5,11 @@ mod refusal;
 pub(crate) mod scope;
 
 use podspy_api::engine::Mode;
-use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings, Target};
+use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings, Target, attach};
 use serde::{Deserialize, Serialize};
 
 pub use self::fallback::{DeadEnd, Fallback, fallback};
-use self::scope::is_wanted;
+use self::scope::{allowed_engines, is_wanted, lacks_opt_in};
 use crate::process::{Process, unreadable};
 use crate::runtimes;
 
@@ -60,6 +60,12 @@ pub fn plan(mut processes: Vec<Process>, settings: &Settings) -> Result<Plan, Pr
         }
     }
     Ok(plan)
+}
+
+/// The processes that a capture passes over for want of the opt-in to attach, each with that problem.
+pub fn unattached(processes: &[Process], settings: &Settings) -> Vec<Target> {
+    let targets = processes.iter().map(|process| &process.target).filter(|target| lacks_opt_in(target, settings));
+    targets.map(|it| Target { problem: Some(attach::not_opted_in(it, settings.kind)), ..it.clone() }).collect()
 }
 
 /// The processes that history asks for their own profiles. The sampler finds the others by itself.
@@ -115,9 +121,9 @@ pub(crate) fn decide(target: &Target, settings: &Settings) -> Decision {
     }
     // The setting `engine` has no effect on the runtimes that the named engine does not read.
     let is_engine_named = runtime.engines().contains(&settings.engine);
-    let is_candidate = |engine: &Engine| engine.can_take(settings) && (!is_engine_named || *engine == settings.engine);
+    let is_candidate = |engine: &Engine| !is_engine_named || *engine == settings.engine;
     let mut first_obstacle = None;
-    for engine in runtime.engines().iter().copied().filter(is_candidate) {
+    for engine in allowed_engines(runtime, settings).filter(is_candidate) {
         match ((support.check_engine)(engine, target, settings), engine.mode_for(settings.kind)) {
             (Ok(()), Mode::Sampled) => return Decision::Sample(engine),
             (Ok(()), Mode::Asked) => return Decision::Ask(engine),
@@ -332,6 +338,46 @@ mod tests {
         for settings in ["goroutine,debug=2", "block", "mutex", "trace", "goroutineleak", "threadcreate"] {
             assert_eq!(after_pprof(settings, true), Err(DeadEnd::NoOtherEngine), "{settings}");
         }
+    }
+
+    #[test]
+    fn node_and_a_jvm_are_attached_to_only_after_the_opt_in() {
+        let (node, jvm) = (readable(1, Runtime::Node, "24.1.0"), readable(2, Runtime::Jvm, "21.0.1"));
+        for settings in ["cpu", "threads", "allocs,attach=false"] {
+            assert_eq!(planned(&[&node, &jvm], settings).unwrap_err().code, Code::NoAttach, "{settings}");
+        }
+        let attached = |settings| engines(&planned(&[&node, &jvm], settings).unwrap().attached);
+        assert_eq!(attached("cpu,attach=true"), [(1, Engine::Inspector), (2, Engine::Hotspot)]);
+        assert_eq!(attached("mutex,attach=true"), [(2, Engine::Hotspot)]);
+        assert_eq!(attached("engine=perf,attach=true"), []);
+        assert_eq!(engines(&planned(&[&node], "engine=perf").unwrap().sampled), [(1, Engine::Perf)]);
+        assert!(asked_by_history(&[node.clone(), jvm.clone()]).is_empty());
+        let of_memory_rule = planned(&[&node], "growth,attach=true").unwrap_err();
+        assert!(
+            of_memory_rule.code == Code::WrongKind && of_memory_rule.message.contains("memory> rules never attach")
+        );
+    }
+
+    #[test]
+    fn without_the_opt_in_a_neighbour_changes_no_plan() {
+        let (node, go) = (readable(1, Runtime::Node, "24.1.0"), readable(2, Runtime::Go, "1.26.1"));
+        let plan = planned(&[&node, &go], "threads").unwrap();
+        assert_eq!(engines(&plan.asked), [(2, Engine::GoPprof)]);
+        assert!(plan.bystanders.is_empty() && plan.left_out.is_empty() && plan.attached.is_empty(), "{plan:?}");
+
+        let pod = [node.clone(), go];
+        let passed_over = |settings: &str| unattached(&pod, &settings.parse().unwrap()).len();
+        assert_eq!(["threads", "threads,attach=true", "heap", "pid=2"].map(passed_over), [1, 0, 0, 0]);
+        let refusal = planned(&[&node, &readable(3, Runtime::Ruby, "3.4.1")], "heap").unwrap_err();
+        assert!(refusal.message.starts_with("kind=heap is not for ruby"), "{refusal}");
+    }
+
+    #[test]
+    fn a_pod_of_dotnet_is_told_the_cause_and_the_way_forward() {
+        let mut dotnet = process(1, None, None, None);
+        dotnet.target.problem = Some(Problem::new(Code::UnsupportedRuntime, podspy_api::runtime::WHY_NOT_DOTNET));
+        let shell = process(2, None, None, Some(Code::UnsupportedRuntime));
+        assert!(planned(&[&shell, &dotnet], "cpu").unwrap_err().message.contains("dotnet-trace"));
     }
 
     #[test]

@@ -1,9 +1,9 @@
 //! Explains why a capture can cover no process.
 
-use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, keys, runtime};
+use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, attach, keys, runtime};
 use podspy_procinfo::perf;
 
-use super::scope::{is_in_scope, is_passed_over, is_wanted};
+use super::scope::{is_in_scope, is_passed_over, is_wanted, lacks_opt_in};
 
 const MAX_LISTED_PROCESSES: usize = 8;
 
@@ -37,7 +37,11 @@ fn nearest_obstacle(all: &[&Target], settings: &Settings) -> Problem {
     if let Some(problem) = in_scope.iter().filter(|target| is_wanted(target, settings)).find_map(|it| denial(it)) {
         return problem;
     }
-    if let Some(runtime) = in_scope.iter().find_map(|target| target.runtime.filter(|it| !it.needs_opt_in())) {
+    if let Some(target) = in_scope.iter().find(|target| lacks_opt_in(target, settings)) {
+        return attach::not_opted_in(target, settings.kind);
+    }
+    let usual = in_scope.iter().filter_map(|target| target.runtime).filter(|runtime| !runtime.needs_opt_in());
+    if let Some(runtime) = usual.min_by_key(|runtime| runtime.is_attached()) {
         return wrong_kind(runtime, settings);
     }
     // A process that cannot even be inspected may well be the app.
@@ -46,6 +50,9 @@ fn nearest_obstacle(all: &[&Target], settings: &Settings) -> Problem {
     }
     if let Some(runtime) = in_scope.iter().find_map(|target| target.runtime) {
         return wrong_kind(runtime, settings);
+    }
+    if let Some(problem) = in_scope.iter().find_map(|target| runtime::dotnet_problem(target)) {
+        return problem.clone();
     }
     let message = if all.is_empty() {
         "the sidecar sees no other process. Wait until the app runs, and check that the pod has \
@@ -97,7 +104,13 @@ fn advice(runtime: Runtime, asked: Kind) -> Option<String> {
     const MEMORY_KINDS: [Kind; 4] = [Kind::Retained, Kind::Growth, Kind::Heap, Kind::Allocs];
     const DUMP_KINDS: [Kind; 3] = [Kind::Goroutine, Kind::Threads, Kind::Tasks];
     let first_suitable = |kinds: &[Kind]| kinds.iter().copied().find(|kind| kind.suits(runtime));
-    if MEMORY_KINDS.contains(&asked) {
+    if MEMORY_KINDS.contains(&asked) && runtime.is_attached() {
+        Some(format!(
+            " For memory, take kind={} with attach=true. History and memory> rules never attach, because the runtime \
+             would answer with the app's own memory.",
+            first_suitable(&MEMORY_KINDS)?
+        ))
+    } else if MEMORY_KINDS.contains(&asked) {
         Some(format!(" For memory, take kind={}.", first_suitable(&MEMORY_KINDS)?))
     } else if DUMP_KINDS.contains(&asked) {
         Some(format!(" For a dump, take kind={} with format=text.", first_suitable(&DUMP_KINDS)?))

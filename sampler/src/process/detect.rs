@@ -42,7 +42,7 @@ pub fn identify(identity: Identity, target: &mut Target) {
         target.runtime = guess_from_command(&target.command).filter(|_| files.first().is_some_and(is_denied));
         if target.runtime.is_some() {
             target.problem = Some(privilege::explain(target));
-        } else if let Some(reason) = why_not_native(identity, target) {
+        } else if let Some(reason) = why_not_native(identity, target, &files) {
             target.problem = Some(Problem::new(Code::UnsupportedRuntime, format!("{target} {reason}.")));
         } else {
             target.runtime = Some(Runtime::Native);
@@ -71,9 +71,11 @@ pub fn identify(identity: Identity, target: &mut Target) {
 }
 
 /// Why a process of no other runtime does not count as native code, if it does not.
-fn why_not_native(identity: Identity, target: &Target) -> Option<String> {
+fn why_not_native(identity: Identity, target: &Target, files: &[MappedFile]) -> Option<String> {
     if runtimes::native::is_helper(&target.command) {
         Some("is a shell or the like, which podspy does not profile".to_owned())
+    } else if !perf::is_asked_for() && runtimes::native::runs_dotnet(files) {
+        Some(runtime::WHY_NOT_DOTNET.to_owned())
     } else if !perf::is_asked_for() {
         let (runtimes, key) = (runtime::titles("or"), keys::PERF);
         Some(format!("is not {runtimes}, and podspy profiles compiled code only with --perf or {key}=true"))

@@ -159,7 +159,7 @@ pub(super) fn cpu_remedy() -> &'static str {
 pub(super) fn sampled_runtimes() -> String {
     let is_available = |runtime: Runtime| !runtime.needs_opt_in() || podspy_procinfo::perf::is_asked_for();
     runtime::titles_where("or", |runtime| {
-        runtime.has_mode(Mode::Sampled) && !runtime.is_asked() && is_available(runtime)
+        runtime.has_mode(Mode::Sampled) && !runtime.is_asked() && !runtime.is_attached() && is_available(runtime)
     })
 }
 

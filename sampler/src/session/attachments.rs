@@ -65,7 +65,7 @@ impl Attachments {
 
     /// Tells a new recording what its plan has decided, and attaches to the processes that are to be sampled.
     pub fn enrol_planned(&mut self, plan: Plan, recording: &mut Recording) {
-        for elsewhere in plan.asked.iter().chain(&plan.dumped) {
+        for elsewhere in plan.asked.iter().chain(&plan.dumped).chain(&plan.attached) {
             recording.pass_over(elsewhere.process.identity);
         }
         recording.bystanders = plan.bystanders;

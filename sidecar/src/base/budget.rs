@@ -40,7 +40,7 @@ pub enum Share {
     Sampler,
     /// One job runs at a time.
     Job,
-    /// A walk of a heap may take a minute, so it takes only a part of the jobs' share.
+    /// A walk of a heap, or a capture that attaches, lasts long. So it takes only a part of the jobs' share.
     Walk,
     /// The rest of that share, which is enough for most jobs.
     BesideWalk,

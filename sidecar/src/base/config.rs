@@ -30,9 +30,9 @@ impl Config {
     pub fn from_env() -> Self {
         Self {
             port: setting(layout::ENV_PORT).unwrap_or(layout::DEFAULT_PORT),
-            store_dir: setting(ENV_STORE_DIR).unwrap_or_else(|| layout::STORE_DIR.into()),
+            store_dir: store_dir(),
             store_bytes: setting(layout::ENV_STORE_BYTES).unwrap_or(layout::DEFAULT_STORE_BYTES),
-            pod_info_dir: setting(layout::ENV_POD_INFO_DIR).unwrap_or_else(|| layout::POD_INFO_DIR.into()),
+            pod_info_dir: pod_info_dir(),
             pprof: setting(layout::ENV_PPROF),
             exposed_port: setting(layout::ENV_EXPOSED_PORT),
         }
@@ -43,6 +43,14 @@ impl Config {
 pub fn shortened(wait: Duration) -> Duration {
     static SPEEDUP: LazyLock<u32> = LazyLock::new(|| setting(ENV_SPEEDUP).map_or(1, NonZeroU32::get));
     wait / *SPEEDUP
+}
+
+pub fn store_dir() -> PathBuf {
+    setting(ENV_STORE_DIR).unwrap_or_else(|| layout::STORE_DIR.into())
+}
+
+pub fn pod_info_dir() -> PathBuf {
+    setting(layout::ENV_POD_INFO_DIR).unwrap_or_else(|| layout::POD_INFO_DIR.into())
 }
 
 /// The file with the token that the collector takes.

@@ -3,6 +3,7 @@
 pub mod budget;
 pub mod child;
 pub mod config;
+pub mod consent;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

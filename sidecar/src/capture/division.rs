@@ -7,12 +7,13 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use podspy_api::{Code, Problem, Settings, Target};
 use podspy_gopprof::notes::{self, Spelling};
+use podspy_profile::Assessment;
 use podspy_sampler::Report;
 use podspy_sampler::plan::{Assignment, DeadEnd, Fallback, Plan};
 use podspy_sampler::survey::Process;
 
 use super::run::Run;
-use super::{asked, dumped};
+use super::{asked, attached, dumped};
 use crate::sources::asked::{Answer, Connection, Subject};
 use crate::sources::fallback;
 
@@ -32,11 +33,16 @@ pub enum Single {
 
 /// A part that has been written to the store.
 pub struct Taken {
-    /// It is `None` if the part was read from memory.
-    pub connection: Option<Arc<Connection>>,
+    pub origin: Origin,
     pub answer: Answer,
     /// What reading it has cost the sidecar.
     pub cpu_seconds: Option<f64>,
+}
+
+pub enum Origin {
+    Asked(Arc<Connection>),
+    Memory,
+    Attached,
 }
 
 /// The processes that the sampler has taken over, each with its miss.
@@ -82,13 +88,15 @@ impl Single {
     }
 
     pub async fn take(&self, run: &Run) -> Result<Taken, Problem> {
-        let from_memory = |(answer, seconds)| Taken { connection: None, answer, cpu_seconds: Some(seconds) };
+        let from_memory = |(answer, seconds)| Taken { origin: Origin::Memory, answer, cpu_seconds: Some(seconds) };
         let (subject, next) = match self {
             Self::Dumped(process) => return dumped::take(run, process, None).await.map(from_memory),
             Self::Asked(subject, next) => (subject, next),
         };
         let problem = match asked::take(run, subject).await {
-            Ok((connection, answer)) => return Ok(Taken { connection: Some(connection), answer, cpu_seconds: None }),
+            Ok((connection, answer)) => {
+                return Ok(Taken { origin: Origin::Asked(connection), answer, cpu_seconds: None });
+            }
             Err(problem) => problem,
         };
         let way = fallback::note(&problem, step_to_memory(&problem, next, &run.settings)?);
@@ -132,10 +140,12 @@ fn step_to_memory(
 
 impl Taken {
     /// Fails with the cause and the remedy if the result that it is a part of has no samples.
-    pub fn require_samples(&self, samples: u64, settings: &Settings) -> Result<(), Problem> {
-        match &self.connection {
-            Some(connection) => connection.client.require_samples(samples, settings),
-            None => notes::require_samples(samples, settings, Spelling::Key),
+    pub fn require_samples(&self, result: &Assessment, settings: &Settings) -> Result<(), Problem> {
+        match &self.origin {
+            Origin::Asked(connection) => connection.client.require_samples(result.samples, settings),
+            Origin::Memory => notes::require_samples(result.samples, settings, Spelling::Key),
+            Origin::Attached if result.is_empty => Err(attached::idle(settings.kind, &self.answer.notes)),
+            Origin::Attached => Ok(()),
         }
     }
 }

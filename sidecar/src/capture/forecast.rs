@@ -9,7 +9,8 @@ use podspy_sampler::plan::{Plan, plan};
 
 use super::division::{Division, Handovers, divide};
 use super::run::Run;
-use super::{sampled, waiting, walks};
+use super::unattached::Unattached;
+use super::{attached, sampled, waiting, walks};
 use crate::history::{self, History};
 use crate::sources::fallback;
 use crate::store::{self, with_short_command};
@@ -36,7 +37,9 @@ pub async fn make(run: Run, history: &History) -> Result<Forecast, Problem> {
 
 async fn of_live_capture(mut run: Run) -> Result<Forecast, Problem> {
     let pod = waiting::Wait::begin(&run).survey_when_ready().await?;
-    let Division { plan, singles, handovers } = divide(&run, plan(pod.clone(), &run.settings)?, &pod).await?;
+    let plan = plan(pod.clone(), &run.settings).map_err(|problem| run.consent.reword(problem))?;
+    let Division { plan, singles, handovers } = divide(&run, plan, &pod).await?;
+    let of_attached = attached::forecast(&run, &plan.attached).await?;
     if !run.settings.kind.is_snapshot() {
         run.settings.seconds = Some(TRIAL_SECONDS);
     }
@@ -47,13 +50,15 @@ async fn of_live_capture(mut run: Run) -> Result<Forecast, Problem> {
         forecast.targets.push(Target { problem: outcome.clone().err(), ..single.target().clone() });
         forecast.notes.extend(outcome.ok().flatten());
     }
+    forecast.targets.extend(of_attached.targets.into_iter().chain(Unattached::among(&pod, &run).into_targets()));
+    forecast.notes.extend(of_attached.notes);
     forecast.targets = forecast.targets.into_iter().map(with_short_command).collect();
     if forecast.targets.iter().any(|target| target.problem.is_none()) {
         return Ok(forecast);
     }
     // As in a capture, a Go helper without pprof is seldom what the user was after.
     let problems = forecast.targets.into_iter().filter_map(|target| target.problem);
-    let main = problems.min_by_key(|problem| problem.code == Code::NoPprof);
+    let main = problems.min_by_key(|problem| matches!(problem.code, Code::NoPprof | Code::NoAttach));
     Err(main.unwrap_or_else(|| Problem::internal("check", "it had no target")))
 }
 
@@ -65,7 +70,7 @@ async fn try_sampling(run: &Run, plan: Plan, handovers: &Handovers) -> Result<Fo
     if run.settings.kind == Kind::Retained {
         return Ok(walks::forecast(run, plan).await);
     }
-    let is_alone = plan.asked.is_empty() && plan.dumped.is_empty();
+    let is_alone = plan.asked.is_empty() && plan.dumped.is_empty() && plan.attached.is_empty();
     let mut notes = plan.notes.clone();
     let mut report = sampled::take(run, plan, |_, _| {}).await;
     handovers.explain_failures(&mut report);

@@ -7,10 +7,11 @@ use podspy_sampler::plan::{Plan, plan};
 use podspy_sampler::survey::Process;
 use podspy_sampler::{Report, Totals, notes_on_left_out};
 
-use super::division::{Division, Taken, divide};
+use super::division::{Division, Origin, Taken, divide};
 use super::run::Run;
+use super::unattached::Unattached;
 use super::waiting::Wait;
-use super::{sampled, vitals, walks};
+use super::{attached, sampled, vitals, walks};
 use crate::sources::fallback;
 use crate::store::with_short_command;
 use crate::worker::assemble::{Assembled, Job, Part};
@@ -33,12 +34,14 @@ pub struct Live {
 pub async fn take(run: &Run, totals: &mut Option<Totals>) -> Result<Live, Problem> {
     let wait = Wait::begin(run);
     loop {
-        let outcome = take_from(wait.survey_when_ready().await?, run, totals).await;
+        let pod = wait.survey_when_ready().await?;
+        let unattached = Unattached::among(&pod, run);
+        let outcome = take_from(pod, run, totals).await;
         // An engine may need more of an interpreter than a survey does, and a snapshot has no duration to wait in.
         let is_too_early =
             run.settings.kind.is_snapshot() && outcome.as_ref().is_err_and(|it| it.code == Code::StillStarting);
         if !is_too_early || !wait.pause().await {
-            return outcome;
+            return unattached.report(run, outcome);
         }
     }
 }
@@ -51,12 +54,15 @@ async fn take_from(pod: Vec<Process>, run: &Run, totals: &mut Option<Totals>) ->
     }
     let Division { plan, singles, handovers } = divide(run, plan, &pod).await?;
     drop(pod);
-    let asked_targets: Vec<_> = singles.iter().map(|single| single.target().clone()).collect();
+    let to_attach = plan.attached.clone();
+    let of_singles = singles.iter().map(|single| single.target());
+    let asked_targets: Vec<_> = of_singles.chain(to_attach.iter().map(|it| &it.process.target)).cloned().collect();
     let sampled_targets = sampled_targets(&plan);
     run.update(|record| list_targets(record, &sampled_targets, &asked_targets));
 
     let sampling = async {
         if sampled_targets.is_empty() {
+            run.update(|record| record.notes.extend(plan.notes.iter().cloned()));
             return None;
         }
         let describe = |record: &mut Record, report: &Report| {
@@ -74,7 +80,8 @@ async fn take_from(pod: Vec<Process>, run: &Run, totals: &mut Option<Totals>) ->
     let asking = join_all(
         singles.iter().map(async |single| Reply { target: single.target().clone(), outcome: single.take(run).await }),
     );
-    let (report, replies) = tokio::join!(sampling, asking);
+    let (report, mut replies, attached) = tokio::join!(sampling, asking, attached::take(run, &to_attach));
+    replies.extend(attached.into_iter().map(|(target, outcome)| Reply { target, outcome }));
     run.update(|record| describe_end(record, report.as_ref(), &replies));
     let sampler_failure = report.as_ref().and_then(|report| report.error.as_ref());
     // A snapshot that came too early is taken again, and so is still being measured.
@@ -128,7 +135,8 @@ fn describe_end(record: &mut Record, report: Option<&Report>, replies: &[Reply])
             record.cost.get_or_insert_default().cpu_seconds += cpu_seconds;
         }
     }
-    for connection in taken(replies).filter_map(|taken| taken.connection.as_ref()) {
+    for Taken { origin, .. } in taken(replies) {
+        let Origin::Asked(connection) = origin else { continue };
         for note in connection.client.notes(&record.settings) {
             if !record.notes.contains(&note) {
                 record.notes.push(note);
@@ -175,7 +183,8 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<As
         }
     }
     // Only the first part is kept if they cannot be merged, and a process with pprof is likelier to be the app.
-    let is_from_memory = |reply: &&Reply| reply.outcome.as_ref().is_ok_and(|taken| taken.connection.is_none());
+    let is_from_memory =
+        |reply: &&Reply| reply.outcome.as_ref().is_ok_and(|taken| matches!(taken.origin, Origin::Memory));
     let (from_memory, others): (Vec<_>, Vec<_>) = replies.iter().partition(is_from_memory);
     for Reply { target, outcome } in others.iter().chain(&from_memory) {
         match outcome {
@@ -210,7 +219,7 @@ async fn join(run: &Run, report: Option<Report>, replies: &[Reply]) -> Result<As
             let Some(assessment) = assemble(run, job).await? else { return Ok(Assessment::default()) };
             run.update(|record| record.samples = assessment.samples);
             for part in taken(replies) {
-                if let Err(idle) = part.require_samples(assessment.samples, &run.settings) {
+                if let Err(idle) = part.require_samples(&assessment, &run.settings) {
                     let stop = stopped_too_soon(assessment.seconds).filter(|_| part.answer.stopped_early);
                     // A part that failed may have had the samples, so its failure comes before "idle".
                     return Err(main_failure.cloned().or(stop).unwrap_or(idle));

@@ -12,8 +12,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::metrics::Metrics;
 use super::run::Run;
+use super::unattached::Unattached;
 use super::vitals::{self, Measurement};
-use super::{findings, forecast, live, past};
+use super::{attached, findings, forecast, live, past};
+use crate::base::consent::Consent;
 use crate::base::new_capture_id;
 use crate::history::{self, History, Recalled};
 use crate::sources::Sources;
@@ -57,8 +59,9 @@ impl Captures {
     }
 
     /// Starts the capture that a record from [`Record::begin`] describes.
-    pub fn start_record(self: &Arc<Self>, record: Record) -> Result<Started, Problem> {
+    pub fn start_record(self: &Arc<Self>, mut record: Record) -> Result<Started, Problem> {
         let slot = self.take_slot(&record.trigger)?;
+        let consent = apply_consent(&mut record.settings, &record.trigger);
         let store = &self.registry.store;
         let (id, settings) = (record.id, record.settings.clone());
         let creating = store.create(&record);
@@ -71,6 +74,7 @@ impl Captures {
         let run = Run {
             id,
             settings,
+            consent,
             max_answer_bytes: if is_scrape { store.max_unattended_result_bytes() } else { store.max_result_bytes() },
             stop: self.registry.insert(record.clone()),
             registry: self.registry.clone(),
@@ -87,7 +91,9 @@ impl Captures {
                 Ok(()) => tokio::spawn(perform(run, this.history.clone())).await,
                 Err(problem) => Ok(Err(problem)),
             };
-            let bytes = this.registry.store.remove_working_files(id).await;
+            let succeeded = this.registry.get(id).filter(|_| matches!(outcome, Ok(Ok(()))));
+            let recordings = succeeded.map(|record| record.recordings).unwrap_or_default();
+            let bytes = this.registry.store.remove_working_files(id, recordings).await;
             drop(slot);
             this.finish(id, bytes, outcome.unwrap_or_else(|error| Err(Problem::internal("capture", error))));
         });
@@ -103,10 +109,11 @@ impl Captures {
     }
 
     /// Says what a capture would do. That needs a slot, as the capture would.
-    pub async fn forecast(&self, settings: Settings) -> Result<Forecast, Problem> {
+    pub async fn forecast(&self, mut settings: Settings) -> Result<Forecast, Problem> {
         let slot = self.take_slot(&Trigger::Http)?;
         let run = Run {
             id: new_capture_id(),
+            consent: apply_consent(&mut settings, &Trigger::Http),
             settings,
             max_answer_bytes: 0,
             stop: CancellationToken::new(),
@@ -157,7 +164,16 @@ impl Captures {
     }
 }
 
-async fn perform(run: Run, history: Arc<History>) -> Result<(), Problem> {
+/// Has the settings say whether the capture attaches, whoever has decided that.
+fn apply_consent(settings: &mut Settings, trigger: &Trigger) -> Consent {
+    let consent = Consent::of(settings.attach, trigger);
+    let is_live = settings.last.is_none() || settings.seconds.is_some();
+    settings.attach = if consent == Consent::Given && is_live { Some(true) } else { settings.attach.map(|_| false) };
+    consent
+}
+
+async fn perform(mut run: Run, history: Arc<History>) -> Result<(), Problem> {
+    attached::give_duration(&mut run).await;
     let mut earlier_dump = Vec::new();
     let outcome = take_result(&run, &history, &mut earlier_dump).await;
     findings::add(&run, outcome.is_ok(), earlier_dump).await;
@@ -179,7 +195,8 @@ async fn take_result(run: &Run, history: &History, earlier_dump: &mut Vec<Part>)
     *earlier_dump = earlier;
     if run.settings.seconds.is_none() {
         run.update(|record| vitals::describe(record, vitals));
-        return past::deliver(run, past?).await;
+        let outcome = async { past::deliver(run, past?).await }.await;
+        return Unattached::by_history(run).await.report(run, outcome);
     }
     let live = vitals::measure(run, vitals, taking).await;
     past::join(run, past, live, live_totals).await

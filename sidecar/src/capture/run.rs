@@ -7,12 +7,15 @@ use podspy_api::{CaptureId, Record, Settings, Trigger};
 use tokio_util::sync::CancellationToken;
 
 use super::vitals::Measurement;
+use crate::base::consent::Consent;
 use crate::sources::Sources;
 use crate::store::{Registry, Store};
 
 pub struct Run {
     pub id: CaptureId,
+    /// Their `attach` is true exactly if [`Self::consent`] is given.
     pub settings: Settings,
+    pub consent: Consent,
     /// The most that one asked process may send.
     pub max_answer_bytes: u64,
     pub stop: CancellationToken,

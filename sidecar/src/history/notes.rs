@@ -263,7 +263,7 @@ fn nothing_yet(kind: Kind) -> Problem {
     // What an asked process gives over a span is kept only with `go-cpu`, and has a note of its own.
     let kept = |mode| {
         let is_kept = |kind: &Kind| kind.is_in_history_by(mode) && (mode == Mode::Sampled || kind.is_snapshot());
-        let is_usual = |runtime: Runtime| runtime.is_asked() == (mode == Mode::Asked);
+        let is_usual = |runtime: Runtime| runtime.is_asked() == (mode == Mode::Asked) && !runtime.is_attached();
         let runtimes = titles_where("and", |runtime| runtime.history_engine(mode).is_some() && is_usual(runtime));
         format!("{} of {runtimes}", enumerate(Kind::IN_HISTORY.into_iter().filter(is_kept), "and"))
     };

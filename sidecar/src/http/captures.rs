@@ -115,7 +115,7 @@ pub async fn stop(State(app): State<App>, Client(reader): Client, name: Name) ->
 /// Sends the result, waiting for it if need be.
 #[utoipa::path(get, path = "/v1/captures/{id}/profile", params(
     ("id" = String, Path, description = "An id, or `latest`"),
-    ("format" = Option<String>, Query, description = "`svg` by default, or `raw` for a trace or a text dump"),
+    ("format" = Option<String>, Query, description = "`svg` by default, `raw` for a trace or a text dump, or `jfr` for a JVM's own recording"),
     ("sample" = Option<String>, Query, description = "The sample type to show, such as `alloc_space`"),
     ("base" = Option<String>, Query, description = "The id of a capture to compare with"),
     ("absolute" = Option<bool>, Query, description = "Leaves the base unscaled"),
@@ -126,7 +126,7 @@ pub async fn stop(State(app): State<App>, Client(reader): Client, name: Name) ->
     ("idle" = Option<bool>, Query, description = "False leaves out idle threads"),
     ("state" = Option<String>, Query, description = "Keeps threads in this state, in which `*` is any text"),
     ("thread" = Option<String>, Query, description = "Keeps threads of this name, in which `*` is any text"),
-    ("only" = Option<String>, Query, description = "Keeps samples with a label, as in `container=web`"),
+    ("only" = Option<String>, Query, description = "Keeps samples with a label, as in `container=web`. `pid=7` chooses among JFR recordings"),
     ("lines" = Option<bool>, Query, description = "Tells a function's lines apart")), responses(
     (status = 200, description = "The result"),
     (status = "default", description = "The capture's own error, among others", body = Failure, content_type = "application/problem+json")))]

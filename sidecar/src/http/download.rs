@@ -5,6 +5,7 @@ use std::path::Path;
 use axum::http::HeaderName;
 use axum::http::header::{CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
+use podspy_api::attach::Recording;
 use podspy_api::text::{parse_switch, quote, tidy};
 use podspy_api::{CaptureId, Code, Problem, Record, Settings};
 use podspy_profile::{Diff, Format, LabelFilter, Opaque, Output, Selection, Table};
@@ -70,6 +71,9 @@ impl Download {
         if self.base.is_some() && self.table.by.is_some() {
             return Err(Problem::bad_setting("a comparison lists functions. Use only=LABEL=VALUE in place of by."));
         }
+        if self.output == Some(Output::Jfr) && !settings.is_opaque() {
+            return self.selection.pid_of_recording().map(|_| Output::Jfr);
+        }
         if !self.selection.is_everything() && (settings.is_opaque() || self.output.unwrap_or(default) == Output::Raw) {
             let message =
                 "a raw result is sent as it is stored. Name another format, or leave out idle, state, thread and only.";
@@ -88,6 +92,7 @@ impl Download {
         let result = app.registry.store.result(record.id);
         let format = match output {
             Output::Raw => return send_stored(&result, &record).await,
+            Output::Jfr => return send_recording(app, &record, self.selection.pid_of_recording()?).await,
             Output::As(Format::Pprof) if self.base.is_none() && self.selection.is_everything() => {
                 return send_stored(&result, &record).await;
             }
@@ -129,10 +134,18 @@ fn parse_rows(typed: &str) -> Result<usize, Problem> {
 
 async fn send_stored(result: &Path, record: &Record) -> Result<Response, Problem> {
     let media_type = Opaque::of(&record.settings).map_or(Format::Pprof.media_type(), Opaque::media_type);
-    let file = tokio::fs::File::open(result).await.map_err(|error| store::failure(result, &error))?;
-    let body = paced::body(ReaderStream::with_capacity(file, 8 << 10));
-    Ok((file_headers(record, None, media_type, record.extension()), [(CONTENT_LENGTH, record.bytes)], body)
-        .into_response())
+    send_file(result, record.bytes, file_headers(record, None, media_type, record.extension())).await
+}
+
+async fn send_recording(app: &App, record: &Record, pid: Option<u32>) -> Result<Response, Problem> {
+    let Recording { pid, bytes } = record.recording(pid)?;
+    let headers = file_headers(record, None, "application/octet-stream", &format!("{pid}.jfr"));
+    send_file(&app.registry.store.recording(record.id, pid), bytes, headers).await
+}
+
+async fn send_file(path: &Path, bytes: u64, headers: [(HeaderName, String); 2]) -> Result<Response, Problem> {
+    let file = tokio::fs::File::open(path).await.map_err(|error| store::failure(path, &error))?;
+    Ok((headers, [(CONTENT_LENGTH, bytes)], paced::body(ReaderStream::with_capacity(file, 8 << 10))).into_response())
 }
 
 /// A comparison's file has both ids, so that it is neither taken for a capture nor saved over one.

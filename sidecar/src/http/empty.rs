@@ -14,6 +14,7 @@ pub fn in_place_of(problem: Problem, kind: Kind) -> Result<Response, Problem> {
     let reason = match problem.code {
         Code::WrongKind => "no runtime of the app has this kind.",
         Code::ProfilingOff => "the app has not switched this kind on.",
+        Code::NoAttach => "scrapes never attach to Node.js or a JVM.",
         _ => return Err(problem),
     };
     let Some(mut profile) = as_go_writes(kind) else { return Err(problem) };

@@ -5,9 +5,9 @@ use axum::extract::Request;
 use axum::http::header::{ACCEPT, CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use podspy_api::{Engine, Kind, Problem, Runtime};
+use podspy_api::{Engine, Kind, Problem, Runtime, attach};
 use podspy_profile::{Format, Page};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::failure::Failure;
 use super::guard;
@@ -66,8 +66,11 @@ fn menu_entry(kind: Kind) -> Value {
     let offers =
         |engine: &Engine| engine.abilities().kinds.contains(&kind) && !engine.abilities().aliases.contains(&kind);
     let runtimes: Vec<_> = Runtime::ALL.into_iter().filter(|runtime| runtime.engines().iter().any(offers)).collect();
+    let attached = runtimes.iter().filter(|runtime| runtime.is_attached());
+    let costs: Map<_, _> = attached.map(|&it| (it.to_string(), attach::cost(it, kind).into())).collect();
     json!({
         "name": kind,
+        "attachCosts": costs,
         "purpose": kind.purpose(),
         "runtimes": runtimes,
         "isSnapshot": kind.is_snapshot(),

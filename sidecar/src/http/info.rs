@@ -4,12 +4,15 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use podspy_api::{Problem, Target};
+use podspy_api::attach::Access;
+use podspy_api::{Problem, Target, Trigger};
+use podspy_procinfo::processes::user_of;
 use utoipa::OpenApi;
 
 use super::app::{App, Client};
 use super::failure::Failure;
 use super::{captures, forecast, pprof, vitals};
+use crate::base::consent::Consent;
 use crate::history;
 use crate::triggers::rules;
 
@@ -44,14 +47,20 @@ pub struct Process {
     cpu_seconds: f64,
     /// Its resident memory, with what it shares with other processes.
     memory_bytes: u64,
+    /// Its user, and whether the sidecar could attach to it.
+    #[schema(required = false)]
+    access: Access,
 }
 
 /// Lists the pod's processes.
 #[utoipa::path(get, path = "/v1/targets", responses((status = 200, description = "The processes", body = [Process])))]
 pub async fn targets(State(app): State<App>, Client(reader): Client) -> Result<Json<Vec<Process>>, Failure> {
+    let (own_user, opted_in) = (user_of(std::process::id()), Consent::of(None, &Trigger::Http) == Consent::Given);
     let described = app.jobs.survey(None).await?.into_iter().filter_map(|process| {
         let (cpu_seconds, memory_bytes) = process.identity.usage()?;
-        Some(Process { target: reader.adapt_target(process.target), cpu_seconds, memory_bytes })
+        let (uid, gid) = user_of(process.target.pid)?;
+        let access = Access { uid, gid, same_user: own_user == Some((uid, gid)), opted_in };
+        Some(Process { target: reader.adapt_target(process.target), cpu_seconds, memory_bytes, access })
     });
     Ok(Json(described.collect()))
 }

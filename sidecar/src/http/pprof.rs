@@ -3,7 +3,7 @@
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
-use podspy_api::{CaptureId, Code, Kind, Problem, Record, Runtime, Settings, Target, Trigger};
+use podspy_api::{CaptureId, Code, Kind, Problem, Record, Settings, Target, Trigger};
 use podspy_profile::Output;
 
 use super::app::{App, query_pairs};
@@ -58,6 +58,9 @@ pub async fn answer(
     let settings = Settings::from_pairs(pairs)?;
     let output = download.output(&settings, Output::Raw)?;
     let is_kept = trigger != Trigger::Scrape;
+    if settings.may_attach() && !is_kept {
+        return Err(Problem::bad_setting("a scrape never attaches. Leave out attach, or POST it to /v1/captures."));
+    }
     let id = app.captures.start(new_capture_id(), settings, trigger)?.record.id;
     let _end = EndOnDrop { registry: &app.registry, id, is_kept };
     let record = captures::finished(&app.registry, id).await?;
@@ -80,9 +83,9 @@ fn error_of(record: &Record) -> Option<Problem> {
         let problem = target.problem.clone()?;
         let is_harmless = match problem.code {
             // A Go helper without pprof is seldom what the client was after.
-            Code::NoPprof | Code::StillStarting => true,
+            Code::NoPprof | Code::NoAttach | Code::StillStarting => true,
             // What a sampled process did before it exited has been seen. An asked one takes its profile along.
-            Code::TargetExited => !target.runtime.is_some_and(Runtime::is_asked),
+            Code::TargetExited => !target.runtime.is_some_and(|it| it.is_asked() || it.is_attached()),
             code => has_nothing_to_show(code),
         };
         (!is_harmless).then_some(problem)

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{ephemeral, server, termination};
 use crate::base::child;
+use crate::sources::clean_up_if_owed;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
@@ -32,20 +33,24 @@ pub async fn run(visit: Option<Visit>) -> anyhow::Result<()> {
             None => restart_for_ever(&mut server).await,
         }
     };
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-        // The server gets no grace here, since the app may need its memory now.
-        outcome = serving => return Ok(outcome?),
+    let outcome = tokio::select! {
+        _ = terminate.recv() => None,
+        _ = interrupt.recv() => None,
+        outcome = serving => Some(outcome),
+    };
+    if let Some(mut server) = server {
+        // A server that is in the app's way gets no grace, since the app may need its memory now.
+        if outcome.is_none()
+            && let Some(pid) = server.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+            && kill_process(pid, Signal::TERM).is_ok()
+        {
+            let _ = timeout(SHUTDOWN_GRACE, server.wait()).await;
+        }
+        // A server that cannot be killed has ended already. Its workers end with it.
+        let _ = server.kill().await;
     }
-    if let Some(mut server) = server
-        && let Some(pid) = server.id().and_then(|id| Pid::from_raw(id.cast_signed()))
-        && kill_process(pid, Signal::TERM).is_ok()
-    {
-        // If the server takes longer, dropping it kills it.
-        let _ = timeout(SHUTDOWN_GRACE, server.wait()).await;
-    }
-    Ok(())
+    clean_up_if_owed().await;
+    Ok(outcome.unwrap_or(Ok(()))?)
 }
 
 async fn restart_for_ever(server: &mut Option<Child>) -> ! {
@@ -63,5 +68,6 @@ async fn restart_for_ever(server: &mut Option<Child>) -> ! {
 }
 
 async fn run_once(server: &mut Option<Child>) -> std::io::Result<ExitStatus> {
+    clean_up_if_owed().await;
     server.insert(child::command(server::ROLE)?.spawn()?).wait().await
 }

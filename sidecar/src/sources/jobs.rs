@@ -4,23 +4,26 @@ use std::io;
 
 use axum::body::Bytes;
 use futures_util::Stream;
-use podspy_api::{Finding, Problem};
+use podspy_api::{Finding, Problem, Settings};
+use podspy_sampler::plan::Assignment;
 use podspy_sampler::survey::Process;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+use super::attacher::Attacher;
 use super::drawing;
 use super::running::Running;
 use super::turns::{Need, Turn, Turns, is_worth_whole_share};
-use crate::worker::{assemble, dump, examine, render, survey, upload, walk};
+use crate::worker::{assemble, attach, dump, examine, render, survey, upload, walk};
 
-/// Runs one survey, one upload, one walk and one other job at a time, as the memory budget assumes.
+/// Runs one survey, one upload, one walk or attachment, and one other job at a time, as the memory budget assumes.
 #[derive(Clone, Default)]
 pub struct Jobs {
     survey_turn: Turns,
     job_turn: Turns,
     upload_turn: Turns,
+    attacher: Attacher,
 }
 
 impl Jobs {
@@ -33,6 +36,19 @@ impl Jobs {
 
     pub async fn assemble(&self, job: &assemble::Job) -> Result<assemble::Assembled, Problem> {
         self.run(assemble::ROLE, "read the result", job).await
+    }
+
+    pub async fn attach(&self, job: &attach::Job, stop: &CancellationToken) -> Result<attach::Outcomes, Problem> {
+        self.attacher.run(&self.job_turn, job, stop).await
+    }
+
+    /// Says for each process whether attaching would fail, and sends it nothing.
+    pub async fn check_attach(
+        &self,
+        assignments: &[Assignment],
+        settings: &Settings,
+    ) -> Result<Vec<Result<(), Problem>>, Problem> {
+        self.run(attach::CHECK_ROLE, "check whether it can attach", &(assignments, settings)).await
     }
 
     pub async fn dump(&self, job: &dump::Job) -> Result<dump::Dumped, Problem> {

@@ -1,6 +1,7 @@
 //! Where profiles and facts about the pod come from, as the server sees them.
 
 pub mod asked;
+mod attacher;
 mod containers;
 mod drawing;
 pub mod fallback;
@@ -12,6 +13,7 @@ mod turns;
 
 use std::sync::Arc;
 
+pub use attacher::clean_up_if_owed;
 pub use containers::Containers;
 pub use jobs::Jobs;
 pub use meter::Meter;

@@ -9,7 +9,7 @@ use podspy_api::Problem;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::Child;
+use tokio::process::{Child, ChildStdin};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
@@ -24,21 +24,32 @@ const CHUNK_BYTES: usize = 8 << 10;
 pub struct Running {
     child: Child,
     doing: &'static str,
-    _turn: Turn,
+    turn: Turn,
 }
 
 impl Running {
     pub async fn start(turn: Turn, role: &str, doing: &'static str, job: &impl Serialize) -> Result<Self, Problem> {
+        Ok(Self::start_with_open_input(turn, role, doing, job).await?.0)
+    }
+
+    /// The job is the first line of the worker's input, which ends when the second value is dropped.
+    pub async fn start_with_open_input(
+        turn: Turn,
+        role: &str,
+        doing: &'static str,
+        job: &impl Serialize,
+    ) -> Result<(Self, Option<ChildStdin>), Problem> {
         let spawned = child::command(role).and_then(|mut command| {
             command.envs(turn.is_beside_walk().then_some((budget::ENV_BESIDE_WALK, "true")));
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
         });
         let mut child = spawned.map_err(|error| Problem::internal(doing, error))?;
-        if let Some(mut input) = child.stdin.take() {
+        let mut input = child.stdin.take();
+        if let Some(input) = &mut input {
             // A worker that has died is judged by how it ends.
-            let _ = input.write_all(serde_json::json!(job).to_string().as_bytes()).await;
+            let _ = input.write_all(format!("{}\n", serde_json::json!(job)).as_bytes()).await;
         }
-        Ok(Self { child, doing, _turn: turn })
+        Ok((Self { child, doing, turn }, input))
     }
 
     pub async fn answer<T: DeserializeOwned>(mut self) -> Result<T, Problem> {
@@ -50,6 +61,15 @@ impl Running {
         let answer = stop.run_until_cancelled(self.read_answer()).await;
         self.kill().await;
         answer
+    }
+
+    /// The caller must limit the time.
+    pub async fn answer_in_any_time<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
+        let mut output = Vec::new();
+        while let Some(chunk) = self.read().await? {
+            output.extend(chunk);
+        }
+        serde_json::from_slice(&output).map_err(|error| Problem::internal(self.doing, error))
     }
 
     async fn read_answer<T: DeserializeOwned>(&mut self) -> Result<T, Problem> {
@@ -67,9 +87,14 @@ impl Running {
     }
 
     /// The end is waited for, since the next worker needs the memory.
-    pub async fn kill(mut self) {
+    pub async fn kill(self) {
+        self.kill_and_keep_turn().await;
+    }
+
+    pub async fn kill_and_keep_turn(mut self) -> Turn {
         // A worker that cannot be killed has ended already.
         let _ = self.child.kill().await;
+        self.turn
     }
 
     async fn read(&mut self) -> Result<Option<Bytes>, Problem> {

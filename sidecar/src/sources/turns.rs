@@ -1,7 +1,7 @@
 //! Lets one worker of a sort run at a time, as the memory budget assumes.
 //!
 //! A walk of a heap is too long to keep other jobs waiting. So it takes only the larger part of their memory, and
-//! meanwhile they take turns in the rest.
+//! meanwhile they take turns in the rest. The worker that attaches counts as a walk.
 
 use std::sync::Arc;
 

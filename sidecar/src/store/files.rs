@@ -8,6 +8,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::task::Poll;
 
+use podspy_api::attach::Recording;
 use podspy_api::{CaptureId, Code, Problem, Record, Trigger};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -161,15 +162,20 @@ impl Store {
         self.folder(id).join(format!("part-{pid}"))
     }
 
+    /// A JVM's own recording. It stays only if the record lists it.
+    pub fn recording(&self, id: CaptureId, pid: u32) -> PathBuf {
+        self.folder(id).join(recording_name(pid))
+    }
+
     /// What the first or the second walk of one process's heap gave.
     pub fn walk(&self, id: CaptureId, pid: u32, number: usize) -> PathBuf {
         self.folder(id).join(format!("walk-{pid}-{number}"))
     }
 
     /// Removes what a capture needed only while it ran, and returns the size of its result.
-    pub async fn remove_working_files(&self, id: CaptureId) -> u64 {
+    pub async fn remove_working_files(&self, id: CaptureId, kept: Vec<Recording>) -> u64 {
         let folder = self.folder(id);
-        self.change(move || remove_working_files(&folder)).await
+        self.change(move || remove_working_files(&folder, &kept)).await
     }
 
     pub fn remove(&self, id: CaptureId) {
@@ -224,14 +230,19 @@ impl Store {
 }
 
 /// Returns the size of the result in `folder`.
-pub(super) fn remove_working_files(folder: &Path) -> u64 {
+pub(super) fn remove_working_files(folder: &Path, kept: &[Recording]) -> u64 {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        if ![RECORD, RESULT].contains(&&*entry.file_name().to_string_lossy()) {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if ![RECORD, RESULT].contains(&&*name) && kept.iter().all(|recording| recording_name(recording.pid) != name) {
             // A file that stays now goes with its capture.
             let _ = fs::remove_file(entry.path());
         }
     }
     fs::metadata(folder.join(RESULT)).map_or(0, |file| file.len())
+}
+
+fn recording_name(pid: u32) -> String {
+    format!("recording-{pid}.jfr")
 }
 
 /// A reader finds the old file or the whole new one.

@@ -187,7 +187,8 @@ impl Contents {
     }
 
     fn used_bytes(&self) -> u64 {
-        self.kept().map(|record| record.bytes + OVERHEAD_BYTES).sum()
+        let of_recordings = |record: &Record| record.recordings.iter().map(|recording| recording.bytes).sum::<u64>();
+        self.kept().map(|record| record.bytes + of_recordings(record) + OVERHEAD_BYTES).sum()
     }
 }
 
@@ -221,8 +222,8 @@ fn recover(store: &Store, mut record: Record) -> Record {
         Err(interrupted(", before anything was saved. Capture again."))
     };
     record.stopped_early = true;
-    record.bytes = files::remove_working_files(&store.folder(record.id));
     record.finish(outcome, Timestamp::now());
+    record.bytes = files::remove_working_files(&store.folder(record.id), &record.recordings);
     log_outcome(&record);
     store.save(&record);
     record
@@ -236,6 +237,8 @@ fn check_result(store: &Store, mut record: Record) -> Record {
         record.state = State::Failed;
         record.error = Some(Problem::new(Code::Interrupted, message));
     }
+    let id = record.id;
+    record.recordings.retain(|it| store.recording(id, it.pid).metadata().is_ok_and(|file| file.len() == it.bytes));
     record
 }
 
@@ -283,6 +286,22 @@ mod tests {
         assert!(!registry.reserve(newest, 3 * MEBI));
         registry.store.block_until_flushed();
         assert_eq!(ids(&open(&dir)), [newest, running]);
+    }
+
+    #[test]
+    fn a_recording_counts_towards_the_store_and_is_forgotten_if_its_file_is_lost() {
+        let dir = tempfile::tempdir().unwrap();
+        let registry = open(&dir);
+        let [old, new] = [1, 2].map(|number| begin(&registry, number));
+        for id in [old, new] {
+            registry.update(id, |record| {
+                record.recordings.push(podspy_api::attach::Recording { pid: 7, bytes: 3 * MEBI });
+                record.finish(Ok(()), Timestamp::now());
+            });
+        }
+        assert_eq!(ids(&registry), [new]);
+        registry.store.block_until_flushed();
+        assert_eq!(open(&dir).get(new).unwrap().recordings, []);
     }
 
     #[test]

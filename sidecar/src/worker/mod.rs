@@ -3,6 +3,8 @@
 //! This is the children's side. The server's side is in `sources`.
 
 pub mod assemble;
+pub mod attach;
+pub mod clean_up;
 pub mod dump;
 pub mod examine;
 mod pipe;
@@ -33,6 +35,9 @@ pub fn run(role: &str) -> Option<ExitCode> {
         sample::ROLE => (Share::Sampler, Reads::OtherProcesses, sample::run),
         watch::ROLE => (Share::Helper, Reads::OtherProcesses, watch::run),
         walk::ROLE => (Share::Walk, Reads::OtherProcesses, || pipe::serve(walk::run)),
+        attach::ROLE => (Share::Walk, Reads::OtherProcesses, attach::run),
+        attach::CHECK_ROLE => (Share::of_this_job(), Reads::OtherProcesses, || pipe::serve(attach::check)),
+        clean_up::ROLE => (Share::Walk, Reads::OtherProcesses, clean_up::run),
         dump::ROLE => (Share::of_this_job(), Reads::OtherProcesses, || pipe::serve(dump::run)),
         assemble::ROLE => (Share::of_this_job(), Reads::OwnFiles, || pipe::serve(assemble::run)),
         examine::ROLE => (Share::of_this_job(), Reads::OwnFiles, || pipe::serve(examine::run)),

@@ -17,6 +17,7 @@ use crate::common::Common;
 use crate::exit::Exit;
 use crate::interrupt;
 use crate::reach::{self, Need, Reach};
+use crate::result::show::Download;
 use crate::result::{Content, Delivery, PodRevision, Scope, Source};
 use crate::target::{Pods, Target};
 use crate::terminal::say;
@@ -31,10 +32,12 @@ pub async fn run(options: Options, common: &Common, stop: CancellationToken) -> 
     let mut delivery =
         Delivery::plan(&options.show, &settings, content, &subject, Timestamp::now(), common.wants_json())?;
 
+    let download = options.show.download()?;
+
     let Target::Pods(wanted) = &target else {
         let pprof = interrupt::unless(&stop, reach::find_component(&target, &common.cluster, &options.reach)).await?;
         let progress = Progress::new(&settings);
-        let capture = Capture { settings: &settings, progress: &progress, stop: &stop };
+        let capture = Capture { settings: &settings, download, progress: &progress, stop: &stop };
         let outcome = progress.show_during(1, capture.take_from_pprof(&pprof)).await;
         return delivery.complete(vec![Source { namespace: None, name: subject, outcome }]);
     };
@@ -53,7 +56,7 @@ pub async fn run(options: Options, common: &Common, stop: CancellationToken) -> 
     if !matches!(wanted, Pods::Named(_)) {
         interrupt::unless(&stop, reach.prepare_for_many(&pods, &settings, Need::Profile)).await?;
     }
-    delivery.complete(take_all(&cluster, &reach, &pods, &settings, options.concurrency, &stop).await)
+    delivery.complete(take_all(&cluster, &reach, &pods, &settings, download, options.concurrency, &stop).await)
 }
 
 /// Captures the pods, `at_once` at a time and under one progress bar. The sources are in the order of their names.
@@ -62,11 +65,12 @@ pub async fn take_all(
     reach: &Reach<'_>,
     pods: &[Pod],
     settings: &Settings,
+    download: Download,
     at_once: u16,
     stop: &CancellationToken,
 ) -> Vec<Source> {
     let progress = Progress::new(settings);
-    let capture = Capture { settings, progress: &progress, stop };
+    let capture = Capture { settings, download, progress: &progress, stop };
     let taking = stream::iter(pods).map(async |pod| Source {
         namespace: Some(pod.namespace.clone()),
         name: pod.name.clone(),

@@ -67,6 +67,7 @@ impl Options {
         if self.gc {
             pairs.push(("gc".to_owned(), "true".to_owned()));
         }
+        pairs.extend(self.reach.attach_setting().map(|(key, value)| (key.to_owned(), value.to_owned())));
         // A URL that was copied from a browser or a script keeps its meaning.
         if let Target::Url(url) = target {
             let (_, name) = target::split_pprof_path(url);
@@ -104,7 +105,8 @@ fn rate_help() -> String {
 
 fn engine_help() -> String {
     let selectable: Vec<_> = Engine::selectable().into_iter().filter(|engine| engine.successor().is_none()).collect();
-    let runtimes = titles_where("or", |runtime| runtime.engines().iter().any(|engine| selectable.contains(engine)));
+    let has_choice = |runtime: Runtime| runtime.engines().iter().any(|engine| selectable.contains(engine));
+    let runtimes = titles_where("or", |runtime| has_choice(runtime) && !runtime.is_attached());
     format!("What reads {runtimes}: {}", enumerate(&selectable, "or"))
 }
 

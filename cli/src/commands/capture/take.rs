@@ -6,16 +6,18 @@ use tokio_util::sync::CancellationToken;
 
 use super::progress::Progress;
 use crate::clients::pprof::Pprof;
-use crate::clients::sidecar::Sidecar;
+use crate::clients::sidecar::{Sidecar, no_recording};
 use crate::cluster::{Cluster, Pod};
 use crate::interrupt;
 use crate::reach::{Reach, Way, with_misses, with_perf_hint};
+use crate::result::show::Download;
 use crate::result::{Captured, Via};
 use crate::stored::{exits, lost};
 use crate::terminal::say;
 
 pub struct Capture<'a> {
     pub settings: &'a Settings,
+    pub download: Download,
     pub progress: &'a Progress,
     pub stop: &'a CancellationToken,
 }
@@ -58,6 +60,9 @@ impl Capture<'_> {
     }
 
     pub async fn take_from_pprof(&self, pprof: &Pprof) -> Result<Captured, Problem> {
+        if self.download != Download::Result {
+            return Err(no_recording());
+        }
         self.progress.source_began();
         let (bytes, fetched) = pprof.capture(self.settings, self.stop).await?;
         let early = if fetched.stopped_early { ", stopped early" } else { "" };
@@ -76,9 +81,13 @@ impl Capture<'_> {
         }
         self.progress.source_began();
         let id = record.id;
-        match async { sidecar.result(sidecar.wait_for_end(record, self.stop).await?).await }.await {
-            Err(problem) => lost::recover(sidecar, id, problem).await,
-            captured => captured,
+        let captured = match async { sidecar.result(sidecar.wait_for_end(record, self.stop).await?).await }.await {
+            Err(problem) => lost::recover(sidecar, id, problem).await?,
+            Ok(captured) => captured,
+        };
+        match self.download {
+            Download::Result => Ok(captured),
+            Download::Recording { pid } => sidecar.with_recording(captured, pid).await,
         }
     }
 }

@@ -47,7 +47,8 @@ pub struct Options {
 impl Options {
     fn settings(&self) -> Result<Settings, Problem> {
         let flags = [("container", &self.container), ("pid", &self.pid), ("kind", &self.kind), ("last", &self.last)];
-        Settings::from_pairs(flags.into_iter().filter_map(|(key, value)| Some((key, value.as_ref()?))))
+        let given = flags.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?)));
+        Settings::from_pairs(given.chain(self.reach.attach_setting()))
     }
 
     fn subject(&self, pod: &Pod) -> String {

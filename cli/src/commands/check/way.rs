@@ -9,7 +9,7 @@ use podspy_inject::Perf;
 use super::finding::{Finding, Status};
 use crate::clients::sidecar::Sidecar;
 use crate::cluster::Pod;
-use crate::reach::{NewSidecar, Reach, Way};
+use crate::reach::{NewSidecar, Reach, Way, describe_user};
 
 pub async fn check(reach: &Reach<'_>, pod: &Pod, settings: &Settings, subject: &str) -> Vec<Finding> {
     let findings = async {
@@ -72,6 +72,13 @@ fn guess(mut targets: Vec<Target>, settings: &Settings) -> Result<Forecast, Prob
 fn describe_ephemeral(new: &NewSidecar, settings: &Settings) -> String {
     let uid = new.container.uid().unwrap_or_default();
     let image = new.container.spec.image.as_deref().unwrap_or_default();
+    if new.attaches_for.is_some() {
+        return format!(
+            "capture would add an ephemeral container of {image}, {}. The cluster accepts it, but only that container \
+             can tell whether the app is Node.js or Java, has that user, and can be attached to.",
+            describe_user(&new.container)
+        );
+    }
     let addition = format!("capture would add an ephemeral container of {image}, as UID {uid}");
     match new.container.perf() {
         Perf::NotAsked => {}
@@ -100,10 +107,13 @@ fn describe_ephemeral(new: &NewSidecar, settings: &Settings) -> String {
         let tried = if new.misses.is_empty() { String::new() } else { format!(" on another port ({})", new.misses) };
         conditions.push(format!("Go that serves pprof{tried}"));
     }
+    let is_attached = |runtime: Runtime| runtime.is_attached() && settings.kind.suits(runtime);
+    let attached = titles_where("and", is_attached);
+    let hint = if attached.is_empty() { String::new() } else { format!(" For {attached}, add --attach.") };
     conditions.extend(reads_go.then(|| format!("Go{user}")));
     format!(
         "{addition} {} SYS_PTRACE. The cluster accepts it, but only that container can tell what the pod runs. The \
-         capture fails unless it is {}.",
+         capture fails unless it is {}.{hint}",
         if new.container.has_ptrace() { "with" } else { "without" },
         conditions.join(", or ")
     )

@@ -1,7 +1,7 @@
 //! What was checked and what could not be, so that "nothing found" claims no more than is known.
 
 use jiff::Timestamp;
-use podspy_api::runtime::{how_to_opt_in, titles};
+use podspy_api::runtime::{dotnet_problem, how_to_opt_in, titles};
 use podspy_api::{Code, Kind, Problem, Target, Vitals};
 
 use super::checks::{self, Check, RATE_SECONDS};
@@ -106,6 +106,10 @@ impl Coverage {
         if live.captures.is_empty() {
             return self.miss("the app's code", &why_no_stacks(live.processes.iter()));
         }
+        let mut problems = live.processes.iter().filter_map(|process| process.problem.as_ref());
+        if let Some(problem) = problems.find(|problem| problem.code == Code::NoAttach) {
+            self.miss("the code that needs attaching", problem);
+        }
         for name in running.iter().filter(|_| running.len() > 1 && !live.processes.is_empty()) {
             let processes = live.processes.iter().filter(|process| process.container.as_deref() == Some(name));
             if !processes.clone().any(|process| process.runtime.is_some()) {
@@ -142,7 +146,9 @@ impl Coverage {
 fn why_no_stacks<'a>(processes: impl Iterator<Item = &'a Target>) -> Problem {
     let processes: Vec<_> = processes.collect();
     let mut problems = processes.iter().filter_map(|process| process.problem.as_ref());
-    match problems.find(|problem| matches!(problem.code, Code::NoPrivilege | Code::StillStarting)) {
+    let obstacle =
+        problems.find(|problem| matches!(problem.code, Code::NoPrivilege | Code::StillStarting | Code::NoAttach));
+    match obstacle.or_else(|| processes.iter().find_map(|process| dotnet_problem(process))) {
         Some(problem) => problem.clone(),
         None if processes.is_empty() => Problem::new(Code::NoProcess, "podspy sees no process there."),
         None => {

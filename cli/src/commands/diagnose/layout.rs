@@ -137,11 +137,16 @@ pub fn remarks(report: &Report) -> Vec<String> {
             "Note: too few samples caught the app running to tell its hottest code. A longer -d has more.".to_owned(),
         );
     }
-    let is_answered = |note: &Problem| tasks::are_left_out(note) && report.capture(Kind::Tasks, false).is_some();
+    let is_answered = |note: &Problem| {
+        (tasks::are_left_out(note) && report.capture(Kind::Tasks, false).is_some())
+            || (note.code == Code::NoAttach && report.not_checked.iter().any(|gap| gap.code == note.code))
+    };
     // Captures that run together share their troubles, and word them with slightly different figures.
     let mut told = Vec::new();
     for capture in report.captures.iter().filter(|capture| !capture.at_exit) {
-        let is_new = |note: &&Problem| !is_about_shares(note) && !is_answered(note) && !told.contains(&note.code);
+        // The app has paid for each capture that attached.
+        let is_told = |note: &Problem| told.contains(&note.code) && note.code != Code::CostToApp;
+        let is_new = |note: &&Problem| !is_about_shares(note) && !is_answered(note) && !is_told(note);
         let new: Vec<_> = capture.notes.iter().filter(is_new).collect();
         remarks.extend(new.iter().map(|note| format!("Note: {note}")));
         told.extend(new.iter().map(|note| note.code));

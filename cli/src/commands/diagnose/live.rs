@@ -2,13 +2,14 @@
 
 use futures_util::future::join_all;
 use jiff::Timestamp;
-use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, Vitals};
+use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, Vitals, attach};
+use podspy_inject::Perf;
 use tokio_util::sync::CancellationToken;
 
 use super::evidence::Taken;
 use super::{holders, tasks};
 use crate::clients::pprof::Pprof;
-use crate::clients::sidecar::Sidecar;
+use crate::clients::sidecar::{AppProcess, Sidecar};
 use crate::cluster::Pod;
 use crate::commands::capture::Progress;
 use crate::interrupt;
@@ -50,15 +51,24 @@ impl Examiner<'_> {
     }
 
     async fn through_sidecar(&self, sidecar: &Sidecar, settings: &Settings) -> Result<Live, Problem> {
-        let mut processes = interrupt::unless(self.stop, sidecar.targets()).await?;
+        let listed = interrupt::unless(self.stop, sidecar.app_processes()).await?;
+        let mut processes: Vec<_> = listed.into_iter().map(|process| with_lack_of_opt_in(process, settings)).collect();
         processes.retain(|process| match &settings.container {
             Some(_) => process.container == settings.container,
             None => !process.ignored,
         });
-        let kinds = kinds_for(processes.iter().filter_map(|process| process.runtime));
-        self.progress.source_began();
+        let has_perf = Perf::of(sidecar.pod.json(), &sidecar.container) != Perf::NotAsked;
+        let runtimes: Vec<_> = processes.iter().filter_map(|process| runtime_to_capture(process, has_perf)).collect();
+        let mut kinds = kinds_for(runtimes.iter().copied());
         let take = async |kind| self.take(sidecar, of_kind(settings, kind)).await;
-        let mut captures = join_all(kinds.iter().map(|&kind| take(kind))).await;
+        let mut captures = Vec::new();
+        // A process is attached to for one capture at a time. The dump costs least, and so sees the app least changed.
+        if runtimes.iter().any(|runtime| runtime.is_attached()) {
+            kinds.retain(|&kind| kind != Kind::Threads);
+            captures.push(take(Kind::Threads).await);
+        }
+        self.progress.source_began();
+        captures.extend(join_all(kinds.iter().map(|&kind| take(kind))).await);
 
         // A capture that failed at once has vitals of a moment only, which would miss a burst.
         let whole = settings.seconds.unwrap_or_default();
@@ -117,6 +127,23 @@ impl Examiner<'_> {
     }
 }
 
+/// Gives a process that would have to be attached to that problem, unless the flag or the pod has opted in.
+fn with_lack_of_opt_in(AppProcess { mut target, access }: AppProcess, settings: &Settings) -> Target {
+    let may_attach = settings.may_attach() || access.is_some_and(|access| access.opted_in);
+    if !may_attach && target.runtime.is_some_and(Runtime::is_attached) {
+        target.problem = Some(attach::not_opted_in(&target, Kind::Cpu));
+    }
+    target
+}
+
+/// Without the opt-in there is only what perf events show. Any other capture would fail, and leave an Event.
+fn runtime_to_capture(process: &Target, has_perf: bool) -> Option<Runtime> {
+    match &process.problem {
+        Some(problem) if problem.code == Code::NoAttach => has_perf.then_some(Runtime::Native),
+        _ => process.runtime,
+    }
+}
+
 /// Call this once the pod has been watched. A second dump then shows which goroutines have not moved, and which pile up.
 ///
 /// Tasks are taken only of an app that has some, which would otherwise be left with a failed capture and its Event.
@@ -156,6 +183,7 @@ mod tests {
         assert_eq!(kinds_for([Runtime::Ruby, Runtime::Python]), [Cpu, Wall, Threads]);
         assert_eq!(kinds_for([Runtime::Go]), [Cpu, Goroutine]);
         assert_eq!(kinds_for([Runtime::Go, Runtime::Ruby]), [Cpu, Wall, Threads, Goroutine]);
+        assert_eq!(kinds_for([Runtime::Node, Runtime::Jvm]), [Cpu, Threads]);
         assert_eq!(kinds_for([]), []);
     }
 }

@@ -66,8 +66,9 @@ pub struct Options {
 
 impl Options {
     fn settings(&self) -> Result<Settings, Problem> {
-        let container = self.container.as_ref().map(|name| ("container", name));
-        Settings::from_pairs([("duration", &self.duration)].into_iter().chain(container))
+        let container = self.container.as_deref().map(|name| ("container", name));
+        let pairs = [Some(("duration", self.duration.as_str())), container, self.reach.attach_setting()];
+        Settings::from_pairs(pairs.into_iter().flatten())
     }
 
     /// Refuses a file that was named and cannot be written, before anything is sampled.

@@ -43,6 +43,7 @@ impl Options {
             ("kind", Some(self.kind.to_string())),
             ("duration", self.duration.clone()),
             ("container", self.container.clone()),
+            ("attach", self.reach.attach_setting().map(|(_, value)| value.to_owned())),
         ];
         let settings =
             Settings::from_pairs(flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))))?;

@@ -11,6 +11,7 @@ use crate::commands::capture;
 use crate::commands::offline::Presentation;
 use crate::common::Common;
 use crate::reach::{Need, Reach};
+use crate::result::show::Download;
 use crate::result::{Merged, Source, Via};
 use crate::stored::Reference;
 use crate::target::{self, Pods, Target, WorkloadType};
@@ -143,7 +144,16 @@ impl Loader<'_> {
             let mut reach = Reach::new(cluster, &options.reach);
             sources = interrupt::guard(|stop| async move {
                 interrupt::unless(&stop, reach.prepare_for_many(&pods, &settings, Need::Profile)).await?;
-                Ok(capture::take_all(cluster, &reach, &pods, &settings, capture::DEFAULT_CONCURRENCY, &stop).await)
+                Ok(capture::take_all(
+                    cluster,
+                    &reach,
+                    &pods,
+                    &settings,
+                    Download::Result,
+                    capture::DEFAULT_CONCURRENCY,
+                    &stop,
+                )
+                .await)
             })
             .await?;
         }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use podspy_api::runtime::titles;
 use podspy_api::{Code, Problem, Settings, Vitals};
 use podspy_profile::{Profile, pprof};
 use serde::Serialize;
@@ -107,6 +106,7 @@ async fn read_in_any_time(cluster: &Cluster, pod: &Pod, span: Duration) -> Resul
         Ok(_) if reading.cores < IDLE_CORES => reading.hottest = Hottest::missing("idle"),
         Ok(hottest) => reading.hottest = hottest,
         Err(problem) if problem.code == Code::UnknownRoute => reading.hottest = Hottest::missing("old sidecar"),
+        Err(problem) if problem.code == Code::NoAttach => reading.hottest = Hottest::missing("top never attaches"),
         Err(problem) if problem.code == Code::NoPprof => {
             reading.hottest = Hottest::missing("needs pprof or perf");
             reading.notes.push(problem);
@@ -161,7 +161,7 @@ async fn of_processes(sidecar: &Sidecar, span: Duration, too_old: Problem) -> Re
 async fn hottest(sidecar: &Sidecar, span: Duration) -> Result<Hottest, Problem> {
     // A capture would wait a while for such a process to start.
     if !sidecar.targets().await?.iter().any(|process| process.runtime.is_some() && !process.ignored) {
-        return Ok(Hottest::missing(format!("no {}", titles("or"))));
+        return Ok(Hottest::missing("no supported runtime"));
     }
     let settings = Settings { seconds: Some(span.as_secs_f64()), ..Settings::default() };
     // Go's profiler may be taken, or the pod starved, and nothing here tells which.

@@ -10,6 +10,7 @@ use podspy_sampler::survey::{Process, can_be_tried};
 use tokio::time::{Instant, sleep};
 
 use super::judge::Match;
+use crate::base::consent::Consent;
 use crate::base::{config, new_capture_id};
 use crate::capture::Captures;
 use crate::history::History;
@@ -92,16 +93,17 @@ impl Actor {
 
     /// The waiting comes before the capture has a record, so that nobody is told of a start-up as a failure.
     async fn capture_start(&self, span: Duration, container: &str, trigger: &Trigger) {
-        self.wait_for_app(container).await;
+        self.wait_for_app(container, Consent::of(None, trigger) == Consent::Given).await;
         self.start(Settings { seconds: Some(span.as_secs_f64()), ..present(Kind::Cpu, container) }, trigger);
     }
 
     /// Waits until the container has a process that can be profiled, or for [`START_PATIENCE`].
-    async fn wait_for_app(&self, container: &str) {
+    async fn wait_for_app(&self, container: &str, may_attach: bool) {
+        let settings = Settings { attach: Some(may_attach), ..Settings::default() };
         let began = Instant::now();
         while began.elapsed() <= START_PATIENCE {
             let processes = self.processes_of(container).await;
-            let ready = processes.iter().find(|process| can_be_tried(process, &Settings::default()));
+            let ready = processes.iter().find(|process| can_be_tried(process, &settings));
             // A process that is asked may be about to open the port that matters, so it gets one more pause.
             if ready.is_none_or(|process| !process.listeners.is_empty()) {
                 sleep((began.elapsed() / 10).clamp(MIN_PAUSE, MAX_PAUSE)).await;

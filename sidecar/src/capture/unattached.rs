@@ -1,0 +1,57 @@
+//! Tells the reader of the Node.js and JVM processes that a capture has left alone.
+//!
+//! They are in no plan, so they can neither fail nor delay the capture of a neighbour.
+
+use podspy_api::{Code, Problem, Settings, Target, attach};
+use podspy_sampler::notes_on_left_out;
+use podspy_sampler::plan::unattached;
+use podspy_sampler::survey::Process;
+
+use super::run::Run;
+use crate::store::with_short_command;
+
+const MAX_LISTED: usize = 16;
+const NOT_IN_HISTORY: &str = "History never attaches, so capture it live, with attach=true.";
+
+#[derive(Default)]
+pub struct Unattached(Vec<Target>);
+
+impl Unattached {
+    pub fn among(pod: &[Process], run: &Run) -> Self {
+        Self::reworded(unattached(pod, &run.settings), |problem| run.consent.reword(problem))
+    }
+
+    /// Those that history has passed over. A rule's capture does not wait for the survey, as its pod may be ending.
+    pub async fn by_history(run: &Run) -> Self {
+        if run.is_by_rule() || run.is_scrape() {
+            return Self::default();
+        }
+        let pod = run.sources.jobs.survey(None).await.unwrap_or_default();
+        let targets = unattached(&pod, &Settings { attach: None, ..run.settings.clone() });
+        Self::reworded(targets, |problem| attach::with_remedy(run.consent.reword(problem), NOT_IN_HISTORY))
+    }
+
+    pub fn into_targets(self) -> Vec<Target> {
+        self.0
+    }
+
+    /// Adds them to the record of a capture that has ended, and to its failure, which may be of a mere helper.
+    pub fn report<T>(self, run: &Run, outcome: Result<T, Problem>) -> Result<T, Problem> {
+        let Some(note) = notes_on_left_out(&self.0).pop() else { return outcome };
+        let is_the_failure = outcome.as_ref().is_err_and(|failure| failure.code == Code::NoAttach);
+        run.update(|record| {
+            record.targets.extend(self.0);
+            record.notes.extend(Some(note.clone()).filter(|_| !is_the_failure));
+        });
+        match outcome {
+            Err(_) if is_the_failure => Err(note),
+            Err(failure) => Err(failure.reworded(|cause| format!("{cause} Also, {note}"))),
+            outcome => outcome,
+        }
+    }
+
+    fn reworded(targets: Vec<Target>, reword: impl Fn(Problem) -> Problem) -> Self {
+        let describe = |target: Target| Target { problem: target.problem.map(&reword), ..target };
+        Self(targets.into_iter().take(MAX_LISTED).map(describe).map(with_short_command).collect())
+    }
+}
