@@ -1,6 +1,6 @@
 apiVersion: v2
 name: podspy
-description: Flame graphs of Ruby, Python, Go and native code in pods, with no change to the app or its image
+description: Flame graphs of Ruby, Python, Go, PHP, Node.js, Java and native code in pods, with no change to the app or its image
 type: application
 version: 0.1.0
 appVersion: 0.1.0

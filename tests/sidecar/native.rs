@@ -95,7 +95,7 @@ fn without_the_opt_in_native_code_has_no_runtime_and_the_refusal_gives_the_opt_i
     let programs = Programs::new();
     let (pod, sidecar) = Pod::with_app(programs.worker(&["spin"]).named("proxy"));
     let message = sidecar.failed(&sidecar.start_capture("duration=1s"), "no_process");
-    for part in ["no Ruby, Python or Go process", "podspy/perf=true", "observe the whole node"] {
+    for part in ["no Ruby, Python, Go, PHP, Node.js or Java process", "podspy/perf=true", "observe the whole node"] {
         assert_contains(&message, part);
     }
     assert!(sidecar.targets()[0]["runtime"].is_null());

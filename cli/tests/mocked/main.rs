@@ -1,6 +1,7 @@
 //! The plugin as a program, against a mock of the API server and of what listens in pods.
 
 mod access;
+mod attach;
 mod cluster;
 mod diagnosing;
 mod perf;

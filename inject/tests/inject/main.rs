@@ -1,6 +1,7 @@
 //! The decision alone. Whether Kubernetes agrees with it is for the cluster tests.
 
 mod app;
+mod attach;
 mod create;
 mod perf;
 mod platforms;

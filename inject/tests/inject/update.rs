@@ -96,3 +96,15 @@ fn where_nothing_will_be_captured_no_id_is_promised() {
         assert!(warning.contains(reason) && requests(&updated).is_empty(), "{warning}");
     }
 }
+
+#[test]
+fn attaching_can_be_allowed_on_a_running_pod_unless_its_sidecar_is_too_old() {
+    let mut old = running();
+    old["spec"]["initContainers"][0]["env"] = json!([]);
+    for asking in [json!({"podspy/attach": "true"}), json!({"podspy/capture": "10s,attach=true"})] {
+        let (_, warnings) = annotate(&running(), asking.clone(), false).unwrap();
+        assert!(!warnings.contains("is read when a pod is created"), "{warnings}");
+        assert!(annotate(&old, asking, false).unwrap_err().message.contains("too old for attach"));
+    }
+    assert!(annotate(&running(), json!({"podspy/attach": "ture"}), false).is_err());
+}

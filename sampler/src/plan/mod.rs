@@ -62,10 +62,18 @@ pub fn plan(mut processes: Vec<Process>, settings: &Settings) -> Result<Plan, Pr
     Ok(plan)
 }
 
-/// The processes that a capture passes over for want of the opt-in to attach, each with that problem.
+/// The processes that a capture passes over for want of the opt-in to attach, each with its problem.
 pub fn unattached(processes: &[Process], settings: &Settings) -> Vec<Target> {
     let targets = processes.iter().map(|process| &process.target).filter(|target| lacks_opt_in(target, settings));
-    targets.map(|it| Target { problem: Some(attach::not_opted_in(it, settings.kind)), ..it.clone() }).collect()
+    targets.map(|it| Target { problem: Some(why_unattached(it, settings)), ..it.clone() }).collect()
+}
+
+/// Nobody is sent to opt in for a build that would then be refused, such as OpenJ9.
+fn why_unattached(target: &Target, settings: &Settings) -> Problem {
+    match decide(target, &Settings { attach: Some(true), ..settings.clone() }) {
+        Decision::LeaveOut(problem) if problem.code == Code::UnsupportedRuntime => problem,
+        _ => attach::not_opted_in(target, settings.kind),
+    }
 }
 
 /// The processes that history asks for their own profiles. The sampler finds the others by itself.

@@ -1,6 +1,6 @@
 //! Explains why a capture can cover no process.
 
-use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, attach, keys, runtime};
+use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, keys, runtime};
 use podspy_procinfo::perf;
 
 use super::scope::{is_in_scope, is_passed_over, is_wanted, lacks_opt_in};
@@ -38,7 +38,7 @@ fn nearest_obstacle(all: &[&Target], settings: &Settings) -> Problem {
         return problem;
     }
     if let Some(target) = in_scope.iter().find(|target| lacks_opt_in(target, settings)) {
-        return attach::not_opted_in(target, settings.kind);
+        return super::why_unattached(target, settings);
     }
     let usual = in_scope.iter().filter_map(|target| target.runtime).filter(|runtime| !runtime.needs_opt_in());
     if let Some(runtime) = usual.min_by_key(|runtime| runtime.is_attached()) {

@@ -37,17 +37,23 @@ impl Unattached {
 
     /// Adds them to the record of a capture that has ended, and to its failure, which may be of a mere helper.
     pub fn report<T>(self, run: &Run, outcome: Result<T, Problem>) -> Result<T, Problem> {
-        let Some(note) = notes_on_left_out(&self.0).pop() else { return outcome };
-        let is_the_failure = outcome.as_ref().is_err_and(|failure| failure.code == Code::NoAttach);
+        if self.0.is_empty() {
+            return outcome;
+        }
+        let mut notes = notes_on_left_out(&self.0);
+        let outcome = outcome.map_err(|failure| {
+            // The note has the same cause, with the remedy that suits this capture.
+            let is_same =
+                |note: &mut Problem| note.code == Code::NoAttach && failure.code == note.code || *note == failure;
+            let main = notes.extract_if(.., is_same).next().unwrap_or(failure);
+            let others: String = notes.iter().map(|note| format!(" Also, {note}")).collect();
+            main.reworded(|cause| format!("{cause}{others}"))
+        });
         run.update(|record| {
             record.targets.extend(self.0);
-            record.notes.extend(Some(note.clone()).filter(|_| !is_the_failure));
+            record.notes.extend(notes);
         });
-        match outcome {
-            Err(_) if is_the_failure => Err(note),
-            Err(failure) => Err(failure.reworded(|cause| format!("{cause} Also, {note}"))),
-            outcome => outcome,
-        }
+        outcome
     }
 
     fn reworded(targets: Vec<Target>, reword: impl Fn(Problem) -> Problem) -> Self {

@@ -3,7 +3,7 @@
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
-use podspy_api::{CaptureId, Code, Kind, Problem, Record, Settings, Target, Trigger};
+use podspy_api::{CaptureId, Code, Kind, Problem, Record, Runtime, Settings, Target, Trigger};
 use podspy_profile::Output;
 
 use super::app::{App, query_pairs};
@@ -83,7 +83,9 @@ fn error_of(record: &Record) -> Option<Problem> {
         let problem = target.problem.clone()?;
         let is_harmless = match problem.code {
             // A Go helper without pprof is seldom what the client was after.
-            Code::NoPprof | Code::NoAttach | Code::StillStarting => true,
+            Code::NoPprof | Code::StillStarting => true,
+            // Without the opt-in, such a process is no part of the capture.
+            _ if target.runtime.is_some_and(Runtime::is_attached) && !record.settings.may_attach() => true,
             // What a sampled process did before it exited has been seen. An asked one takes its profile along.
             Code::TargetExited => !target.runtime.is_some_and(|it| it.is_asked() || it.is_attached()),
             code => has_nothing_to_show(code),

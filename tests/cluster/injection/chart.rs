@@ -177,3 +177,17 @@ fn perf_events_are_off_and_allowed_unless_the_values_say_otherwise() {
         assert_eq!([&config["perf"], &config["allowPerf"]], expected, "{values}");
     }
 }
+
+#[test]
+fn attaching_is_off_and_allowed_unless_the_values_say_otherwise() {
+    for (values, expected) in [
+        (json!({}), [false, true]),
+        (json!({"attach": true, "allowAttach": false}), [true, false]),
+        (json!({"allowAttach": null}), [false, true]),
+    ] {
+        let objects = objects("helm", &[], json!({"sidecar": values}));
+        let published = find(&objects, "ConfigMap", "podspy").unwrap()["data"]["sidecar.json"].as_str().unwrap();
+        let config: Value = serde_json::from_str(published).unwrap();
+        assert_eq!([&config["attach"], &config["allowAttach"]], expected, "{values}");
+    }
+}

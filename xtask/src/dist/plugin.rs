@@ -11,7 +11,7 @@ use crate::checkout;
 use crate::image::{self, Layer};
 
 /// The runtimes are spelled out, because podspy-api would lengthen xtask's build. A test holds them to its table.
-const SHORT_DESCRIPTION: &str = "Profile Ruby, Python and Go pods, and native code";
+const SHORT_DESCRIPTION: &str = "Profile Ruby, Python, Go, PHP, Node.js and Java pods";
 
 #[derive(Clone)]
 pub struct Build {

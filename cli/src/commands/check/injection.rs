@@ -156,7 +156,7 @@ fn access(pod: &Value) -> String {
     if items(&sidecar["securityContext"]["capabilities"]["add"]).iter().any(|name| name == "SYS_PTRACE") {
         ".".to_owned()
     } else if preloaded_containers(pod).is_empty() {
-        format!(", without SYS_PTRACE. On a node with Yama, Ruby and Python then need the annotation {key}=true.")
+        format!(", without SYS_PTRACE. On a node with Yama, Ruby, Python and PHP then need the annotation {key}=true.")
     } else {
         format!(", without SYS_PTRACE, and with the library of {key}.")
     }

@@ -40,6 +40,29 @@ impl Examiner<'_> {
             let message = format!("container {} is not running ({}).", first.name, first.state);
             return Err(Problem::new(Code::NotRunning, message));
         }
+        match self.reach_and_examine(pod).await {
+            Err(cause) if self.settings.may_attach() && !self.stop.is_cancelled() => {
+                self.do_without_attach(pod, cause).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The vitals and the app's other processes can still be had where no sidecar can attach.
+    async fn do_without_attach(&self, pod: &Pod, cause: Problem) -> Result<Live, Problem> {
+        if !matches!(cause.code, Code::NoAttach | Code::Refused | Code::Forbidden | Code::NoHeadroom) {
+            return Err(cause);
+        }
+        let settings = Settings { attach: None, ..self.settings.clone() };
+        let mut live = Examiner { settings: &settings, ..*self }.reach_and_examine(pod).await?;
+        let problems = live.processes.iter_mut().filter_map(|process| process.problem.as_mut());
+        for problem in problems.filter(|problem| problem.code == Code::NoAttach) {
+            problem.message.clone_from(&cause.message);
+        }
+        Ok(live)
+    }
+
+    async fn reach_and_examine(&self, pod: &Pod) -> Result<Live, Problem> {
         match interrupt::unless(self.stop, self.reach.find(pod, self.settings)).await? {
             Way::Sidecar(sidecar, settings) => self.through_sidecar(&sidecar, &settings).await,
             Way::Pprof(pprof) => Ok(self.through_pprof(pod, &pprof).await),
