@@ -1,5 +1,143 @@
-//! How to recognise a JVM.
+//! How to recognise a JVM, and which ones are attached to. Nothing here reads the process's memory.
 
-use super::support::{Signature, Support};
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
 
-pub const SUPPORT: Support = Support { signature: Signature::Executable(|_| None), check_engine: |_, _, _| Ok(()) };
+use podspy_api::text::one_line;
+use podspy_api::{Engine, Runtime, Settings, Target};
+use podspy_procinfo::maps::{MappedFile, mapped_files};
+use rustix::fs::{Mode, OFlags};
+
+use super::support::{Detected, Signature, Support};
+
+pub const SUPPORT: Support = Support { signature: Signature::Executable(detect), check_engine };
+
+const LAUNCHER: &str = "java";
+/// This ends the version of a JVM that is not HotSpot.
+const OPENJ9: &str = "(OpenJ9)";
+const OLDEST_RELEASE: u32 = 8;
+/// Java 8 has its library deepest, in `jre/lib/amd64/server`.
+const MAX_DEPTH_IN_HOME: usize = 5;
+const MAX_FILE_BYTES: u64 = 64 << 10;
+const VERSION_COUNTER: &str = "java.property.java.version\0";
+/// A JVM starts its own threads before the app's.
+const MAX_SEARCHED_THREADS: usize = 256;
+
+fn detect(pid: u32) -> Option<Detected> {
+    let Ok(files) = mapped_files(pid) else { return detect_by_names(pid) };
+    let file = file_of_jvm(&files)?;
+    let version = version_in_home(pid, &file.path).or_else(|| version_in_counters(pid, &files));
+    let is_openj9 = files.iter().any(|file| file.name().starts_with("libj9vm"));
+    Some(Detected { version: if is_openj9 { Some(of_openj9(version)) } else { version } })
+}
+
+/// The JVM's library, or else a launcher that has yet to load it.
+fn file_of_jvm(files: &[MappedFile]) -> Option<&MappedFile> {
+    let launcher = files.iter().find(|file| file.name() == LAUNCHER);
+    let library = files.iter().find(|file| file.name() == "libjvm.so");
+    // An interpreter that calls into Java, as Python does with JPype, can be read at no cost to the app.
+    library.filter(|_| launcher.is_some() || !has_interpreter(files)).or(launcher)
+}
+
+fn has_interpreter(files: &[MappedFile]) -> bool {
+    Runtime::ALL.into_iter().filter_map(super::support).any(|support| match support.signature {
+        Signature::Interpreter(it) => it.library(files).or_else(|| it.program(files)).is_some(),
+        Signature::Executable(_) | Signature::Remainder => false,
+    })
+}
+
+/// Another user's maps are closed, but anyone may read the names of its threads.
+fn detect_by_names(pid: u32) -> Option<Detected> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().take(MAX_SEARCHED_THREADS);
+    let names: Vec<_> = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok()).collect();
+    let has = |wanted: &str| names.iter().any(|name| name.trim_end() == wanted);
+    if has("Signal Reporter") && has("JIT Sampler") {
+        return Some(Detected { version: Some(of_openj9(None)) });
+    }
+    (has(LAUNCHER) || has("VM Thread")).then_some(Detected { version: None })
+}
+
+fn of_openj9(version: Option<String>) -> String {
+    format!("{} {OPENJ9}", version.as_deref().unwrap_or("unknown"))
+}
+
+/// Nearly every JDK, and every image of jlink, has the file `release` in its home.
+fn version_in_home(pid: u32, file: &str) -> Option<String> {
+    let mut homes = Path::new(file).ancestors().skip(1).take(MAX_DEPTH_IN_HOME);
+    homes.find_map(|home| parse_release_file(&read(pid, &home.join("release"))?))
+}
+
+/// HotSpot maps a file of counters, in which a value follows its name after some padding.
+fn version_in_counters(pid: u32, files: &[MappedFile]) -> Option<String> {
+    let counters = read(pid, files.iter().find(|file| file.path.contains("/hsperfdata_"))?.path.as_ref())?;
+    parse_version(counters.split_once(VERSION_COUNTER)?.1.trim_start_matches('\0').split('\0').next()?)
+}
+
+fn read(pid: u32, path: &Path) -> Option<String> {
+    // The app may have put a pipe there, on which a plain open would hang.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::open(format!("/proc/{pid}/root{}", path.display()), flags, Mode::empty()).ok()?;
+    let mut bytes = Vec::new();
+    File::from(file).take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn parse_release_file(text: &str) -> Option<String> {
+    parse_version(text.lines().find_map(|line| line.strip_prefix("JAVA_VERSION="))?.trim().trim_matches('"'))
+}
+
+/// Up to Java 8, the release is the second number: `1.8.0_472` is given as `8.0.472`.
+fn parse_version(text: &str) -> Option<String> {
+    let version = text.strip_prefix("1.").unwrap_or(text).replace('_', ".");
+    version.starts_with(|c: char| c.is_ascii_digit()).then(|| one_line(&version, 32))
+}
+
+fn check_engine(_: Engine, target: &Target, _: &Settings) -> Result<(), String> {
+    let version = target.version.as_deref().unwrap_or_default();
+    if version.ends_with(OPENJ9) {
+        return Err("it is OpenJ9, and podspy speaks only HotSpot's attach protocol. Run the app on a HotSpot JVM such \
+                    as Temurin, or use OpenJ9's own jcmd in its container"
+            .to_owned());
+    }
+    match version.split('.').next().and_then(|release| release.parse::<u32>().ok()) {
+        Some(release) if release < OLDEST_RELEASE => Err(format!("podspy needs Java {OLDEST_RELEASE} or later")),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jvm_is_found_in_any_launcher_but_an_interpreter() {
+        let found = |paths: &[&str]| {
+            let files: Vec<_> = paths.iter().map(|&path| MappedFile { address: 0, path: path.into() }).collect();
+            file_of_jvm(&files).map(|file| file.name().to_owned())
+        };
+        assert_eq!(found(&["/usr/bin/jsvc", "/jdk/lib/server/libjvm.so"]).unwrap(), "libjvm.so");
+        assert_eq!(found(&["/jdk/bin/java", "/lib/libc.so.6"]).unwrap(), "java");
+        assert_eq!(found(&["/jdk/bin/java", "/jdk/libjvm.so", "/lib/libpython3.12.so.1.0"]).unwrap(), "libjvm.so");
+        assert_eq!(found(&["/usr/bin/python3.12", "/jdk/lib/server/libjvm.so"]), None);
+        assert_eq!(found(&["/usr/bin/javascript"]), None);
+    }
+
+    #[test]
+    fn a_version_begins_with_the_release() {
+        assert_eq!(parse_release_file("JAVA_VERSION=\"1.8.0_472\"\nOS_NAME=\"Linux\"").unwrap(), "8.0.472");
+        assert_eq!(parse_release_file("JAVA_VERSION_DATE=\"2026\"\nJAVA_VERSION=\"11.0.30\"").unwrap(), "11.0.30");
+        assert_eq!(parse_release_file("JAVA_VERSION=\"\""), None);
+    }
+
+    #[test]
+    fn openj9_and_java_7_are_refused() {
+        let check = |version: Option<&str>| {
+            let target = Target { version: version.map(str::to_owned), ..Target::default() };
+            check_engine(Engine::Hotspot, &target, &Settings::default())
+        };
+        assert_eq!([None, Some("8.0.472"), Some("26-ea")].map(check), [Ok(()), Ok(()), Ok(())]);
+        assert!(check(Some(&of_openj9(Some("17.0.9".into())))).unwrap_err().contains("Run the app on a HotSpot JVM"));
+        assert!(check(Some("7.0.80")).unwrap_err().contains("Java 8 or later"));
+    }
+}

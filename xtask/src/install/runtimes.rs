@@ -47,6 +47,13 @@ const GO_IN_BETWEEN: [Toolset; 11] = [
     Toolset::unlinked("go-1.24", &["go-nocgo=1.24"]),
     Toolset::unlinked("go-1.25", &["go-nocgo=1.25"]),
 ];
+/// The releases of Java with long-term support: the oldest and the newest, and those in between.
+const JDKS: [Toolset; 2] = [Toolset::unlinked("jdk-8", &["openjdk=8"]), Toolset::unlinked("jdk-25", &["openjdk=25"])];
+const JDKS_IN_BETWEEN: [Toolset; 3] = [
+    Toolset::unlinked("jdk-11", &["openjdk=11"]),
+    Toolset::unlinked("jdk-17", &["openjdk=17"]),
+    Toolset::unlinked("jdk-21", &["openjdk=21"]),
+];
 /// Go programs that others wrote and built.
 const GO_SERVERS: Toolset = Toolset::unlinked("go-servers", &["coredns=1.8.4", "etcd=3.4.16"]);
 /// The tests compare Python's stacks with those of stock py-spy.
@@ -119,6 +126,14 @@ impl Tools {
         match versions {
             Versions::OldestAndNewest => Ok(()),
             Versions::All => self.install(&GO_IN_BETWEEN.each_ref()),
+        }
+    }
+
+    pub fn install_jdks(&self, versions: Versions) -> Result<()> {
+        self.install(&JDKS.each_ref())?;
+        match versions {
+            Versions::OldestAndNewest => Ok(()),
+            Versions::All => self.install(&JDKS_IN_BETWEEN.each_ref()),
         }
     }
 

@@ -86,6 +86,7 @@ fn prepare_from_conda(suites: &[Suite], tools: &Tools, versions: Versions) -> Re
     }
     if suites.iter().any(|suite| !suite.needs_cluster()) {
         tools.install_interpreters(versions)?;
+        tools.install_jdks(versions)?;
     }
     if suites.contains(&Suite::Sidecar) {
         tools.install(&[&UVLOOP])?;
