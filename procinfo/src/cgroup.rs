@@ -202,6 +202,13 @@ pub(crate) fn of_process(pid: u32) -> Option<PathBuf> {
     Some(root).filter(|root| !excludes_process(root, pid) && !root.join("memory/release_agent").exists())
 }
 
+/// How much more a process's container may use, once its cached files have made room. It is `None` without a limit.
+pub fn spare_memory_bytes(pid: u32) -> Option<u64> {
+    let root = of_process(pid)?;
+    let (working_set, cache) = working_set_and_its_cache(root.as_path())?;
+    Some(memory_limit_bytes(root.as_path())?.saturating_sub(working_set - cache))
+}
+
 /// Whether the cgroup lists its processes, and `pid` is not among them. v1 has no such list at the top.
 fn excludes_process(root: &Path, pid: u32) -> bool {
     fs::read_to_string(root.join("cgroup.procs"))

@@ -17,6 +17,7 @@ pub mod retained;
 mod runtimes;
 
 pub use error::{Error, Remedies};
+pub use findings::deadlock;
 pub use findings::words::{mebibytes, millicores, percent};
 pub use findings::{
     MIN_STUCK_SECONDS, NEXT_STEP_FOR_MEMORY, findings, may_hide_stuck_goroutines, shows_findings, what_a_walk_found,
@@ -45,7 +46,7 @@ pub use report::selection::{LabelFilter, Selection};
 pub use report::stacks::{StackFrame, StackGroup};
 pub use report::units::amount;
 pub use report::view::{Table, View};
-pub use runtimes::{AWAKE_STATES, CUT_SHORT};
+pub use runtimes::{AWAKE_STATES, CUT_SHORT, JVM_COLLECTOR};
 
 /// The label of a thread in one of history's dumps that has not run at all for at least this many seconds.
 pub const UNMOVED_SECONDS: &str = "unmoved_seconds";

@@ -9,6 +9,8 @@ use podspy_api::Runtime;
 pub const AWAKE_STATES: [&str; 2] = ["running", "runnable"];
 /// The note on a dump of Go that lacks a part begins so. Such a dump is compared with no other.
 pub const CUT_SHORT: &str = "the dump is cut short";
+/// The frame that holds the CPU time of a JVM's collector, which its threads' clocks give and no sample.
+pub const JVM_COLLECTOR: &str = "[JVM: GC]";
 
 struct Conventions {
     /// Packages are installed in these folders, so a path is shown from there on.
@@ -69,7 +71,7 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
 
         Runtime::Node => &NONE,
 
-        Runtime::Jvm => &NONE,
+        Runtime::Jvm => &Conventions { is_library: is_jvm_library, has_qualified_names: is_jvm_file, ..NONE },
 
         // A frame's file is the path of its library, or the bare name of its program.
         Runtime::Native => &Conventions { is_library: is_native_library, ..NONE },
@@ -135,6 +137,25 @@ fn is_go_library(name: &str, file: &str) -> bool {
     is_standard || is_versioned_module || is_assembly_or_generated
 }
 
+/// The packages of the JDK, of the JVM's other languages, and of the frameworks and drivers that most servers use.
+const JVM_PACKAGES: &str = "java javax jdk sun com.sun jakarta kotlin kotlinx scala groovy clojure akka ch.qos.logback \
+    com.fasterxml com.google.common com.google.gson com.google.protobuf com.mongodb com.mysql com.zaxxer io.grpc io.ktor \
+    io.lettuce io.micrometer io.micronaut io.netty io.opentelemetry io.quarkus io.reactivex io.undertow io.vertx \
+    net.bytebuddy okhttp3 okio oracle org.apache org.codehaus org.eclipse org.glassfish org.hibernate org.jboss \
+    org.postgresql org.slf4j org.springframework org.xnio reactor redis.clients software.amazon";
+
+/// A frame's file is its source where that is known, and otherwise its class.
+fn is_jvm_file(file: &str) -> bool {
+    [".class", ".java", ".kt", ".scala", ".groovy", ".clj"].iter().any(|extension| file.ends_with(extension))
+}
+
+fn is_jvm_library(name: &str, file: &str) -> bool {
+    let is_in = |package: &str| name.strip_prefix(package).is_some_and(|rest| rest.starts_with('.'));
+    // Lambdas' adapters and proxies are generated in the app's own packages.
+    let is_generated = || ["$$Lambda.", "CGLIB$$"].iter().any(|mark| name.contains(mark));
+    is_jvm_file(file) && (JVM_PACKAGES.split(' ').any(is_in) || is_generated())
+}
+
 /// Whether a mapped file is a process's program, and not one of its libraries.
 pub(crate) fn is_program(path: &str) -> bool {
     path.starts_with('/') && !is_shared_object(path)
@@ -193,6 +214,9 @@ mod tests {
             ("tokio::runtime::task::raw::poll", "shop"),
             ("<alloc::vec::Vec as core::ops::drop::Drop>::drop", "shop"),
             ("std::vector::push_back", "shop"),
+            ("java.util.HashMap.get", "java/util/HashMap.java"),
+            ("org.apache.catalina.core.StandardHostValve.invoke", "org/apache/catalina/core/StandardHostValve.class"),
+            ("shop.Cart$$Lambda.run", "shop/Cart$$Lambda.class"),
         ] {
             assert!(is_library(name, file), "{name}");
         }
@@ -208,6 +232,8 @@ mod tests {
             ("shop/internal/cart.Total", "shop/internal/cart/cart.go"),
             ("shop/runtime.Start", "shop/runtime/start.go"),
             ("go.example/shop.Run", "/src/shop.go"),
+            ("sunrise.Cart.total", "sunrise/Cart.kt"),
+            ("Cart.lambda$total$0", "Cart.class"),
         ] {
             assert!(!is_library(name, file), "{name}");
         }

@@ -5,6 +5,7 @@ use podspy_api::Kind;
 use super::cpu::is_starved;
 use super::evidence::{Call, Evidence, Row, heaviest, main_own_call, seconds};
 use super::words::{self, percent, time};
+use crate::JVM_COLLECTOR;
 
 /// Healthy web apps spend up to a fifth of their CPU time collecting. The share must pass this by its margin of error.
 const MIN_GC_SHARE: f64 = 0.25;
@@ -31,9 +32,12 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
     // Idle marking holds nothing up, so the share is judged without it on either side.
     let idle: f64 = running().filter(|row| is_idle_marking(*row)).map(Row::seconds).sum();
     let samples: f64 = running().filter(|row| !is_idle_marking(*row)).map(Row::count).sum();
-    let is_notable = samples >= MIN_SAMPLES
+    // The kernel counts the time of a JVM's collector, so its share has no margin of error.
+    let is_jvm = collecting().all(|row| row.calls().any(|call| call.name == JVM_COLLECTOR));
+    let margin = if is_jvm { 0.0 } else { 1.0 / samples.sqrt() };
+    let is_notable = (is_jvm || samples >= MIN_SAMPLES)
         && collected - idle >= MIN_GC_CORES * seconds(profile)
-        && (collected - idle) / (total - idle) - 1.0 / samples.sqrt() >= MIN_GC_SHARE;
+        && (collected - idle) / (total - idle) - margin >= MIN_GC_SHARE;
     if !is_notable {
         return None;
     }
@@ -41,7 +45,9 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
     let trigger = trigger
         .map_or(String::new(), |(call, share)| format!(" {} set off {} of that.", words::call(call), percent(share)));
     let has_call = |test: fn(Call<'_>) -> bool| collecting().any(|row| row.calls().any(test));
-    let remedy = if has_call(|call| call.file.ends_with(".py")) {
+    let remedy = if is_jvm {
+        "A capture of allocs shows what to allocate less of. If the heap is nearly full, raise -Xmx or MaxRAMPercentage."
+    } else if has_call(|call| call.file.ends_with(".py")) {
         "Allocate fewer containers, remove any call of gc.collect, or call gc.freeze after start-up and raise \
          gc.set_threshold."
     } else if has_call(|call| call.name == INTERPRETERS_COLLECTOR) {
@@ -59,7 +65,8 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
 }
 
 fn is_collecting(row: Row<'_>) -> bool {
-    row.calls().any(|call| call.name == INTERPRETERS_COLLECTOR || GO_COLLECTOR.contains(&call.name))
+    row.calls()
+        .any(|call| [INTERPRETERS_COLLECTOR, JVM_COLLECTOR].contains(&call.name) || GO_COLLECTOR.contains(&call.name))
 }
 
 fn is_idle_marking(row: Row<'_>) -> bool {

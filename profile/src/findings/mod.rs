@@ -3,6 +3,7 @@
 //! A rule that lacks evidence finds nothing. `docs/findings.md` gives each threshold and its reason.
 
 mod cpu;
+pub mod deadlock;
 mod downstream;
 mod event_loop;
 mod evidence;

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use podspy_api::text::enumerate;
 
 use super::evidence::{Call, Evidence, Row};
-use super::goroutines;
 use super::unmoved::{self, Unmoved};
 use super::words::{self, counted, time};
+use super::{deadlock, goroutines};
 use crate::{AWAKE_STATES, Profile};
 
 const MAX_PLACES: usize = 3;
@@ -25,7 +25,7 @@ const GO_LOCKS: [&str; 3] = ["sync.(*Mutex).Lock", "sync.(*RWMutex).Lock", "sync
 const MAX_GO_CORES: f64 = 0.02;
 
 pub fn threads_stuck(evidence: &Evidence<'_>) -> Option<String> {
-    stuck_threads(evidence).or_else(|| stuck_goroutines(evidence))
+    deadlock::reported(evidence).or_else(|| stuck_threads(evidence)).or_else(|| stuck_goroutines(evidence))
 }
 
 fn stuck_threads(evidence: &Evidence<'_>) -> Option<String> {

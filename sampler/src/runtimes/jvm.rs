@@ -96,9 +96,11 @@ fn parse_version(text: &str) -> Option<String> {
 fn check_engine(_: Engine, target: &Target, _: &Settings) -> Result<(), String> {
     let version = target.version.as_deref().unwrap_or_default();
     if version.ends_with(OPENJ9) {
-        return Err("it is OpenJ9, and podspy speaks only HotSpot's attach protocol. Run the app on a HotSpot JVM such \
+        return Err(
+            "it is OpenJ9, and podspy speaks only HotSpot's attach protocol. Run the app on a HotSpot JVM such \
                     as Temurin, or use OpenJ9's own jcmd in its container"
-            .to_owned());
+                .to_owned(),
+        );
     }
     match version.split('.').next().and_then(|release| release.parse::<u32>().ok()) {
         Some(release) if release < OLDEST_RELEASE => Err(format!("podspy needs Java {OLDEST_RELEASE} or later")),
