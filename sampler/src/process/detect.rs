@@ -76,6 +76,8 @@ fn why_not_native(identity: Identity, target: &Target, files: &[MappedFile]) -> 
         Some("is a shell or the like, which podspy does not profile".to_owned())
     } else if !perf::is_asked_for() && runtimes::native::runs_dotnet(files) {
         Some(runtime::WHY_NOT_DOTNET.to_owned())
+    } else if runtimes::node::is_launcher(&target.command) {
+        Some("is a package manager that starts the app, which podspy does not profile".to_owned())
     } else if !perf::is_asked_for() {
         let (runtimes, key) = (runtime::titles("or"), keys::PERF);
         Some(format!("is not {runtimes}, and podspy profiles compiled code only with --perf or {key}=true"))

@@ -11,7 +11,7 @@ mod headers;
 mod interpreter;
 mod jvm;
 pub mod native;
-mod node;
+pub mod node;
 mod perf;
 mod php;
 mod python;

@@ -54,6 +54,14 @@ const JDKS_IN_BETWEEN: [Toolset; 3] = [
     Toolset::unlinked("jdk-17", &["openjdk=17"]),
     Toolset::unlinked("jdk-21", &["openjdk=21"]),
 ];
+/// The oldest and the newest Node.js, and the other releases with long-term support. podspy must refuse 18.
+const NODEJS: [Toolset; 2] =
+    [Toolset::unlinked("node-20", &["nodejs=20"]), Toolset::unlinked("node-26", &["nodejs=26"])];
+const OTHER_NODEJS: [Toolset; 3] = [
+    Toolset::unlinked("legacy/node-18", &["nodejs=18"]),
+    Toolset::unlinked("node-22", &["nodejs=22"]),
+    Toolset::unlinked("node-24", &["nodejs=24"]),
+];
 /// Go programs that others wrote and built.
 const GO_SERVERS: Toolset = Toolset::unlinked("go-servers", &["coredns=1.8.4", "etcd=3.4.16"]);
 /// The tests compare Python's stacks with those of stock py-spy.
@@ -111,11 +119,13 @@ impl Tools {
     pub fn install_interpreters(&self, versions: Versions) -> Result<()> {
         self.install(&ALWAYS.each_ref())?;
         self.install(&[&ORACLE, &UWSGI, &EVENT_LOOPS])?;
+        self.install(&NODEJS.each_ref())?;
         match versions {
             Versions::OldestAndNewest => Ok(()),
             Versions::All => {
                 self.install(&IN_BETWEEN.each_ref())?;
                 self.install(&[&LIBRARIES])?;
+                self.install(&OTHER_NODEJS.each_ref())?;
                 self.install(&OTHER_HOSTS.each_ref())
             }
         }
