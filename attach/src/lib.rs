@@ -68,14 +68,17 @@ pub fn take(request: &Request<'_>) -> Result<Taken, Problem> {
 pub fn clean_up(assignment: &Assignment) {
     // Whatever is there otherwise belongs to a capture that still runs.
     let Ok(_claim) = Claim::take(&assignment.process) else { return };
-    if !assignment.process.identity.is_current() {
-        return;
-    }
     match assignment.engine {
         Engine::Inspector => node::clean_up(&assignment.process),
-        Engine::Hotspot => jvm::clean_up(&assignment.process),
+        Engine::Hotspot if assignment.process.identity.is_current() => jvm::clean_up(&assignment.process),
         _ => {}
     }
+}
+
+/// Whether [`clean_up`] must be called again. Node opens its inspector only once a synchronous call has returned, which
+/// may be long after [`take`] has given up.
+pub fn needs_clean_up(assignment: &Assignment) -> bool {
+    assignment.engine == Engine::Inspector && node::needs_clean_up(&assignment.process)
 }
 
 fn does_not_attach(engine: Engine) -> Problem {

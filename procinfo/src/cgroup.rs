@@ -57,6 +57,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// The use of the container that a process runs in. Returns `None` if its cgroup is closed to us.
+    pub fn of_process(pid: u32) -> Option<Self> {
+        Self::under(of_process(pid)?.as_path())
+    }
+
     fn under(root: &(impl Files + ?Sized)) -> Option<Self> {
         let v2_cpu_nanos = field(root, "cpu.stat", "usage_usec ").map(|micros| 1000 * micros);
         let cpu_nanos = v2_cpu_nanos.or_else(|| field(root, "cpuacct/cpuacct.usage", ""))?;

@@ -50,3 +50,5 @@ pub use runtimes::{AWAKE_STATES, CUT_SHORT, JVM_COLLECTOR};
 
 /// The label of a thread in one of history's dumps that has not run at all for at least this many seconds.
 pub const UNMOVED_SECONDS: &str = "unmoved_seconds";
+/// The label of a thread in a dump whose event loop has not turned for this many milliseconds.
+pub const LOOP_BLOCKED_MILLIS: &str = "loop_blocked_ms";

@@ -69,7 +69,7 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
         },
         Runtime::Php => &NONE,
 
-        Runtime::Node => &NONE,
+        Runtime::Node => &Conventions { package_folders: &["/node_modules/"], library_prefixes: &["node:"], ..NONE },
 
         Runtime::Jvm => &Conventions { is_library: is_jvm_library, has_qualified_names: is_jvm_file, ..NONE },
 
@@ -196,6 +196,8 @@ mod tests {
         for (name, file) in [
             ("Rack::Head#call", "/usr/local/bundle/gems/rack-3.1.0/lib/rack/head.rb"),
             ("Array#map", ""),
+            ("handle", "/app/node_modules/express/lib/router/layer.js"),
+            ("listOnTimeout", "node:internal/timers"),
             ("tokio::runtime::task::raw::poll", "shop-1.4"),
             ("dgemm_kernel", "/opt/conda/lib/libopenblas.so.0"),
             ("<module>", "/app/.venv/bin/gunicorn"),
@@ -223,6 +225,7 @@ mod tests {
         for (name, file) in [
             ("Cart#total", "/app/lib/cart.rb"),
             ("[GC]", ""),
+            ("(anonymous:12)", "/app/server.js"),
             ("<module>", "/app/bin/report.py"),
             ("<shop::Cart as core::fmt::Display>::fmt", "shop"),
             ("shop+0x4a2f0", "shop"),

@@ -1,18 +1,43 @@
-//! Finds an asyncio event loop whose thread sleeps inside a callback, where it can serve no other task.
+//! Finds an event loop that is held up by one callback, and so can serve nothing else.
 //!
-//! A callback that computes for long is not found: its samples look like those of many short ones.
+//! A dump of Node.js says how long its loop has not turned. Of asyncio there are only samples, which show a callback that
+//! sleeps. One that computes for long is not found there: its samples look like those of many short ones.
 
 use podspy_api::Kind;
 
 use super::evidence::{Call, Evidence, Row, ThreadId, heaviest, main_own_call, seconds};
 use super::words::{self, percent, time};
-use crate::Profile;
+use crate::{LOOP_BLOCKED_MILLIS, Profile};
 
 /// Writing logs and reading files block a healthy loop for a few percent of its time.
 const MIN_BLOCKED_SHARE: f64 = 0.1;
 const MIN_SAMPLES: f64 = 20.0;
 
 pub fn blocked(evidence: &Evidence<'_>) -> Option<String> {
+    has_not_turned(evidence).or_else(|| sleeps_in_callback(evidence))
+}
+
+fn has_not_turned(evidence: &Evidence<'_>) -> Option<String> {
+    let rows = evidence.profiles(Kind::Threads).flat_map(|dump| evidence.rows(dump));
+    let blocked = rows.filter_map(|row| Some((row, row.number(LOOP_BLOCKED_MILLIS)?)));
+    let (row, millis) = blocked.max_by_key(|(_, millis)| *millis)?;
+    let place = match row.own_call().or_else(|| Some(row.source_call()?.0)) {
+        Some(call) => format!("in {}", words::call(call)),
+        None => words::name(row.calls().next()?.name.trim_matches(['[', ']'])),
+    };
+    let remedy = if row.is_blocked() {
+        "Use the asynchronous form of that call."
+    } else {
+        "Split that work up, or move it to a worker thread."
+    };
+    Some(format!(
+        "{}, the event loop had not turned for {}, and was {place}. No other request is served meanwhile. {remedy}",
+        evidence.place(),
+        time(millis as f64 / 1e3)
+    ))
+}
+
+fn sleeps_in_callback(evidence: &Evidence<'_>) -> Option<String> {
     let wall = evidence.lasting(Kind::Wall)?;
     let blocking = || evidence.rows(wall).filter(|row| row.is_blocked() && is_in_callback(*row));
     let (thread, blocked) = heaviest(blocking().map(|row| (row.thread(), row.seconds())))?;

@@ -50,6 +50,9 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
     } else if has_call(|call| call.file.ends_with(".py")) {
         "Allocate fewer containers, remove any call of gc.collect, or call gc.freeze after start-up and raise \
          gc.set_threshold."
+    } else if collecting().all(|row| row.calls().count() == 1) && running().any(|row| row.calls().any(is_javascript)) {
+        "A capture of allocs shows what to allocate less of. A higher --max-semi-space-size trades memory for CPU, and \
+         a heap near --max-old-space-size is collected all the time."
     } else if has_call(|call| call.name == INTERPRETERS_COLLECTOR) {
         "Allocate fewer objects, remove any call of GC.start, or give the heap more room with the RUBY_GC_* variables."
     } else {
@@ -62,6 +65,10 @@ pub fn gc_heavy(evidence: &Evidence<'_>) -> Option<String> {
         time(collected),
         time(total)
     ))
+}
+
+fn is_javascript(call: Call<'_>) -> bool {
+    call.file.starts_with("node:") || [".js", ".mjs", ".cjs", ".ts"].iter().any(|source| call.file.ends_with(source))
 }
 
 fn is_collecting(row: Row<'_>) -> bool {

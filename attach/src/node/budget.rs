@@ -1,0 +1,134 @@
+//! Decides whether an app can afford a recording. To start V8's CPU profiler, a thread stops and walks its whole heap.
+
+use std::time::Duration;
+
+use podspy_api::{Code, Kind, Problem, Target};
+use podspy_procinfo::cgroup::Usage;
+use podspy_profile::{mebibytes, millicores};
+
+const MIB: u64 = 1 << 20;
+/// The CPU time of a start. A heap full of functions took 4.5 ms for each MiB, and one full of data under 3.
+const BASE_STALL: Duration = Duration::from_millis(20);
+const STALL_PER_MIB: Duration = Duration::from_millis(5);
+/// The longest stall for an app that has no probe. Its clients have timeouts too.
+const MAX_STALL: Duration = Duration::from_secs(5);
+/// A recording and its answer take up to this much memory.
+const RECORDING_BYTES: u64 = 32 * MIB;
+/// The CPU profiler also describes every function, in nearly as much memory as the function has on the heap.
+const MAX_CODE_BYTES: u64 = 96 * MIB;
+
+/// The JavaScript heap of one thread.
+#[derive(Clone, Copy, Debug)]
+pub struct Heap {
+    pub used_bytes: u64,
+    pub limit_bytes: u64,
+}
+
+/// What the app's container can spare.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Budget {
+    probe_timeout: Option<Duration>,
+    cores: Option<f64>,
+    free_bytes: Option<u64>,
+}
+
+impl Budget {
+    pub fn of(pid: u32, probe_timeout: Option<Duration>) -> Self {
+        let usage = Usage::of_process(pid).unwrap_or_default();
+        // The kernel drops cached files before it kills.
+        let used = usage.memory_bytes.saturating_sub(usage.cache_bytes);
+        let free_bytes = usage.limits.memory_bytes.map(|limit| limit.saturating_sub(used));
+        Self { probe_timeout, cores: usage.limits.cores, free_bytes }
+    }
+
+    /// Fails unless there is room for any recording at all. This can be told before the app is asked anything.
+    pub fn require_room(self, target: &Target) -> Result<(), Problem> {
+        self.require_memory(target, RECORDING_BYTES)
+    }
+
+    /// Fails unless the threads with these heaps can all record. The first is the main thread's.
+    pub fn admit(self, target: &Target, kind: Kind, heaps: &[Heap]) -> Result<(), Problem> {
+        if let Some(main) = heaps.first().filter(|it| it.limit_bytes.saturating_sub(it.used_bytes) < RECORDING_BYTES) {
+            let message = format!(
+                "{target} uses {} of its heap's limit of {}, and a profile passes through that heap. Raise \
+                 --max-old-space-size, or take kind=threads.",
+                mebibytes(main.used_bytes),
+                mebibytes(main.limit_bytes)
+            );
+            return Err(Problem::new(Code::NoHeadroom, message));
+        }
+        if kind != Kind::Cpu {
+            return self.require_room(target);
+        }
+        self.require_short_stall(target, heaps)?;
+        let code_bytes: u64 = heaps.iter().map(|heap| heap.used_bytes.min(MAX_CODE_BYTES)).sum();
+        self.require_memory(target, RECORDING_BYTES + code_bytes)
+    }
+
+    fn require_memory(self, target: &Target, needed: u64) -> Result<(), Problem> {
+        let Some(free) = self.free_bytes.filter(|&free| free < needed) else { return Ok(()) };
+        let message = format!(
+            "the container of {target} has {} left under its memory limit, and Node's profiler may take {}. Raise the \
+             limit, or take kind=threads.",
+            mebibytes(free),
+            mebibytes(needed)
+        );
+        Err(Problem::new(Code::NoHeadroom, message))
+    }
+
+    /// The threads start one after another, so the largest heap decides.
+    fn require_short_stall(self, target: &Target, heaps: &[Heap]) -> Result<(), Problem> {
+        let bytes = heaps.iter().map(|heap| heap.used_bytes).max().unwrap_or(0);
+        let cores = self.cores.filter(|&cores| cores < 1.0);
+        let cpu_seconds = BASE_STALL.as_secs_f64() + STALL_PER_MIB.as_secs_f64() * (bytes / MIB) as f64;
+        let stall = cpu_seconds / cores.unwrap_or(1.0).max(0.001);
+        if stall <= self.probe_timeout.unwrap_or(MAX_STALL).as_secs_f64() {
+            return Ok(());
+        }
+        let limit = cores.map_or(String::new(), |cores| format!(" under its CPU limit of {}", millicores(cores)));
+        let (allowed, remedy) = match self.probe_timeout {
+            Some(timeout) => (
+                format!("a probe waits only {} s", timeout.as_secs_f64()),
+                format!("Raise each probe's timeoutSeconds to {}", stall.ceil()),
+            ),
+            None => {
+                (format!("podspy allows {} s", MAX_STALL.as_secs()), "Capture it while its heap is smaller".to_owned())
+            }
+        };
+        let message = format!(
+            "{target} has a heap of {}, so starting the CPU profiler could stop it for {stall:.1} s{limit}, and \
+             {allowed}. {remedy}, or take kind=threads or kind=allocs, which have no such stall.",
+            mebibytes(bytes)
+        );
+        Err(Problem::new(Code::ProbeTooTight, message))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn verdict(budget: Budget, kind: Kind, used_mebibytes: u64) -> Option<Code> {
+        let heap = Heap { used_bytes: used_mebibytes * MIB, limit_bytes: 2048 * MIB };
+        budget.admit(&Target::default(), kind, &[heap]).err().map(|problem| problem.code)
+    }
+
+    #[test]
+    fn a_cpu_limit_stretches_the_stall_that_a_probe_must_outlast() {
+        let probed = Budget { probe_timeout: Some(Duration::from_secs(1)), ..Budget::default() };
+        assert_eq!(verdict(probed, Kind::Cpu, 150), None);
+        assert_eq!(verdict(probed, Kind::Cpu, 250), Some(Code::ProbeTooTight));
+        assert_eq!(verdict(Budget { cores: Some(0.5), ..probed }, Kind::Cpu, 150), Some(Code::ProbeTooTight));
+        assert_eq!(verdict(Budget { cores: Some(4.0), ..probed }, Kind::Cpu, 250), Some(Code::ProbeTooTight));
+        assert_eq!(verdict(probed, Kind::Allocs, 1500), None);
+        assert_eq!([900, 1100].map(|it| verdict(Budget::default(), Kind::Cpu, it)), [None, Some(Code::ProbeTooTight)]);
+    }
+
+    #[test]
+    fn a_recording_needs_room_in_the_container_and_on_the_heap() {
+        let with_free = |mebibytes| Budget { free_bytes: Some(mebibytes * MIB), ..Budget::default() };
+        assert_eq!([20, 60].map(|it| verdict(with_free(it), Kind::Allocs, 50)), [Some(Code::NoHeadroom), None]);
+        assert_eq!([60, 90].map(|it| verdict(with_free(it), Kind::Cpu, 50)), [Some(Code::NoHeadroom), None]);
+        assert_eq!(verdict(Budget::default(), Kind::Allocs, 2030), Some(Code::NoHeadroom));
+    }
+}

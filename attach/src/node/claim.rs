@@ -1,0 +1,72 @@
+//! How podspy's processes agree on who may open an inspector, and remember that they did.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::PathBuf;
+
+use podspy_sampler::survey::Process;
+
+/// Every container can write here, even with a read-only root, and it outlasts a container's restart.
+const MARKER_FOLDER: &str = "/dev/shm";
+const MAX_ID_BYTES: u64 = 64;
+
+/// The sole right to open an inspector on a port. A cluster's workers all want the same one, and so take turns.
+///
+/// An abstract socket is seen by the whole pod, and the kernel frees it when its holder dies.
+pub struct PortLock {
+    _socket: UnixDatagram,
+}
+
+impl PortLock {
+    /// Returns `None` while another has the lock.
+    pub fn try_take(port: u16) -> io::Result<Option<Self>> {
+        match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("podspy-inspector-{port}"))?) {
+            Ok(socket) => Ok(Some(Self { _socket: socket })),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// A file that exists from before the signal until the inspector is sure to close.
+///
+/// It is empty at first. Then it holds the inspector's id, which is new each time that the inspector opens.
+pub struct Marker(PathBuf);
+
+impl Marker {
+    pub fn of(process: &Process) -> Self {
+        let started = process.identity.start_time().as_millis();
+        Self(PathBuf::from(format!("{MARKER_FOLDER}/.podspy-inspector-{}-{started}", process.target.pid)))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.0.symlink_metadata().is_ok()
+    }
+
+    pub fn write(&self, id: &str) -> io::Result<()> {
+        options().write(true).create(true).truncate(true).open(&self.0)?.write_all(id.as_bytes())
+    }
+
+    /// Whether podspy opened the inspector that has this id.
+    pub fn claims(&self, id: &str) -> bool {
+        let mut noted = String::new();
+        let read =
+            options().read(true).open(&self.0).and_then(|file| file.take(MAX_ID_BYTES).read_to_string(&mut noted));
+        read.is_ok() && (noted.is_empty() || noted == id)
+    }
+
+    pub fn remove(&self) {
+        // It is gone already if podspy did not open the inspector.
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// The app can write to the folder too, and may have put a link or a pipe there.
+fn options() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options
+}

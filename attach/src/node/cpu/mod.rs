@@ -1,0 +1,149 @@
+//! `kind=cpu`, by V8's CPU profiler.
+//!
+//! V8 samples each JavaScript thread by the wall clock, also while it sleeps. So podspy watches the same threads from
+//! the kernel's side, drops the samples of a thread that slept, and scales the rest to the thread's CPU time.
+
+mod sleeps;
+mod tree;
+
+use std::time::Duration;
+
+use podspy_api::text::one_line;
+use podspy_api::{Code, Problem, Target};
+use podspy_profile::{BETWEEN_SAMPLES, Profile, ValueType, amount, percent};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use self::sleeps::Polls;
+use self::tree::{CpuProfile, Slept, Window};
+use super::activity::{Clocks, Thread, now};
+use super::frames::{marker, thread_labels};
+use super::internals::Internals;
+use super::recording::{self, Recording};
+use crate::{Request, Taken};
+
+/// The app keeps every sample until the end, and the answer passes through its heap.
+const MAX_SAMPLES: u32 = 100_000;
+/// This divides no round period, so that the polls fall at every distance from V8's samples.
+const MIN_POLL_GAP: Duration = Duration::from_micros(4700);
+const MAX_POLLS: u32 = 50_000;
+/// The thread from which V8 samples. Its time is podspy's doing, and not the app's.
+const PROFILER_THREAD: &str = "v8:ProfEvntProc";
+const OTHER_THREADS: &str = "[threads that V8 did not sample]";
+const ENDED_THREADS: &str = "[threads that ended]";
+/// A process's clock is coarser than its threads', so a smaller difference between them means nothing.
+const MIN_ENDED_TIME: Duration = Duration::from_millis(50);
+const NOTABLE_SHARE: f64 = 0.1;
+
+#[derive(Deserialize)]
+struct Answer {
+    profile: CpuProfile,
+}
+
+pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, Problem> {
+    let target = &internals.process.target;
+    let asked_period = Duration::from_secs(1) / request.settings.rate().max(1);
+    let period = asked_period.max(recording::duration(request) / MAX_SAMPLES);
+    let mut recording = Recording::start(request, internals, |session, connection, thread| {
+        let interval = json!({ "interval": period.as_micros() as u64 });
+        for (method, parameters) in
+            [("Profiler.enable", json!({})), ("Profiler.setSamplingInterval", interval), ("Profiler.start", json!({}))]
+        {
+            session.call::<IgnoredAny>(connection, thread, method, &parameters)?;
+        }
+        Ok(())
+    })?;
+
+    let tids = recording.threads().iter().filter_map(|thread| thread.tid);
+    let mut watched: Vec<_> = tids.map(|tid| (tid, Thread::open(target.pid, tid), Polls::default())).collect();
+    let before = Clocks::read(target.pid);
+    let start = now();
+    recording.wait(MIN_POLL_GAP.max(recording::duration(request) / MAX_POLLS), || {
+        for (_, thread, polls) in &mut watched {
+            polls.poll(thread);
+        }
+    })?;
+    let end = now();
+    let mut clocks = Clocks::read(target.pid).since(&before);
+    let ended = clocks.process.saturating_sub(clocks.threads.values().map(|(_, time)| *time).sum());
+    let answers: Vec<(_, Answer)> = recording.fetch("Profiler.stop")?;
+
+    let time = ValueType::new("cpu", "nanoseconds");
+    let mut profile = Profile::new(vec![ValueType::new("samples", "count"), time.clone()]);
+    profile.period = Some((time, period.as_nanos() as i64));
+    let mut notes = Vec::new();
+    for (thread, answer) in answers {
+        let Some((tid, _, polls)) = watched.iter_mut().find(|(tid, ..)| Some(*tid) == thread.tid) else { continue };
+        let Some((_, cpu_time)) = clocks.threads.remove(tid) else { continue };
+        polls.drop_brief_wakes(period);
+        let labels = thread_labels(&mut profile, &thread);
+        let labels = profile.intern_labels(labels);
+        let added = answer.profile.add_to(&mut profile, labels, &Window { start, end, cpu_time, polls });
+        if !added.unsampled.is_zero() {
+            let stack = marker(&mut profile, BETWEEN_SAMPLES);
+            profile.add(stack, labels, &[0, added.unsampled.as_nanos() as i64]);
+        }
+        notes.extend(added.slept.filter(|_| thread.is_main()).and_then(|slept| note_on_sleeps(target, &slept)));
+    }
+    profile.sort_timeline();
+    let (sampling, unsampled) = add_other_threads(&mut profile, &clocks, ended);
+    notes.extend(note_on_other_threads(target, unsampled, profile.total(1)));
+    if period > asked_period {
+        let message = format!(
+            "V8 took {:.0} samples a second, as the app keeps them all until the end. A shorter capture has the full rate.",
+            1.0 / period.as_secs_f64()
+        );
+        notes.push(Problem::new(Code::RateReduced, message));
+    }
+    let caveat = "V8 may credit a loop that it had optimised before the capture, or code that it has inlined, to the \
+                  caller. Only the innermost frame has its current line, and the others have their function's first.";
+    notes.push(Problem::new(Code::Approximate, caveat));
+    let extra_cost = format!(" V8's sampler used {} of CPU time.", amount(sampling.as_nanos() as i64, "nanoseconds"));
+    Ok(recording.finish(profile, end - start, &extra_cost, notes))
+}
+
+/// Adds the time of the threads that have no samples. Returns the time of V8's sampler, and that of the others.
+fn add_other_threads(profile: &mut Profile, clocks: &Clocks, ended: Duration) -> (Duration, Duration) {
+    let mut sampling = Duration::ZERO;
+    let mut unsampled = Duration::ZERO;
+    let mut add = |frame: &str, name: Option<&str>, time: Duration| {
+        let stack = marker(profile, frame);
+        let labels = Vec::from_iter(name.map(|name| profile.text_label("thread", name)));
+        let labels = profile.intern_labels(labels);
+        profile.add(stack, labels, &[0, time.as_nanos() as i64]);
+        unsampled += time;
+    };
+    for (name, time) in clocks.threads.values().filter(|(_, time)| !time.is_zero()) {
+        if name == PROFILER_THREAD {
+            sampling += *time;
+        } else {
+            add(OTHER_THREADS, Some(name), *time);
+        }
+    }
+    if ended >= MIN_ENDED_TIME {
+        add(ENDED_THREADS, None, ended);
+    }
+    (sampling, unsampled)
+}
+
+fn note_on_other_threads(target: &Target, time: Duration, total_nanos: i64) -> Option<Problem> {
+    let share = time.as_nanos() as f64 / total_nanos.max(1) as f64;
+    let message = format!(
+        "{} of the CPU time of {target} has no stacks. It is that of Node's pool for crypto, zlib and files, of V8's \
+         collector and compiler, or of worker threads that began or ended during the capture. The label thread tells \
+         some of them apart.",
+        percent(share)
+    );
+    (share >= NOTABLE_SHARE).then(|| Problem::new(Code::ThinPicture, message))
+}
+
+fn note_on_sleeps(target: &Target, slept: &Slept) -> Option<Problem> {
+    let message = format!(
+        "the event loop of {target} slept in synchronous calls for {} of the time, most of all in {}. That is no CPU \
+         time, so it is left out, but nothing else ran meanwhile.",
+        percent(slept.share),
+        one_line(&slept.place, 200)
+    );
+    (slept.share >= NOTABLE_SHARE).then(|| Problem::new(Code::WaitsLeftOut, message))
+}

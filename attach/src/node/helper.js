@@ -1,0 +1,144 @@
+// Runs in the app, for the length of one capture. It holds the recording while the inspector is closed, and cleans up
+// by itself if podspy is gone.
+//
+// The inspector runs this between any two statements of the app, or of Node's own code. Node's lists of timers may be
+// half changed at that moment, so they are touched only from a microtask.
+globalThis[Symbol.for("podspy.1")] ??= ((load) => {
+  const fs = load("node:fs");
+  const inspector = load("node:inspector");
+  const timers = load("node:timers");
+  const WATCH_MILLIS = 500;
+
+  /** While podspy has the inspector open: its port, and whether Node chose that port. */
+  let opened;
+  /** How many closes still wait for the event loop to turn. */
+  let closing = 0;
+  /** The capture's session, with its owner's PID and token, and the time at which it is given up. */
+  let capture;
+  let watchdog;
+
+  const millis = () => Number(process.hrtime.bigint()) / 1e6;
+  const whenSafe = (action) => Promise.resolve().then(action);
+
+  function exists(pid) {
+    try {
+      process.kill(pid, 0);
+    } catch (error) {
+      return error.code !== "ESRCH";
+    }
+    return true;
+  }
+
+  function hasClient(port) {
+    const established = new RegExp(`:${port.toString(16).padStart(4, "0")} \\S+ 01 `, "i");
+    return ["tcp", "tcp6"].some((table) => {
+      try {
+        return established.test(fs.readFileSync(`/proc/self/net/${table}`, "latin1"));
+      } catch {
+        return false;
+      }
+    });
+  }
+
+  function close() {
+    const hadAnyPort = opened?.isAnyPort;
+    const closeNow = () => {
+      inspector.close();
+      if (hadAnyPort) process.debugPort = 0;
+    };
+    opened = undefined;
+    closeNow();
+    // SIGUSR1 both interrupts the running code and wakes the loop. So if the loop has not polled since the signal,
+    // it will open the inspector a second time. It has polled by the second immediate.
+    const closeAgain = (turns) => {
+      if (!opened && inspector.url()) closeNow();
+      if (turns > 1) timers.setImmediate(closeAgain, turns - 1);
+      else closing--;
+    };
+    closing++;
+    whenSafe(() => timers.setImmediate(closeAgain, 2));
+  }
+
+  function end() {
+    const session = capture?.session;
+    capture = undefined;
+    session?.disconnect();
+  }
+
+  function watch() {
+    // Closing would block the loop for as long as a client stays, and a stopped one stays.
+    if (opened && !hasClient(opened.port)) close();
+    if (capture && (millis() > capture.expiry || (capture.owner && !exists(capture.owner)))) end();
+    if (!opened && !capture && !closing) {
+      timers.clearInterval(watchdog);
+      watchdog = undefined;
+      delete globalThis[Symbol.for("podspy.1")];
+    }
+  }
+
+  function own(token) {
+    if (capture?.token !== token) throw new Error("the recording has ended, or another has taken its place");
+    return capture;
+  }
+
+  const methods = {
+    /** Returns whether podspy opened the inspector, which an earlier signal of its own may have done. */
+    enter(port, isOurs, isAnyPort) {
+      if (isOurs || closing) opened = { port, isAnyPort };
+      whenSafe(() => {
+        watchdog ??= timers.setInterval(watch, WATCH_MILLIS).unref();
+      });
+      return opened !== undefined;
+    },
+
+    /** Returns the worker threads. */
+    begin(token, owner, lifetimeMillis) {
+      end();
+      const session = new inspector.Session();
+      const inbox = [];
+      const workers = [];
+      capture = { token, owner: exists(owner) ? owner : 0, expiry: millis() + lifetimeMillis, session, inbox };
+      const list = ({ params }) => workers.push([params.sessionId, params.workerInfo.workerId]);
+      session.connect();
+      session.on("NodeWorker.attachedToWorker", list);
+      session.on("NodeWorker.receivedMessageFromWorker", ({ params }) => inbox.push([params.sessionId, params.message]));
+      session.post("NodeWorker.enable", { waitForDebuggerOnStart: false });
+      session.off("NodeWorker.attachedToWorker", list);
+      session.on("NodeWorker.detachedFromWorker", ({ params }) => {
+        if (workers.some(([id]) => id === params.sessionId)) inbox.push([params.sessionId, null]);
+      });
+      return workers;
+    },
+
+    /** Calls a method of the inspector's protocol on the main thread, which answers at once. */
+    post(token, method, params) {
+      let answer;
+      own(token).session.post(method, params, (error, result) => {
+        answer = error ? { error: { message: error.message } } : { result };
+      });
+      return answer;
+    },
+
+    send(token, sessionId, message) {
+      own(token).session.post("NodeWorker.sendMessageToWorker", { sessionId, message }, () => {});
+    },
+
+    /** Returns what the workers have answered since the last call, with null for one that has ended. */
+    receive: (token) => own(token).inbox.splice(0),
+
+    leave(tokenToEnd, shouldClose) {
+      try {
+        if (capture && capture.token === tokenToEnd) end();
+      } finally {
+        if (shouldClose) close();
+      }
+    },
+  };
+
+  /** Returns the time for which the call held up the event loop, a space, and the result as JSON. */
+  return (name, ...args) => {
+    const start = millis();
+    const json = JSON.stringify(methods[name](...args) ?? null);
+    return `${millis() - start} ${json}`;
+  };
+})(process.getBuiltinModule ?? require);

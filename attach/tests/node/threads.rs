@@ -1,0 +1,102 @@
+//! `kind=threads`, and the finding `loop_blocked`.
+
+use podspy_api::{Code, FindingCode, Kind};
+use podspy_attach::Taken;
+use podspy_profile::findings;
+
+use crate::app::{App, NEWEST, eventually, for_each_version, line_of, names, note, side_by_side};
+
+fn loop_blocked(taken: &Taken) -> Option<String> {
+    let found = findings(&[], &[(Kind::Threads, &taken.profile)], &[]);
+    found.into_iter().find(|finding| finding.code == FindingCode::LoopBlocked).map(|finding| finding.message)
+}
+
+fn stack<'a>(taken: &'a Taken, thread: &str) -> Vec<&'a str> {
+    let profile = &taken.profile;
+    names(profile, profile.samples().find(|row| profile.label(row.labels, "thread").unwrap() == thread).unwrap())
+}
+
+/// A starved app may take a while to reach the call that blocks it.
+fn capture_blocked(app: &App) -> (Taken, String) {
+    let mut found = None;
+    eventually("the loop is found blocked", || {
+        let taken = app.capture("threads");
+        found = loop_blocked(&taken).map(|finding| (taken, finding));
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+#[test]
+fn a_loop_that_idles_is_not_blocked_however_long_ago_it_turned() {
+    for_each_version(|version| {
+        let mut app = App::start(version);
+        app.ask("worker block park");
+        app.ask("evaluate Error.stackTraceLimit = 3");
+        eventually("both threads are at rest", || {
+            let taken = app.capture("threads");
+            assert_eq!(loop_blocked(&taken), None);
+            stack(&taken, "main") == ["[waiting for events]"] && stack(&taken, "worker 1").contains(&"park")
+        });
+        app.assert_restored();
+        assert_eq!(app.ask("evaluate [Error.stackTraceLimit, typeof new Error().stack]"), "3,string");
+    });
+}
+
+#[test]
+fn a_blocked_loop_is_named_with_its_line_and_the_inspector_stays_closed_when_it_goes_on() {
+    for_each_version(|version| {
+        side_by_side([("spin", "spins"), ("backtrack", "backtracks")], |(function, comment)| {
+            let mut app = App::start(version);
+            app.ask(&format!("block {function}"));
+            let (taken, finding) = capture_blocked(&app);
+            assert!(stack(&taken, "main").contains(&function), "{:?}", stack(&taken, "main"));
+            assert!(finding.contains(&format!("in {function} (")), "{finding}");
+            assert!(finding.contains(&format!(":{})", line_of(comment))), "{finding}");
+            if function == "spin" {
+                app.release();
+                app.assert_restored();
+            }
+        });
+    });
+}
+
+#[test]
+fn a_loop_that_waits_for_a_child_is_reported_and_not_signalled() {
+    for_each_version(|version| {
+        let mut app = App::start(version);
+        app.ask("block runChild");
+        let syscall = format!("/proc/{0}/task/{0}/syscall", app.pid());
+        eventually("it has started the child", || {
+            procfs::process::all_processes()
+                .unwrap()
+                .flatten()
+                .flat_map(|it| it.stat())
+                .any(|it| it.ppid == app.pid().cast_signed())
+                && !std::fs::read_to_string(&syscall).unwrap().starts_with("running")
+        });
+        let (taken, finding) = capture_blocked(&app);
+        assert!(finding.contains("was waiting for a child process"), "{finding}");
+        assert!(note(&taken, Code::ThinPicture).contains("Its newest child is sh"));
+        assert!(note(&taken, Code::CostToApp).contains("no signal"));
+        app.release();
+        app.assert_restored();
+        assert_eq!(app.log(), "");
+    });
+}
+
+#[test]
+fn a_loop_in_a_native_computation_is_reported_and_its_late_inspector_is_closed() {
+    let mut app = App::start(NEWEST);
+    let assignment = app.assignment();
+    app.ask("derive 4");
+    let (taken, finding) = capture_blocked(&app);
+    // The call has either returned during the capture, or still runs.
+    assert_eq!(stack(&taken, "main"), ["[computing in a native call]"]);
+    assert!(finding.contains("was computing in a native call"), "{finding}");
+    eventually("nothing is left to clean up", || {
+        podspy_attach::clean_up(&assignment);
+        !podspy_attach::needs_clean_up(&assignment)
+    });
+    app.assert_restored();
+}
