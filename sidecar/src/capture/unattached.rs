@@ -45,7 +45,8 @@ impl Unattached {
             // The note has the same cause, with the remedy that suits this capture.
             let is_same =
                 |note: &mut Problem| note.code == Code::NoAttach && failure.code == note.code || *note == failure;
-            let main = notes.extract_if(.., is_same).next().unwrap_or(failure);
+            let reworded = notes.extract_if(.., is_same).next();
+            let main = reworded.unwrap_or(failure);
             let others: String = notes.iter().map(|note| format!(" Also, {note}")).collect();
             main.reworded(|cause| format!("{cause}{others}"))
         });

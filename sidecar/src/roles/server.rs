@@ -46,6 +46,7 @@ pub async fn run() -> anyhow::Result<()> {
     let app =
         App { captures, registry, history, rules, jobs: sources.jobs.clone(), containers: sources.containers.clone() };
 
+    tokio::spawn(app.jobs.clone().keep_cleaning_up());
     match config::visit() {
         Some(visit) => tokio::select! {
             _ = terminate.recv() => {}

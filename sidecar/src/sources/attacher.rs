@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use podspy_api::{Code, Problem};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -22,11 +22,15 @@ const MAX_OVERTIME: Duration = Duration::from_secs(120);
 /// Once it is stopped it has this long, which is less than the plugin waits.
 const MAX_TIME_TO_STOP: Duration = Duration::from_secs(30);
 const MAX_CLEAN_UP_TIME: Duration = Duration::from_secs(10);
+/// A clean-up that is not finished is tried again after a pause, which doubles from the first of these to the second.
+const MIN_CLEAN_UP_PAUSE: Duration = Duration::from_millis(500);
+const MAX_CLEAN_UP_PAUSE: Duration = Duration::from_secs(4);
 
 /// Runs one attach worker at a time. It has the memory of a walk, so other jobs go on beside it.
 #[derive(Clone, Default)]
 pub struct Attacher {
     busy: Arc<Mutex<()>>,
+    worker_ended: Arc<Notify>,
 }
 
 impl Attacher {
@@ -39,7 +43,6 @@ impl Attacher {
             Problem::new(Code::ProfilerBusy, message)
         })?;
         let turn = stop.run_until_cancelled(turns.take_to_walk()).await.ok_or_else(stopped)?;
-        clean_up_if_owed().await;
 
         let (mut worker, input) = Running::start_with_open_input(turn, attach::ROLE, "attach", job).await?;
         let overdue = async {
@@ -59,8 +62,26 @@ impl Attacher {
             )),
         };
         let _turn = worker.kill_and_keep_turn().await;
-        clean_up_if_owed().await;
+        if outcome.is_err() {
+            clean_up_if_owed().await;
+        }
+        self.worker_ended.notify_one();
         outcome
+    }
+
+    /// Runs for ever. It goes back to a process that was too stuck to be cleaned up, until that has been done.
+    pub async fn keep_cleaning_up(self, turns: Turns) {
+        loop {
+            let mut pause = MIN_CLEAN_UP_PAUSE;
+            while clean_up::is_owed() {
+                sleep(pause).await;
+                pause = (pause * 2).min(MAX_CLEAN_UP_PAUSE);
+                let _busy = self.busy.lock().await;
+                let _turn = turns.take_to_walk().await;
+                clean_up_if_owed().await;
+            }
+            self.worker_ended.notified().await;
+        }
     }
 }
 
@@ -71,6 +92,7 @@ pub async fn clean_up_if_owed() {
     }
     let cleaning = async { child::command(clean_up::ROLE)?.stdin(Stdio::null()).status().await };
     match timeout(MAX_CLEAN_UP_TIME, cleaning).await {
+        Ok(Ok(status)) if status.success() && clean_up::is_owed() => {}
         Ok(Ok(status)) if status.success() => tracing::info!("cleaned up after a capture that was attached"),
         outcome => tracing::warn!("cannot clean up after a capture that was attached: {outcome:?}"),
     }

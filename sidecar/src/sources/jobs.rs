@@ -42,6 +42,11 @@ impl Jobs {
         self.attacher.run(&self.job_turn, job, stop).await
     }
 
+    /// Runs for ever.
+    pub async fn keep_cleaning_up(self) {
+        self.attacher.keep_cleaning_up(self.job_turn).await;
+    }
+
     /// Says for each process whether attaching would fail, and sends it nothing.
     pub async fn check_attach(
         &self,

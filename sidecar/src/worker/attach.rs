@@ -74,7 +74,8 @@ pub fn run() -> Result<(), Problem> {
     };
     thread::Builder::new().spawn(await_stop).map_err(failure)?;
 
-    clean_up::owe(job.tasks.iter().map(|task| &task.assignment))?;
+    let assignments: Vec<_> = job.tasks.iter().map(|task| task.assignment.clone()).collect();
+    clean_up::owe(&assignments)?;
     let of_tasks = thread::scope(|scope| {
         let job = &job;
         let begin = |task| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || take(job, task));
@@ -86,7 +87,7 @@ pub fn run() -> Result<(), Problem> {
         };
         threads.into_iter().map(end).collect()
     });
-    clean_up::settle();
+    clean_up::settle(&assignments);
     let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
     pipe::answer(&Outcomes { of_tasks, cpu_seconds: cpu.as_secs_f64() })
 }

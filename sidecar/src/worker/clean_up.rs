@@ -1,6 +1,7 @@
-//! Removes what an attach worker that was killed has left with the app: an open inspector, a recording or its files.
+//! Removes what an attach worker has left with the app: an open inspector, a recording or its files.
 //!
-//! That worker first lists its processes in a file of the store, which outlasts it, the server and the container.
+//! That worker first lists its processes in a file of the store, which outlasts it, the server and the container. A
+//! process stays listed if the worker is killed, or if it was too stuck to be cleaned up.
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,25 +15,46 @@ use crate::store;
 pub const ROLE: &str = "clean-up";
 
 pub fn run() -> Result<(), Problem> {
-    let listed = fs::read(file()).unwrap_or_default();
-    serde_json::from_slice::<Vec<Assignment>>(&listed).unwrap_or_default().iter().for_each(podspy_attach::clean_up);
-    settle();
+    let owed = listed();
+    owed.iter().for_each(podspy_attach::clean_up);
+    settle(&owed);
     Ok(())
 }
 
 /// Call this before anything is sent to the processes.
-pub fn owe<'a>(assignments: impl Iterator<Item = &'a Assignment>) -> Result<(), Problem> {
-    let assignments: Vec<_> = assignments.collect();
-    store::write_atomically(&file(), |out| Ok(serde_json::to_writer(out, &assignments)?))
+pub fn owe(assignments: &[Assignment]) -> Result<(), Problem> {
+    let mut owed = listed();
+    owed.retain(|earlier| !is_among(earlier, assignments));
+    owed.extend_from_slice(assignments);
+    write(&owed)
+}
+
+/// Takes those of the processes off the list that have nothing left.
+pub fn settle(assignments: &[Assignment]) {
+    let mut owed = listed();
+    owed.retain(|it| !is_among(it, assignments) || podspy_attach::needs_clean_up(it));
+    // A list that stays as it was causes one more clean-up, which is harmless.
+    if owed.is_empty() {
+        let _ = fs::remove_file(file());
+    } else {
+        let _ = write(&owed);
+    }
 }
 
 pub fn is_owed() -> bool {
     file().exists()
 }
 
-pub fn settle() {
-    // A file that stays causes one more clean-up, which is harmless.
-    let _ = fs::remove_file(file());
+fn is_among(assignment: &Assignment, others: &[Assignment]) -> bool {
+    others.iter().any(|other| other.process.identity == assignment.process.identity)
+}
+
+fn listed() -> Vec<Assignment> {
+    serde_json::from_slice(&fs::read(file()).unwrap_or_default()).unwrap_or_default()
+}
+
+fn write(owed: &[Assignment]) -> Result<(), Problem> {
+    store::write_atomically(&file(), |out| Ok(serde_json::to_writer(out, owed)?))
 }
 
 fn file() -> PathBuf {
