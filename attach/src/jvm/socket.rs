@@ -1,0 +1,116 @@
+//! HotSpot's attach protocol: a connection takes one request, and answers with a status and some text.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use podspy_api::text::one_line;
+use podspy_api::{Code, Problem};
+use podspy_sampler::survey::Process;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::tmp::Tmp;
+use crate::process::exited;
+
+/// For a command that needs at most a safepoint.
+pub const SHORT_WAIT: Duration = Duration::from_secs(20);
+/// JFR's first start takes over a second of CPU time, which is a minute in a busy container with a low limit.
+pub const LONG_WAIT: Duration = Duration::from_secs(60);
+
+const MAX_REPLY_BYTES: u64 = 1 << 20;
+const MAX_QUOTED_CHARACTERS: usize = 200;
+
+/// A JVM whose attach listener runs.
+pub struct Jvm<'a> {
+    pub process: &'a Process,
+    pub tmp: Tmp,
+}
+
+/// The text of a reply, which fails to be read once its time is up.
+pub struct Reply {
+    stream: UnixStream,
+    deadline: Instant,
+}
+
+impl<'a> Jvm<'a> {
+    pub fn new(process: &'a Process, tmp: Tmp) -> Self {
+        Self { process, tmp }
+    }
+
+    /// Runs a command as `jcmd` does. Most commands report a failure only in their text, so the status is left out.
+    pub fn command(&self, command: &str, wait: Duration) -> Result<String, Problem> {
+        let mut bytes = Vec::new();
+        let reply = self.request("jcmd", command, wait)?;
+        reply.take(MAX_REPLY_BYTES).read_to_end(&mut bytes).map_err(|error| self.failure(&error, wait))?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Returns the reply after its status.
+    pub fn request(&self, operation: &str, argument: &str, wait: Duration) -> Result<BufReader<Reply>, Problem> {
+        let send = || {
+            let deadline = Instant::now() + wait;
+            let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+            // This also bounds the wait for a place in the queue of a listener that hangs.
+            socket.set_write_timeout(Some(wait))?;
+            socket.connect(&SockAddr::unix(self.tmp.socket())?)?;
+            let mut stream = UnixStream::from(OwnedFd::from(socket));
+            // Version 1 of the protocol always has three arguments.
+            stream.write_all(format!("1\0{operation}\0{argument}\0\0\0").as_bytes())?;
+            let mut reply = BufReader::new(Reply { stream, deadline });
+            match reply.by_ref().take(16).read_until(b'\n', &mut Vec::new())? {
+                0 => Err(ErrorKind::UnexpectedEof.into()),
+                _ => Ok(reply),
+            }
+        };
+        send().map_err(|error| self.failure(&error, wait))
+    }
+
+    /// The release, such as 21.
+    pub fn release(&self) -> Result<u32, Problem> {
+        let reply = self.command("VM.version", SHORT_WAIT)?;
+        let version = reply.lines().find_map(|line| line.strip_prefix("JDK "));
+        let release = version.and_then(|it| it.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok());
+        release.ok_or_else(|| self.unexpected("name its version", &reply))
+    }
+
+    pub fn failure(&self, error: &io::Error, wait: Duration) -> Problem {
+        let target = &self.process.target;
+        let message = match error.kind() {
+            _ if !self.process.identity.is_current() => return exited(self.process),
+            ErrorKind::WouldBlock | ErrorKind::TimedOut => format!(
+                "{target} did not answer within {} s. It may be starved of CPU time, collecting garbage without end, or \
+                 busy with another tool's command. Look at its vitals, and try again.",
+                wait.as_secs()
+            ),
+            _ => format!("the attach socket of {target} failed: {error}. If the JVM is not shutting down, try again."),
+        };
+        Problem::new(Code::AttachFailed, message)
+    }
+
+    pub fn unexpected(&self, task: &str, reply: &str) -> Problem {
+        let message = format!(
+            "{} did not {task}, and answered: {} Look at its log, and try again.",
+            self.process.target,
+            quoted(reply)
+        );
+        Problem::new(Code::AttachFailed, message)
+    }
+}
+
+/// A reply as one short sentence in quotes.
+pub fn quoted(reply: &str) -> String {
+    let words: Vec<_> = reply.split_whitespace().take(MAX_QUOTED_CHARACTERS).collect();
+    format!("\"{}\".", one_line(&words.join(" "), MAX_QUOTED_CHARACTERS).trim_end_matches('.'))
+}
+
+impl Read for Reply {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() {
+            return Err(ErrorKind::TimedOut.into());
+        }
+        self.stream.set_read_timeout(Some(left))?;
+        self.stream.read(buffer)
+    }
+}

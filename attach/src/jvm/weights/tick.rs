@@ -1,0 +1,55 @@
+//! The time between the rounds of JFR's sampler. It is the period only while the JVM has all the CPU time it wants.
+//!
+//! A tick that is too long would give time to samples that do not cover it, so both ways err on the short side.
+
+use std::time::Duration;
+
+use super::events;
+use super::resolver::tid_of;
+use crate::jvm::events::NATIVE_SAMPLE;
+use crate::jvm::jfr::{Chunk, Value};
+use crate::jvm::tasks::{LISTENER, Spent};
+
+/// Before Java 17, the sampler has the name of the thread that started it.
+const SAMPLER_THREADS: [&str; 3] = ["JFR Thread Samp", "JFR Sampler Thr", LISTENER];
+/// A thread that sleeps in one of these native methods is a server's, and has no other place to sleep.
+const SERVER_WAITS: [&str; 5] = ["accept", "accept0", "socketAccept", "epollWait", "wait"];
+
+/// Counts the rounds, if it can.
+///
+/// Each round samples one thread that is in native code, even a sleeping one. So while some thread sleeps there, as a
+/// server's acceptor does, there is one such sample for each round.
+pub fn counted(chunks: &[Chunk<'_>], spent: &Spent) -> Option<Duration> {
+    let samples = || events(chunks).filter(|event| event.type_name() == NATIVE_SAMPLE);
+    let time_in_native_code = |sample: Value<'_>| {
+        let times = spent.threads.get(&tid_of(sample.get("sampledThread")?)?)?;
+        let awake = times.ran + times.waited;
+        let innermost = || sample.get("stackTrace")?.items("frames")?.next()?.get("method")?.text("name");
+        let stays = awake.is_zero() || innermost().is_some_and(|method| SERVER_WAITS.contains(&&*method));
+        stays.then(|| spent.wall.saturating_sub(awake))
+    };
+    let covered = samples().filter_map(time_in_native_code).max().filter(|&time| time >= spent.wall / 2)?;
+    covered.checked_div(u32::try_from(samples().count()).ok()?)
+}
+
+/// The sampler takes no round while it waits for a CPU, as in a throttled container.
+pub fn estimated(spent: &Spent, period: Duration) -> Duration {
+    let samplers = spent.threads.values().filter(|times| SAMPLER_THREADS.contains(&&*times.name));
+    match samplers.map(|times| times.waited).max().filter(|waited| !waited.is_zero()) {
+        Some(waited) => period.div_f64((1.0 - waited.div_duration_f64(spent.wall)).max(0.01)),
+        None => period,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::jvm::tasks::Times;
+
+    #[test]
+    fn a_throttled_sampler_has_longer_ticks() {
+        let sampler = Times { name: "JFR Sampler Thr".into(), waited: Duration::from_millis(750), ..Times::default() };
+        let spent = Spent { wall: Duration::from_secs(1), threads: [(1, sampler)].into(), ..Spent::default() };
+        assert_eq!(estimated(&spent, Duration::from_millis(10)), Duration::from_millis(40));
+    }
+}
