@@ -138,7 +138,8 @@ fn obstacle(
         format!("{lack}, and the process holds capabilities that the sidecar lacks. Drop them, or {grant}.")
     } else if !other.is_dumpable {
         format!(
-            "{lack}, and the process is not dumpable, as after changing its user. Start it as its final user, or {grant}."
+            "{lack}, and the process is not dumpable, as after changing its user. Start it as its final user (for \
+             PHP-FPM, process.dumpable = yes does too), or {grant}."
         )
     } else if yama_scope == 1 && (library.linking != Linking::HasLibrary || own.label == other.label) {
         let remedy = if library_helps { library.remedy(&grant) } else { format!("To read this process, {grant}.") };

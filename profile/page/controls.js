@@ -15,6 +15,7 @@ const FILTER_NAMES = new Map([
   ["container", "Container"],
   ["pid", "Process"],
   ["thread", "Thread"],
+  ["script", "Script"],
   ["state", "State"],
   ["remote", "Remote"],
   ["class", "Class"],

@@ -67,7 +67,12 @@ fn conventions(runtime: Runtime) -> &'static Conventions {
             thread_counts: &["goroutine", "goroutineleak"],
             ..NONE
         },
-        Runtime::Php => &NONE,
+        // Composer's packages are in `vendor`, which all runtimes share. Symfony generates code into its cache.
+        Runtime::Php => &Conventions {
+            library_folders: &["/wp-includes/", "/wp-admin/", "/var/cache/prod/"],
+            library_prefixes: &["/usr/share/php/", "/usr/local/lib/php/"],
+            ..NONE
+        },
 
         Runtime::Node => &Conventions { package_folders: &["/node_modules/"], library_prefixes: &["node:"], ..NONE },
 
@@ -198,6 +203,9 @@ mod tests {
             ("Array#map", ""),
             ("handle", "/app/node_modules/express/lib/router/layer.js"),
             ("listOnTimeout", "node:internal/timers"),
+            (r"Illuminate\Routing\Router::dispatch", "/app/vendor/laravel/framework/src/Illuminate/Routing/Router.php"),
+            ("WP_Hook::apply_filters", "/var/www/html/wp-includes/class-wp-hook.php"),
+            ("PDOStatement::execute", ""),
             ("tokio::runtime::task::raw::poll", "shop-1.4"),
             ("dgemm_kernel", "/opt/conda/lib/libopenblas.so.0"),
             ("<module>", "/app/.venv/bin/gunicorn"),
@@ -226,6 +234,8 @@ mod tests {
             ("Cart#total", "/app/lib/cart.rb"),
             ("[GC]", ""),
             ("(anonymous:12)", "/app/server.js"),
+            (r"App\Cart::__construct", "/app/src/Cart.php"),
+            ("shop_price", "/var/www/html/wp-content/plugins/shop/shop.php"),
             ("<module>", "/app/bin/report.py"),
             ("<shop::Cart as core::fmt::Display>::fmt", "shop"),
             ("shop+0x4a2f0", "shop"),

@@ -12,6 +12,7 @@ mod injection;
 mod leak;
 mod manual;
 mod perf;
+mod php;
 mod planted;
 mod plugin;
 mod resize;

@@ -18,6 +18,7 @@ mod neighbours;
 mod openapi;
 mod outbox;
 mod pages;
+mod php;
 mod preload;
 mod retained;
 mod rules;

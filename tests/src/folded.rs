@@ -1,7 +1,8 @@
 //! Folded stacks, for assertions on frames.
 
 /// The frames that stand for time or memory whose stack was not read.
-const UNSAMPLED_FRAMES: [&str; 4] = ["[between samples]", "[no Ruby code]", "[no Python code]", "[no stack]"];
+const UNSAMPLED_FRAMES: [&str; 5] =
+    ["[between samples]", "[no Ruby code]", "[no Python code]", "[no PHP code]", "[no stack]"];
 
 /// Lines of `root;..;leaf weight`. Frames are matched by a part of their name.
 pub struct Folded {

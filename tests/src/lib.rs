@@ -5,6 +5,7 @@
 #[cfg(any(feature = "cluster", feature = "sidecar"))]
 pub mod browser;
 mod command;
+pub mod fastcgi;
 mod folded;
 mod http;
 pub mod manifest;

@@ -12,6 +12,10 @@ pub const RAILS_HOT_METHOD: &str = "best_discount";
 pub const PYTHON_IMAGE: &str = "localhost/podspy-python:dev";
 pub const PYTHON_HOT_FUNCTION: &str = "rank_results";
 
+pub const PHP_IMAGE: &str = "localhost/podspy-php:dev";
+pub const FPM_PORT: u16 = 9000;
+pub const PHP_HOT_METHOD: &str = r"Shop\Cart::bestDiscount";
+
 pub const GO_IMAGE: &str = "localhost/podspy-go:dev";
 /// The Go app with its debug information.
 pub const OPERATOR_IMAGE: &str = "localhost/podspy-operator:dev";
@@ -34,6 +38,14 @@ pub fn rails(name: &str) -> Value {
 /// gunicorn with two workers. It takes the same load as the Rails app.
 pub fn python(name: &str) -> Value {
     serving(pod(name, PYTHON_IMAGE), RAILS_PORT)
+}
+
+/// PHP-FPM with three workers under a root master. It is idle until it gets requests by FastCGI.
+pub fn php(name: &str) -> Value {
+    let mut pod = serving(pod(name, PHP_IMAGE), FPM_PORT);
+    pod["spec"]["securityContext"] = json!({});
+    pod["spec"]["containers"][0]["securityContext"] = json!({});
+    pod
 }
 
 /// Keeps the Rails app at `host` busy, and is ready once it has had an answer. It opts out of podspy.

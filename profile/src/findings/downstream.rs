@@ -26,7 +26,7 @@ const MIN_SHARE_OF_THREADS: f64 = 0.5;
 /// Libraries' functions that wait for a peer to have news, and not for an answer.
 const LISTENING: &str = "blpop brpop blmove blmpop brpoplpush bzpopmin bzpopmax xread xreadgroup blocking_call \
     subscribe psubscribe listen get_message wait_for_notify notifies poll consume start_consuming drain_events \
-    each_message receive_message receive_messages watch";
+    each_message receive_message receive_messages watch pgsqlGetNotify getNotify wait_channel";
 /// The files of servers and job runners, under which the app's own code is working for somebody.
 const SERVERS: [&str; 10] = [
     "/puma/",
@@ -140,7 +140,8 @@ fn awaited_service(row: Row<'_>) -> Option<&str> {
     // Between the wait and the app's own code stands a client's library, or else a server's that the app has started.
     let is_idle = row.calls().take_while(|call| !call.is_own()).any(|call| {
         // Python's `select.poll.poll` is the system call, in which a client awaits an answer too.
-        let listens = LISTENING.split(' ').any(|name| name == call.method()) && !call.name.starts_with("select.");
+        let listens = LISTENING.split(' ').any(|name| name.eq_ignore_ascii_case(call.method()))
+            && !call.name.starts_with("select.");
         listens || SERVERS.iter().any(|path| call.file.contains(path))
     });
     // boto3 has one frame for all its calls, so a long poll of SQS cannot be told from the others.
@@ -149,5 +150,7 @@ fn awaited_service(row: Row<'_>) -> Option<&str> {
 }
 
 fn is_serving(row: Row<'_>) -> bool {
-    row.calls().any(|call| SERVERS.iter().any(|path| call.file.contains(path)))
+    // PHP's thread is named for its interface, and only the command line runs a script without a request.
+    let has_php_request = row.text("script").is_some() && row.text("thread") != Some("cli");
+    has_php_request || row.calls().any(|call| SERVERS.iter().any(|path| call.file.contains(path)))
 }

@@ -107,7 +107,7 @@ impl Call<'_> {
 
     /// The function's name without its class or package.
     pub fn method(&self) -> &str {
-        self.name.rsplit(['#', '.']).next().unwrap_or_default()
+        self.name.rsplit(['#', '.', ':']).next().unwrap_or_default()
     }
 }
 

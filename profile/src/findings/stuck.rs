@@ -20,6 +20,7 @@ const PYTHON_LOCKS: [&str; 2] = ["_thread.lock.acquire", "_thread.lock.__enter__
 /// Only its holder can release one of these, so it cannot serve as a signal to wait for.
 const PYTHON_OWNED_LOCKS: [&str; 2] = ["_thread.RLock.acquire", "_thread.RLock.__enter__"];
 const PYTHON_QUEUE: &str = "_queue.SimpleQueue.get";
+const PHP_LOCKS: [&str; 2] = ["flock", "sem_acquire"];
 const GO_LOCKS: [&str; 3] = ["sync.(*Mutex).Lock", "sync.(*RWMutex).Lock", "sync.(*RWMutex).RLock"];
 /// A Go program that uses more CPU than this may be passing a busy mutex round.
 const MAX_GO_CORES: f64 = 0.02;
@@ -61,8 +62,9 @@ fn waits_for_lock(row: Row<'_>) -> bool {
         ruby_method.is_some_and(|method| RUBY_LOCK_METHODS.contains(&method)) || PYTHON_OWNED_LOCKS.contains(&leaf.name)
     };
     row.calls().next().is_some_and(is_lock)
-        || row.source_call().is_some_and(|(call, _)| {
-            (call.file.ends_with("/logging/__init__.py") && matches!(call.method(), "acquire" | "_acquireLock"))
+        || row.source_call().is_some_and(|(call, callee)| {
+            (call.file.ends_with(".php") && callee.is_some_and(|it| PHP_LOCKS.contains(&it.name)))
+                || (call.file.ends_with("/logging/__init__.py") && matches!(call.method(), "acquire" | "_acquireLock"))
                 || (call.file.ends_with("/threading.py") && call.method() == "__enter__")
         })
 }

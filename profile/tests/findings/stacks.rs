@@ -2,6 +2,7 @@
 
 use podspy_api::FindingCode::{self, *};
 use podspy_api::{Kind, Vitals};
+use podspy_profile::{Merger, Quota};
 
 use crate::pod::{Step, assert_found, cpu, dump, goroutines, healthy, socket_wait, step, wall, wall_of_processes};
 use crate::vitals::throttled;
@@ -103,6 +104,26 @@ fn threads_that_never_get_a_lock_are_stuck_and_idle_ones_are_not() {
     check(&[&[mutex], &puma, &main, &worker], &[(ThreadsStuck, "1 in Cache#get")]);
     check(&[&[mutex, step(1, "running", RANK)], &puma, &main, &worker], &[]);
     check(&[&[mutex], &[socket_wait(1, TAX, TAX_CALL)]], &[(SlowDownstream, TAX), (ThreadsStuck, "")]);
+}
+
+#[test]
+fn php_is_stuck_in_a_lock_and_has_a_slow_downstream_only_while_it_serves_a_request() {
+    check(
+        &[&[step(1, "blocked", "{main}@/app/index.php;Cache::fill@/app/Cache.php;flock")]],
+        &[(ThreadsStuck, "Cache::fill")],
+    );
+    check(&[&[step(1, "blocked", "{main}@/app/worker.php;sleep")]], &[]);
+
+    let check_wait = |interface: &str, callee: &str, expected: &[_]| {
+        let stack = format!("{{main}}@/app/index.php;Tax::get@/app/Tax.php;{callee}");
+        let profile = wall(&[&[socket_wait(1, TAX, &stack)]]);
+        let mut merger = Merger::within(Quota::up_to(u64::MAX));
+        merger.add(&profile, |it| vec![it.text_label("thread", interface), it.text_label("script", "/app/index.php")]);
+        assert_found(healthy(), &[(Kind::Wall, &merger.finish().unwrap())], expected);
+    };
+    check_wait("fpm-fcgi", "curl_exec", &[(SlowDownstream, "Tax::get")]);
+    check_wait("fpm-fcgi", "Redis::blPop", &[]);
+    check_wait("cli", "fread", &[]);
 }
 
 #[test]

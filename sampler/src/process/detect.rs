@@ -128,6 +128,10 @@ fn find_linked_in(
 }
 
 fn guess_from_command(command: &str) -> Option<Runtime> {
+    // This one often belongs to root. It has no stacks, so a capture that cannot read it has missed nothing.
+    if runtimes::is_fpm_master(command) {
+        return None;
+    }
     let program = command.split(' ').next()?.rsplit('/').next()?;
     let (runtime, _) =
         interpreters().find(|(_, signature)| signature.commands.iter().any(|name| program.starts_with(name)))?;
@@ -150,6 +154,9 @@ mod tests {
             found(&["/bin/uwsgi", "/lib/libpython3.so", "/lib/libpython3.12.so.1.0"]).unwrap(),
             "python libpython3.12.so.1.0"
         );
+        assert_eq!(found(&["/dev/zero", "/usr/sbin/php-fpm8.2"]).unwrap(), "php php-fpm8.2");
+        assert_eq!(found(&["/usr/sbin/apache2", "/modules/libphp.so"]).unwrap(), "php libphp.so");
+        assert_eq!(found(&["/bin/php-fpm_exporter", "/bin/php-fpm-healthcheck"]), None);
         assert_eq!(found(&["/bin/rubyfmt", "/lib/python_plugin.so", "/lib/ruby.so"]), None);
     }
 
@@ -157,5 +164,7 @@ mod tests {
     fn a_process_that_cannot_be_read_is_guessed_from_its_command() {
         let guesses = ["puma 6.4.2 (tcp://0.0.0.0:3000)", "/venv/bin/gunicorn app:app", "nginx: ruby"];
         assert_eq!(guesses.map(guess_from_command), [Some(Runtime::Ruby), Some(Runtime::Python), None]);
+        let pool = ["php-fpm: pool www", "php-fpm: master process (/etc/php-fpm.conf)"];
+        assert_eq!(pool.map(guess_from_command), [Some(Runtime::Php), None]);
     }
 }

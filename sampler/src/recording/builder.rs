@@ -41,6 +41,10 @@ struct Tables {
     profile: Profile,
     /// The handles of the frames that have an address. The profile can look those up only by adding them.
     addressed_frames: FxHashMap<Frame, FrameId>,
+    /// The labels that come of adding a script to a thread's.
+    with_script: FxHashMap<(LabelsId, Rc<str>), LabelsId>,
+    /// The thread's own labels for each of those.
+    without_script: FxHashMap<LabelsId, LabelsId>,
     samples: u64,
     /// Once this is full, the profile takes no new frames, stacks, threads or processes.
     quota: Quota,
@@ -131,9 +135,10 @@ impl ProfileBuilder {
         self.tables.profile.add(stack, labels, values);
     }
 
-    /// See [`Profile::rescale`].
+    /// See [`Profile::rescale`]. A thread has one clock for all its scripts, so `factor` gets labels without those.
     pub fn rescale(&mut self, factor: impl Fn(LabelsId) -> f64) {
-        self.tables.profile.rescale(factor);
+        let Tables { profile, without_script, .. } = &mut self.tables;
+        profile.rescale(|labels| factor(without_script.get(&labels).copied().unwrap_or(labels)));
     }
 
     /// The profile so far. More samples may be added afterwards.
@@ -220,6 +225,7 @@ impl ProcessWriter<'_> {
         if !stack.ptr_eq(&last.stack) {
             *last = Interned { stack: stack.clone(), id: self.tables.intern_stack(stack, &mut self.handles.path) };
         }
+        let labels = thread.script.as_ref().map_or(labels, |script| self.tables.add_script(labels, script));
         self.tables.add(last.id, labels, elapsed, values);
     }
 
@@ -289,7 +295,32 @@ impl ProcessWriter<'_> {
 
 impl Tables {
     fn new(profile: Profile, quota: Quota) -> Self {
-        Self { profile, addressed_frames: FxHashMap::default(), samples: 0, quota, has_truncated_stack: false }
+        Self {
+            profile,
+            addressed_frames: FxHashMap::default(),
+            with_script: FxHashMap::default(),
+            without_script: FxHashMap::default(),
+            samples: 0,
+            quota,
+            has_truncated_stack: false,
+        }
+    }
+
+    /// The same labels and the script, if the profile has room for them.
+    fn add_script(&mut self, labels: LabelsId, script: &Rc<str>) -> LabelsId {
+        let key = (labels, script.clone());
+        if let Some(&known) = self.with_script.get(&key) {
+            return known;
+        }
+        if !self.quota.admits(&mut self.profile) {
+            return labels;
+        }
+        let mut longer = self.profile.labels(labels).to_vec();
+        longer.push(self.profile.text_label("script", script));
+        let longer = self.profile.intern_labels(longer);
+        self.with_script.insert(key, longer);
+        self.without_script.insert(longer, labels);
+        longer
     }
 
     fn add(&mut self, stack: StackId, labels: LabelsId, elapsed: Duration, values: &[i64]) {

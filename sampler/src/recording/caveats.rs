@@ -136,6 +136,10 @@ impl Outcome<'_> {
             let message =
                 format!("the app's resident memory did not grow in {seconds:.1} s. Capture under load, or for longer.");
             Problem::new(Code::Idle, message)
+        } else if self.has_only_idle_workers() {
+            let message = "no PHP process had a request or a script to run, and idle workers are not shown. Capture \
+                           under load.";
+            Problem::new(Code::Idle, message)
         } else if cpu_seconds > if is_starved { MIN_BUSY_CORES_IF_STARVED } else { MIN_BUSY_CORES } * seconds {
             let message = format!(
                 "the app used {cpu_seconds:.1} s of CPU, but none of the sidecar's {} samples caught it running. \
@@ -161,6 +165,12 @@ impl Outcome<'_> {
             );
             Problem::new(Code::Idle, message)
         }
+    }
+
+    /// Any other runtime has a stack for a thread that waits, so only PHP leaves these kinds empty.
+    fn has_only_idle_workers(&self) -> bool {
+        matches!(self.settings.kind, Kind::Wall | Kind::Threads)
+            && self.roster.targets().iter().all(|target| target.runtime == Some(Runtime::Php))
     }
 
     /// Ends a remedy with that kind, unless no process has it.

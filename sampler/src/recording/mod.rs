@@ -31,6 +31,7 @@ use podspy_api::record::{Cost, Quality};
 use podspy_api::{CaptureId, Kind, Problem, Runtime, Settings, Target};
 use podspy_procinfo::Identity;
 use podspy_profile::{Assessment, Profile, Quota};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::absences::notes_on_left_out;
@@ -79,6 +80,8 @@ pub struct Recording {
     builder: ProfileBuilder,
     /// The notes of the engines that have read its processes.
     engine_notes: Vec<Problem>,
+    /// The PHP processes that have not been seen at work. A pool starts and ends spare workers all the time.
+    spare_workers: FxHashSet<Identity>,
     dropped: u64,
     /// How many processes have had their first sample.
     arrivals: u64,
@@ -104,6 +107,7 @@ impl Recording {
             builder: ProfileBuilder::new(weighting.empty_profile(period)),
             weighting,
             engine_notes: Vec::new(),
+            spare_workers: FxHashSet::default(),
             dropped: 0,
             arrivals: 0,
             next_rate: None,
@@ -194,7 +198,8 @@ impl Recording {
     /// Stops sampling a process because of `problem`, or without one because it has exited or called `exec`.
     pub fn remove(&mut self, member: Member, problem: Option<&Problem>, now: Instant) {
         let has_company = self.is_history() || self.roster.member_count() > 1;
-        if problem.is_none() && has_company && self.is_idle_native(member.identity) {
+        let is_idle = self.is_idle_native(member.identity) || self.spare_workers.contains(&member.identity);
+        if problem.is_none() && has_company && is_idle {
             self.roster.erase(member.identity);
         } else {
             self.roster.remove(member, problem, self.schedule.elapsed(now), now);
@@ -229,6 +234,7 @@ impl Recording {
     }
 
     fn forget(&mut self, identity: Identity) {
+        self.spare_workers.remove(&identity);
         self.batching.forget(identity);
         self.usage.forget(identity);
         self.weighting.forget(identity);
@@ -286,6 +292,13 @@ impl Recording {
             interval: self.schedule.interval(),
         };
         self.arrivals += u64::from(context.is_first);
+        if target.runtime == Some(Runtime::Php) {
+            if sample.has_stacks() {
+                self.spare_workers.remove(&identity);
+            } else if context.is_first {
+                self.spare_workers.insert(identity);
+            }
+        }
         self.weighting.add(sample, &context, &mut self.builder.process(identity, target, sample));
         self.adapt_period(now);
     }

@@ -52,7 +52,7 @@ pub struct Activity {
     pub counters: Option<RunCounters>,
 }
 
-/// An interpreter with a global lock. The methods are listed in the order in which a sample calls them.
+/// An interpreter with a global lock, or with one thread. The methods are listed in the order in which a sample calls them.
 ///
 /// A method that fails to read something counts that in [`Sample::dropped`], and carries on.
 pub trait Interpreter {
@@ -85,6 +85,9 @@ pub trait Interpreter {
     /// later that time and that call are, the more of a thread's short bursts of work go unseen.
     fn stack(&mut self, handle: &Self::Handle, activity: Activity, on_copied: &mut dyn FnMut(Instant))
     -> Option<Stack>;
+
+    /// Adds to a thread whatever else the last call of [`Self::stack`] has found out.
+    fn complete(&self, _thread: &mut Thread) {}
 
     /// Whether a thread that held the lock as the sample began is known to hold it no longer.
     fn has_released_lock(&mut self, _handle: &Self::Handle) -> bool {
@@ -184,6 +187,7 @@ impl<I: Interpreter> InterpreterReader<I> {
         let activity = Activity { is_on_cpu: true, holds_lock: vm_thread.holds_lock, counters: None };
         let mut confirm = |at| thread.is_on_cpu = vm_thread.tid.is_some_and(|tid| tasks.has_stayed_on_cpu(tid, at));
         thread.stack = self.interpreter.stack(&vm_thread.handle, activity, &mut confirm);
+        self.interpreter.complete(&mut thread);
         sample.dropped += u64::from(thread.stack.is_none());
         thread
     }
@@ -210,6 +214,7 @@ impl<I: Interpreter> InterpreterReader<I> {
                 tid.filter(|_| thread.state != State::Running).and_then(|tid| self.kernel.tasks.counters(tid));
             let activity = Activity { is_on_cpu: false, holds_lock, counters };
             thread.stack = self.interpreter.stack(&vm_thread.handle, activity, &mut |_| {});
+            self.interpreter.complete(&mut thread);
             sample.dropped += u64::from(thread.stack.is_none());
         }
         thread

@@ -21,6 +21,7 @@ mod support;
 
 use podspy_api::{Engine, Runtime, Settings, Target};
 
+pub use self::php::is_fpm_master;
 pub use self::python::note_on_greenlets;
 pub use self::reader::{NotStarted, StackReader, StackRequest, TaskReader};
 pub use self::support::{InterpreterSignature, Signature, Support};
@@ -46,9 +47,10 @@ pub fn attach(engine: Engine, target: &Target, settings: &Settings) -> anyhow::R
         Engine::Ruby => Box::new(ruby::attach(target)?),
         Engine::Rbspy => Box::new(ruby::Rbspy::start(target.pid, settings)?),
         Engine::Python | Engine::PySpy => Box::new(python::attach(target)?),
+        Engine::Php => Box::new(php::attach(target)?),
         Engine::Perf => Box::new(perf::attach(target, settings)?),
         Engine::GoMemory => Box::new(go::WallReader::attach(target.pid)?),
-        Engine::Auto | Engine::GoPprof | Engine::Php | Engine::Inspector | Engine::Hotspot | Engine::Unknown(_) => {
+        Engine::Auto | Engine::GoPprof | Engine::Inspector | Engine::Hotspot | Engine::Unknown(_) => {
             anyhow::bail!("the engine {engine} takes no samples")
         }
     })

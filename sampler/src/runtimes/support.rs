@@ -35,6 +35,8 @@ pub struct Detected {
 pub struct InterpreterSignature {
     /// The name of the interpreter's program without a version, such as `ruby`. Its library has `lib` before that.
     pub name: &'static str,
+    /// The words that follow `name` in the names of its other programs, as `fpm` does in `php-fpm8.2`.
+    pub variants: &'static [&'static str],
     /// How the names of the usual commands begin. They are all there is to go by if a process cannot be read.
     pub commands: &'static [&'static str],
     /// A symbol by which the interpreter is found in a file of any name.
@@ -68,7 +70,8 @@ impl InterpreterSignature {
     /// Whether the interpreter's name is followed by nothing, a version or an extension, and not by another word.
     fn is_own_name(&self, name: &str) -> bool {
         let Some(rest) = name.strip_prefix(self.name) else { return false };
-        let rest = rest.trim_start_matches('-');
+        let variant = self.variants.iter().find_map(|variant| rest.strip_prefix('-')?.strip_prefix(variant));
+        let rest = variant.unwrap_or(rest).trim_start_matches('-');
         // A library with only a major version in its name, as libpython3.so is, forwards to the real one.
         let is_forwarder = rest.strip_suffix(".so").is_some_and(|version| version.len() == 1);
         !rest.starts_with(|c: char| c.is_alphabetic() || c == '_') && !is_forwarder

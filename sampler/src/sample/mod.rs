@@ -89,10 +89,12 @@ pub struct Thread {
     pub holds_lock: bool,
     /// Its page faults since it was last seen as memory rose. They are counted only where no lock names one suspect.
     pub new_faults: Option<u64>,
-    /// Whether the interpreter does not know it, as with a thread that a C library started.
+    /// Whether the interpreter does not know it, as with a thread that a C library started, or PHP's between requests.
     pub is_native: bool,
     /// The server that it waits for, if all stacks were requested and the kernel tells.
     pub remote: Option<SocketAddr>,
+    /// The script that it runs, where one process serves many, as PHP's workers do.
+    pub script: Option<Rc<str>>,
     /// The stack is missing if it was not needed, or could not be read whole.
     pub stack: Option<Stack>,
     /// The same stack, and under it the compiled code that an interpreter has called, if that was requested and found.
@@ -118,6 +120,7 @@ impl Thread {
             new_faults: None,
             is_native: false,
             remote: None,
+            script: None,
             stack: None,
             with_native_frames: None,
         }

@@ -17,6 +17,7 @@ mod go;
 mod held;
 mod kernel;
 mod perf;
+mod php;
 mod plans;
 mod platforms;
 mod program;

@@ -219,9 +219,9 @@ impl Captured {
     /// The weight of the stacks that hold a method of this name, in whichever class.
     pub fn under(&self, method: &str) -> f64 {
         let holds_it = |sample: &Sample<'_>| {
-            self.frames(*sample)
-                .iter()
-                .any(|frame| frame.name.rsplit(['#', '.']).next() == Some(method) && !frame.name.starts_with("block"))
+            self.frames(*sample).iter().any(|frame| {
+                frame.name.rsplit(['#', '.', ':']).next() == Some(method) && !frame.name.starts_with("block")
+            })
         };
         self.profile.samples().filter(holds_it).map(|sample| sample.values[self.profile.default_column()] as f64).sum()
     }

@@ -13,7 +13,7 @@ use crate::program::Program;
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, settings_for};
 use crate::split::{self, Measured};
 use crate::trouble::{Scene, Trouble, allowed_cpus, keep_to};
-use crate::versions::{free_threaded_pythons, newest, wants_all_versions};
+use crate::versions::{NEWEST_PHP, free_threaded_pythons, newest, wants_all_versions};
 
 const TOLERANCE: f64 = 0.03;
 const SAMPLES_PER_RUN: u64 = 1500;
@@ -43,6 +43,16 @@ fn ways() -> Vec<Way> {
         );
     }
     ways
+}
+
+/// PHP takes part in three scenes, and with all versions in every one.
+fn takes_part(way: &Way, trouble: Trouble, mode: &str) -> bool {
+    way.runtime != NEWEST_PHP
+        || wants_all_versions()
+        || matches!(
+            (trouble, mode),
+            (Trouble::None, "longer_requests") | (Trouble::Crowded | Trouble::Throttled(_), "busy")
+        )
 }
 
 /// The free-threaded builds take part in two scenes, and with all versions in every one.
@@ -255,7 +265,9 @@ fn is_note_enough(way: Way, trouble: Trouble, mode: &str) -> bool {
 
 #[track_caller]
 fn assert_true(trouble: Trouble, mode: &'static str) {
-    assert_true_by(&[ways(), free_threaded_ways(trouble, mode)].concat(), trouble, mode);
+    let mut ways = ways();
+    ways.retain(|way| takes_part(way, trouble, mode));
+    assert_true_by(&[ways, free_threaded_ways(trouble, mode)].concat(), trouble, mode);
 }
 
 fn assert_true_by_perf(trouble: Trouble, mode: &'static str) {
@@ -295,6 +307,9 @@ fn cpu_of_short_requests_with_sleeps_between() {
 fn cpu_of_requests_that_are_too_short_to_sample_exactly_says_so() {
     for way in ways().into_iter().filter(|way| way.engine == Engine::Auto) {
         for (trouble, mode) in [(Trouble::None, "bursts"), (Trouble::SingleCpu, "requests")] {
+            if !takes_part(&way, trouble, mode) {
+                continue;
+            }
             let mut totals = Totals::default();
             run_apart(way, trouble, mode, SAMPLES_FOR_NOTE, &mut totals);
             let is_noted = totals.has_note("too brief to sample exactly") || totals.is_bias_noted();

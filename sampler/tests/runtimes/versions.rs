@@ -9,6 +9,9 @@ use podspy_api::Runtime;
 pub const OLDEST_RUBY: &str = "ruby-2.7";
 pub const NEWEST_RUBY: &str = "ruby-4.0";
 pub const NEWEST_PYTHON: &str = "python-3.15";
+pub const NEWEST_PHP: &str = "php-8.5";
+/// Debian's build is stripped, and comes with Apache's module and Excimer.
+pub const DEBIANS_PHP: &str = "debian/php-8.2";
 pub const NEWEST_FREE_THREADED: &str = "free-threaded/python-3.14";
 
 /// Each list goes from the oldest version to the newest.
@@ -23,10 +26,12 @@ const PYTHONS: &[&str] = &[
     "python-3.14",
     NEWEST_PYTHON,
 ];
+/// Neither conda-forge nor Debian has 8.3.
+const PHPS: &[&str] = &["php-7.4", "php-8.0", "php-8.1", DEBIANS_PHP, "debian/php-8.4", NEWEST_PHP];
 
 /// Each of these is named for what sets it apart from amd64 with glibc. Those for arm64 run in QEMU.
 const OF_OTHER_PLATFORMS: &[&str] =
-    &["musl/ruby-3.1", "arm64/ruby-2.7", "arm64/ruby-3.3", "musl/python-3.11", "arm64/python-3.11"];
+    &["musl/ruby-3.1", "arm64/ruby-2.7", "arm64/ruby-3.3", "musl/python-3.11", "arm64/python-3.11", "arm64/php-8.2"];
 
 pub fn rubies() -> Vec<&'static str> {
     chosen(RUBIES)
@@ -40,6 +45,10 @@ pub fn rubies_from(oldest: &str) -> Vec<&'static str> {
 
 pub fn pythons() -> Vec<&'static str> {
     chosen(PYTHONS)
+}
+
+pub fn phps() -> Vec<&'static str> {
+    chosen(PHPS)
 }
 
 /// The chosen free-threaded builds. conda-forge has none of 3.15.
@@ -63,14 +72,14 @@ pub fn is_emulated(runtime: &str) -> bool {
     runtime.starts_with("arm64")
 }
 
-/// The chosen versions of every runtime.
+/// The chosen versions of every runtime that has threads.
 pub fn interpreters() -> Vec<&'static str> {
     [rubies(), pythons()].concat()
 }
 
 /// The newest version of a runtime that is sampled.
 pub fn newest(runtime: Runtime) -> &'static str {
-    let newest = interpreters().into_iter().rfind(|version| language(version) == runtime.to_string());
+    let newest = interpreters().into_iter().chain(phps()).rfind(|version| language(version) == runtime.to_string());
     newest.unwrap_or_else(|| panic!("the tests have no version of {runtime}"))
 }
 
@@ -84,6 +93,7 @@ pub fn extension(runtime: &str) -> &'static str {
     match language(runtime) {
         "ruby" => "rb",
         "python" => "py",
+        "php" => "php",
         other => panic!("the tests have no programs in {other}"),
     }
 }

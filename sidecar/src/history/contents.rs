@@ -108,7 +108,12 @@ impl Segment {
 
     pub fn is_dump_of(&self, container: &str) -> bool {
         let is_in_it = |target: &Target| target.problem.is_none() && target.container.as_deref() == Some(container);
-        self.file.is_some() && self.targets.iter().any(is_in_it)
+        self.has_answer() && self.targets.iter().any(is_in_it)
+    }
+
+    /// Whether a snapshot says how things stood. A pool of idle PHP workers has no stacks, and that is an answer too.
+    pub fn has_answer(&self) -> bool {
+        self.file.is_some() || self.gap.as_ref().is_some_and(|gap| gap.code == Code::Idle)
     }
 
     /// Whether the collector's feed takes it. Thread dumps are for one pod's incident, and make no series.

@@ -55,7 +55,7 @@ impl Query<'_> {
         // A gap is chosen only if there is nothing else, and then says why.
         let remoteness = |segment: &&Segment| {
             let distance = self.start().max(segment.ended) - self.start().min(segment.ended);
-            (segment.file.is_none(), distance)
+            (!segment.has_answer(), distance)
         };
         // A dump from just after an exit has only the pod's other containers.
         let last_words = self.exited.and_then(|container| of_kind().rfind(|segment| segment.is_dump_of(container)));

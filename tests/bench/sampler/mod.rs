@@ -1,6 +1,7 @@
 //! What sampling costs, beside stock rbspy and py-spy on the same target at the same rate.
 
 mod floor;
+mod php;
 mod sidecar;
 mod targets;
 
@@ -18,6 +19,7 @@ pub const PARTS: &[Part] = &[
     ("deep", deep),
     ("python", python),
     ("django", django),
+    ("php", php::measure),
     ("floor", floor::measure),
     ("sleepers", sleepers),
     ("sharing", sharing),

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use podspy_tests::manifest::{GO_IMAGE, NATIVE_IMAGE, OPERATOR_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
+use podspy_tests::manifest::{GO_IMAGE, NATIVE_IMAGE, OPERATOR_IMAGE, PHP_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
 
 use super::debian::Debian;
 use super::{Archive, Image, Layer, Purpose};
 use crate::checkout;
-use crate::install::{GO, Tools};
+use crate::install::{FPM_PACKAGES, GO, Tools};
 use crate::process::{Run, step};
 
 /// Debian 12 has Ruby 3.1, which `engine=rbspy` can read too.
@@ -24,6 +24,7 @@ pub fn sample_apps(tools: &Tools, purpose: Purpose) -> Result<Vec<Archive>> {
     Ok(vec![
         rails_app(purpose)?,
         python_app(purpose)?,
+        php_app(tools, purpose)?,
         go_app(tools, purpose)?,
         operator(tools, purpose)?,
         native_app(tools, purpose)?,
@@ -54,6 +55,24 @@ pub fn python_app(purpose: Purpose) -> Result<Archive> {
         ..Image::default()
     };
     write_on_debian(&image, &PYTHON_BASE, "python")
+}
+
+/// As in PHP's own images, FPM's master runs as root and its workers do not.
+pub fn php_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
+    let image = Image {
+        name: PHP_IMAGE,
+        user: "0:0",
+        command: &["php-fpm8.2", "--no-php-ini", "--define=zend_extension=opcache", "--fpm-config=/app/fpm.conf"],
+        environment: &["PATH=/usr/sbin:/usr/bin:/bin"],
+        working_folder: "/app",
+        purpose,
+        ..Image::default()
+    };
+    let inputs = [FPM_PACKAGES.join(" ").into_bytes(), app_layer("php")?.into_tar()?];
+    image.write_once(&[&inputs[0], &inputs[1]], &purpose.output("podspy-php.tar")?, || {
+        step(format!("Building {}", image.name));
+        Ok(vec![Debian::layer_of(&tools.install_fpm()?)?, app_layer("php")?])
+    })
 }
 
 fn write_on_debian(image: &Image, base: &Debian, app: &str) -> Result<Archive> {

@@ -1,5 +1,7 @@
 //! A layer of Debian packages. mmdebstrap resolves them in the named release, whichever one the host runs.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use super::{Layer, sha256};
@@ -40,8 +42,13 @@ impl Debian {
             Mmdebstrap::fetch()?.unpack(self.release, self.packages, &work.path().join("tree"))?;
             std::fs::rename(work.path().join("tree"), &tree)?;
         }
+        Self::layer_of(&tree)
+    }
+
+    /// Packs packages that are already unpacked.
+    pub fn layer_of(tree: &Path) -> Result<Layer> {
         let mut layer = Layer::default();
-        layer.add_tree("".as_ref(), &tree, OMITTED)?;
+        layer.add_tree("".as_ref(), tree, OMITTED)?;
         layer.add_folder("tmp".as_ref(), 0o1777)?;
         Ok(layer)
     }

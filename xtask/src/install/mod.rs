@@ -3,11 +3,13 @@
 pub mod apt;
 mod conda;
 mod debian;
+mod php;
 mod platforms;
 mod runtimes;
 
 pub use conda::{CLIENTS, DELVE, GO, HELM_3, LINTERS, NODE, PAGE_LINTERS, ROOTS, S3, Tools, UVLOOP};
 pub use debian::Mmdebstrap;
+pub use php::FPM_PACKAGES;
 pub use runtimes::Versions;
 
 use std::env;

@@ -114,6 +114,7 @@ impl Tools {
         for (name, source) in EMULATED {
             installer.debian_build(name, &source)?;
         }
+        self.install_other_phps()?;
         installer.musl_build("musl/python-3.11", &PYTHON, PYTHON_OPTIONS)?;
         // Building Ruby takes another.
         let base = format!("--with-baseruby={}/ruby-3.1/bin/ruby", self.folder().display());
@@ -121,13 +122,13 @@ impl Tools {
     }
 }
 
-struct Installer<'a> {
+pub(super) struct Installer<'a> {
     tools: &'a Path,
     mmdebstrap: OnceCell<Mmdebstrap>,
 }
 
 impl<'a> Installer<'a> {
-    fn new(tools: &'a Tools) -> Self {
+    pub(super) fn new(tools: &'a Tools) -> Self {
         Self { tools: tools.folder(), mmdebstrap: OnceCell::new() }
     }
 
@@ -193,7 +194,7 @@ impl<'a> Installer<'a> {
     }
 
     /// Writes a script that becomes QEMU, running `program` with the libraries under `root`.
-    fn write_launcher(&self, folder: &Path, language: &str, root: &Path, program: &Path) -> Result<()> {
+    pub(super) fn write_launcher(&self, folder: &Path, language: &str, root: &Path, program: &Path) -> Result<()> {
         let qemu = self.tools.join("qemu/usr/bin/qemu-aarch64-static");
         let command = shell_words([&qemu, Path::new("-L"), root, program].map(Path::to_string_lossy));
         let launcher = folder.join("bin").join(language);
@@ -219,7 +220,7 @@ impl<'a> Installer<'a> {
     }
 
     /// Fills a folder of the tools, unless it was last filled by the same `recipe`.
-    fn once(&self, name: &str, recipe: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    pub(super) fn once(&self, name: &str, recipe: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let folder = self.tools.join(name);
         // The receipt is written last, so that an interrupted install is done again.
         let receipt = folder.join(".installed");
@@ -235,7 +236,7 @@ impl<'a> Installer<'a> {
         Ok(folder)
     }
 
-    fn mmdebstrap(&self) -> Result<&Mmdebstrap> {
+    pub(super) fn mmdebstrap(&self) -> Result<&Mmdebstrap> {
         if let Some(mmdebstrap) = self.mmdebstrap.get() {
             return Ok(mmdebstrap);
         }

@@ -10,15 +10,17 @@ use crate::checkout::cargo;
 use crate::process::{Run, step};
 
 /// The oldest and the newest version of each runtime and the newest free-threaded Python, which every test run uses.
-const ALWAYS: [Toolset; 5] = [
+const ALWAYS: [Toolset; 7] = [
     Toolset::unlinked("ruby-2.7", &["ruby=2.7.2"]),
     Toolset::unlinked("ruby-4.0", &["ruby=4.0.6"]),
     Toolset::unlinked("python-3.8", &["python=3.8"]),
     Toolset::unlinked("python-3.15", &["python=3.15"]),
     Toolset::unlinked("free-threaded/python-3.14", &["python=3.14=*_cp314t"]),
+    Toolset::unlinked("php-7.4", &["php=7.4"]),
+    Toolset::unlinked("php-8.5", &["php=8.5"]),
 ];
 /// The other minor versions that conda-forge has.
-const IN_BETWEEN: [Toolset; 12] = [
+const IN_BETWEEN: [Toolset; 14] = [
     Toolset::unlinked("ruby-3.1", &["ruby=3.1.2"]),
     Toolset::unlinked("ruby-3.2", &["ruby=3.2.2"]),
     Toolset::unlinked("ruby-3.3", &["ruby=3.3.6"]),
@@ -31,6 +33,8 @@ const IN_BETWEEN: [Toolset; 12] = [
     Toolset::unlinked("python-3.14", &["python=3.14"]),
     Toolset::unlinked("free-threaded/python-3.13", &["python=3.13=*_cp313t"]),
     Toolset::unlinked("legacy/python-3.7", &["python=3.7"]),
+    Toolset::unlinked("php-8.0", &["php=8.0"]),
+    Toolset::unlinked("php-8.1", &["php=8.1"]),
 ];
 /// The releases of Go whose memory is read, apart from the newest. conda-forge has no 1.14.
 const OLDEST_GO: Toolset = Toolset::unlinked("go-1.13", &["go-nocgo=1.13"]);
@@ -175,6 +179,7 @@ impl Tools {
     pub fn install_peers(&self) -> Result<()> {
         apt::install(&[PUMA, RAILS])?;
         self.install(&[&PEERS, &DJANGO])?;
+        self.install_fpm()?;
         let root = self.folder().join("rbspy");
         if !root.join("bin/rbspy").exists() {
             step(format!("Building {RBSPY}"));

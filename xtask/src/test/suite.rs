@@ -68,11 +68,13 @@ fn prepare_from_debian(suites: &[Suite], cluster: &Cluster, versions: Versions) 
     if suites.contains(&Suite::Sidecar) {
         apt::install(&[apt::MUSL])?;
         apt::install(&apt::BROWSER)?;
+        cluster.tools().install_fpm()?;
     }
     if suites.iter().any(|suite| suite.needs_cluster()) {
         cluster.prepare_host().with_context(|| format!("the test cluster cannot start ({WITHOUT_CLUSTER})"))?;
         image::rails_app(Purpose::Test)?;
         image::python_app(Purpose::Test)?;
+        image::php_app(cluster.tools(), Purpose::Test)?;
     }
     Ok(())
 }

@@ -23,6 +23,11 @@ pub fn shown_by(kind: Kind, live: &Live) -> Vec<Check> {
     let check = |what, seconds, obstacle| Check { what, seconds, obstacle };
     let mut checks = Vec::new();
     match kind {
+        Kind::Cpu if has(live, Runtime::Php) => {
+            let cause = "PHP does not show when its collector runs. See gc_status() in the app.";
+            let obstacle = Problem::new(Code::UnsupportedRuntime, cause);
+            checks.push(check("garbage collection in PHP", RATE_SECONDS, Some(obstacle)));
+        }
         Kind::Cpu => checks.push(check("garbage collection", RATE_SECONDS, None)),
         Kind::Wall => checks.extend(shown_by_wall(live)),
         Kind::Goroutine => {

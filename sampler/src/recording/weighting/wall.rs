@@ -61,6 +61,12 @@ impl Wall {
             let labels = writer.thread_labels(thread, thread.state.label());
             add_thread(thread, labels, &mut last_seen.waiting, context, &[1, weight.as_nanos() as i64], writer);
         }
+        // The time that a worker spends between requests is not that of its next stack.
+        for thread in sample.threads.iter().filter(|thread| thread.is_native) {
+            if threads.knows(thread) {
+                threads.of(thread).at = Some(context.elapsed);
+            }
+        }
         if !sample.groups.is_empty() {
             self.groups.entry(context.identity).or_default().add(&sample.groups, context, writer);
         }

@@ -22,6 +22,7 @@ pub const SUPPORT: Support = Support { signature: Signature::Interpreter(&SIGNAT
 
 pub const SIGNATURE: InterpreterSignature = InterpreterSignature {
     name: "python",
+    variants: &[],
     commands: &["python", "gunicorn", "uvicorn", "uwsgi", "celery", "hypercorn"],
     export: Some(RUNTIME_SYMBOL),
     version: |memory, file| exported_version(memory, file).or_else(|| version_in_name(file.name())),

@@ -16,6 +16,7 @@ pub const SUPPORT: Support = Support { signature: Signature::Interpreter(&SIGNAT
 
 pub const SIGNATURE: InterpreterSignature = InterpreterSignature {
     name: "ruby",
+    variants: &[],
     commands: &["ruby", "puma", "unicorn", "pitchfork", "sidekiq", "bundle", "rails", "rake", "falcon"],
     export: None,
     version: exported_version,

@@ -1,0 +1,4 @@
+<?php
+// parked.php includes this file.
+
+return eval('return Shop\concurrently($waits);');
