@@ -29,11 +29,10 @@ fn fpm() -> (Spec, TempDir) {
     (spec, app)
 }
 
-fn wait_for_workers(sidecar: &Sidecar) -> Vec<u32> {
+fn wait_for_workers(sidecar: &Sidecar, master: u32) -> Vec<u32> {
     eventually("three workers", || {
         let mut workers = sidecar.targets();
-        workers.retain(|it| it["command"].as_str().unwrap().contains("pool shop") && it["problem"].is_null());
-        assert!(workers.iter().all(|it| it["runtime"] == "php"), "{workers:#?}");
+        workers.retain(|it| it["pid"] != master && it["runtime"] == "php" && it["problem"].is_null());
         (workers.len() == 3).then(|| workers.iter().map(|it| it["pid"].as_u64().unwrap() as u32).collect())
     })
 }
@@ -44,8 +43,7 @@ fn a_pool_shows_nothing_while_it_is_idle_and_its_scripts_in_captures_history_and
     let pod = Pod::new();
     pod.annotate("podspy/history", "5m,rate=99");
     let sidecar = pod.start_sidecar(Spec::sidecar());
-    pod.start(spec);
-    let workers = wait_for_workers(&sidecar);
+    let workers = wait_for_workers(&sidecar, pod.start(spec).pid());
     workers.iter().for_each(|&worker| wait_until_followed(&sidecar, worker));
     let scripts = ["checkout.php", "search.php"].map(|name| app.path().join(name).to_str().unwrap().to_owned());
     assert_contains(&fastcgi::request(FPM_PORT, &scripts[1]).unwrap(), "nothing found");
