@@ -76,9 +76,13 @@ pub fn clean_up(assignment: &Assignment) {
 }
 
 /// Whether [`clean_up`] must be called again. Node opens its inspector only once a synchronous call has returned, which
-/// may be long after [`take`] has given up.
+/// may be long after [`take`] has given up. A JVM that hangs carries out its commands as late.
 pub fn needs_clean_up(assignment: &Assignment) -> bool {
-    assignment.engine == Engine::Inspector && node::needs_clean_up(&assignment.process)
+    match assignment.engine {
+        Engine::Inspector => node::needs_clean_up(&assignment.process),
+        Engine::Hotspot => jvm::needs_clean_up(&assignment.process),
+        _ => false,
+    }
 }
 
 fn does_not_attach(engine: Engine) -> Problem {

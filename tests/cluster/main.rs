@@ -9,6 +9,7 @@ mod failures;
 mod go;
 mod incidents;
 mod injection;
+mod jvm;
 mod leak;
 mod manual;
 mod perf;

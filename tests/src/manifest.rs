@@ -22,6 +22,10 @@ pub const OPERATOR_IMAGE: &str = "localhost/podspy-operator:dev";
 pub const GO_PORT: u16 = 8080;
 pub const GO_HOT_FUNCTION: &str = "main.hashOrders";
 
+pub const JAVA_IMAGE: &str = "localhost/podspy-java:dev";
+pub const JAVA_PORT: u16 = 8080;
+pub const JAVA_HOT_METHOD: &str = "shop.Shop.bestDiscount";
+
 pub const NATIVE_IMAGE: &str = "localhost/podspy-native:dev";
 pub const NATIVE_HOT_FUNCTION: &str = "price_orders";
 
@@ -69,6 +73,11 @@ pub fn go(name: &str, flags: &[&str]) -> Value {
 /// The Go app as an operator: it calls `main.reconcile` 50 times a second, and counts that at `/progress`.
 pub fn operator(name: &str) -> Value {
     with_image(go(name, &["-idle", "-operate", "-pprof=none"]), OPERATOR_IMAGE)
+}
+
+/// A servlet on Tomcat. It keeps itself busy.
+pub fn java(name: &str) -> Value {
+    serving(pod(name, JAVA_IMAGE), JAVA_PORT)
 }
 
 /// A C program that keeps a core busy.

@@ -68,7 +68,7 @@ pub fn await_signalled(process: &Process, tmp: &Tmp) {
 }
 
 /// A socket without the thread is left over from the container's last run, or is that of another container's JVM.
-fn is_listening(process: &Process, tmp: &Tmp) -> bool {
+pub fn is_listening(process: &Process, tmp: &Tmp) -> bool {
     tmp.socket().exists() && tasks::has(process, tasks::LISTENER)
 }
 

@@ -31,12 +31,17 @@ mod threads;
 mod tmp;
 mod weights;
 
+use std::time::Duration;
+
 use podspy_api::{Kind, Problem, Settings};
 use podspy_sampler::survey::Process;
 
 use self::socket::Jvm;
 use self::tmp::Tmp;
 use crate::{Request, Taken};
+
+/// A listener that has nothing to do answers at once.
+const IDLE_LISTENER_WAIT: Duration = Duration::from_secs(1);
 
 pub fn check(process: &Process, settings: &Settings) -> Result<(), Problem> {
     let tmp = Tmp::of(process)?;
@@ -66,4 +71,12 @@ pub fn clean_up(process: &Process) {
         recorder::discard_ours(&jvm);
     }
     jvm.tmp.remove_own_files();
+}
+
+/// A listener that does not answer may have a command of ours in its queue, which will start a recording or write one.
+pub fn needs_clean_up(process: &Process) -> bool {
+    let Ok(tmp) = Tmp::of(process) else { return false };
+    let jvm = Jvm::new(process, tmp);
+    let may_have_command = recorder::has_run(process) && listener::is_listening(process, &jvm.tmp);
+    jvm.tmp.has_own_files() || (may_have_command && jvm.command("VM.version", IDLE_LISTENER_WAIT).is_err())
 }

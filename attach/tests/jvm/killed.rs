@@ -38,6 +38,11 @@ fn kill_at(app: &App, settings: &str, is_at_step: impl Fn() -> bool) -> bool {
 fn clean_up(app: &mut App) {
     podspy_attach::clean_up(&assign(app.pid(), &settings("cpu")).unwrap());
     app.assert_unharmed();
+    eventually("nothing to be owed", || (!needs_clean_up(app)).then_some(()));
+}
+
+fn needs_clean_up(app: &App) -> bool {
+    podspy_attach::needs_clean_up(&assign(app.pid(), &settings("cpu")).unwrap())
 }
 
 #[test]
@@ -76,6 +81,9 @@ fn at_each_step_the_app_lives_and_nothing_is_left() {
         assert!(kill_at(&app, "duration=10m", || app.is_recording_for_us() && app.files().is_empty()));
         assert_eq!(app.files(), [""; 0]);
         assert!(app.command("JFR.check").contains("duration="));
+        app.signal(Signal::STOP);
+        eventually("a JVM that hangs to stay on the list", || needs_clean_up(&app).then_some(()));
+        app.signal(Signal::CONT);
         clean_up(&mut app);
 
         // A recording that is left to itself ends after 20 s more, and then needs no disk.

@@ -2,6 +2,7 @@
 
 mod goroutines;
 mod holders;
+mod jvm;
 mod pod;
 mod stacks;
 mod vitals;

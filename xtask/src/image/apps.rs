@@ -4,7 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use podspy_tests::manifest::{GO_IMAGE, NATIVE_IMAGE, OPERATOR_IMAGE, PHP_IMAGE, PYTHON_IMAGE, RAILS_IMAGE};
+use podspy_tests::manifest::{
+    GO_IMAGE, JAVA_IMAGE, NATIVE_IMAGE, OPERATOR_IMAGE, PHP_IMAGE, PYTHON_IMAGE, RAILS_IMAGE,
+};
 
 use super::debian::Debian;
 use super::{Archive, Image, Layer, Purpose};
@@ -28,6 +30,7 @@ pub fn sample_apps(tools: &Tools, purpose: Purpose) -> Result<Vec<Archive>> {
         go_app(tools, purpose)?,
         operator(tools, purpose)?,
         native_app(tools, purpose)?,
+        java_app(tools, purpose)?,
     ])
 }
 
@@ -92,6 +95,41 @@ fn app_layer(app: &str) -> Result<Layer> {
     }
     layer.add_symlink("usr/bin/env".as_ref(), "/bin/busybox".as_ref())?;
     Ok(layer)
+}
+
+/// Packs Debian's Tomcat with the newest JDK that the tests have, which compiles the app as it starts.
+fn java_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
+    const BASE: Debian =
+        Debian { release: "bookworm", packages: &["busybox", "libstdc++6", "libtomcat10-embed-java", "zlib1g"] };
+    const UNUSED: &[&str] = &[
+        "jdk/include",
+        "jdk/legal",
+        "jdk/lib/ct.sym",
+        "jdk/lib/fonts",
+        "jdk/lib/server/classes_coh.jsa",
+        "jdk/lib/server/classes_nocoops.jsa",
+        "jdk/lib/server/classes_nocoops_coh.jsa",
+        "jdk/lib/src.zip",
+    ];
+    let image = Image {
+        name: JAVA_IMAGE,
+        user: "1000:1000",
+        command: &["/jdk/bin/java", "-XX:TieredStopAtLevel=1", "Shop.java"],
+        environment: &["PATH=/usr/bin:/bin", "CLASSPATH=/usr/share/java/tomcat10-embed-core.jar"],
+        working_folder: "/app/shop",
+        purpose,
+        ..Image::default()
+    };
+    let home = tools.newest_jdk()?;
+    let recipe = format!("{BASE:?} {UNUSED:?}").into_bytes();
+    let inputs = [&recipe[..], &fs::read(home.join("release"))?, &app_layer("java")?.into_tar()?];
+    image.write_once(&inputs, &purpose.output("podspy-java.tar")?, || {
+        step(format!("Building {}", image.name));
+        let mut jdk = Layer::default();
+        jdk.add_folder("jdk".as_ref(), 0o755)?;
+        jdk.add_tree("jdk".as_ref(), &home, UNUSED)?;
+        Ok(vec![BASE.layer()?, jdk, app_layer("java")?])
+    })
 }
 
 /// Packs the Go app stripped, as deployed programs tend to be.

@@ -1,6 +1,7 @@
 //! What the sampler is tested and measured against.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::Result;
 
@@ -141,6 +142,12 @@ impl Tools {
             Versions::OldestAndNewest => Ok(()),
             Versions::All => self.install(&GO_IN_BETWEEN.each_ref()),
         }
+    }
+
+    /// Installs the newest JDK, and returns its home.
+    pub fn newest_jdk(&self) -> Result<PathBuf> {
+        self.install(&[&JDKS[1]])?;
+        Ok(self.folder().join("jdk-25/lib/jvm"))
     }
 
     pub fn install_jdks(&self, versions: Versions) -> Result<()> {
