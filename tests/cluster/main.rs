@@ -12,6 +12,7 @@ mod injection;
 mod jvm;
 mod leak;
 mod manual;
+mod node;
 mod perf;
 mod php;
 mod planted;

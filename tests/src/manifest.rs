@@ -16,6 +16,9 @@ pub const PHP_IMAGE: &str = "localhost/podspy-php:dev";
 pub const FPM_PORT: u16 = 9000;
 pub const PHP_HOT_METHOD: &str = r"Shop\Cart::bestDiscount";
 
+pub const NODE_IMAGE: &str = "localhost/podspy-node:dev";
+pub const NODE_PORT: u16 = 3000;
+
 pub const GO_IMAGE: &str = "localhost/podspy-go:dev";
 /// The Go app with its debug information.
 pub const OPERATOR_IMAGE: &str = "localhost/podspy-operator:dev";
@@ -50,6 +53,11 @@ pub fn php(name: &str) -> Value {
     pod["spec"]["securityContext"] = json!({});
     pod["spec"]["containers"][0]["securityContext"] = json!({});
     pod
+}
+
+/// Express with two workers, under `npm start`. It keeps itself busy.
+pub fn node(name: &str) -> Value {
+    serving(pod(name, NODE_IMAGE), NODE_PORT)
 }
 
 /// Keeps the Rails app at `host` busy, and is ready once it has had an answer. It opts out of podspy.

@@ -3,6 +3,8 @@
 //! If the worker dies first, the helper closes it. Until the helper is in the app, only the [`Marker`] says that the
 //! inspector is podspy's, and [`Connection::close_abandoned`] closes it.
 
+use std::io;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use podspy_api::Problem;
@@ -23,6 +25,7 @@ const HELPER: &str = "globalThis[Symbol.for('podspy.1')]";
 
 /// A cluster's workers queue for the port, and each may have a stall of seconds.
 pub const MAX_QUEUE_WAIT: Duration = Duration::from_secs(60);
+const MAX_ATTEMPTS: u32 = 3;
 const CLEAN_UP_PATIENCE: Duration = Duration::from_secs(3);
 
 /// What a capture has cost the app so far.
@@ -89,22 +92,22 @@ impl<'a> Connection<'a> {
     ) -> Result<Self, Failure> {
         let port = internals.inspector()?.port;
         let lock = if port == 0 { None } else { Some(lock_port(internals, port, MAX_QUEUE_WAIT)?) };
-        let marker = Marker::of(internals.process);
-        let (address, id) = wait_until_open(internals, &marker, patience)?;
-        let is_ours = marker.claims(&id);
-        if is_ours {
-            // If this fails, the marker is empty, and that claims the inspector too.
-            let _ = marker.write(&id);
-        } else {
-            marker.remove();
-        }
-        let socket = WebSocket::connect(reachable(address), &id, Instant::now() + patience);
-        let socket = socket.map_err(|error| Failure::of_io(internals, &error))?;
+        let mut attempts = 1;
+        let (address, socket, is_ours) = loop {
+            match connect(internals, port, patience) {
+                // An inspector that an earlier signal has opened a second time closes by itself.
+                Err(Broken::Closed(_)) if attempts < MAX_ATTEMPTS => attempts += 1,
+                Err(Broken::Closed(error)) => return Err(Failure::of_io(internals, &error)),
+                Err(Broken::Failed(failure)) => return Err(failure),
+                Ok(connected) => break connected,
+            }
+        };
         let opened_at = is_ours.then(Instant::now);
         let mut connection =
-            Self { internals, cost, socket, opened_at, ends: None, patience, max_bytes, last_id: 0, _lock: lock };
-        let arguments = json!([address.port(), is_ours, port == 0]);
-        if connection.call_after::<bool>(HELPER_SOURCE, "enter", &arguments)? {
+            Self { internals, cost, socket, opened_at, ends: None, patience, max_bytes, last_id: 1, _lock: lock };
+        // `connect` has waited for the answer already.
+        let text = connection.receive(1, SETTLING_TIME)?;
+        if connection.account(&text)? {
             connection.opened_at.get_or_insert_with(Instant::now);
         }
         if is_ours && !address.ip().is_loopback() {
@@ -140,11 +143,12 @@ impl<'a> Connection<'a> {
 
     /// Calls a method of the helper.
     pub fn call<T: DeserializeOwned>(&mut self, method: &str, arguments: &Value) -> Result<T, Failure> {
-        self.call_after("", method, arguments)
+        let text = self.evaluate(&format!("{HELPER}('{method}', ...{arguments})"))?;
+        self.account(&text)
     }
 
-    fn call_after<T: DeserializeOwned>(&mut self, script: &str, method: &str, arguments: &Value) -> Result<T, Failure> {
-        let text = self.evaluate(&format!("{script}{HELPER}('{method}', ...{arguments})"))?;
+    /// Adds the stall in one of the helper's answers to the cost, and returns the result.
+    fn account<T: DeserializeOwned>(&mut self, text: &str) -> Result<T, Failure> {
         let (millis, json) = text.split_once(' ').unwrap_or_default();
         let stall = millis.parse().ok().and_then(|millis: f64| Duration::try_from_secs_f64(millis / 1e3).ok());
         let stall = stall.unwrap_or_default().min(self.patience);
@@ -155,20 +159,24 @@ impl<'a> Connection<'a> {
 
     /// Runs a script that gives a string on the main thread.
     pub fn evaluate(&mut self, script: &str) -> Result<String, Failure> {
+        self.last_id += 1;
+        self.socket.send(&request(self.last_id, script)).map_err(|error| Failure::of_io(self.internals, &error))?;
+        self.receive(self.last_id, self.patience)
+    }
+
+    fn receive(&mut self, id: u64, patience: Duration) -> Result<String, Failure> {
         #[derive(Deserialize)]
         struct Message {
             id: Option<u64>,
             result: Option<Evaluated>,
         }
-        self.last_id += 1;
         let internals = self.internals;
-        self.socket.send(&request(self.last_id, script)).map_err(|error| Failure::of_io(internals, &error))?;
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + patience;
         loop {
             let bytes =
                 self.socket.receive(self.max_bytes, deadline).map_err(|error| Failure::of_io(internals, &error))?;
             let message: Message = self.parse(&String::from_utf8_lossy(&bytes))?;
-            if message.id == Some(self.last_id) {
+            if message.id == Some(id) {
                 let text = message.result.map_or_else(|| Err("it runs no scripts".to_owned()), Evaluated::text);
                 return Ok(text.map_err(|cause| self.problem(&cause))?);
             }
@@ -196,6 +204,30 @@ impl Drop for Connection<'_> {
         self.cost.openings += 1;
         self.cost.open_time += opened_at.elapsed();
     }
+}
+
+enum Broken {
+    Closed(io::Error),
+    Failed(Failure),
+}
+
+/// Connects, and sends the helper as message 1. Returns the address, the socket, and whether the marker claims it.
+fn connect(internals: &Internals<'_>, port: u16, patience: Duration) -> Result<(SocketAddr, WebSocket, bool), Broken> {
+    let marker = Marker::of(internals.process);
+    let (address, id) = wait_until_open(internals, &marker, patience).map_err(Broken::Failed)?;
+    let is_ours = marker.claims(&id);
+    if is_ours {
+        // If this fails, the marker is empty, and that claims the inspector too.
+        let _ = marker.write(&id);
+    } else {
+        marker.remove();
+    }
+    let deadline = Instant::now() + patience;
+    let mut socket = WebSocket::connect(reachable(address), &id, deadline).map_err(Broken::Closed)?;
+    let arguments = json!([address.port(), is_ours, port == 0, std::process::id()]);
+    let script = format!("{HELPER_SOURCE}{HELPER}('enter', ...{arguments})");
+    socket.send(&request(1, &script)).and_then(|()| socket.require_open(deadline)).map_err(Broken::Closed)?;
+    Ok((address, socket, is_ours))
 }
 
 /// The script closes the inspector even if the helper is missing or broken.

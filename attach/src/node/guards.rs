@@ -9,7 +9,7 @@ use std::time::Duration;
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
 use podspy_procinfo::clock::since_boot;
-use podspy_procinfo::processes;
+use podspy_procinfo::{Identity, processes};
 use podspy_sampler::survey::Process;
 use rustix::process::Signal;
 
@@ -36,11 +36,18 @@ pub fn require_safe_signal(internals: &Internals<'_>) -> Result<(), Problem> {
             one_line(&inspector.host, 64)
         ));
     }
-    if is_cluster_primary(process.target.pid) {
+    let workers: Vec<_> = children(process.target.pid).into_iter().map(is_cluster_worker).collect();
+    if workers.contains(&Some(true)) {
         return refuse(
             "is the primary of a cluster, which would pass the signal on to every worker, unchecked. Its workers can be \
              profiled",
         );
+    }
+    if workers.contains(&None) {
+        return refuse(&format!(
+            "has a child that podspy may not read, and would pass the signal on if that is a cluster's worker. Run both \
+             as one user, {START_OPEN}"
+        ));
     }
     match internals.listens_to(Signal::USR1.as_raw()) {
         Some(false) => {}
@@ -83,18 +90,16 @@ pub fn is_port_taken(inspector: &Inspector) -> bool {
     loopback_addresses(inspector).into_iter().any(is_taken)
 }
 
-/// The cluster module gives each worker this variable, which stays in /proc after Node has unset it.
-fn is_cluster_primary(pid: u32) -> bool {
-    let is_worker = |child: u32| {
-        let mut environment = Vec::new();
-        let file = File::open(format!("/proc/{child}/environ"));
-        match file.and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut environment)) {
-            Ok(_) => environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(b"NODE_UNIQUE_ID=")),
-            // A child of another user may be a worker too, unless it has ended.
-            Err(_) => podspy_procinfo::Identity::of(child).is_some(),
-        }
-    };
-    children(pid).into_iter().any(is_worker)
+/// The cluster module gives each worker a variable, which stays in /proc after Node has unset it.
+///
+/// Returns `None` if the process runs and is closed to us.
+fn is_cluster_worker(pid: u32) -> Option<bool> {
+    let mut environment = Vec::new();
+    let file = File::open(format!("/proc/{pid}/environ"));
+    match file.and_then(|file| file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut environment)) {
+        Ok(_) => Some(environment.split(|&byte| byte == 0).any(|entry| entry.starts_with(b"NODE_UNIQUE_ID="))),
+        Err(_) => Identity::of(pid).is_none().then_some(false),
+    }
 }
 
 /// The children of the main thread, which is the only one that forks workers.

@@ -8,6 +8,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   const inspector = load("node:inspector");
   const timers = load("node:timers");
   const WATCH_MILLIS = 500;
+  const MAX_HANG_UP_MILLIS = 800;
 
   /** While podspy has the inspector open: its port, and whether Node chose that port. */
   let opened;
@@ -16,6 +17,8 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   /** The capture's session, with its owner's PID and token, and the time at which it is given up. */
   let capture;
   let watchdog;
+  /** While podspy is connected: its PID, and the inspector's port. */
+  let client;
 
   const millis = () => Number(process.hrtime.bigint()) / 1e6;
   const whenSafe = (action) => Promise.resolve().then(action);
@@ -29,8 +32,28 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     return true;
   }
 
+  /** Whether the process has been killed, which takes it a moment. */
+  function isDying(pid) {
+    try {
+      const status = fs.readFileSync(`/proc/${pid}/status`, "latin1");
+      return /^State:\s+[ZX]/m.test(status) || /^ShdPnd:\s+\w*[13579bdf]\w\w$/m.test(status);
+    } catch {
+      return !exists(pid);
+    }
+  }
+
+  /** Up to Node 24, the app crashes if the inspector's thread finds a hang-up and an answer in one turn. */
+  function letHangUpPass() {
+    if (!client?.pid || !isDying(client.pid)) return;
+    const cell = new Int32Array(new SharedArrayBuffer(4));
+    const deadline = millis() + MAX_HANG_UP_MILLIS;
+    while (hasClient(client.port) && millis() < deadline) Atomics.wait(cell, 0, 0, 10);
+    Atomics.wait(cell, 0, 0, 100);
+  }
+
+  /** 01 is the state of a connection, and 08 of one whose hang-up Node has not seen yet. */
   function hasClient(port) {
-    const established = new RegExp(`:${port.toString(16).padStart(4, "0")} \\S+ 01 `, "i");
+    const established = new RegExp(`:${port.toString(16).padStart(4, "0")} \\S+ 0[18] `, "i");
     return ["tcp", "tcp6"].some((table) => {
       try {
         return established.test(fs.readFileSync(`/proc/self/net/${table}`, "latin1"));
@@ -67,7 +90,8 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
 
   function watch() {
     // Closing would block the loop for as long as a client stays, and a stopped one stays.
-    if (opened && !hasClient(opened.port)) close();
+    const isAttended = client?.pid && !isDying(client.pid);
+    if (opened && !isAttended && !hasClient(opened.port)) close();
     if (capture && (millis() > capture.expiry || (capture.owner && !exists(capture.owner)))) end();
     if (!opened && !capture && !closing) {
       timers.clearInterval(watchdog);
@@ -83,7 +107,8 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
 
   const methods = {
     /** Returns whether podspy opened the inspector, which an earlier signal of its own may have done. */
-    enter(port, isOurs, isAnyPort) {
+    enter(port, isOurs, isAnyPort, pid) {
+      client = { pid: pid && exists(pid) ? pid : 0, port };
       if (isOurs || closing) opened = { port, isAnyPort };
       whenSafe(() => {
         watchdog ??= timers.setInterval(watch, WATCH_MILLIS).unref();
@@ -98,7 +123,8 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
       const inbox = [];
       const workers = [];
       capture = { token, owner: exists(owner) ? owner : 0, expiry: millis() + lifetimeMillis, session, inbox };
-      const list = ({ params }) => workers.push([params.sessionId, params.workerInfo.workerId]);
+      // Only the title has the worker's threadId in every release.
+      const list = ({ params }) => workers.push([params.sessionId, params.workerInfo.title]);
       session.connect();
       session.on("NodeWorker.attachedToWorker", list);
       session.on("NodeWorker.receivedMessageFromWorker", ({ params }) => inbox.push([params.sessionId, params.message]));
@@ -127,6 +153,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     receive: (token) => own(token).inbox.splice(0),
 
     leave(tokenToEnd, shouldClose) {
+      client = undefined;
       try {
         if (capture && capture.token === tokenToEnd) end();
       } finally {
@@ -139,6 +166,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   return (name, ...args) => {
     const start = millis();
     const json = JSON.stringify(methods[name](...args) ?? null);
+    letHangUpPass();
     return `${millis() - start} ${json}`;
   };
 })(process.getBuiltinModule ?? require);

@@ -77,8 +77,9 @@ impl Session {
         let mut session = Self { token, threads: Vec::new(), lost: Vec::new(), last_id: 0 };
         let heap = Heap { used_bytes: 0, limit_bytes: 0 };
         let mut threads = vec![JsThread { name: "main".to_owned(), tid: None, heap, session_id: None }];
-        for (session_id, number) in workers.into_iter().take(MAX_WORKERS) {
-            let name = format!("worker {}", number.parse::<u64>().unwrap_or(0));
+        for (session_id, title) in workers.into_iter().take(MAX_WORKERS) {
+            let number = title.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u64>().ok());
+            let name = format!("worker {}", number.unwrap_or(0));
             threads.push(JsThread { name, tid: None, heap, session_id: Some(session_id) });
         }
         for mut thread in threads {

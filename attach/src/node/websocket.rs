@@ -8,6 +8,8 @@ use serde::Deserialize;
 
 const FINAL_TEXT: u8 = 0x81;
 const FINAL_CLOSE: u8 = 0x88;
+/// A frame of a kind that the protocol keeps in reserve.
+const RESERVED: u8 = 0x83;
 const MASKED: u8 = 0x80;
 /// A mask only protects proxies, and there is none on loopback.
 const MASK: [u8; 4] = [0; 4];
@@ -86,12 +88,23 @@ impl WebSocket {
     /// Sends a last message and hangs up, in one write.
     ///
     /// Closing the inspector blocks the event loop until its clients have hung up, so that must not wait for this process.
+    /// A frame that is not allowed makes Node drop the connection at once, before it could have an answer to write to it.
     pub fn send_and_hang_up(&mut self, message: &str) -> io::Result<()> {
         let stream = &mut self.0.get_mut().stream;
-        stream.write_all(&[frame(FINAL_TEXT, message), frame(FINAL_CLOSE, "")].concat())?;
+        stream.write_all(&[frame(FINAL_TEXT, message), frame(RESERVED, "")].concat())?;
         // This fails if the inspector has been quicker.
         let _ = stream.shutdown(Shutdown::Write);
         Ok(())
+    }
+
+    /// Waits for a frame, and fails if the inspector hangs up instead. It is no failure if none comes.
+    pub fn require_open(&mut self, deadline: Instant) -> io::Result<()> {
+        self.0.get_mut().deadline = deadline;
+        match self.0.fill_buf() {
+            Ok([] | [FINAL_CLOSE, ..]) => Err(ErrorKind::ConnectionAborted.into()),
+            Err(error) if error.kind() != ErrorKind::TimedOut => Err(error),
+            _ => Ok(()),
+        }
     }
 
     pub fn receive(&mut self, max_bytes: u64, deadline: Instant) -> io::Result<Vec<u8>> {

@@ -116,7 +116,9 @@ impl App {
     pub fn ask(&mut self, command: &str) -> String {
         writeln!(self.child.stdin.as_mut().unwrap(), "{command}").unwrap();
         let mut line = String::new();
-        assert!(self.answers.read_line(&mut line).unwrap() > 0, "the app ended at {command:?}: {}", self.log());
+        if self.answers.read_line(&mut line).unwrap() == 0 {
+            panic!("the app ended at {command:?} with {}: {}", self.child.wait().unwrap(), self.log());
+        }
         line.trim_end().to_owned()
     }
 

@@ -57,7 +57,7 @@ fn shares_are_within_5_points_of_the_truth_and_of_cpu_prof_and_sleep_is_left_out
         app.ask("resetTruth");
         let (mut sampled, mut samples, mut dozing) = ([0.0; 3], 0.0, 0.0);
         while samples < SAMPLES {
-            let profile = app.capture("cpu,2s,rate=1000").profile;
+            let profile = app.capture("cpu,4s,rate=1000").profile;
             add(&mut sampled, FUNCTIONS.map(|name| weight(&profile, name)));
             dozing += weight(&profile, "doze");
             samples += count(&profile);

@@ -107,7 +107,7 @@ fn an_inspector_that_opens_after_its_worker_was_killed_is_closed() {
     let mut app = App::start(NEWEST);
     let assignment = app.assignment();
     let test = "an_inspector_that_opens_after_its_worker_was_killed_is_closed";
-    let worker = Worker::start(test, &mut app, |app, _| drop(app.ask("derive 3")));
+    let worker = Worker::start(test, &mut app, |app, _| drop(app.ask("derive 2.5")));
     eventually("the worker is about to signal", || podspy_attach::needs_clean_up(&assignment));
     // The signal has been sent once the thread that takes it has woken the loop, through an eventfd.
     eventually("the signal is pending", || has_pending_wake_up(app.pid()) || app.log().contains("Debugger"));

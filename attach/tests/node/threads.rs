@@ -89,7 +89,7 @@ fn a_loop_that_waits_for_a_child_is_reported_and_not_signalled() {
 fn a_loop_in_a_native_computation_is_reported_and_its_late_inspector_is_closed() {
     let mut app = App::start(NEWEST);
     let assignment = app.assignment();
-    app.ask("derive 4");
+    app.ask("derive 2.5");
     let (taken, finding) = capture_blocked(&app);
     // The call has either returned during the capture, or still runs.
     assert_eq!(stack(&taken, "main"), ["[computing in a native call]"]);

@@ -9,6 +9,7 @@ use podspy_tests::manifest::{
 };
 
 use super::debian::Debian;
+use super::node::node_app;
 use super::{Archive, Image, Layer, Purpose};
 use crate::checkout;
 use crate::install::{FPM_PACKAGES, GO, Tools};
@@ -18,7 +19,7 @@ use crate::process::{Run, step};
 const RAILS_BASE: Debian =
     Debian { release: "bookworm", packages: &["busybox", "puma", "ruby", "ruby-actionpack", "ruby-railties"] };
 
-const PYTHON_BASE: Debian = Debian { release: "bookworm", packages: &["busybox", "python3-gunicorn"] };
+pub(super) const PYTHON_BASE: Debian = Debian { release: "bookworm", packages: &["busybox", "python3-gunicorn"] };
 
 const BUSYBOX_PROGRAMS: &[&str] = &["cat", "env", "grep", "id", "kill", "ls", "ps", "sh", "sleep", "true", "wget"];
 
@@ -27,6 +28,7 @@ pub fn sample_apps(tools: &Tools, purpose: Purpose) -> Result<Vec<Archive>> {
         rails_app(purpose)?,
         python_app(purpose)?,
         php_app(tools, purpose)?,
+        node_app(tools, purpose)?,
         go_app(tools, purpose)?,
         operator(tools, purpose)?,
         native_app(tools, purpose)?,
@@ -86,7 +88,7 @@ fn write_on_debian(image: &Image, base: &Debian, app: &str) -> Result<Archive> {
     })
 }
 
-fn app_layer(app: &str) -> Result<Layer> {
+pub(super) fn app_layer(app: &str) -> Result<Layer> {
     let mut layer = Layer::default();
     layer.add_folder("app".as_ref(), 0o755)?;
     layer.add_tree("app".as_ref(), &checkout::path("tests/apps").join(app), &[])?;

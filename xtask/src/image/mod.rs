@@ -5,6 +5,7 @@ mod archive;
 mod debian;
 mod destination;
 mod layer;
+mod node;
 mod product;
 #[cfg(feature = "push")]
 mod registry;

@@ -61,7 +61,8 @@ const JDKS_IN_BETWEEN: [Toolset; 3] = [
 ];
 /// The oldest and the newest Node.js, and the other releases with long-term support. podspy must refuse 18.
 const NODEJS: [Toolset; 2] =
-    [Toolset::unlinked("node-20", &["nodejs=20"]), Toolset::unlinked("node-26", &["nodejs=26"])];
+    [Toolset::unlinked("node-20", &["nodejs=20"]), Toolset::unlinked(NEWEST_NODEJS, &["nodejs=26"])];
+const NEWEST_NODEJS: &str = "node-26";
 const OTHER_NODEJS: [Toolset; 3] = [
     Toolset::unlinked("legacy/node-18", &["nodejs=18"]),
     Toolset::unlinked("node-22", &["nodejs=22"]),
@@ -134,6 +135,12 @@ impl Tools {
                 self.install(&OTHER_HOSTS.each_ref())
             }
         }
+    }
+
+    /// Returns its prefix.
+    pub fn install_newest_nodejs(&self) -> Result<PathBuf> {
+        self.install(&[&NODEJS[1]])?;
+        Ok(self.folder().join(NEWEST_NODEJS))
     }
 
     pub fn install_go_releases(&self, versions: Versions) -> Result<()> {

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use self::sleeps::Polls;
+use self::sleeps::{Poll, Spans, share_asleep};
 use self::tree::{CpuProfile, Slept, Window};
 use super::activity::{Clocks, Thread, now};
 use super::frames::{marker, thread_labels};
@@ -25,8 +25,8 @@ use crate::{Request, Taken};
 
 /// The app keeps every sample until the end, and the answer passes through its heap.
 const MAX_SAMPLES: u32 = 100_000;
-/// This divides no round period, so that the polls fall at every distance from V8's samples.
-const MIN_POLL_GAP: Duration = Duration::from_micros(4700);
+/// A sleep is proven only if two polls fall into it.
+const MIN_POLL_GAP: Duration = Duration::from_millis(4);
 const MAX_POLLS: u32 = 50_000;
 /// The thread from which V8 samples. Its time is podspy's doing, and not the app's.
 const PROFILER_THREAD: &str = "v8:ProfEvntProc";
@@ -56,12 +56,12 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
     })?;
 
     let tids = recording.threads().iter().filter_map(|thread| thread.tid);
-    let mut watched: Vec<_> = tids.map(|tid| (tid, Thread::open(target.pid, tid), Polls::default())).collect();
+    let mut watched: Vec<_> = tids.map(|tid| (tid, Thread::open(target.pid, tid), Vec::new())).collect();
     let before = Clocks::read(target.pid);
     let start = now();
     recording.wait(MIN_POLL_GAP.max(recording::duration(request) / MAX_POLLS), || {
         for (_, thread, polls) in &mut watched {
-            polls.poll(thread);
+            polls.extend(Poll::of(thread));
         }
     })?;
     let end = now();
@@ -74,16 +74,18 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
     profile.period = Some((time, period.as_nanos() as i64));
     let mut notes = Vec::new();
     for (thread, answer) in answers {
-        let Some((tid, _, polls)) = watched.iter_mut().find(|(tid, ..)| Some(*tid) == thread.tid) else { continue };
+        let Some((tid, _, polls)) = watched.iter().find(|(tid, ..)| Some(*tid) == thread.tid) else { continue };
         let Some((_, cpu_time)) = clocks.threads.remove(tid) else { continue };
-        polls.drop_brief_wakes(period);
+        let spans = &Spans::of(polls, period);
         let labels = thread_labels(&mut profile, &thread);
         let labels = profile.intern_labels(labels);
-        let added = answer.profile.add_to(&mut profile, labels, &Window { start, end, cpu_time, polls });
+        let added = answer.profile.add_to(&mut profile, labels, &Window { start, end, cpu_time, spans });
         if !added.unsampled.is_zero() {
             let stack = marker(&mut profile, BETWEEN_SAMPLES);
             profile.add(stack, labels, &[0, added.unsampled.as_nanos() as i64]);
         }
+        let proven = added.slept.as_ref().map_or(0.0, |slept| slept.share);
+        notes.extend(note_on_unplaced_sleeps(target, &thread.name, share_asleep(polls) - proven));
         notes.extend(added.slept.filter(|_| thread.is_main()).and_then(|slept| note_on_sleeps(target, &slept)));
     }
     profile.sort_timeline();
@@ -97,7 +99,8 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
         notes.push(Problem::new(Code::RateReduced, message));
     }
     let caveat = "V8 may credit a loop that it had optimised before the capture, or code that it has inlined, to the \
-                  caller. Only the innermost frame has its current line, and the others have their function's first.";
+                  caller. A synchronous wait of a few milliseconds may pass for CPU time. Only the innermost frame has \
+                  its current line, and the others have their function's first.";
     notes.push(Problem::new(Code::Approximate, caveat));
     let extra_cost = format!(" V8's sampler used {} of CPU time.", amount(sampling.as_nanos() as i64, "nanoseconds"));
     Ok(recording.finish(profile, end - start, &extra_cost, notes))
@@ -136,6 +139,15 @@ fn note_on_other_threads(target: &Target, time: Duration, total_nanos: i64) -> O
         percent(share)
     );
     (share >= NOTABLE_SHARE).then(|| Problem::new(Code::ThinPicture, message))
+}
+
+fn note_on_unplaced_sleeps(target: &Target, thread: &str, share: f64) -> Option<Problem> {
+    let message = format!(
+        "the thread {thread} of {target} was asleep in synchronous calls for about {} of the time that podspy could not \
+         place, as the waits were short or the node was busy. Functions that wait may show more CPU time than they use.",
+        percent(share)
+    );
+    (share >= NOTABLE_SHARE).then(|| Problem::new(Code::Approximate, message))
 }
 
 fn note_on_sleeps(target: &Target, slept: &Slept) -> Option<Problem> {

@@ -1,11 +1,16 @@
 //! Tells from polls of the kernel whether a thread slept at the moment of one of V8's samples.
+//!
+//! One poll's state proves little. On a busy node podspy gets its turn just when the app goes to sleep, and a thread that
+//! a sample has woken waits long for a CPU. So the thread's CPU clock must agree, from the poll before to the one after.
 
 use std::time::Duration;
 
 use crate::node::activity::{State, Thread, now};
 
 /// To take a sample, V8 wakes a sleeping thread with a signal. That costs the thread less CPU time than this.
-const MAX_WAKE_COST: Duration = Duration::from_micros(200);
+const MAX_WAKE_COST: Duration = Duration::from_micros(100);
+/// More than this may be the work of a thread that is starved, however long the span.
+const MAX_ASLEEP_CPU: Duration = Duration::from_micros(600);
 
 #[derive(Clone, Copy)]
 pub struct Poll {
@@ -14,40 +19,49 @@ pub struct Poll {
     pub state: State,
 }
 
-/// The polls of one thread, in the order of time.
-#[derive(Default)]
-pub struct Polls(pub Vec<Poll>);
-
-impl Polls {
-    pub fn poll(&mut self, thread: &Thread) {
-        let at = now();
-        if let (Some(state), Some(cpu_time)) = (thread.state(), thread.cpu_time()) {
-            self.0.push(Poll { at, cpu_time, state });
-        }
+impl Poll {
+    pub fn of(thread: &Thread) -> Option<Self> {
+        Some(Self { at: now(), state: thread.state()?, cpu_time: thread.cpu_time()? })
     }
+}
 
-    /// On a busy node, a thread that a sample has woken waits long for a CPU, only to sleep again. That counts as sleep.
-    pub fn drop_brief_wakes(&mut self, period: Duration) {
+/// The share of the polls that found the thread asleep outside its loop.
+pub fn share_asleep(polls: &[Poll]) -> f64 {
+    let asleep = polls.iter().filter(|poll| matches!(poll.state, State::Parked | State::Sleeping));
+    asleep.count() as f64 / polls.len().max(1) as f64
+}
+
+/// The end of each span between two polls, and the thread's state in it if that is proven.
+pub struct Spans(Vec<(Duration, Option<State>)>);
+
+impl Spans {
+    /// `period` is the time between V8's samples.
+    pub fn of(polls: &[Poll], period: Duration) -> Self {
+        let mut spans: Vec<_> = polls.iter().map(|poll| (poll.at, None)).collect();
         let mut last_asleep = None;
-        for index in 0..self.0.len() {
-            let after = self.0[index];
+        for (index, after) in polls.iter().enumerate() {
+            let used =
+                |before: Poll| (after.cpu_time.saturating_sub(before.cpu_time), after.at.saturating_sub(before.at));
             if after.state == State::Runnable {
-                continue;
-            }
-            if let Some(first) = last_asleep.replace(index) {
-                let before = self.0[first];
-                let wakes = 1.0 + after.at.saturating_sub(before.at).div_duration_f64(period);
-                if after.cpu_time.saturating_sub(before.cpu_time) < MAX_WAKE_COST.mul_f64(wakes) {
-                    self.0[first + 1..index].iter_mut().for_each(|poll| poll.state = before.state);
+                let before = polls[index.saturating_sub(1)];
+                let (cpu_time, elapsed) = used(before);
+                if before.state == State::Runnable && 2 * cpu_time > elapsed {
+                    spans[index].1 = Some(State::Runnable);
+                }
+            } else if let Some(first) = last_asleep.replace(index) {
+                let (cpu_time, elapsed) = used(polls[first]);
+                if cpu_time < MAX_WAKE_COST.mul_f64(1.0 + elapsed.div_duration_f64(period)).min(MAX_ASLEEP_CPU) {
+                    // A thread that went from its loop to another wait may have been sampled on the way.
+                    let state = Some(after.state).filter(|&state| state == polls[first].state);
+                    spans[first + 1..=index].iter_mut().for_each(|span| span.1 = state);
                 }
             }
         }
+        Self(spans)
     }
 
-    /// The first poll after a moment, and how much later it was.
-    pub fn after(&self, moment: Duration) -> Option<(State, Duration)> {
-        let poll = self.0.get(self.0.partition_point(|poll| poll.at < moment))?;
-        Some((poll.state, poll.at - moment))
+    pub fn state_at(&self, moment: Duration) -> Option<State> {
+        self.0.get(self.0.partition_point(|(end, _)| *end < moment))?.1
     }
 }
 
@@ -57,16 +71,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_thread_that_could_run_and_hardly_did_was_asleep() {
+    fn a_state_counts_only_where_the_cpu_clock_agrees() {
         let rows = [(0, Parked), (0, Runnable), (50, Parked), (50, Runnable), (4000, Runnable), (9000, Parked)];
-        let poll = |(index, (cpu_micros, state)): (usize, (u64, State))| Poll {
-            at: Duration::from_millis(5 * index as u64),
-            cpu_time: Duration::from_micros(cpu_micros),
-            state,
-        };
-        let mut polls = Polls(rows.into_iter().enumerate().map(poll).collect());
-        polls.drop_brief_wakes(Duration::from_millis(10));
-        let states: Vec<_> = polls.0.iter().map(|poll| poll.state).collect();
-        assert_eq!(states, [Parked, Parked, Parked, Runnable, Runnable, Parked]);
+        let at = |index: usize| Duration::from_millis(5 * index as u64);
+        let poll = |(index, (micros, state))| Poll { at: at(index), cpu_time: Duration::from_micros(micros), state };
+        let spans = Spans::of(&Vec::from_iter(rows.into_iter().enumerate().map(poll)), Duration::from_millis(10));
+        let states = [1, 2, 3, 4, 5, 6].map(|index| spans.state_at(at(index)));
+        assert_eq!(states, [Some(Parked), Some(Parked), None, Some(Runnable), None, None]);
     }
 }

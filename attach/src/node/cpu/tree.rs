@@ -6,7 +6,7 @@ use std::time::Duration;
 use podspy_profile::{LabelsId, Profile, StackId};
 use serde::Deserialize;
 
-use super::sleeps::Polls;
+use super::sleeps::Spans;
 use crate::node::activity::State;
 use crate::node::frames::{CallFrame, TRUNCATED, marker};
 
@@ -15,9 +15,6 @@ const V8_MAX_DEPTH: usize = 255;
 /// Inlined calls come on top of those.
 const MAX_DEPTH: usize = 4 * V8_MAX_DEPTH;
 const MAX_LINES: usize = 64;
-/// A poll that follows a sample so soon finds the thread still in the same call.
-const CLOSE_POLL: Duration = Duration::from_micros(1500);
-const DISTANT_POLL: Duration = Duration::from_millis(100);
 /// V8's counts for the lines of a function include its sleeps, so they are used only if it slept less than this.
 const MAX_SLEEP_FOR_LINES: f64 = 0.2;
 
@@ -56,7 +53,7 @@ pub struct Window<'a> {
     pub start: Duration,
     pub end: Duration,
     pub cpu_time: Duration,
-    pub polls: &'a Polls,
+    pub spans: &'a Spans,
 }
 
 #[derive(Default)]
@@ -81,7 +78,7 @@ impl CpuProfile {
         let mut sleeps = BTreeMap::<String, f64>::new();
         for (id, moments) in &moments {
             let Some(path) = tree.path(*id).filter(|path| !path[0].call_frame.is("(idle)")) else { continue };
-            let sleep = sleep_share(&path, moments, window.polls);
+            let sleep = sleep_share(&path, moments, window.spans);
             if let Some(node) =
                 path.iter().find(|node| is_own(&node.call_frame)).or(path.first()).filter(|_| sleep > 0.0)
             {
@@ -169,22 +166,17 @@ fn is_own(frame: &CallFrame) -> bool {
     !frame.url.is_empty() && !frame.url.starts_with("node:") && !frame.url.contains("/node_modules/")
 }
 
-/// The share of these samples of one stack in which the thread slept. The closest polls speak for all of them.
-fn sleep_share(path: &[&Node], moments: &[Duration], polls: &Polls) -> f64 {
-    // A thread that polls is back in its loop by now, unless this call has a loop of its own.
+/// The share of these samples of one stack in which the thread slept. Those with a proven state speak for all of them.
+fn sleep_share(path: &[&Node], moments: &[Duration], spans: &Spans) -> f64 {
+    // A brief callback can lie between two polls that find the loop idle. But this call has a loop of its own.
     let has_own_loop = path.iter().take(2).any(|node| node.call_frame.url == "node:internal/child_process");
-    let is_asleep = |state| match state {
+    let is_asleep = |state: &State| match state {
         State::Runnable => false,
         State::Polling(_) => has_own_loop,
         State::Parked | State::Sleeping => true,
     };
-    let share_within = |limit| {
-        let polls = moments.iter().filter_map(|&moment| polls.after(moment)).filter(|(_, delay)| *delay <= limit);
-        let (asleep, all) =
-            polls.fold((0, 0), |(asleep, all), (state, _)| (asleep + u32::from(is_asleep(state)), all + 1));
-        (all > 0).then(|| f64::from(asleep) / f64::from(all))
-    };
-    share_within(CLOSE_POLL).or_else(|| share_within(DISTANT_POLL)).unwrap_or(0.0)
+    let states: Vec<_> = moments.iter().filter_map(|&moment| spans.state_at(moment)).collect();
+    states.iter().copied().filter(is_asleep).count() as f64 / states.len().max(1) as f64
 }
 
 #[cfg(test)]
@@ -203,10 +195,16 @@ mod tests {
         let samples: Vec<_> = ticks.iter().map(|(id, _)| id).collect();
         let v8 =
             json!({ "nodes": nodes, "startTime": -5000, "samples": samples, "timeDeltas": vec![10_000; ticks.len()] });
-        let poll = |(index, &(_, state)): (usize, _)| Poll { at: (10 * index as u32 + 6) * MS, cpu_time: MS, state };
-        let polls = Polls(ticks.iter().enumerate().map(poll).collect());
+        let mut polls = Vec::new();
+        let mut cpu_time = Duration::ZERO;
+        for (index, &(_, state)) in (0..).zip(&ticks) {
+            polls.push(Poll { at: (10 * index + 3) * MS, cpu_time, state });
+            cpu_time += if state == State::Runnable { 4 * MS } else { Duration::ZERO };
+            polls.push(Poll { at: (10 * index + 7) * MS, cpu_time, state });
+        }
+        let spans = &Spans::of(&polls, 10 * MS);
         let window =
-            Window { start: 0 * MS, end: 10 * ticks.len() as u32 * MS, cpu_time: cpu_millis * MS, polls: &polls };
+            Window { start: Duration::ZERO, end: 10 * ticks.len() as u32 * MS, cpu_time: cpu_millis * MS, spans };
         let mut profile = Profile::new(vec![ValueType::new("samples", "count"), ValueType::new("cpu", "nanoseconds")]);
         let added =
             serde_json::from_value::<CpuProfile>(v8).unwrap().add_to(&mut profile, LabelsId::default(), &window);
@@ -230,7 +228,10 @@ mod tests {
         let (millis, added) = add(app(), &[(2, State::Polling(13)), (3, State::Parked), (4, State::Runnable)], 50);
         assert_eq!(Vec::from_iter(millis), [("hash:7".to_owned(), 35), ("hash:9".to_owned(), 15)]);
         let slept = added.slept.unwrap();
-        assert_eq!((added.unsampled, slept.place.as_str(), (100.0 * slept.share).round()), (0 * MS, "wait", 33.0));
+        assert_eq!(
+            (added.unsampled, slept.place.as_str(), (100.0 * slept.share).round()),
+            (Duration::ZERO, "wait", 33.0)
+        );
     }
 
     #[test]

@@ -29,7 +29,7 @@ function rank() {
 }
 
 function doze() {
-  Atomics.wait(CELL, 0, 0, 12);
+  Atomics.wait(CELL, 0, 0, 60);
 }
 
 /** Does each piece of work once, in a random order, and counts its CPU time. */
@@ -97,7 +97,7 @@ const works = {
   runChild,
   deep: () => descend(600, spin),
   allocate: () => [makeLarge(), makeSmall()],
-  mixed: () => [round(), doze()],
+  mixed: () => [round(), round(), round(), doze()],
   compress: () => crypto.pbkdf2("a", "b", 10_000, 32, "sha256", () => {}),
 };
 
