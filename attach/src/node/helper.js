@@ -127,7 +127,9 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
       const list = ({ params }) => workers.push([params.sessionId, params.workerInfo.title]);
       session.connect();
       session.on("NodeWorker.attachedToWorker", list);
-      session.on("NodeWorker.receivedMessageFromWorker", ({ params }) => inbox.push([params.sessionId, params.message]));
+      session.on("NodeWorker.receivedMessageFromWorker", ({ params }) =>
+        inbox.push([params.sessionId, params.message]),
+      );
       session.post("NodeWorker.enable", { waitForDebuggerOnStart: false });
       session.off("NodeWorker.attachedToWorker", list);
       session.on("NodeWorker.detachedFromWorker", ({ params }) => {

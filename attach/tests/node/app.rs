@@ -176,8 +176,13 @@ impl Drop for App {
 }
 
 pub fn assignment(pid: u32) -> Assignment {
-    let process = survey(Some(pid)).into_iter().find(|process| process.target.pid == pid).unwrap();
-    Assignment { process, engine: Engine::Inspector }
+    // A process has no command for a moment after `exec`.
+    let mut process = None;
+    eventually("the process is listed", || {
+        process = survey(Some(pid)).into_iter().find(|process| process.target.pid == pid);
+        process.is_some()
+    });
+    Assignment { process: process.unwrap(), engine: Engine::Inspector }
 }
 
 pub fn take(

@@ -11,21 +11,22 @@ const BYTES = Buffer.alloc(1 << 18);
 const CELL = new Int32Array(new SharedArrayBuffer(4));
 const kept = [];
 const truth = { serialise: 0, hash: 0, rank: 0 };
-let sink;
+/** Results go here, so that V8 cannot leave the work out. */
+const sink = {};
 
 const isReleased = () => fs.existsSync("released");
 const later = (millis) => new Promise((resolve) => setTimeout(resolve, millis));
 
 function serialise() {
-  for (let round = 0; round < 20; round++) sink = JSON.parse(JSON.stringify(ORDERS));
+  for (let round = 0; round < 20; round++) sink.last = JSON.parse(JSON.stringify(ORDERS));
 }
 
 function hash() {
-  for (let round = 0; round < 15; round++) sink = crypto.createHash("md5").update(BYTES).digest();
+  for (let round = 0; round < 15; round++) sink.last = crypto.createHash("md5").update(BYTES).digest();
 }
 
 function rank() {
-  for (let round = 0; round < 60; round++) sink = ORDERS.map((it) => (it.id * 7919) % 199).sort((a, b) => a - b);
+  for (let round = 0; round < 60; round++) sink.last = ORDERS.map((it) => (it.id * 7919) % 199).sort((a, b) => a - b);
 }
 
 function doze() {
@@ -77,11 +78,11 @@ function prepareDerivation(seconds) {
 }
 
 function makeLarge() {
-  for (let count = 0; count < 300; count++) sink = new Array(3000).fill(0);
+  for (let count = 0; count < 300; count++) sink.last = new Array(3000).fill(0);
 }
 
 function makeSmall() {
-  for (let count = 0; count < 1000; count++) sink = new Array(300).fill(0);
+  for (let count = 0; count < 1000; count++) sink.last = new Array(300).fill(0);
 }
 
 function descend(depth, work) {
