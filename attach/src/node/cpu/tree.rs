@@ -12,7 +12,9 @@ use crate::node::frames::{CallFrame, TRUNCATED, marker};
 
 /// V8 keeps this many of a stack's innermost frames.
 const V8_MAX_DEPTH: usize = 255;
-/// Inlined calls come on top of those.
+/// V8's own frames count towards that limit and are not shown, so a stack that is nearly as deep has been cut too.
+const MIN_TRUNCATED_DEPTH: usize = V8_MAX_DEPTH - 20;
+/// Inlined calls come on top of the limit.
 const MAX_DEPTH: usize = 4 * V8_MAX_DEPTH;
 const MAX_LINES: usize = 64;
 /// V8's counts for the lines of a function include its sleeps, so they are used only if it slept less than this.
@@ -93,7 +95,7 @@ impl CpuProfile {
         let weight = (window.cpu_time / kept.max(1) as u32).min(period);
         for (id, moments, sleep) in busy.into_iter().filter(|(_, moments, _)| !moments.is_empty()) {
             let Some(path) = tree.path(id) else { continue };
-            let root = if path.len() >= V8_MAX_DEPTH { marker(profile, TRUNCATED) } else { StackId::default() };
+            let root = if path.len() >= MIN_TRUNCATED_DEPTH { marker(profile, TRUNCATED) } else { StackId::default() };
             let outer = path[1..].iter().rev().map(|node| &node.call_frame);
             let callers = outer.fold(root, |callers, frame| frame.push(profile, callers, frame.first_line()));
             for (index, moment) in moments.iter().enumerate() {
