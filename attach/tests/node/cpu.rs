@@ -75,10 +75,10 @@ fn shares_are_within_5_points_of_the_truth_and_of_cpu_prof_and_sleep_is_left_out
         println!(
             "{version} {FUNCTIONS:?}: truth {truth:.1?}, podspy {sampled:.1?}, --cpu-prof {peer:.1?}, doze {dozing:.1}"
         );
-        for index in 0..FUNCTIONS.len() {
-            assert!((sampled[index] - truth[index]).abs() <= 5.0, "{}", FUNCTIONS[index]);
+        for (index, function) in FUNCTIONS.iter().enumerate() {
+            assert!((sampled[index] - truth[index]).abs() <= 5.0, "{function}");
             // Each of the two may be off by its own chance, in another run.
-            assert!((sampled[index] - peer[index]).abs() <= 10.0, "{}", FUNCTIONS[index]);
+            assert!((sampled[index] - peer[index]).abs() <= 10.0, "{function}");
         }
         assert!(dozing <= 5.0);
     });
