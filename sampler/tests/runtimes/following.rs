@@ -65,7 +65,7 @@ fn a_capture_outlasts_a_script_that_runs_between_two_interpreters() {
     sampling.until_samples(20);
     program.send_line();
     program.read_line();
-    let says_so = |note: &Problem| note.message.contains("no Ruby or Python was found in its new program");
+    let says_so = |note: &Problem| note.message.contains("no Ruby, Python or PHP was found in its new program");
     sampling.until_profile(|captured| captured.report.notes.iter().any(says_so));
 
     program.send_line();

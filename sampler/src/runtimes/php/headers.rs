@@ -10,6 +10,12 @@ use super::layout::{
 };
 use crate::runtimes::headers::{Claim, Headers, PLATFORMS, offset, size, versions};
 
+/// `zend_float.h` is left out, since it includes whatever header of the FPU `configure` has found.
+const PREAMBLE: &str = r#"#define _GNU_SOURCE
+#define ZEND_FLOAT_H
+#include "php.h"
+#include "SAPI.h"
+#include "zend_generators.h""#;
 const GLOBALS: &str = "zend_executor_globals";
 const FRAME: &str = "zend_execute_data";
 const CODE: &str = "zend_op_array";
@@ -119,7 +125,7 @@ fn headers_of(runtime: &str) -> Headers {
     let debians = fs::read_dir(prefix.join("root/usr/include/php")).ok().and_then(|mut folders| folders.next());
     let root: PathBuf = debians.map_or_else(|| prefix.join("include/php"), |folder| folder.unwrap().path());
     Headers {
-        preamble: "#define _GNU_SOURCE\n#include \"php.h\"\n#include \"SAPI.h\"\n#include \"zend_generators.h\"".into(),
+        preamble: PREAMBLE.into(),
         folders: ["", "main", "Zend", "TSRM"].map(|folder| root.join(folder)).into(),
     }
 }
