@@ -163,7 +163,7 @@ fn growth_notes(profile: &Profile, total: f64) -> Vec<Problem> {
     }
     let message = "growth shows the code that first used new memory, which need not be the code that keeps it. Code \
                    that only makes garbage can lead, while a leak elsewhere fills what it frees. To see what \
-                   keeps it, take kind=retained.";
+                   keeps it in Ruby or Python, take kind=retained.";
     notes.push(Problem::new(Code::Approximate, message));
     notes
 }

@@ -124,8 +124,5 @@ fn headers_of(runtime: &str) -> Headers {
     // Debian keeps them in a folder that is named for the date of their interface.
     let debians = fs::read_dir(prefix.join("root/usr/include/php")).ok().and_then(|mut folders| folders.next());
     let root: PathBuf = debians.map_or_else(|| prefix.join("include/php"), |folder| folder.unwrap().path());
-    Headers {
-        preamble: PREAMBLE.into(),
-        folders: ["", "main", "Zend", "TSRM"].map(|folder| root.join(folder)).into(),
-    }
+    Headers { preamble: PREAMBLE.into(), folders: ["", "main", "Zend", "TSRM"].map(|folder| root.join(folder)).into() }
 }

@@ -185,8 +185,11 @@ if (extension_loaded('excimer')) {
 }
 stream_set_blocking(STDIN, false);
 while (fgets(STDIN) === false && !feof(STDIN)) {
-    foreach ($methods as $method) {
-        $work->measure($method, $meter);
+    // Looking for input is no part of any method, so it is done seldom.
+    for ($due = wall() + 0.05; wall() < $due;) {
+        foreach ($methods as $method) {
+            $work->measure($method, $meter);
+        }
     }
 }
 stream_set_blocking(STDIN, true);
