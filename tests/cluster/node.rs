@@ -57,7 +57,6 @@ fn shares_are_those_that_the_app_measures(web: &Pod, sidecar: &Sidecar) {
         for (total, function) in samples.iter_mut().zip(FUNCTIONS) {
             *total += folded.share(&[function]) * record["samples"].as_f64().unwrap();
         }
-        println!("{}", sidecar.profile(&id, "text").text());
     }
     let truth: Value = serde_json::from_str(&get(web, "/truth")).unwrap();
     let share = |[first, second]: [f64; 2]| first / (first + second);
@@ -72,6 +71,5 @@ fn a_blocked_loop_is_found(web: &Pod, sidecar: &Sidecar) {
         let record = sidecar.done(&sidecar.start_capture("kind=threads&attach=true"));
         record["findings"].to_string().contains("loop_blocked").then_some(record)
     });
-    println!("{}", sidecar.profile(record["id"].as_str().unwrap(), "text").text());
     assert_contains(&record["findings"].to_string(), "in validateCoupon (/app/server.js:");
 }
