@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use podspy_api::Code;
+use rustix::process::Signal;
 
 use crate::app::{App, NEWEST, assert_problem, has_note, releases, wants_all_versions};
 
@@ -37,12 +38,13 @@ fn a_disk_that_is_full_or_fills_up_never_ends_the_jvm() {
         assert!(rescued.stopped_early && has_note(&rescued, Code::NoHeadroom, "ended early: the /tmp of"));
         empty_disk(&app);
 
-        let lost = app.take_until("duration=10m", |_| fill_disk(&app, 0));
-        match lost {
-            Err(problem) => assert_problem(&problem, Code::NoHeadroom, &["has room for"]),
-            // The watch saw the disk while it was filling.
-            Ok(taken) => assert!(has_note(&taken, Code::NoHeadroom, "ended early")),
-        }
+        // The JVM is held meanwhile, so that it is not asked to write while the disk is only nearly full.
+        let lost = app.take_until("duration=10m", |_| {
+            app.signal(Signal::STOP);
+            fill_disk(&app, 0);
+            app.signal(Signal::CONT);
+        });
+        assert_problem(&lost.err().unwrap(), Code::NoHeadroom, &["has room for 0Mi"]);
         empty_disk(&app);
         app.assert_unharmed();
     }

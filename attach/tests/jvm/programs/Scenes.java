@@ -210,8 +210,16 @@ public class Scenes {
         done.await();
     }
 
+    /** Collects without end once JFR records. JFR's first start would take very long beside that. */
     static void collect() {
-        repeat("collector", System::gc);
+        start("collector", () -> {
+            while (Thread.getAllStackTraces().keySet().stream().noneMatch(it -> it.getName().endsWith("Scheduler"))) {
+                Thread.sleep(50);
+            }
+            while (true) {
+                System.gc();
+            }
+        });
     }
 
     static void contend() {
