@@ -2,6 +2,7 @@
 //!
 //! Whatever Kubernetes itself decides is tested in tests/cluster.
 
+mod attach;
 mod captures;
 mod failures;
 mod findings;

@@ -104,6 +104,11 @@ impl Pod {
         self.sandbox.signal(pid, signal);
     }
 
+    /// The folder in the pod's /proc of the process that has `pid` inside the pod.
+    pub fn proc_of(&self, pid: u32) -> PathBuf {
+        self.sandbox.proc().join(pid.to_string())
+    }
+
     /// The sidecar's processes in `role`, such as `serve` or `sample`.
     pub fn sidecar_processes(&self, role: &str) -> Vec<Process> {
         let mut processes = self.sandbox.processes();

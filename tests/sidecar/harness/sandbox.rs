@@ -86,7 +86,7 @@ impl Sandbox {
         pidfd_send_signal(process, signal).expect("a process that still runs");
     }
 
-    fn proc(&self) -> PathBuf {
+    pub fn proc(&self) -> PathBuf {
         format!("/proc/{}/root/proc", self.init_pid).into()
     }
 }

@@ -91,6 +91,30 @@ impl Spec {
         }
     }
 
+    /// The newest Node.js, busy in `spinForever` between short turns of its event loop.
+    pub fn node() -> Self {
+        const SCRIPT: &str = "let kept; function spinForever() { kept = []; const end = Date.now() + 20; \
+            while (Date.now() < end) kept[kept.length % 1000] = { at: Math.random() }; setTimeout(spinForever, 20); } \
+            spinForever(); console.log('ready');";
+        Self::command(path_from("PODSPY_TOOLS").join("node-26/bin/node"), &["-e", SCRIPT]).probe(Probe::Prints("ready"))
+    }
+
+    /// The newest JVM, busy in `spinForever`. It has a /tmp of its own, where the PIDs of other tests' pods mean nothing.
+    pub fn jvm() -> Self {
+        const SOURCE: &str = "long sum; void spinForever() { for (int i = 0; i < 2000000; i++) sum += sum % 7 + i; } \
+            void main() throws Exception { IO.println(\"ready\"); while (true) { spinForever(); Thread.sleep(10); } }";
+        const SCRIPT: &str = r#"mount -t tmpfs tmpfs /tmp; cd /tmp; echo "$1" >Shop.java
+            exec setpriv --bounding-set=-sys_admin,-setpcap "$0" -Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 Shop.java"#;
+        let java = Self::jdk_tool("java");
+        Self::command("sh", &["-ec", SCRIPT, &java.to_string_lossy(), SOURCE])
+            .with_capabilities("+dac_read_search,+sys_admin,+setpcap")
+            .probe(Probe::Prints("ready"))
+    }
+
+    pub fn jdk_tool(name: &str) -> PathBuf {
+        path_from("PODSPY_TOOLS").join("jdk-25/bin").join(name)
+    }
+
     pub fn named(self, name: &str) -> Self {
         Self { name: name.into(), ..self }
     }

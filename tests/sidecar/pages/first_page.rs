@@ -51,6 +51,23 @@ fn a_person_takes_compares_and_deletes_captures_on_a_small_screen() {
     hide(&browser);
 }
 
+#[test]
+fn the_form_states_the_cost_of_attaching_and_attaches_only_once_the_box_is_ticked() {
+    let (pod, sidecar) = Pod::with_app(Spec::node().cores(0.3));
+    let browser = laptop();
+    browser.open(&sidecar.url("/"));
+    browser.wait_for("#cost", "blocks the event loop");
+    browser.type_into("#duration", &format!("1s{ENTER}"));
+    browser.wait_for("#captures .failure", "must be attached to");
+    assert_eq!(pod.container("app").log().trim(), "ready");
+    browser.photograph("attach");
+    assert_fits_narrow_screens(&browser, "attach");
+
+    browser.click("#attach");
+    browser.click("#capture");
+    browser.wait_for("#notes", "event loop");
+}
+
 fn the_form_offers_only_what_goes_together(browser: &Browser) {
     let containers = || browser.texts("#target [value^=container]");
     browser.click("#kind [value=heap]");
