@@ -4,7 +4,7 @@ use std::fs;
 
 use jiff::Timestamp;
 use podspy_api::layout::DEFAULT_PORT;
-use podspy_profile::{LabelsId, Profile, StackId, ValueType, pprof};
+use podspy_profile::{Profile, StackId, ValueType, pprof};
 use serde_json::{Value, json};
 
 use crate::cluster::Cluster;
@@ -45,7 +45,10 @@ fn profile() -> Vec<u8> {
     let mut profile = Profile::new(vec![ValueType::new("samples", "count"), ValueType::new("cpu", "nanoseconds")]);
     let frame = profile.intern_named_frame("shop.Cart.total", "Cart.java", 7);
     let stack = profile.intern_call(StackId::default(), frame);
-    profile.add(stack, LabelsId::default(), &[500, 5_000_000_000]);
+    let labels = [("deadlock", "member"), ("thread", "s3cret"), ("held_by", "s3cret")];
+    let labels = labels.map(|(key, value)| profile.text_label(key, value)).to_vec();
+    let labels = profile.intern_labels(labels);
+    profile.add(stack, labels, &[500, 5_000_000_000]);
     let mut file = Vec::new();
     pprof::write(&profile, &mut file).unwrap();
     file
@@ -124,7 +127,9 @@ fn a_diagnosis_attaches_only_after_an_opt_in_and_then_takes_the_dump_first() {
     assert!(without.contains("Vitals over 10 s") && without.contains("the plugin's --attach"), "{without}");
     assert_eq!(started(&cluster), [""; 0]);
 
-    assert_eq!(cluster.ok("diagnose web --attach").stdout.matches(COST).count(), 2);
+    let with = cluster.ok("diagnose web --attach").stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(with.matches(COST).count() == 2 && with.contains("deadlocks in Java"), "{with}");
+    assert!(with.contains("one waits in shop.Cart.total") && !with.contains("s3cret"), "{with}");
     assert_eq!(started(&cluster), ["kind=threads&attach=true", "kind=cpu&duration=10s&attach=true"]);
 
     let annotated = cluster_with(jvm(1000, true, true), &[]);

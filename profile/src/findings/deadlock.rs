@@ -44,5 +44,9 @@ pub(super) fn reported(evidence: &Evidence<'_>) -> Option<String> {
 fn describe(row: Row<'_>) -> String {
     let name = |key| words::name(row.text(key).unwrap_or("?"));
     let place = row.own_call().or_else(|| row.calls().next()).map(|call| format!(" in {}", words::call(call)));
+    // A diagnosis is passed on, and so drops this label to keep the threads' names out.
+    if row.text(HELD_BY).is_none() {
+        return format!("one waits{}", place.unwrap_or_default());
+    }
     format!("\"{}\" waits for \"{}\"{}", name("thread"), name(HELD_BY), place.unwrap_or_default())
 }

@@ -34,7 +34,7 @@ pub fn lacks_opt_in(target: &Target, settings: &Settings) -> bool {
 pub fn allowed_engines(runtime: Runtime, settings: &Settings) -> impl Iterator<Item = Engine> {
     let is_allowed = move |engine: Engine| match engine.abilities().mode {
         Mode::Attached => settings.may_attach(),
-        _ if runtime.is_attached() => perf::is_asked_for() || settings.engine == engine,
+        _ if runtime.is_attached() => settings.engine == engine || (perf::is_asked_for() && !settings.may_attach()),
         _ => true,
     };
     runtime.engines().iter().copied().filter(move |&engine| engine.can_take(settings) && is_allowed(engine))

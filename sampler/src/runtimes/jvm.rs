@@ -93,7 +93,10 @@ fn parse_version(text: &str) -> Option<String> {
     version.starts_with(|c: char| c.is_ascii_digit()).then(|| one_line(&version, 32))
 }
 
-fn check_engine(_: Engine, target: &Target, _: &Settings) -> Result<(), String> {
+fn check_engine(engine: Engine, target: &Target, _: &Settings) -> Result<(), String> {
+    if engine == Engine::Perf {
+        return Ok(());
+    }
     let version = target.version.as_deref().unwrap_or_default();
     if version.ends_with(OPENJ9) {
         return Err(

@@ -51,7 +51,10 @@ const CHUNK_BYTES: u64 = 64 << 10;
 const OVERLAP_BYTES: u64 = 64;
 const MAX_THREADS: usize = 16;
 
-fn check_engine(_: Engine, target: &Target, _: &Settings) -> Result<(), String> {
+fn check_engine(engine: Engine, target: &Target, _: &Settings) -> Result<(), String> {
+    if engine == Engine::Perf {
+        return Ok(());
+    }
     match target.version.as_deref().and_then(|version| version.split('.').next()?.parse::<u32>().ok()) {
         Some(major) if major < OLDEST_MAJOR => Err(format!("podspy profiles Node.js {OLDEST_MAJOR} and later")),
         _ => Ok(()),

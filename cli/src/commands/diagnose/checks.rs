@@ -30,6 +30,17 @@ pub fn shown_by(kind: Kind, live: &Live) -> Vec<Check> {
         }
         Kind::Cpu => checks.push(check("garbage collection", RATE_SECONDS, None)),
         Kind::Wall => checks.extend(shown_by_wall(live)),
+        Kind::Threads => {
+            for (runtime, what) in
+                [(Runtime::Node, "blocked event loops of Node.js"), (Runtime::Jvm, "deadlocks in Java")]
+            {
+                let dumped = live.captures.iter().filter(|taken| taken.kind == kind).flat_map(|taken| &taken.record);
+                let mut targets = dumped.flat_map(|record| &record.targets);
+                if targets.any(|target| target.runtime == Some(runtime) && target.problem.is_none()) {
+                    checks.push(check(what, 0.0, None));
+                }
+            }
+        }
         Kind::Goroutine => {
             checks.push(check("goroutines stuck on a mutex", STUCK_SECONDS, why_goroutines_are_unjudged(live)));
             let cause = "Go does not say for whom a goroutine waits, or how long. See where they stand in goroutine.";

@@ -6,6 +6,7 @@ use podspy_profile::{Profile, pprof};
 
 use super::holders::LastWalk;
 use super::live::{Examiner, Live};
+use super::privacy;
 use crate::cluster::events::Event;
 use crate::cluster::{Cluster, Pod};
 use crate::input::MAX_PROFILE_BYTES;
@@ -54,7 +55,7 @@ impl Taken {
         let read = |it: Captured| pprof::read_without_addresses(it.bytes, MAX_PROFILE_BYTES).map_err(show::problem);
         // A download adds the record's findings to its error, and a diagnosis has its own.
         let captured = captured.map_err(|problem| record.as_ref().and_then(|it| it.error.clone()).unwrap_or(problem));
-        Self { kind, record, profile: captured.and_then(read) }
+        Self { kind, record, profile: captured.and_then(read).map(privacy::without_lock_holders) }
     }
 
     pub fn profiles(captures: &[Self]) -> Vec<(Kind, &Profile)> {

@@ -5,7 +5,7 @@
 
 use podspy_api::{Code, Problem};
 use podspy_profile::retained::CLASS;
-use podspy_profile::{Profile, ValueType};
+use podspy_profile::{Profile, ValueType, deadlock};
 
 /// The values of these labels come from the kernel and from podspy. An app names its threads, and labels Go's samples.
 const SAFE_LABELS: [&str; 5] = ["container", "pid", "tid", "state", "remote"];
@@ -14,6 +14,14 @@ pub fn without_free_text(mut profile: Profile) -> Profile {
     let is_walk = profile.sample_types().iter().any(ValueType::is_retained);
     profile.retain_labels(|key| SAFE_LABELS.contains(&key) || (is_walk && key == CLASS));
     profile.comments.clear();
+    profile
+}
+
+/// With this label, the finding of a deadlock would name its threads.
+pub fn without_lock_holders(mut profile: Profile) -> Profile {
+    if profile.require_label(deadlock::HELD_BY).is_ok() {
+        profile.retain_labels(|key| key != deadlock::HELD_BY);
+    }
     profile
 }
 
