@@ -30,8 +30,8 @@ pub fn cost(runtime: Runtime, kind: Kind) -> &'static str {
         }
         (_, Kind::Threads) => "a thread dump stops all of the JVM's threads for a moment",
         _ => {
-            "the Flight Recorder's first start takes about a second of CPU and up to 35 MiB for good, and up to Java \
-             21 it discards all compiled code, which can slow a large app for minutes"
+            "the Flight Recorder's first start takes about a second of CPU and up to 35 MiB for good, and before Java \
+             23 it discards all compiled code, which can slow a large app for minutes"
         }
     }
 }
