@@ -1,5 +1,6 @@
 //! `kubectl podspy`, except `debug`. What needs no cluster is in cli/tests.
 
+mod attach;
 mod checking;
 mod components;
 mod diagnosing;

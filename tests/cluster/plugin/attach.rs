@@ -1,0 +1,81 @@
+//! `--attach` where the injected sidecar cannot: the app has another user, or is root.
+
+use std::fs;
+
+use podspy_tests::manifest::{self, NODE_IMAGE, cpu_limited, merged, with_app};
+use podspy_tests::{Namespace, Plugin, Pod, assert_contains, eventually};
+use serde_json::{Value, json};
+
+use super::ephemeral_containers;
+
+const SCRIPT: &str = "function spinForever() { const end = Date.now() + 20; while (Date.now() < end) Math.random(); \
+                      setTimeout(spinForever, 20); } spinForever(); console.log('ready');";
+
+/// As most pods are: the spec names no user, and the container has the runtime's default capabilities.
+fn with_user_of_image(mut pod: Value) -> Value {
+    pod["spec"]["securityContext"] = json!({});
+    pod["spec"]["containers"][0]["securityContext"] = json!({});
+    pod
+}
+
+fn as_root(pod: Value) -> Value {
+    merged(with_user_of_image(pod), json!({"spec": {"securityContext": {"runAsUser": 0, "runAsGroup": 0}}}))
+}
+
+fn node(name: &str) -> Value {
+    cpu_limited(with_app(manifest::pod(name, NODE_IMAGE), json!({"command": ["node", "-e", SCRIPT]})), "500m")
+}
+
+fn start_node<'a>(namespace: &'a Namespace, pod: &Value) -> Pod<'a> {
+    let pod = namespace.start(pod);
+    eventually("Node to start", || pod.logs("app").contains("ready").then_some(()));
+    pod
+}
+
+/// The user and the capabilities of each ephemeral container.
+fn privileges(pod: &Pod) -> Value {
+    let of = |it: &Value| json!([it["securityContext"]["runAsUser"], it["securityContext"]["capabilities"]]);
+    ephemeral_containers(pod).iter().map(of).collect()
+}
+
+#[test]
+fn an_app_whose_user_comes_from_its_image_is_attached_to_from_one_container_of_that_user() {
+    let namespace = Namespace::profiled("attach-user");
+    let web = start_node(&namespace, &with_user_of_image(node("web")));
+    let plugin = Plugin::of(&namespace);
+    assert_contains(&plugin.run("capture web -d 1").refusal(), "the plugin's --attach");
+    let sidecar = web.sidecar();
+    let denial = sidecar.failed(&web.request_capture("threads,attach=true"), "no_privilege");
+    assert_contains(&denial, "podspy/user=1000:1000");
+    assert_eq!(web.logs("app").trim(), "ready");
+
+    plugin.folded("capture web --attach -d 2").assert_share_above(0.5, &["spinForever"]);
+    let diagnosis = plugin.run("diagnose web --attach -d 2 -o json").json();
+    eprintln!("{diagnosis:#}");
+    assert_eq!(diagnosis["pods"][0]["via"], "ephemeral");
+    assert_contains(&diagnosis["pods"][0]["checked"].to_string(), "blocked event loops of Node.js");
+    assert_eq!(diagnosis["pods"][0]["captures"].to_string().matches("cost_to_app").count(), 2);
+    assert_eq!(privileges(&web), json!([[1000, {"drop": ["ALL"], "add": ["SYS_PTRACE"]}]]));
+}
+
+#[test]
+fn under_baseline_an_app_of_root_is_attached_to_with_no_more_than_its_own_capabilities() {
+    let namespace = Namespace::unlabelled("attach-pss");
+    namespace.label(&format!("{}=baseline", manifest::POD_SECURITY_LABEL));
+    let web = start_node(&namespace, &as_root(node("web")));
+    Plugin::of(&namespace).folded("capture web --attach -d 2").assert_share_above(0.5, &["spinForever"]);
+    assert_eq!(privileges(&web), json!([[0, {}]]));
+}
+
+#[test]
+fn a_jvm_of_root_gives_its_recording_to_a_container_with_only_sys_ptrace() {
+    let namespace = Namespace::unlabelled("attach-root");
+    let shop = namespace.start(&as_root(cpu_limited(manifest::java("shop"), "1")));
+    let plugin = Plugin::of(&namespace);
+    let captured = plugin.run("capture shop --attach -d 2 -f shop.jfr");
+    assert_contains(&captured.stderr, "as root like the app, with no capability but SYS_PTRACE");
+    captured.ok();
+    assert!(fs::read(plugin.file("shop.jfr")).unwrap().starts_with(b"FLR\0"));
+    assert_eq!(privileges(&shop), json!([[0, {"drop": ["ALL"], "add": ["SYS_PTRACE"]}]]));
+    assert_eq!(shop.get()["status"]["containerStatuses"][0]["restartCount"], 0);
+}
