@@ -12,6 +12,8 @@ const BASE_STALL: Duration = Duration::from_millis(20);
 const STALL_PER_MIB: Duration = Duration::from_millis(5);
 /// The longest stall for an app that has no probe. Its clients have timeouts too.
 const MAX_STALL: Duration = Duration::from_secs(5);
+/// The longest stall however long the probes wait. podspy itself waits only half as long again for the answer.
+pub const MAX_PROBED_STALL: Duration = Duration::from_secs(10);
 /// A recording and its answer take up to this much memory.
 const RECORDING_BYTES: u64 = 32 * MIB;
 /// The CPU profiler also describes every function, in nearly as much memory as the function has on the heap.
@@ -82,17 +84,18 @@ impl Budget {
         let cores = self.cores.filter(|&cores| cores < 1.0);
         let cpu_seconds = BASE_STALL.as_secs_f64() + STALL_PER_MIB.as_secs_f64() * (bytes / MIB) as f64;
         let stall = cpu_seconds / cores.unwrap_or(1.0).max(0.001);
-        if stall <= self.probe_timeout.unwrap_or(MAX_STALL).as_secs_f64() {
+        let longest = if self.probe_timeout.is_some() { MAX_PROBED_STALL } else { MAX_STALL };
+        if stall <= self.probe_timeout.unwrap_or(longest).min(longest).as_secs_f64() {
             return Ok(());
         }
         let limit = cores.map_or(String::new(), |cores| format!(" under its CPU limit of {}", millicores(cores)));
-        let (allowed, remedy) = match self.probe_timeout {
+        let (allowed, remedy) = match self.probe_timeout.filter(|_| stall <= longest.as_secs_f64()) {
             Some(timeout) => (
                 format!("a probe waits only {} s", timeout.as_secs_f64()),
                 format!("Raise each probe's timeoutSeconds to {}", stall.ceil()),
             ),
             None => {
-                (format!("podspy allows {} s", MAX_STALL.as_secs()), "Capture it while its heap is smaller".to_owned())
+                (format!("podspy allows {} s", longest.as_secs()), "Capture it while its heap is smaller".to_owned())
             }
         };
         let message = format!(
@@ -122,6 +125,12 @@ mod tests {
         assert_eq!(verdict(Budget { cores: Some(4.0), ..probed }, Kind::Cpu, 250), Some(Code::ProbeTooTight));
         assert_eq!(verdict(probed, Kind::Allocs, 1500), None);
         assert_eq!([900, 1100].map(|it| verdict(Budget::default(), Kind::Cpu, it)), [None, Some(Code::ProbeTooTight)]);
+    }
+
+    #[test]
+    fn a_patient_probe_allows_no_stall_that_podspy_would_not_wait_out() {
+        let patient = Budget { probe_timeout: Some(Duration::from_secs(60)), cores: Some(0.1), free_bytes: None };
+        assert_eq!([150, 400].map(|it| verdict(patient, Kind::Cpu, it)), [None, Some(Code::ProbeTooTight)]);
     }
 
     #[test]

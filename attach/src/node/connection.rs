@@ -5,7 +5,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use podspy_api::Problem;
 use serde::Deserialize;
@@ -132,7 +132,7 @@ impl<'a> Connection<'a> {
         if !marker.claims(&id) {
             return marker.remove();
         }
-        let script = format!("{HELPER_SOURCE}{HELPER}('enter', {port}, true);{}", closing_script(None, true));
+        let script = format!("{HELPER_SOURCE}{HELPER}('enter', [{port}, true]);{}", closing_script(None, true));
         if let Ok(mut socket) = WebSocket::connect(reachable(address), &id, deadline)
             && socket.send_and_hang_up(&request(1, &script)).is_ok()
         {
@@ -143,7 +143,19 @@ impl<'a> Connection<'a> {
 
     /// Calls a method of the helper.
     pub fn call<T: DeserializeOwned>(&mut self, method: &str, arguments: &Value) -> Result<T, Failure> {
-        let text = self.evaluate(&format!("{HELPER}('{method}', ...{arguments})"))?;
+        self.call_with_source(method, &arguments.to_string())
+    }
+
+    /// Runs a script of one expression that gives a string, on the main thread. No frame of the helper is on its stack.
+    pub fn evaluate(&mut self, script: &str) -> Result<String, Failure> {
+        self.call_with_source("echo", &format!("[{}]", script.trim_end().trim_end_matches(';')))
+    }
+
+    fn call_with_source<T: DeserializeOwned>(&mut self, method: &str, arguments: &str) -> Result<T, Failure> {
+        self.last_id += 1;
+        let message = request(self.last_id, &calling_script(method, arguments, self.patience));
+        self.socket.send(&message).map_err(|error| Failure::of_io(self.internals, &error))?;
+        let text = self.receive(self.last_id, self.patience)?;
         self.account(&text)
     }
 
@@ -155,13 +167,6 @@ impl<'a> Connection<'a> {
         self.cost.longest_stall = self.cost.longest_stall.max(stall);
         self.cost.total_stall += stall;
         Ok(self.parse(json)?)
-    }
-
-    /// Runs a script that gives a string on the main thread.
-    pub fn evaluate(&mut self, script: &str) -> Result<String, Failure> {
-        self.last_id += 1;
-        self.socket.send(&request(self.last_id, script)).map_err(|error| Failure::of_io(self.internals, &error))?;
-        self.receive(self.last_id, self.patience)
     }
 
     fn receive(&mut self, id: u64, patience: Duration) -> Result<String, Failure> {
@@ -224,16 +229,23 @@ fn connect(internals: &Internals<'_>, port: u16, patience: Duration) -> Result<(
     }
     let deadline = Instant::now() + patience;
     let mut socket = WebSocket::connect(reachable(address), &id, deadline).map_err(Broken::Closed)?;
-    let arguments = json!([address.port(), is_ours, port == 0, std::process::id()]);
-    let script = format!("{HELPER_SOURCE}{HELPER}('enter', ...{arguments})");
+    let arguments = json!([address.port(), is_ours, port == 0, std::process::id()]).to_string();
+    let wait = deadline.saturating_duration_since(Instant::now()) + SETTLING_TIME;
+    let script = format!("{HELPER_SOURCE}{}", calling_script("enter", &arguments, wait));
     socket.send(&request(1, &script)).and_then(|()| socket.require_open(deadline)).map_err(Broken::Closed)?;
     Ok((address, socket, is_ours))
+}
+
+/// podspy hangs up after `wait`. The helper is told when that is, so that it does not answer at that very moment.
+fn calling_script(method: &str, arguments: &str, wait: Duration) -> String {
+    let gives_up_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + wait;
+    format!("{HELPER}('{method}', {arguments}, {})", gives_up_at.as_millis())
 }
 
 /// The script closes the inspector even if the helper is missing or broken.
 fn closing_script(ends: Option<u64>, should_close: bool) -> String {
     let otherwise = if should_close { "(process.getBuiltinModule ?? require)('node:inspector').close()" } else { "" };
-    format!("try {{ {HELPER}('leave', {}, {should_close}) }} catch {{ {otherwise} }}", json!(ends))
+    format!("try {{ {HELPER}('leave', [{}, {should_close}]) }} catch {{ {otherwise} }}", json!(ends))
 }
 
 fn request(id: u64, script: &str) -> String {

@@ -9,6 +9,8 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   const timers = load("node:timers");
   const WATCH_MILLIS = 500;
   const MAX_HANG_UP_MILLIS = 800;
+  /** An answer that is ready with less time to spare may meet podspy's hang-up. */
+  const MIN_SPARE_MILLIS = 200;
 
   /** While podspy has the inspector open: its port, and whether Node chose that port. */
   let opened;
@@ -43,8 +45,9 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   }
 
   /** Up to Node 24, the app crashes if the inspector's thread finds a hang-up and an answer in one turn. */
-  function letHangUpPass() {
-    if (!client?.pid || !isDying(client.pid)) return;
+  function letHangUpPass(givesUpAt) {
+    const isLate = Date.now() > givesUpAt - MIN_SPARE_MILLIS;
+    if (!client || !(isLate || (client.pid && isDying(client.pid)))) return;
     const cell = new Int32Array(new SharedArrayBuffer(4));
     const deadline = millis() + MAX_HANG_UP_MILLIS;
     while (hasClient(client.port) && millis() < deadline) Atomics.wait(cell, 0, 0, 10);
@@ -93,7 +96,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     const isAttended = client?.pid && !isDying(client.pid);
     if (opened && !isAttended && !hasClient(opened.port)) close();
     if (capture && (millis() > capture.expiry || (capture.owner && !exists(capture.owner)))) end();
-    if (!opened && !capture && !closing) {
+    if (!opened && !capture && !closing && !isAttended) {
       timers.clearInterval(watchdog);
       watchdog = undefined;
       delete globalThis[Symbol.for("podspy.1")];
@@ -138,6 +141,8 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
       return workers;
     },
 
+    echo: (value) => value,
+
     /** Calls a method of the inspector's protocol on the main thread, which answers at once. */
     post(token, method, params) {
       let answer;
@@ -164,11 +169,14 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     },
   };
 
-  /** Returns the time for which the call held up the event loop, a space, and the result as JSON. */
-  return (name, ...args) => {
+  /**
+   * Returns the time for which the call held up the event loop, a space, and the result as JSON.
+   * `givesUpAt` is the time of day at which podspy stops waiting for that, and hangs up.
+   */
+  return (name, args, givesUpAt = Infinity) => {
     const start = millis();
     const json = JSON.stringify(methods[name](...args) ?? null);
-    letHangUpPass();
+    letHangUpPass(givesUpAt);
     return `${millis() - start} ${json}`;
   };
 })(process.getBuiltinModule ?? require);

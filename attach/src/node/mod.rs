@@ -33,14 +33,18 @@ mod websocket;
 use podspy_api::{Kind, Problem, Settings};
 use podspy_sampler::survey::Process;
 
+use self::budget::Budget;
 use self::claim::Marker;
 use self::connection::Connection;
 use self::internals::Internals;
 use crate::{Request, Taken};
 
-pub fn check(process: &Process, _: &Settings) -> Result<(), Problem> {
+pub fn check(process: &Process, settings: &Settings) -> Result<(), Problem> {
     guards::wait_for_start_up(process);
     let internals = Internals::find(process)?;
+    if settings.kind != Kind::Threads {
+        Budget::of(process.target.pid, None).require_room(&process.target)?;
+    }
     if internals.inspector()?.is_open { Ok(()) } else { guards::require_safe_signal(&internals) }
 }
 

@@ -9,7 +9,7 @@ use podspy_profile::Profile;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::budget::Budget;
+use super::budget::{Budget, MAX_PROBED_STALL};
 use super::connection::{Connection, Cost, MAX_QUEUE_WAIT};
 use super::internals::Internals;
 use super::opening::Failure;
@@ -18,7 +18,7 @@ use crate::process::exited;
 use crate::{Request, Taken};
 
 /// How long the main thread may take over one step. The CPU profiler's stall is such a step.
-const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(MAX_PROBED_STALL.as_secs() * 3 / 2);
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 const EXIT_CHECK_GAP: Duration = Duration::from_millis(100);
 
@@ -43,8 +43,6 @@ impl<'a> Recording<'a> {
         start: impl Fn(&mut Session, &mut Connection<'_>, &JsThread) -> Result<(), Failure>,
     ) -> Result<Self, Problem> {
         let target = &internals.process.target;
-        let budget = || Budget::of(target.pid, request.probe_timeout);
-        budget().require_room(target)?;
         let mut cost = Cost::default();
         let mut begin = || {
             let mut connection = Connection::open(internals, &mut cost, PATIENCE, request.max_bytes)?;
@@ -55,7 +53,7 @@ impl<'a> Recording<'a> {
             let mut session = Session::begin(&mut connection, duration(request) + 2 * MAX_QUEUE_WAIT)?;
             let heaps: Vec<_> = session.threads.iter().map(|thread| thread.heap).collect();
             // The processes before this one in the queue for the port have taken memory meanwhile.
-            budget().admit(target, request.settings.kind, &heaps)?;
+            Budget::of(target.pid, request.probe_timeout).admit(target, request.settings.kind, &heaps)?;
             for thread in session.threads.clone() {
                 start(&mut session, &mut connection, &thread)?;
             }

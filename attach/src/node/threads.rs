@@ -146,7 +146,6 @@ fn read_stacks(
     let main_state = Thread::main(internals).state();
     let mut connection = Connection::open(internals, cost, PATIENCE, request.max_bytes)?;
     let asked_at = Instant::now();
-    // The helper's frames would be on top of the stack, so this goes past it.
     let main = connection.evaluate(STACK)?;
     let mut stacks = Stacks {
         was_late: asked_at.elapsed() > PROMPT_ANSWER,

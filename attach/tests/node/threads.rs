@@ -4,7 +4,7 @@ use podspy_api::{Code, FindingCode, Kind};
 use podspy_attach::Taken;
 use podspy_profile::findings;
 
-use crate::app::{App, NEWEST, eventually, for_each_version, line_of, names, note, side_by_side};
+use crate::app::{App, NEWEST, OLDEST, eventually, for_each_version, line_of, names, note, side_by_side};
 
 fn loop_blocked(taken: &Taken) -> Option<String> {
     let found = findings(&[], &[(Kind::Threads, &taken.profile)], &[]);
@@ -98,5 +98,15 @@ fn a_loop_in_a_native_computation_is_reported_and_its_late_inspector_is_closed()
         podspy_attach::clean_up(&assignment);
         !podspy_attach::needs_clean_up(&assignment)
     });
+    app.assert_restored();
+}
+
+/// Node 20 crashes if it finds an answer and a hang-up at once.
+#[test]
+fn an_answer_that_is_ready_just_as_podspy_gives_up_is_held_back() {
+    let mut app = App::start(OLDEST);
+    app.ask("delay NodeWorker.enable 3850");
+    let taken = app.capture("threads");
+    assert!(note(&taken, Code::AttachFailed).starts_with("any worker threads are missing"));
     app.assert_restored();
 }

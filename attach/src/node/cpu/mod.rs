@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use self::sleeps::{Poll, Spans, share_asleep};
+use self::sleeps::{Poll, Schedule, Spans, share_asleep};
 use self::tree::{CpuProfile, Slept, Window};
 use super::activity::{Clocks, Thread, now};
 use super::frames::{marker, thread_labels};
@@ -25,9 +25,6 @@ use crate::{Request, Taken};
 
 /// The app keeps every sample until the end, and the answer passes through its heap.
 const MAX_SAMPLES: u32 = 100_000;
-/// A sleep is proven only if two polls fall into it.
-const MIN_POLL_GAP: Duration = Duration::from_millis(4);
-const MAX_POLLS: u32 = 50_000;
 /// The thread from which V8 samples. Its time is podspy's doing, and not the app's.
 const PROFILER_THREAD: &str = "v8:ProfEvntProc";
 const OTHER_THREADS: &str = "[threads that V8 did not sample]";
@@ -59,10 +56,14 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
     let mut watched: Vec<_> = tids.map(|tid| (tid, Thread::open(target.pid, tid), Vec::new())).collect();
     let before = Clocks::read(target.pid);
     let start = now();
-    recording.wait(MIN_POLL_GAP.max(recording::duration(request) / MAX_POLLS), || {
-        for (_, thread, polls) in &mut watched {
+    let schedule = Schedule::of(recording::duration(request), watched.len().saturating_sub(1));
+    let mut round = 0_u32;
+    recording.wait(schedule.gap, || {
+        let has_workers = round.is_multiple_of(schedule.rounds_per_worker_poll);
+        for (_, thread, polls) in watched.iter_mut().filter(|(tid, ..)| has_workers || *tid == target.pid) {
             polls.extend(Poll::of(thread));
         }
+        round += 1;
     })?;
     let end = now();
     let mut clocks = Clocks::read(target.pid).since(&before);

@@ -11,6 +11,24 @@ use crate::node::activity::{State, Thread, now};
 const MAX_WAKE_COST: Duration = Duration::from_micros(100);
 /// More than this may be the work of a thread that is starved, however long the span.
 const MAX_ASLEEP_CPU: Duration = Duration::from_micros(600);
+/// A sleep is proven only if two polls fall into it.
+const MIN_POLL_GAP: Duration = Duration::from_millis(4);
+/// Polls are kept until the end. The main thread has this many, and the worker threads as many together.
+const MAX_POLLS: u32 = 16_000;
+
+pub struct Schedule {
+    /// The time between two rounds, in each of which the main thread is polled.
+    pub gap: Duration,
+    pub rounds_per_worker_poll: u32,
+}
+
+impl Schedule {
+    pub fn of(duration: Duration, workers: usize) -> Self {
+        let gap = MIN_POLL_GAP.max(duration / MAX_POLLS);
+        let rounds = duration.div_duration_f64(gap) as u32;
+        Self { gap, rounds_per_worker_poll: (rounds * workers as u32).div_ceil(MAX_POLLS).max(1) }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Poll {
@@ -69,6 +87,15 @@ impl Spans {
 mod tests {
     use super::State::{Parked, Runnable};
     use super::*;
+
+    #[test]
+    fn a_long_capture_or_many_worker_threads_take_no_more_polls() {
+        let schedule = |(seconds, workers)| {
+            let Schedule { gap, rounds_per_worker_poll } = Schedule::of(Duration::from_secs(seconds), workers);
+            (gap.as_millis(), rounds_per_worker_poll)
+        };
+        assert_eq!([(30, 0), (30, 2), (30, 64), (600, 64)].map(schedule), [(4, 1), (4, 1), (4, 30), (37, 64)]);
+    }
 
     #[test]
     fn a_state_counts_only_where_the_cpu_clock_agrees() {

@@ -117,6 +117,16 @@ function sabotage(step, count, signal, pid) {
   };
 }
 
+/** Has the inspector take this long over a method. */
+function delay(slowMethod, millis) {
+  const { prototype } = require("node:inspector").Session;
+  const { post } = prototype;
+  prototype.post = function (method, ...rest) {
+    if (method === slowMethod) Atomics.wait(CELL, 0, 0, Number(millis));
+    return post.call(this, method, ...rest);
+  };
+}
+
 const commands = {
   ping: () => "pong",
   later: (millis) => later(Number(millis)),
@@ -130,6 +140,7 @@ const commands = {
   rounds: (count) => void Array.from({ length: Number(count) }, round),
   keep: (mebibytes) => kept.push(Array.from({ length: Number(mebibytes) * 16 }, () => new Array(8192).fill(0))),
   sabotage,
+  delay,
   async worker(how, work) {
     const worker = new Worker(__filename, { workerData: [how, work, "5"] });
     kept.push(worker);
