@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use podspy_api::keys;
 use podspy_tests::manifest::SPINNING_METHOD;
@@ -153,6 +154,14 @@ fn allocations_get_a_duration_and_the_rule_for_cpu_attaches_in_an_annotated_pod(
 }
 
 #[test]
+fn a_forecast_knows_that_node_has_no_room_for_a_profiler() {
+    let (pod, sidecar) = Pod::with_app(Spec::node_running("setInterval(() => {}, 60000); console.log('ready');"));
+    pod.container("app").cgroup.limit_memory(32 << 20);
+    sidecar.get("/v1/forecast?attach=true").problem("no_headroom");
+    sidecar.get("/v1/forecast?kind=threads&attach=true").expect(200);
+}
+
+#[test]
 fn another_user_is_told_the_annotation_and_the_apps_own_needs_no_ptrace() {
     let (pod, sidecar) = Pod::with_app(Spec::node().cores(0.2).of_another_user());
     assert_eq!(
@@ -204,6 +213,36 @@ fn whichever_part_of_the_sidecar_is_killed_the_app_lives_and_nothing_is_left() {
     let record = sidecar.done(&sidecar.start_capture("duration=1s&attach=true"));
     assert_eq!(problems_of(&record), [None; 2], "{record:#}");
     assert_eq!(items(&record["recordings"]).len(), 1, "a recording of a killed capture was still running: {record:#}");
+}
+
+#[test]
+fn an_inspector_that_opens_late_keeps_an_ephemeral_container_and_is_closed_during_another_capture() {
+    const IDLE_SECONDS: u64 = 5;
+    const SCRIPT: &str = "const { pbkdf2Sync } = require('node:crypto'); setInterval(() => {}, 60000); \
+        process.on('SIGUSR2', () => { console.log('deriving'); pbkdf2Sync('a', 'b', 3e6, 32, 'sha256'); }); \
+        console.log('ready');";
+    let pod = Pod::new();
+    let stuck = pod.start(Spec::node_running(SCRIPT).named("stuck"));
+    let web = pod.start(Spec::node().named("web").cores(0.1));
+    // Under this limit the call lasts for a minute or more.
+    stuck.cgroup.limit_cpu(0.01);
+    pod.signal(stuck.pid(), Signal::USR2);
+    stuck.wait_for_log(&["deriving"]);
+    let terms = json!({"container": "web", "port": 7779, "idle_seconds": IDLE_SECONDS});
+    let sidecar = pod.start_sidecar(Spec::sidecar().env("PODSPY_VISIT", terms.to_string()));
+
+    sidecar.finished(&sidecar.start_capture("kind=threads&container=stuck&attach=true"));
+    std::thread::sleep(Duration::from_secs(IDLE_SECONDS + 2));
+    assert_eq!(pod.container("podspy").exit_status(), None);
+
+    let id = start_recording(&pod, &sidecar, &web, "duration=5m&container=web&attach=true");
+    assert!(!stuck.log().contains(OPENED));
+    stuck.cgroup.limit_cpu(1.0);
+    stuck.wait_for_log(&[OPENED]);
+    eventually("the inspector to close", || (!is_inspector_open(&pod, &stuck)).then_some(()));
+    assert_eq!(sidecar.record(&id)["state"], "running");
+    assert_note(&sidecar.stop(&id), "cost_to_app", "event loop");
+    eventually("the clean-up to end", || (!pod.store().join("attached.json").exists()).then_some(()));
 }
 
 #[test]

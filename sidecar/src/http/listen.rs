@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::app::App;
 use super::{exposed, routes};
 use crate::base::lock;
+use crate::worker::clean_up;
 
 const MAX_CONNECTIONS: usize = 64;
 const BUFFER_BYTES: usize = 64 << 10;
@@ -76,7 +77,8 @@ pub async fn serve_until_idle(visit: Visit, app: App) -> Result<(), Problem> {
     tokio::spawn(accept(listener, routes::router(app.clone()), gate.clone()));
     while lock(&gate.last_used).elapsed() < patience {
         sleep(RETRY_PAUSE).await;
-        if app.captures.running() > 0 {
+        // Nobody else would close an inspector that has yet to open.
+        if app.captures.running() > 0 || clean_up::is_owed() {
             gate.note_use();
         }
     }

@@ -5,6 +5,7 @@
 use std::io::{self, BufRead};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -26,6 +27,7 @@ pub const CHECK_ROLE: &str = "check-attach";
 /// A runtime cannot be signalled until it has set its handlers, which a capture waits this long for.
 const MAX_START_UP_WAIT: Duration = Duration::from_secs(10);
 const START_UP_POLL_GAP: Duration = Duration::from_millis(200);
+const CLEAN_UP_GAP: Duration = Duration::from_millis(500);
 /// The parsers of the runtimes' answers recurse, which the usual stack of a worker's thread is too small for.
 const STACK_BYTES: usize = 768 << 10;
 
@@ -78,8 +80,21 @@ pub fn run() -> Result<(), Problem> {
     clean_up::owe(&assignments)?;
     let of_tasks = thread::scope(|scope| {
         let job = &job;
-        let begin = |task| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || take(job, task));
+        // Nothing is sent. The channel closes when the last thread has ended.
+        let (sender, all_ended) = mpsc::channel::<()>();
+        let begin = move |task| {
+            let sender = sender.clone();
+            thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, move || {
+                let _held = sender;
+                take(job, task)
+            })
+        };
         let threads: Vec<_> = job.tasks.iter().map(begin).collect();
+        while all_ended.recv_timeout(CLEAN_UP_GAP) == Err(RecvTimeoutError::Timeout) {
+            let pairs = assignments.iter().zip(&threads);
+            let busy = pairs.filter(|(_, thread)| thread.as_ref().is_ok_and(|thread| !thread.is_finished()));
+            clean_up::close_late_inspectors(&Vec::from_iter(busy.map(|(assignment, _)| assignment.clone())));
+        }
         let end = |thread: io::Result<thread::ScopedJoinHandle<'_, _>>| match thread {
             // After a panic the whole worker fails, so that the clean-up is still owed.
             Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),

@@ -3,10 +3,10 @@
 //! That worker first lists its processes in a file of the store, which outlasts it, the server and the container. A
 //! process stays listed if the worker is killed, or if it was too stuck to be cleaned up.
 
-use std::fs;
 use std::path::PathBuf;
+use std::{fs, thread};
 
-use podspy_api::Problem;
+use podspy_api::{Engine, Problem};
 use podspy_sampler::plan::Assignment;
 
 use crate::base::config;
@@ -16,9 +16,25 @@ pub const ROLE: &str = "clean-up";
 
 pub fn run() -> Result<(), Problem> {
     let owed = listed();
-    owed.iter().for_each(podspy_attach::clean_up);
+    // A JVM that hangs uses up all the time that this worker has, so no process waits for another.
+    thread::scope(|scope| {
+        for assignment in &owed {
+            let clean_up = move || podspy_attach::clean_up(assignment);
+            if thread::Builder::new().spawn_scoped(scope, clean_up).is_err() {
+                clean_up();
+            }
+        }
+    });
     settle(&owed);
     Ok(())
+}
+
+/// No clean-up runs beside an attach worker, so that one calls this for the processes that it is not busy with.
+///
+/// An inspector that opens late would otherwise stay open for a whole capture, and hold the port that the others need.
+pub fn close_late_inspectors(busy: &[Assignment]) {
+    let is_due = |it: &&Assignment| it.engine == Engine::Inspector && !is_among(it, busy);
+    listed().iter().filter(is_due).filter(|it| podspy_attach::needs_clean_up(it)).for_each(podspy_attach::clean_up);
 }
 
 /// Call this before anything is sent to the processes.

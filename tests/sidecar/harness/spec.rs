@@ -96,7 +96,12 @@ impl Spec {
         const SCRIPT: &str = "let kept; function spinForever() { kept = []; const end = Date.now() + 20; \
             while (Date.now() < end) kept[kept.length % 1000] = { at: Math.random() }; setTimeout(spinForever, 20); } \
             spinForever(); console.log('ready');";
-        Self::command(path_from("PODSPY_TOOLS").join("node-26/bin/node"), &["-e", SCRIPT]).probe(Probe::Prints("ready"))
+        Self::node_running(SCRIPT)
+    }
+
+    /// The newest Node.js, with a script that prints `ready`.
+    pub fn node_running(script: &str) -> Self {
+        Self::command(path_from("PODSPY_TOOLS").join("node-26/bin/node"), &["-e", script]).probe(Probe::Prints("ready"))
     }
 
     /// The newest JVM, busy in `spinForever`. It has a /tmp of its own, where the PIDs of other tests' pods mean nothing.
