@@ -67,8 +67,8 @@ impl EphemeralRequest {
         let mut privileges = Privileges::of_user(user, &whole_app, namespace, withheld);
         // An ephemeral container can be given no new volume, so it writes to its own root.
         privileges.security_context["readOnlyRootFilesystem"] = false.into();
-        if self.visit.attaches && user.0 == 0 && privileges.ptrace_withheld.is_some() {
-            privileges.security_context["capabilities"] = attach::capabilities_of(app);
+        if let Some(reason) = privileges.ptrace_withheld.as_deref().filter(|_| self.visit.attaches && user.0 == 0) {
+            privileges.security_context["capabilities"] = attach::capabilities_of(app, reason)?;
         }
         let perf = match wanted {
             Perf::Granted => Perf::decide(pod, namespace, config, privileges.ptrace_withheld.as_deref()),

@@ -10,6 +10,7 @@ use podspy_api::{Code, Problem, Target};
 use podspy_inject::App;
 use tokio::sync::OnceCell;
 
+use super::Options;
 use crate::cluster::Pod;
 
 /// These programs, and Docker's official images of the same names, run no code that podspy can read.
@@ -97,11 +98,17 @@ pub(super) fn judge_scout(scout: &Pod, processes: &[Target], now: Timestamp) -> 
     (!processes.is_empty() && processes.iter().all(is_other)).then(|| nothing_to_profile(&reason))
 }
 
-pub(super) fn question(pods: &[&str], wants_perf: bool) -> String {
+pub(super) fn question(pods: &[&str], options: &Options) -> String {
     let mut names: Vec<_> = pods.iter().take(MAX_NAMED_PODS).map(|&name| name.to_owned()).collect();
     names.extend((pods.len() > MAX_NAMED_PODS).then(|| format!("{} more", pods.len() - MAX_NAMED_PODS)));
     let (verb, which) = if pods.len() == 1 { ("has", "it") } else { ("have", "each") };
-    let lack = if wants_perf { "no sidecar with PERFMON, which can observe the whole node" } else { "no sidecar" };
+    let lack = if options.perf {
+        "no sidecar with PERFMON, which can observe the whole node"
+    } else if options.attach {
+        "no sidecar that can attach as the app's user, which may be root"
+    } else {
+        "no sidecar"
+    };
     format!(
         "{} {verb} {lack}. Add an ephemeral container to {which}? It stays in the pod's spec until the pod is deleted.",
         enumerate(names, "and")

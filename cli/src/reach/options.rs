@@ -52,9 +52,9 @@ pub struct Options {
     /// Profile the CPU of native code, and of Go without pprof. Unless the sidecar has it, this adds an ephemeral container with PERFMON, a capability that can observe the whole node
     #[arg(long, conflicts_with = "pprof")]
     pub(super) perf: bool,
-    /// Have Node.js or the JVM profile itself, which stalls the app. Unless the sidecar has the app's user, this adds an ephemeral container that has
+    /// Have Node.js or the JVM profile itself, which stalls the app. Unless the sidecar has the app's user, this adds an ephemeral container of that user, even if it is root
     #[arg(long, conflicts_with_all = ["pprof", "perf"])]
-    attach: bool,
+    pub(super) attach: bool,
     /// How long an ephemeral container waits for more work, and keeps its captures [default: 10m, and 30s with --perf]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     linger: Option<Duration>,

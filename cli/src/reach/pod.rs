@@ -87,7 +87,7 @@ impl<'a> Reach<'a> {
         };
         let lacking = pods.iter().zip(&found).filter(|(_, (_, way))| adds_container(way));
         let names: Vec<_> = lacking.map(|(pod, _)| pod.name.as_str()).collect();
-        self.is_declined = !names.is_empty() && !terminal::confirm(&many::question(&names, self.options.perf)).await;
+        self.is_declined = !names.is_empty() && !terminal::confirm(&many::question(&names, self.options)).await;
         self.found = Mutex::new(found);
         Ok(())
     }

@@ -32,6 +32,8 @@ fn a_selector_asks_before_it_adds_containers_and_adds_none_where_there_is_nothin
         assert_eq!((shown.contains(QUESTION), shown.contains(ADDING)), (asks, adds), "{typed:?}: {shown}");
         assert!(shown.contains("cache: no ephemeral container was added, since it runs redis."), "{shown}");
     }
+    let shown = cluster.run_on_terminal("", &format!("{capture} --attach"), "n\n").stdout;
+    assert!(shown.contains("which may be root. Add an ephemeral container") && !shown.contains(ADDING), "{shown}");
     let unattended = cluster.run(capture).stderr;
     assert!(unattended.contains(ADDING) && !unattended.contains(QUESTION), "{unattended}");
 }

@@ -88,3 +88,21 @@ fn an_ephemeral_container_is_root_only_to_attach_to_root_and_then_has_the_least_
     assert_eq!(context(&baseline, true, None)["capabilities"], json!({"add": [], "drop": ["NET_RAW"]}));
     assert_eq!(context(&baseline, true, Some((1000, 0)))["capabilities"], json!({"drop": ["ALL"]}));
 }
+
+#[test]
+fn without_sys_ptrace_root_is_never_given_more_than_the_default_capabilities() {
+    let mut cluster = Cluster::new();
+    cluster.config.ptrace = false;
+    let design = |context: Value| {
+        let visit = Visit { container: "app".into(), attaches: true, ..Visit::default() };
+        let request = EphemeralRequest { role: Role::Sidecar, visit, ptrace_refused: None, user: Some((0, 0)) };
+        request.design(&pod_with_app(json!({"securityContext": context})), &cluster.namespace, &cluster.config)
+    };
+    for name in ["ALL", "SYS_ADMIN", "CAP_SYS_PTRACE", "PERFMON"] {
+        let message = design(json!({"capabilities": {"add": ["CHOWN", name]}})).unwrap_err().message;
+        assert!(message.contains(name) && message.contains("sidecar.ptrace is false"), "{message}");
+    }
+    assert!(design(json!({"privileged": true})).unwrap_err().message.contains("is privileged"));
+    let few = json!({"add": ["NET_BIND_SERVICE"], "drop": ["ALL"]});
+    assert_eq!(design(json!({"capabilities": few})).unwrap()["securityContext"]["capabilities"], few);
+}

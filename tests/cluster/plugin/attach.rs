@@ -8,8 +8,11 @@ use serde_json::{Value, json};
 
 use super::ephemeral_containers;
 
-const SCRIPT: &str = "function spinForever() { const end = Date.now() + 20; while (Date.now() < end) Math.random(); \
-                      setTimeout(spinForever, 20); } spinForever(); console.log('ready');";
+/// The work is native, since V8 may credit a loop that it has optimised to the caller.
+const SCRIPT: &str = "const { pbkdf2Sync } = require('node:crypto'); function spinForever() { \
+                      pbkdf2Sync('a', 'b', 50000, 32, 'sha256'); setTimeout(spinForever, 50); } \
+                      spinForever(); console.log('ready');";
+const DUMP: &str = "capture web --attach --kind threads --format text -f -";
 
 /// As most pods are: the spec names no user, and the container has the runtime's default capabilities.
 fn with_user_of_image(mut pod: Value) -> Value {
@@ -63,19 +66,32 @@ fn under_baseline_an_app_of_root_is_attached_to_with_no_more_than_its_own_capabi
     let namespace = Namespace::unlabelled("attach-pss");
     namespace.label(&format!("{}=baseline", manifest::POD_SECURITY_LABEL));
     let web = start_node(&namespace, &as_root(node("web")));
-    Plugin::of(&namespace).folded("capture web --attach -d 2").assert_share_above(0.5, &["spinForever"]);
+    let captured = Plugin::of(&namespace).run(DUMP);
+    // A kernel without Yama has no such file.
+    match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map_or("0", str::trim) {
+        "0" => assert_contains(&captured.ok(), "thread=main"),
+        scope => assert_contains(&captured.refusal(), &format!("ptrace_scope={scope}")),
+    }
     assert_eq!(privileges(&web), json!([[0, {}]]));
 }
 
 #[test]
-fn a_jvm_of_root_gives_its_recording_to_a_container_with_only_sys_ptrace() {
+fn an_app_of_root_is_attached_to_from_a_container_with_only_sys_ptrace() {
     let namespace = Namespace::unlabelled("attach-root");
-    let shop = namespace.start(&as_root(cpu_limited(manifest::java("shop"), "1")));
     let plugin = Plugin::of(&namespace);
-    let captured = plugin.run("capture shop --attach -d 2 -f shop.jfr");
+    let least = json!([[0, {"drop": ["ALL"], "add": ["SYS_PTRACE"]}]]);
+    let web = start_node(&namespace, &as_root(node("web")));
+    let captured = plugin.run(DUMP);
     assert_contains(&captured.stderr, "as root like the app, with no capability but SYS_PTRACE");
-    captured.ok();
-    assert!(fs::read(plugin.file("shop.jfr")).unwrap().starts_with(b"FLR\0"));
-    assert_eq!(privileges(&shop), json!([[0, {"drop": ["ALL"], "add": ["SYS_PTRACE"]}]]));
-    assert_eq!(shop.get()["status"]["containerStatuses"][0]["restartCount"], 0);
+    assert_contains(&captured.ok(), "thread=main");
+    assert_eq!(privileges(&web), least);
+
+    // Tomcat takes long to start.
+    if std::env::var_os("PODSPY_ALL_VERSIONS").is_some() {
+        let shop = namespace.start(&as_root(cpu_limited(manifest::java("shop"), "1")));
+        plugin.run("capture shop --attach -d 5 -f shop.jfr").ok();
+        assert!(fs::read(plugin.file("shop.jfr")).unwrap().starts_with(b"FLR\0"));
+        assert_eq!(privileges(&shop), least);
+        assert_eq!(shop.get()["status"]["containerStatuses"][0]["restartCount"], 0);
+    }
 }
