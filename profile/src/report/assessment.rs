@@ -73,7 +73,8 @@ fn cpu_notes(profile: &Profile, total: f64) -> Vec<Problem> {
     let mut notes = Vec::from_iter(few_samples_note(profile, total - unseen, 1.0));
     let cores = total / profile.duration_nanos as f64;
     if let Some(note) = notes.first_mut().filter(|_| cores < MOSTLY_IDLE_CORES) {
-        note.message += " The app was mostly idle: if it is slow, take wall (Go: goroutine) to see where it waits.";
+        note.message += " The app was mostly idle: if it is slow, take wall (Go: goroutine, Node.js and Java: threads) \
+                         to see where it waits.";
     }
     if unseen >= NOTABLE_SHARE * total {
         notes.push(thin(format!(
