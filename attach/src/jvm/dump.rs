@@ -57,6 +57,8 @@ struct Parser<'a> {
     thread: Thread,
     /// The thread's frames so far, innermost first.
     frames: Vec<(Function, u32)>,
+    /// Its own frames, if `frames` are those of a virtual thread that it carries.
+    carrier: Vec<(Function, u32)>,
     /// The monitor on which the thread waits to be notified. The dump lists it as locked all the same.
     released: Option<u64>,
     /// The first line of a name that has line breaks.
@@ -72,6 +74,7 @@ pub fn parse(mut text: impl BufRead, builder: &mut Builder) -> io::Result<Dump> 
         section: Section::Threads,
         thread: Thread::default(),
         frames: Vec::new(),
+        carrier: Vec::new(),
         released: None,
         unfinished_name: None,
         awaited_in_deadlock: None,
@@ -118,6 +121,13 @@ impl Parser<'_> {
             self.take_remark(remark);
         } else if let Some(state) = line.strip_prefix("   java.lang.Thread.State: ") {
             self.thread.state = one_line(state.split(' ').next().unwrap_or_default(), 16);
+        } else if line.starts_with("   Carrying virtual thread") {
+            // A carrier has no state in the dump, so the kernel's decides.
+            self.thread.state = "RUNNABLE".into();
+            self.thread.is_outside_java = true;
+        } else if line.starts_with("   Mounted virtual thread") {
+            // These frames come after the carrier's, although they lie inside them.
+            self.carrier = std::mem::take(&mut self.frames);
         } else if let Some((name, details)) = line.rsplit_once("\" ").filter(|(_, rest)| rest.contains(" nid=")) {
             self.end_thread();
             let name = self.unfinished_name.take().unwrap_or_else(|| name_in(name));
@@ -147,6 +157,11 @@ impl Parser<'_> {
     fn end_thread(&mut self) {
         let mut thread = std::mem::take(&mut self.thread);
         let released = self.released.take();
+        let is_truncated = [DEFAULT_MAX_FRAMES, MAX_FRAMES].contains(&self.frames.len());
+        let carrier = std::mem::take(&mut self.carrier);
+        if !is_truncated {
+            self.frames.extend(carrier);
+        }
         if self.frames.is_empty() {
             return;
         }
@@ -156,7 +171,6 @@ impl Parser<'_> {
         }
         let awaited = thread.awaited.as_ref().map(|(address, _)| *address);
         thread.monitors.retain(|&monitor| ![released, awaited].contains(&Some(monitor)));
-        let is_truncated = [DEFAULT_MAX_FRAMES, MAX_FRAMES].contains(&self.frames.len());
         thread.stack = self.builder.stack(is_truncated, self.frames.iter().rev().map(|(it, line)| (it, *line)));
         self.frames.clear();
         self.dump.threads.push(thread);

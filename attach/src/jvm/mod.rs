@@ -9,7 +9,7 @@
 //! | `socket` | Sends one command, and reads its reply |
 //! | `builder` | Names frames, and keeps a profile within its limit |
 //! | `dump`, `threads` | Parse a thread dump, and make the profile `threads` of it |
-//! | `room` | Checks that JFR has the disk, the heap and the memory that it needs |
+//! | `room` | Checks that JFR or a dump has the disk, the heap and the memory that it needs |
 //! | `events`, `recorder` | Choose what JFR records, and start and stop it |
 //! | `jfr` | Reads JFR's files |
 //! | `weights` | Turns events into samples of `cpu`, `allocs` or `mutex` |
@@ -46,12 +46,18 @@ const IDLE_LISTENER_WAIT: Duration = Duration::from_secs(1);
 pub fn check(process: &Process, settings: &Settings) -> Result<(), Problem> {
     let tmp = Tmp::of(process)?;
     listener::check(process, &tmp)?;
-    if settings.kind == Kind::Threads { Ok(()) } else { room::check_from_outside(process, &tmp) }
+    if settings.kind == Kind::Threads { room::check_for_dump(process) } else { room::check_from_outside(process, &tmp) }
 }
 
 pub fn take(request: &Request<'_>) -> Result<Taken, Problem> {
     let process = &request.assignment.process;
     let jvm = listener::attach(process, Tmp::of(process)?)?;
+    // The process is in no other capture, so whatever is there of ours is that of a container which was killed. A
+    // dump does not wait for JFR without cause, since that may hang with the app.
+    if request.settings.kind != Kind::Threads || jvm.tmp.has_own_files() {
+        recorder::discard_ours(&jvm);
+        jvm.tmp.remove_own_files();
+    }
     match request.settings.kind {
         Kind::Threads => threads::take(&jvm, request.max_bytes),
         _ => record::take(&jvm, request),

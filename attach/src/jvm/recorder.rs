@@ -2,6 +2,7 @@
 //!
 //! A recording stays in the JVM's memory and ends by itself. Only `JFR.stop` makes it write a file, right after the disk
 //! was seen to have room. So if podspy dies, the JVM writes nothing, and a disk that fills up later cannot end it.
+//! Beside a recording of the app's own, ours shares its disk, and writes its file when it ends by itself.
 
 use std::io::Read;
 use std::time::{Duration, SystemTime};
@@ -47,9 +48,6 @@ pub struct Recording<'a> {
 
 impl<'a> Recorder<'a> {
     pub fn prepare(jvm: &'a Jvm<'a>, release: u32, mut events: Events) -> Result<Self, Problem> {
-        // The process is in no other capture, so any recording of ours is that of a container which was killed.
-        discard_ours(jvm);
-        jvm.tmp.remove_own_files();
         let room = Room::of(jvm.process, &jvm.tmp);
         let mut is_beside_another = false;
         if has_run(jvm.process) {
@@ -72,7 +70,7 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn start(&self, length: Duration) -> Result<Recording<'_>, Problem> {
-        let Jvm { process, tmp } = self.jvm;
+        let Jvm { process, tmp, .. } = self.jvm;
         let name = format!("{PREFIX}{}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis());
         let takes_arguments = self.release >= FIRST_WITH_SETTINGS_AS_ARGUMENTS;
         let (settings, _removal) = if takes_arguments {

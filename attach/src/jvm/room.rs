@@ -11,6 +11,7 @@ use procfs::process::LimitValue;
 
 use super::recorder::has_run;
 use super::socket::{Jvm, SHORT_WAIT};
+use super::tasks;
 use super::tmp::{self, Tmp};
 
 const MIB: u64 = 1 << 20;
@@ -22,6 +23,9 @@ pub const DISK_TO_WRITE: u64 = 32 * MIB;
 const MEMORY_TO_START_FIRST: u64 = 64 * MIB;
 const MEMORY_TO_START_AGAIN: u64 = 32 * MIB;
 const MEMORY_TO_GO_ON: u64 = 16 * MIB;
+/// The JVM holds a whole thread dump in its memory. A thread's share is that of 150 frames.
+const MEMORY_TO_DUMP: u64 = 2 * MIB;
+const MEMORY_TO_DUMP_THREAD: u64 = 16 << 10;
 /// JFR needs about half of this. A collector cannot use the last few percent of its heap.
 const HEAP_TO_START: u64 = 16 * MIB;
 const UNUSABLE_HEAP_DIVISOR: u64 = 50;
@@ -36,6 +40,18 @@ pub fn check_from_outside(process: &Process, tmp: &Tmp) -> Result<(), Problem> {
     }
     let memory = if has_run(process) { MEMORY_TO_START_AGAIN } else { MEMORY_TO_START_FIRST };
     Room::of(process, tmp).require(DISK_TO_START, memory)
+}
+
+pub fn check_for_dump(process: &Process) -> Result<(), Problem> {
+    let needed = MEMORY_TO_DUMP + MEMORY_TO_DUMP_THREAD * tasks::count(process) as u64;
+    let Some(spare) = spare_memory_bytes(process.target.pid).filter(|&spare| spare < needed) else { return Ok(()) };
+    let message = format!(
+        "{} is {} under its container's memory limit, and needs {} to hold a dump of its threads. Raise the limit.",
+        process.target,
+        mebibytes(spare),
+        mebibytes(needed)
+    );
+    Err(Problem::new(Code::NoHeadroom, message))
 }
 
 /// The disks and the memory that a recording uses.

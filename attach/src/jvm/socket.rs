@@ -1,5 +1,6 @@
 //! HotSpot's attach protocol: a connection takes one request, and answers with a status and some text.
 
+use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -25,6 +26,8 @@ const MAX_QUOTED_CHARACTERS: usize = 200;
 pub struct Jvm<'a> {
     pub process: &'a Process,
     pub tmp: Tmp,
+    /// Whether it streams its replies unless told not to, once it has been asked.
+    streams: Cell<Option<bool>>,
 }
 
 /// The text of a reply, which fails to be read once its time is up.
@@ -35,19 +38,48 @@ pub struct Reply {
 
 impl<'a> Jvm<'a> {
     pub fn new(process: &'a Process, tmp: Tmp) -> Self {
-        Self { process, tmp }
+        Self { process, tmp, streams: Cell::new(None) }
     }
 
     /// Runs a command as `jcmd` does. Most commands report a failure only in their text, so the status is left out.
     pub fn command(&self, command: &str, wait: Duration) -> Result<String, Problem> {
+        self.read(self.request("jcmd", command, wait)?, wait)
+    }
+
+    /// Returns the reply after its status.
+    ///
+    /// Java 25 writes a thread dump into the socket while all threads stand still, so a sidecar that is throttled would
+    /// hold the app for as long. It is told to finish each reply in its own memory first, as older releases do.
+    pub fn request(&self, operation: &str, argument: &str, wait: Duration) -> Result<BufReader<Reply>, Problem> {
+        let request = if self.streams(wait)? {
+            let body = format!("{operation} streaming=0\0{argument}\0");
+            format!("2\0{}\0{body}", body.len())
+        } else {
+            in_first_version(operation, argument)
+        };
+        self.send(&request, wait)
+    }
+
+    /// The reply is such as `2 streaming`. Before Java 24 it says that the operation is unknown.
+    fn streams(&self, wait: Duration) -> Result<bool, Problem> {
+        if let Some(known) = self.streams.get() {
+            return Ok(known);
+        }
+        let reply = self.read(self.send(&in_first_version("getversion", "options"), wait)?, wait)?;
+        let mut words = reply.trim_end().split([' ', ',']);
+        let has_second_version = words.next().and_then(|it| it.parse::<u32>().ok()) >= Some(2);
+        let streams = has_second_version && words.any(|option| option == "streaming");
+        self.streams.set(Some(streams));
+        Ok(streams)
+    }
+
+    fn read(&self, reply: BufReader<Reply>, wait: Duration) -> Result<String, Problem> {
         let mut bytes = Vec::new();
-        let reply = self.request("jcmd", command, wait)?;
         reply.take(MAX_REPLY_BYTES).read_to_end(&mut bytes).map_err(|error| self.failure(&error, wait))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Returns the reply after its status.
-    pub fn request(&self, operation: &str, argument: &str, wait: Duration) -> Result<BufReader<Reply>, Problem> {
+    fn send(&self, request: &str, wait: Duration) -> Result<BufReader<Reply>, Problem> {
         let send = || {
             let deadline = Instant::now() + wait;
             let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
@@ -55,8 +87,7 @@ impl<'a> Jvm<'a> {
             socket.set_write_timeout(Some(wait))?;
             socket.connect(&SockAddr::unix(self.tmp.socket())?)?;
             let mut stream = UnixStream::from(OwnedFd::from(socket));
-            // Version 1 of the protocol always has three arguments.
-            stream.write_all(format!("1\0{operation}\0{argument}\0\0\0").as_bytes())?;
+            stream.write_all(request.as_bytes())?;
             let mut reply = BufReader::new(Reply { stream, deadline });
             match reply.by_ref().take(16).read_until(b'\n', &mut Vec::new())? {
                 0 => Err(ErrorKind::UnexpectedEof.into()),
@@ -96,6 +127,11 @@ impl<'a> Jvm<'a> {
         );
         Problem::new(Code::AttachFailed, message)
     }
+}
+
+/// Version 1 of the protocol always has three arguments.
+fn in_first_version(operation: &str, argument: &str) -> String {
+    format!("1\0{operation}\0{argument}\0\0\0")
 }
 
 /// A reply as one short sentence in quotes.

@@ -19,6 +19,10 @@ pub fn has(process: &Process, name: &str) -> bool {
     named(process, name).next().is_some()
 }
 
+pub fn count(process: &Process) -> usize {
+    tids(process).count()
+}
+
 pub fn is_listener_at_work(process: &Process) -> bool {
     named(process, LISTENER).any(|tid| !is_asleep(process, tid))
 }

@@ -57,8 +57,8 @@ pub fn take(jvm: &Jvm<'_>, max_bytes: u64) -> Result<Taken, Problem> {
     let mut notes = vec![Problem::new(Code::CostToApp, cost)];
     notes.extend(builder.notes("-XX:MaxJavaStackTraceDepth raises its limit."));
     if dump.has_virtual_threads {
-        let message = "this JVM has virtual threads, and the dump lists only their carriers. It has none that is parked, \
-                       and no deadlock among them. jcmd's Thread.dump_to_file lists them all.";
+        let message = "this JVM has virtual threads, and the dump lists them only by their carriers. It has none that is \
+                       parked, and no deadlock among them. jcmd's Thread.dump_to_file lists them all.";
         notes.push(Problem::new(Code::Approximate, message));
     }
     Ok(Taken { profile: builder.profile, notes, stopped_early: false, has_recording: false })

@@ -72,10 +72,19 @@ fn at_each_step_the_app_lives_and_nothing_is_left() {
         assert!(kill_at(&app, "duration=10m", || has(&app, format!(".podspy-{pid}.jfc")) || app.has_run_jfr()));
         clean_up(&mut app);
 
-        eventually("a kill while the recording is written", || {
-            kill_at(&app, "duration=100ms", || has(&app, format!(".podspy-{pid}.jfr"))).then_some(())
-        });
+        let kill_while_writing = |app: &App| {
+            eventually("a kill while the recording is written", || {
+                let has_part = || has(app, format!(".podspy-{pid}.jfr"));
+                (kill_at(app, "duration=100ms", has_part) && has_part()).then_some(())
+            });
+        };
+        kill_while_writing(&app);
         clean_up(&mut app);
+
+        // Nothing cleans up after an ephemeral container, so the next capture of any kind does.
+        kill_while_writing(&app);
+        app.take("threads").unwrap();
+        app.assert_unharmed();
 
         // While JFR records there is no file, even if no clean-up ever comes.
         assert!(kill_at(&app, "duration=10m", || app.is_recording_for_us() && app.files().is_empty()));

@@ -9,7 +9,7 @@ use podspy_profile::{JVM_COLLECTOR, findings};
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::app::{App, NEWEST, assert_problem, has_note, releases, wants_all_versions};
+use crate::app::{App, NEWEST, assert_problem, eventually, has_note, releases, wants_all_versions};
 use crate::profiles::{events_in, functions, of_type, under};
 
 const NOT_SAMPLED: &str = "[not sampled by JFR]";
@@ -136,7 +136,18 @@ fn virtual_threads_get_the_time_of_their_carriers_and_a_capture_ends_with_a_stop
     assert!(under(&taken.profile, "virtual threads", "Scenes.heavy").1 > 0.0);
     assert_eq!(under(&taken.profile, "ForkJoinPool", NOT_SAMPLED), (0, 0.0));
     assert!(has_note(&taken, Code::Approximate, "-XX:+DebugNonSafepoints"));
-    assert!(has_note(&app.take("threads").unwrap(), Code::Approximate, "only their carriers"));
+    eventually("a dump of the virtual thread at work", || {
+        let taken = app.take("threads").unwrap();
+        assert!(has_note(&taken, Code::Approximate, "only by their carriers"));
+        let dump = &taken.profile;
+        let row = dump.samples().find(|row| functions(dump, *row).contains(&"Scenes.spin"))?;
+        let stack = functions(dump, row);
+        assert_eq!(
+            [stack[0], stack[stack.len() - 1]],
+            ["Scenes.spin", "java.util.concurrent.ForkJoinWorkerThread.run"]
+        );
+        (dump.label(row.labels, "state").as_deref() == Some("running")).then_some(())
+    });
 
     let stopped = app.take_until("duration=10m", |stop| stop.store(true, Ordering::Relaxed)).unwrap();
     assert!(stopped.stopped_early && stopped.has_recording);

@@ -87,6 +87,8 @@ fn a_container_near_its_memory_limit_is_refused_and_ends_a_capture_early() {
     write("memory.stat", format!("active_file {}\ninactive_file 0\n", 10 * MIB));
     set_used(482);
     app.assert_refuses("cpu", Code::NoHeadroom, &["is 40Mi under its container's memory limit", "needs 64Mi"]);
+    set_used(521);
+    app.assert_refuses("threads", Code::NoHeadroom, &["is 1Mi under", "a dump of its threads"]);
     assert!(!app.socket().exists());
 
     set_used(300);

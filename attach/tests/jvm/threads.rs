@@ -1,11 +1,12 @@
 //! Thread dumps, and the deadlocks in them.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use podspy_api::{Code, FindingCode, Kind, Runtime};
 use podspy_profile::{Profile, findings};
 
-use crate::app::{App, assign, eventually, has_note, releases, settings};
+use crate::app::{App, NEWEST, assign, eventually, has_note, releases, settings};
 use crate::profiles::functions;
 
 fn by_thread(dump: &Profile, key: &str) -> BTreeMap<String, String> {
@@ -59,6 +60,19 @@ fn each_thread_has_its_state_and_its_whole_stack_and_idle_ones_are_no_finding() 
         assert!(!app.has_run_jfr());
         app.assert_unharmed();
     }
+}
+
+/// A streamed dump keeps all threads stopped until its reader has taken the last of it.
+#[test]
+fn the_app_never_waits_for_podspy_to_read_a_reply() {
+    let mut app = App::start(NEWEST, "-Xlog:attach=debug:file=/tmp/attach.log", "");
+    app.take("threads").unwrap();
+    app.command("VM.version");
+    let log = fs::read_to_string(app.path("/tmp/attach.log")).unwrap();
+    assert!(log.contains("command jcmd, streaming output: 1"), "this JVM does not stream by default: {log}");
+    assert!(log.contains("command threaddump, streaming output: 0"), "{log}");
+    fs::remove_file(app.path("/tmp/attach.log")).unwrap();
+    app.assert_unharmed();
 }
 
 #[test]
