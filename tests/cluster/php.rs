@@ -1,5 +1,6 @@
 //! Profiling Debian's PHP-FPM, from end to end. Its master is root, so no other user may read its workers by default.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use podspy_tests::fastcgi::Load;
@@ -20,8 +21,9 @@ fn an_fpm_pod_is_reported_idle_and_under_load_shows_its_own_hot_method() {
     });
     assert_contains(&sidecar.failed(&shop.request_capture("threads"), "idle"), "idle workers are not shown");
 
-    let fpm = shop.port_forward(FPM_PORT);
-    let _load = Load::start(fpm.port, vec!["/app/checkout.php".into()], Duration::from_millis(5));
+    // A port-forward may take a second to close each connection, which would leave the pool nearly idle.
+    let fpm = SocketAddr::new(shop.ip().parse().unwrap(), FPM_PORT);
+    let _load = Load::start_at(fpm, vec!["/app/checkout.php".into()], Duration::from_millis(5));
     let folded = sidecar.folded(&sidecar.capture_enough("kind=cpu"));
     folded.assert_share_above(0.5, &["{main}", r"Acme\Kernel::handle", PHP_HOT_METHOD]);
     folded.assert_unsampled_below(0.2);

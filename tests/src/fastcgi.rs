@@ -1,7 +1,7 @@
 //! A client of FastCGI, which PHP's servers speak. The sampler's tests include this file too.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
@@ -18,6 +18,10 @@ pub const SECRET: &str = "s3cret";
 
 /// Has the server on loopback run `script`. Returns its output with the headers, or `None` if it does not answer.
 pub fn request(port: u16, script: &str) -> Option<String> {
+    request_at((Ipv4Addr::LOCALHOST, port).into(), script)
+}
+
+fn request_at(server: SocketAddr, script: &str) -> Option<String> {
     let query = format!("token={SECRET}");
     let uri = format!("/page?{query}");
     let mut params = Vec::new();
@@ -30,7 +34,7 @@ pub fn request(port: u16, script: &str) -> Option<String> {
     }
     let begin = [0, RESPONDER, 0, 0, 0, 0, 0, 0];
     let records = [record(BEGIN_REQUEST, &begin), record(PARAMS, &params), record(PARAMS, &[]), record(STDIN, &[])];
-    let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
+    let mut stream = TcpStream::connect(server).ok()?;
     stream.write_all(&records.concat()).ok()?;
     let mut answer = Vec::new();
     stream.read_to_end(&mut answer).ok()?;
@@ -60,11 +64,15 @@ pub struct Load {
 
 impl Load {
     pub fn start(port: u16, scripts: Vec<String>, pause: Duration) -> Self {
+        Self::start_at((Ipv4Addr::LOCALHOST, port).into(), scripts, pause)
+    }
+
+    pub fn start_at(server: SocketAddr, scripts: Vec<String>, pause: Duration) -> Self {
         let is_running = Arc::new(AtomicBool::new(true));
         let goes_on = is_running.clone();
         let client = thread::spawn(move || {
             for script in scripts.iter().cycle().take_while(|_| goes_on.load(Ordering::Relaxed)) {
-                request(port, script);
+                request_at(server, script);
                 thread::sleep(pause);
             }
         });

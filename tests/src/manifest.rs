@@ -51,7 +51,10 @@ pub fn python(name: &str) -> Value {
 pub fn php(name: &str) -> Value {
     let mut pod = serving(pod(name, PHP_IMAGE), FPM_PORT);
     pod["spec"]["securityContext"] = json!({});
-    pod["spec"]["containers"][0]["securityContext"] = json!({});
+    let app = &mut pod["spec"]["containers"][0];
+    app["securityContext"] = json!({});
+    // FPM speaks no HTTP.
+    app["startupProbe"] = json!({"tcpSocket": {"port": FPM_PORT}, "periodSeconds": 1, "failureThreshold": 300});
     pod
 }
 

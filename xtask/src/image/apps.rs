@@ -1,5 +1,6 @@
 //! The images of the sample apps in tests/apps. None holds a profiler.
 
+use std::env::consts::ARCH;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -64,6 +65,11 @@ pub fn python_app(purpose: Purpose) -> Result<Archive> {
 
 /// As in PHP's own images, FPM's master runs as root and its workers do not.
 pub fn php_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
+    // FPM's package needs Perl and systemd only to install itself.
+    let libraries = ["gconv", "libperl.so.5.36.0", "perl", "perl-base", "systemd"]
+        .map(|name| format!("usr/lib/{ARCH}-linux-gnu/{name}"));
+    let mut unused = vec!["lib/systemd", "usr/bin", "usr/lib/file", "usr/share/perl"];
+    unused.extend(libraries.iter().map(String::as_str));
     let image = Image {
         name: PHP_IMAGE,
         user: "0:0",
@@ -73,10 +79,10 @@ pub fn php_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
         purpose,
         ..Image::default()
     };
-    let inputs = [FPM_PACKAGES.join(" ").into_bytes(), app_layer("php")?.into_tar()?];
+    let inputs = [format!("{FPM_PACKAGES:?} {unused:?}").into_bytes(), app_layer("php")?.into_tar()?];
     image.write_once(&[&inputs[0], &inputs[1]], &purpose.output("podspy-php.tar")?, || {
         step(format!("Building {}", image.name));
-        Ok(vec![Debian::layer_of(&tools.install_fpm()?)?, app_layer("php")?])
+        Ok(vec![Debian::layer_of(&tools.install_fpm()?, &unused)?, app_layer("php")?])
     })
 }
 
@@ -100,7 +106,7 @@ pub(super) fn app_layer(app: &str) -> Result<Layer> {
 }
 
 /// Packs Debian's Tomcat with the newest JDK that the tests have, which compiles the app as it starts.
-fn java_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
+pub fn java_app(tools: &Tools, purpose: Purpose) -> Result<Archive> {
     const BASE: Debian =
         Debian { release: "bookworm", packages: &["busybox", "libstdc++6", "libtomcat10-embed-java", "zlib1g"] };
     const UNUSED: &[&str] = &[

@@ -42,13 +42,13 @@ impl Debian {
             Mmdebstrap::fetch()?.unpack(self.release, self.packages, &work.path().join("tree"))?;
             std::fs::rename(work.path().join("tree"), &tree)?;
         }
-        Self::layer_of(&tree)
+        Self::layer_of(&tree, &[])
     }
 
-    /// Packs packages that are already unpacked.
-    pub fn layer_of(tree: &Path) -> Result<Layer> {
+    /// Packs packages that are already unpacked, without the `unused` paths.
+    pub fn layer_of(tree: &Path, unused: &[&str]) -> Result<Layer> {
         let mut layer = Layer::default();
-        layer.add_tree("".as_ref(), tree, OMITTED)?;
+        layer.add_tree("".as_ref(), tree, &[OMITTED, unused].concat())?;
         layer.add_folder("tmp".as_ref(), 0o1777)?;
         Ok(layer)
     }

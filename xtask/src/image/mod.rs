@@ -10,7 +10,7 @@ mod product;
 #[cfg(feature = "push")]
 mod registry;
 
-pub use apps::{go_app, go_app_program, php_app, python_app, rails_app, sample_apps};
+pub use apps::{go_app, go_app_program, java_app, php_app, python_app, rails_app, sample_apps};
 pub use archive::{Archive, Image, architecture, gzip};
 pub use destination::Destination;
 pub use layer::Layer;
