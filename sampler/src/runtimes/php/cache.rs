@@ -3,7 +3,10 @@
 //! Without opcache, PHP frees all code after each request. With it, a restart of the cache does, and nothing that is
 //! exported tells of that. Closures and included files come and go within a request. So a cached function counts only
 //! while the bytes that it was read from are unchanged, which one system call proves for a whole stack.
+//!
+//! That proof also lets all processes share one cache. A pool's workers have the same code at the same addresses.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -14,8 +17,13 @@ use super::layout::{Layout, op};
 use super::snapshot::RawFrame;
 use crate::os::memory::{Fields, Memory};
 
-/// The cache starts afresh when it has this many. Each worker of a pool has one.
-const MAX_FUNCTIONS: usize = 2048;
+/// The cache starts afresh when it has this many.
+const MAX_FUNCTIONS: usize = 8192;
+const MAX_PERMANENT_FUNCTIONS: usize = 512;
+
+thread_local! {
+    static SHARED: RefCell<Shared> = RefCell::default();
+}
 
 #[derive(Clone, Copy)]
 pub struct Op {
@@ -29,6 +37,12 @@ pub struct Resolved {
     pub op: Option<Op>,
 }
 
+#[derive(Default)]
+struct Shared {
+    functions: FxHashMap<u64, Entry>,
+    stacks: u64,
+}
+
 struct Entry {
     function: Rc<Function>,
     /// The number of the last stack for which it was proven.
@@ -37,39 +51,49 @@ struct Entry {
 
 pub struct Cache {
     layout: Layout,
-    functions: FxHashMap<u64, Entry>,
+    /// These are on pages that a worker shares with its master, which a proof would make it copy. So they get none, and
+    /// count only for this process.
+    permanent: FxHashMap<u64, Rc<Function>>,
     excerpt: Excerpt,
-    stacks: u64,
 }
 
 impl Cache {
     pub fn new(memory: Memory, layout: Layout) -> Self {
-        Self { layout, functions: FxHashMap::default(), excerpt: Excerpt::new(memory), stacks: 0 }
+        Self { layout, permanent: FxHashMap::default(), excerpt: Excerpt::new(memory) }
     }
 
     /// Resolves the frames from the outermost on, up to the first whose function is gone.
     pub fn resolve(&mut self, frames: &[RawFrame]) -> Vec<Resolved> {
-        if self.functions.len() >= MAX_FUNCTIONS {
-            self.functions.clear();
+        if self.permanent.len() >= MAX_PERMANENT_FUNCTIONS {
+            self.permanent.clear();
         }
-        let mut resolved = self.prove(frames);
-        if resolved.len() < frames.len() {
-            self.read_changed(&frames[resolved.len()..]);
-            // That took many reads, between which the request may have ended.
-            resolved = self.prove(frames);
-        }
-        resolved
+        SHARED.with_borrow_mut(|shared| {
+            if shared.functions.len() >= MAX_FUNCTIONS {
+                shared.functions.clear();
+            }
+            let mut resolved = self.prove(shared, frames);
+            if resolved.len() < frames.len() {
+                self.read_changed(shared, &frames[resolved.len()..]);
+                // That took many reads, between which the request may have ended.
+                resolved = self.prove(shared, frames);
+            }
+            resolved
+        })
     }
 
     /// Resolves as many frames as have cached functions that are unchanged.
-    fn prove(&mut self, frames: &[RawFrame]) -> Vec<Resolved> {
-        self.stacks += 1;
-        let Self { layout, functions, excerpt, stacks } = self;
-        let cached = frames.iter().filter_map(|frame| Some((frame, &functions.get(&frame.function)?.function)));
-        excerpt.copy(cached.filter(|(_, function)| !function.header.is_permanent).flat_map(|(frame, function)| {
+    fn prove(&mut self, Shared { functions, stacks }: &mut Shared, frames: &[RawFrame]) -> Vec<Resolved> {
+        *stacks += 1;
+        let Self { layout, permanent, excerpt } = self;
+        let unproven = frames.iter().filter(|frame| !permanent.contains_key(&frame.function));
+        let cached = unproven.filter_map(|frame| Some((frame, &functions.get(&frame.function)?.function)));
+        excerpt.copy(cached.flat_map(|(frame, function)| {
             function.ranges(layout).chain(function.header.has_op(frame.op).then_some((frame.op, op::BYTES)))
         }));
         let resolve = |frame: &RawFrame| {
+            if let Some(function) = permanent.get(&frame.function) {
+                return Some(Resolved { function: function.clone(), op: None });
+            }
             let entry = functions.get_mut(&frame.function)?;
             let function = entry.holds(*stacks, excerpt, layout).then(|| entry.function.clone())?;
             let op = if function.header.has_op(frame.op) {
@@ -83,24 +107,27 @@ impl Cache {
         frames.iter().map_while(resolve).collect()
     }
 
-    fn read_changed(&mut self, frames: &[RawFrame]) {
-        let Self { layout, functions, excerpt, stacks } = self;
+    fn read_changed(&mut self, Shared { functions, stacks }: &mut Shared, frames: &[RawFrame]) {
+        let Self { layout, permanent, excerpt } = self;
         for frame in frames {
-            if functions.get_mut(&frame.function).is_some_and(|entry| entry.holds(*stacks, excerpt, layout)) {
+            if permanent.contains_key(&frame.function)
+                || functions.get_mut(&frame.function).is_some_and(|entry| entry.holds(*stacks, excerpt, layout))
+            {
                 continue;
             }
-            let Some(function) = Function::read(excerpt.memory, frame.function, layout) else { return };
-            functions.insert(frame.function, Entry { function: Rc::new(function), proven_for: *stacks });
+            let Some(function) = Function::read(excerpt.memory, frame.function, layout).map(Rc::new) else { return };
+            if function.header.is_permanent {
+                permanent.insert(frame.function, function);
+            } else {
+                functions.insert(frame.function, Entry { function, proven_for: *stacks });
+            }
         }
     }
 }
 
 impl Entry {
     fn holds(&mut self, stack: u64, excerpt: &mut Excerpt, layout: &Layout) -> bool {
-        // A permanent function is on a page that a worker shares with its master, and a proof would make it a copy.
-        let holds = self.proven_for == stack
-            || self.function.header.is_permanent
-            || self.function.is_unchanged(excerpt, layout);
+        let holds = self.proven_for == stack || self.function.is_unchanged(excerpt, layout);
         if holds {
             self.proven_for = stack;
         }

@@ -57,6 +57,20 @@ fn scripts_that_take_each_others_addresses_never_mix_after_a_request_or_a_restar
     }
 }
 
+/// The reader has one cache for all processes. The child ends with its input.
+#[test]
+fn workers_with_other_code_at_the_same_addresses_keep_their_own_names() {
+    let script = r#"$child = pcntl_fork(); $name = $child ? 'wait_a' : 'wait_b';
+        eval("function $name() { echo getmypid() . PHP_EOL; fgets(STDIN); } $name();");"#;
+    let mut program = Program::start(NEWEST_PHP, &["-r", script]);
+    let pids = [program.first_line.clone(), program.read_line()].map(|line| line.trim().parse::<u32>().unwrap());
+    for pid in [pids, pids].concat() {
+        let wall = sample(pid, "kind=wall", 3);
+        let (own, other) = if pid == program.pid() { ("wait_a", "wait_b") } else { ("wait_b", "wait_a") };
+        assert!(wall.under(own) > 0.0 && wall.under(other) == 0.0, "{}", wall.text());
+    }
+}
+
 #[test]
 fn closures_and_evaluated_code_that_are_freed_at_once_keep_their_callers() {
     let script = "function spin_a() { for ($n = 0; $n < 2000; $n++); }
