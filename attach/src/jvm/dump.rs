@@ -128,7 +128,7 @@ impl Parser<'_> {
         } else if line.starts_with("   Mounted virtual thread") {
             // These frames come after the carrier's, although they lie inside them.
             self.carrier = std::mem::take(&mut self.frames);
-        } else if let Some((name, details)) = line.rsplit_once("\" ").filter(|(_, rest)| rest.contains(" nid=")) {
+        } else if let Some((name, details)) = line.rsplit_once("\" ").filter(|(_, rest)| rest.contains(" tid=0x")) {
             self.end_thread();
             let name = self.unfinished_name.take().unwrap_or_else(|| name_in(name));
             self.dump.has_virtual_threads |= name.starts_with("VirtualThread-");
@@ -195,9 +195,9 @@ fn name_in(quoted: &str) -> String {
     one_line(quoted.strip_prefix('"').unwrap_or(quoted), MAX_NAME_CHARACTERS)
 }
 
-/// The ID is hexadecimal before Java 19.
+/// The ID is hexadecimal before Java 19. A carrier of a virtual thread has it only in brackets, as in `#22 [104]`.
 fn parse_tid(details: &str) -> Option<u32> {
-    let id = details.split_once(" nid=")?.1.split(' ').next()?;
+    let id = details.split_once(" nid=").or_else(|| details.split_once(" ["))?.1.split([' ', ']']).next()?;
     id.strip_prefix("0x").map_or_else(|| id.parse(), |digits| u32::from_str_radix(digits, 16)).ok()
 }
 

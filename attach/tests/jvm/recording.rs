@@ -141,6 +141,7 @@ fn virtual_threads_get_the_time_of_their_carriers_and_a_capture_ends_with_a_stop
         assert!(has_note(&taken, Code::Approximate, "only by their carriers"));
         let dump = &taken.profile;
         let row = dump.samples().find(|row| functions(dump, *row).contains(&"Scenes.spin"))?;
+        assert_eq!(dump.label(row.labels, "thread").unwrap(), "ForkJoinPool-1-worker-1");
         let stack = functions(dump, row);
         assert_eq!(
             [stack[0], stack[stack.len() - 1]],
