@@ -17,14 +17,14 @@ fn parked_goroutines_have_the_stacks_labels_and_states_that_go_gives() {
         let own = subject.own(Kind::Goroutine);
         let read = subject.snapshot(Kind::Goroutine).profile;
         assert_same_shape(&read, &own);
-        assert_eq!(rows(&read, usize::MAX).keys().map(|(_, labels)| labels.len()).sum::<usize>(), 16, "{build:?}");
+        assert_eq!(rows(&read).keys().map(|(_, labels)| labels.len()).sum::<usize>(), 16, "{build:?}");
         // Go's own has the labels only since 1.15.
         let mut comparable = read.clone();
         comparable.retain_labels(|_| build.release >= 15);
 
         // The goroutine that takes the commands is not parked.
         let is_server = |name: &&str| *name == "main.serve";
-        let [mut read_rows, mut own_rows] = [&comparable, &own].map(|profile| rows(profile, usize::MAX));
+        let [mut read_rows, mut own_rows] = [&comparable, &own].map(|profile| rows(profile));
         for rows in [&mut read_rows, &mut own_rows] {
             rows.retain(|row, _| !has_function(row, "main.serve"));
         }

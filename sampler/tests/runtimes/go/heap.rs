@@ -16,7 +16,7 @@ fn heap_and_allocs_equal_those_that_go_gives() {
         for kind in [Kind::Heap, Kind::Allocs] {
             let (read, own) = (subject.snapshot(kind), subject.own(kind));
             assert_same_shape(&read.profile, &own);
-            let differences = differences(&rows(&read.profile, usize::MAX), &rows(&own, usize::MAX));
+            let differences = differences(&rows(&read.profile), &rows(&own));
             assert!(differences.is_empty(), "{build:?}\n{differences}");
             assert!(read.profile.total(3) > 16 << 20 && read.profile.total(1) > read.profile.total(3), "{build:?}");
             assert_eq!(read.notes, []);
@@ -33,7 +33,7 @@ fn before_the_first_collection_all_that_was_sampled_counts_as_in_gos_own() {
         assert_same_shape(&read, &own);
         // Go's own also has what it allocated to write the profile.
         let [read, own] = [&read, &own].map(|profile| {
-            let mut rows = rows(profile, usize::MAX);
+            let mut rows = rows(profile);
             rows.retain(|row, _| has_function(row, "main.hoard") || has_function(row, "main.hoardAt"));
             rows
         });

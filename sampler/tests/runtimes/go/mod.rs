@@ -61,15 +61,19 @@ fn snapshot(pid: u32, kind: Kind) -> Result<Snapshot, Problem> {
 /// A sample's frames from the innermost on, each as `name file:line`, and its labels other than `state`.
 type Row = (Vec<String>, Vec<String>);
 
+/// Go's own profile gives each function one file, which is wrong for what sets up a package's variables.
+fn rows(profile: &Profile) -> BTreeMap<Row, Vec<i64>> {
+    rows_by(profile, usize::MAX, |name| !name.ends_with(".init"))
+}
+
 /// Adds up the samples by their innermost `depth` frames, and leaves out those that count nothing.
-fn rows(profile: &Profile, depth: usize) -> BTreeMap<Row, Vec<i64>> {
+fn rows_by(profile: &Profile, depth: usize, keeps_file: fn(&str) -> bool) -> BTreeMap<Row, Vec<i64>> {
     let mut rows = BTreeMap::new();
     for sample in profile.samples().filter(|sample| sample.values.iter().any(|&value| value != 0)) {
         let frames = profile.walk(sample.stack).take(depth).map(|id| profile.frame(id));
         let frames = frames.map(|frame| {
             let name = profile.string(frame.name);
-            // Go's own gives each function one file, which is wrong for what sets up a package's variables.
-            format!("{name} {}:{}", if name.ends_with(".init") { "" } else { profile.string(frame.file) }, frame.line)
+            format!("{name} {}:{}", if keeps_file(name) { profile.string(frame.file) } else { "" }, frame.line)
         });
         let mut labels = profile.describe_labels(sample.labels);
         labels.retain(|label| !label.starts_with("state="));

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use podspy_api::Kind;
 use podspy_profile::{Profile, pprof};
 
-use super::{assert_same_shape, differences, has_function, rows, snapshot};
+use super::{assert_same_shape, differences, has_function, rows_by, snapshot};
 use crate::program::Program;
 use crate::versions::prefix;
 
@@ -61,7 +61,9 @@ fn assert_equals_own(program: &Program, address: SocketAddr) {
                 let read = snapshot(program.pid(), kind).unwrap().profile;
                 assert_same_shape(&read, &own);
                 let [read, own] = [&read, &own].map(|profile| {
-                    let mut rows = rows(profile, depth);
+                    // Old releases of Go give an inlined function its caller's file at some addresses. Go's own profile
+                    // keeps the first file that it meets for each function, and which that is depends on chance.
+                    let mut rows = rows_by(profile, depth, |_| false);
                     rows.retain(|row, _| kind == Kind::Heap || !SERVING.iter().any(|name| has_function(row, name)));
                     rows
                 });
