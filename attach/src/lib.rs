@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use podspy_api::{Engine, Problem, Settings};
+use podspy_api::{Code, Engine, Problem, Settings};
 use podspy_profile::Profile;
 use podspy_sampler::plan::Assignment;
 
@@ -87,4 +87,13 @@ pub fn needs_clean_up(assignment: &Assignment) -> bool {
 
 fn does_not_attach(engine: Engine) -> Problem {
     Problem::internal("attach", format_args!("the engine {engine} does not attach"))
+}
+
+/// A capture that fails has no notes, and the app has still paid for it.
+fn with_cost(problem: Problem, cost: &Problem) -> Problem {
+    if problem.code == Code::TargetExited { problem } else { problem.reworded(|cause| format!("{cause} Note: {cost}")) }
+}
+
+fn ended_early(cause: &Problem) -> Problem {
+    cause.reworded(|cause| format!("the capture ended early: {cause}"))
 }

@@ -122,6 +122,9 @@ fn several_processes_are_merged_with_a_neighbour_and_other_jobs_go_on_meanwhile(
 
     let id = start_recording(&pod, &sidecar, &first, "duration=5m&attach=true");
     second.wait_for_log(&[OPENED]);
+    eventually("both to record", || (!is_inspector_open(&pod, &second)).then_some(()));
+    let before = [&first, &second].map(|node| (node, node.cgroup.cpu_seconds()));
+    eventually("both to work", || before.iter().all(|(node, at)| node.cgroup.cpu_seconds() > at + 0.3).then_some(()));
     sidecar.wait_for_enough_samples(&id);
     sidecar.profile(&earlier, "svg");
     let waiting = sidecar.start_capture("kind=threads&container=web&attach=true");

@@ -1,5 +1,6 @@
 //! Starts the JVM's attach listener. That takes SIGQUIT, which ends a JVM that has no handler for it.
 
+use std::os::unix::fs::MetadataExt;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -44,8 +45,9 @@ pub fn attach(process: &Process, tmp: Tmp) -> Result<Jvm<'_>, Problem> {
     if !takes_signal(process)? {
         return Err(without_handler(process));
     }
+    let left_over = socket_inode(&jvm.tmp);
     send(process, Signal::QUIT)?;
-    if !await_listener(process, &jvm.tmp, SOCKET_WAIT)? {
+    if !await_listener(process, &jvm.tmp, left_over, SOCKET_WAIT)? {
         let message = format!(
             "{} did not open its attach socket within {} s of the signal, and may have printed its threads into its log \
              instead. If it is stopped or starved, try again. Otherwise check that no file of options disables \
@@ -63,7 +65,7 @@ pub fn attach(process: &Process, tmp: Tmp) -> Result<Jvm<'_>, Problem> {
 pub fn await_signalled(process: &Process, tmp: &Tmp) {
     if tmp.has(OwnFile::Trigger) {
         // The file is removed whatever comes of this.
-        let _ = await_listener(process, tmp, CLEAN_UP_WAIT);
+        let _ = await_listener(process, tmp, None, CLEAN_UP_WAIT);
     }
 }
 
@@ -108,9 +110,14 @@ fn without_handler(process: &Process) -> Problem {
     Problem::new(Code::NoAttach, message)
 }
 
-fn await_listener(process: &Process, tmp: &Tmp, limit: Duration) -> Result<bool, Problem> {
+fn socket_inode(tmp: &Tmp) -> Option<u64> {
+    tmp.socket().metadata().ok().map(|metadata| metadata.ino())
+}
+
+/// The listener's thread exists a moment before it has put its socket in the place of one that was `left_over`.
+fn await_listener(process: &Process, tmp: &Tmp, left_over: Option<u64>, limit: Duration) -> Result<bool, Problem> {
     let began = Instant::now();
-    while !is_listening(process, tmp) {
+    while !is_listening(process, tmp) || socket_inode(tmp) == left_over {
         if !process.identity.is_current() {
             return Err(exited(process));
         } else if began.elapsed() >= limit {

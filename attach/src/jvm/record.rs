@@ -18,7 +18,7 @@ use super::tasks::{Clocks, Spent};
 use super::weights::Weights;
 use super::{events, room};
 use crate::process::exited;
-use crate::{Request, Taken};
+use crate::{Request, Taken, ended_early, with_cost};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 const WATCH_GAP: Duration = Duration::from_millis(100);
@@ -65,6 +65,11 @@ pub fn take(jvm: &Jvm<'_>, request: &Request<'_>) -> Result<Taken, Problem> {
     let duration = request.settings.duration().unwrap_or(DEFAULT_DURATION);
     let mut recording = recorder.start(duration.min(recorder.events.part))?;
     let (start_time, grown_bytes) = (began.elapsed(), room::anonymous_bytes(jvm.process).saturating_sub(memory));
+    let cost = || {
+        let cpu_time = Clocks::read(jvm.process).since(&clocks).for_us();
+        let is_beside_another = recorder.is_beside_another;
+        Cost { release, is_first_start, is_beside_another, start_time, cpu_time, grown_bytes }
+    };
 
     // The first start takes seconds, which are no part of the capture.
     let deadline = Instant::now() + duration;
@@ -73,7 +78,7 @@ pub fn take(jvm: &Jvm<'_>, request: &Request<'_>) -> Result<Taken, Problem> {
     let next_length = || deadline.saturating_duration_since(Instant::now()).min(recorder.events.part);
     let end = loop {
         match capture.take_part(recording, next_length()) {
-            Err(problem) if capture.weights.recorded.is_zero() => return Err(problem),
+            Err(problem) if capture.weights.recorded.is_zero() => return Err(with_cost(problem, &cost().note())),
             Err(problem) => break End::Short(problem),
             Ok(End::Due) if next_length() >= MIN_PART => {}
             Ok(end) => break end,
@@ -83,11 +88,7 @@ pub fn take(jvm: &Jvm<'_>, request: &Request<'_>) -> Result<Taken, Problem> {
             Err(problem) => break End::Short(problem),
         };
     };
-
-    let cpu_time = Clocks::read(jvm.process).since(&clocks).for_us();
-    let is_beside_another = recorder.is_beside_another;
-    let cost = Cost { release, is_first_start, is_beside_another, start_time, cpu_time, grown_bytes };
-    Ok(capture.finish(&cost, &flags, end))
+    Ok(capture.finish(&cost(), &flags, end))
 }
 
 impl Capture<'_> {
@@ -165,7 +166,7 @@ impl Capture<'_> {
     fn finish(self, cost: &Cost, flags: &str, end: End) -> Taken {
         let mut notes = vec![cost.note()];
         if let End::Short(problem) = &end {
-            notes.push(problem.reworded(|cause| format!("the capture ended early: {cause}")));
+            notes.push(ended_early(problem));
         }
         let recorded = &self.recorder.events;
         if recorded.has(events::EXECUTION_SAMPLE) {

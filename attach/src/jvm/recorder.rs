@@ -167,8 +167,10 @@ pub fn discard_ours(jvm: &Jvm<'_>) {
 }
 
 fn discard(jvm: &Jvm<'_>, name: &str) {
+    // A recording that was started with a file would be written to it, on a disk that may be full.
+    let place = if jvm.tmp.has(OwnFile::Recording) { " filename=/dev/null" } else { "" };
     // If this fails, the recording still ends by itself.
-    let _ = jvm.command(&format!("JFR.stop name={name}"), LONG_WAIT);
+    let _ = jvm.command(&format!("JFR.stop name={name}{place}"), LONG_WAIT);
 }
 
 /// The names in lines such as `Recording 1: name=app maxsize=250.0MB (running)`.

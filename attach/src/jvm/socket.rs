@@ -6,6 +6,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use nix::sys::socket::getsockopt;
+use nix::sys::socket::sockopt::PeerCredentials;
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
 use podspy_sampler::survey::Process;
@@ -86,6 +88,10 @@ impl<'a> Jvm<'a> {
             // This also bounds the wait for a place in the queue of a listener that hangs.
             socket.set_write_timeout(Some(wait))?;
             socket.connect(&SockAddr::unix(self.tmp.socket())?)?;
+            // Two containers may share one /tmp, and each have a JVM as its PID 1.
+            if getsockopt(&socket, PeerCredentials)?.pid().cast_unsigned() != self.process.target.pid {
+                return Err(ErrorKind::AddrInUse.into());
+            }
             let mut stream = UnixStream::from(OwnedFd::from(socket));
             stream.write_all(request.as_bytes())?;
             let mut reply = BufReader::new(Reply { stream, deadline });
@@ -113,6 +119,10 @@ impl<'a> Jvm<'a> {
                 "{target} did not answer within {} s. It may be starved of CPU time, collecting garbage without end, or \
                  busy with another tool's command. Look at its vitals, and try again.",
                 wait.as_secs()
+            ),
+            ErrorKind::AddrInUse => format!(
+                "another process has taken the attach socket of {target}, as happens when two containers share one \
+                 /tmp. Nothing was sent. Give each container a /tmp of its own."
             ),
             _ => format!("the attach socket of {target} failed: {error}. If the JVM is not shutting down, try again."),
         };

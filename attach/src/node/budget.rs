@@ -5,6 +5,7 @@ use std::time::Duration;
 use podspy_api::{Code, Kind, Problem, Target};
 use podspy_procinfo::cgroup::Usage;
 use podspy_profile::{mebibytes, millicores};
+use serde::Deserialize;
 
 const MIB: u64 = 1 << 20;
 /// The CPU time of a start. A heap full of functions took 4.5 ms for each MiB, and one full of data under 3.
@@ -16,14 +17,33 @@ const MAX_STALL: Duration = Duration::from_secs(5);
 pub const MAX_PROBED_STALL: Duration = Duration::from_secs(10);
 /// A recording and its answer take up to this much memory.
 const RECORDING_BYTES: u64 = 32 * MIB;
+/// A recording ends early once the container has less room than the first of these. With less than the second, in the
+/// container or on the heap, it is dropped unread.
+const BYTES_TO_GO_ON: u64 = 24 * MIB;
+const BYTES_TO_FETCH: u64 = 16 * MIB;
 /// The CPU profiler also describes every function, in nearly as much memory as the function has on the heap.
 const MAX_CODE_BYTES: u64 = 96 * MIB;
 
-/// The JavaScript heap of one thread.
-#[derive(Clone, Copy, Debug)]
+/// The JavaScript heap of one thread. The limit is that of its old generation.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
 pub struct Heap {
-    pub used_bytes: u64,
-    pub limit_bytes: u64,
+    used_bytes: u64,
+    limit_bytes: u64,
+}
+
+impl Heap {
+    fn require_free(self, target: &Target, needed: u64) -> Result<(), Problem> {
+        if self.limit_bytes.saturating_sub(self.used_bytes) >= needed {
+            return Ok(());
+        }
+        let message = format!(
+            "{target} uses {} of its heap's limit of {}, and a profile passes through that heap. Raise \
+             --max-old-space-size, or take kind=threads.",
+            mebibytes(self.used_bytes),
+            mebibytes(self.limit_bytes)
+        );
+        Err(Problem::new(Code::NoHeadroom, message))
+    }
 }
 
 /// What the app's container can spare.
@@ -50,21 +70,23 @@ impl Budget {
 
     /// Fails unless the threads with these heaps can all record. The first is the main thread's.
     pub fn admit(self, target: &Target, kind: Kind, heaps: &[Heap]) -> Result<(), Problem> {
-        if let Some(main) = heaps.first().filter(|it| it.limit_bytes.saturating_sub(it.used_bytes) < RECORDING_BYTES) {
-            let message = format!(
-                "{target} uses {} of its heap's limit of {}, and a profile passes through that heap. Raise \
-                 --max-old-space-size, or take kind=threads.",
-                mebibytes(main.used_bytes),
-                mebibytes(main.limit_bytes)
-            );
-            return Err(Problem::new(Code::NoHeadroom, message));
-        }
+        heaps.first().map_or(Ok(()), |main| main.require_free(target, RECORDING_BYTES))?;
         if kind != Kind::Cpu {
             return self.require_room(target);
         }
         self.require_short_stall(target, heaps)?;
         let code_bytes: u64 = heaps.iter().map(|heap| heap.used_bytes.min(MAX_CODE_BYTES)).sum();
         self.require_memory(target, RECORDING_BYTES + code_bytes)
+    }
+
+    pub fn require_to_go_on(self, target: &Target) -> Result<(), Problem> {
+        self.require_memory(target, BYTES_TO_GO_ON)
+    }
+
+    /// A leaking app may have used up its room since the recording began.
+    pub fn require_to_fetch(self, target: &Target, main: Heap) -> Result<(), Problem> {
+        main.require_free(target, BYTES_TO_FETCH)?;
+        self.require_memory(target, BYTES_TO_FETCH)
     }
 
     fn require_memory(self, target: &Target, needed: u64) -> Result<(), Problem> {
@@ -139,5 +161,15 @@ mod tests {
         assert_eq!([20, 60].map(|it| verdict(with_free(it), Kind::Allocs, 50)), [Some(Code::NoHeadroom), None]);
         assert_eq!([60, 90].map(|it| verdict(with_free(it), Kind::Cpu, 50)), [Some(Code::NoHeadroom), None]);
         assert_eq!(verdict(Budget::default(), Kind::Allocs, 2030), Some(Code::NoHeadroom));
+    }
+
+    #[test]
+    fn a_container_that_fills_up_ends_a_recording_while_it_can_still_be_fetched() {
+        let (target, heap) = (&Target::default(), Heap { used_bytes: 0, limit_bytes: 2048 * MIB });
+        let verdicts = [30, 20, 10].map(|mebibytes| {
+            let budget = Budget { free_bytes: Some(mebibytes * MIB), ..Budget::default() };
+            (budget.require_to_go_on(target).is_ok(), budget.require_to_fetch(target, heap).is_ok())
+        });
+        assert_eq!(verdicts, [(true, true), (false, true), (false, false)]);
     }
 }

@@ -203,8 +203,14 @@ impl Drop for Connection<'_> {
         // The inspector's thread queues the message, so it takes effect even if the main thread is late.
         let is_sent = self.socket.send_and_hang_up(&request(self.last_id + 1, &script)).is_ok();
         let Some(opened_at) = self.opened_at else { return };
-        if wait_until_closed(self.internals) || is_sent {
-            Marker::of(self.internals.process).remove();
+        let is_closing = wait_until_closed(self.internals) || is_sent;
+        let marker = Marker::of(self.internals.process);
+        if self.internals.inspector().is_ok_and(|inspector| inspector.is_pending) {
+            // The loop is still blocked, and opens the inspector anew when it turns. If it then blocks again, the
+            // helper gets no turn to close that.
+            let _ = marker.write("");
+        } else if is_closing {
+            marker.remove();
         }
         self.cost.openings += 1;
         self.cost.open_time += opened_at.elapsed();

@@ -2,11 +2,15 @@
 // by itself if podspy is gone.
 //
 // The inspector runs this between any two statements of the app, or of Node's own code. Node's lists of timers may be
-// half changed at that moment, so they are touched only from a microtask.
+// half changed at that moment, so they are touched only from a microtask. Nor may this write to the scratch memory that
+// Node shares among its callers, as `process.hrtime`, `fs.stat`, `fs.readFile` and small Buffers do. And
+// `process.uptime` would move the loop's clock, by which podspy tells that the loop is blocked.
 globalThis[Symbol.for("podspy.1")] ??= ((load) => {
+  const { Buffer } = load("node:buffer");
   const fs = load("node:fs");
   const inspector = load("node:inspector");
   const timers = load("node:timers");
+  const READ_BYTES = 4096;
   const WATCH_MILLIS = 500;
   const MAX_HANG_UP_MILLIS = 800;
   /** An answer that is ready with less time to spare may meet podspy's hang-up. */
@@ -22,8 +26,22 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   /** While podspy is connected: its PID, and the inspector's port. */
   let client;
 
-  const millis = () => Number(process.hrtime.bigint()) / 1e6;
   const whenSafe = (action) => Promise.resolve().then(action);
+
+  function readText(path) {
+    const descriptor = fs.openSync(path, "r");
+    try {
+      const bytes = Buffer.alloc(READ_BYTES);
+      let text = "";
+      for (;;) {
+        const count = fs.readSync(descriptor, bytes, 0, READ_BYTES, null);
+        if (count === 0) return text;
+        text += bytes.toString("latin1", 0, count);
+      }
+    } finally {
+      fs.closeSync(descriptor);
+    }
+  }
 
   function exists(pid) {
     try {
@@ -37,7 +55,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   /** Whether the process has been killed, which takes it a moment. */
   function isDying(pid) {
     try {
-      const status = fs.readFileSync(`/proc/${pid}/status`, "latin1");
+      const status = readText(`/proc/${pid}/status`);
       return /^State:\s+[ZX]/m.test(status) || /^ShdPnd:\s+\w*[13579bdf]\w\w$/m.test(status);
     } catch {
       return !exists(pid);
@@ -49,8 +67,8 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     const isLate = Date.now() > givesUpAt - MIN_SPARE_MILLIS;
     if (!client || !(isLate || (client.pid && isDying(client.pid)))) return;
     const cell = new Int32Array(new SharedArrayBuffer(4));
-    const deadline = millis() + MAX_HANG_UP_MILLIS;
-    while (hasClient(client.port) && millis() < deadline) Atomics.wait(cell, 0, 0, 10);
+    const deadline = Date.now() + MAX_HANG_UP_MILLIS;
+    while (hasClient(client.port) && Date.now() < deadline) Atomics.wait(cell, 0, 0, 10);
     Atomics.wait(cell, 0, 0, 100);
   }
 
@@ -59,7 +77,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     const established = new RegExp(`:${port.toString(16).padStart(4, "0")} \\S+ 0[18] `, "i");
     return ["tcp", "tcp6"].some((table) => {
       try {
-        return established.test(fs.readFileSync(`/proc/self/net/${table}`, "latin1"));
+        return established.test(readText(`/proc/self/net/${table}`));
       } catch {
         return false;
       }
@@ -95,7 +113,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     // Closing would block the loop for as long as a client stays, and a stopped one stays.
     const isAttended = client?.pid && !isDying(client.pid);
     if (opened && !isAttended && !hasClient(opened.port)) close();
-    if (capture && (millis() > capture.expiry || (capture.owner && !exists(capture.owner)))) end();
+    if (capture && (Date.now() > capture.expiry || (capture.owner && !exists(capture.owner)))) end();
     if (!opened && !capture && !closing && !isAttended) {
       timers.clearInterval(watchdog);
       watchdog = undefined;
@@ -125,7 +143,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
       const session = new inspector.Session();
       const inbox = [];
       const workers = [];
-      capture = { token, owner: exists(owner) ? owner : 0, expiry: millis() + lifetimeMillis, session, inbox };
+      capture = { token, owner: exists(owner) ? owner : 0, expiry: Date.now() + lifetimeMillis, session, inbox };
       // Only the title has the worker's threadId in every release.
       const list = ({ params }) => workers.push([params.sessionId, params.workerInfo.title]);
       session.connect();
@@ -174,9 +192,9 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
    * `givesUpAt` is the time of day at which podspy stops waiting for that, and hangs up.
    */
   return (name, args, givesUpAt = Infinity) => {
-    const start = millis();
+    const start = Date.now();
     const json = JSON.stringify(methods[name](...args) ?? null);
     letHangUpPass(givesUpAt);
-    return `${millis() - start} ${json}`;
+    return `${Date.now() - start} ${json}`;
   };
 })(process.getBuiltinModule ?? require);

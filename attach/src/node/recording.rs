@@ -15,12 +15,12 @@ use super::internals::Internals;
 use super::opening::Failure;
 use super::session::{JsThread, Session, cost_note};
 use crate::process::exited;
-use crate::{Request, Taken};
+use crate::{Request, Taken, ended_early, with_cost};
 
 /// How long the main thread may take over one step. The CPU profiler's stall is such a step.
 const PATIENCE: Duration = Duration::from_secs(MAX_PROBED_STALL.as_secs() * 3 / 2);
 const DEFAULT_DURATION: Duration = Duration::from_secs(30);
-const EXIT_CHECK_GAP: Duration = Duration::from_millis(100);
+const CHECK_GAP: Duration = Duration::from_millis(100);
 
 pub fn duration(request: &Request<'_>) -> Duration {
     request.settings.duration().unwrap_or(DEFAULT_DURATION)
@@ -33,6 +33,8 @@ pub struct Recording<'a> {
     cost: Cost,
     started: SystemTime,
     stopped_early: bool,
+    /// What the app has run short of, if that ended the recording.
+    shortage: Option<Problem>,
 }
 
 impl<'a> Recording<'a> {
@@ -60,8 +62,9 @@ impl<'a> Recording<'a> {
             connection.ends = None;
             Ok(session)
         };
-        let session = begin().map_err(|failure: Failure| failure.into_problem(internals))?;
-        Ok(Self { request, internals, session, cost, started: SystemTime::now(), stopped_early: false })
+        let session = begin().map_err(|failure| explain(failure, internals, cost))?;
+        let started = SystemTime::now();
+        Ok(Self { request, internals, session, cost, started, stopped_early: false, shortage: None })
     }
 
     pub fn threads(&self) -> &[JsThread] {
@@ -70,6 +73,7 @@ impl<'a> Recording<'a> {
 
     /// Waits out the capture's duration, and calls `poll` after each `gap`.
     pub fn wait(&mut self, gap: Duration, mut poll: impl FnMut()) -> Result<(), Problem> {
+        let target = &self.internals.process.target;
         let end = Instant::now() + duration(self.request);
         let mut checked_at = Instant::now();
         while let Some(left) = end.checked_duration_since(Instant::now()) {
@@ -79,10 +83,14 @@ impl<'a> Recording<'a> {
                 self.stopped_early = true;
                 break;
             }
-            if checked_at.elapsed() >= EXIT_CHECK_GAP {
+            if checked_at.elapsed() >= CHECK_GAP {
                 checked_at = Instant::now();
                 if !self.internals.process.identity.is_current() {
                     return Err(exited(self.internals.process));
+                }
+                if let Err(shortage) = Budget::of(target.pid, None).require_to_go_on(target) {
+                    (self.stopped_early, self.shortage) = (true, Some(shortage));
+                    break;
                 }
             }
         }
@@ -91,10 +99,11 @@ impl<'a> Recording<'a> {
 
     /// Stops each thread's recorder with this method of the protocol, and returns what it answers.
     pub fn fetch<T: DeserializeOwned>(&mut self, method: &str) -> Result<Vec<(JsThread, T)>, Problem> {
-        let internals = self.internals;
+        let (internals, target) = (self.internals, &self.internals.process.target);
         let mut fetch = || {
             let mut connection = Connection::open(internals, &mut self.cost, PATIENCE, self.request.max_bytes)?;
             connection.ends = Some(self.session.token);
+            Budget::of(target.pid, None).require_to_fetch(target, Session::main_heap(&mut connection)?)?;
             let mut answers = Vec::new();
             for thread in self.session.threads.clone() {
                 let answer = self.session.call(&mut connection, &thread, method, &json!({}))?;
@@ -102,7 +111,7 @@ impl<'a> Recording<'a> {
             }
             Ok(answers)
         };
-        fetch().map_err(|failure: Failure| failure.into_problem(internals))
+        fetch().map_err(|failure| explain(failure, internals, self.cost))
     }
 
     pub fn finish(self, mut profile: Profile, duration: Duration, extra_cost: &str, notes: Vec<Problem>) -> Taken {
@@ -111,8 +120,18 @@ impl<'a> Recording<'a> {
         profile.start_unix_nanos = since_epoch.as_nanos() as i64;
         profile.duration_nanos = duration.as_nanos() as i64;
         let mut all_notes = vec![cost_note(target, self.cost, extra_cost)];
+        all_notes.extend(self.shortage.as_ref().map(ended_early));
         all_notes.extend(self.session.note_on_lost_threads(target));
         all_notes.extend(notes);
         Taken { profile, notes: all_notes, stopped_early: self.stopped_early, has_recording: false }
+    }
+}
+
+fn explain(failure: Failure, internals: &Internals<'_>, cost: Cost) -> Problem {
+    let problem = failure.into_problem(internals);
+    if cost.openings == 0 && cost.total_stall.is_zero() {
+        problem
+    } else {
+        with_cost(problem, &cost_note(&internals.process.target, cost, ""))
     }
 }

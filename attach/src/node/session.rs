@@ -45,6 +45,13 @@ pub struct Session {
 }
 
 #[derive(Deserialize)]
+struct Description {
+    tid: Option<u32>,
+    #[serde(flatten)]
+    heap: Heap,
+}
+
+#[derive(Deserialize)]
 struct Answer<T> {
     result: Option<T>,
     error: Option<ProtocolError>,
@@ -64,18 +71,12 @@ impl<T> Answer<T> {
 impl Session {
     /// The session ends with the connection, unless the caller clears [`Connection::ends`]. Then it lasts for `lifetime`.
     pub fn begin(connection: &mut Connection<'_>, lifetime: Duration) -> Result<Self, Failure> {
-        #[derive(Deserialize)]
-        struct Description {
-            tid: Option<u32>,
-            used_bytes: u64,
-            limit_bytes: u64,
-        }
         let token = now().as_micros() as u64;
         connection.ends = Some(token);
         let arguments = json!([token, std::process::id(), lifetime.as_millis() as u64]);
         let workers: Vec<(String, String)> = connection.call("begin", &arguments)?;
         let mut session = Self { token, threads: Vec::new(), lost: Vec::new(), last_id: 0 };
-        let heap = Heap { used_bytes: 0, limit_bytes: 0 };
+        let heap = Heap::default();
         let mut threads = vec![JsThread { name: "main".to_owned(), tid: None, heap, session_id: None }];
         for (session_id, title) in workers.into_iter().take(MAX_WORKERS) {
             let number = title.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u64>().ok());
@@ -85,11 +86,17 @@ impl Session {
         for mut thread in threads {
             if let Some(it) = session.evaluate::<Description>(connection, &thread, DESCRIBE)? {
                 thread.tid = if thread.is_main() { Some(connection.internals.process.target.pid) } else { it.tid };
-                thread.heap = Heap { used_bytes: it.used_bytes, limit_bytes: it.limit_bytes };
+                thread.heap = it.heap;
                 session.threads.push(thread);
             }
         }
         Ok(session)
+    }
+
+    /// The main thread's heap as it is now.
+    pub fn main_heap(connection: &mut Connection<'_>) -> Result<Heap, Failure> {
+        let text = connection.evaluate(DESCRIBE)?;
+        Ok(connection.parse::<Description>(&text)?.heap)
     }
 
     /// Runs a script that gives JSON. Returns `None` for a worker thread that is lost.

@@ -29,6 +29,7 @@ const PROMPT_ANSWER: Duration = Duration::from_millis(500);
 
 const IDLE: &str = "[waiting for events]";
 const NO_JAVASCRIPT: &str = "[Node.js itself]";
+const RETURNED: &str = "[busy in a call that has since returned]";
 
 #[derive(Deserialize)]
 struct Stack {
@@ -92,11 +93,17 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
             }
         }
         (None, Some(block)) => {
-            let stack = marker(&mut profile, native_call(block.state));
+            // The inspector has answered after the block, which may then have been JavaScript that ended just before.
+            let is_unsure = stacks.is_some() && matches!(block.state, State::Runnable | State::Parked);
+            let stack = marker(&mut profile, if is_unsure { RETURNED } else { native_call(block.state) });
             labels.push(profile.text_label("state", state_label(Some(block.state))));
             let labels = profile.intern_labels(labels);
             profile.add(stack, labels, &[1]);
-            notes.push(note_on_native_call(internals, block.state, child));
+            notes.push(if is_unsure {
+                note_on_returned(internals)
+            } else {
+                note_on_native_call(internals, block.state, child)
+            });
         }
         (None, None) => {}
     }
@@ -230,6 +237,15 @@ fn note_on_native_call(internals: &Internals<'_>, state: State, child: Option<u3
     let message = format!(
         "the main thread of {} has no JavaScript stack here, as the inspector could not interrupt it while it was \
          blocked. Look for a synchronous call such as {hint}.",
+        internals.process.target
+    );
+    Problem::new(Code::ThinPicture, message)
+}
+
+fn note_on_returned(internals: &Internals<'_>) -> Problem {
+    let message = format!(
+        "the main thread of {} has no JavaScript stack here, as its block ended before the inspector answered. That was \
+         JavaScript which ended just then, or a native call such as pbkdf2Sync. Take cpu to see which.",
         internals.process.target
     );
     Problem::new(Code::ThinPicture, message)

@@ -1,6 +1,7 @@
 //! The JVMs that must not be signalled, and those that cannot run JFR.
 
-use std::fs;
+use std::os::unix::net::UnixListener;
+use std::{fs, io};
 
 use podspy_api::Code;
 
@@ -122,5 +123,16 @@ fn openj9_is_refused_before_anything_is_sent() {
     fs::remove_file(app.path("/tmp/libj9vm29.so")).unwrap();
     app.assert_refuses("threads", Code::UnsupportedRuntime, &["it is OpenJ9", "Run the app on a HotSpot JVM"]);
     assert!(!app.socket().exists());
+    app.assert_unharmed();
+}
+
+#[test]
+fn a_socket_that_another_process_has_taken_is_sent_nothing() {
+    let mut app = App::start(NEWEST, "", "");
+    app.take("threads").unwrap();
+    fs::remove_file(app.socket()).unwrap();
+    let other = UnixListener::bind(app.socket()).unwrap();
+    app.assert_refuses("threads", Code::AttachFailed, &["another process has taken", "a /tmp of its own"]);
+    assert_eq!(io::read_to_string(other.accept().unwrap().0).unwrap(), "");
     app.assert_unharmed();
 }

@@ -18,7 +18,8 @@ const CHEAP: &str = "-XX:TieredStopAtLevel=1";
 
 /// Takes ever longer captures until one has enough samples.
 fn take_enough(app: &App, settings: &str, is_enough: impl Fn(&Taken) -> bool) -> Taken {
-    let mut captures = [1, 3, 9, 27, 81].into_iter().map(|it| app.take(&format!("{settings},duration={it}s")).unwrap());
+    let mut captures =
+        [1, 2, 4, 8, 16, 32, 64].into_iter().map(|it| app.take(&format!("{settings},duration={it}s")).unwrap());
     captures.find(is_enough).expect("no capture had enough samples")
 }
 
@@ -36,7 +37,9 @@ fn cpu_has_whole_stacks_true_shares_and_a_frame_for_what_jfr_missed() {
         assert_eq!(has_note(&first, Code::CostToApp, "discards all compiled code"), release < 23);
 
         let before = cpu_nanos(&app);
-        let taken = take_enough(&app, "rate=500", |it| under(&it.profile, COMPUTING, "").0 >= 200);
+        let taken = take_enough(&app, "rate=500", |it| {
+            under(&it.profile, COMPUTING, "").0 >= 200 && under(&it.profile, "compressor", "").0 >= 100
+        });
         let (profile, used) = (&taken.profile, cpu_nanos(&app) - before);
         assert!(
             has_note(&taken, Code::CostToApp, "of the app's CPU time") && !has_note(&taken, Code::CostToApp, "first")

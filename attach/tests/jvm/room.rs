@@ -44,8 +44,27 @@ fn a_disk_that_is_full_or_fills_up_never_ends_the_jvm() {
             fill_disk(&app, 0);
             app.signal(Signal::CONT);
         });
-        assert_problem(&lost.err().unwrap(), Code::NoHeadroom, &["has room for 0Mi"]);
+        assert_problem(&lost.err().unwrap(), Code::NoHeadroom, &["has room for 0Mi", "of the app's CPU time"]);
         empty_disk(&app);
+        app.assert_unharmed();
+    }
+}
+
+#[test]
+fn beside_a_recording_of_the_apps_own_nothing_is_written_to_a_disk_that_has_filled_up() {
+    for release in releases() {
+        let mut app = App::start(release, CHEAP, "contend");
+        app.take("threads").unwrap();
+        assert!(app.command("JFR.start name=own settings=default").contains("Started"));
+        let mut ours = None;
+        let lost = app.take_until("duration=10m", |_| {
+            ours = Some(File::open(app.path(&format!("/tmp/.podspy-{}.jfr", app.pid()))).unwrap());
+            fill_disk(&app, 20);
+        });
+        assert_problem(&lost.err().unwrap(), Code::NoHeadroom, &["the /tmp of"]);
+        assert_eq!(ours.unwrap().metadata().unwrap().len(), 0);
+        empty_disk(&app);
+        assert!(app.command("JFR.stop name=own").contains("Stopped"));
         app.assert_unharmed();
     }
 }

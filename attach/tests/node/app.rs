@@ -144,6 +144,15 @@ impl App {
         assert!(!podspy_attach::needs_clean_up(&self.assignment()));
     }
 
+    /// Does what the sidecar does after a capture.
+    pub fn clean_up(&self) {
+        let assignment = self.assignment();
+        eventually("nothing is left to clean up", || {
+            podspy_attach::clean_up(&assignment);
+            !podspy_attach::needs_clean_up(&assignment)
+        });
+    }
+
     pub fn assignment(&self) -> Assignment {
         assignment(self.pid())
     }

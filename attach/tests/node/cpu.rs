@@ -56,7 +56,7 @@ fn shares_are_within_5_points_of_the_truth_and_of_cpu_prof_and_sleep_is_left_out
         app.ask("repeat mixed 8");
         app.ask("resetTruth");
         let (mut sampled, mut samples, mut dozing) = ([0.0; 3], 0.0, 0.0);
-        while samples < SAMPLES {
+        while samples < 2.0 * SAMPLES {
             let profile = app.capture("cpu,4s,rate=1000").profile;
             add(&mut sampled, FUNCTIONS.map(|name| weight(&profile, name)));
             dozing += weight(&profile, "doze");
@@ -95,6 +95,7 @@ fn a_loop_that_sleeps_in_a_call_shows_next_to_no_cpu_time_and_a_note() {
         assert!(note(&taken, Code::CostToApp).contains(" ms at the longest"));
         assert!(note(&taken, Code::Approximate).contains("optimised before the capture"));
         app.release();
+        app.clean_up();
         app.assert_restored();
     });
 }

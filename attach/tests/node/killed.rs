@@ -55,15 +55,6 @@ impl Drop for Worker {
     }
 }
 
-/// Does as the sidecar does.
-fn clean_up(app: &App) {
-    let assignment = app.assignment();
-    eventually("nothing is left to clean up", || {
-        podspy_attach::clean_up(&assignment);
-        !podspy_attach::needs_clean_up(&assignment)
-    });
-}
-
 #[test]
 fn a_worker_is_killed_at_each_step() {
     Worker::run_if_asked();
@@ -76,7 +67,7 @@ fn a_worker_is_killed_at_each_step() {
                 eventually("the helper has left", || app.ask("helper") == "false");
                 assert_eq!(listeners::of(app.pid()), []);
             }
-            clean_up(&app);
+            app.clean_up();
             app.assert_restored();
             app.capture("cpu,100ms");
         });
@@ -96,7 +87,7 @@ fn a_worker_that_is_stopped_at_each_step_never_freezes_the_app() {
         app.ask("later 1200");
         app.assert_serves();
         drop(worker);
-        clean_up(&app);
+        app.clean_up();
         app.assert_restored();
     });
 }
@@ -107,22 +98,21 @@ fn an_inspector_that_opens_after_its_worker_was_killed_is_closed() {
     let mut app = App::start(NEWEST);
     let assignment = app.assignment();
     let test = "an_inspector_that_opens_after_its_worker_was_killed_is_closed";
+    // The thread that takes the signal sleeps until then.
+    let before = wake_ups_by_signal(app.pid());
     let worker = Worker::start(test, &mut app, |app, _| drop(app.ask("derive 2.5")));
     eventually("the worker is about to signal", || podspy_attach::needs_clean_up(&assignment));
-    // The signal has been sent once the thread that takes it has woken the loop, through an eventfd.
-    eventually("the signal is pending", || has_pending_wake_up(app.pid()) || app.log().contains("Debugger"));
+    eventually("the signal is pending", || wake_ups_by_signal(app.pid()) > before);
     drop(worker);
-    clean_up(&app);
+    app.clean_up();
     app.assert_restored();
     assert!(app.log().contains("Debugger listening"));
 }
 
-fn has_pending_wake_up(pid: u32) -> bool {
-    let files = std::fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
-    let mut texts = files.filter_map(|file| std::fs::read_to_string(file.path()).ok());
-    texts.any(|text| {
-        text.lines().any(|line| line.strip_prefix("eventfd-count:").is_some_and(|count| count.trim() != "0"))
-    })
+fn wake_ups_by_signal(pid: u32) -> u64 {
+    let threads = procfs::process::Process::new(pid.cast_signed()).unwrap().tasks().unwrap().flatten();
+    let taker = threads.flat_map(|thread| thread.status()).find(|status| status.name == "SignalInspector");
+    taker.unwrap().voluntary_ctxt_switches.unwrap()
 }
 
 #[test]
@@ -134,6 +124,6 @@ fn a_late_clean_up_leaves_an_inspector_that_another_has_opened() {
     eventually("the helper has left", || app.ask("helper") == "false");
     app.ask("evaluate void require('node:inspector').open()");
     assert!(podspy_attach::needs_clean_up(&app.assignment()));
-    clean_up(&app);
+    app.clean_up();
     assert_eq!(listeners::of(app.pid()).len(), 1);
 }

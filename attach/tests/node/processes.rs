@@ -85,6 +85,21 @@ fn an_app_that_exits_or_crashes_during_a_capture_is_not_held_up() {
 }
 
 #[test]
+fn an_app_that_exits_while_podspy_is_connected_is_let_go() {
+    for_each_version(|version| {
+        side_by_side(["Profiler.start", "Profiler.stop"], |method| {
+            let mut app = App::start(version);
+            app.ask(&format!("exitAt {method}"));
+            if let Err(problem) = app.try_capture("cpu,300ms") {
+                assert!([Code::TargetExited, Code::AttachFailed].contains(&problem.code), "{problem:?}");
+            }
+            eventually("the app has exited", || app.child.try_wait().unwrap().is_some());
+            assert_eq!(app.child.wait().unwrap().code(), Some(7), "{}", app.log());
+        });
+    });
+}
+
+#[test]
 fn the_inspector_is_closed_while_the_app_records() {
     for_each_version(|version| {
         let mut app = App::start(version);

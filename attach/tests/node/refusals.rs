@@ -11,6 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::app::{
     App, NEWEST, OLDEST, assignment, eventually, for_each_version, node, note, program, side_by_side, take,
 };
+use crate::processes::capture_while;
 
 #[test]
 fn an_app_with_its_own_listener_is_not_signalled() {
@@ -141,10 +142,37 @@ fn a_heap_whose_stall_could_fail_a_probe_is_refused_for_cpu_alone() {
 
 #[test]
 fn a_heap_that_is_nearly_full_is_refused() {
-    let mut app = App::start_with(&node(OLDEST), &["--max-old-space-size=40", "--max-semi-space-size=1"]);
-    app.ask("keep 20");
-    assert_eq!(app.try_capture("allocs,100ms").err().map(|problem| problem.code), Some(Code::NoHeadroom));
-    app.assert_restored();
+    for_each_version(|version| {
+        let mut app = App::start_with(&node(version), &["--max_old_space_size=40"]);
+        app.ask("keep 20");
+        let problem = app.try_capture("allocs,100ms").err().unwrap();
+        assert!(problem.code == Code::NoHeadroom && problem.message.contains("limit of 40Mi"), "{problem:?}");
+        assert!(problem.message.contains("Note: this stopped the event loop"), "{problem}");
+        app.assert_restored();
+    });
+}
+
+#[test]
+fn a_heap_that_fills_up_during_a_capture_is_not_given_the_profile() {
+    for_each_version(|version| {
+        let mut app = App::start_with(&node(version), &["--max-old-space-size=48"]);
+        let problem = capture_while(&mut app, "allocs", |app| drop(app.ask("keep 31"))).err().unwrap();
+        assert_eq!(problem.code, Code::NoHeadroom, "{problem}");
+        assert_eq!(app.log().matches("Debugger attached").count(), 2);
+        app.assert_restored();
+    });
+}
+
+/// The inspector's interrupt can come between a call that fills one of Node's shared buffers and the code that reads it.
+#[test]
+fn the_helper_leaves_nodes_shared_scratch_memory_alone() {
+    for_each_version(|version| {
+        let mut app = App::start(version);
+        app.ask("block watchScratch");
+        app.capture("cpu,100ms");
+        app.release();
+        assert_eq!(app.ask("changedScratch"), "");
+    });
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use podspy_api::{Code, FindingCode, Kind};
 use podspy_attach::Taken;
+use podspy_procinfo::listeners;
 use podspy_profile::findings;
 
 use crate::app::{App, NEWEST, OLDEST, eventually, for_each_version, line_of, names, note, side_by_side};
@@ -55,9 +56,24 @@ fn a_blocked_loop_is_named_with_its_line_and_the_inspector_stays_closed_when_it_
             assert!(finding.contains(&format!(":{})", line_of(comment))), "{finding}");
             if function == "spin" {
                 app.release();
+                app.clean_up();
                 app.assert_restored();
             }
         });
+    });
+}
+
+#[test]
+fn an_inspector_that_opens_again_between_two_blocks_is_closed() {
+    for_each_version(|version| {
+        let mut app = App::start(version);
+        app.ask("block twice");
+        capture_blocked(&app);
+        let openings = app.log().matches("Debugger listening").count();
+        app.release();
+        eventually("it opens again", || app.log().matches("Debugger listening").count() > openings);
+        app.clean_up();
+        assert_eq!(listeners::of(app.pid()), [], "{}", app.log());
     });
 }
 
@@ -88,16 +104,14 @@ fn a_loop_that_waits_for_a_child_is_reported_and_not_signalled() {
 #[test]
 fn a_loop_in_a_native_computation_is_reported_and_its_late_inspector_is_closed() {
     let mut app = App::start(NEWEST);
-    let assignment = app.assignment();
     app.ask("derive 2.5");
     let (taken, finding) = capture_blocked(&app);
-    // The call has either returned during the capture, or still runs.
-    assert_eq!(stack(&taken, "main"), ["[computing in a native call]"]);
-    assert!(finding.contains("was computing in a native call"), "{finding}");
-    eventually("nothing is left to clean up", || {
-        podspy_attach::clean_up(&assignment);
-        !podspy_attach::needs_clean_up(&assignment)
-    });
+    let has_returned = note(&taken, Code::CostToApp).contains("stopped the event loop");
+    let call = if has_returned { "busy in a call that has since returned" } else { "computing in a native call" };
+    assert_eq!(stack(&taken, "main"), [format!("[{call}]")]);
+    assert!(finding.contains(&format!("was {call}")), "{finding}");
+    assert!(note(&taken, Code::ThinPicture).contains("pbkdf2Sync"));
+    app.clean_up();
     app.assert_restored();
 }
 

@@ -55,6 +55,17 @@ function spin() {
   while (++sum % 1e7 || !isReleased()); // spins
 }
 
+/** Spins, and notes whether anything else has used Node's array of stats or its pool of small Buffers meanwhile. */
+function watchScratch() {
+  const { statValues } = process.binding("fs");
+  const [stats, first] = [statValues.join(), Buffer.from("a")];
+  spin();
+  const second = Buffer.from("a");
+  sink.changed = [];
+  if (statValues.join() !== stats) sink.changed.push("stats");
+  if (second.buffer !== first.buffer || second.byteOffset - first.byteOffset > 64) sink.changed.push("pool");
+}
+
 function backtrack() {
   /^(a+)+$/.test(`${"a".repeat(64)}!`); // backtracks
 }
@@ -93,9 +104,11 @@ function descend(depth, work) {
 const works = {
   hash,
   spin,
+  watchScratch,
   backtrack,
   park,
   runChild,
+  twice: () => [spin(), setImmediate(backtrack)],
   deep: () => descend(600, spin),
   allocate: () => [makeLarge(), makeSmall()],
   mixed: () => [round(), round(), round(), doze()],
@@ -127,6 +140,16 @@ function delay(slowMethod, millis) {
   };
 }
 
+/** Has the app exit as soon as it can, once the inspector has reached a method. */
+function exitAt(lastMethod) {
+  const { prototype } = require("node:inspector").Session;
+  const { post } = prototype;
+  prototype.post = function (method, ...rest) {
+    if (method === lastMethod) Promise.resolve().then(() => process.exit(7));
+    return post.call(this, method, ...rest);
+  };
+}
+
 const commands = {
   ping: () => "pong",
   later: (millis) => later(Number(millis)),
@@ -141,6 +164,8 @@ const commands = {
   keep: (mebibytes) => kept.push(Array.from({ length: Number(mebibytes) * 16 }, () => new Array(8192).fill(0))),
   sabotage,
   delay,
+  exitAt,
+  changedScratch: () => sink.changed,
   async worker(how, work) {
     const worker = new Worker(__filename, { workerData: [how, work, "5"] });
     kept.push(worker);
