@@ -104,15 +104,15 @@ impl Snapshot {
         Some(Window::Around { inner: range(inner)?, outer: range(outer)? })
     }
 
-    /// Copies the window, in which [`Self::follow`] then finds the frames. Returns the bytes of the `companions`, which
-    /// are copied just before it.
-    pub fn copy(&mut self, window: Window, companions: &[(u64, usize)]) -> Option<&[u8]> {
+    /// Copies the window, in which [`Self::follow`] then finds the frames. Returns the bytes of the `companions`, as
+    /// they were just before it and just after.
+    pub fn copy(&mut self, window: Window, companions: &[(u64, usize)]) -> Option<[&[u8]; 2]> {
         self.extra.1.clear();
-        let Window::Around { inner, outer } = window else { return Some(&[]) };
+        let Window::Around { inner, outer } = window else { return Some([&[]; 2]) };
         let current = (self.globals + stack::CURRENT_FRAME as u64, POINTER_BYTES);
-        self.memory.gather(&[companions, &[current, inner, outer]].concat(), &mut self.bytes)?;
-        self.start = self.bytes.len() - POINTER_BYTES - inner.1 - outer.1;
-        Some(&self.bytes[..self.start])
+        self.memory.gather(&[companions, &[current, inner, outer], companions].concat(), &mut self.bytes)?;
+        self.start = companions.iter().map(|&(_, length)| length).sum();
+        Some([&self.bytes[..self.start], &self.bytes[self.bytes.len() - self.start..]])
     }
 
     /// Returns `None` if the frames do not lead to one at which PHP can have begun.
@@ -175,7 +175,8 @@ impl Snapshot {
             let offset = usize::try_from(address.checked_sub(start)?).ok()?;
             bytes.get(offset..)?.first_chunk().copied()
         };
-        let (inner_bytes, outer_bytes) = self.bytes.get(self.start + POINTER_BYTES..)?.split_at_checked(inner.1)?;
+        let parts = self.bytes.get(self.start + POINTER_BYTES..)?.get(..inner.1 + outer.1)?;
+        let (inner_bytes, outer_bytes) = parts.split_at(inner.1);
         let copied = within(inner.0, inner_bytes).or_else(|| within(outer.0, outer_bytes));
         let (start, extra) = &mut self.extra;
         copied.or_else(|| within(*start, extra)).or_else(|| {

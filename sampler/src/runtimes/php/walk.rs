@@ -98,8 +98,10 @@ impl Walker {
     /// whose function must be the same too. A loop may put two closures at one address in turn.
     fn depth_in_new_copy(&mut self, chain: &Chain, window: Window, suspects: &[(usize, &Function)]) -> usize {
         let ranges: Vec<_> = suspects.iter().flat_map(|(_, function)| function.ranges(&self.layout)).collect();
-        let Some(mut bytes) = self.snapshot.copy(window, &ranges) else { return 0 };
-        let replaced = suspects.iter().find(|(_, function)| !function.is_unchanged_in(&mut bytes, &self.layout));
+        let Some(mut copies) = self.snapshot.copy(window, &ranges) else { return 0 };
+        let mut is_unchanged =
+            |function: &Function| copies.iter_mut().all(|it| function.is_unchanged_in(it, &self.layout));
+        let replaced = suspects.iter().find(|(_, function)| !is_unchanged(function));
         let shared = self.snapshot.follow(window).map_or(0, |now| chain.shared_depth(&now));
         replaced.map_or(shared, |&(index, _)| shared.min(index))
     }
