@@ -79,9 +79,8 @@ impl Census {
             self.stacks.clear();
         }
         let stack = *self.stacks.entry(trace.id).or_insert_with(|| {
-            let calls: Vec<_> =
-                std::iter::successors(trace.stack.innermost(), |call| call.callers.innermost()).collect();
-            self.output.stack(calls.iter().rev().map(|call| &call.frame))
+            let frames: Vec<_> = trace.stack.frames().collect();
+            self.output.stack(frames.into_iter().rev())
         });
         let with_own = labels.as_ref().and_then(|own| {
             self.output.labels(|profile| {

@@ -75,6 +75,11 @@ impl Stack {
         self.0.as_deref()
     }
 
+    /// The frames from the innermost outwards.
+    pub fn frames(&self) -> impl Iterator<Item = &Frame> {
+        std::iter::successors(self.innermost(), |call| call.callers.innermost()).map(|call| &call.frame)
+    }
+
     pub fn depth(&self) -> usize {
         self.innermost().map_or(0, |call| call.depth)
     }

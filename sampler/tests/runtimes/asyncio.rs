@@ -79,8 +79,9 @@ fn tasks_that_move_are_never_shown_with_a_chain_that_they_did_not_have() {
     let line = |frame: &Frame| source.lines().nth(frame.line as usize - 1).unwrap();
     for runtime in builds() {
         let program = Program::start(runtime, &["restless.py"]);
-        let mut moving = 0;
-        while moving < 100 {
+        let (mut captures, mut moving) = (0, 0);
+        while captures < 200 || moving < 100 {
+            captures += 1;
             let captured = tasks_of(&program);
             assert_eq!(captured.under("rest"), 100.0, "{runtime}: {:?}\n{}", captured.report, captured.text());
             let is_noted = captured.report.notes.iter().any(|note| note.code == Code::SamplesDropped);

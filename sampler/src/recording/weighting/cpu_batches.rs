@@ -164,6 +164,5 @@ fn note_on(cause: Unseen) -> Option<Problem> {
 }
 
 fn is_truncated(stack: &Stack) -> bool {
-    let calls = std::iter::successors(stack.innermost(), |call| call.callers.innermost());
-    calls.last().is_some_and(|root| &*root.frame.name == TRUNCATED)
+    stack.frames().last().is_some_and(|root| &*root.name == TRUNCATED)
 }

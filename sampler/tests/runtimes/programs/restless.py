@@ -4,6 +4,7 @@ The colours' coroutines have one size, so each takes the memory of the one befor
 """
 
 import asyncio
+import time
 
 
 async def red_inner():
@@ -33,12 +34,20 @@ async def spawn():
         await asyncio.gather(red(), blue(), red(), blue())
 
 
+async def stall():
+    """Stops the loop now and then. A reader on another CPU would otherwise hardly ever find a task still."""
+    while True:
+        for _ in range(50):
+            await asyncio.sleep(0)
+        time.sleep(0.0003)  # noqa: ASYNC251
+
+
 async def rest():
     await asyncio.sleep(3600)
 
 
 async def main():
-    tasks = []
+    tasks = [asyncio.ensure_future(stall())]
     for number in range(100):
         tasks.append(asyncio.ensure_future(rest()))
         if number % 50 == 0:

@@ -127,9 +127,8 @@ impl Stop {
         let registers = &Registers::from_perf(&self.values);
         let stack =
             unwinder.stack_of(Snapshot { time: self.time, registers, stack_bytes: &self.stack, return_addresses });
-        let calls = std::iter::successors(stack.innermost(), |call| call.callers.innermost());
-        calls
-            .map(|call| &call.frame)
+        stack
+            .frames()
             .map(|frame| Frame { name: frame.name.to_string(), address: frame.address.as_ref().map(|it| it.value) })
             .collect()
     }

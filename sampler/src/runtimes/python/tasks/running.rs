@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::runtimes::python::frame::{Owner, RawFrame};
 use crate::runtimes::python::heap::Heap;
-use crate::runtimes::python::snapshot::Snapshot;
+use crate::runtimes::python::snapshot::{Change, Snapshot};
 use crate::runtimes::python::walk::Walker;
 use crate::sample::stack::Frame;
 
@@ -40,8 +40,13 @@ impl Runners {
         // An eager task runs inside the one that created it, which may be in the same function.
         let namesakes = snapshot.frames[..depth].iter().filter(|frame| frame.code == outermost.code).count();
         let stack = self.walker.walk(heap, None, &mut snapshot)?.stack;
-        let calls = std::iter::successors(stack.innermost(), |call| call.callers.innermost());
-        let mut frames: Vec<_> = calls.map(|call| call.frame.clone()).collect();
+        // Coroutines are copied one by one, so one that has moved may be at the line of another call than its callee's.
+        let (_, callers) = snapshot.frames.split_last()?;
+        let has_moved = |frame| snapshot.change_of_any(&heap.layout, frame) != Change::None;
+        if callers.iter().skip(depth).filter(|frame| frame.owner == Owner::Generator).any(has_moved) {
+            return None;
+        }
+        let mut frames: Vec<_> = stack.frames().cloned().collect();
         frames.reverse();
         let is_function =
             |&index: &usize| (&frames[index].name, &frames[index].file) == (&function.name, &function.file);
