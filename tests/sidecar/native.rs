@@ -172,7 +172,7 @@ fn time_in_the_kernel_is_under_its_caller_or_without_perfmon_in_a_frame_of_its_o
     let programs = Programs::new();
     let (pod, sidecar) = pod_with(sidecar_with_perfmon(), programs.worker(&["alternate"]));
     // At this rate a fixed period would see the same point of each round.
-    let (_, folded) = capture(&sidecar, "rate=500", 600);
+    let (_, folded) = capture(&sidecar, "rate=500", 1200);
     let share = share_of_sampled(&folded, &["read_zeros_until", "[kernel]"]);
     assert!((0.35..0.65).contains(&share), "{share}");
     drop(pod);

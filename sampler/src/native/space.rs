@@ -95,6 +95,14 @@ impl AddressSpace {
 
     /// Returns `None` if there was no code at that time, or it is not certain which.
     pub fn content(&mut self, address: u64, time: Duration) -> Option<Content> {
+        // Nearly every frame is in a module that has just been checked.
+        if let Some(Resident { content: Some((content, _)), since, checked_at, .. }) =
+            self.index_of(address).map(|index| &self.residents[index])
+            && (*since..=*checked_at).contains(&time)
+            && time <= self.read_at + MAPS_LIFETIME
+        {
+            return Some(content.clone());
+        }
         let is_missing = || self.index_of(address).is_none() && now() >= self.read_at + self.pause;
         if time > self.read_at && (time > self.read_at + MAPS_LIFETIME || is_missing()) {
             self.refresh();

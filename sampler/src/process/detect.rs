@@ -35,11 +35,8 @@ pub fn identify(identity: Identity, target: &mut Target) {
     // Yama lets a process see the maps of one that it may not read, so only a read can tell.
     let memory = Memory { pid: target.pid };
     memory.reopen();
-    let is_denied = |file: &MappedFile| {
-        memory.fill(file.address, &mut [0]).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-    };
     let Some((runtime, signature, file)) = find_interpreter(&files).or_else(|| find_linked_in(memory, &files)) else {
-        target.runtime = guess_from_command(&target.command).filter(|_| files.first().is_some_and(is_denied));
+        target.runtime = guess_from_command(&target.command).filter(|_| !files.is_empty() && memory.is_denied());
         if target.runtime.is_some() {
             target.problem = Some(privilege::explain(target));
         } else if let Some(reason) = why_not_native(identity, target, &files) {
@@ -50,7 +47,7 @@ pub fn identify(identity: Identity, target: &mut Target) {
         return;
     };
     target.runtime = Some(runtime);
-    if is_denied(file) {
+    if memory.is_denied() {
         target.problem = Some(privilege::explain(target));
     }
     target.version = (signature.version)(memory, file);

@@ -14,8 +14,10 @@ use rustix::io::Errno;
 
 use super::detect;
 use crate::native::{Registers, Unwinder};
+use crate::os::memory::Memory;
 use crate::os::perf::rings::{self, Lease};
 use crate::os::perf::{Event, Options, Refusal, Scratch};
+use crate::os::platform::Platform;
 use crate::os::wake;
 use crate::runtimes::StackReader;
 use crate::sample::stack::{Frame, Stack, TRUNCATED};
@@ -74,10 +76,11 @@ enum NoGraft {
 impl NativeFrames {
     /// Returns `None` unless the process runs an interpreter on this very kind of CPU.
     pub fn of(pid: u32) -> Option<Self> {
-        detect::platform(pid).filter(|platform| !platform.is_emulated())?;
+        let interpreter = detect::interpreter(pid)?;
+        Platform::of(Memory { pid }, &interpreter).filter(|platform| !platform.is_emulated())?;
         Some(Self {
             pid,
-            interpreter: detect::interpreter(pid)?.span,
+            interpreter: interpreter.span,
             unwinder: Unwinder::new(pid).ok()?,
             events: Vec::new(),
             scratch: Scratch::default(),
@@ -131,7 +134,7 @@ impl NativeFrames {
         let one_read = began.elapsed() / READS_ON_EACH_SIDE;
         let period = Some(one_read.max(PERIODS.start)).filter(|it| PERIODS.contains(it)).ok_or(NoGraft::Missed)?;
         self.open(tid);
-        let (_, event, _) = self.events.last().filter(|(owner, ..)| *owner == tid).ok_or(NoGraft::Missed)?;
+        let (_, event, _) = self.events.last_mut().filter(|(owner, ..)| *owner == tid).ok_or(NoGraft::Missed)?;
 
         let began = Instant::now();
         let outcome = watch(event, period, &mut is_unchanged);
@@ -221,12 +224,8 @@ fn shared_frames(samples: &[Vec<Frame>]) -> Option<Vec<Frame>> {
     Some(first.iter().rev().take(depth).cloned().chain(have_more.then(|| Frame::marker(SHORTER_CALLS))).collect())
 }
 
-fn frames(stack: &Stack) -> impl Iterator<Item = &Frame> {
-    std::iter::successors(stack.innermost(), |call| call.callers.innermost()).map(|call| &call.frame)
-}
-
 fn is_equal(a: &Stack, b: &Stack) -> bool {
-    a.ptr_eq(b) || (a.depth() == b.depth() && frames(a).eq(frames(b)))
+    a.ptr_eq(b) || (a.depth() == b.depth() && a.frames().eq(b.frames()))
 }
 
 /// The innermost frames, as far as the first that is the interpreter's own or that it has generated.
@@ -238,7 +237,7 @@ fn frames_within(native: &Stack, interpreter: Option<&Range<u64>>) -> Vec<Frame>
         (Some(interpreter), Some(address)) => !interpreter.contains(&address.value),
         (Some(_), None) => &*frame.name == TRUNCATED,
     };
-    frames(native).take_while(is_within).cloned().collect()
+    native.frames().take_while(is_within).cloned().collect()
 }
 
 #[cfg(test)]

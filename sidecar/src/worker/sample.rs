@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use podspy_api::{CaptureId, Problem, Settings};
+use podspy_sampler::cgroup::Limits;
 use podspy_sampler::plan::{Assignment, Plan};
 use podspy_sampler::{Budget, Progress, Session};
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use super::saver::Update;
 use super::saver::{Destination, Saver};
 use crate::base::budget::{self, Share};
+use crate::base::config;
 
 pub const ROLE: &str = "sample";
 /// A busy sampler looks this often for a change in the limits.
@@ -50,6 +52,7 @@ pub enum Action {
 
 pub fn run() -> Result<(), Problem> {
     let orders = read_orders();
+    let mut limits = Limits::own();
     let first_budget = current_budget();
     let mut budgeted_at = Instant::now();
     let mut session = Session::new(first_budget);
@@ -62,8 +65,12 @@ pub fn run() -> Result<(), Problem> {
             None => orders.recv().map_err(RecvTimeoutError::from),
         };
         if budgeted_at.elapsed() >= RESIZE_GAP {
-            budget::follow_resize();
-            session.set_budget(current_budget());
+            let earlier = std::mem::replace(&mut limits, Limits::own());
+            // An ephemeral container's budget follows the app's limits, and not its own.
+            if limits != earlier || config::visit().is_some() {
+                budget::follow_resize();
+                session.set_budget(current_budget());
+            }
             budgeted_at = Instant::now();
         }
         match order {

@@ -152,7 +152,7 @@ impl Event {
     }
 
     /// Hands over the samples since the last call, oldest first, and returns how many those were.
-    pub fn drain(&self, scratch: &mut Scratch, mut take: impl FnMut(Record<'_>)) -> usize {
+    pub fn drain(&mut self, scratch: &mut Scratch, mut take: impl FnMut(Record<'_>)) -> usize {
         let unread = self.ring.unread();
         let mut position = unread.start;
         let mut count = 0;
@@ -172,7 +172,7 @@ impl Event {
     }
 
     /// Reads the fields that [`attributes`] asks for. Returns `None` for a sample of another process.
-    fn parse<'a>(&self, header_at: u64, flags: u32, scratch: &'a mut Scratch) -> Option<Record<'a>> {
+    fn parse<'a>(&'a self, header_at: u64, flags: u32, scratch: &'a mut Scratch) -> Option<Record<'a>> {
         let mut position = header_at;
         let mut next_word = || {
             position += WORD_BYTES;
@@ -195,10 +195,13 @@ impl Event {
         // The room for the copy comes first, and then how much of it the stack filled.
         let room = next_word();
         let stack_at = position + WORD_BYTES;
-        let filled = if room == 0 { 0 } else { self.word(stack_at + room).min(room) };
-        scratch.stack.resize(STACK_BYTES, 0);
-        let stack = scratch.stack.get_mut(..filled as usize)?;
-        self.ring.copy(stack_at, stack);
+        let filled = if room == 0 { 0 } else { (self.word(stack_at + room).min(room) as usize).min(STACK_BYTES) };
+        // Unwinding reads only a few words of the stack, so copying it would cost more than that does.
+        let stack = self.ring.lend(stack_at, filled).unwrap_or_else(|| {
+            scratch.stack.resize(filled, 0);
+            self.ring.copy(stack_at, &mut scratch.stack);
+            &scratch.stack
+        });
         Some(Record {
             time: Duration::from_nanos(time),
             is_in_kernel: flags & abi::PERF_RECORD_MISC_CPUMODE_MASK == abi::PERF_RECORD_MISC_KERNEL,
@@ -276,7 +279,7 @@ mod tests {
 
     #[test]
     fn samples_come_only_while_the_event_is_on_and_are_whole_as_the_ring_wraps() {
-        let (event, mut scratch) = (own_event(), Scratch::default());
+        let (mut event, mut scratch) = (own_event(), Scratch::default());
         work();
         assert_eq!(event.drain(&mut scratch, |_| {}), 0);
         let mut marked = 0;

@@ -68,8 +68,17 @@ impl Ring {
     }
 
     /// Lets the kernel write over all that comes before `position`.
-    pub fn free_until(&self, position: u64) {
+    pub fn free_until(&mut self, position: u64) {
         self.control(offset_of!(perf_event_mmap_page, data_tail)).store(position, Ordering::Release);
+    }
+
+    /// The `length` bytes from `position` on, if they are [`Self::unread`] and do not wrap around the ring's end.
+    pub fn lend(&self, position: u64, length: usize) -> Option<&[u8]> {
+        let (unread, offset) = (self.unread(), (position % self.data_bytes as u64) as usize);
+        let is_unread = unread.start <= position && position + length as u64 <= unread.end;
+        // SAFETY: the bytes are within the mapping. The kernel leaves them alone until `free_until`, which ends the loan.
+        (is_unread && length <= self.data_bytes - offset)
+            .then(|| unsafe { std::slice::from_raw_parts(self.memory.as_ptr().add(page_size() + offset), length) })
     }
 
     /// Fills `buffer` with the bytes from `position` on, which should be [`Self::unread`].

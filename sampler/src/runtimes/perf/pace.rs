@@ -1,20 +1,22 @@
 //! How often the events of one process sample, and how often they are read.
 //!
-//! Waking up costs the sampler more than a sample does, so it sleeps until a ring may be half full. But a new thread
+//! Waking up costs the sampler more than a sample does, so it sleeps until a ring may be well filled. But a new thread
 //! is unwatched until the next read, so reads are frequent for a while after one has come.
 
 use std::time::{Duration, Instant};
 
 use crate::os::perf::RECORD_BYTES;
 
-/// A ring should last for this long, which covers the longest pause of a sampler that is short of CPU.
-const RING_SPAN: Duration = Duration::from_millis(250);
+/// A ring should last for this long, which covers a gap and the longest pause of a sampler that is short of CPU.
+const RING_SPAN: Duration = Duration::from_millis(500);
 const MIN_RING_SAMPLES: u128 = 7;
 const MAX_RING_BYTES: usize = 2 << 20;
-const MAX_GAP: Duration = Duration::from_millis(150);
-const MAX_PERIODS_PER_GAP: u32 = 16;
+const MAX_GAP: Duration = Duration::from_millis(400);
+const MAX_PERIODS_PER_GAP: u32 = 40;
+/// A read is due once a ring has room for only this long, or is half full if that is later.
+const SPARE_TIME: Duration = Duration::from_millis(200);
 /// A gap is at most the time since the last new thread, divided by this.
-const CALM_PER_GAP: u32 = 8;
+const CALM_PER_GAP: u32 = 4;
 /// What a ring or a thread has done is taken for a habit for this long.
 const MEMORY: Duration = Duration::from_secs(1);
 const MAX_SLOWDOWN: u32 = 16;
@@ -68,8 +70,12 @@ impl Pace {
 
     /// The time until the next read, if the smallest ring holds `capacity` samples.
     pub fn gap(&self, capacity: Option<usize>, now: Instant) -> Duration {
-        let periods = capacity.map_or(u32::MAX, |capacity| capacity as u32 / 2).min(MAX_PERIODS_PER_GAP);
-        let longest = (self.asked_period * periods).min(MAX_GAP).min((now - self.last_new_thread) / CALM_PER_GAP);
+        let of_ring = capacity.map_or(Duration::MAX, |capacity| {
+            let lasts = |samples: usize| self.asked_period * samples as u32;
+            lasts(capacity).saturating_sub(SPARE_TIME).max(lasts(capacity / 2))
+        });
+        let of_calm = (now - self.last_new_thread) / CALM_PER_GAP;
+        let longest = (self.asked_period * MAX_PERIODS_PER_GAP).min(MAX_GAP).min(of_ring).min(of_calm);
         // The reads switch the events on and off, which must not fall into step with the app.
         longest.mul_f64(1.0 - 0.2 * fastrand::f64()).max(self.shortest_gap())
     }
@@ -136,6 +142,7 @@ mod tests {
     fn reads_are_rare_unless_a_thread_is_new_or_a_ring_is_small() {
         let start = Instant::now();
         let (pace, later) = (Pace::new(100, start), start + Duration::from_secs(5));
+        assert!((320..=400).contains(&pace.gap(Some(61), later).as_millis()));
         assert!((120..=150).contains(&pace.gap(Some(31), later).as_millis()));
         assert_eq!([pace.gap(Some(31), start), pace.gap(Some(3), later)], [Duration::from_millis(10); 2]);
     }

@@ -32,7 +32,7 @@ impl Stacks {
     }
 
     /// Hands over the stack and the time of each sample in the event's ring, and returns how many those were.
-    pub fn drain(&mut self, event: &Event, thread_name: &str, mut take: impl FnMut(Stack, Duration)) -> usize {
+    pub fn drain(&mut self, event: &mut Event, thread_name: &str, mut take: impl FnMut(Stack, Duration)) -> usize {
         event.drain(&mut self.scratch, |record| {
             let stack = match self.unwinder.get_or_insert_with(|| prepare(self.pid, &mut self.notes)) {
                 Some(unwinder) => unwinder.stack_of_record(&record),

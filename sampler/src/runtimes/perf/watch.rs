@@ -153,7 +153,7 @@ impl Watch {
             return (used_nanos > 0).then_some(activity);
         };
         let (nanos, clock) = (tap.drawn_period.as_nanos() as u64, perf::now());
-        let count = stacks.drain(&tap.event, &self.thread.name, |stack, time| {
+        let count = stacks.drain(&mut tap.event, &self.thread.name, |stack, time| {
             activity.stacks.push(TimedStack { stack, age: clock.saturating_sub(time), nanos });
         });
         tap.samples_since_draw += count;
