@@ -21,8 +21,8 @@ const MIN_USE_OF_LIMIT: f64 = 0.5;
 const MAX_SPANS_TO_LIMIT: f64 = 10.0;
 
 /// Ends a finding about the memory in use, if no walk of the heap says more.
-pub const NEXT_STEP: &str = "A capture of retained (Ruby, Python) shows what holds it, and one of heap (Go) what took it. For PHP, take growth.";
-const NEXT_STEP_FOR_GROWTH: &str = "A capture of retained with a duration (Ruby, Python) shows which holder grows, and one of heap (Go) what takes it. For PHP, take growth.";
+pub const NEXT_STEP: &str = "A capture of retained (Ruby, Python) shows what holds it, and one of heap (Go) what took it. For PHP take growth, and for Node.js or Java allocs.";
+const NEXT_STEP_FOR_GROWTH: &str = "A capture of retained with a duration (Ruby, Python) shows which holder grows, and one of heap (Go) what takes it. For PHP take growth, and for Node.js or Java allocs.";
 
 pub fn oom_killed(evidence: &Evidence<'_>) -> Option<String> {
     let vitals = evidence.vitals.filter(|vitals| vitals.oom_kills > 0)?;
