@@ -6,7 +6,7 @@ use crate::program::Program;
 use crate::python::{keep_to_cpu, two_cpus};
 use crate::sampling::{Captured, Sampling};
 use crate::split::end_all;
-use crate::versions::{free_threaded_pythons, pythons};
+use crate::versions::{NEWEST_PYTHON, all_or, free_threaded_pythons, pythons};
 
 const ALTERNATE: &str = include_str!("programs/alternate.py");
 
@@ -85,7 +85,7 @@ fn check_lines(runtime: &str, captured: &Captured, function: &str) -> BTreeSet<S
 #[test]
 fn c_functions_have_the_shares_that_the_programs_clock_gives_them() {
     let cpus = two_cpus();
-    for runtime in named_builds() {
+    for runtime in all_or(named_builds(), &[NEWEST_PYTHON]) {
         let (mut program, mut sampling) = alternate(runtime, [cpus[cpus.len() - 1], cpus[0]], "long", "rate=997");
         // On a busy machine, many ticks find the program without a CPU.
         sampling.until_profile(|captured| captured.profile.total(0) >= 2500);

@@ -8,7 +8,9 @@ use podspy_sampler::{Budget, Session};
 
 use crate::program::{Program, executable, interpreter};
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, sample, settings_for};
-use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, OLDEST_RUBY, and_other_platforms, pythons, rubies, rubies_from};
+use crate::versions::{
+    NEWEST_PYTHON, NEWEST_RUBY, OLDEST_RUBY, all_or, and_other_platforms, pythons, rubies, rubies_from,
+};
 
 const SPIN: &str = "def spin; n = 0; n += 1 while n < 100_000; end;";
 
@@ -174,7 +176,7 @@ fn threads_that_end_between_two_samples_keep_their_share_and_the_total_is_the_ke
 fn a_native_thread_is_shown_as_one_and_a_python_thread_that_ends_as_it_is_read_is_not() {
     let native = "import ctypes as c, time\nlibc, lock = c.CDLL(None), c.byref(c.c_int())\nlibc.pthread_spin_init(lock, 0); libc.pthread_spin_lock(lock)\nlibc.pthread_create(c.byref(c.c_void_p()), None, libc.pthread_spin_lock, lock)\nprint(flush=True); time.sleep(600)";
     let brief = "import threading\ndef spin(): sum(range(100_000))\nprint(flush=True)\nwhile True: spin(); thread = threading.Thread(target=spin); thread.start(); thread.join()";
-    for runtime in pythons() {
+    for runtime in all_or(pythons(), &[NEWEST_PYTHON]) {
         for (script, samples, expected) in [(native, 100, 0.9..=1.0), (brief, 400, 0.0..=0.03)] {
             let program = Program::start(runtime, &["-c", script]);
             let captured = sample(program.pid(), "rate=99", samples);

@@ -1,5 +1,7 @@
 //! A session does with each process what its plan says, and does not decide again.
 
+use std::process::Command;
+
 use podspy_api::{Code, Engine, Problem, Settings};
 use podspy_sampler::plan::{Plan, plan};
 use podspy_sampler::survey::survey;
@@ -69,4 +71,17 @@ fn a_process_that_exits_after_the_survey_is_not_called_unreadable() {
     let (program, settings, plan) = planned_ruby();
     drop(program);
     assert_eq!(report_of_empty(settings, plan).error.unwrap().code, Code::TargetExited);
+}
+
+/// No registry here has .NET, so `sed` stands in for it, with a library of its runtime's name loaded.
+#[test]
+fn dotnet_is_refused_with_the_tools_that_can_profile_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("libcoreclr.so");
+    let compiled = Command::new("gcc").args(["-shared", "-xc", "/dev/null", "-o"]).arg(&library).status();
+    assert!(compiled.unwrap().success());
+    let program =
+        Program::spawn(Command::new("sed").args(["-u", "1i ready", "/etc/passwd", "-"]).env("LD_PRELOAD", library));
+    let problem = plan(survey(Some(program.pid())), &settings_for(program.pid(), "cpu")).err().unwrap();
+    assert!(problem.code == Code::UnsupportedRuntime && problem.message.contains("dotnet-trace"), "{problem:?}");
 }

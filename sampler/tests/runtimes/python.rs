@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::program::Program;
 use crate::sampling::{Captured, Frame, Sampling, sample};
-use crate::versions::{NEWEST_PYTHON, and_other_platforms, is_emulated, prefix, python_builds, pythons};
+use crate::versions::{NEWEST_PYTHON, all_or, and_other_platforms, is_emulated, prefix, python_builds, pythons};
 
 fn dump(program: &Program, settings: &str) -> Captured {
     Sampling::start(program.pid(), &format!("kind=threads,{settings}")).finish()
@@ -228,7 +228,7 @@ fn a_stack_past_the_depth_limit_keeps_its_innermost_frames_and_costs_no_other() 
 
 #[test]
 fn past_the_thread_limit_the_main_thread_and_the_gils_holder_are_still_read() {
-    for runtime in python_builds() {
+    for runtime in all_or(python_builds(), &[NEWEST_PYTHON]) {
         let program = Program::start(runtime, &["crowd.py"]);
         let captured = dump(&program, "engine=auto");
         let stacks = stacks_by_thread(&captured);

@@ -9,7 +9,9 @@ use podspy_sampler::{Budget, Session};
 use crate::program::Program;
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, sample, settings_for};
 use crate::split;
-use crate::versions::{NEWEST_PYTHON, NEWEST_RUBY, and_other_platforms, interpreters, rubies};
+use crate::versions::{
+    NEWEST_PYTHON, NEWEST_RUBY, OLDEST_PYTHON, OLDEST_RUBY, all_or, and_other_platforms, interpreters, rubies,
+};
 
 const TOLERANCE: f64 = 0.03;
 /// With this many independent samples, the tolerance is three standard errors of any share. Samples at nearly even
@@ -94,7 +96,8 @@ impl Run {
 
 #[test]
 fn cpu_follows_each_threads_cpu_time_and_adds_up_to_the_kernels() {
-    for runtime in interpreters() {
+    // The truth tests have the newest.
+    for runtime in all_or(interpreters(), &[OLDEST_RUBY, OLDEST_PYTHON]) {
         let run = run(runtime, "cpu", SAMPLES_FOR_TOLERANCE, ROOMY);
         run.assert_shares();
         run.assert_coverage(1e9);
@@ -116,7 +119,7 @@ fn cpu_follows_each_threads_cpu_time_and_adds_up_to_the_kernels() {
 fn wall_shows_waiting_at_its_true_length() {
     // The main thread waits while the worker is measured, and both are sampled.
     const THREADS: u64 = 2;
-    for runtime in interpreters() {
+    for runtime in all_or(interpreters(), &[NEWEST_RUBY, OLDEST_PYTHON]) {
         let run = run(runtime, "wall", THREADS * SAMPLES_FOR_TOLERANCE, ROOMY);
         run.assert_shares();
         run.assert_coverage(1e9);

@@ -13,7 +13,10 @@ use crate::program::Program;
 use crate::sampling::{Captured, ROOMY, Sampling, capture_id, settings_for};
 use crate::split::{self, Measured};
 use crate::trouble::{Scene, Trouble, allowed_cpus, keep_to};
-use crate::versions::{NEWEST_PHP, free_threaded_pythons, newest, wants_all_versions};
+use crate::versions::{
+    NEWEST_FREE_THREADED as FREE_THREADED, NEWEST_PHP as PHP, NEWEST_PYTHON as PYTHON, NEWEST_RUBY as RUBY,
+    free_threaded_pythons, newest, wants_all_versions,
+};
 
 const TOLERANCE: f64 = 0.03;
 const SAMPLES_PER_RUN: u64 = 1500;
@@ -32,8 +35,11 @@ struct Way {
     engine: Engine,
 }
 
-/// Each interpreter's own choice of engine, and each other engine that a user may name.
-fn ways() -> Vec<Way> {
+/// A scene takes seconds for each way, and all runtimes share the code that weighs their samples. So each scene names the
+/// runtimes that take part by default. With all versions, every one does.
+///
+/// The ways are each runtime's own choice of engine, and each other engine that a user may name.
+fn ways(by_default: &[&str]) -> Vec<Way> {
     let mut ways = Vec::new();
     for runtime in Runtime::ALL.into_iter().filter(|runtime| runtime.is_interpreted()) {
         let others = runtime.engines()[1..].iter().copied();
@@ -42,24 +48,10 @@ fn ways() -> Vec<Way> {
             [Engine::Auto].into_iter().chain(selectable).map(|engine| Way { runtime: newest(runtime), engine }),
         );
     }
+    ways.extend(free_threaded_pythons().into_iter().map(|runtime| Way { runtime, engine: Engine::Auto }));
+    ways.retain(|way| wants_all_versions() || by_default.contains(&way.runtime));
+    assert!(by_default.iter().all(|&runtime| ways.iter().any(|way| way.runtime == runtime)));
     ways
-}
-
-/// PHP takes part in three scenes, and with all versions in every one.
-fn takes_part(way: &Way, trouble: Trouble, mode: &str) -> bool {
-    way.runtime != NEWEST_PHP
-        || wants_all_versions()
-        || matches!(
-            (trouble, mode),
-            (Trouble::None, "longer_requests") | (Trouble::Crowded | Trouble::Throttled(_), "busy")
-        )
-}
-
-/// The free-threaded builds take part in two scenes, and with all versions in every one.
-fn free_threaded_ways(trouble: Trouble, mode: &str) -> Vec<Way> {
-    let is_chosen = wants_all_versions() || matches!((trouble, mode), (Trouble::None, _) | (Trouble::Crowded, "busy"));
-    let runtimes = free_threaded_pythons().into_iter().filter(|_| is_chosen);
-    runtimes.map(|runtime| Way { runtime, engine: Engine::Auto }).collect()
 }
 
 /// C takes part in every scene of perf events. Go does in two, and with all versions in every one.
@@ -264,10 +256,8 @@ fn is_note_enough(way: Way, trouble: Trouble, mode: &str) -> bool {
 }
 
 #[track_caller]
-fn assert_true(trouble: Trouble, mode: &'static str) {
-    let mut ways = ways();
-    ways.retain(|way| takes_part(way, trouble, mode));
-    assert_true_by(&[ways, free_threaded_ways(trouble, mode)].concat(), trouble, mode);
+fn assert_true(trouble: Trouble, mode: &'static str, by_default: &[&str]) {
+    assert_true_by(&ways(by_default), trouble, mode);
 }
 
 fn assert_true_by_perf(trouble: Trouble, mode: &'static str) {
@@ -300,16 +290,13 @@ fn assert_true_by(ways: &[Way], trouble: Trouble, mode: &'static str) {
 
 #[test]
 fn cpu_of_short_requests_with_sleeps_between() {
-    assert_true(Trouble::None, "longer_requests");
+    assert_true(Trouble::None, "longer_requests", &[RUBY, PHP]);
 }
 
 #[test]
 fn cpu_of_requests_that_are_too_short_to_sample_exactly_says_so() {
-    for way in ways().into_iter().filter(|way| way.engine == Engine::Auto) {
+    for way in ways(&[PYTHON]).into_iter().filter(|way| way.engine == Engine::Auto) {
         for (trouble, mode) in [(Trouble::None, "bursts"), (Trouble::SingleCpu, "requests")] {
-            if !takes_part(&way, trouble, mode) {
-                continue;
-            }
             let mut totals = Totals::default();
             run_apart(way, trouble, mode, SAMPLES_FOR_NOTE, &mut totals);
             let is_noted = totals.has_note("too brief to sample exactly") || totals.is_bias_noted();
@@ -320,42 +307,42 @@ fn cpu_of_requests_that_are_too_short_to_sample_exactly_says_so() {
 
 #[test]
 fn cpu_with_more_threads_than_cpus() {
-    assert_true(Trouble::Crowded, "busy");
+    assert_true(Trouble::Crowded, "busy", &[RUBY, PHP, FREE_THREADED]);
 }
 
 #[test]
 fn cpu_of_short_requests_with_more_threads_than_cpus() {
-    assert_true(Trouble::Crowded, "requests");
+    assert_true(Trouble::Crowded, "requests", &[PYTHON]);
 }
 
 #[test]
 fn cpu_on_a_single_cpu() {
-    assert_true(Trouble::SingleCpu, "busy");
+    assert_true(Trouble::SingleCpu, "busy", &[RUBY, PYTHON]);
 }
 
 #[test]
 fn cpu_of_short_requests_on_a_single_cpu() {
-    assert_true(Trouble::SingleCpu, "longer_requests");
+    assert_true(Trouble::SingleCpu, "longer_requests", &[RUBY, PYTHON]);
 }
 
 #[test]
 fn cpu_by_a_sampler_that_is_outweighed_on_a_single_cpu() {
-    assert_true(Trouble::Outweighed, "busy");
+    assert_true(Trouble::Outweighed, "busy", &[RUBY, PYTHON]);
 }
 
 #[test]
 fn cpu_of_short_requests_by_a_sampler_that_is_outweighed_is_true_or_says_why_not() {
-    assert_true(Trouble::Outweighed, "requests");
+    assert_true(Trouble::Outweighed, "requests", &[RUBY, PYTHON]);
 }
 
 #[test]
 fn cpu_after_a_slow_start() {
-    assert_true(Trouble::SlowStart, "busy");
+    assert_true(Trouble::SlowStart, "busy", &[RUBY, PYTHON]);
 }
 
 #[test]
 fn cpu_under_a_cpu_limit() {
-    assert_true(Trouble::Throttled(0.5), "busy");
+    assert_true(Trouble::Throttled(0.5), "busy", &[RUBY, PYTHON, PHP]);
 }
 
 #[test]
@@ -385,12 +372,12 @@ fn perf_events_under_a_cpu_limit() {
 
 #[test]
 fn wall_with_more_threads_than_cpus() {
-    assert_true(Trouble::Crowded, "wall");
+    assert_true(Trouble::Crowded, "wall", &[PYTHON]);
 }
 
 #[test]
 fn wall_by_a_sampler_that_cannot_keep_up_is_true_or_says_why_not() {
-    assert_true(Trouble::Overloaded, "wall");
+    assert_true(Trouble::Overloaded, "wall", &[RUBY]);
 }
 
 /// Go takes its one busy goroutine for running all the time.
@@ -417,5 +404,5 @@ fn wall_of_go_under_a_cpu_limit() {
 
 #[test]
 fn wall_under_a_cpu_limit() {
-    assert_true(Trouble::Throttled(0.12), "wall");
+    assert_true(Trouble::Throttled(0.12), "wall", &[RUBY, PYTHON]);
 }

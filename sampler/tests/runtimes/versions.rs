@@ -8,6 +8,7 @@ use podspy_api::Runtime;
 
 pub const OLDEST_RUBY: &str = "ruby-2.7";
 pub const NEWEST_RUBY: &str = "ruby-4.0";
+pub const OLDEST_PYTHON: &str = "python-3.8";
 pub const NEWEST_PYTHON: &str = "python-3.15";
 pub const NEWEST_PHP: &str = "php-8.5";
 /// Debian's build is stripped, and comes with Apache's module and Excimer.
@@ -17,7 +18,7 @@ pub const NEWEST_FREE_THREADED: &str = "free-threaded/python-3.14";
 /// Each list goes from the oldest version to the newest.
 const RUBIES: &[&str] = &[OLDEST_RUBY, "ruby-3.1", "ruby-3.2", "ruby-3.3", "ruby-3.4", NEWEST_RUBY];
 const PYTHONS: &[&str] = &[
-    "python-3.8",
+    OLDEST_PYTHON,
     "python-3.9",
     "python-3.10",
     "python-3.11",
@@ -75,6 +76,11 @@ pub fn is_emulated(runtime: &str) -> bool {
 /// The chosen versions of every runtime that has threads.
 pub fn interpreters() -> Vec<&'static str> {
     [rubies(), pythons()].concat()
+}
+
+/// For a test that takes seconds for each runtime: `all` with `--all-versions`, and otherwise only these.
+pub fn all_or(all: Vec<&'static str>, by_default: &[&'static str]) -> Vec<&'static str> {
+    if wants_all_versions() { all } else { by_default.to_vec() }
 }
 
 /// The newest version of a runtime that is sampled.

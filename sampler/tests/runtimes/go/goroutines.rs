@@ -24,7 +24,7 @@ fn parked_goroutines_have_the_stacks_labels_and_states_that_go_gives() {
 
         // The goroutine that takes the commands is not parked.
         let is_server = |name: &&str| *name == "main.serve";
-        let [mut read_rows, mut own_rows] = [&comparable, &own].map(|profile| rows(profile));
+        let [mut read_rows, mut own_rows] = [&comparable, &own].map(rows);
         for rows in [&mut read_rows, &mut own_rows] {
             rows.retain(|row, _| !has_function(row, "main.serve"));
         }

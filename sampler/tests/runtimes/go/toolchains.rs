@@ -48,18 +48,17 @@ pub fn releases() -> Vec<Build> {
     chosen(TOOLS).into_iter().map(|tool| Build { release: release(tool), mode: Mode::Stripped }).collect()
 }
 
-/// Those and the newest as PIE, and with `--all-versions` the other modes.
+/// Those, and with `--all-versions` the other modes.
 pub fn builds() -> Vec<Build> {
     let others: [(Mode, &[u32]); 4] = [
         (Mode::Plain, &[13, 23, 24, 25, 26]),
-        (Mode::PositionIndependent, &[17, 23, 24, 25]),
+        (Mode::PositionIndependent, &[17, 23, 24, 25, 26]),
         (Mode::Cgo, &[13, 20, 26]),
         (Mode::Arm64, &[17, 23, 26]),
     ];
     let others =
         others.into_iter().flat_map(|(mode, releases)| releases.iter().map(move |&release| Build { release, mode }));
-    let pie = Build { release: NEWEST, mode: Mode::PositionIndependent };
-    releases().into_iter().chain([pie]).chain(others.filter(|_| wants_all_versions())).collect()
+    releases().into_iter().chain(others.filter(|_| wants_all_versions())).collect()
 }
 
 impl Build {

@@ -31,7 +31,10 @@ func serve() {
 		switch words[0] {
 		case "park":
 			park()
-			answer = settle()
+			// A read of a pipe is in a system call for a moment before it parks.
+			for answer = settle(); !strings.Contains(answer, "IO wait"); answer = settle() {
+				time.Sleep(time.Millisecond)
+			}
 		case "crowd":
 			for i := 0; i < count; i++ {
 				go idle(i % 7)
