@@ -1,7 +1,7 @@
 //! Tomcat on Java, in a pod whose containers have no capability.
 
 use podspy_tests::manifest::{self, JAVA_HOT_METHOD, JAVA_PORT, with_app};
-use podspy_tests::{Namespace, Plugin, assert_contains, assert_note, eventually};
+use podspy_tests::{Namespace, Plugin, assert_contains, assert_note, eventually, run};
 use serde_json::json;
 
 #[test]
@@ -27,8 +27,7 @@ fn tomcat_under_restricted_is_attached_to_only_after_the_opt_in_and_is_left_as_i
     let mut captures = [3, 6, 12, 24].into_iter().map(|it| sidecar.capture(&format!("duration={it}s&attach=true")));
     let id = captures.find(has_hot_method).expect("no capture has the hot method");
     assert_note(&sidecar.record(&id), "cost_to_app", "of the app's CPU time");
-    assert!(sidecar.profile(&id, "jfr").body.starts_with(b"FLR\0"));
-    eprintln!("{}", sidecar.profile(&id, "text").text());
+    assert_eq!(sidecar.record(&id)["samples"], samples_by_the_jdks_tool(&sidecar.profile(&id, "jfr").body));
 
     let findings = || {
         let record = sidecar.record(&sidecar.capture("kind=threads&attach=true"));
@@ -38,15 +37,26 @@ fn tomcat_under_restricted_is_attached_to_only_after_the_opt_in_and_is_left_as_i
     shop.exec(&["wget", "-qO-", &format!("http://127.0.0.1:{JAVA_PORT}/deadlock")]).ok();
     eventually("the deadlock", || findings().contains("a deadlock of 2 threads").then_some(()));
     let dump = plugin.run("capture shop --attach --kind threads --format text -f -");
-    eprintln!("{}{}", dump.stderr, dump.stdout);
     assert_contains(&(dump.stderr + &dump.stdout), "\"seller\" waits for \"auditor\" in shop.Shop.transfer");
 
-    let after = in_tmp();
-    assert_eq!(
-        Vec::from_iter(after.lines().filter(|name| !name.starts_with(".java_pid"))),
-        Vec::from_iter(before.lines())
-    );
-    assert!(!shop.logs("app").contains("Full thread dump"));
-    assert_eq!(shop.get()["status"]["containerStatuses"][0]["restartCount"], 0);
     shop.assert_sidecar_lasted_within_its_default_limits();
+
+    let pid = target["pid"].to_string();
+    let is_recording = || shop.exec(&["/jdk/bin/jcmd", "-J-Xmx16m", &pid, "JFR.check"]).ok().contains("(running)");
+    sidecar.start_capture("duration=5m&attach=true");
+    eventually("JFR to record", || is_recording().then_some(()));
+    shop.kill_sidecar();
+    eventually("no recording and no file to be left", || {
+        (!is_recording() && in_tmp().lines().filter(|it| !it.starts_with(".java_pid")).eq(before.lines())).then_some(())
+    });
+    assert!(!shop.logs("app").contains("Full thread dump"));
+}
+
+fn samples_by_the_jdks_tool(recording: &[u8]) -> u64 {
+    let file = tempfile::Builder::new().suffix(".jfr").tempfile().unwrap();
+    std::fs::write(&file, recording).unwrap();
+    let jfr = format!("{}/jdk-25/bin/jfr", std::env::var("PODSPY_TOOLS").unwrap());
+    let summary = run(&jfr, &["summary", file.path().to_str().unwrap()]).ok();
+    let mut words = summary.split_whitespace().skip_while(|&word| word != "jdk.ExecutionSample");
+    words.nth(1).unwrap_or_else(|| panic!("{summary}")).parse().unwrap()
 }

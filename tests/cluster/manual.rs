@@ -8,11 +8,12 @@ use podspy_tests::{Namespace, Plugin, Running, assert_contains, checkout, kubect
 use serde_json::json;
 
 /// A line that holds one of these is not run here. Any other is, so a new command is tested or gets a reason.
-const LEFT_OUT: [(&str, &str); 6] = [
+const LEFT_OUT: [(&str, &str); 7] = [
     ("cargo ", "it builds, or runs these tests"),
     ("helm ", "it would disturb the other tests: see lifecycle/releases.rs"),
     ("rollout restart", "the pod is injected from the start"),
     ("--perf", "it needs a compiled program: see perf.rs"),
+    ("--attach", "it needs Node.js or Java: see plugin/attach.rs"),
     ("--binary", "it needs a Go build: see debugging/copies.rs"),
     ("--kind retained", "it needs a rule to have fired: see leak.rs"),
 ];

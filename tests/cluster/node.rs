@@ -26,22 +26,31 @@ fn express_is_profiled_after_the_opt_in_and_left_with_no_inspector() {
     shares_are_those_that_the_app_measures(&web, &sidecar);
     let allocations = sidecar.capture("kind=allocs&duration=2s&attach=true");
     sidecar.folded(&allocations).assert_share_above(0.5, &["copyCatalogue"]);
-    a_blocked_loop_is_found(&web, &sidecar);
-
-    // 9229 is 240D, and 0A is the state of a listener.
-    let is_inspector = |line: &str| line.contains(":240D 00000000:0000 0A");
-    eventually("the inspector to close", || {
-        (!web.exec(&["cat", "/proc/net/tcp"]).ok().lines().any(is_inspector)).then_some(())
-    });
-    assert_eq!(web.exec(&["ls", "-A", "/dev/shm"]).ok().trim(), "");
-    assert_eq!(web.get()["status"]["containerStatuses"][0]["restartCount"], 0);
     web.assert_sidecar_lasted_within_its_default_limits();
+
+    let openings = || web.logs(APP_CONTAINER).matches("Debugger listening").count();
+    let before = openings();
+    sidecar.start_capture("duration=5m&attach=true");
+    eventually("an inspector to open", || (openings() > before).then_some(()));
+    web.kill_sidecar();
+    eventually("no inspector and no file to be left", || {
+        (!has_inspector(&web) && web.exec(&["ls", "-A", "/dev/shm"]).ok().trim().is_empty()).then_some(())
+    });
+
+    a_blocked_loop_is_found(&web, &web.sidecar());
+    eventually("the inspector to close", || (!has_inspector(&web)).then_some(()));
+    assert_eq!(web.get()["status"]["containerStatuses"][0]["restartCount"], 0);
 
     let cramped = namespace.pod("cramped");
     cramped.wait_ready();
     let sidecar = cramped.sidecar();
     assert_contains(&sidecar.failed(&sidecar.start_capture("duration=1s&attach=true"), "no_headroom"), "memory limit");
     assert_eq!(cramped.logs(APP_CONTAINER).trim(), "");
+}
+
+/// 9229 is 240D, and 0A is the state of a listener.
+fn has_inspector(web: &Pod) -> bool {
+    web.exec(&["cat", "/proc/net/tcp"]).ok().contains(":240D 00000000:0000 0A")
 }
 
 fn get(web: &Pod, path: &str) -> String {

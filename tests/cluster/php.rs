@@ -3,17 +3,24 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use podspy_tests::fastcgi::Load;
+use podspy_tests::fastcgi::{Load, request_at};
 use podspy_tests::manifest::{self, FPM_PORT, PHP_HOT_METHOD};
-use podspy_tests::{Namespace, Plugin, assert_contains, eventually};
+use podspy_tests::{Namespace, Plugin, Sidecar, assert_contains, eventually};
+use serde_json::Value;
+
+const FUNCTIONS: [&str; 2] = ["addTaxes", "signInvoice"];
+/// With this many samples, chance puts a share off by about one point.
+const SAMPLES: u64 = 1500;
+/// These take a few seconds of CPU time.
+const REQUESTS: usize = 100;
 
 #[test]
 fn an_fpm_pod_is_reported_idle_and_under_load_shows_its_own_hot_method() {
     let namespace = Namespace::profiled("php");
-    let shop = namespace.start(&manifest::php("shop"));
+    let shop = namespace.start(&manifest::burstable(manifest::php("shop")));
     let sidecar = shop.sidecar();
     eventually("the master and its three workers", || {
-        let is_read = |target: &&serde_json::Value| {
+        let is_read = |target: &&Value| {
             let version = target["version"].as_str().unwrap_or_default();
             target["runtime"] == "php" && version.starts_with("8.2.") && target["problem"].is_null()
         };
@@ -23,15 +30,39 @@ fn an_fpm_pod_is_reported_idle_and_under_load_shows_its_own_hot_method() {
 
     // A port-forward may take a second to close each connection, which would leave the pool nearly idle.
     let fpm = SocketAddr::new(shop.ip().parse().unwrap(), FPM_PORT);
+    shares_are_those_that_the_app_measures(fpm, &sidecar);
     let _load = Load::start_at(fpm, vec!["/app/checkout.php".into()], Duration::from_millis(5));
-    let folded = sidecar.folded(&sidecar.capture_enough("kind=cpu"));
+    let folded = sidecar.folded(&sidecar.sample_enough("kind=cpu"));
     folded.assert_share_above(0.5, &["{main}", r"Acme\Kernel::handle", PHP_HOT_METHOD]);
     folded.assert_unsampled_below(0.2);
 
-    let diagnosis = Plugin::of(&namespace).run("diagnose shop -d 4s").stdout;
-    println!("{diagnosis}");
-    let (_, hottest) = diagnosis.split_once("Hottest code").unwrap_or_else(|| panic!("{diagnosis}"));
+    let plugin = Plugin::of(&namespace);
+    let mut diagnoses = [3, 12, 30].into_iter().map(|it| plugin.run(&format!("diagnose shop -d {it}s")).stdout);
+    let diagnosis = diagnoses.find(|it| it.contains("Hottest code")).expect("no diagnosis had enough samples");
+    let (_, hottest) = diagnosis.split_once("Hottest code").unwrap();
     assert_contains(hottest, &format!("{PHP_HOT_METHOD} (/app/checkout.php)"));
     assert_contains(&diagnosis, "garbage collection in PHP");
     assert!(!diagnosis.contains("threads_stuck"), "{diagnosis}");
+}
+
+fn shares_are_those_that_the_app_measures(fpm: SocketAddr, sidecar: &Sidecar) {
+    let (mut samples, mut weights, mut micros) = (0, [0.0; 2], [0.0; 2]);
+    while samples < SAMPLES {
+        let id = sidecar.start_capture("duration=5m&rate=499");
+        sidecar.wait_for_record(&id, "its first checkpoint", |record| !record["cost"].is_null());
+        for _ in 0..REQUESTS {
+            let answer = request_at(fpm, "/app/invoice.php").unwrap();
+            let spent: Value = serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap();
+            micros.iter_mut().zip(FUNCTIONS).for_each(|(total, function)| *total += spent[function].as_f64().unwrap());
+        }
+        samples += sidecar.stop(&id)["samples"].as_u64().unwrap();
+        let folded = sidecar.folded(&id);
+        for (weight, function) in weights.iter_mut().zip(FUNCTIONS) {
+            *weight += folded.share(&[function]) * folded.total() as f64;
+        }
+    }
+    let share = |[first, second]: [f64; 2]| first / (first + second);
+    let (sampled, truth) = (share(weights), share(micros));
+    println!("{} has {sampled:.3} of the profile, and {truth:.3} by the app's clock", FUNCTIONS[0]);
+    assert!((sampled - truth).abs() <= 0.05);
 }

@@ -6,7 +6,7 @@ use podspy_tests::{Namespace, Pod, Sidecar, assert_contains, requested_id};
 #[test]
 fn a_rails_pod_is_reported_idle_and_under_load_shows_its_hot_method() {
     let namespace = Namespace::profiled("rails");
-    let web = namespace.start(&manifest::rails("web"));
+    let web = namespace.start(&manifest::burstable(manifest::rails("web")));
     let sidecar = web.sidecar();
 
     sidecar.failed(&web.request_capture("1s"), "idle");

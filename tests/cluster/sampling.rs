@@ -42,7 +42,7 @@ fn a_sidecar_of_another_uid_reads_ruby_through_its_file_capability_even_from_a_c
     assert_contains(&worker.exec(&["sh", "-c", "cat /proc/$(cat /tmp/pid)/maps"]).ok(), "/tmp/home/libruby");
 
     let sidecar = worker.sidecar();
-    let folded = sidecar.folded(&sidecar.capture_enough("kind=cpu"));
+    let folded = sidecar.folded(&sidecar.sample_enough("kind=cpu"));
     folded.assert_share_above(0.8, &[&format!("Object#{SPINNING_METHOD}"), "Integer#times"]);
     folded.assert_unsampled_below(0.1);
 }

@@ -10,15 +10,7 @@ fn a_result_outlives_a_restart_of_the_sidecar_and_the_app_carries_on() {
     let id = worker.request_capture("threads");
     let record = worker.sidecar().done(&id);
 
-    let processes = worker.processes();
-    let supervisor = processes.iter().find(|process| process.command == "/podspy-sidecar");
-    let supervisor = supervisor.unwrap_or_else(|| panic!("no supervisor among {processes:#?}"));
-    worker.exec(&["kill", "-KILL", &supervisor.pid.to_string()]).ok();
-    let pod = worker.wait_until("a new sidecar is running", |pod| {
-        let sidecar = &pod["status"]["initContainerStatuses"][0];
-        sidecar["restartCount"] == 1 && sidecar["state"]["running"].is_object()
-    });
-    assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0, "the app carries on");
+    worker.kill_sidecar();
 
     // Once a later request has been served, the sidecar has seen the old one again, and must not have repeated it.
     let sidecar = worker.sidecar();

@@ -21,7 +21,7 @@ pub fn request(port: u16, script: &str) -> Option<String> {
     request_at((Ipv4Addr::LOCALHOST, port).into(), script)
 }
 
-fn request_at(server: SocketAddr, script: &str) -> Option<String> {
+pub fn request_at(server: SocketAddr, script: &str) -> Option<String> {
     let query = format!("token={SECRET}");
     let uri = format!("/page?{query}");
     let mut params = Vec::new();

@@ -2,49 +2,57 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{Outcome, Pod, eventually, kubectl, manifest, run_with_input};
+use crate::{Outcome, Pod, PortForward, Response, curl, eventually, kubectl, manifest, run_with_input};
+
+const NAMESPACES: &str = "/api/v1/namespaces";
 
 /// A namespace, which is removed when dropped. If the test is failing, its pods and their logs are printed first.
 pub struct Namespace {
     name: String,
+    /// Starting kubectl takes as much CPU as six requests by curl, so what every test does or polls goes this way.
+    api: PortForward,
 }
 
 impl Namespace {
     /// A namespace labelled `profile=enabled`.
     pub fn profiled(topic: &str) -> Self {
-        let namespace = Self::unlabelled(topic);
-        namespace.label("profile=enabled");
-        namespace
+        Self::profiled_with(topic, json!({}))
     }
 
     pub fn unlabelled(topic: &str) -> Self {
-        let namespace = Self::reserved(topic);
-        kubectl(&["create", "namespace", &namespace.name]).ok();
-        namespace.wait_for_service_account();
-        namespace
+        Self::created(topic, |name| json!({"metadata": {"name": name}}))
     }
 
     /// Reserves only a name, for a test that creates the namespace itself.
     pub fn reserved(topic: &str) -> Self {
         static NAMED: AtomicU32 = AtomicU32::new(0);
-        Self { name: format!("{topic}-{}-{}", std::process::id(), NAMED.fetch_add(1, Ordering::Relaxed)) }
+        let name = format!("{topic}-{}-{}", std::process::id(), NAMED.fetch_add(1, Ordering::Relaxed));
+        Self { name, api: PortForward::to_api_server() }
     }
 
     /// A labelled namespace that comes into being with this metadata, so that no cache has seen it without.
     pub fn profiled_with(topic: &str, metadata: Value) -> Self {
+        Self::created(topic, |name| manifest::namespace(name, metadata))
+    }
+
+    fn created(topic: &str, manifest: impl FnOnce(&str) -> Value) -> Self {
         let namespace = Self::reserved(topic);
-        namespace.create(&manifest::namespace(&namespace.name, metadata)).ok();
+        namespace.api.post_json(NAMESPACES, &manifest(&namespace.name)).expect(201);
         namespace.wait_for_service_account();
         namespace
     }
 
     /// The API server refuses pods until the namespace has its default service account.
     pub fn wait_for_service_account(&self) {
-        eventually("the default service account", || {
-            self.kubectl(&["get", "serviceaccount", "default"]).succeeded.then_some(())
-        });
+        eventually("the default service account", || (self.get("serviceaccounts/default").status == 200).then_some(()));
+    }
+
+    /// Asks the API server for a path of the core group in this namespace, such as `pods/web`.
+    #[track_caller]
+    pub(crate) fn get(&self, path: &str) -> Response {
+        self.api.get(&format!("{NAMESPACES}/{}/{path}", self.name))
     }
 
     pub fn name(&self) -> &str {
@@ -150,7 +158,8 @@ impl Drop for Namespace {
             self.print_diagnosis();
         }
         // The namespace controller waits some seconds, in which busy pods would slow the next test.
-        let _ = self.kubectl(&["delete", "pods", "--all", "--wait=false"]);
-        let _ = kubectl(&["delete", "namespace", &self.name, "--wait=false"]);
+        for part in ["/pods", ""] {
+            let _ = curl(&["-X", "DELETE", &self.api.url(&format!("{NAMESPACES}/{}{part}", self.name))]);
+        }
     }
 }

@@ -30,7 +30,10 @@ impl<'a> Pod<'a> {
     /// The pod as the API server has it now.
     #[track_caller]
     pub fn get(&self) -> Value {
-        self.namespace.kubectl(&["get", "pod", &self.name, "-o", "json"]).json()
+        let mut pod = self.namespace.get(&format!("pods/{}", self.name)).expect(200).json();
+        // kubectl leaves these out too.
+        pod["metadata"].as_object_mut().expect("a pod has metadata").remove("managedFields");
+        pod
     }
 
     #[track_caller]
@@ -74,7 +77,7 @@ impl<'a> Pod<'a> {
         self.namespace.kubectl(&[&["exec", &self.name, "-c", APP_CONTAINER, "--"], command].concat())
     }
 
-    /// The processes that the app's container can see. It needs the Rails image's `ps`.
+    /// The processes that the app's container can see. It needs the image's `ps`.
     #[track_caller]
     pub fn processes(&self) -> Vec<Process> {
         let process = |line: &str| {
@@ -84,9 +87,23 @@ impl<'a> Pod<'a> {
         self.exec(&["ps", "-o", "pid,args"]).ok().lines().filter_map(process).collect()
     }
 
+    /// Kills the sidecar's container for the first time, and waits until it runs again. The app must outlive that.
+    #[track_caller]
+    pub fn kill_sidecar(&self) {
+        let processes = self.processes();
+        let supervisor = processes.iter().find(|process| process.command == "/podspy-sidecar");
+        let supervisor = supervisor.unwrap_or_else(|| panic!("no supervisor among {processes:#?}"));
+        self.exec(&["kill", "-KILL", &supervisor.pid.to_string()]).ok();
+        let pod = self.wait_until("a new sidecar is running", |pod| {
+            let sidecar = &pod["status"]["initContainerStatuses"][0];
+            sidecar["restartCount"] == 1 && sidecar["state"]["running"].is_object()
+        });
+        assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], 0, "the app carries on");
+    }
+
     #[track_caller]
     pub fn logs(&self, container: &str) -> String {
-        self.namespace.kubectl(&["logs", &self.name, "-c", container]).ok()
+        self.namespace.get(&format!("pods/{}/log?container={container}", self.name)).expect(200).text()
     }
 
     /// Waits for a line of the sidecar's log that holds all of `parts`, and returns it.

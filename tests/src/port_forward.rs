@@ -1,4 +1,4 @@
-//! `kubectl port-forward`.
+//! `kubectl port-forward` and `kubectl proxy`.
 
 use std::fs;
 use std::ops::Deref;
@@ -19,10 +19,21 @@ impl PortForward {
     /// Forwards to `port` of a target such as `pod/web` or `service/web`.
     #[track_caller]
     pub fn open(namespace: &str, target: &str, port: u16) -> Self {
+        Self::start(&["-n", namespace, "port-forward", target, &format!(":{port}")], forwarded_port)
+    }
+
+    /// Forwards to the API server, as the cluster's administrator.
+    #[track_caller]
+    pub(crate) fn to_api_server() -> Self {
+        Self::start(&["proxy", "--port=0"], |line| line.strip_prefix("Starting to serve on 127.0.0.1:")?.parse().ok())
+    }
+
+    #[track_caller]
+    fn start(arguments: &[&str], port_in_line: fn(&str) -> Option<u16>) -> Self {
         let log = NamedTempFile::new().expect("a temporary file");
         let output = log.reopen().expect("a temporary file");
         let kubectl = command("kubectl")
-            .args(["-n", namespace, "port-forward", target, &format!(":{port}")])
+            .args(arguments)
             .stdin(Stdio::null())
             .stdout(output.try_clone().expect("a file descriptor"))
             .stderr(output)
@@ -31,8 +42,8 @@ impl PortForward {
         forward.client.port = eventually("kubectl to forward a port", || {
             let ended = forward.kubectl.try_wait().expect("kubectl's status").is_some();
             let printed = fs::read_to_string(&log).expect("kubectl's output");
-            assert!(!ended, "cannot forward to {target}: {printed}");
-            printed.lines().find_map(forwarded_port)
+            assert!(!ended, "kubectl {arguments:?} has ended: {printed}");
+            printed.lines().find_map(port_in_line)
         });
         forward
     }

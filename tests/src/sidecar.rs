@@ -62,6 +62,15 @@ impl Sidecar {
         self.repeat_until_enough(|seconds| self.start_capture(&format!("duration={seconds}s&{query}")))
     }
 
+    /// Like [`Self::capture_enough`], for a sampled runtime. It throws no capture away, and so is quicker on a full node.
+    #[track_caller]
+    pub fn sample_enough(&self, query: &str) -> String {
+        let id = self.start_capture(&format!("duration=5m&{query}"));
+        self.wait_for_enough_samples(&id);
+        self.stop(&id);
+        id
+    }
+
     /// Takes ever longer captures until one has enough samples, so that a slow machine makes a test longer and not red.
     ///
     /// `start` begins a capture of that many seconds, and returns its id.

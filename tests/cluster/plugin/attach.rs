@@ -49,12 +49,13 @@ fn an_app_whose_user_comes_from_its_image_is_attached_to_from_one_container_of_t
     assert_contains(&plugin.run("capture web -d 1").refusal(), "the plugin's --attach");
     let sidecar = web.sidecar();
     let denial = sidecar.failed(&web.request_capture("threads,attach=true"), "no_privilege");
-    assert_contains(&denial, "podspy/user=1000:1000");
+    // Whether the image's group is kept depends on the container runtime.
+    let group = web.exec(&["node", "-p", "process.getgid()"]).ok();
+    assert_contains(&denial, &format!("podspy/user=1000:{}", group.trim()));
     assert_eq!(web.logs("app").trim(), "ready");
 
     plugin.folded("capture web --attach -d 2").assert_share_above(0.5, &["spinForever"]);
     let diagnosis = plugin.run("diagnose web --attach -d 2 -o json").json();
-    eprintln!("{diagnosis:#}");
     assert_eq!(diagnosis["pods"][0]["via"], "ephemeral");
     assert_contains(&diagnosis["pods"][0]["checked"].to_string(), "blocked event loops of Node.js");
     assert_eq!(diagnosis["pods"][0]["captures"].to_string().matches("cost_to_app").count(), 2);
