@@ -49,30 +49,28 @@ pub fn run(options: &Options) -> Result<()> {
     let arguments: Vec<_> = [name.get_name()].into_iter().chain(options.parts.iter().map(String::as_str)).collect();
     match options.benchmark {
         Benchmark::Admission => on_a_cluster(&arguments, options.keep),
-        Benchmark::Sampler | Benchmark::History | Benchmark::Soak => {
-            on_this_machine(&arguments, Profile::Release, |tools| {
-                tools.install_interpreters(Versions::All)?;
-                tools.install_peers()?;
-                Profile::Release.build_image_programs()
-            })
-        }
-        Benchmark::Retained => on_this_machine(&arguments, Profile::Release, |tools| {
+        Benchmark::Sampler | Benchmark::History | Benchmark::Soak => on_this_machine(&arguments, |tools| {
             tools.install_interpreters(Versions::All)?;
-            Profile::Release.build_image_programs()
+            tools.install_peers()?;
+            Profile::Dist.build_image_programs()
         }),
-        Benchmark::Native => on_this_machine(&arguments, Profile::Dist, |tools| {
+        Benchmark::Retained => on_this_machine(&arguments, |tools| {
+            tools.install_interpreters(Versions::All)?;
+            Profile::Dist.build_image_programs()
+        }),
+        Benchmark::Native => on_this_machine(&arguments, |tools| {
             apt::install(&[apt::PERF])?;
             tools.install(&[&GO])?;
             Profile::Dist.build_image_programs()
         }),
-        Benchmark::Page => on_this_machine(&arguments, Profile::Release, |tools| {
+        Benchmark::Page => on_this_machine(&arguments, |tools| {
             apt::install(&apt::BROWSER)?;
             tools.install_peers()?;
-            Profile::Release.build_image_programs()
+            Profile::Dist.build_image_programs()
         }),
-        Benchmark::Report => on_this_machine(&arguments, Profile::Release, |tools| {
+        Benchmark::Report => on_this_machine(&arguments, |tools| {
             tools.prepare_pprof()?;
-            Profile::Release.build_plugin()
+            Profile::Dist.build_plugin()
         }),
     }
 }
@@ -83,8 +81,8 @@ fn on_a_cluster(arguments: &[&str], keep: bool) -> Result<()> {
     cluster.prepare_host()?;
     apt::install(&[apt::CURL])?;
     let program = build()?;
-    Profile::Release.build_image_programs()?;
-    let images = Images::pack(cluster.tools(), Profile::Release)?;
+    Profile::Dist.build_image_programs()?;
+    let images = Images::pack(cluster.tools(), Profile::Dist)?;
     cluster.run_fresh(keep, "a benchmark needs one", || {
         deploy(&cluster, &images)?;
         step("Running the benchmark");
@@ -93,7 +91,7 @@ fn on_a_cluster(arguments: &[&str], keep: bool) -> Result<()> {
 }
 
 /// Runs a benchmark without a cluster, which would only add noise.
-fn on_this_machine(arguments: &[&str], profile: Profile, prepare: fn(&Tools) -> Result<()>) -> Result<()> {
+fn on_this_machine(arguments: &[&str], prepare: fn(&Tools) -> Result<()>) -> Result<()> {
     let tools = Tools::from_env()?;
     prepare(&tools)?;
     let program = build()?;
@@ -103,7 +101,7 @@ fn on_this_machine(arguments: &[&str], profile: Profile, prepare: fn(&Tools) -> 
     command
         .args(["--pid", "--mount-proc", "--kill-child"])
         .arg(program)
-        .env("PODSPY_PROGRAMS", profile.folder())
+        .env("PODSPY_PROGRAMS", Profile::Dist.folder())
         .current_dir(checkout::root())
         .args(arguments)
         .run()

@@ -31,10 +31,19 @@ const CHECKS: [(&str, Check); 13] = [
 ];
 
 pub fn run() -> Result<()> {
+    run_checks(CHECKS)
+}
+
+/// For a run of the tests, which clippy has built.
+pub fn run_without_clippy() -> Result<()> {
+    run_checks(CHECKS.into_iter().filter(|&(name, _)| name != "clippy"))
+}
+
+fn run_checks(checks: impl IntoIterator<Item = (&'static str, Check)>) -> Result<()> {
     let tools = Tools::from_env()?;
     install(&tools)?;
     let mut failed = Vec::new();
-    for (name, run_check) in CHECKS {
+    for (name, run_check) in checks {
         step(format!("Linting: {name}"));
         if let Err(error) = run_check(&tools) {
             check_interrupt()?;
@@ -45,14 +54,6 @@ pub fn run() -> Result<()> {
     ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
     step("Linting found nothing");
     Ok(())
-}
-
-/// Lowers the calling thread's priority for good, and lints. The linters inherit the priority.
-pub fn run_at_idle_priority() -> Result<()> {
-    const LOWEST_PRIORITY: i32 = 19;
-    // On Linux a priority belongs to a thread, so the rest of xtask keeps its own.
-    rustix::process::setpriority_process(Some(rustix::thread::gettid()), LOWEST_PRIORITY)?;
-    run()
 }
 
 pub fn install(tools: &Tools) -> Result<()> {

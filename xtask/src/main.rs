@@ -134,8 +134,8 @@ fn run_again_with_push() -> Result<()> {
 fn build_images(repository: Option<&str>, with_apps: bool) -> Result<()> {
     let destination = repository.map(image::Destination::parse).transpose()?;
     let tools = Tools::from_env()?;
-    Profile::Release.build_image_programs()?;
-    let product = Product { tools: &tools, profile: Profile::Release, purpose: Purpose::Publish, notices: None };
+    Profile::Dist.build_image_programs()?;
+    let product = Product { tools: &tools, profile: Profile::Dist, purpose: Purpose::Publish, notices: None };
     let podspy = product.podspy()?;
     let delve = product.delve()?;
     println!("{}\n{}", podspy.path().display(), delve.path().display());
@@ -166,7 +166,7 @@ fn manage_cluster(cluster: &Cluster, task: ClusterTask) -> Result<()> {
         ClusterTask::Load { archives } => archives.iter().try_for_each(|archive| cluster.load(archive)),
         ClusterTask::Deploy => {
             cluster.require_running()?;
-            programs::build_tests()?;
+            programs::build_tests(programs::Compiler::Rustc)?;
             deploy::deploy(cluster, &deploy::Images::pack(cluster.tools(), Profile::Test)?)
         }
         ClusterTask::Boot { stage } => cluster.boot(stage),

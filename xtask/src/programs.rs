@@ -17,15 +17,37 @@ pub const PLUGIN_FOLDER: &str = "target/plugin";
 const IMAGE_PROGRAMS: [&str; 3] = ["podspy-control", "podspy-sidecar", "podspy-debugger"];
 /// The tests and clippy both select this, so that every dependency has the same features for both.
 pub const WHOLE_WORKSPACE: [&str; 2] = ["--workspace", "--all-features"];
+const STATIC: &str = "-C target-feature=+crt-static";
+/// Each process reads all of its relocations as it starts. Packed, they take 10 KB in place of 400.
+const PACKED_RELOCATIONS: &str = "-C link-arg=-Wl,-z,pack-relative-relocs";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Profile {
     /// The programs come from the one unoptimised build that also makes every test.
     Test,
-    /// The programs are optimised, for the demo, the benchmarks and `cargo xtask image`.
+    /// The programs are optimised, for the demo and for `cargo xtask test --release`.
     Release,
-    /// The programs are also made as small as they can be, for publishing.
+    /// The programs are also made as small as they can be, for users' clusters.
     Dist,
+}
+
+/// What compiles the workspace's own crates for the tests.
+#[derive(Clone, Copy)]
+pub enum Compiler {
+    Rustc,
+    /// Clippy is rustc with more lints, and here denies warnings. A pass of its own would first check every dependency
+    /// again, which takes minutes.
+    Clippy,
+}
+
+impl Compiler {
+    /// Adds the flags of the tests' build to a cargo command that has its subcommand.
+    pub fn select(self, command: &mut Command) -> &mut Command {
+        if let Self::Clippy = self {
+            command.env("RUSTC_WORKSPACE_WRAPPER", "clippy-driver").env("CLIPPY_ARGS", "-Dwarnings");
+        }
+        statically(command).args(WHOLE_WORKSPACE)
+    }
 }
 
 impl Profile {
@@ -55,13 +77,16 @@ impl Profile {
 
     fn build(self, packages: &[&str]) -> Result<()> {
         let profile = match self {
-            Self::Test => return build_tests(),
+            Self::Test => return build_tests(Compiler::Rustc),
             Self::Release => "release",
             Self::Dist => "dist",
         };
         step(format!("Building {} with optimisation. The first build takes many minutes", packages.join(", ")));
         let mut build = cargo();
         statically(build.args(["build", "--profile", profile]));
+        if self == Self::Dist && can_pack_relocations() {
+            build.env("RUSTFLAGS", format!("{STATIC} {PACKED_RELOCATIONS}"));
+        }
         build.args(packages.iter().map(|name| format!("--package={name}"))).run()
     }
 
@@ -76,17 +101,27 @@ impl Profile {
 }
 
 /// Builds every test and every program at once, which compiles each dependency only once.
-pub fn build_tests() -> Result<()> {
+pub fn build_tests(compiler: Compiler) -> Result<()> {
     step("Building every program and test, unoptimised. The first build takes some minutes");
-    statically(cargo().arg("build")).args(WHOLE_WORKSPACE).args(["--bins", "--tests"]).run()?;
+    let targets = match compiler {
+        Compiler::Rustc => ["--bins", "--tests"],
+        Compiler::Clippy => ["--all-targets", "--keep-going"],
+    };
+    compiler.select(cargo().arg("build")).args(targets).run()?;
     Profile::Test.link_plugin()
 }
 
 /// Adds the flags of a static build to a cargo command that has its subcommand.
 pub fn statically(command: &mut Command) -> &mut Command {
     // Naming the target keeps the flag from build scripts and macros, which cannot be static.
-    command.env("RUSTFLAGS", "-C target-feature=+crt-static");
+    command.env("RUSTFLAGS", STATIC);
     command.args(["--locked", "--target-dir=target", "--target", &target()])
+}
+
+/// A static program applies its own relocations, and glibc knows packed ones only from 2.36 on.
+fn can_pack_relocations() -> bool {
+    let printed = Command::new("getconf").arg("GNU_LIBC_VERSION").capture();
+    printed.ok().and_then(|it| it.stdout.trim().strip_prefix("glibc 2.")?.parse::<u32>().ok()) >= Some(36)
 }
 
 fn target() -> String {

@@ -38,6 +38,8 @@ impl Sidecar {
         let programs = std::env::var("PODSPY_PROGRAMS").expect("`cargo xtask bench` sets PODSPY_PROGRAMS");
         let mut command = Command::new(format!("{programs}/podspy-sidecar"));
         command
+            // A pod has no such variable, and with it each error would walk the sidecar's own stack.
+            .env_remove("RUST_BACKTRACE")
             .envs(variables.iter().copied())
             .env("PODSPY_PORT", port.to_string())
             .env("PODSPY_STORE_DIR", store.path())

@@ -14,6 +14,7 @@ pub use apps::{go_app, go_app_program, java_app, php_app, python_app, rails_app,
 pub use archive::{Archive, Image, architecture, gzip};
 pub use destination::Destination;
 pub use layer::Layer;
+pub use node::node_app;
 pub use product::Product;
 
 use std::fs;

@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::install::Versions;
 use crate::lint;
 use crate::process::{both, catch_interrupts, is_root};
-use crate::programs::{self, Profile};
+use crate::programs::{self, Compiler, Profile};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -32,7 +32,7 @@ pub struct Options {
     /// Test optimised programs, which take many minutes more to build
     #[arg(long)]
     release: bool,
-    /// Also run `cargo xtask lint`, at idle priority beside the tests that mostly wait
+    /// Also make the checks of `cargo xtask lint`. Clippy then does the build, so its warnings end the run early
     #[arg(long)]
     lint: bool,
     /// Parts of the names of the tests to run, and --nocapture, --exact or --skip
@@ -54,6 +54,10 @@ impl Options {
 
     fn versions(&self) -> Versions {
         if self.all_versions { Versions::All } else { Versions::OldestAndNewest }
+    }
+
+    fn compiler(&self) -> Compiler {
+        if self.lint { Compiler::Clippy } else { Compiler::Rustc }
     }
 
     fn profile(&self) -> Profile {
@@ -88,11 +92,11 @@ fn prepare<'a>(options: &'a Options, cluster: &Cluster) -> Result<(Nextest<'a>, 
         // Downloading needs little CPU, and compiling no network.
         let (built, installed) = both(|| build(options), || install(&suites));
         built.and(installed)?;
-        Nextest::new(cluster.tools(), &options.filter)?
+        Nextest::new(cluster.tools(), options.compiler(), &options.filter)?
     } else {
         // Only the built tests can tell which suites the filter reaches, and so what must be installed.
         build(options)?;
-        let nextest = Nextest::new(cluster.tools(), &options.filter)?;
+        let nextest = Nextest::new(cluster.tools(), options.compiler(), &options.filter)?;
         suites = suites_with_tests(&nextest, &suites)?;
         install(&suites)?;
         nextest
@@ -109,7 +113,7 @@ fn prepare<'a>(options: &'a Options, cluster: &Cluster) -> Result<(Nextest<'a>, 
 }
 
 fn build(options: &Options) -> Result<()> {
-    programs::build_tests()?;
+    programs::build_tests(options.compiler())?;
     if options.release {
         Profile::Release.build_image_programs()?;
         Profile::Release.build_plugin()?;

@@ -11,7 +11,7 @@ use super::suite::Suite;
 use crate::checkout::{self, cargo, cargo_tool};
 use crate::install::Tools;
 use crate::process::Run;
-use crate::programs::{WHOLE_WORKSPACE, statically};
+use crate::programs::Compiler;
 
 const CARGO_METADATA: &str = "cargo-metadata";
 const BINARIES_METADATA: &str = "binaries-metadata";
@@ -19,14 +19,14 @@ const BINARIES_METADATA: &str = "binaries-metadata";
 /// The tests that have been built, narrowed by the user's filter.
 pub struct Nextest<'a> {
     program: PathBuf,
-    /// With these files nextest never calls cargo, which has no network on the cluster and would wait for clippy's lock.
+    /// With these files nextest never calls cargo, which has no network on the cluster.
     metadata: TempDir,
     filter: &'a [String],
 }
 
 impl<'a> Nextest<'a> {
     /// Finds the test binaries. Call it after `programs::build_tests`.
-    pub fn new(tools: &Tools, filter: &'a [String]) -> Result<Self> {
+    pub fn new(tools: &Tools, compiler: Compiler, filter: &'a [String]) -> Result<Self> {
         let program = tools.nextest()?;
         let metadata = tempfile::tempdir()?;
 
@@ -34,8 +34,8 @@ impl<'a> Nextest<'a> {
         fs::write(metadata.path().join(CARGO_METADATA), workspace.stdout)?;
 
         let mut list = cargo_tool(&program);
-        statically(list.args(["nextest", "list", "--list-type=binaries-only", "--message-format=json"]));
-        let binaries = list.args(WHOLE_WORKSPACE).capture()?;
+        compiler.select(list.args(["nextest", "list", "--list-type=binaries-only", "--message-format=json"]));
+        let binaries = list.capture()?;
         fs::write(metadata.path().join(BINARIES_METADATA), binaries.stdout)?;
 
         Ok(Self { program, metadata, filter })

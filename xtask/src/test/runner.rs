@@ -13,32 +13,32 @@ use crate::image::{self, Purpose};
 use crate::lint;
 use crate::process::{Run, both, check_interrupt, finally, step};
 
-/// These lifecycle tests take about as long as all the others together.
-const LONG_LIFECYCLE_TESTS: &str = "test(/^(collector|releases)::/)";
+/// Each of these is about a third of the lifecycle tests, by time.
+const FIRST_THIRD: &str = "test(/^collector::|::a_supplied_secret/)";
+const SECOND_THIRD: &str = "test(/^(modes|releases)::/)";
 
 pub struct Runner<'a> {
     options: &'a Options,
     cluster: &'a Cluster,
     nextest: Nextest<'a>,
-    is_lint_due: bool,
     failed: Vec<&'static str>,
 }
 
 impl<'a> Runner<'a> {
     pub fn new(options: &'a Options, cluster: &'a Cluster, nextest: Nextest<'a>) -> Self {
-        Self { options, cluster, nextest, is_lint_due: options.lint, failed: Vec::new() }
+        Self { options, cluster, nextest, failed: Vec::new() }
     }
 
     pub fn run(mut self, suites: &[Suite]) -> Result<()> {
+        if self.options.lint {
+            self.record("lint", lint::run_without_clippy())?;
+        }
         let (on_cluster, local): (Vec<_>, Vec<_>) = suites.iter().partition(|suite| suite.needs_cluster());
         for suite in local {
             self.run_suite(suite)?;
         }
         if !on_cluster.is_empty() {
             self.run_on_cluster(&on_cluster)?;
-        }
-        if self.is_lint_due {
-            self.record("lint", lint::run())?;
         }
         ensure!(self.failed.is_empty(), "these failed, and their output is above: {}", self.failed.join(", "));
         step("Everything that ran has passed");
@@ -79,24 +79,20 @@ impl<'a> Runner<'a> {
     }
 
     /// The lifecycle tests mostly wait for rollouts, and none of them measures. A cluster has room for only one at a
-    /// time, so a second cluster takes half of them, and the linters get what CPU is left.
+    /// time, so two more clusters each take a third of them.
     fn run_whole_lifecycle(&mut self, images: &Images) -> Result<()> {
-        step("Running the lifecycle tests, on two clusters at once");
-        let second = self.cluster.sibling("2");
-        let mut long_tests = self.command(Suite::Lifecycle, self.cluster, LONG_LIFECYCLE_TESTS)?;
-        let mut other_tests = self.command(Suite::Lifecycle, &second, &format!("not {LONG_LIFECYCLE_TESTS}"))?;
-        let on_second = || {
-            second.down()?;
-            second.up()?;
-            deploy::deploy(&second, images)?;
-            other_tests.run()
+        step("Running the lifecycle tests, on three clusters at once");
+        let run_on = |cluster: &Cluster, filterset: &str| self.command(Suite::Lifecycle, cluster, filterset)?.run();
+        let run_on_new = |suffix: &str, filterset: &str| {
+            let cluster = self.cluster.sibling(suffix);
+            cluster.down()?;
+            let outcome = cluster.up().and_then(|()| deploy::deploy(&cluster, images));
+            finally(outcome.and_then(|()| run_on(&cluster, filterset)), || cluster.down())
         };
-        let with_lint = std::mem::take(&mut self.is_lint_due);
-        let lint = || if with_lint { lint::run_at_idle_priority() } else { Ok(()) };
-
-        let ((long, other), linted) = both(|| both(|| long_tests.run(), on_second), lint);
-        let recorded = self.record("lifecycle", long.and(other)).and_then(|()| self.record("lint", linted));
-        finally(recorded, || second.down())
+        let the_rest = format!("not ({FIRST_THIRD} or {SECOND_THIRD})");
+        let on_others = || both(|| run_on_new("2", SECOND_THIRD), || run_on_new("3", &the_rest));
+        let (first, (second, third)) = both(|| run_on(self.cluster, FIRST_THIRD), on_others);
+        self.record("lifecycle", first.and(second).and(third))
     }
 
     /// Makes the command that runs those tests of a suite that are in `filterset`, which is in nextest's language.
@@ -113,7 +109,7 @@ impl<'a> Runner<'a> {
             command.env_remove("PODSPY_ALL_VERSIONS");
         }
         if suite == Suite::Lifecycle {
-            // Two runs and the linters may share the terminal, where progress bars would overwrite each other.
+            // Several runs may share the terminal, where progress bars would overwrite each other.
             command.env("NEXTEST_SHOW_PROGRESS", "counter").env("NEXTEST_NO_INPUT_HANDLER", "true");
         }
         self.nextest.add_run_arguments(&mut command, suite, filterset);

@@ -50,9 +50,10 @@ pub fn prepare(suites: &[Suite], cluster: &Cluster, versions: Versions) -> Resul
         || prepare_from_conda(suites, cluster.tools(), versions),
     );
     debian.and(conda)?;
-    // This image needs both.
+    // These images need both.
     if suites.iter().any(|suite| suite.needs_cluster()) {
         image::java_app(cluster.tools(), Purpose::Test)?;
+        image::node_app(cluster.tools(), Purpose::Test)?;
     }
     if suites.contains(&Suite::Unit) && matches!(versions, Versions::All) {
         cluster.tools().install_interpreters_of_other_platforms()?;
