@@ -75,8 +75,8 @@ pub fn clean_up(assignment: &Assignment) {
     }
 }
 
-/// Whether [`clean_up`] must be called again. Node opens its inspector only once a synchronous call has returned, which
-/// may be long after [`take`] has given up. A JVM that hangs carries out its commands as late.
+/// Whether [`clean_up`] must be called again. Node may open its inspector when a native call returns or a blocked loop
+/// turns, which may be long after [`take`] has ended. A JVM that hangs carries out its commands as late.
 pub fn needs_clean_up(assignment: &Assignment) -> bool {
     match assignment.engine {
         Engine::Inspector => node::needs_clean_up(&assignment.process),

@@ -12,6 +12,7 @@ use podspy_sampler::survey::Process;
 /// Every container can write here, even with a read-only root, and it outlasts a container's restart.
 const MARKER_FOLDER: &str = "/dev/shm";
 const MAX_ID_BYTES: u64 = 64;
+const AGAIN: &str = "again";
 
 /// The sole right to open an inspector on a port. A cluster's workers all want the same one, and so take turns.
 ///
@@ -33,7 +34,8 @@ impl PortLock {
 
 /// A file that exists from before the signal until the inspector is sure to close.
 ///
-/// It is empty at first. Then it holds the inspector's id, which is new each time that the inspector opens.
+/// It is empty at first. Then it holds the inspector's id, which is new each time that the inspector opens. Once that is
+/// closed, it may say that the same signal has yet to open another.
 pub struct Marker(PathBuf);
 
 impl Marker {
@@ -50,12 +52,18 @@ impl Marker {
         options().write(true).create(true).truncate(true).open(&self.0)?.write_all(id.as_bytes())
     }
 
-    /// Whether podspy opened the inspector that has this id.
-    pub fn claims(&self, id: &str) -> bool {
+    /// A blocked loop acts on a signal a second time when it turns. If it then blocks anew, the helper cannot close that.
+    pub fn expect_again(&self) {
+        // If this fails, the marker is empty, and that claims the inspector too.
+        let _ = self.write(AGAIN);
+    }
+
+    /// Whether podspy opened the inspector that has this id. `is_pending` says that the loop has not turned since a signal.
+    pub fn claims(&self, id: &str, is_pending: bool) -> bool {
         let mut noted = String::new();
         let read =
             options().read(true).open(&self.0).and_then(|file| file.take(MAX_ID_BYTES).read_to_string(&mut noted));
-        read.is_ok() && (noted.is_empty() || noted == id)
+        read.is_ok() && (noted.is_empty() || noted == id || (noted == AGAIN && !is_pending))
     }
 
     pub fn remove(&self) {

@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use super::claim::{Marker, PortLock};
 use super::internals::{Inspector, Internals};
 use super::opening::{
-    Failure, SETTLING_TIME, find_open, inspector_failed, lock_port, may_open, reachable, wait_until, wait_until_closed,
-    wait_until_open,
+    Failure, SETTLING_TIME, find_open, inspector_failed, is_pending, lock_port, may_open, reachable, wait_until,
+    wait_until_closed, wait_until_open,
 };
 use super::websocket::WebSocket;
 
@@ -129,7 +129,7 @@ impl<'a> Connection<'a> {
             }
             return;
         };
-        if !marker.claims(&id) {
+        if !marker.claims(&id, is_pending(internals)) {
             return marker.remove();
         }
         let script = format!("{HELPER_SOURCE}{HELPER}('enter', [{port}, true]);{}", closing_script(None, true));
@@ -137,7 +137,7 @@ impl<'a> Connection<'a> {
             && socket.send_and_hang_up(&request(1, &script)).is_ok()
         {
             wait_until_closed(internals);
-            marker.remove();
+            release_marker(internals);
         }
     }
 
@@ -203,18 +203,18 @@ impl Drop for Connection<'_> {
         // The inspector's thread queues the message, so it takes effect even if the main thread is late.
         let is_sent = self.socket.send_and_hang_up(&request(self.last_id + 1, &script)).is_ok();
         let Some(opened_at) = self.opened_at else { return };
-        let is_closing = wait_until_closed(self.internals) || is_sent;
-        let marker = Marker::of(self.internals.process);
-        if self.internals.inspector().is_ok_and(|inspector| inspector.is_pending) {
-            // The loop is still blocked, and opens the inspector anew when it turns. If it then blocks again, the
-            // helper gets no turn to close that.
-            let _ = marker.write("");
-        } else if is_closing {
-            marker.remove();
+        if wait_until_closed(self.internals) || is_sent {
+            release_marker(self.internals);
         }
         self.cost.openings += 1;
         self.cost.open_time += opened_at.elapsed();
     }
+}
+
+/// Call this once the inspector has been told to close.
+fn release_marker(internals: &Internals<'_>) {
+    let marker = Marker::of(internals.process);
+    if may_open(internals) { marker.expect_again() } else { marker.remove() }
 }
 
 enum Broken {
@@ -226,7 +226,7 @@ enum Broken {
 fn connect(internals: &Internals<'_>, port: u16, patience: Duration) -> Result<(SocketAddr, WebSocket, bool), Broken> {
     let marker = Marker::of(internals.process);
     let (address, id) = wait_until_open(internals, &marker, patience).map_err(Broken::Failed)?;
-    let is_ours = marker.claims(&id);
+    let is_ours = marker.claims(&id, is_pending(internals));
     if is_ours {
         // If this fails, the marker is empty, and that claims the inspector too.
         let _ = marker.write(&id);

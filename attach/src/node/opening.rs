@@ -185,14 +185,17 @@ pub fn may_open(internals: &Internals<'_>) -> bool {
         || internals.inspector().is_ok_and(|inspector| inspector.is_open || inspector.is_pending)
 }
 
+pub fn is_pending(internals: &Internals<'_>) -> bool {
+    internals.inspector().is_ok_and(|inspector| inspector.is_pending)
+}
+
 /// Returns whether it closed in time. A loop that was busy opens it once more, and the helper then closes it.
 pub fn wait_until_closed(internals: &Internals<'_>) -> bool {
     let is_closed = || !internals.inspector().is_ok_and(|inspector| inspector.is_open);
-    let is_pending = || internals.inspector().is_ok_and(|inspector| inspector.is_pending);
     if !wait_until(MAX_CLOSING_WAIT, is_closed) {
         return false;
     }
-    if is_pending() && wait_until(MAX_REOPENING_WAIT, || !is_pending()) {
+    if is_pending(internals) && wait_until(MAX_REOPENING_WAIT, || !is_pending(internals)) {
         sleep(5 * POLL_GAP);
         wait_until(MAX_REOPENING_WAIT, is_closed);
     }

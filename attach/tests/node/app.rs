@@ -136,12 +136,12 @@ impl App {
         assert_eq!(self.ask("ping"), "pong");
     }
 
-    /// The app runs, and has no port, no helper and no marker left.
+    /// The app runs, and is rid of the port and the helper by itself. The marker of a loop that was busy needs a clean-up.
     #[track_caller]
     pub fn assert_restored(&mut self) {
         eventually("the helper has left", || self.ask("helper") == "false");
         assert_eq!(listeners::of(self.pid()), [], "{}", self.log());
-        assert!(!podspy_attach::needs_clean_up(&self.assignment()));
+        self.clean_up();
     }
 
     /// Does what the sidecar does after a capture.

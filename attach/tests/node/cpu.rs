@@ -95,7 +95,6 @@ fn a_loop_that_sleeps_in_a_call_shows_next_to_no_cpu_time_and_a_note() {
         assert!(note(&taken, Code::CostToApp).contains(" ms at the longest"));
         assert!(note(&taken, Code::Approximate).contains("optimised before the capture"));
         app.release();
-        app.clean_up();
         app.assert_restored();
     });
 }

@@ -93,6 +93,7 @@ fn any_free_port_and_localhost_work_and_stay_as_they_were() {
     for_each_version(|version| {
         let mut app = App::start_with(&node(version), &["--inspect-port=localhost:0"]);
         app.capture("allocs,100ms");
+        assert!(!podspy_attach::needs_clean_up(&app.assignment()), "an idle app needs no clean-up");
         app.assert_restored();
         assert_eq!(app.ask("evaluate process.debugPort"), "0");
     });

@@ -4,6 +4,7 @@ use podspy_api::{Code, FindingCode, Kind};
 use podspy_attach::Taken;
 use podspy_procinfo::listeners;
 use podspy_profile::findings;
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::app::{App, NEWEST, OLDEST, eventually, for_each_version, line_of, names, note, side_by_side};
 
@@ -56,7 +57,6 @@ fn a_blocked_loop_is_named_with_its_line_and_the_inspector_stays_closed_when_it_
             assert!(finding.contains(&format!(":{})", line_of(comment))), "{finding}");
             if function == "spin" {
                 app.release();
-                app.clean_up();
                 app.assert_restored();
             }
         });
@@ -75,6 +75,19 @@ fn an_inspector_that_opens_again_between_two_blocks_is_closed() {
         app.clean_up();
         assert_eq!(listeners::of(app.pid()), [], "{}", app.log());
     });
+}
+
+#[test]
+fn an_inspector_that_a_person_opens_while_the_loop_stays_blocked_is_left_open() {
+    let mut app = App::start(NEWEST);
+    app.ask("block spin");
+    capture_blocked(&app);
+    eventually("podspy's inspector is closed", || listeners::of(app.pid()).is_empty());
+    assert!(podspy_attach::needs_clean_up(&app.assignment()));
+    kill_process(Pid::from_child(&app.child), Signal::USR1).unwrap();
+    eventually("the person's is open", || !listeners::of(app.pid()).is_empty());
+    app.clean_up();
+    assert_eq!(listeners::of(app.pid()).len(), 1);
 }
 
 #[test]
