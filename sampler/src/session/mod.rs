@@ -159,7 +159,7 @@ impl Session {
         self.attachments.retain(|member, _| self.recordings.iter().any(|recording| recording.has_member(member)));
         let affordable_at = now + self.throttle.pause_after_step(now);
         let due = self.recordings.iter().map(Recording::due).min()?;
-        let due = due.max(affordable_at);
+        let due = self.discovery.latest_step().map_or(due, |latest| due.min(latest)).max(affordable_at);
         wake::end_step(due);
         Some(due)
     }

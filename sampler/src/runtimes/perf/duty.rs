@@ -11,8 +11,10 @@ const NANOS_PER_SWITCH: f64 = 2600.0;
 const MAX_SHARE: f64 = 0.01;
 /// An app that uses fewer cores than this has the allowance of one that uses this many.
 const MIN_CORES: f64 = 0.5;
-/// Neither savings nor debts grow beyond one core's allowance for this many of the shortest gaps between reads.
+/// Savings do not grow beyond one core's allowance for this many of the shortest gaps between reads.
 const MAX_BALANCE_GAPS: f64 = 200.0;
+/// A burst of switches is noticed only after a whole gap. So that it is paid for, a debt may be this many times as large.
+const MAX_DEBT_RATIO: f64 = 5.0;
 
 #[derive(Default)]
 pub struct Duty {
@@ -29,7 +31,7 @@ impl Duty {
         let spent = if self.is_on() { cost } else { 0.0 };
         let cores = (used_nanos as f64 / (elapsed.as_nanos() as f64 + 1.0)).max(1.0);
         let bound = MAX_BALANCE_GAPS * MAX_SHARE * cores * shortest_gap.as_nanos() as f64;
-        self.balance_nanos = (self.balance_nanos + allowance - spent).clamp(-bound, bound);
+        self.balance_nanos = (self.balance_nanos + allowance - spent).clamp(-MAX_DEBT_RATIO * bound, bound);
         self.is_costly = cost > allowance;
     }
 

@@ -38,6 +38,8 @@ use crate::sample::batch::{Batch, Unseen};
 const MAX_OPENED_PER_READ: usize = 16;
 /// After a refusal, no event is tried for this long.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(30);
+/// A larger ring only saves wake-ups, for which no thread that rests should lose its own.
+const AMPLE_RING_BYTES: usize = 1 << 20;
 /// A thread takes the ring of another only if it has lately used this many times as much CPU.
 const EVICTION_RATIO: f64 = 4.0;
 
@@ -161,7 +163,7 @@ impl Reader {
         let (wanted_bytes, period) = (self.pace.ring_bytes(), self.pace.period());
         let ring_bytes = rings::fair_bytes(wanted_bytes, now);
         for (&tid, watch) in self.watches.iter_mut().filter(|(_, watch)| watch.has_event()) {
-            if watch.has_rested(ring_bytes < wanted_bytes, now) {
+            if watch.has_rested(ring_bytes < wanted_bytes.min(AMPLE_RING_BYTES), now) {
                 watch.close(Unseen::NotFoundYet);
             } else if watch.needs_other_ring(ring_bytes, period, now) {
                 watch.close(Unseen::NotFoundYet);

@@ -13,8 +13,10 @@ const MIN_RING_SAMPLES: u128 = 7;
 const MAX_RING_BYTES: usize = 2 << 20;
 const MAX_GAP: Duration = Duration::from_millis(400);
 const MAX_PERIODS_PER_GAP: u32 = 40;
-/// A read is due once a ring has room for only this long, or is half full if that is later.
+/// A read is due once a ring has room for only this long.
 const SPARE_TIME: Duration = Duration::from_millis(200);
+/// But it waits until the ring is half full, or holds this many samples.
+const MIN_FILL: usize = 16;
 /// A gap is at most the time since the last new thread, divided by this.
 const CALM_PER_GAP: u32 = 4;
 /// What a ring or a thread has done is taken for a habit for this long.
@@ -72,7 +74,7 @@ impl Pace {
     pub fn gap(&self, capacity: Option<usize>, now: Instant) -> Duration {
         let of_ring = capacity.map_or(Duration::MAX, |capacity| {
             let lasts = |samples: usize| self.asked_period * samples as u32;
-            lasts(capacity).saturating_sub(SPARE_TIME).max(lasts(capacity / 2))
+            lasts(capacity).saturating_sub(SPARE_TIME).max(lasts((capacity / 2).min(MIN_FILL)))
         });
         let of_calm = (now - self.last_new_thread) / CALM_PER_GAP;
         let longest = (self.asked_period * MAX_PERIODS_PER_GAP).min(MAX_GAP).min(of_ring).min(of_calm);
@@ -143,6 +145,7 @@ mod tests {
         let start = Instant::now();
         let (pace, later) = (Pace::new(100, start), start + Duration::from_secs(5));
         assert!((320..=400).contains(&pace.gap(Some(61), later).as_millis()));
+        assert!((12..=16).contains(&Pace::new(1000, start).gap(Some(61), later).as_millis()));
         assert!((120..=150).contains(&pace.gap(Some(31), later).as_millis()));
         assert_eq!([pace.gap(Some(31), start), pace.gap(Some(3), later)], [Duration::from_millis(10); 2]);
     }

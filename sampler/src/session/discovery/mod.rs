@@ -35,6 +35,8 @@ pub struct Discovery {
     /// Every process that the last search found.
     known: FxHashMap<Identity, Retry>,
     next_search: Instant,
+    /// Whether that is sooner than usual.
+    is_urgent: bool,
     /// When a process last started that a running recording wanted.
     last_birth: Option<Instant>,
     forks: ForkWatch,
@@ -48,6 +50,7 @@ impl Discovery {
             inspector: Inspector::default(),
             known: FxHashMap::default(),
             next_search: Instant::now(),
+            is_urgent: false,
             last_birth: None,
             forks: ForkWatch::new(),
             ignore: ignored::current(),
@@ -69,6 +72,11 @@ impl Discovery {
         now >= self.next_search || (recordings.iter().any(Recording::is_history) && self.forks.has_forked(now))
     }
 
+    /// A search is made within a step, and perf events need few of those. So while searches are frequent, one is due by then.
+    pub fn latest_step(&self) -> Option<Instant> {
+        self.is_urgent.then(|| self.next_search + EAGER_SEARCH_GAP)
+    }
+
     pub fn search(&mut self, recordings: &mut [Recording], attachments: &mut Attachments) {
         let now = Instant::now();
         self.follow_ignore_list(recordings);
@@ -78,7 +86,8 @@ impl Discovery {
         for identity in living {
             self.consider(identity, recordings, attachments, now);
         }
-        self.next_search = now + self.gap(recordings, now);
+        let gap = self.gap(recordings, now);
+        (self.next_search, self.is_urgent) = (now + gap, gap < SEARCH_GAP);
     }
 
     /// History never ends, so it must follow a change of `podspy/ignore`. A capture keeps the processes that it has.
