@@ -17,6 +17,8 @@ pub const PLUGIN_FOLDER: &str = "target/plugin";
 const IMAGE_PROGRAMS: [&str; 3] = ["podspy-control", "podspy-sidecar", "podspy-debugger"];
 /// The tests and clippy both select this, so that every dependency has the same features for both.
 pub const WHOLE_WORKSPACE: [&str; 2] = ["--workspace", "--all-features"];
+/// Cargo's profile for [`Profile::Dist`]. It has a folder in target/, where `dist` is that of a release's files.
+const SMALL: &str = "small";
 const STATIC: &str = "-C target-feature=+crt-static";
 /// Each process reads all of its relocations as it starts. Packed, they take 10 KB in place of 400.
 const PACKED_RELOCATIONS: &str = "-C link-arg=-Wl,-z,pack-relative-relocs";
@@ -55,7 +57,7 @@ impl Profile {
         let name = match self {
             Self::Test => "debug",
             Self::Release => "release",
-            Self::Dist => "dist",
+            Self::Dist => SMALL,
         };
         checkout::path("target").join(target()).join(name)
     }
@@ -79,7 +81,7 @@ impl Profile {
         let profile = match self {
             Self::Test => return build_tests(Compiler::Rustc),
             Self::Release => "release",
-            Self::Dist => "dist",
+            Self::Dist => SMALL,
         };
         step(format!("Building {} with optimisation. The first build takes many minutes", packages.join(", ")));
         let mut build = cargo();
