@@ -49,7 +49,7 @@ fn an_annotation_gives_a_flame_graph(namespace: &Namespace, web: &Pod, sidecar: 
     assert_contains(&warning, &format!("localhost:7779/v1/captures/{id}/profile"));
 
     // The graph is fetched at once, as a user would. The sidecar waits for the request and then for the result.
-    assert_contains(&sidecar.get(&format!("/v1/captures/{id}/profile")).expect(200).text(), RAILS_HOT_METHOD);
+    assert_contains(&sidecar.profile(id, "svg").text(), RAILS_HOT_METHOD);
     let record = sidecar.done("latest");
     assert_eq!(record["id"], id);
     assert_eq!(record["trigger"]["type"], "annotation");

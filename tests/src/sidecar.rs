@@ -168,7 +168,10 @@ impl Sidecar {
 
     #[track_caller]
     pub fn profile(&self, id: &str, format: &str) -> Response {
-        self.get(&format!("/v1/captures/{id}/profile?format={format}")).expect(200)
+        let path = format!("/v1/captures/{id}/profile?format={format}");
+        // An annotation may take longer to reach the sidecar than the sidecar waits for it.
+        eventually(&format!("capture {id} to be known"), || Some(self.get(&path)).filter(|it| it.status != 404))
+            .expect(200)
     }
 
     #[track_caller]

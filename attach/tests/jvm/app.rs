@@ -19,6 +19,9 @@ use tempfile::TempDir;
 pub const OLDEST: u32 = 8;
 pub const NEWEST: u32 = 25;
 const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/jvm/programs/Scenes.java");
+/// Gives the app a /tmp of its own. If that hides the JDK, the JDK is mounted again in its place.
+const OWN_TMP: &str = r#"jdk=${0%/bin/java}; { mount -t tmpfs -o size=128m tmpfs /tmp &&
+    { [ -e "$jdk" ] || { mkdir -p "$jdk" && mount -c --rbind /proc/self/fd/3 "$jdk"; }; }; } 3<"$jdk""#;
 
 pub fn wants_all_versions() -> bool {
     env::var_os("PODSPY_ALL_VERSIONS").is_some()
@@ -83,7 +86,7 @@ impl App {
         eprintln!("Java {release} {options}: {scenes}");
         // The working folder is in /tmp too, so that a file which is left there is found.
         let script = format!(
-            "mount -t tmpfs -o size=128m tmpfs /tmp && mkdir /tmp/app && cp ./*.class /tmp/app && cd /tmp/app && \
+            "{OWN_TMP} && mkdir /tmp/app && cp ./*.class /tmp/app && cd /tmp/app && \
              {prelude} && exec \"${{JAVA:-$0}}\" -Xmx128m {options} -cp . Scenes {scenes} 2>&1"
         );
         let mut command = Command::new("unshare");
@@ -171,7 +174,8 @@ impl App {
 
     /// The files under /tmp, apart from the program and the JVM's own counters and socket.
     pub fn files(&self) -> Vec<String> {
-        let found = Command::new("find").arg(self.path("/tmp/")).args(["-type", "f", "-printf", "%P\n"]).output();
+        let found =
+            Command::new("find").arg(self.path("/tmp/")).args(["-xdev", "-type", "f", "-printf", "%P\n"]).output();
         let found = String::from_utf8(found.unwrap().stdout).unwrap();
         assert!(found.contains("app/Scenes.class"), "{found}");
         found.lines().filter(|it| !it.ends_with(".class") && !it.starts_with("hsperfdata_")).map(Into::into).collect()

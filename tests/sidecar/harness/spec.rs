@@ -108,7 +108,10 @@ impl Spec {
     pub fn jvm() -> Self {
         const SOURCE: &str = "long sum; void spinForever() { for (int i = 0; i < 2000000; i++) sum += sum % 7 + i; } \
             void main() throws Exception { IO.println(\"ready\"); while (true) { spinForever(); Thread.sleep(10); } }";
-        const SCRIPT: &str = r#"mount -t tmpfs tmpfs /tmp; cd /tmp; echo "$1" >Shop.java
+        // If that /tmp hides the JDK, the JDK is mounted again in its place.
+        const SCRIPT: &str = r#"jdk=${0%/bin/java}; exec 3<"$jdk"; mount -t tmpfs tmpfs /tmp
+            [ -e "$jdk" ] || { mkdir -p "$jdk"; mount -c --rbind /proc/self/fd/3 "$jdk"; }
+            exec 3<&-; cd /tmp; echo "$1" >Shop.java
             exec setpriv --bounding-set=-sys_admin,-setpcap "$0" -Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 Shop.java"#;
         let java = Self::jdk_tool("java");
         Self::command("sh", &["-ec", SCRIPT, &java.to_string_lossy(), SOURCE])

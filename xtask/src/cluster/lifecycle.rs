@@ -139,7 +139,9 @@ impl Cluster {
         ] {
             self.command("ip").args(change.split(' ')).capture()?;
         }
-        self.command("sh").args(["-c", "echo 1 >/proc/sys/net/ipv4/ip_forward"]).capture().map(drop)
+        // These are settings of the cluster's own network. No client may be given the debugger's default port by chance.
+        let settings = "cd /proc/sys/net/ipv4; echo 1 >ip_forward; echo 40000 >ip_local_reserved_ports";
+        self.command("sh").args(["-ec", settings]).capture().map(drop)
     }
 
     /// Builds the image that holds each pod's namespaces, as there is no registry to pull it from.

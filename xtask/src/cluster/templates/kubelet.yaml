@@ -20,6 +20,9 @@ featureGates:
   KubeletInUserNamespace: true
   KubeletCrashLoopBackOffMax: true
 
+# The kubelet may miss an annotation that comes while it is busy with the pod, until its next round.
+syncFrequency: 20s
+
 # Tests that kill a container would otherwise wait ten seconds or more for its restart.
 crashLoopBackOff:
   maxContainerRestartPeriod: 2s
