@@ -10,6 +10,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   const fs = load("node:fs");
   const inspector = load("node:inspector");
   const timers = load("node:timers");
+  const KEY = Symbol.for("podspy.1");
   const READ_BYTES = 4096;
   const WATCH_MILLIS = 500;
   const MAX_HANG_UP_MILLIS = 800;
@@ -111,13 +112,14 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
 
   function watch() {
     // Closing would block the loop for as long as a client stays, and a stopped one stays.
-    const isAttended = client?.pid && !isDying(client.pid);
+    const watched = client;
+    const isAttended = watched?.pid && !isDying(watched.pid);
     if (opened && !isAttended && !hasClient(opened.port)) close();
     if (capture && (Date.now() > capture.expiry || (capture.owner && !exists(capture.owner)))) end();
-    if (!opened && !capture && !closing && !isAttended) {
+    // A new client can enter at any call. So none comes between this check and the helper's removal.
+    if (!opened && !capture && !closing && !isAttended && client === watched) {
+      delete globalThis[KEY];
       timers.clearInterval(watchdog);
-      watchdog = undefined;
-      delete globalThis[Symbol.for("podspy.1")];
     }
   }
 

@@ -6,7 +6,7 @@ use podspy_api::{Code, Problem};
 use podspy_attach::Taken;
 use podspy_procinfo::{Identity, listeners};
 
-use crate::app::{App, assignment, eventually, for_each_version, names, side_by_side, take, weight};
+use crate::app::{App, NEWEST, assignment, eventually, for_each_version, names, side_by_side, take, weight};
 
 /// Runs a long capture, and calls `meanwhile` once it is recording. Then stops it.
 pub fn capture_while(app: &mut App, kind: &str, meanwhile: impl FnOnce(&mut App)) -> Result<Taken, Problem> {
@@ -110,4 +110,14 @@ fn the_inspector_is_closed_while_the_app_records() {
         assert!(taken.unwrap().stopped_early);
         app.assert_restored();
     });
+}
+
+/// A capture that enters a helper which is about to remove itself would lose it.
+#[test]
+fn the_helper_is_gone_before_it_makes_the_calls_with_which_it_leaves() {
+    let mut app = App::start(NEWEST);
+    app.ask("watchLeaving");
+    app.capture("threads");
+    app.assert_restored();
+    assert_eq!(app.ask("helperAsItLeft"), "false");
 }

@@ -150,6 +150,16 @@ function exitAt(lastMethod) {
   };
 }
 
+/** Notes whether podspy's helper is still there when it stops its timer. */
+function watchLeaving() {
+  const timers = require("node:timers");
+  const clear = timers.clearInterval;
+  timers.clearInterval = (timer) => {
+    sink.helperAsItLeft = commands.helper();
+    clear(timer);
+  };
+}
+
 const commands = {
   ping: () => "pong",
   later: (millis) => later(Number(millis)),
@@ -165,6 +175,8 @@ const commands = {
   sabotage,
   delay,
   exitAt,
+  watchLeaving,
+  helperAsItLeft: () => sink.helperAsItLeft,
   changedScratch: () => sink.changed,
   async worker(how, work) {
     const worker = new Worker(__filename, { workerData: [how, work, "5"] });
