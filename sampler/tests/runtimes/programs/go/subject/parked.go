@@ -117,7 +117,8 @@ func awaitMove() { <-moves }
 func spin(int) {
 	arrived <- true
 	for {
-		work(1000)
+		// Go preempts at the next call, unless its signal arrives first. With rare calls, the signal nearly always does.
+		work(1000000)
 	}
 }
 
