@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use podspy_api::{Code, Problem, keys};
-use podspy_procinfo::privilege;
+use podspy_procinfo::{privilege, processes};
 use podspy_sampler::survey::Process;
 use procfs::process::Status;
 use rustix::process::{Pid, PidfdFlags, Signal, getegid, geteuid, pidfd_open, pidfd_send_signal};
@@ -61,6 +61,5 @@ pub fn exited(process: &Process) -> Problem {
 }
 
 fn status(process: &Process) -> Result<Status, Problem> {
-    let opened = procfs::process::Process::new(process.target.pid.cast_signed());
-    opened.and_then(|it| it.status()).map_err(|_| exited(process))
+    processes::status(process.target.pid).ok_or_else(|| exited(process))
 }

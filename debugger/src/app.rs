@@ -77,7 +77,7 @@ pub fn state_of(pid: u32) -> Option<char> {
 }
 
 pub fn status_of(pid: u32) -> Result<Status, Problem> {
-    Status::from_file(format!("/proc/{pid}/status")).map_err(|_| exited())
+    processes::status(pid).ok_or_else(exited)
 }
 
 pub fn signal(pid: u32, signal: Signal) {

@@ -1,13 +1,13 @@
 //! Recognises a Go program, and reads the build information that Go's linker leaves in it.
 
-use std::fs::{self, File};
+use std::fs::File;
 
 use object::elf::FileHeader64;
 use object::read::elf::{FileHeader, SectionHeader, SectionTable};
 use object::{Endianness, ReadCache, ReadRef};
 use podspy_api::text::one_line;
-use procfs::FromRead;
-use procfs::process::Status;
+
+use crate::processes;
 
 /// Stripping a program leaves this section in place.
 const SECTION: &[u8] = b".go.buildinfo";
@@ -99,8 +99,7 @@ fn examine_executable(pid: u32) -> Option<Executable> {
 
 /// This works for a process whose program is closed to us, because anyone may read its status.
 fn handles_signals_like_go(pid: u32) -> bool {
-    let status = fs::read(format!("/proc/{pid}/status")).ok().and_then(|text| Status::from_read(&text[..]).ok());
-    status.is_some_and(|status| status.sigcgt.count_ones() >= MIN_HANDLED_SIGNALS)
+    processes::status(pid).is_some_and(|status| status.sigcgt.count_ones() >= MIN_HANDLED_SIGNALS)
 }
 
 #[cfg(test)]

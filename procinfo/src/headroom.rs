@@ -6,11 +6,9 @@ use std::time::{Duration, Instant};
 
 use podspy_api::layout;
 use podspy_api::visit::{MIN_RESERVE_BYTES, Visit};
-use procfs::FromRead;
-use procfs::process::Status;
 
 use crate::cgroup::{self, ROOT, memory_limit_bytes, working_set_bytes};
-use crate::processes::{container_of, pids};
+use crate::processes::{container_of, pids, status};
 
 /// How often to check the headroom when little is left. An app that fills the reserve in less time would soon reach its
 /// limit without us.
@@ -112,7 +110,7 @@ impl Headroom {
 
 /// The resident memory of the processes, which anyone may read. A page that they share counts once for each.
 fn resident_bytes(pids: &[u32]) -> u64 {
-    1024 * pids.iter().filter_map(|pid| Status::from_file(format!("/proc/{pid}/status")).ok()?.vmrss).sum::<u64>()
+    1024 * pids.iter().filter_map(|pid| status(pid)?.vmrss).sum::<u64>()
 }
 
 #[cfg(test)]

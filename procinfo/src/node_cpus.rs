@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 
-use procfs::FromRead;
-use procfs::process::Status;
 use serde::{Deserialize, Serialize};
+
+use crate::processes;
 
 /// Of a CPU's columns in /proc/stat, the guests' come after these, and are part of them.
 const TIME_COLUMNS: usize = 8;
@@ -23,7 +23,7 @@ pub struct NodeCpus {
 
 impl NodeCpus {
     pub fn of_process(pid: u32) -> Option<Self> {
-        let allowed = Status::from_file(format!("/proc/{pid}/status")).ok()?.cpus_allowed_list?;
+        let allowed = processes::status(pid)?.cpus_allowed_list?;
         let lines = BufReader::new(File::open("/proc/stat").ok()?).lines().map_while(Result::ok);
         Self::parse(lines, |cpu| allowed.iter().any(|&(first, last)| (first..=last).contains(&cpu)))
     }

@@ -5,10 +5,10 @@ use std::os::unix::fs::MetadataExt;
 
 use podspy_api::preload::Preload;
 use podspy_api::{Code, Problem, Target, keys, layout};
-use procfs::process::Status;
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use crate::preload::{Library, Linking};
+use crate::processes;
 
 /// Turns on `SYS_PTRACE` if the program's file capability permits it. Call it before starting a thread.
 ///
@@ -47,7 +47,7 @@ struct Credentials {
 
 impl Credentials {
     fn of(pid: &str) -> Option<Self> {
-        let status: Status = procfs::FromRead::from_file(format!("/proc/{pid}/status")).ok()?;
+        let status = processes::status(pid)?;
         let label = fs::read_to_string(format!("/proc/{pid}/attr/current")).unwrap_or_default();
         Some(Self {
             uids: [status.ruid, status.euid, status.suid],

@@ -1,9 +1,12 @@
 //! Lists the pod's processes, and finds the container and the command of each.
 
+use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 
 use podspy_api::{Target, layout};
+use procfs::FromRead;
+use procfs::process::Status;
 
 use crate::identity::Identity;
 use crate::ignored;
@@ -22,10 +25,21 @@ pub fn among(mut pids: Vec<u32>) -> Vec<Identity> {
     pids.into_iter().filter_map(Identity::of).collect()
 }
 
-/// The effective UID and GID of a process, which anyone may read.
+/// The status of a process, or of a thread by its id. Anyone may read it.
+pub fn status(pid: impl Display) -> Option<Status> {
+    // The kernel cuts a name after 15 bytes, even within a character.
+    let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
+    Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+}
+
+/// The effective UID and GID of a process.
 pub fn user_of(pid: u32) -> Option<(u32, u32)> {
-    let status: procfs::process::Status = procfs::FromRead::from_file(format!("/proc/{pid}/status")).ok()?;
-    Some((status.euid, status.egid))
+    status(pid).map(|status| (status.euid, status.egid))
+}
+
+/// The first 15 bytes of a thread's name.
+pub fn thread_name(pid: u32, tid: u32) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?).trim_end().to_owned())
 }
 
 /// The kernel's ids for the threads of a process.
@@ -122,6 +136,17 @@ mod tests {
         };
         assert_eq!([is_app_at_next_stage(), is_app_at_next_stage()], [false, true]);
         child.wait().unwrap();
+    }
+
+    #[test]
+    fn a_name_that_is_cut_within_a_character_hides_neither_a_thread_nor_its_status() {
+        let check = || {
+            fs::write("/proc/thread-self/comm", "checkout-größe".as_bytes().split_at(12).0).unwrap();
+            let tid = rustix::thread::gettid().as_raw_pid().cast_unsigned();
+            assert_eq!(status(tid).unwrap().pid, tid.cast_signed());
+            assert_eq!(thread_name(std::process::id(), tid).unwrap(), "checkout-gr\u{fffd}");
+        };
+        std::thread::spawn(check).join().unwrap();
     }
 
     #[test]

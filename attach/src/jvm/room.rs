@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 
 use podspy_api::{Code, Problem};
 use podspy_procinfo::cgroup::spare_memory_bytes;
+use podspy_procinfo::footprint::Footprint;
 use podspy_profile::mebibytes;
 use podspy_sampler::survey::Process;
 use procfs::process::LimitValue;
@@ -144,8 +145,7 @@ pub fn check_heap(jvm: &Jvm<'_>, flags: &str) -> Result<(), Problem> {
 }
 
 pub fn anonymous_bytes(process: &Process) -> u64 {
-    let status = procfs::process::Process::new(process.target.pid.cast_signed()).and_then(|it| it.status());
-    status.ok().and_then(|status| status.rssanon).unwrap_or(0) * 1024
+    Footprint::of(process.target.pid).map_or(0, |footprint| footprint.resident_bytes)
 }
 
 fn short(message: String) -> Problem {

@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use podspy_api::{Code, Problem};
+use podspy_procinfo::processes;
 use podspy_sampler::survey::Process;
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatVfsMountFlags};
 use rustix::io::Errno;
@@ -48,8 +49,7 @@ impl Tmp {
             ),
             _ => unwritable(process, error),
         })?;
-        let status = procfs::process::Process::new(target.pid.cast_signed()).and_then(|it| it.status());
-        let innermost_pid = status.ok().and_then(|status| status.nspid?.pop());
+        let innermost_pid = processes::status(target.pid).and_then(|status| status.nspid?.pop());
         Ok(Self { folder, pid: innermost_pid.map_or(target.pid, i32::cast_unsigned) })
     }
 

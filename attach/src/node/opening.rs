@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
-use podspy_procinfo::listeners;
+use podspy_procinfo::{listeners, processes};
 use rustix::process::Signal;
 
 use super::activity::{State, Thread};
@@ -180,8 +180,8 @@ pub fn reachable(address: SocketAddr) -> SocketAddr {
 
 /// Whether the inspector is open, or a signal is still on its way there.
 pub fn may_open(internals: &Internals<'_>) -> bool {
-    let status = procfs::process::Process::new(internals.process.target.pid.cast_signed()).and_then(|it| it.status());
-    status.is_ok_and(|status| status.shdpnd >> (Signal::USR1.as_raw() - 1) & 1 == 1)
+    let status = processes::status(internals.process.target.pid);
+    status.is_some_and(|status| status.shdpnd >> (Signal::USR1.as_raw() - 1) & 1 == 1)
         || internals.inspector().is_ok_and(|inspector| inspector.is_open || inspector.is_pending)
 }
 

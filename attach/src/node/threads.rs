@@ -1,10 +1,10 @@
 //! `kind=threads`: the stack of each JavaScript thread, and whether the main thread's event loop is blocked.
 
-use std::fs;
 use std::time::{Duration, Instant, SystemTime};
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
+use podspy_procinfo::processes;
 use podspy_profile::{LOOP_BLOCKED_MILLIS, Label, Profile, StackId, ValueType};
 use serde::Deserialize;
 
@@ -224,10 +224,10 @@ fn native_call(state: State) -> &'static str {
 
 fn note_on_native_call(internals: &Internals<'_>, state: State, child: Option<u32>) -> Problem {
     // A child's arguments may hold secrets, so only its name is shown.
-    let name = child.and_then(|child| fs::read_to_string(format!("/proc/{child}/comm")).ok());
+    let name = child.and_then(|child| processes::thread_name(child, child));
     let hint = match (state, name) {
         (State::Polling(_), Some(name)) => {
-            format!("execSync or spawnSync. Its newest child is {}", one_line(name.trim_end(), 16))
+            format!("execSync or spawnSync. Its newest child is {}", one_line(&name, 16))
         }
         (State::Polling(_), None) => "execSync or spawnSync".to_owned(),
         (State::Runnable, _) => "pbkdf2Sync, gzipSync or a call of an add-on".to_owned(),

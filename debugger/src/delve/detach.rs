@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use podspy_api::Problem;
 use podspy_api::json::items;
-use procfs::process::Process;
+use podspy_procinfo::processes;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
@@ -58,8 +58,7 @@ async fn is_running(rpc: &mut Rpc) -> Result<bool, Problem> {
 }
 
 fn has_pending_trap(pid: u32) -> bool {
-    let threads = Process::new(pid.cast_signed()).and_then(|process| process.tasks()).into_iter().flatten().flatten();
-    let mut statuses = threads.filter_map(|thread| thread.status().ok());
+    let mut statuses = processes::thread_ids(pid).into_iter().filter_map(processes::status);
     let trap_bit = 1 << (Signal::TRAP.as_raw() - 1);
     statuses.any(|status| (status.sigpnd | status.shdpnd) & trap_bit != 0)
 }

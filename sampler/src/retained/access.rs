@@ -7,9 +7,8 @@ use std::fs::File;
 
 use podspy_api::{Code, Problem, Target, keys};
 use podspy_procinfo::footprint::{Footprint, Room, shared_bytes};
+use podspy_procinfo::processes;
 use podspy_profile::mebibytes;
-use procfs::FromRead;
-use procfs::process::Status;
 
 use crate::os::memory::{FileOnly, Memory};
 
@@ -73,11 +72,11 @@ fn refusal(target: &Target, cost_bytes: u64, room: Option<Room>, may_copy: bool)
 
 /// How to have the file opened.
 pub fn remedy(target: &Target) -> String {
-    match Status::from_file(format!("/proc/{}/status", target.pid)) {
-        Ok(status) if status.euid == rustix::process::geteuid().as_raw() => {
+    match processes::status(target.pid) {
+        Some(status) if status.euid == rustix::process::geteuid().as_raw() => {
             "The process is not dumpable, as after changing its user: start it as its final user.".to_owned()
         }
-        Ok(status) if status.euid != 0 => {
+        Some(status) if status.euid != 0 => {
             format!("Create the pod with the annotation {}={}:{}.", keys::USER, status.euid, status.egid)
         }
         _ => format!("Run the app as a user other than root, and name that in the annotation {}.", keys::USER),

@@ -1,12 +1,13 @@
 //! How to recognise a JVM, and which ones are attached to. Nothing here reads the process's memory.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use podspy_api::text::one_line;
 use podspy_api::{Engine, Runtime, Settings, Target};
 use podspy_procinfo::maps::{MappedFile, mapped_files};
+use podspy_procinfo::processes;
 use rustix::fs::{Mode, OFlags};
 
 use super::support::{Detected, Signature, Support};
@@ -49,9 +50,9 @@ fn has_interpreter(files: &[MappedFile]) -> bool {
 
 /// Another user's maps are closed, but anyone may read the names of its threads.
 fn detect_by_names(pid: u32) -> Option<Detected> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().take(MAX_SEARCHED_THREADS);
-    let names: Vec<_> = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok()).collect();
-    let has = |wanted: &str| names.iter().any(|name| name.trim_end() == wanted);
+    let threads = processes::thread_ids(pid).into_iter().take(MAX_SEARCHED_THREADS);
+    let names: Vec<_> = threads.filter_map(|tid| processes::thread_name(pid, tid)).collect();
+    let has = |wanted: &str| names.iter().any(|name| name == wanted);
     if has("Signal Reporter") && has("JIT Sampler") {
         return Some(Detected { version: Some(of_openj9(None)) });
     }

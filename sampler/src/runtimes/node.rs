@@ -9,8 +9,7 @@ use object::read::elf::{FileHeader, SectionHeader};
 use object::{Endianness, ReadCache};
 use podspy_api::{Engine, Settings, Target};
 use podspy_procinfo::maps::{MappedFile, mapped_files};
-use procfs::FromRead;
-use procfs::process::Status;
+use podspy_procinfo::processes;
 
 use super::support::{Detected, Signature, Support};
 use crate::os::elf::Module;
@@ -104,14 +103,13 @@ fn leading_version(text: &str) -> Option<String> {
 /// This works for a program that is closed to us or has no symbols, as anyone may read a status and threads' names.
 fn behaves_like_node(pid: u32) -> bool {
     let handled = [libc::SIGINT, libc::SIGSEGV, libc::SIGTERM].iter().fold(0, |mask, signal| mask | 1 << (signal - 1));
-    let status = fs::read(format!("/proc/{pid}/status")).ok().and_then(|text| Status::from_read(&text[..]).ok());
-    if status.is_none_or(|status| status.sigcgt & handled != handled) {
+    if processes::status(pid).is_none_or(|status| status.sigcgt & handled != handled) {
         return false;
     }
     // `process.title` renames only the first thread. V8's workers keep the program's name, or have their own.
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().take(MAX_THREADS).skip(1);
-    let mut names = threads.filter_map(|thread| fs::read_to_string(thread.path().join("comm")).ok());
-    names.any(|name| matches!(name.trim_end(), "node" | "nodejs" | "DelayedTaskSche" | "SignalInspector"))
+    let threads = processes::thread_ids(pid).into_iter().take(MAX_THREADS).skip(1);
+    let mut names = threads.filter_map(|tid| processes::thread_name(pid, tid));
+    names.any(|name| matches!(name.as_str(), "node" | "nodejs" | "DelayedTaskSche" | "SignalInspector"))
 }
 
 /// The file of a process's program, which can be read even where Yama closes the memory.
