@@ -4,6 +4,7 @@
 //! leave the app depending on a later one. What the app answers is untrusted.
 
 mod claim;
+mod clocks;
 mod jvm;
 mod node;
 mod process;

@@ -13,3 +13,8 @@ pub fn from_ticks(ticks: u64) -> Duration {
 pub fn since_boot() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or(Duration::MAX)
 }
+
+/// The time now, on the clock of perf events, of V8's samples and of libuv's loop.
+pub fn monotonic() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}

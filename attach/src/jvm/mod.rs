@@ -3,7 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `tmp` | The app's `/tmp`, which holds the socket and the few files that podspy makes |
-//! | `tasks` | The names, states and clocks that the kernel has for the JVM's threads |
+//! | `tasks` | The names and states that the kernel has for the JVM's threads |
 //! | `flags` | Tells from outside whether attaching is disabled |
 //! | `listener` | Starts the JVM's attach listener, if the signal for that is safe |
 //! | `socket` | Sends one command, and reads its reply |

@@ -14,9 +14,9 @@ use super::jfr::{self, Chunk};
 use super::notes::{self, Cost};
 use super::recorder::{self, Recorder};
 use super::socket::{Jvm, SHORT_WAIT};
-use super::tasks::{Clocks, Spent};
 use super::weights::Weights;
-use super::{events, room};
+use super::{events, room, tasks};
+use crate::clocks::{Clocks, Spent};
 use crate::process::exited;
 use crate::{Request, Taken, ended_early, with_cost};
 
@@ -66,7 +66,7 @@ pub fn take(jvm: &Jvm<'_>, request: &Request<'_>) -> Result<Taken, Problem> {
     let mut recording = recorder.start(duration.min(recorder.events.part))?;
     let (start_time, grown_bytes) = (began.elapsed(), room::anonymous_bytes(jvm.process).saturating_sub(memory));
     let cost = || {
-        let cpu_time = Clocks::read(jvm.process).since(&clocks).for_us();
+        let cpu_time = tasks::spent_for_us(&Clocks::read(jvm.process).since(&clocks));
         let is_beside_another = recorder.is_beside_another;
         Cost { release, is_first_start, is_beside_another, start_time, cpu_time, grown_bytes }
     };

@@ -7,7 +7,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `internals` | Reads from Node's memory where the inspector would open, who handles SIGUSR1, and whether the loop turns |
-//! | `activity` | What the kernel says of threads: their CPU time, and whether they sleep |
+//! | `activity` | Whether a thread sleeps, and in what |
 //! | `guards` | Decides whether a process may be signalled |
 //! | `budget` | Decides whether it can afford a recording |
 //! | `claim`, `opening`, `websocket`, `connection` | Open the inspector, talk to it, and close it |

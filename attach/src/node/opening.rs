@@ -131,7 +131,9 @@ fn signal(internals: &Internals<'_>, marker: &Marker, patience: Duration) -> Res
     let cpu_time = main.cpu_time();
     let is_stuck = || match main.state() {
         Some(State::Sleeping) => main.cpu_time() == cpu_time,
-        Some(State::Polling(it)) => Some(it) != internals.loop_descriptor() && main.cpu_time() == cpu_time,
+        Some(state @ State::Polling(_)) => {
+            !state.may_idle_on(internals.loop_descriptor()) && main.cpu_time() == cpu_time
+        }
         Some(State::Runnable | State::Parked) | None => false,
     };
     if !wait_until(patience, || !is_stuck()) {

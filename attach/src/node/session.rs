@@ -4,11 +4,11 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use podspy_api::{Code, Problem, Target};
+use podspy_procinfo::clock::monotonic;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::activity::now;
 use super::budget::Heap;
 use super::connection::{Connection, Cost, Evaluated};
 use super::opening::Failure;
@@ -71,7 +71,7 @@ impl<T> Answer<T> {
 impl Session {
     /// The session ends with the connection, unless the caller clears [`Connection::ends`]. Then it lasts for `lifetime`.
     pub fn begin(connection: &mut Connection<'_>, lifetime: Duration) -> Result<Self, Failure> {
-        let token = now().as_micros() as u64;
+        let token = monotonic().as_micros() as u64;
         connection.ends = Some(token);
         let arguments = json!([token, std::process::id(), lifetime.as_millis() as u64]);
         let workers: Vec<(String, String)> = connection.call("begin", &arguments)?;

@@ -4,11 +4,12 @@ use std::time::{Duration, Instant, SystemTime};
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
+use podspy_procinfo::clock::monotonic;
 use podspy_procinfo::processes;
 use podspy_profile::{LOOP_BLOCKED_MILLIS, Label, Profile, StackId, ValueType};
 use serde::Deserialize;
 
-use super::activity::{State, Thread, now};
+use super::activity::{State, Thread};
 use super::connection::{Connection, Cost};
 use super::frames::{CallFrame, TRUNCATED, marker, thread_labels};
 use super::guards::children;
@@ -125,14 +126,14 @@ fn watch_loop(internals: &Internals<'_>) -> Option<Block> {
     let main = Thread::main(internals);
     let began = internals.loop_time()?;
     let first_cpu_time = main.cpu_time()?;
-    let idle = State::Polling(internals.loop_descriptor()?);
+    let descriptor = internals.loop_descriptor()?;
     let mut block = None;
     wait_until(MAX_WATCH, || {
-        let length = now().saturating_sub(began);
+        let length = monotonic().saturating_sub(began);
         let state = main.state().unwrap_or(State::Runnable);
         let has_run = main.cpu_time().is_some_and(|time| time >= first_cpu_time + MIN_PROOF_CPU);
         // The loop's time is read last, so that all the above is of this turn.
-        if state == idle || internals.loop_time() != Some(began) {
+        if state.may_idle_on(Some(descriptor)) || internals.loop_time() != Some(began) {
             return true;
         }
         if length >= MIN_BLOCK && (has_run || state != State::Runnable) {
@@ -165,7 +166,7 @@ fn read_stacks(
     let mut add_workers = || {
         let mut session = Session::begin(&mut connection, 10 * PATIENCE)?;
         for thread in session.threads.clone().into_iter().filter(|thread| !thread.is_main()) {
-            let state = thread.tid.and_then(|tid| Thread::open(pid, tid).state());
+            let state = thread.tid.and_then(|tid| Thread { pid, tid }.state());
             let stack = session.evaluate(&mut connection, &thread, STACK)?;
             stacks.workers.extend(stack.map(|stack| (thread, state, stack)));
         }

@@ -95,14 +95,13 @@ fn a_loop_that_waits_for_a_child_is_reported_and_not_signalled() {
     for_each_version(|version| {
         let mut app = App::start(version);
         app.ask("block runChild");
-        let syscall = format!("/proc/{0}/task/{0}/syscall", app.pid());
         eventually("it has started the child", || {
             procfs::process::all_processes()
                 .unwrap()
                 .flatten()
                 .flat_map(|it| it.stat())
                 .any(|it| it.ppid == app.pid().cast_signed())
-                && !std::fs::read_to_string(&syscall).unwrap().starts_with("running")
+                && procfs::process::Process::new(app.pid().cast_signed()).unwrap().stat().unwrap().state == 'S'
         });
         let (taken, finding) = capture_blocked(&app);
         assert!(finding.contains("was waiting for a child process"), "{finding}");

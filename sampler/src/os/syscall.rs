@@ -20,10 +20,16 @@ pub fn of(pid: u32, tid: u32) -> Option<Syscall> {
     MAY_ASK_KERNEL.then(|| ProcFile::new(format!("/proc/{pid}/task/{tid}/syscall")).parse(parse))?
 }
 
-/// Whether a thread sleeps on a futex, by the kernel's function that it is in. Any user with `SYS_PTRACE` may ask that.
+/// The kernel's function in which a thread sleeps. Any user with `SYS_PTRACE` may ask that, on any kernel.
+///
+/// Returns `None` if the thread is on a run queue, or the kernel cannot tell.
+pub fn wait_channel(pid: u32, tid: u32) -> Option<String> {
+    let name = |text: &[u8]| Some(String::from_utf8_lossy(text).into_owned()).filter(|name| name != "0");
+    ProcFile::new(format!("/proc/{pid}/task/{tid}/wchan")).parse(name)
+}
+
 pub fn is_on_futex(pid: u32, tid: u32) -> bool {
-    let names_futex = |function: &[u8]| Some(str::from_utf8(function).ok()?.contains("futex"));
-    ProcFile::new(format!("/proc/{pid}/task/{tid}/wchan")).parse(names_futex).unwrap_or(false)
+    wait_channel(pid, tid).is_some_and(|function| function.contains("futex"))
 }
 
 /// The file has the number of the system call, and then its arguments in hexadecimal.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use podspy_api::{Kind, Settings};
 
 use super::*;
+use crate::clocks::Spent;
 use crate::jvm::events::Events;
-use crate::jvm::tasks::Spent;
 use crate::jvm::weights::Weights;
 
 /// Each type has its place here plus 2 as its ID. In a field, `*` marks a constant and `[]` an array.

@@ -11,9 +11,10 @@ use podspy_profile::{JVM_COLLECTOR, StackId};
 
 use super::resolver::{Resolver, name_of, tid_of};
 use super::{events, nanos};
+use crate::clocks::{Spent, Times};
 use crate::jvm::events::{EXECUTION_SAMPLE, GARBAGE_COLLECTION};
 use crate::jvm::jfr::{Chunk, Value};
-use crate::jvm::tasks::{self, Spent, Times};
+use crate::jvm::tasks;
 
 pub const NOT_SAMPLED: &str = "[not sampled by JFR]";
 const COMPILER: &str = "[JVM: JIT compiler]";

@@ -18,7 +18,7 @@ use super::events::{
     NATIVE_SAMPLE, THREAD_PARK,
 };
 use super::jfr::{Chunk, Value};
-use super::tasks::Spent;
+use crate::clocks::Spent;
 
 const MAX_THREADS: usize = 100_000;
 

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::events;
 use super::resolver::tid_of;
+use crate::clocks::Spent;
 use crate::jvm::events::NATIVE_SAMPLE;
 use crate::jvm::jfr::{Chunk, Value};
-use crate::jvm::tasks::{LISTENER, Spent};
+use crate::jvm::tasks::LISTENER;
 
 /// Before Java 17, the sampler has the name of the thread that started it.
 const SAMPLER_THREADS: [&str; 3] = ["JFR Thread Samp", "JFR Sampler Thr", LISTENER];
@@ -44,7 +45,7 @@ pub fn estimated(spent: &Spent, period: Duration) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::jvm::tasks::Times;
+    use crate::clocks::Times;
 
     #[test]
     fn a_throttled_sampler_has_longer_ticks() {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem, Target};
+use podspy_procinfo::clock::monotonic;
 use podspy_profile::{BETWEEN_SAMPLES, Profile, ValueType, amount, percent};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -17,10 +18,11 @@ use serde_json::json;
 
 use self::sleeps::{Poll, Schedule, Spans, share_asleep};
 use self::tree::{CpuProfile, Slept, Window};
-use super::activity::{Clocks, Thread, now};
+use super::activity::Thread;
 use super::frames::{marker, thread_labels};
 use super::internals::Internals;
 use super::recording::{self, Recording};
+use crate::clocks::{Clocks, Spent};
 use crate::{Request, Taken};
 
 /// The app keeps every sample until the end, and the answer passes through its heap.
@@ -53,21 +55,20 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
     })?;
 
     let tids = recording.threads().iter().filter_map(|thread| thread.tid);
-    let mut watched: Vec<_> = tids.map(|tid| (tid, Thread::open(target.pid, tid), Vec::new())).collect();
-    let before = Clocks::read(target.pid);
-    let start = now();
+    let mut watched: Vec<_> = tids.map(|tid| (Thread { pid: target.pid, tid }, Vec::new())).collect();
+    let before = Clocks::read(internals.process);
+    let start = monotonic();
     let schedule = Schedule::of(recording::duration(request), watched.len().saturating_sub(1));
     let mut round = 0_u32;
     recording.wait(schedule.gap, || {
         let has_workers = round.is_multiple_of(schedule.rounds_per_worker_poll);
-        for (_, thread, polls) in watched.iter_mut().filter(|(tid, ..)| has_workers || *tid == target.pid) {
-            polls.extend(Poll::of(thread));
+        for (thread, polls) in watched.iter_mut().filter(|(thread, _)| has_workers || thread.tid == target.pid) {
+            polls.extend(Poll::of(*thread));
         }
         round += 1;
     })?;
-    let end = now();
-    let mut clocks = Clocks::read(target.pid).since(&before);
-    let ended = clocks.process.saturating_sub(clocks.threads.values().map(|(_, time)| *time).sum());
+    let end = monotonic();
+    let mut spent = Clocks::read(internals.process).since(&before);
     let answers: Vec<(_, Answer)> = recording.fetch("Profiler.stop")?;
 
     let time = ValueType::new("cpu", "nanoseconds");
@@ -75,8 +76,8 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
     profile.period = Some((time, period.as_nanos() as i64));
     let mut notes = Vec::new();
     for (thread, answer) in answers {
-        let Some((tid, _, polls)) = watched.iter().find(|(tid, ..)| Some(*tid) == thread.tid) else { continue };
-        let Some((_, cpu_time)) = clocks.threads.remove(tid) else { continue };
+        let Some((polled, polls)) = watched.iter().find(|(it, _)| Some(it.tid) == thread.tid) else { continue };
+        let Some(cpu_time) = spent.threads.remove(&polled.tid).map(|times| times.ran) else { continue };
         let spans = &Spans::of(polls, period);
         let labels = thread_labels(&mut profile, &thread);
         let labels = profile.intern_labels(labels);
@@ -90,7 +91,7 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
         notes.extend(added.slept.filter(|_| thread.is_main()).and_then(|slept| note_on_sleeps(target, &slept)));
     }
     profile.sort_timeline();
-    let (sampling, unsampled) = add_other_threads(&mut profile, &clocks, ended);
+    let (sampling, unsampled) = add_other_threads(&mut profile, &spent);
     notes.extend(note_on_other_threads(target, unsampled, profile.total(1)));
     if period > asked_period {
         let message = format!(
@@ -108,7 +109,7 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
 }
 
 /// Adds the time of the threads that have no samples. Returns the time of V8's sampler, and that of the others.
-fn add_other_threads(profile: &mut Profile, clocks: &Clocks, ended: Duration) -> (Duration, Duration) {
+fn add_other_threads(profile: &mut Profile, spent: &Spent) -> (Duration, Duration) {
     let mut sampling = Duration::ZERO;
     let mut unsampled = Duration::ZERO;
     let mut add = |frame: &str, name: Option<&str>, time: Duration| {
@@ -118,15 +119,15 @@ fn add_other_threads(profile: &mut Profile, clocks: &Clocks, ended: Duration) ->
         profile.add(stack, labels, &[0, time.as_nanos() as i64]);
         unsampled += time;
     };
-    for (name, time) in clocks.threads.values().filter(|(_, time)| !time.is_zero()) {
-        if name == PROFILER_THREAD {
-            sampling += *time;
+    for times in spent.threads.values().filter(|times| !times.ran.is_zero()) {
+        if times.name == PROFILER_THREAD {
+            sampling += times.ran;
         } else {
-            add(OTHER_THREADS, Some(name), *time);
+            add(OTHER_THREADS, Some(&one_line(&times.name, 16)), times.ran);
         }
     }
-    if ended >= MIN_ENDED_TIME {
-        add(ENDED_THREADS, None, ended);
+    if spent.by_ended_threads >= MIN_ENDED_TIME {
+        add(ENDED_THREADS, None, spent.by_ended_threads);
     }
     (sampling, unsampled)
 }

@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use crate::node::activity::{State, Thread, now};
+use podspy_procinfo::clock::monotonic;
+
+use crate::node::activity::{State, Thread};
 
 /// To take a sample, V8 wakes a sleeping thread with a signal. That costs the thread less CPU time than this.
 const MAX_WAKE_COST: Duration = Duration::from_micros(100);
@@ -38,8 +40,8 @@ pub struct Poll {
 }
 
 impl Poll {
-    pub fn of(thread: &Thread) -> Option<Self> {
-        Some(Self { at: now(), state: thread.state()?, cpu_time: thread.cpu_time()? })
+    pub fn of(thread: Thread) -> Option<Self> {
+        Some(Self { at: monotonic(), state: thread.state()?, cpu_time: thread.cpu_time()? })
     }
 }
 

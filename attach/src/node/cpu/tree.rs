@@ -227,7 +227,8 @@ mod tests {
 
     #[test]
     fn idle_and_sleeping_samples_get_no_cpu_time() {
-        let (millis, added) = add(app(), &[(2, State::Polling(13)), (3, State::Parked), (4, State::Runnable)], 50);
+        let (millis, added) =
+            add(app(), &[(2, State::Polling(Some(13))), (3, State::Parked), (4, State::Runnable)], 50);
         assert_eq!(Vec::from_iter(millis), [("hash:7".to_owned(), 35), ("hash:9".to_owned(), 15)]);
         let slept = added.slept.unwrap();
         assert_eq!(

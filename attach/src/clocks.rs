@@ -1,0 +1,85 @@
+//! The CPU time of a process and of each of its threads, which a runtime's own samples are held against.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use podspy_procinfo::clock::from_ticks;
+use podspy_procinfo::processes::{thread_ids, thread_name};
+use podspy_sampler::survey::Process;
+use procfs::FromRead;
+use procfs::process::{Schedstat, Stat};
+
+pub const MAX_THREADS: usize = 50_000;
+
+/// What one thread has used.
+#[derive(Clone, Default)]
+pub struct Times {
+    pub name: String,
+    pub ran: Duration,
+    /// How long it was ready, and had no CPU.
+    pub waited: Duration,
+}
+
+/// The clocks of a process at one moment.
+pub struct Clocks {
+    at: Instant,
+    process: Duration,
+    threads: BTreeMap<u32, Times>,
+}
+
+/// What a process has used between two readings of its clocks.
+#[derive(Default)]
+pub struct Spent {
+    pub wall: Duration,
+    /// The threads that lived until the second reading.
+    pub threads: BTreeMap<u32, Times>,
+    /// The CPU time of the others. It is right to within a tick or two of the kernel.
+    pub by_ended_threads: Duration,
+}
+
+impl Clocks {
+    pub fn read(process: &Process) -> Self {
+        let (at, pid) = (Instant::now(), process.target.pid);
+        let times = |tid| {
+            let (ran, waited) = ran_and_waited(pid, tid)?;
+            Some((tid, Times { name: thread_name(pid, tid)?, ran, waited }))
+        };
+        let threads = thread_ids(pid).into_iter().take(MAX_THREADS).filter_map(times).collect();
+        let seconds = process.identity.usage().map_or(0.0, |(seconds, _)| seconds);
+        Self { at, process: Duration::from_secs_f64(seconds), threads }
+    }
+
+    pub fn since(mut self, before: &Self) -> Spent {
+        for (tid, now) in &mut self.threads {
+            // A clock that has gone back is that of a new thread with an old ID.
+            if let Some(before) = before.threads.get(tid).filter(|before| before.ran <= now.ran) {
+                now.ran -= before.ran;
+                now.waited = now.waited.saturating_sub(before.waited);
+            }
+        }
+        let by_living: Duration = self.threads.values().map(|times| times.ran).sum();
+        Spent {
+            wall: self.at - before.at,
+            threads: self.threads,
+            by_ended_threads: self.process.saturating_sub(before.process).saturating_sub(by_living),
+        }
+    }
+}
+
+pub fn cpu_time(pid: u32, tid: u32) -> Option<Duration> {
+    ran_and_waited(pid, tid).map(|(ran, _)| ran)
+}
+
+pub fn stat(pid: u32, tid: u32) -> Option<Stat> {
+    Stat::from_file(format!("/proc/{pid}/task/{tid}/stat")).ok()
+}
+
+fn ran_and_waited(pid: u32, tid: u32) -> Option<(Duration, Duration)> {
+    match Schedstat::from_file(format!("/proc/{pid}/task/{tid}/schedstat")) {
+        Ok(Schedstat { sum_exec_runtime: ran @ 1.., run_delay, .. }) => {
+            Some((Duration::from_nanos(ran), Duration::from_nanos(run_delay)))
+        }
+        // This kernel keeps no statistics of its scheduler.
+        _ => stat(pid, tid).map(|stat| (from_ticks(stat.utime + stat.stime), Duration::ZERO)),
+    }
+}
