@@ -15,7 +15,7 @@ use crate::kind::Shape;
 use crate::text::{choose, closest, enumerate, parse_switch, quote, split_list, tidy, unknown, without_digit_grouping};
 use crate::{Problem, Runtime};
 
-const DEFAULT_DURATION: Duration = Duration::from_secs(30);
+pub const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 pub(crate) const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 const DEFAULT_RATE: u32 = 99;
 /// Memory grows in bursts, so it is sampled often. That is cheap, as a sample that finds no growth reads no stack.

@@ -5,8 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::Problem;
 pub use crate::runtime::Runtime;
+use crate::{Problem, Settings};
 
 /// A process of the pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -23,6 +23,20 @@ pub struct Target {
     /// Its container is not the app, so a capture takes it only if `container` or `pid` names it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ignored: bool,
+}
+
+impl Target {
+    /// Whether the settings `pid` and `container` let the process through. Without either, they let the app's through.
+    pub fn is_in_scope(&self, settings: &Settings) -> bool {
+        !self.is_passed_over(settings)
+            && settings.pid.is_none_or(|pid| pid == self.pid)
+            && settings.container.as_ref().is_none_or(|name| self.container.as_ref() == Some(name))
+    }
+
+    /// Whether the process is left out for not being the app.
+    pub fn is_passed_over(&self, settings: &Settings) -> bool {
+        self.ignored && settings.pid.is_none() && settings.container.is_none()
+    }
 }
 
 /// Names the process in a message: `pid 50 (ruby, container web)`.

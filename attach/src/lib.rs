@@ -3,11 +3,12 @@
 //! Everything here blocks, and runs in a worker of the sidecar. That worker may be killed at any moment, so no step may
 //! leave the app depending on a later one. What the app answers is untrusted.
 
-mod claim;
 mod clocks;
 mod jvm;
+mod lock;
 mod node;
 mod process;
+mod timed;
 
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
@@ -16,8 +17,6 @@ use std::time::Duration;
 use podspy_api::{Code, Engine, Problem, Settings};
 use podspy_profile::Profile;
 use podspy_sampler::plan::Assignment;
-
-use self::claim::Claim;
 
 /// One capture of one process.
 pub struct Request<'a> {
@@ -56,7 +55,7 @@ pub fn check(assignment: &Assignment, settings: &Settings) -> Result<(), Problem
 
 /// Several threads may each take another process at once. It fails if the process is in another capture.
 pub fn take(request: &Request<'_>) -> Result<Taken, Problem> {
-    let _claim = Claim::take(&request.assignment.process)?;
+    let _claim = process::claim(&request.assignment.process)?;
     check(request.assignment, request.settings)?;
     match request.assignment.engine {
         Engine::Inspector => node::take(request),
@@ -68,7 +67,7 @@ pub fn take(request: &Request<'_>) -> Result<Taken, Problem> {
 /// Removes whatever a worker that was killed in [`take`] has left with the process. It is harmless if there was none.
 pub fn clean_up(assignment: &Assignment) {
     // Whatever is there otherwise belongs to a capture that still runs.
-    let Ok(_claim) = Claim::take(&assignment.process) else { return };
+    let Ok(_claim) = process::claim(&assignment.process) else { return };
     match assignment.engine {
         Engine::Inspector => node::clean_up(&assignment.process),
         Engine::Hotspot if assignment.process.identity.is_current() => jvm::clean_up(&assignment.process),

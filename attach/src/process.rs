@@ -1,12 +1,31 @@
-//! What both runtimes need of a process: that it has our user, and that a signal will not end it.
+//! What both runtimes need of a process: that it has our user, is in no other capture, and survives a signal.
 
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
 use podspy_api::{Code, Problem, keys};
 use podspy_procinfo::{privilege, processes};
 use podspy_sampler::survey::Process;
 use procfs::process::Status;
 use rustix::process::{Pid, PidfdFlags, Signal, getegid, geteuid, pidfd_open, pidfd_send_signal};
+
+use crate::lock::Lock;
+
+/// The holder of a claim that has just been killed takes a moment to go.
+const MAX_CLAIM_WAIT: Duration = Duration::from_secs(2);
+
+/// Keeps any other capture from attaching to the process.
+pub fn claim(process: &Process) -> Result<Lock, Problem> {
+    // Containers that do not share their PIDs each have a process 1.
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |link| link.ino());
+    let Process { identity, target, .. } = process;
+    let name = format!("podspy-attach-{namespace}-{}-{}", identity.pid, identity.start_time().as_millis());
+    Lock::take(&name, MAX_CLAIM_WAIT).map_err(|error| Problem::internal("attach", error))?.ok_or_else(|| {
+        let message = format!("another capture is attached to {target}. Wait for that one, or stop it.");
+        Problem::new(Code::ProfilerBusy, message)
+    })
+}
 
 /// `SYS_PTRACE` neither allows a signal nor opens another user's socket.
 pub fn require_same_user(process: &Process) -> Result<(), Problem> {
@@ -62,4 +81,22 @@ pub fn exited(process: &Process) -> Problem {
 
 fn status(process: &Process) -> Result<Status, Problem> {
     processes::status(process.target.pid).ok_or_else(|| exited(process))
+}
+
+#[cfg(test)]
+mod tests {
+    use podspy_api::Target;
+    use podspy_procinfo::Identity;
+
+    use super::*;
+
+    #[test]
+    fn a_process_is_claimed_by_one_capture_at_a_time() {
+        let identity = Identity::of(std::process::id()).unwrap();
+        let process = Process { identity, target: Target::default(), listeners: Vec::new() };
+        let first = claim(&process).unwrap();
+        assert_eq!(claim(&process).err().map(|problem| problem.code), Some(Code::ProfilerBusy));
+        drop(first);
+        assert!(claim(&process).is_ok());
+    }
 }

@@ -9,6 +9,7 @@ pub mod containers;
 pub mod footprint;
 pub mod go;
 pub mod headroom;
+pub mod hotspot;
 mod identity;
 pub mod ignored;
 pub mod listeners;

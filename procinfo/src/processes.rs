@@ -7,11 +7,13 @@ use std::io::{BufRead, BufReader, Read};
 use podspy_api::{Target, layout};
 use procfs::FromRead;
 use procfs::process::Status;
+use rustix::fs::{Mode, OFlags};
 
 use crate::identity::Identity;
 use crate::ignored;
 
 const MAX_COMMAND_BYTES: u64 = 512;
+const MAX_TEXT_BYTES: u64 = 1 << 20;
 
 /// Every running process that /proc shows, in the order of their PIDs.
 pub fn all() -> Vec<Identity> {
@@ -40,6 +42,16 @@ pub fn user_of(pid: u32) -> Option<(u32, u32)> {
 /// The first 15 bytes of a thread's name.
 pub fn thread_name(pid: u32, tid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?).trim_end().to_owned())
+}
+
+/// The first MiB of a file under the process's folder in /proc, such as `environ` or `root/etc/hosts`.
+pub fn read_text(pid: u32, path: &str) -> Option<String> {
+    // The app may have put a pipe there, on which a plain open would hang.
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::open(format!("/proc/{pid}/{path}"), flags, Mode::empty()).ok()?;
+    let mut bytes = Vec::new();
+    File::from(file).take(MAX_TEXT_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// The kernel's ids for the threads of a process.

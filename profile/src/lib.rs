@@ -31,7 +31,7 @@ pub use formats::pprof;
 pub use model::address::{Address, Mapping};
 pub use model::handle::{FrameId, LabelsId, MappingId, StackId, StrId};
 pub use model::merge::Merger;
-pub use model::profile::{Frame, Label, LabelValue, Profile, Sample, ValueType};
+pub use model::profile::{Frame, Label, LabelValue, Profile, Sample, ValueType, unix_nanos_now};
 pub use model::quota::{Growth, OVERFLOW, Quota};
 pub use model::timeline::{Moment, Timeline};
 pub use page::Page;

@@ -35,7 +35,7 @@ mod session;
 pub mod survey;
 
 pub use os::elf::Module;
-pub use os::memory::Memory;
+pub use os::memory::{Fields, Memory};
 pub use os::syscall;
 pub use podspy_procinfo::{cgroup, containers, headroom, privilege, vitals};
 pub use recording::{Report, Totals, comment_of, labels_of, notes_on_left_out};

@@ -6,7 +6,7 @@ use podspy_api::{Code, Engine, Kind, Problem, Runtime, Settings};
 pub use podspy_procinfo::Identity;
 use podspy_procinfo::{listeners, perf, processes};
 
-use crate::plan::scope::{allowed_engines, is_in_scope, is_wanted};
+use crate::plan::scope::{allowed_engines, is_wanted};
 pub use crate::process::Process;
 use crate::process::{Inspector, start_up};
 
@@ -68,7 +68,7 @@ pub fn is_worth_waiting(processes: &[Process], settings: &Settings) -> bool {
     let may_launch_app = |process: &Process| {
         let is_beside = |other: &&Process| other.target.container == process.target.container;
         process.target.runtime.is_none()
-            && is_in_scope(&process.target, settings)
+            && process.target.is_in_scope(settings)
             && is_young(process)
             && !wanted.iter().copied().filter(is_beside).any(|other| has_fallback(other, settings))
     };

@@ -2,26 +2,22 @@
 //!
 //! Such a JVM survives the signal, but answers it by printing all its threads into its log.
 
-use std::fs::File;
-use std::io::Read;
-
 use podspy_procinfo::maps::{MappedFile, mapped_files};
+use podspy_procinfo::{hotspot, processes};
 use podspy_sampler::{Memory, Module};
-use rustix::fs::{Mode, OFlags};
 
 const FLAG: &str = "DisableAttachMechanism";
 /// The value of this counter begins with 1 if the JVM can be attached to.
-const CAPABILITIES: &str = "sun.rt.jvmCapabilities\0";
+const CAPABILITIES: &str = "sun.rt.jvmCapabilities";
 /// HotSpot has about a thousand entries in each of its tables.
 const MAX_ENTRIES: u64 = 8192;
 const MAX_NAME_BYTES: usize = 64;
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The flag itself is exact, but Yama may forbid reading it. The JVM may keep no counters, and options can hide in files.
 pub fn is_attach_disabled(pid: u32) -> bool {
     let files = mapped_files(pid).unwrap_or_default();
     in_memory(pid, &files).or_else(|| in_counters(pid, &files)).unwrap_or_else(|| {
-        let [arguments, environment] = ["cmdline", "environ"].map(|file| read(&format!("/proc/{pid}/{file}")));
+        let [arguments, environment] = ["cmdline", "environ"].map(|file| processes::read_text(pid, file));
         in_options(&arguments.unwrap_or_default(), &environment.unwrap_or_default())
     })
 }
@@ -60,13 +56,7 @@ fn in_memory(pid: u32, files: &[MappedFile]) -> Option<bool> {
 }
 
 fn in_counters(pid: u32, files: &[MappedFile]) -> Option<bool> {
-    let file = files.iter().find(|file| file.path.contains("/hsperfdata_"))?;
-    parse_counters(&read(&format!("/proc/{pid}/root{}", file.path))?)
-}
-
-/// A counter's value follows its name after some padding.
-fn parse_counters(counters: &str) -> Option<bool> {
-    match counters.split_once(CAPABILITIES)?.1.trim_start_matches('\0').chars().next()? {
+    match hotspot::counter(pid, files, CAPABILITIES)?.chars().next()? {
         '0' => Some(true),
         '1' => Some(false),
         _ => None,
@@ -82,24 +72,9 @@ fn in_options(arguments: &str, environment: &str) -> bool {
     options.filter_map(|option| option.strip_suffix(FLAG)?.strip_prefix("-XX:")).next_back() == Some("+")
 }
 
-fn read(path: &str) -> Option<String> {
-    // The app may have put a pipe there, on which a plain open would hang.
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mut bytes = Vec::new();
-    File::from(file).take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_counters_say_whether_attaching_is_disabled() {
-        assert_eq!(parse_counters("x\0sun.rt.jvmCapabilities\0\0\x000100000\0"), Some(true));
-        assert_eq!(parse_counters("x\0sun.rt.jvmCapabilities\x001100000\0"), Some(false));
-        assert_eq!(parse_counters("sun.rt.jvmCapabilities\0\0"), None);
-    }
 
     #[test]
     fn the_last_option_counts() {

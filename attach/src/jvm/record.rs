@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use podspy_api::settings::DEFAULT_DURATION;
 use podspy_api::{Code, Problem};
 use podspy_profile::mebibytes;
 
@@ -20,7 +21,6 @@ use crate::clocks::{Clocks, Spent};
 use crate::process::exited;
 use crate::{Request, Taken, ended_early, with_cost};
 
-const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 const WATCH_GAP: Duration = Duration::from_millis(100);
 /// A shorter last part would cost more than it shows.
 const MIN_PART: Duration = Duration::from_millis(500);

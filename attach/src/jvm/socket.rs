@@ -2,8 +2,6 @@
 
 use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::getsockopt;
@@ -15,6 +13,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::tmp::Tmp;
 use crate::process::exited;
+use crate::timed::Timed;
 
 /// For a command that needs at most a safepoint.
 pub const SHORT_WAIT: Duration = Duration::from_secs(20);
@@ -32,12 +31,6 @@ pub struct Jvm<'a> {
     streams: Cell<Option<bool>>,
 }
 
-/// The text of a reply, which fails to be read once its time is up.
-pub struct Reply {
-    stream: UnixStream,
-    deadline: Instant,
-}
-
 impl<'a> Jvm<'a> {
     pub fn new(process: &'a Process, tmp: Tmp) -> Self {
         Self { process, tmp, streams: Cell::new(None) }
@@ -52,7 +45,7 @@ impl<'a> Jvm<'a> {
     ///
     /// Java 25 writes a thread dump into the socket while all threads stand still, so a sidecar that is throttled would
     /// hold the app for as long. It is told to finish each reply in its own memory first, as older releases do.
-    pub fn request(&self, operation: &str, argument: &str, wait: Duration) -> Result<BufReader<Reply>, Problem> {
+    pub fn request(&self, operation: &str, argument: &str, wait: Duration) -> Result<BufReader<Timed>, Problem> {
         let request = if self.streams(wait)? {
             let body = format!("{operation} streaming=0\0{argument}\0");
             format!("2\0{}\0{body}", body.len())
@@ -75,16 +68,16 @@ impl<'a> Jvm<'a> {
         Ok(streams)
     }
 
-    fn read(&self, reply: BufReader<Reply>, wait: Duration) -> Result<String, Problem> {
+    fn read(&self, reply: BufReader<Timed>, wait: Duration) -> Result<String, Problem> {
         let mut bytes = Vec::new();
         reply.take(MAX_REPLY_BYTES).read_to_end(&mut bytes).map_err(|error| self.failure(&error, wait))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    fn send(&self, request: &str, wait: Duration) -> Result<BufReader<Reply>, Problem> {
+    fn send(&self, request: &str, wait: Duration) -> Result<BufReader<Timed>, Problem> {
         let send = || {
             let deadline = Instant::now() + wait;
-            let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+            let mut socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
             // This also bounds the wait for a place in the queue of a listener that hangs.
             socket.set_write_timeout(Some(wait))?;
             socket.connect(&SockAddr::unix(self.tmp.socket())?)?;
@@ -92,9 +85,8 @@ impl<'a> Jvm<'a> {
             if getsockopt(&socket, PeerCredentials)?.pid().cast_unsigned() != self.process.target.pid {
                 return Err(ErrorKind::AddrInUse.into());
             }
-            let mut stream = UnixStream::from(OwnedFd::from(socket));
-            stream.write_all(request.as_bytes())?;
-            let mut reply = BufReader::new(Reply { stream, deadline });
+            socket.write_all(request.as_bytes())?;
+            let mut reply = BufReader::new(Timed { socket, deadline });
             match reply.by_ref().take(16).read_until(b'\n', &mut Vec::new())? {
                 0 => Err(ErrorKind::UnexpectedEof.into()),
                 _ => Ok(reply),
@@ -148,15 +140,4 @@ fn in_first_version(operation: &str, argument: &str) -> String {
 pub fn quoted(reply: &str) -> String {
     let words: Vec<_> = reply.split_whitespace().take(MAX_QUOTED_CHARACTERS).collect();
     format!("\"{}\".", one_line(&words.join(" "), MAX_QUOTED_CHARACTERS).trim_end_matches('.'))
-}
-
-impl Read for Reply {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() {
-            return Err(ErrorKind::TimedOut.into());
-        }
-        self.stream.set_read_timeout(Some(left))?;
-        self.stream.read(buffer)
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, Read};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use podspy_api::{Code, Problem};
 use podspy_profile::{Profile, ValueType, amount, deadlock, mebibytes};
@@ -15,7 +15,7 @@ use crate::Taken;
 
 pub fn take(jvm: &Jvm<'_>, max_bytes: u64) -> Result<Taken, Problem> {
     let mut builder = Builder::new(Profile::new(vec![ValueType::new("threads", "count")]));
-    builder.profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    builder.profile.start_unix_nanos = podspy_profile::unix_nanos_now();
     let failure = |error| jvm.failure(&error, SHORT_WAIT);
     let began = Instant::now();
     // The option -l would name the holder of every lock, but walks the whole heap while the app stands still.
@@ -146,7 +146,8 @@ mod tests {
     }
 
     #[test]
-    fn no_damage_to_a_dump_causes_a_panic() {
+    fn a_damaged_dump_has_a_deadlock_only_among_threads_that_wait_for_each_other() {
+        let mut deadlocks = 0;
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..1000 {
             let mut text = DEADLOCKED.as_bytes().to_vec();
@@ -155,7 +156,12 @@ mod tests {
                 text[to] = if random.bool() { text[from] } else { random.u8(..) };
             }
             let dump = parsed(&text);
-            assert!(Locks::of(&dump).members.len() <= dump.threads.len());
+            let locks = Locks::of(&dump);
+            let in_deadlock = dump.threads.iter().enumerate().filter(|&(at, it)| locks.role(at, it).is_some());
+            let holders: Vec<_> = in_deadlock.map(|(_, thread)| locks.holder(thread)).collect();
+            assert!(holders.iter().all(Option::is_some), "{}", String::from_utf8_lossy(&text));
+            deadlocks += usize::from(!holders.is_empty());
         }
+        assert!(deadlocks > 100, "only {deadlocks} dumps kept their deadlock");
     }
 }

@@ -12,13 +12,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::claim::{Marker, PortLock};
 use super::internals::{Inspector, Internals};
+use super::marker::Marker;
 use super::opening::{
     Failure, SETTLING_TIME, find_open, inspector_failed, is_pending, lock_port, may_open, reachable, wait_until,
     wait_until_closed, wait_until_open,
 };
 use super::websocket::WebSocket;
+use crate::lock::Lock;
 
 const HELPER_SOURCE: &str = include_str!("helper.js");
 const HELPER: &str = "globalThis[Symbol.for('podspy.1')]";
@@ -49,7 +50,7 @@ pub struct Connection<'a> {
     patience: Duration,
     max_bytes: u64,
     last_id: u64,
-    _lock: Option<PortLock>,
+    _lock: Option<Lock>,
 }
 
 /// The answer to `Runtime.evaluate`.

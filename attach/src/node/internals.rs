@@ -12,7 +12,7 @@ use podspy_api::{Code, Problem};
 use podspy_procinfo::maps::mapped_files;
 use podspy_procinfo::privilege;
 use podspy_sampler::survey::Process;
-use podspy_sampler::{Memory, Module};
+use podspy_sampler::{Fields, Memory, Module};
 use rustix::process::Signal;
 
 use crate::process::{catches, exited};
@@ -191,8 +191,8 @@ fn loops_in(memory: Memory, range: Range<u64>) -> Vec<u64> {
     let length = range.end.saturating_sub(range.start).min(MAX_VARIABLE_BYTES) as usize;
     let bytes = memory.bytes(range.start, length).unwrap_or_default();
     let has_list = |&offset: &usize| {
-        let [first, last] = [0, 8].map(|it| word(&bytes, offset + LOOP_HANDLES as usize + it));
-        let descriptor = int(&bytes, offset + LOOP_BACKEND_FD as usize);
+        let [first, last] = [0, 8].map(|it| bytes.word(offset + LOOP_HANDLES as usize + it));
+        let descriptor = bytes.u32(offset + LOOP_BACKEND_FD as usize);
         is_pointer(first) && is_pointer(last) && (3..1 << 20).contains(&descriptor)
     };
     let offsets = (0..bytes.len().saturating_sub(LOOP_TIME as usize)).step_by(8).filter(has_list);
@@ -209,22 +209,22 @@ fn handles(memory: Memory, event_loop: u64) -> impl Iterator<Item = Option<Handl
         let link = next.take().filter(|&link| link != head)?;
         let address = link.wrapping_sub(HANDLE_NEXT as u64);
         let fits =
-            |it: &[u8; SIGNAL_NUMBER + 4]| word(it, HANDLE_LOOP) == event_loop && word(it, HANDLE_PREVIOUS) == previous;
+            |it: &[u8; SIGNAL_NUMBER + 4]| it.word(HANDLE_LOOP) == event_loop && it.word(HANDLE_PREVIOUS) == previous;
         let Some(bytes) = memory.array(address).filter(fits).filter(|_| is_pointer(address) && count < MAX_HANDLES)
         else {
             return Some(None);
         };
         previous = link;
-        next = Some(word(&bytes, HANDLE_NEXT));
-        let [kind, signal] = [HANDLE_TYPE, SIGNAL_NUMBER].map(|offset| int(&bytes, offset));
-        Some(Some(Handle { address, data: word(&bytes, HANDLE_DATA), kind, signal }))
+        next = Some(bytes.word(HANDLE_NEXT));
+        let [kind, signal] = [HANDLE_TYPE, SIGNAL_NUMBER].map(|offset| bytes.u32(offset));
+        Some(Some(Handle { address, data: bytes.word(HANDLE_DATA), kind, signal }))
     })
 }
 
 /// Reads a `std::string` of libstdc++.
 fn string(memory: Memory, address: u64) -> Option<String> {
     let header: [u8; 24] = memory.array(address)?;
-    let [text, length, capacity] = [0, 8, 16].map(|offset| word(&header, offset));
+    let [text, length, capacity] = [0, 8, 16].map(|offset| header.word(offset));
     let max_length = if text == address + 16 {
         MIN_ALLOCATED_STRING_BYTES - 1
     } else if is_pointer(text) && capacity >= MIN_ALLOCATED_STRING_BYTES {
@@ -239,12 +239,4 @@ fn string(memory: Memory, address: u64) -> Option<String> {
 /// Adding an offset to such a value cannot overflow.
 fn is_pointer(value: u64) -> bool {
     value.is_multiple_of(8) && (1 << 16..1 << 56).contains(&value)
-}
-
-fn word(bytes: &[u8], offset: usize) -> u64 {
-    bytes[offset..].first_chunk().copied().map_or(0, u64::from_ne_bytes)
-}
-
-fn int(bytes: &[u8], offset: usize) -> u32 {
-    bytes[offset..].first_chunk().copied().map_or(0, u32::from_ne_bytes)
 }

@@ -10,7 +10,7 @@
 //! | `activity` | Whether a thread sleeps, and in what |
 //! | `guards` | Decides whether a process may be signalled |
 //! | `budget` | Decides whether it can afford a recording |
-//! | `claim`, `opening`, `websocket`, `connection` | Open the inspector, talk to it, and close it |
+//! | `marker`, `opening`, `websocket`, `connection` | Open the inspector, talk to it, and close it |
 //! | `session` | Reaches each JavaScript thread through `helper.js`, which stays in the app for the length of a capture |
 //! | `recording` | The steps that `cpu` and `allocs` share |
 //! | `frames`, `cpu`, `allocs`, `threads` | Turn V8's answers into profiles |
@@ -18,12 +18,12 @@
 mod activity;
 mod allocs;
 mod budget;
-mod claim;
 mod connection;
 mod cpu;
 mod frames;
 mod guards;
 mod internals;
+mod marker;
 mod opening;
 mod recording;
 mod session;
@@ -34,9 +34,9 @@ use podspy_api::{Kind, Problem, Settings};
 use podspy_sampler::survey::Process;
 
 use self::budget::Budget;
-use self::claim::Marker;
 use self::connection::Connection;
 use self::internals::Internals;
+use self::marker::Marker;
 use crate::{Request, Taken};
 
 pub fn check(process: &Process, settings: &Settings) -> Result<(), Problem> {

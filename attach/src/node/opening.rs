@@ -11,10 +11,11 @@ use podspy_procinfo::{listeners, processes};
 use rustix::process::Signal;
 
 use super::activity::{State, Thread};
-use super::claim::{Marker, PortLock};
 use super::guards;
 use super::internals::Internals;
+use super::marker::Marker;
 use super::websocket::inspector_id;
+use crate::lock::Lock;
 use crate::process::{exited, send};
 
 const POLL_GAP: Duration = Duration::from_millis(2);
@@ -72,20 +73,15 @@ pub fn inspector_failed(internals: &Internals<'_>, cause: &str) -> Problem {
     )
 }
 
-pub fn lock_port(internals: &Internals<'_>, port: u16, patience: Duration) -> Result<PortLock, Problem> {
-    let deadline = Instant::now() + patience;
-    loop {
-        if let Some(lock) = PortLock::try_take(port).map_err(|error| Problem::internal("lock a port", error))? {
-            return Ok(lock);
-        }
-        if Instant::now() > deadline {
-            let target = &internals.process.target;
-            let message =
-                format!("{target} got no turn at port {port}, which other captures held. Capture it alone, with pid.");
-            return Err(Problem::new(Code::ProfilerBusy, message));
-        }
-        sleep(5 * POLL_GAP);
-    }
+/// Takes the sole right to open an inspector on a port. A cluster's workers all want the same one, and so take turns.
+pub fn lock_port(internals: &Internals<'_>, port: u16, patience: Duration) -> Result<Lock, Problem> {
+    let lock = Lock::take(&format!("podspy-inspector-{port}"), patience);
+    lock.map_err(|error| Problem::internal("lock a port", error))?.ok_or_else(|| {
+        let target = &internals.process.target;
+        let message =
+            format!("{target} got no turn at port {port}, which other captures held. Capture it alone, with pid.");
+        Problem::new(Code::ProfilerBusy, message)
+    })
 }
 
 /// Signals the process unless its inspector is open, and returns the inspector's address and id.

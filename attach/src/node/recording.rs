@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
+use podspy_api::settings::DEFAULT_DURATION;
 use podspy_api::{Code, Problem};
 use podspy_profile::Profile;
 use serde::de::DeserializeOwned;
@@ -19,7 +20,6 @@ use crate::{Request, Taken, ended_early, with_cost};
 
 /// How long the main thread may take over one step. The CPU profiler's stall is such a step.
 const PATIENCE: Duration = Duration::from_secs(MAX_PROBED_STALL.as_secs() * 3 / 2);
-const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 const CHECK_GAP: Duration = Duration::from_millis(100);
 
 pub fn duration(request: &Request<'_>) -> Duration {

@@ -1,6 +1,6 @@
 //! `kind=threads`: the stack of each JavaScript thread, and whether the main thread's event loop is blocked.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Problem};
@@ -67,7 +67,7 @@ struct Stacks {
 pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, Problem> {
     let target = &internals.process.target;
     let mut profile = Profile::new(vec![ValueType::new("threads", "count")]);
-    profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    profile.start_unix_nanos = podspy_profile::unix_nanos_now();
     let block = watch_loop(internals);
     let child = children(target.pid).pop();
     let mut cost = Cost::default();

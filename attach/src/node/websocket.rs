@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
+use crate::timed::Timed;
+
 const FINAL_TEXT: u8 = 0x81;
 const FINAL_CLOSE: u8 = 0x88;
 /// A frame of a kind that the protocol keeps in reserve.
@@ -16,24 +18,9 @@ const MASK: [u8; 4] = [0; 4];
 const UPGRADE: &str = "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n\
                        Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n";
 const MAX_HEAD_BYTES: u64 = 8 << 10;
+const MAX_HEADERS: usize = 32;
 const MAX_LIST_BYTES: u64 = 64 << 10;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A stream whose reads all end by one deadline.
-struct Timed {
-    stream: TcpStream,
-    deadline: Instant,
-}
-
-impl Read for Timed {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let left = self.deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-        self.stream.set_read_timeout(Some(left.ok_or(ErrorKind::TimedOut)?))?;
-        let timed_out =
-            |error: io::Error| if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error };
-        self.stream.read(buffer).map_err(timed_out)
-    }
-}
 
 /// The id of the inspector at this address. Its own thread answers, even while the event loop is blocked.
 pub fn inspector_id(address: SocketAddr, deadline: Instant) -> io::Result<String> {
@@ -41,7 +28,7 @@ pub fn inspector_id(address: SocketAddr, deadline: Instant) -> io::Result<String
     struct Entry {
         id: String,
     }
-    let (reader, body_bytes) = get(address, "json/list", "", "200", deadline)?;
+    let (reader, body_bytes) = get(address, "json/list", "", 200, deadline)?;
     let entries: Vec<Entry> = serde_json::from_reader(reader.take(body_bytes.min(MAX_LIST_BYTES)))?;
     let is_id = |id: &String| (1..=64).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_hexdigit() || it == b'-');
     entries.into_iter().next().map(|entry| entry.id).filter(is_id).ok_or_else(|| invalid("it lists no inspector"))
@@ -52,37 +39,39 @@ fn get(
     address: SocketAddr,
     path: &str,
     headers: &str,
-    status: &str,
+    status: u16,
     deadline: Instant,
 ) -> io::Result<(BufReader<Timed>, u64)> {
     let mut stream = TcpStream::connect_timeout(&address, WRITE_TIMEOUT)?;
     stream.set_nodelay(true)?;
     stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
     stream.write_all(format!("GET /{path} HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n").as_bytes())?;
-    let mut reader = BufReader::new(Timed { stream, deadline });
-    let mut lines = reader.by_ref().take(MAX_HEAD_BYTES).lines();
-    let mut next_line = || lines.next().unwrap_or_else(|| Err(ErrorKind::UnexpectedEof.into()));
-    if next_line()?.split(' ').nth(1) != Some(status) {
-        return Err(invalid("it refused the request"));
-    }
-    let mut body_bytes = 0;
-    while let Some((name, value)) = next_line()?.split_once(':') {
-        if name.eq_ignore_ascii_case("content-length") {
-            body_bytes = value.trim().parse().unwrap_or(0);
+    let mut reader = BufReader::new(Timed { socket: stream.into(), deadline });
+    let mut head = Vec::new();
+    let mut limited = reader.by_ref().take(MAX_HEAD_BYTES);
+    while !head.ends_with(b"\r\n\r\n") {
+        if limited.read_until(b'\n', &mut head)? == 0 {
+            return Err(ErrorKind::UnexpectedEof.into());
         }
     }
-    Ok((reader, body_bytes))
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut response = httparse::Response::new(&mut headers);
+    if response.parse(&head).is_err() || response.code != Some(status) {
+        return Err(invalid("it refused the request"));
+    }
+    let length = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"));
+    Ok((reader, length.and_then(|header| str::from_utf8(header.value).ok()?.parse().ok()).unwrap_or(0)))
 }
 
 pub struct WebSocket(BufReader<Timed>);
 
 impl WebSocket {
     pub fn connect(address: SocketAddr, id: &str, deadline: Instant) -> io::Result<Self> {
-        Ok(Self(get(address, id, UPGRADE, "101", deadline)?.0))
+        Ok(Self(get(address, id, UPGRADE, 101, deadline)?.0))
     }
 
     pub fn send(&mut self, message: &str) -> io::Result<()> {
-        self.0.get_mut().stream.write_all(&frame(FINAL_TEXT, message))
+        self.0.get_mut().socket.write_all(&frame(FINAL_TEXT, message))
     }
 
     /// Sends a last message and hangs up, in one write.
@@ -90,10 +79,10 @@ impl WebSocket {
     /// Closing the inspector blocks the event loop until its clients have hung up, so that must not wait for this process.
     /// A frame that is not allowed makes Node drop the connection at once, before it could have an answer to write to it.
     pub fn send_and_hang_up(&mut self, message: &str) -> io::Result<()> {
-        let stream = &mut self.0.get_mut().stream;
-        stream.write_all(&[frame(FINAL_TEXT, message), frame(RESERVED, "")].concat())?;
+        let socket = &mut self.0.get_mut().socket;
+        socket.write_all(&[frame(FINAL_TEXT, message), frame(RESERVED, "")].concat())?;
         // This fails if the inspector has been quicker.
-        let _ = stream.shutdown(Shutdown::Write);
+        let _ = socket.shutdown(Shutdown::Write);
         Ok(())
     }
 

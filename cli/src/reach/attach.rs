@@ -1,7 +1,7 @@
 //! What `--attach` asks of a sidecar: that it knows how, and that it runs as the app's user.
 
 use podspy_api::attach::Access;
-use podspy_api::{Code, Problem, Runtime, Settings, Target, keys};
+use podspy_api::{Code, Problem, Runtime, Settings, keys};
 use podspy_inject::{Config, attach_prohibition};
 
 use crate::clients::sidecar::AppProcess;
@@ -26,7 +26,7 @@ pub(super) enum Fitness {
 impl Fitness {
     /// `processes` are those that the sidecar lists.
     pub(super) fn of(processes: &[AppProcess], settings: &Settings) -> Self {
-        let wanted: Vec<_> = processes.iter().filter(|process| is_in_scope(&process.target, settings)).collect();
+        let wanted: Vec<_> = processes.iter().filter(|process| process.target.is_in_scope(settings)).collect();
         if processes.iter().any(|process| process.access.is_none()) {
             let is_known = |it: &&AppProcess| it.target.runtime.is_some_and(|runtime| runtime != Runtime::Native);
             return if !wanted.is_empty() && wanted.iter().all(is_known) {
@@ -51,13 +51,6 @@ impl Fitness {
             _ => Self::Fit,
         }
     }
-}
-
-fn is_in_scope(process: &Target, settings: &Settings) -> bool {
-    let is_named = settings.pid.is_some() || settings.container.is_some();
-    (is_named || !process.ignored)
-        && settings.pid.is_none_or(|pid| pid == process.pid)
-        && (settings.container.is_none() || settings.container == process.container)
 }
 
 /// Spares the pod a container that the capture would not use.

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroU32;
+use std::time::SystemTime;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
@@ -102,6 +103,11 @@ pub struct Profile {
     pub(crate) timeline: Timeline,
     /// The memory of the strings and the sets of labels, which lie outside their tables.
     pub(crate) text_bytes: u64,
+}
+
+/// The time now, as [`Profile::start_unix_nanos`] has it.
+pub fn unix_nanos_now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64
 }
 
 impl Profile {

@@ -10,7 +10,7 @@ mod allocations;
 mod goroutines;
 mod output;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use podspy_api::text::one_line;
 use podspy_api::{Code, Kind, Problem, Target};
@@ -52,7 +52,7 @@ impl From<anyhow::Error> for Failure {
 
 /// Reads `goroutine`, `threads`, `heap` or `allocs` of one process, which runs on meanwhile.
 pub fn snapshot(target: &Target, kind: Kind, limits: &Limits) -> Result<Snapshot, Problem> {
-    let start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    let start_unix_nanos = podspy_profile::unix_nanos_now();
     let pace = Pace::begin(limits.time, limits.cores);
     let gone = || Problem::new(Code::TargetExited, format!("{target} exited before its memory had been read."));
     let identity = Identity::of(target.pid).ok_or_else(gone)?;

@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use gimli::UnwindContext;
 use object::{Object, ObjectSymbol};
+use podspy_procinfo::clock::monotonic;
 
 use super::image::Image;
 use super::module::Module;
 use super::registers::{LINK, StackCopy};
 use super::site::Step;
-use super::{Registers, Snapshot, Unwinder, now};
+use super::{Registers, Snapshot, Unwinder};
 use crate::os::memory::{Fields, Memory};
 use crate::os::platform::Architecture::{self, Amd64, Arm64};
 
@@ -104,7 +105,7 @@ fn unwind(unwinder: &mut Unwinder, memory: Memory, registers: &Registers) -> (Ve
     let count = memory.fill_some(registers.sp().unwrap(), &mut bytes);
     let records = std::iter::successors(registers.fp(), |&fp| memory.word(fp)).take(127);
     let chain: Vec<_> = records.map_while(|fp| Some(memory.word(fp.wrapping_add(8))? & ((1 << 48) - 1))).collect();
-    let snapshot = Snapshot { time: now(), registers, stack_bytes: &bytes[..count], return_addresses: &chain };
+    let snapshot = Snapshot { time: monotonic(), registers, stack_bytes: &bytes[..count], return_addresses: &chain };
     let mut sites = Vec::new();
     let is_whole = unwinder.walk(snapshot, &mut sites).is_some();
     let frames = || sites.iter().map(|site| &site.frames.last().unwrap().frame);

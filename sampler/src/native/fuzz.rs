@@ -7,12 +7,13 @@ use std::process::{Child, Command, Stdio};
 use fastrand::Rng;
 use gimli::UnwindContext;
 use object::elf;
+use podspy_procinfo::clock::monotonic;
 
 use super::image::Image;
 use super::module::{Function, Module};
 use super::registers::StackCopy;
 use super::site::Step;
-use super::{Registers, Snapshot, Unwinder, demangle, maps, now};
+use super::{Registers, Snapshot, Unwinder, demangle, maps};
 use crate::os::garble;
 use crate::os::platform::Architecture::{Amd64, Arm64};
 use crate::sample::stack::MAX_FRAMES;
@@ -130,8 +131,12 @@ fn no_stack_and_no_memory_make_the_unwinder_panic_or_hang() {
             registers.set(super::registers::stack_pointer(registers.architecture), Some(sp));
             let stack_bytes: Vec<_> = (0..256).flat_map(|_| word(random).to_ne_bytes()).collect();
             let chain: Vec<_> = (0..8).map(|_| word(random)).collect();
-            let snapshot =
-                Snapshot { time: now(), registers: &registers, stack_bytes: &stack_bytes, return_addresses: &chain };
+            let snapshot = Snapshot {
+                time: monotonic(),
+                registers: &registers,
+                stack_bytes: &stack_bytes,
+                return_addresses: &chain,
+            };
             deepest = deepest.max(unwinder.stack_of(snapshot).depth());
         }
         garble::stop();

@@ -35,4 +35,3 @@ mod unwinder;
 
 pub use self::registers::Registers;
 pub use self::unwinder::{Snapshot, Unwinder};
-pub use crate::os::perf::now;

@@ -13,11 +13,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use podspy_procinfo::clock::monotonic;
+
 use super::image::Head;
 use super::maps::{self, Region};
 use super::shared::{Code, Shared};
 use crate::os::memory::Memory;
-use crate::os::perf::now;
 
 /// The maps are read again after this long, or sooner for an address that they lack.
 const MAPS_LIFETIME: Duration = Duration::from_secs(2);
@@ -103,7 +104,7 @@ impl AddressSpace {
         {
             return Some(content.clone());
         }
-        let is_missing = || self.index_of(address).is_none() && now() >= self.read_at + self.pause;
+        let is_missing = || self.index_of(address).is_none() && monotonic() >= self.read_at + self.pause;
         if time > self.read_at && (time > self.read_at + MAPS_LIFETIME || is_missing()) {
             self.refresh();
         }
@@ -131,7 +132,7 @@ impl AddressSpace {
         if self.has_ended || time <= resident.checked_at || matches!(content, Content::Generated) {
             return true;
         }
-        let checked_at = now();
+        let checked_at = monotonic();
         match self.memory.array(file.header) {
             Some(current) if current == **head => self.residents[index].checked_at = checked_at,
             Some(_) => {
@@ -146,7 +147,7 @@ impl AddressSpace {
 
     fn load(&mut self, index: usize) -> bool {
         let region = self.residents[index].region.clone();
-        let checked_at = now();
+        let checked_at = monotonic();
         let Some(head) = region.file.as_ref().and_then(|file| self.memory.array(file.header)) else { return false };
         // The bytes are this file's only if the maps still have it, now that they have been read.
         self.refresh();
@@ -163,7 +164,7 @@ impl AddressSpace {
     }
 
     fn read_maps(&mut self) -> io::Result<()> {
-        self.read_at = now();
+        self.read_at = monotonic();
         let maps = maps::parse(BufReader::new(File::open(&self.maps_path)?))?;
         if maps.regions.is_empty() {
             return Err(io::Error::other("it has ended"));
@@ -203,8 +204,8 @@ impl AddressSpace {
         };
         let since = match self.vacated.iter().filter(is_replaced).map(|old| old.since).max() {
             None => Duration::ZERO,
-            Some(last) if !last.is_zero() && now() < last + SETTLING_TIME => now() + SETTLING_TIME,
-            Some(_) => now(),
+            Some(last) if !last.is_zero() && monotonic() < last + SETTLING_TIME => monotonic() + SETTLING_TIME,
+            Some(_) => monotonic(),
         };
         Resident { region, content: None, since, checked_at: Duration::ZERO }
     }

@@ -3,13 +3,13 @@
 use podspy_api::{Code, Kind, Problem, Runtime, Settings, Target, keys, runtime};
 use podspy_procinfo::perf;
 
-use super::scope::{is_in_scope, is_passed_over, is_wanted, lacks_opt_in};
+use super::scope::{is_wanted, lacks_opt_in};
 
 const MAX_LISTED_PROCESSES: usize = 8;
 
 /// Names the obstacle that is nearest to what the user asked for. `all` holds every process of the pod.
 pub fn explain(all: &[&Target], settings: &Settings) -> Problem {
-    let (passed_over, others): (Vec<_>, Vec<_>) = all.iter().partition(|target| is_passed_over(target, settings));
+    let (passed_over, others): (Vec<_>, Vec<_>) = all.iter().partition(|target| target.is_passed_over(settings));
     let obstacle = if others.is_empty() && !passed_over.is_empty() {
         Problem::new(Code::NoProcess, "the app has no process running. If it is starting, try again.")
     } else {
@@ -33,7 +33,7 @@ fn how_to_name(passed_over: &[&Target]) -> Option<String> {
 }
 
 fn nearest_obstacle(all: &[&Target], settings: &Settings) -> Problem {
-    let in_scope: Vec<_> = all.iter().copied().filter(|target| is_in_scope(target, settings)).collect();
+    let in_scope: Vec<_> = all.iter().copied().filter(|target| target.is_in_scope(settings)).collect();
     if let Some(problem) = in_scope.iter().filter(|target| is_wanted(target, settings)).find_map(|it| denial(it)) {
         return problem;
     }

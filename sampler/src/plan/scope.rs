@@ -3,24 +3,10 @@
 use podspy_api::{Engine, Mode, Runtime, Settings, Target};
 use podspy_procinfo::perf;
 
-/// Whether the settings `pid` and `container` let the process through. Without either, they let the app's through.
-pub fn is_in_scope(target: &Target, settings: &Settings) -> bool {
-    if is_passed_over(target, settings) {
-        return false;
-    }
-    settings.pid.is_none_or(|pid| pid == target.pid)
-        && settings.container.as_ref().is_none_or(|name| target.container.as_ref() == Some(name))
-}
-
-/// Whether the process is left out for not being the app.
-pub fn is_passed_over(target: &Target, settings: &Settings) -> bool {
-    target.ignored && settings.pid.is_none() && settings.container.is_none()
-}
-
 /// Whether the capture wants the process, whether or not it can be read.
 pub fn is_wanted(target: &Target, settings: &Settings) -> bool {
     let Some(runtime) = target.runtime else { return false };
-    is_in_scope(target, settings) && allowed_engines(runtime, settings).next().is_some()
+    target.is_in_scope(settings) && allowed_engines(runtime, settings).next().is_some()
 }
 
 /// Whether the capture would want the process if it were allowed to attach.

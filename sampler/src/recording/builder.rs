@@ -16,7 +16,7 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use podspy_api::Target;
 use podspy_procinfo::Identity;
@@ -89,7 +89,7 @@ impl ProfileBuilder {
 
     /// Notes that the profile begins now.
     pub fn begin(&mut self) {
-        self.tables.profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+        self.tables.profile.start_unix_nanos = podspy_profile::unix_nanos_now();
     }
 
     /// Starts an empty profile, in which no earlier handle is valid.

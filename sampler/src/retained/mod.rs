@@ -24,7 +24,7 @@ mod walker;
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use podspy_api::{Engine, Problem, Target};
 use podspy_procinfo::Identity;
@@ -102,7 +102,7 @@ fn walk_graph(
     limits: &Limits,
     open: impl FnOnce(&mut Context) -> anyhow::Result<Box<dyn ObjectGraph>>,
 ) -> Result<Walk, Problem> {
-    let start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    let start_unix_nanos = podspy_profile::unix_nanos_now();
     let pace = Pace::begin(limits.time, limits.cores);
     let max_bytes = usable_bytes(limits)?;
     let identity = Identity::of(target.pid).ok_or_else(|| notes::gone(target))?;

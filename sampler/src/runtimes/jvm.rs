@@ -1,14 +1,11 @@
 //! How to recognise a JVM, and which ones are attached to. Nothing here reads the process's memory.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use podspy_api::text::one_line;
 use podspy_api::{Engine, Runtime, Settings, Target};
 use podspy_procinfo::maps::{MappedFile, mapped_files};
-use podspy_procinfo::processes;
-use rustix::fs::{Mode, OFlags};
+use podspy_procinfo::{hotspot, processes};
 
 use super::support::{Detected, Signature, Support};
 
@@ -20,15 +17,15 @@ const OPENJ9: &str = "(OpenJ9)";
 const OLDEST_RELEASE: u32 = 8;
 /// Java 8 has its library deepest, in `jre/lib/amd64/server`.
 const MAX_DEPTH_IN_HOME: usize = 5;
-const MAX_FILE_BYTES: u64 = 64 << 10;
-const VERSION_COUNTER: &str = "java.property.java.version\0";
+const VERSION_COUNTER: &str = "java.property.java.version";
 /// A JVM starts its own threads before the app's.
 const MAX_SEARCHED_THREADS: usize = 256;
 
 fn detect(pid: u32) -> Option<Detected> {
     let Ok(files) = mapped_files(pid) else { return detect_by_names(pid) };
     let file = file_of_jvm(&files)?;
-    let version = version_in_home(pid, &file.path).or_else(|| version_in_counters(pid, &files));
+    let version =
+        version_in_home(pid, &file.path).or_else(|| parse_version(&hotspot::counter(pid, &files, VERSION_COUNTER)?));
     let is_openj9 = files.iter().any(|file| file.name().starts_with("libj9vm"));
     Some(Detected { version: if is_openj9 { Some(of_openj9(version)) } else { version } })
 }
@@ -66,22 +63,7 @@ fn of_openj9(version: Option<String>) -> String {
 /// Nearly every JDK, and every image of jlink, has the file `release` in its home.
 fn version_in_home(pid: u32, file: &str) -> Option<String> {
     let mut homes = Path::new(file).ancestors().skip(1).take(MAX_DEPTH_IN_HOME);
-    homes.find_map(|home| parse_release_file(&read(pid, &home.join("release"))?))
-}
-
-/// HotSpot maps a file of counters, in which a value follows its name after some padding.
-fn version_in_counters(pid: u32, files: &[MappedFile]) -> Option<String> {
-    let counters = read(pid, files.iter().find(|file| file.path.contains("/hsperfdata_"))?.path.as_ref())?;
-    parse_version(counters.split_once(VERSION_COUNTER)?.1.trim_start_matches('\0').split('\0').next()?)
-}
-
-fn read(pid: u32, path: &Path) -> Option<String> {
-    // The app may have put a pipe there, on which a plain open would hang.
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = rustix::fs::open(format!("/proc/{pid}/root{}", path.display()), flags, Mode::empty()).ok()?;
-    let mut bytes = Vec::new();
-    File::from(file).take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    homes.find_map(|home| parse_release_file(&processes::read_text(pid, &format!("root{}/release", home.display()))?))
 }
 
 fn parse_release_file(text: &str) -> Option<String> {

@@ -1,7 +1,5 @@
 //! The profile that a scraper gets for one of Go's kinds when nothing in the app records that kind.
 
-use std::time::SystemTime;
-
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use podspy_api::{Code, Kind, Problem};
@@ -18,7 +16,7 @@ pub fn in_place_of(problem: Problem, kind: Kind) -> Result<Response, Problem> {
         _ => return Err(problem),
     };
     let Some(mut profile) = as_go_writes(kind) else { return Err(problem) };
-    profile.start_unix_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    profile.start_unix_nanos = podspy_profile::unix_nanos_now();
     profile.comments.push(podspy_sampler::comment_of(&Problem::new(problem.code, reason)));
     let mut packed = Vec::new();
     pprof::write(&profile, &mut packed).map_err(|error| Problem::internal("write an empty profile", error))?;

@@ -10,7 +10,7 @@ use super::{Tools, apt};
 use crate::checkout::cargo;
 use crate::process::{Run, step};
 
-/// The oldest and the newest version of each runtime and the newest free-threaded Python, which every test run uses.
+/// The oldest and the newest version of each interpreter and the newest free-threaded Python, which every test run uses.
 const ALWAYS: [Toolset; 7] = [
     Toolset::unlinked("ruby-2.7", &["ruby=2.7.2"]),
     Toolset::unlinked("ruby-4.0", &["ruby=4.0.6"]),

@@ -219,11 +219,6 @@ impl Event {
     }
 }
 
-/// The time on the clock of [`Record::time`].
-pub fn now() -> Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::Monotonic).try_into().unwrap_or_default()
-}
-
 /// It asks for neither the instruction pointer nor the kernel's part of the call chain, which are the kernel's addresses.
 fn attributes(options: Options, sees_kernel: bool) -> abi::perf_event_attr {
     let fields = abi::PERF_SAMPLE_TID
@@ -256,6 +251,7 @@ fn attributes(options: Options, sees_kernel: bool) -> abi::perf_event_attr {
 
 #[cfg(test)]
 mod tests {
+    use podspy_procinfo::clock::monotonic;
     use std::hint::black_box;
 
     use super::*;
@@ -284,12 +280,12 @@ mod tests {
         assert_eq!(event.drain(&mut scratch, |_| {}), 0);
         let mut marked = 0;
         for _ in 0..1000 {
-            let began = now();
+            let began = monotonic();
             event.set_enabled(true);
             work();
             event.set_enabled(false);
             let count = event.drain(&mut scratch, |record| {
-                assert!((began..now()).contains(&record.time));
+                assert!((began..monotonic()).contains(&record.time));
                 assert_eq!(record.registers.len(), 3);
                 marked += usize::from(record.stack.windows(8).any(|word| word == MARK.to_ne_bytes()));
             });

@@ -3,14 +3,14 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
-use podspy_procinfo::clock::from_ticks;
+use podspy_procinfo::clock::{from_ticks, monotonic};
 use podspy_procinfo::proc_file::ProcFile;
 
 use super::pace::Pace;
 use super::stacks::{Stacks, stack_of_name};
 use crate::native::Registers;
 use crate::os::perf::rings::{self, Lease};
-use crate::os::perf::{self, Event, Options, Refusal};
+use crate::os::perf::{Event, Options, Refusal};
 use crate::os::tasks::Stat;
 use crate::sample::Thread;
 use crate::sample::batch::{Activity, TimedStack, Unseen};
@@ -152,7 +152,7 @@ impl Watch {
             set_aside(&mut activity, self.lack, used_nanos);
             return (used_nanos > 0).then_some(activity);
         };
-        let (nanos, clock) = (tap.drawn_period.as_nanos() as u64, perf::now());
+        let (nanos, clock) = (tap.drawn_period.as_nanos() as u64, monotonic());
         let count = stacks.drain(&mut tap.event, &self.thread.name, |stack, time| {
             activity.stacks.push(TimedStack { stack, age: clock.saturating_sub(time), nanos });
         });

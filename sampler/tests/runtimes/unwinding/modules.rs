@@ -20,7 +20,7 @@ fn host(builds: &Builds) -> PathBuf {
 fn folded_once_seen(program: &mut Stepped) -> String {
     let attempts = (0..10_000).map(|_| {
         std::thread::sleep(std::time::Duration::from_millis(1));
-        program.stop.time = podspy_sampler::native::now();
+        program.stop.time = podspy_procinfo::clock::monotonic();
         program.folded()
     });
     attempts.into_iter().find(|stack| !stack.ends_with("[unknown]")).unwrap()
@@ -75,7 +75,7 @@ fn a_sample_is_never_named_by_the_library_that_has_taken_its_place() {
         program.run_to_breakpoint();
         assert_whole_and_ends_with(&folded_once_seen(&mut program), ";main;run;apple;hidden");
         let mut late = program.stop.clone();
-        late.time = podspy_sampler::native::now();
+        late.time = podspy_procinfo::clock::monotonic();
 
         program.run_to_breakpoint();
         assert_eq!(program.stop.pc(), late.pc(), "the loader has put the second library elsewhere");

@@ -1,10 +1,8 @@
-//! How podspy's processes agree on who may open an inspector, and remember that they did.
+//! How podspy's processes remember that an inspector is open because of them.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Write};
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::OpenOptionsExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::PathBuf;
 
 use podspy_sampler::survey::Process;
@@ -13,24 +11,6 @@ use podspy_sampler::survey::Process;
 const MARKER_FOLDER: &str = "/dev/shm";
 const MAX_ID_BYTES: u64 = 64;
 const AGAIN: &str = "again";
-
-/// The sole right to open an inspector on a port. A cluster's workers all want the same one, and so take turns.
-///
-/// An abstract socket is seen by the whole pod, and the kernel frees it when its holder dies.
-pub struct PortLock {
-    _socket: UnixDatagram,
-}
-
-impl PortLock {
-    /// Returns `None` while another has the lock.
-    pub fn try_take(port: u16) -> io::Result<Option<Self>> {
-        match UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("podspy-inspector-{port}"))?) {
-            Ok(socket) => Ok(Some(Self { _socket: socket })),
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-}
 
 /// A file that exists from before the signal until the inspector is sure to close.
 ///
