@@ -172,14 +172,18 @@ fn is_shared_object(path: &str) -> bool {
 
 /// The namespaces of Rust's and C++'s own libraries, and of those that run most of their servers.
 const NATIVE_NAMESPACES: &str = "__gnu_cxx __rustc absl actix_http actix_rt actix_server actix_web alloc asio axum boost \
-    core folly futures_util h2 hashbrown hyper hyper_util mio rayon rayon_core std tokio tonic tower tower_http";
+    core folly futures_util h2 hashbrown hyper hyper_util mio node rayon rayon_core std tokio tonic tower tower_http v8";
+/// These are installed anywhere, and hold a runtime that perf events see in place of the app's code.
+const VIRTUAL_MACHINES: [&str; 3] = ["/libjvm.so", "/libcoreclr.so", "/libclrjit.so"];
 /// What the C library puts around `main` and around a thread's function, when it is linked into the program.
 const C_STARTERS: [&str; 6] = ["_start", "clone", "clone3", "start_thread", "libc_start_main_stage2", "[PLT]"];
 const LIBRARY_FOLDERS: [&str; 5] = ["/lib/", "/lib64/", "/usr/", "/opt/conda/", "/nix/store/"];
 
 fn is_native_library(name: &str, file: &str) -> bool {
     if is_shared_object(file) {
-        return LIBRARY_FOLDERS.iter().any(|folder| file.starts_with(folder)) || name == "[PLT]";
+        return LIBRARY_FOLDERS.iter().any(|folder| file.starts_with(folder))
+            || VIRTUAL_MACHINES.iter().any(|library| file.ends_with(library))
+            || name == "[PLT]";
     }
     // A program's file is its bare name.
     if file.contains(['/', '<']) || [".rb", ".py", ".go", ".s"].iter().any(|source| file.ends_with(source)) {
@@ -220,6 +224,8 @@ mod tests {
             ("malloc", "/usr/lib/x86_64-linux-gnu/libc.so.6"),
             ("dgemm_kernel", "/app/.venv/lib/python3.13/site-packages/numpy.libs/libopenblas.so"),
             ("clock_gettime", "[vdso]"),
+            ("G1ParScanThreadState::trim_queue", "/opt/java/openjdk/lib/server/libjvm.so"),
+            ("v8::internal::Scavenger::Process", "node"),
             ("__libc_start_main", "shop"),
             ("tokio::runtime::task::raw::poll", "shop"),
             ("<alloc::vec::Vec as core::ops::drop::Drop>::drop", "shop"),

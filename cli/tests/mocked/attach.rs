@@ -18,20 +18,27 @@ fn jvm(uid: u32, same_user: bool, opted_in: bool) -> Value {
     json!({"pid": 7, "container": "app", "runtime": "jvm", "command": "java", "access": access})
 }
 
-/// The sidecar lists `process`, and gives one result for every capture. `recorded` are the PIDs of its recordings.
+/// The sidecar lists `process`, and gives one result for every capture, during which the app is throttled.
+/// `recorded` are the PIDs of its recordings.
 fn cluster_with(process: Value, recorded: &[u32]) -> Cluster {
+    cluster_with_all(&[process], recorded)
+}
+
+fn cluster_with_all(processes: &[Value], recorded: &[u32]) -> Cluster {
+    let throttled =
+        json!({"container": "app", "seconds": 10, "cores": 1, "cpu_limit": 1, "throttled": 0.9, "memory_bytes": 1});
     let cluster = cluster_with_web();
     let recordings: Value = recorded.iter().map(|pid| json!({"pid": pid, "bytes": 3})).collect();
     let record = json!({
         "id": ID, "state": "done", "kind": "cpu", "settings": {"kind": "cpu"}, "trigger": {"type": "http"},
-        "started_at": Timestamp::now(), "stopped_early": false, "samples": 500, "bytes": 100, "targets": [process],
-        "notes": [{"code": "cost_to_app", "message": COST}], "recordings": recordings,
+        "started_at": Timestamp::now(), "stopped_early": false, "samples": 500, "bytes": 100, "targets": processes,
+        "notes": [{"code": "cost_to_app", "message": COST}], "recordings": recordings, "vitals": [throttled],
     });
     let app = json!({"container": "app", "seconds": 10, "cores": 0.5, "memory_bytes": 50 << 20});
     let vitals = json!({"now": {"at": Timestamp::now(), "containers": [app]}, "history": []});
     let answer = |path: &str, body: Vec<u8>| cluster.add_answer(DEFAULT_PORT, path, "", body);
     answer("/healthz", "ok".into());
-    answer("/v1/targets", json!([process]).to_string().into());
+    answer("/v1/targets", json!(processes).to_string().into());
     answer("/v1/vitals", vitals.to_string().into());
     answer("/v1/captures", json!([record]).to_string().into());
     answer("POST /v1/captures", record.to_string().into());
@@ -135,6 +142,38 @@ fn a_diagnosis_attaches_only_after_an_opt_in_and_then_takes_the_dump_first() {
     let annotated = cluster_with(jvm(1000, true, true), &[]);
     annotated.ok("diagnose web");
     assert_eq!(started(&annotated), ["kind=threads", "kind=cpu&duration=10s"]);
+}
+
+#[test]
+fn a_diagnosis_does_not_blame_the_app_for_the_throttling_that_attaching_caused() {
+    let cluster = cluster_with(jvm(1000, true, false), &[]);
+    let printed = cluster.ok("diagnose web --attach -o json").stdout;
+    assert!(!printed.contains("cpu_throttled") && printed.contains("slow downstreams in Java"), "{printed}");
+    let requests = cluster.requests_to_pods();
+    let position = |start: &str| requests.iter().position(|head| head.starts_with(start)).unwrap();
+    assert!(position("GET /v1/vitals") < position("POST /v1/captures?kind=cpu"), "{requests:#?}");
+}
+
+#[test]
+fn a_helper_that_can_be_read_does_not_pass_for_the_app_that_cannot() {
+    let closed = json!({"code": "no_privilege", "message": "its workers are closed."});
+    let app = json!({"pid": 9, "container": "app", "runtime": "php", "command": "php-fpm", "problem": closed});
+    let helper = json!({"pid": 7, "container": "app", "runtime": "python", "command": "supervisord"});
+    let printed = cluster_with_all(&[helper, app], &[]).ok("diagnose web -o json").stdout;
+    assert!(printed.contains("the code of pid 9 (php, container app)"), "{printed}");
+}
+
+#[test]
+fn top_gives_no_hottest_function_of_what_it_would_have_to_attach_to() {
+    let alone = cluster_with(jvm(1000, true, true), &[]);
+    assert!(alone.ok("top web").stdout.contains("(top never attaches)"));
+    assert!(!alone.requests_to_pods().iter().any(|head| head.starts_with("POST")));
+
+    let helper = json!({"pid": 9, "container": "app", "runtime": "python", "command": "supervisord"});
+    let mixed = cluster_with_all(&[jvm(1000, true, false), helper], &[]);
+    mixed.add_answer(DEFAULT_PORT, "POST /v1/scrape", "", profile());
+    let outcome = mixed.ok("top web");
+    assert!((outcome.stdout + &outcome.stderr).contains("HOTTEST leaves out the code of pid 7 (jvm"));
 }
 
 #[test]

@@ -161,6 +161,9 @@ fn language_of(file: &str) -> Option<&'static str> {
         "rb" | "ru" => Some("Ruby"),
         "py" => Some("Python"),
         "go" => Some("Go"),
+        "php" => Some("PHP"),
+        "js" | "mjs" | "cjs" | "ts" => Some("JavaScript"),
+        "class" | "java" => Some("Java"),
         _ => None,
     }
 }

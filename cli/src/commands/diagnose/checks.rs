@@ -1,6 +1,6 @@
 //! What the rules can find in each kind of capture, and what keeps them from it.
 
-use podspy_api::{Code, Kind, Problem, Runtime};
+use podspy_api::{Code, Kind, Problem, Runtime, Target};
 use podspy_profile::{Profile, may_hide_stuck_goroutines};
 
 use super::evidence::Taken;
@@ -10,6 +10,7 @@ use crate::result::Via;
 /// The rules give no verdict on less: on a rate, and on a thread that has not moved.
 pub const RATE_SECONDS: f64 = 2.0;
 const STUCK_SECONDS: f64 = 3.5;
+const SHOW_THEIR_COLLECTOR: [Runtime; 5] = [Runtime::Ruby, Runtime::Python, Runtime::Go, Runtime::Node, Runtime::Jvm];
 
 pub struct Check {
     pub what: &'static str,
@@ -23,12 +24,13 @@ pub fn shown_by(kind: Kind, live: &Live) -> Vec<Check> {
     let check = |what, seconds, obstacle| Check { what, seconds, obstacle };
     let mut checks = Vec::new();
     match kind {
-        Kind::Cpu if has(live, Runtime::Php) => {
-            let cause = "PHP does not show when its collector runs. See gc_status() in the app.";
-            let obstacle = Problem::new(Code::UnsupportedRuntime, cause);
-            checks.push(check("garbage collection in PHP", RATE_SECONDS, Some(obstacle)));
+        Kind::Cpu => {
+            if SHOW_THEIR_COLLECTOR.into_iter().any(|runtime| has(live, runtime)) {
+                checks.push(check("garbage collection", RATE_SECONDS, None));
+            }
+            let unseen = |(what, cause)| check(what, 0.0, Some(Problem::new(Code::UnsupportedRuntime, cause)));
+            checks.extend(blind_spots(live).map(unseen));
         }
-        Kind::Cpu => checks.push(check("garbage collection", RATE_SECONDS, None)),
         Kind::Wall => checks.extend(shown_by_wall(live)),
         Kind::Threads => {
             for (runtime, what) in
@@ -50,6 +52,46 @@ pub fn shown_by(kind: Kind, live: &Live) -> Vec<Check> {
         _ => {}
     }
     checks
+}
+
+/// What no capture shows of the app's runtimes, and why.
+fn blind_spots(live: &Live) -> impl Iterator<Item = (&'static str, &'static str)> {
+    let has_old_ruby = live.processes.iter().any(|process| process.problem.is_none() && is_old_ruby(process));
+    // Beside another runtime, native programs are mostly its shells and launchers.
+    let is_native = live.processes.iter().filter_map(|process| process.runtime).all(|it| it == Runtime::Native);
+    let spots = [
+        (
+            has(live, Runtime::Php),
+            "garbage collection in PHP",
+            "PHP does not show when its collector runs. See gc_status() in the app.",
+        ),
+        (
+            has(live, Runtime::Php),
+            "waits for a PHP session",
+            "its lock has no frame of its own. Look for session_start among the longest waits.",
+        ),
+        (
+            has(live, Runtime::Node),
+            "slow downstreams in Node.js",
+            "a request that awaits something has no stack. Time its calls in the app.",
+        ),
+        (
+            has(live, Runtime::Jvm),
+            "slow downstreams in Java",
+            "one dump does not say for whom a thread waits, or how long. See where they stand in threads.",
+        ),
+        (
+            has_old_ruby,
+            "garbage collection and the threads of Ruby before 2.7",
+            "podspy sees only the thread that holds the GVL there. Upgrade Ruby.",
+        ),
+        (
+            is_native && has(live, Runtime::Native),
+            "waits of native code",
+            "perf events see a thread only while it runs.",
+        ),
+    ];
+    spots.into_iter().filter_map(|(applies, what, cause)| applies.then_some((what, cause)))
 }
 
 /// The rule needs to know that the program does no work.
@@ -85,17 +127,28 @@ fn shown_by_wall(live: &Live) -> Vec<Check> {
     if signs.has_asyncio {
         let cause = "podspy sees where a task waits, but not for whom or how long. Time its calls in the app.";
         add("asyncio tasks' slow downstreams", RATE_SECONDS, Some(Problem::new(Code::UnsupportedRuntime, cause)));
+        let cause = "their samples look like those of many short ones. See the hottest code.";
+        add("callbacks that compute for long", RATE_SECONDS, Some(Problem::new(Code::UnsupportedRuntime, cause)));
     }
     // Ruby's locks have frames, while only the kernel knows of a wait for one of Python's.
-    add("stuck threads", STUCK_SECONDS, silence.filter(|_| has_python));
+    if has_python || has(live, Runtime::Ruby) || has(live, Runtime::Php) {
+        add("stuck threads", STUCK_SECONDS, silence.filter(|_| has_python));
+    }
     checks
 }
 
+/// Whether the app has a process of the runtime, of which podspy reads all that it can of that runtime.
 fn has(live: &Live, runtime: Runtime) -> bool {
+    let is_read = |process: &Target| process.problem.is_none() && !is_old_ruby(process);
     match live.via {
         Via::Pprof => runtime == Runtime::Go,
-        _ => live.processes.iter().any(|process| process.runtime == Some(runtime) && process.problem.is_none()),
+        _ => live.processes.iter().any(|process| process.runtime == Some(runtime) && is_read(process)),
     }
+}
+
+fn is_old_ruby(process: &Target) -> bool {
+    let mut numbers = process.version.iter().flat_map(|version| version.split('.')).map_while(|it| it.parse().ok());
+    process.runtime == Some(Runtime::Ruby) && numbers.next().zip(numbers.next()).is_some_and(|it| it < (2_u32, 7))
 }
 
 /// A sidecar does not report whether it may ask the kernel, so only its age is known for sure.
@@ -139,7 +192,6 @@ impl Signs {
 
 #[cfg(test)]
 mod tests {
-    use podspy_api::Target;
     use podspy_profile::{StackId, ValueType};
 
     use super::*;
@@ -176,8 +228,36 @@ mod tests {
         assert_eq!(gaps(Python, "app.py", forever, false), []);
         assert_eq!(gaps(Ruby, "app.rb", forever, false), [("slow downstreams", Approximate)]);
         assert_eq!(gaps(Ruby, "app.rb", remote, false), []);
-        let of_tasks = [("asyncio tasks' slow downstreams", UnsupportedRuntime)];
+        let of_tasks =
+            ["asyncio tasks' slow downstreams", "callbacks that compute for long"].map(|it| (it, UnsupportedRuntime));
         assert_eq!(gaps(Python, "/lib/asyncio/runners.py", remote, false), of_tasks);
         assert_eq!(gaps(Go, "main.go", blocked, false), [("slow downstreams in Go", UnsupportedRuntime)]);
+    }
+
+    /// What `cpu` of such processes has checked, and what it has not.
+    fn shown_by_cpu(processes: &[(Runtime, &str)]) -> [Vec<&'static str>; 2] {
+        let target = |&(runtime, version): &(Runtime, &str)| Target {
+            runtime: Some(runtime),
+            version: Some(version.into()),
+            ..Target::default()
+        };
+        let processes = processes.iter().map(target).collect();
+        let checks = shown_by(Kind::Cpu, &Live { via: Via::Sidecar, processes, vitals: Ok(vec![]), captures: vec![] });
+        [false, true]
+            .map(|is_gap| checks.iter().filter(|it| it.obstacle.is_some() == is_gap).map(|it| it.what).collect())
+    }
+
+    #[test]
+    fn each_runtime_says_what_no_capture_of_it_shows() {
+        use Runtime::*;
+        let collector = || vec!["garbage collection"];
+        assert_eq!(shown_by_cpu(&[(Ruby, "2.7.2"), (Native, "")]), [collector(), vec![]]);
+        assert_eq!(shown_by_cpu(&[(Node, "24.1.0")]), [collector(), vec!["slow downstreams in Node.js"]]);
+        assert_eq!(shown_by_cpu(&[(Jvm, "17.0.9")]), [collector(), vec!["slow downstreams in Java"]]);
+        assert_eq!(shown_by_cpu(&[(Native, "")]), [vec![], vec!["waits of native code"]]);
+        let of_php = vec!["garbage collection in PHP", "waits for a PHP session"];
+        assert_eq!(shown_by_cpu(&[(Php, "8.2.1")]), [vec![], of_php]);
+        let of_old_ruby = vec!["garbage collection and the threads of Ruby before 2.7"];
+        assert_eq!(shown_by_cpu(&[(Ruby, "2.6.10")]), [vec![], of_old_ruby]);
     }
 }

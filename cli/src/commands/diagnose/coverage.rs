@@ -1,5 +1,7 @@
 //! What was checked and what could not be, so that "nothing found" claims no more than is known.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use podspy_api::runtime::{dotnet_problem, how_to_opt_in, titles};
 use podspy_api::{Code, Kind, Problem, Target, Vitals};
@@ -110,9 +112,20 @@ impl Coverage {
         if let Some(problem) = problems.find(|problem| problem.code == Code::NoAttach) {
             self.miss("the code that needs attaching", problem);
         }
+        // A helper that can be read must not pass for the app beside it. One process speaks for its container.
+        let mut unread = BTreeMap::new();
+        for process in &live.processes {
+            let is_closed = |problem: &&Problem| problem.code == Code::NoPrivilege && process.runtime.is_some();
+            if let Some(problem) = process.problem.as_ref().filter(is_closed).or_else(|| dotnet_problem(process)) {
+                unread.entry(process.container.as_deref()).or_insert((process, problem));
+            }
+        }
+        for (process, problem) in unread.values() {
+            self.miss(format!("the code of {process}"), problem);
+        }
         for name in running.iter().filter(|_| running.len() > 1 && !live.processes.is_empty()) {
             let processes = live.processes.iter().filter(|process| process.container.as_deref() == Some(name));
-            if !processes.clone().any(|process| process.runtime.is_some()) {
+            if !unread.contains_key(&Some(*name)) && !processes.clone().any(|process| process.runtime.is_some()) {
                 self.miss(format!("the code of container {name}"), &why_no_stacks(processes));
             }
         }

@@ -15,6 +15,7 @@ use crate::commands::capture::Progress;
 use crate::interrupt;
 use crate::reach::{Reach, Way};
 use crate::result::{Captured, Via};
+use crate::terminal::say;
 
 pub struct Live {
     pub via: Via,
@@ -85,21 +86,19 @@ impl Examiner<'_> {
         let mut kinds = kinds_for(runtimes.iter().copied());
         let take = async |kind| self.take(sidecar, of_kind(settings, kind)).await;
         let mut captures = Vec::new();
+        let mut before_profiler = None;
         // A process is attached to for one capture at a time. The dump costs least, and so sees the app least changed.
         if runtimes.iter().any(|runtime| runtime.is_attached()) {
-            kinds.retain(|&kind| kind != Kind::Threads);
             captures.push(take(Kind::Threads).await);
+            // Starting the profiler takes CPU and memory, which can throttle an app that is well.
+            say(format!("{}: measuring the vitals first, since profiling adds to them.", sidecar.pod.name));
+            before_profiler = Some(self.watch_vitals(sidecar).await);
+            kinds.retain(|&kind| kind != Kind::Threads && !self.stop.is_cancelled());
         }
         self.progress.source_began();
         captures.extend(join_all(kinds.iter().map(|&kind| take(kind))).await);
-
-        // A capture that failed at once has vitals of a moment only, which would miss a burst.
-        let whole = settings.seconds.unwrap_or_default();
-        let is_whole = |vitals: &&[Vitals]| vitals.iter().any(|container| container.seconds >= whole / 2.0);
-        let has_sampled = captures.iter().any(|taken| !taken.kind.is_snapshot() && taken.failure().is_none());
-        let mut timed = captures.iter().filter(|taken| !taken.kind.is_snapshot()).map(Taken::vitals);
-        let vitals = match timed.find(|vitals| is_whole(vitals) || (has_sampled && !vitals.is_empty())) {
-            Some(vitals) => Ok(vitals.to_vec()),
+        let vitals = match before_profiler.or_else(|| vitals_of(&captures, settings).map(Ok)) {
+            Some(vitals) => vitals,
             None => self.watch_vitals(sidecar).await,
         };
         follow_up(&mut captures, take).await;
@@ -148,6 +147,15 @@ impl Examiner<'_> {
         let span = self.settings.duration().unwrap_or_default();
         interrupt::unless(self.stop, sidecar.vitals(span, self.settings.container.as_deref())).await
     }
+}
+
+/// A capture that failed at once has vitals of a moment only, which would miss a burst.
+fn vitals_of(captures: &[Taken], settings: &Settings) -> Option<Vec<Vitals>> {
+    let whole = settings.seconds.unwrap_or_default();
+    let is_whole = |vitals: &&[Vitals]| vitals.iter().any(|container| container.seconds >= whole / 2.0);
+    let has_sampled = captures.iter().any(|taken| !taken.kind.is_snapshot() && taken.failure().is_none());
+    let mut timed = captures.iter().filter(|taken| !taken.kind.is_snapshot()).map(Taken::vitals);
+    timed.find(|vitals| is_whole(vitals) || (has_sampled && !vitals.is_empty())).map(<[Vitals]>::to_vec)
 }
 
 /// Gives a process that would have to be attached to that problem, unless the flag or the pod has opted in.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use podspy_api::{Code, Problem, Settings, Vitals};
+use podspy_api::{Code, Problem, Runtime, Settings, Target, Vitals};
 use podspy_profile::{Profile, pprof};
 use serde::Serialize;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,6 +21,7 @@ const ANSWER_GRACE: Duration = Duration::from_secs(12);
 const PROFILE_GRACE: Duration = Duration::from_secs(5);
 /// An app is idle below this. A starved app gives no samples either, so those cannot tell.
 const IDLE_CORES: f64 = 0.001;
+const NEVER_ATTACHES: &str = "top never attaches";
 const TOO_FEW: &str = "too few samples";
 
 /// The figures are of the app's containers, and so not of a mesh's proxy. A limit is null unless each container has one.
@@ -89,7 +90,7 @@ async fn read_in_any_time(cluster: &Cluster, pod: &Pod, span: Duration) -> Resul
             "there is no sidecar, and top adds none. kubectl podspy diagnose does.",
         ));
     };
-    let (vitals, hottest) = tokio::join!(sidecar.vitals(span, None), hottest(&sidecar, span));
+    let (vitals, hottest) = tokio::join!(sidecar.vitals(span, None), hottest_with_note(&sidecar, span));
     let mut reading = match vitals {
         Err(too_old) if too_old.code == Code::UnknownRoute => of_processes(&sidecar, span, too_old).await?,
         vitals => Reading::of_vitals(pod, vitals?),
@@ -104,9 +105,12 @@ async fn read_in_any_time(cluster: &Cluster, pod: &Pod, span: Duration) -> Resul
     reading.notes.extend(notes);
     match hottest {
         Ok(_) if reading.cores < IDLE_CORES => reading.hottest = Hottest::missing("idle"),
-        Ok(hottest) => reading.hottest = hottest,
+        Ok((hottest, note)) => {
+            reading.hottest = hottest;
+            reading.notes.extend(note);
+        }
         Err(problem) if problem.code == Code::UnknownRoute => reading.hottest = Hottest::missing("old sidecar"),
-        Err(problem) if problem.code == Code::NoAttach => reading.hottest = Hottest::missing("top never attaches"),
+        Err(problem) if problem.code == Code::NoAttach => reading.hottest = Hottest::missing(NEVER_ATTACHES),
         Err(problem) if problem.code == Code::NoPprof => {
             reading.hottest = Hottest::missing("needs pprof or perf");
             reading.notes.push(problem);
@@ -158,10 +162,28 @@ async fn of_processes(sidecar: &Sidecar, span: Duration, too_old: Problem) -> Re
     })
 }
 
-async fn hottest(sidecar: &Sidecar, span: Duration) -> Result<Hottest, Problem> {
+fn needs_attaching(process: &Target) -> bool {
+    process.runtime.is_some_and(Runtime::is_attached)
+}
+
+async fn hottest_with_note(sidecar: &Sidecar, span: Duration) -> Result<(Hottest, Option<Problem>), Problem> {
+    let mut processes = sidecar.targets().await?;
+    processes.retain(|process| process.runtime.is_some() && !process.ignored);
+    let hottest = hottest(sidecar, &processes, span).await?;
+    let left_out = processes.iter().find(|it| needs_attaching(it) && matches!(hottest, Hottest::Found { .. }));
+    let message = left_out.map(|process| format!("HOTTEST leaves out the code of {process}, since {NEVER_ATTACHES}."));
+    Ok((hottest, message.map(|message| Problem::new(Code::NoAttach, message))))
+}
+
+/// `processes` are those of the app that have a runtime.
+async fn hottest(sidecar: &Sidecar, processes: &[Target], span: Duration) -> Result<Hottest, Problem> {
     // A capture would wait a while for such a process to start.
-    if !sidecar.targets().await?.iter().any(|process| process.runtime.is_some() && !process.ignored) {
+    if processes.is_empty() {
         return Ok(Hottest::missing("no supported runtime"));
+    }
+    // Perf events would name only a function of the VM.
+    if processes.iter().all(needs_attaching) {
+        return Ok(Hottest::missing(NEVER_ATTACHES));
     }
     let settings = Settings { seconds: Some(span.as_secs_f64()), ..Settings::default() };
     // Go's profiler may be taken, or the pod starved, and nothing here tells which.
