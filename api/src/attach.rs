@@ -21,8 +21,8 @@ pub fn cost(runtime: Runtime, kind: Kind) -> &'static str {
              can reach the inspector while it is open"
         }
         (Runtime::Node, Kind::Allocs) => {
-            "the samples take the app's own memory, and every container of the pod can reach the inspector while it \
-             is open"
+            "fetching the samples forces a full garbage collection, which blocks the event loop, and every container \
+             of the pod can reach the inspector while it is open"
         }
         (Runtime::Node, _) => {
             "the event loop is interrupted for a moment, and every container of the pod can reach the inspector \
@@ -107,6 +107,7 @@ mod tests {
         let refusal = |runtime, kind| not_opted_in(&Target { runtime: Some(runtime), ..Target::default() }, kind);
         for (runtime, kind, cost) in [
             (Runtime::Node, Kind::Cpu, "blocks the event loop"),
+            (Runtime::Node, Kind::Allocs, "full garbage collection"),
             (Runtime::Node, Kind::Threads, "interrupted for a moment"),
             (Runtime::Jvm, Kind::Threads, "stops all of the JVM's threads"),
             (Runtime::Jvm, Kind::Mutex, "discards all compiled code"),

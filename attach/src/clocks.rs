@@ -10,6 +10,9 @@ use procfs::FromRead;
 use procfs::process::{Schedstat, Stat};
 
 pub const MAX_THREADS: usize = 50_000;
+/// This is two of the periods in which the kernel enforces a CPU limit.
+const WATCH: Duration = Duration::from_millis(200);
+const MAX_WATCHES: u32 = 5;
 
 /// What one thread has used.
 #[derive(Clone, Default)]
@@ -70,6 +73,23 @@ pub fn cpu_time(pid: u32, tid: u32) -> Option<Duration> {
     ran_and_waited(pid, tid).map(|(ran, _)| ran)
 }
 
+/// Watches a thread for a moment. Returns the share of a core that it got when it wanted one, unless it mostly slept.
+pub fn share_of_core(pid: u32, tid: u32) -> Option<f64> {
+    let before = ran_and_waited(pid, tid)?;
+    let mut share = None;
+    for round in 1..=MAX_WATCHES {
+        std::thread::sleep(WATCH);
+        let after = ran_and_waited(pid, tid)?;
+        let (ran, waited) = (after.0.saturating_sub(before.0), after.1.saturating_sub(before.1));
+        share = (ran + waited >= round * WATCH / 2).then(|| ran.div_duration_f64(ran + waited));
+        // One late wake-up of a thread that hardly runs is no proof that it starves.
+        if share.is_none() || ran >= WATCH / 10 {
+            break;
+        }
+    }
+    share
+}
+
 pub fn stat(pid: u32, tid: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/task/{tid}/stat")).ok()
 }
@@ -81,5 +101,41 @@ fn ran_and_waited(pid: u32, tid: u32) -> Option<(Duration, Duration)> {
         }
         // This kernel keeps no statistics of its scheduler.
         _ => stat(pid, tid).map(|stat| (from_ticks(stat.utime + stat.stime), Duration::ZERO)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::sync::mpsc;
+
+    use rustix::thread::{CpuSet, gettid, sched_getcpu, sched_setaffinity};
+
+    use super::*;
+
+    #[test]
+    fn a_thread_that_shares_its_cpu_gets_a_part_of_it_and_one_that_sleeps_tells_nothing() {
+        let (pid, own_tid) = (std::process::id(), || gettid().as_raw_pid().cast_unsigned());
+        assert_eq!(share_of_core(pid, own_tid()).filter(|&share| share > 0.5), None);
+
+        let mut one_cpu = CpuSet::new();
+        one_cpu.set(sched_getcpu());
+        let (is_over, (sender, tids)) = (AtomicBool::new(false), mpsc::channel());
+        let share = std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    sched_setaffinity(None, &one_cpu).unwrap();
+                    sender.send(own_tid()).unwrap();
+                    while !is_over.load(Ordering::Relaxed) {
+                        std::hint::spin_loop();
+                    }
+                });
+            }
+            let last = tids.iter().nth(2).unwrap();
+            let share = (0..20).find_map(|_| share_of_core(pid, last));
+            is_over.store(true, Ordering::Relaxed);
+            share
+        });
+        assert!(share.unwrap() < 0.6, "{share:?}");
     }
 }

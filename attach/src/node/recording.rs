@@ -16,7 +16,7 @@ use super::internals::Internals;
 use super::opening::Failure;
 use super::session::{JsThread, Session, cost_note};
 use crate::process::exited;
-use crate::{Request, Taken, ended_early, with_cost};
+use crate::{Request, Taken, clocks, ended_early, with_cost};
 
 /// How long the main thread may take over one step. The CPU profiler's stall is such a step.
 const PATIENCE: Duration = Duration::from_secs(MAX_PROBED_STALL.as_secs() * 3 / 2);
@@ -31,6 +31,7 @@ pub struct Recording<'a> {
     internals: &'a Internals<'a>,
     session: Session,
     cost: Cost,
+    share_of_core: Option<f64>,
     started: SystemTime,
     stopped_early: bool,
     /// What the app has run short of, if that ended the recording.
@@ -45,6 +46,8 @@ impl<'a> Recording<'a> {
         start: impl Fn(&mut Session, &mut Connection<'_>, &JsThread) -> Result<(), Failure>,
     ) -> Result<Self, Problem> {
         let target = &internals.process.target;
+        // Other workers of a cluster, or other pods, stretch a stall as a CPU limit does.
+        let share_of_core = clocks::share_of_core(target.pid, target.pid);
         let mut cost = Cost::default();
         let mut begin = || {
             let mut connection = Connection::open(internals, &mut cost, PATIENCE, request.max_bytes)?;
@@ -55,7 +58,7 @@ impl<'a> Recording<'a> {
             let mut session = Session::begin(&mut connection, duration(request) + 2 * MAX_QUEUE_WAIT)?;
             let heaps: Vec<_> = session.threads.iter().map(|thread| thread.heap).collect();
             // The processes before this one in the queue for the port have taken memory meanwhile.
-            Budget::of(target.pid, request.probe_timeout).admit(target, request.settings.kind, &heaps)?;
+            budget(request, share_of_core).admit(target, request.settings.kind, &heaps)?;
             for thread in session.threads.clone() {
                 start(&mut session, &mut connection, &thread)?;
             }
@@ -64,7 +67,7 @@ impl<'a> Recording<'a> {
         };
         let session = begin().map_err(|failure| explain(failure, internals, cost))?;
         let started = SystemTime::now();
-        Ok(Self { request, internals, session, cost, started, stopped_early: false, shortage: None })
+        Ok(Self { request, internals, session, cost, share_of_core, started, stopped_early: false, shortage: None })
     }
 
     pub fn threads(&self) -> &[JsThread] {
@@ -103,7 +106,8 @@ impl<'a> Recording<'a> {
         let mut fetch = || {
             let mut connection = Connection::open(internals, &mut self.cost, PATIENCE, self.request.max_bytes)?;
             connection.ends = Some(self.session.token);
-            Budget::of(target.pid, None).require_to_fetch(target, Session::main_heap(&mut connection)?)?;
+            let heap = Session::main_heap(&mut connection)?;
+            budget(self.request, self.share_of_core).require_to_fetch(target, self.request.settings.kind, heap)?;
             let mut answers = Vec::new();
             for thread in self.session.threads.clone() {
                 let answer = self.session.call(&mut connection, &thread, method, &json!({}))?;
@@ -125,6 +129,10 @@ impl<'a> Recording<'a> {
         all_notes.extend(notes);
         Taken { profile, notes: all_notes, stopped_early: self.stopped_early, has_recording: false }
     }
+}
+
+fn budget(request: &Request<'_>, share_of_core: Option<f64>) -> Budget {
+    Budget::of(request.assignment.process.target.pid, request.probe_timeout).with_share_of_core(share_of_core)
 }
 
 fn explain(failure: Failure, internals: &Internals<'_>, cost: Cost) -> Problem {

@@ -128,15 +128,17 @@ fn an_inspector_that_was_open_is_used_and_stays_open() {
 }
 
 #[test]
-fn a_heap_whose_stall_could_fail_a_probe_is_refused_for_cpu_alone() {
+fn a_heap_whose_stall_could_fail_a_probe_is_refused_for_all_but_threads() {
     for_each_version(|version| {
         let mut app = App::start(version);
         app.ask("keep 60");
         let assignment = app.assignment();
-        let capture = |settings| take(&assignment, settings, &AtomicBool::new(false), Some(Duration::from_millis(250)));
-        let problem = capture("cpu,100ms").err().unwrap();
-        assert!(problem.code == Code::ProbeTooTight && problem.message.contains("timeoutSeconds"), "{problem:?}");
-        capture("allocs,100ms").unwrap();
+        let capture = |settings| take(&assignment, settings, &AtomicBool::new(false), Some(Duration::from_millis(100)));
+        for settings in ["cpu,100ms", "allocs,100ms"] {
+            let problem = capture(settings).err().unwrap();
+            assert!(problem.code == Code::ProbeTooTight && problem.message.contains("timeoutSeconds"), "{problem:?}");
+        }
+        capture("threads").unwrap();
         app.assert_restored();
     });
 }
