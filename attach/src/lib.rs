@@ -14,7 +14,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use podspy_api::{Code, Engine, Problem, Settings};
+use podspy_api::{Code, Engine, Kind, Problem, Settings};
 use podspy_profile::Profile;
 use podspy_sampler::plan::Assignment;
 
@@ -50,7 +50,8 @@ pub fn check(assignment: &Assignment, settings: &Settings) -> Result<(), Problem
         Engine::Inspector => node::check(&assignment.process, settings),
         Engine::Hotspot => jvm::check(&assignment.process, settings),
         other => Err(does_not_attach(other)),
-    }
+    }?;
+    if settings.kind == Kind::Threads { Ok(()) } else { process::require_known_limits(&assignment.process) }
 }
 
 /// Several threads may each take another process at once. It fails if the process is in another capture.

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use podspy_api::{Code, Problem, keys};
+use podspy_procinfo::footprint::Room;
 use podspy_procinfo::{privilege, processes};
 use podspy_sampler::survey::Process;
 use procfs::process::Status;
@@ -44,6 +45,22 @@ pub fn require_same_user(process: &Process) -> Result<(), Problem> {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(privilege::explain(&process.target)),
         _ => Ok(()),
     }
+}
+
+/// The guards on a recording's memory would take a limit that they cannot see for none.
+pub fn require_known_limits(process: &Process) -> Result<(), Problem> {
+    let target = &process.target;
+    if target.container.is_none() || Room::of_container_of(target.pid).is_some() {
+        return Ok(());
+    }
+    if !process.identity.is_current() {
+        return Err(exited(process));
+    }
+    let message = format!(
+        "podspy cannot see how much memory the container of {target} has left, and a recording could get it \
+         OOM-killed. That is so if it is privileged, or mounts the node's /sys. Take kind=threads."
+    );
+    Err(Problem::new(Code::NoHeadroom, message))
 }
 
 fn remedy_for_user(uid: u32, gid: u32) -> String {

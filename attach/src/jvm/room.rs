@@ -96,6 +96,8 @@ impl<'a> Room<'a> {
                 )));
             }
         }
+        // What JFR writes to a /tmp in memory counts against the container.
+        let memory = memory + if self.tmp.is_in_memory() { DISK_TO_WRITE } else { 0 };
         match spare_memory_bytes(target.pid).filter(|&spare| spare < memory) {
             Some(spare) => Err(short(format!(
                 "{target} is {} under its container's memory limit, and JFR needs {} to be safe. Raise the limit.",

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use nix::sys::statfs;
 use podspy_api::{Code, Problem};
 use podspy_procinfo::processes;
 use podspy_sampler::survey::Process;
@@ -64,6 +65,10 @@ impl Tmp {
 
     pub fn is_read_only(&self) -> bool {
         rustix::fs::fstatvfs(&self.folder).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        statfs::fstatfs(&self.folder).is_ok_and(|it| it.filesystem_type() == statfs::TMPFS_MAGIC)
     }
 
     pub fn free_bytes(&self) -> u64 {

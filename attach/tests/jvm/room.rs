@@ -6,7 +6,7 @@ use std::io::Write;
 use podspy_api::Code;
 use rustix::process::Signal;
 
-use crate::app::{App, NEWEST, assert_problem, has_note, releases, wants_all_versions};
+use crate::app::{App, NEWEST, assert_problem, assign, has_note, releases, settings, wants_all_versions};
 
 const MIB: u64 = 1 << 20;
 const CHEAP: &str = "-XX:TieredStopAtLevel=1";
@@ -92,7 +92,19 @@ fn a_tight_metaspace_is_refused() {
     }
 }
 
-/// The cgroup's files are made up, in the app's own mount namespace.
+#[test]
+fn a_container_whose_memory_cannot_be_seen_gives_only_its_threads() {
+    let app = App::start_after("mount -t tmpfs tmpfs /sys/fs/cgroup", NEWEST, CHEAP, "");
+    let check = |kind| {
+        let mut assignment = assign(app.pid(), &settings(kind)).unwrap();
+        assignment.process.target.container = Some("app".into());
+        podspy_attach::check(&assignment, &settings(kind))
+    };
+    assert_problem(&check("cpu").unwrap_err(), Code::NoHeadroom, &["cannot see how much memory"]);
+    check("threads").unwrap();
+}
+
+/// The cgroup's files are made up, in the app's own mount namespace. Its /tmp is in memory.
 #[test]
 fn a_container_near_its_memory_limit_is_refused_and_ends_a_capture_early() {
     let options = format!("{CHEAP} -XX:-UseContainerSupport");
@@ -105,13 +117,17 @@ fn a_container_near_its_memory_limit_is_refused_and_ends_a_capture_early() {
     write("memory.max", (512 * MIB).to_string());
     write("memory.stat", format!("active_file {}\ninactive_file 0\n", 10 * MIB));
     set_used(482);
-    app.assert_refuses("cpu", Code::NoHeadroom, &["is 40Mi under its container's memory limit", "needs 64Mi"]);
+    app.assert_refuses("cpu", Code::NoHeadroom, &["is 40Mi under its container's memory limit", "needs 96Mi"]);
     set_used(521);
     app.assert_refuses("threads", Code::NoHeadroom, &["is 1Mi under", "a dump of its threads"]);
     assert!(!app.socket().exists());
 
     set_used(300);
-    let taken = app.take_until("duration=10m", |_| set_used(510)).unwrap();
-    assert!(taken.stopped_early && has_note(&taken, Code::NoHeadroom, "12Mi under"));
+    let taken = app.take_until("duration=10m", |_| set_used(482)).unwrap();
+    assert!(taken.stopped_early && has_note(&taken, Code::NoHeadroom, "40Mi under"));
+
+    set_used(300);
+    let lost = app.take_until("duration=10m", |_| set_used(510));
+    assert_problem(&lost.err().unwrap(), Code::NoHeadroom, &["12Mi under", "needs 32Mi"]);
     app.assert_unharmed();
 }
