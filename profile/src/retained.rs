@@ -12,6 +12,9 @@ pub const NOT_WALKED: &str = "[not walked]";
 /// Stands for the steps of paths that were too small, too many or too long to be kept apart.
 pub const OTHER_PATHS: &str = "[other paths]";
 
+/// A sentence of a walk's note, which findings look for in the profile's comments and repeat.
+pub const UNTOUCHED_BUFFERS: &str = "A large buffer counts in full here, even if it was never touched.";
+
 /// The note of a walk that has only a container's smaller processes. Findings look for it in the profile's comments.
 pub fn largest_not_walked(container: Option<&str>) -> String {
     let place = container.map_or("the app".to_owned(), |name| format!("container {name}"));

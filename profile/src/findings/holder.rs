@@ -6,7 +6,7 @@ use super::evidence::{Evidence, Row, heaviest, seconds};
 use super::memory::held_bytes;
 use super::words::{mebibytes, name, time};
 use crate::Profile;
-use crate::retained::{NOT_HELD, NOT_WALKED, OTHER_PATHS, largest_not_walked};
+use crate::retained::{NOT_HELD, NOT_WALKED, OTHER_PATHS, UNTOUCHED_BUFFERS, largest_not_walked};
 
 /// A root is named if it has this share of a process's memory, or of all the growth. An interpreter's own memory
 /// is a good part of the first, and none of the second.
@@ -44,12 +44,17 @@ fn is_of_container<'a>(rows: impl Iterator<Item = Row<'a>>, vitals: &Vitals) -> 
 fn describe_largest_process(rows: Vec<Row<'_>>) -> Option<String> {
     let first = rows.first()?;
     let caveat = largest_not_walked(first.text("container"));
-    if first.profile.comments.iter().any(|comment| comment.contains(&caveat)) {
+    let comments = &first.profile.comments;
+    let is_noted = |caveat: &str| comments.iter().any(|comment| comment.contains(caveat));
+    if is_noted(&caveat) {
         return None;
     }
     let (pid, _) = heaviest(rows.iter().map(|row| (row.number("pid"), row.weight())))?;
     let is_alone = rows.iter().all(|row| row.number("pid") == pid);
-    let found = Walked::of(rows.into_iter().filter(|row| row.number("pid") == pid)).describe_use()?;
+    let mut found = Walked::of(rows.into_iter().filter(|row| row.number("pid") == pid)).describe_use()?;
+    if is_noted(UNTOUCHED_BUFFERS) {
+        found = format!("{found} {UNTOUCHED_BUFFERS}");
+    }
     Some(match pid.filter(|_| !is_alone) {
         Some(pid) => format!("in its largest process, pid {pid}, {found}"),
         None => found,

@@ -17,8 +17,10 @@ pub struct Pages {
     copies: Vec<u8>,
     swapped_reads: u64,
     empty_reads: u64,
-    /// Is called before each read of the process, and may sleep.
-    pub before_read: Option<Box<dyn FnMut()>>,
+    /// The size of the large buffers that had to be counted without [`Self::is_absent`].
+    pub unprobed_bytes: u64,
+    /// Is called before each read of the process, and may sleep. The read fails unless it returns true.
+    pub before_read: Option<Box<dyn FnMut() -> bool>>,
 }
 
 impl Pages {
@@ -37,6 +39,7 @@ impl Pages {
             copies: vec![0; slots * PAGE],
             swapped_reads: 0,
             empty_reads: 0,
+            unprobed_bytes: 0,
             before_read: None,
         }
     }
@@ -64,6 +67,11 @@ impl Pages {
     pub fn forget(&mut self, address: u64) {
         let slot = self.slot(address / PAGE_BYTES);
         self.numbers[slot] = EMPTY;
+    }
+
+    /// Only the process's own user may ask which of its pages take memory.
+    pub fn can_probe(&self) -> bool {
+        self.pagemap.is_some()
     }
 
     /// Whether the kernel says that the page takes no memory, as one does that the process has never touched.
@@ -117,8 +125,8 @@ impl Pages {
 
     #[cold]
     fn load(&mut self, number: u64, slot: usize) -> Option<Residence> {
-        if let Some(before_read) = &mut self.before_read {
-            before_read();
+        if self.before_read.as_mut().is_some_and(|may_read| !may_read()) {
+            return None;
         }
         let address = pointer(number * PAGE_BYTES)?;
         let backing = self.regions.backing(address)?;

@@ -30,11 +30,14 @@ impl Pace {
     }
 
     /// A function that rests as [`Self::rest`] does, for code that knows nothing of the pace.
-    pub fn keeper(shared: Rc<Cell<Self>>) -> impl FnMut() {
+    ///
+    /// It returns false once the time is up. The work must end then, since it gets no more rests.
+    pub fn keeper(shared: Rc<Cell<Self>>) -> impl FnMut() -> bool {
         move || {
             let mut pace = shared.get();
             pace.rest();
             shared.set(pace);
+            pace.share_of_time() < 1.0
         }
     }
 

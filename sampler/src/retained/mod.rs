@@ -116,9 +116,12 @@ fn walk_graph(
     // Listing the roots may take seconds. One long sleep after it would leave them stale before they are followed.
     let pace = Rc::new(Cell::new(pace));
     context.pages.before_read = Some(Box::new(Pace::keeper(pace.clone())));
-    let mut graph = open(&mut context).map_err(failure)?;
-    let roots = graph.roots(&mut context);
+    let opened = open(&mut context).map(|mut graph| (graph.roots(&mut context), graph));
     context.pages.before_read = None;
+    if pace.get().share_of_time() >= 1.0 {
+        return Err(notes::no_time_for_roots(target, pace.get().elapsed()));
+    }
+    let (roots, mut graph) = opened.map_err(failure)?;
     if has_moved_objects(&*graph, &mut context) {
         return Err(notes::moved(target));
     }
@@ -134,6 +137,7 @@ fn walk_graph(
     let has_skipped_swap =
         context.pages.swapped_reads() > 0 && Footprint::of(target.pid).is_some_and(|now| now.swapped_bytes > 0);
     let Context { names, pages } = context;
+    let unprobed_bytes = pages.unprobed_bytes;
     drop((graph, pages));
 
     // A process that is exiting loses its memory first, and the walk then finds nothing more to follow.
@@ -162,6 +166,7 @@ fn walk_graph(
         unfinished: (outcome.unfinished.len(), largest_unfinished(&outcome, &names)),
         dangling: outcome.dangling,
         has_skipped_swap,
+        unprobed_bytes,
     };
     if let Some(error) = summary.error() {
         return Err(if stop == Some(Stop::Gone) { notes::gone(target) } else { error });

@@ -5,18 +5,23 @@ use std::time::Duration;
 use podspy_api::text::{enumerate, one_line};
 use podspy_api::{Code, Problem, Target};
 use podspy_profile::amount;
-use podspy_profile::retained::{NOT_HELD, NOT_WALKED};
+use podspy_profile::retained::{NOT_HELD, NOT_WALKED, UNTOUCHED_BUFFERS};
 
 use super::access::{self, NEGLIGIBLE_BYTES};
 use super::walker::Stop;
+use crate::os::platform::Platform;
+use crate::process::detect;
 
 /// A busy process always frees a few objects under the walk. A note needs this many, and this share of all.
 const MIN_DANGLING: u64 = 100;
 const MIN_DANGLING_SHARE: f64 = 0.02;
 /// A note on growth during the walk needs this much, and half of the memory that no object explains.
 const MIN_GROWTH_BYTES: u64 = 1 << 20;
+/// Buffers that may be untouched get a note from this share of all objects on.
+const MIN_UNPROBED_SHARE: f64 = 0.1;
 pub const MAX_NAMED_ROOTS: usize = 3;
 const MOVED: &str = "was cut short by a compaction of its heap";
+const REMEDY_FOR_TIME: &str = "Name one process with pid, or raise the sidecar's CPU with podspy/resources.";
 const REMEDY_FOR_MOVES: &str = "Capture again, or turn GC.auto_compact off.";
 
 /// The figures of one walk.
@@ -37,6 +42,8 @@ pub struct Summary<'a> {
     pub unfinished: (usize, Vec<String>),
     pub dangling: u64,
     pub has_skipped_swap: bool,
+    /// The large buffers of which it is not known whether they were ever touched.
+    pub unprobed_bytes: u64,
 }
 
 impl Summary<'_> {
@@ -66,9 +73,11 @@ impl Summary<'_> {
             self.swap_note(),
             self.dangling_note(),
             self.excess_note(),
+            self.buffers_note(),
             self.growth_note(),
             self.copies_note(),
             self.sharing_note(),
+            detect::platform(self.target.pid).and_then(Platform::note),
             Some(method_note()),
         ];
         notes.into_iter().flatten().collect()
@@ -76,10 +85,7 @@ impl Summary<'_> {
 
     fn stop_note(&self) -> Option<Problem> {
         let (cause, remedy) = match self.stop? {
-            Stop::Time => (
-                "ran out of time",
-                "Name one process with pid, or raise the sidecar's CPU with podspy/resources.".into(),
-            ),
+            Stop::Time => ("ran out of time", REMEDY_FOR_TIME.into()),
             Stop::Memory => ("ran out of memory", "Raise the sidecar's memory with podspy/resources.".into()),
             Stop::Gone => ("ended with the process", "Capture earlier, as with a lower limit in a memory rule.".into()),
             Stop::Headroom => ("was stopped to spare the app's memory", access::remedy(self.target)),
@@ -140,6 +146,19 @@ impl Summary<'_> {
         (self.bytes > self.anonymous_bytes).then(|| Problem::new(Code::Approximate, message))
     }
 
+    fn buffers_note(&self) -> Option<Problem> {
+        (self.unprobed_bytes as f64 > MIN_UNPROBED_SHARE * self.bytes as f64).then(|| {
+            let message = format!(
+                "{} has {} in large buffers, and the sidecar may not ask which of its pages take memory. \
+                 {UNTOUCHED_BUFFERS} {}",
+                self.target,
+                size(self.unprobed_bytes),
+                access::remedy(self.target)
+            );
+            Problem::new(Code::Approximate, message)
+        })
+    }
+
     fn growth_note(&self) -> Option<Problem> {
         let rest_bytes = self.anonymous_bytes.saturating_sub(self.bytes);
         let is_much = self.grown_bytes >= MIN_GROWTH_BYTES.max(rest_bytes / 2);
@@ -182,6 +201,13 @@ pub fn method_note() -> Problem {
 pub fn gone(target: &Target) -> Problem {
     let message = format!("{target} exited or ran another program before its heap was walked. Capture again.");
     Problem::new(Code::TargetExited, message)
+}
+
+pub fn no_time_for_roots(target: &Target, elapsed: Duration) -> Problem {
+    let seconds = elapsed.as_secs_f64();
+    let message =
+        format!("the walk of {target} ran out of time after {seconds:.1} s, as it listed the roots. {REMEDY_FOR_TIME}");
+    Problem::new(Code::PartialWalk, message)
 }
 
 pub fn moved(target: &Target) -> Problem {

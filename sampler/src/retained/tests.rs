@@ -492,3 +492,32 @@ fn what_is_read_before_the_walk_begins_keeps_to_the_share_of_a_cpu_too() {
     });
     assert!(walk.is_ok() && elapsed >= Duration::from_millis(450), "{elapsed:?}");
 }
+
+#[test]
+fn once_the_time_is_up_no_root_is_read_at_full_speed() {
+    let limits = Limits { time: Duration::from_millis(100), cores: 0.01, ..ROOMY };
+    let outcome = walk_graph(&own_process(), &limits, |context| {
+        let before = cpu_time();
+        while context.pages.word(b"a static".as_ptr() as u64).is_some() {
+            context.pages.forget_all();
+            assert!(cpu_time() - before < Duration::from_secs(1));
+        }
+        anyhow::bail!("its roots cannot be read")
+    });
+    let problem = outcome.unwrap_err();
+    assert!(problem.code == Code::PartialWalk && problem.message.contains("as it listed the roots"), "{problem}");
+}
+
+#[test]
+fn large_buffers_that_may_never_have_been_touched_are_noted() {
+    let has_note = |unprobed_bytes| {
+        let mut heap = Heap::default();
+        heap.root("ROWS", "Array");
+        let walk = walk_graph(&own_process(), &ROOMY, |context| {
+            context.pages.unprobed_bytes = unprobed_bytes;
+            Ok(Box::new(heap))
+        });
+        walk.unwrap().notes.iter().any(|note| note.message.contains("even if it was never touched"))
+    };
+    assert_eq!([0, 1 << 30].map(has_note), [false, true]);
+}

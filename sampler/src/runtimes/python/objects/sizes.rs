@@ -59,6 +59,10 @@ impl Reader<'_> {
         if bytes <= MAX_UNPROBED_BYTES {
             return Some(bytes);
         }
+        if !self.pages.can_probe() {
+            self.pages.unprobed_bytes = self.pages.unprobed_bytes.saturating_add(bytes);
+            return Some(bytes);
+        }
         let step = bytes / PROBES;
         let touched = (0..PROBES).filter(|it| !self.pages.is_absent(address + it * step + step / 2)).count() as u64;
         Some(if 2 * touched >= PROBES { bytes } else { touched * step })
