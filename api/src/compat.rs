@@ -19,7 +19,7 @@ pub fn newer_setting(settings: &Settings) -> Option<&'static str> {
     if !KINDS.contains(&settings.kind) {
         return Some("this kind");
     }
-    if matches!(settings.engine, Engine::GoMemory | Engine::Perf) {
+    if !ENGINES.contains(&settings.engine) {
         return Some("this engine");
     }
     if settings.attach.is_some() {

@@ -57,9 +57,9 @@ pub fn parse_secret_name(text: &str) -> Result<&str, Problem> {
     ))
 }
 
-/// Whether an address has a user or a password before its host.
+/// Whether an address has a user or a password before its host, or a query, which may hold a token.
 pub fn has_credentials(address: &str) -> bool {
-    address.contains('@')
+    address.contains(['@', '?'])
 }
 
 /// Where a Go process serves pprof: `6060`, or `8080/internal` for `/internal/debug/pprof/`.
@@ -77,8 +77,8 @@ impl FromStr for PprofLocation {
     fn from_str(text: &str) -> Result<Self, Problem> {
         if has_credentials(text) {
             return Err(Problem::bad_setting(format!(
-                "a password does not belong in pprof's address, which many can read. Give the port and the path alone, \
-                 and the password in a Secret that {} names, or with the plugin's --pprof-user.",
+                "a password does not belong in pprof's address, which many can read, and neither does a query. Give the \
+                 port and the path alone, and the password in a Secret that {} names, or with the plugin's --pprof-user.",
                 keys::PPROF_SECRET
             )));
         }
@@ -192,7 +192,11 @@ mod tests {
 
     #[test]
     fn a_password_is_refused_and_not_repeated() {
-        for (key, text) in [(keys::PPROF, "http://ann:sesame@localhost:6060"), (keys::PPROF_SECRET, "ann:sesame")] {
+        for (key, text) in [
+            (keys::PPROF, "http://ann:sesame@localhost:6060"),
+            (keys::PPROF, "8443/pprof?token=sesame"),
+            (keys::PPROF_SECRET, "ann:sesame"),
+        ] {
             let message = check(key, text).unwrap_err().message;
             assert!(message.contains("Secret") && !message.contains("sesame"), "{message}");
         }

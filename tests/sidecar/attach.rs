@@ -110,6 +110,7 @@ fn a_neighbour_that_is_left_alone_is_only_a_note_and_the_chart_overrules_the_opt
     ruby.tell(SPINNING_METHOD);
     let record = sidecar.done(&sidecar.start_capture("kind=threads&attach=true"));
     assert_eq!(problems_of(&record), [None, Some("no_attach")]);
+    assert!(record["targets"][1]["command"].as_str().unwrap().ends_with("node"), "{record:#}");
     assert_note(&record, "no_attach", "may not attach, because the chart forbids it");
     assert_eq!(node.log().trim(), "ready");
 }

@@ -1,7 +1,7 @@
 //! One process of any runtime: first inspected, and then attached to for as long as it is sampled.
 
 mod attached;
-mod detect;
+pub(crate) mod detect;
 mod faults;
 mod inspect;
 mod native_frames;

@@ -32,10 +32,9 @@ fn detect(pid: u32) -> Option<Detected> {
 
 /// The JVM's library, or else a launcher that has yet to load it.
 fn file_of_jvm(files: &[MappedFile]) -> Option<&MappedFile> {
-    let launcher = files.iter().find(|file| file.name() == LAUNCHER);
-    let library = files.iter().find(|file| file.name() == "libjvm.so");
-    // An interpreter that calls into Java, as Python does with JPype, can be read at no cost to the app.
-    library.filter(|_| launcher.is_some() || !has_interpreter(files)).or(launcher)
+    let named = |name| files.iter().find(|file| file.name() == name);
+    // An interpreter beside Java, as with JPype or Jep, can be read at no cost to the app.
+    named("libjvm.so").or(named(LAUNCHER)).filter(|_| !has_interpreter(files))
 }
 
 fn has_interpreter(files: &[MappedFile]) -> bool {
@@ -99,14 +98,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_jvm_is_found_in_any_launcher_but_an_interpreter() {
+    fn a_jvm_is_found_in_any_launcher_unless_the_process_has_an_interpreter() {
         let found = |paths: &[&str]| {
             let files: Vec<_> = paths.iter().map(|&path| MappedFile { address: 0, path: path.into() }).collect();
             file_of_jvm(&files).map(|file| file.name().to_owned())
         };
         assert_eq!(found(&["/usr/bin/jsvc", "/jdk/lib/server/libjvm.so"]).unwrap(), "libjvm.so");
         assert_eq!(found(&["/jdk/bin/java", "/lib/libc.so.6"]).unwrap(), "java");
-        assert_eq!(found(&["/jdk/bin/java", "/jdk/libjvm.so", "/lib/libpython3.12.so.1.0"]).unwrap(), "libjvm.so");
+        assert_eq!(found(&["/jdk/bin/java", "/jdk/libjvm.so", "/lib/libpython3.12.so.1.0"]), None);
         assert_eq!(found(&["/usr/bin/python3.12", "/jdk/lib/server/libjvm.so"]), None);
         assert_eq!(found(&["/usr/bin/javascript"]), None);
     }

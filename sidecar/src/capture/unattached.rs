@@ -58,7 +58,12 @@ impl Unattached {
     }
 
     fn reworded(targets: Vec<Target>, reword: impl Fn(Problem) -> Problem) -> Self {
-        let describe = |target: Target| Target { problem: target.problem.map(&reword), ..target };
+        // Nobody has asked for these processes, and Java's options often hold passwords.
+        let describe = |target: Target| Target {
+            command: target.command.split(' ').next().unwrap_or_default().to_owned(),
+            problem: target.problem.map(&reword),
+            ..target
+        };
         Self(targets.into_iter().take(MAX_LISTED).map(describe).map(with_short_command).collect())
     }
 }

@@ -21,14 +21,15 @@ pub struct Subject {
     pub engine: Engine,
     /// The pod has other processes of its runtime, whose ports may be among those that are tried.
     has_peers: bool,
-    /// The app has no other process that could be profiled.
+    /// The app has no other process that could be profiled without attaching.
     pub is_alone: bool,
 }
 
 impl Subject {
     pub fn new(Assignment { process, engine }: Assignment, pod: &[Process]) -> Self {
         let has_peers = pod.iter().filter(|other| other.target.runtime == process.target.runtime).count() > 1;
-        let is_rival = |other: &Process| other.target.runtime.is_some() && !other.target.ignored;
+        let is_rival =
+            |other: &Process| other.target.runtime.is_some_and(|it| !it.is_attached()) && !other.target.ignored;
         let is_alone = !pod.iter().any(|other| other.identity != process.identity && is_rival(other));
         Self { process, engine, has_peers, is_alone }
     }
