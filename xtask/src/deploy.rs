@@ -13,23 +13,30 @@ use crate::programs::Profile;
 
 pub struct Images {
     podspy: Archive,
-    apps: Vec<Archive>,
+    /// The lifecycle tests need only these, which are quick to load.
+    basic_apps: Vec<Archive>,
+    other_apps: Vec<Archive>,
 }
 
 impl Images {
     /// Packs every image that the tests use, from the programs that have been built with `profile`.
     pub fn pack(tools: &Tools, profile: Profile) -> Result<Self> {
         let product = Product { tools, profile, purpose: Purpose::Test, notices: None };
-        let mut apps = image::sample_apps(tools, Purpose::Test)?;
-        apps.extend([product.without_file_capability()?, product.delve()?]);
-        Ok(Self { podspy: product.podspy()?, apps })
+        let mut basic_apps = image::basic_apps(tools, Purpose::Test)?;
+        basic_apps.push(product.without_file_capability()?);
+        let mut other_apps = image::other_apps(tools, Purpose::Test)?;
+        other_apps.push(product.delve()?);
+        Ok(Self { podspy: product.podspy()?, basic_apps, other_apps })
     }
 }
 
 pub fn deploy(cluster: &Cluster, images: &Images) -> Result<()> {
-    for app in &images.apps {
-        if_changed(cluster, app, || cluster.load(app.path()))?;
-    }
+    load(cluster, &images.other_apps)?;
+    deploy_with_basic_apps(cluster, images)
+}
+
+pub fn deploy_with_basic_apps(cluster: &Cluster, images: &Images) -> Result<()> {
+    load(cluster, &images.basic_apps)?;
     // The tag stays the same, so Helm sees no change. Restarting first also replaces a webhook that is
     // crashing, on which Helm would wait in vain.
     if_changed(cluster, &images.podspy, || {
@@ -53,6 +60,10 @@ pub fn install_chart(cluster: &Cluster) -> Result<()> {
         describe_webhook(cluster)?;
     }
     installed.map(drop).context("the chart did not install: its pods and their logs are above")
+}
+
+fn load(cluster: &Cluster, apps: &[Archive]) -> Result<()> {
+    apps.iter().try_for_each(|app| if_changed(cluster, app, || cluster.load(app.path())))
 }
 
 /// Runs `update` unless it has succeeded on this cluster for this very image.

@@ -140,7 +140,8 @@ fn build_images(repository: Option<&str>, with_apps: bool) -> Result<()> {
     let delve = product.delve()?;
     println!("{}\n{}", podspy.path().display(), delve.path().display());
     if with_apps {
-        for app in image::sample_apps(&tools, Purpose::Publish)? {
+        let basic_apps = image::basic_apps(&tools, Purpose::Publish)?;
+        for app in basic_apps.into_iter().chain(image::other_apps(&tools, Purpose::Publish)?) {
             println!("{}", app.path().display());
         }
     }

@@ -24,13 +24,16 @@ pub(super) const PYTHON_BASE: Debian = Debian { release: "bookworm", packages: &
 
 const BUSYBOX_PROGRAMS: &[&str] = &["cat", "env", "grep", "id", "kill", "ls", "ps", "sh", "sleep", "true", "wget"];
 
-pub fn sample_apps(tools: &Tools, purpose: Purpose) -> Result<Vec<Archive>> {
+/// The apps of every test that is not about one runtime.
+pub fn basic_apps(tools: &Tools, purpose: Purpose) -> Result<Vec<Archive>> {
+    Ok(vec![rails_app(purpose)?, go_app(tools, purpose)?])
+}
+
+pub fn other_apps(tools: &Tools, purpose: Purpose) -> Result<Vec<Archive>> {
     Ok(vec![
-        rails_app(purpose)?,
         python_app(purpose)?,
         php_app(tools, purpose)?,
         node_app(tools, purpose)?,
-        go_app(tools, purpose)?,
         operator(tools, purpose)?,
         native_app(tools, purpose)?,
         java_app(tools, purpose)?,

@@ -10,7 +10,7 @@ mod product;
 #[cfg(feature = "push")]
 mod registry;
 
-pub use apps::{go_app, go_app_program, java_app, php_app, python_app, rails_app, sample_apps};
+pub use apps::{basic_apps, go_app, go_app_program, java_app, other_apps, php_app, python_app, rails_app};
 pub use archive::{Archive, Image, architecture, gzip};
 pub use destination::Destination;
 pub use layer::Layer;

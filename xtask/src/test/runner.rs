@@ -86,7 +86,7 @@ impl<'a> Runner<'a> {
         let run_on_new = |suffix: &str, filterset: &str| {
             let cluster = self.cluster.sibling(suffix);
             cluster.down()?;
-            let outcome = cluster.up().and_then(|()| deploy::deploy(&cluster, images));
+            let outcome = cluster.up().and_then(|()| deploy::deploy_with_basic_apps(&cluster, images));
             finally(outcome.and_then(|()| run_on(&cluster, filterset)), || cluster.down())
         };
         let the_rest = format!("not ({FIRST_THIRD} or {SECOND_THIRD})");
