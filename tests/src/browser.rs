@@ -129,7 +129,7 @@ impl Browser {
 
     #[track_caller]
     pub fn click(&self, selector: &str) {
-        self.post(&format!("/element/{}/click", self.find(selector)), &json!({}));
+        self.act_on(selector, "click", &json!({}));
     }
 
     /// Types `text` in place of what a field held.
@@ -141,7 +141,7 @@ impl Browser {
 
     #[track_caller]
     pub fn press(&self, selector: &str, keys: &str) {
-        self.post(&format!("/element/{}/value", self.find(selector)), &json!({"text": keys}));
+        self.act_on(selector, "value", &json!({"text": keys}));
     }
 
     /// Moves the mouse to a point of an element, from its top left corner, and clicks so many times.
@@ -211,6 +211,18 @@ impl Browser {
     #[track_caller]
     fn use_mouse(&self, steps: &[Value]) {
         self.post("/actions", &json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}));
+    }
+
+    /// A page that is drawn again may replace an element just after it was found. Nothing has been done to it then.
+    #[track_caller]
+    fn act_on(&self, selector: &str, action: &str, body: &Value) {
+        let outcome = eventually(&format!("{selector} to stay"), || {
+            let outcome = self.send("POST", &format!("/element/{}/{action}", self.find(selector)), body);
+            Some(outcome).filter(|it| !it.as_ref().is_err_and(|error| error.to_string().contains("stale element")))
+        });
+        if let Err(error) = outcome {
+            panic!("{action} on {selector} with {body}: {error}");
+        }
     }
 
     #[track_caller]

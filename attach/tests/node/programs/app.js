@@ -52,7 +52,8 @@ async function repeat(work, pauseMillis) {
 
 function spin() {
   let sum = 0;
-  while (++sum % 1e7 || !isReleased()); // spins
+  // A function of the app's own for this check would now and then be the one that is named.
+  while (++sum % 1e7 || !fs.existsSync("released")); // spins
 }
 
 /** Spins, and notes whether anything else has used Node's array of stats or its pool of small Buffers meanwhile. */
