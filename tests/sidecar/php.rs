@@ -70,8 +70,10 @@ fn a_pool_shows_nothing_while_it_is_idle_and_its_scripts_in_captures_history_and
     assert!((folded.total() as f64) < 1.5 * 99.0 * seconds, "{} samples in {seconds} s", folded.total());
     folded.assert_share_above(0.0, &[r"Shop\askIndex", "usleep"]);
 
-    let past = recall_until(&sidecar, "kind=threads&last=1s", "a dump of a request", |it| it["state"] == "done");
-    sidecar.folded(id_of(&past)).assert_share_above(0.0, &["{main}"]);
+    // A dump may catch a request before its script has begun, or after it has ended.
+    recall_until(&sidecar, "kind=threads&last=1s", "a dump of a script", |it| {
+        it["state"] == "done" && sidecar.folded(id_of(it)).share(&["{main}"]) > 0.0
+    });
     drop(load);
     // History must not answer with the last dump that had a request in it.
     recall_until(&sidecar, "kind=threads&last=1s", "an idle dump", |it| it["error"]["code"] == "idle");

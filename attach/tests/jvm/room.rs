@@ -59,7 +59,9 @@ fn beside_a_recording_of_the_apps_own_nothing_is_written_to_a_disk_that_has_fill
         let mut ours = None;
         let lost = app.take_until("duration=10m", |_| {
             ours = Some(File::open(app.path(&format!("/tmp/.podspy-{}.jfr", app.pid()))).unwrap());
+            app.signal(Signal::STOP);
             fill_disk(&app, 20);
+            app.signal(Signal::CONT);
         });
         assert_problem(&lost.err().unwrap(), Code::NoHeadroom, &["the /tmp of"]);
         assert_eq!(ours.unwrap().metadata().unwrap().len(), 0);

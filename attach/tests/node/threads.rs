@@ -73,7 +73,8 @@ fn an_inspector_that_opens_again_between_two_blocks_is_closed() {
         app.release();
         eventually("it opens again", || app.log().matches("Debugger listening").count() > openings);
         app.clean_up();
-        assert_eq!(listeners::of(app.pid()), [], "{}", app.log());
+        // The loop stays blocked, so only that clean-up can have closed it.
+        eventually("the port is closed", || listeners::of(app.pid()).is_empty());
     });
 }
 

@@ -17,6 +17,11 @@ var (
 )
 
 func startWork() {
+	// The heap profile shows the heap as of the last collection, and may miss any one entry.
+	for range cache {
+		fillCache()
+	}
+	runtime.GC()
 	go pprof.Do(context.Background(), pprof.Labels("tenant", "acme"), func(context.Context) {
 		// Resting leaves a small machine some CPU for the other pods.
 		repeat(20*time.Millisecond, hashOrders)
@@ -29,9 +34,6 @@ func startWork() {
 	for range 5 {
 		go awaitOrders(orders)
 	}
-	// The heap profile shows the heap as of the last collection.
-	fillCache()
-	runtime.GC()
 }
 
 func repeat(rest time.Duration, work func()) {

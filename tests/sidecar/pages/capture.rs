@@ -123,7 +123,7 @@ fn menus_follow_the_container_and_back_undoes_each_choice(browser: &Browser, job
     browser.type_into("#search", "burn");
     for view in ["#only.container=jobs", "#only.thread=server", "#"] {
         browser.back();
-        assert!(browser.url().ends_with(view), "{}", browser.url());
+        eventually(&format!("Back to lead to {view}"), || browser.url().ends_with(view).then_some(()));
     }
     browser.wait_for("#totals", &whole);
 }

@@ -49,6 +49,8 @@ fn assert_fits_narrow_screens(browser: &Browser, name: &str) {
         browser.photograph(&format!("{name}-{width}"));
     }
     browser.resize(LAPTOP_WIDTH);
+    // The graph lays itself out in the next frame, and moves its signposts in the one after.
+    browser.evaluate("(async () => { for (let it = 0; it < 3; it++) await new Promise(requestAnimationFrame); })()");
 }
 
 /// Tells the first page that it is out of sight, and waits until each of its three polls has stopped to wait for that

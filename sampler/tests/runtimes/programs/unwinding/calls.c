@@ -40,7 +40,8 @@ KEPT static void in_library(const char *text) {
     leaf(strcpy(copy, text));
     free(copy);
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    // The vDSO starts again if a tick falls within its read. The coarse clock's read is short enough to step through.
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
 }
 
 KEPT static void handler(int number) {
