@@ -52,6 +52,11 @@ impl Presence {
     }
 }
 
+/// Whether the scheduler chose the moment of the current step, and not the sampler's timer.
+pub fn was_held_up() -> bool {
+    wake::last_wait_nanos().is_some_and(|nanos| nanos >= MIN_LATE_NANOS)
+}
+
 /// The scheduler's files for one thread.
 pub struct Probe {
     schedstat: ProcFile,

@@ -48,6 +48,8 @@ struct Wake {
     before_sleep: Option<RunCounters>,
     /// This is missing unless the current step began with a sleep.
     arrival: Option<Arrival>,
+    /// For how long the sampler waited before the last step, if that began with a sleep.
+    earlier_wait_nanos: Option<u64>,
     wants_other_cpu: bool,
     has_one_cpu: bool,
     steps_since_move: u32,
@@ -62,7 +64,10 @@ struct Arrival {
 
 /// Is called first thing after the sampler's sleep.
 pub fn begin_step() {
-    WAKE.with_borrow_mut(|wake| wake.arrival = wake.read_arrival());
+    WAKE.with_borrow_mut(|wake| {
+        wake.earlier_wait_nanos = wake.arrival.as_ref().map(|arrival| arrival.handover.waited_nanos);
+        wake.arrival = wake.read_arrival();
+    });
 }
 
 /// Is called last thing before the sampler sleeps until `due`.
@@ -99,6 +104,11 @@ pub fn waited_nanos() -> Option<u64> {
     WAKE.with_borrow(|wake| Some(wake.arrival.as_ref()?.handover.waited_nanos))
 }
 
+/// Like [`waited_nanos`], but a step that follows another with no sleep between has that one's wait.
+pub fn last_wait_nanos() -> Option<u64> {
+    waited_nanos().or_else(|| WAKE.with_borrow(|wake| wake.earlier_wait_nanos))
+}
+
 /// Notes that this step had to wait for a thread of the app, or could not use what it saw from the app's own CPU.
 pub fn ask_for_other_cpu() {
     WAKE.with_borrow_mut(|wake| wake.wants_other_cpu = true);
@@ -116,6 +126,7 @@ impl Wake {
             sched: ProcFile::new("/proc/thread-self/sched".to_owned()),
             before_sleep: None,
             arrival: None,
+            earlier_wait_nanos: None,
             wants_other_cpu: false,
             has_one_cpu: false,
             steps_since_move: MIN_STEPS_BETWEEN_MOVES,

@@ -159,6 +159,8 @@ pub struct Sample {
     pub dropped: u64,
     /// Whether one of the process's threads put the sample off, by keeping the sampler's CPU.
     pub is_late: bool,
+    /// Whether the sampler had to wait for its CPU, behind whoever had it.
+    pub was_held_up: bool,
     /// All the stacks since the last sample, if the kernel takes them by itself.
     pub batch: Option<Batch>,
 }

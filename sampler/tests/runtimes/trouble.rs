@@ -13,6 +13,7 @@ use crate::sampling::Sampling;
 use crate::split;
 
 const BUSY_THREADS_PER_CPU: usize = 4;
+const NEIGHBOURS_PER_CPU: usize = 3;
 /// By this time an interpreter is loaded, but not yet set up.
 const RUN_BEFORE_HOLD: Duration = Duration::from_millis(2);
 const HOLD: Duration = Duration::from_millis(1500);
@@ -26,6 +27,8 @@ pub enum Trouble {
     Crowded,
     /// They do, and the sampler is asked for more samples than its share of a CPU pays for.
     Overloaded,
+    /// The program and the sampler share two CPUs with strangers that never sleep, and so give way only at the kernel's tick.
+    Neighbours,
     /// The program and the sampler share one CPU.
     SingleCpu,
     /// They share one CPU, on which the sampler weighs little.
@@ -48,7 +51,7 @@ impl Trouble {
             Self::Overloaded => true,
             Self::SingleCpu => !lets_sampler_in,
             Self::Outweighed => !lets_sampler_in || mode == "requests",
-            Self::None | Self::Crowded | Self::Throttled(_) | Self::SlowStart => false,
+            Self::None | Self::Crowded | Self::Neighbours | Self::Throttled(_) | Self::SlowStart => false,
         }
     }
 }
@@ -56,6 +59,7 @@ impl Trouble {
 /// Copies of `split` that are in trouble. The calling thread, which samples them, shares their CPUs from now on.
 pub struct Scene {
     pub programs: Vec<Program>,
+    neighbours: Vec<Program>,
     cgroup: Option<Cgroup>,
 }
 
@@ -64,13 +68,18 @@ impl Scene {
         let copies = match trouble {
             Trouble::None | Trouble::Throttled(_) | Trouble::SlowStart => 1,
             Trouble::Crowded | Trouble::Overloaded => BUSY_THREADS_PER_CPU * keep_to_cpus(2),
+            Trouble::Neighbours => keep_to_cpus(2),
             Trouble::SingleCpu | Trouble::Outweighed => keep_to_cpus(1),
         };
         let start = if trouble == Trouble::SlowStart { start_and_hold } else { Program::spawn };
         let programs = (0..copies).map(|_| start(&mut split::command(runtime, mode))).collect();
-        let mut scene = Self { programs, cgroup: None };
+        let mut scene = Self { programs, neighbours: Vec::new(), cgroup: None };
         match trouble {
             Trouble::Throttled(cores) => scene.throttle(cores),
+            Trouble::Neighbours => {
+                let spin = |_| Program::launch(Command::new("sh").args(["-c", "while :; do :; done"]));
+                scene.neighbours = (0..NEIGHBOURS_PER_CPU * copies).map(spin).collect();
+            }
             Trouble::Outweighed => setpriority_process(None, SIDECARS_NICENESS).unwrap(),
             Trouble::None | Trouble::Crowded | Trouble::Overloaded | Trouble::SingleCpu | Trouble::SlowStart => {}
         }
@@ -99,6 +108,7 @@ impl Scene {
 impl Drop for Scene {
     fn drop(&mut self) {
         self.programs.clear();
+        self.neighbours.clear();
         for (_, folder) in self.cgroup.iter().flat_map(Cgroup::folders) {
             // Two controllers may share one folder.
             let _ = fs::remove_dir(folder);

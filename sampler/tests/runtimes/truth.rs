@@ -148,7 +148,7 @@ fn rate_for(trouble: Trouble, mode: &str) -> u32 {
         (Trouble::Crowded, "wall") => 49,
         (_, "wall") => 499,
         (Trouble::SingleCpu, "longer_requests") | (Trouble::Outweighed, _) => 99,
-        (Trouble::Crowded, _) | (_, "requests" | "longer_requests") => 299,
+        (Trouble::Crowded | Trouble::Neighbours, _) | (_, "requests" | "longer_requests") => 299,
         _ => 997,
     }
 }
@@ -307,12 +307,17 @@ fn cpu_of_requests_that_are_too_short_to_sample_exactly_says_so() {
 
 #[test]
 fn cpu_with_more_threads_than_cpus() {
-    assert_true(Trouble::Crowded, "busy", &[RUBY, PHP, FREE_THREADED]);
+    assert_true(Trouble::Crowded, "busy", &[RUBY, FREE_THREADED]);
 }
 
 #[test]
 fn cpu_of_short_requests_with_more_threads_than_cpus() {
     assert_true(Trouble::Crowded, "requests", &[PYTHON]);
+}
+
+#[test]
+fn cpu_beside_neighbours_that_never_sleep() {
+    assert_true(Trouble::Neighbours, "busy", &[PHP]);
 }
 
 #[test]

@@ -3,6 +3,9 @@
 //! A thread that is seen from another CPU is seen at a moment that it had no say in. So is one that the sampler's timer
 //! pushed aside, provided that the timer can do so at any moment. A sampler that weighs little beside the app manages
 //! it only early in the app's time slices, and so early in each request. Its late arrivals give that away.
+//!
+//! A sampler that had to wait for its CPU often gets it at the kernel's tick. All CPUs tick at once, so the thread on
+//! another has then often just begun its time slice. Such stacks had half of their samples in a quarter of the work.
 
 use podspy_api::{Code, Problem};
 
@@ -23,7 +26,7 @@ const MAX_UNNOTED_SHARE: f64 = 0.03;
 const UNSEEN_NANOS_PER_BURST: u64 = 40_000;
 
 pub struct Bias {
-    /// The running share of each vantage among the encounters.
+    /// The running share of each vantage among the encounters. Those of a sampler that was held up are the rest.
     other_cpu: f64,
     displaced: f64,
     preempted: f64,
@@ -49,7 +52,7 @@ impl Bias {
         let is_preempted =
             |thread: &Thread| thread.is_on_cpu && !thread.is_native && thread.vantage == Vantage::Preempted;
         if sample.is_late && !sample.threads.iter().any(is_preempted) {
-            self.encounter(Vantage::Preempted);
+            self.encounter(Some(Vantage::Preempted));
         }
     }
 
@@ -60,16 +63,17 @@ impl Bias {
     }
 
     /// Whether the stack of a thread that is on a CPU is to be counted.
-    pub fn admits(&mut self, thread: &Thread) -> bool {
-        self.encounter(thread.vantage);
-        let (is_sound, has_better) = match thread.vantage {
-            Vantage::OtherCpu => (true, false),
-            Vantage::Displaced => {
+    pub fn admits(&mut self, thread: &Thread, was_held_up: bool) -> bool {
+        let vantage = Some(thread.vantage).filter(|&vantage| !(was_held_up && vantage == Vantage::OtherCpu));
+        self.encounter(vantage);
+        let (is_sound, has_better) = match vantage {
+            Some(Vantage::OtherCpu) => (true, false),
+            Some(Vantage::Displaced) => {
                 let has_choice = self.other_cpu >= MIN_USABLE_SHARE;
                 let max_late_share = if has_choice { MAX_LATE_SHARE_WITH_CHOICE } else { MAX_LATE_SHARE };
                 (self.preempted < max_late_share * (self.preempted + self.displaced), has_choice)
             }
-            Vantage::Preempted => (false, self.other_cpu + self.displaced >= MIN_USABLE_SHARE),
+            Some(Vantage::Preempted) | None => (false, self.other_cpu + self.displaced >= MIN_USABLE_SHARE),
         };
         if !is_sound && has_better {
             return false;
@@ -82,9 +86,9 @@ impl Bias {
     pub fn note(&self) -> Option<Problem> {
         let Counts { samples, doubtful_samples, cpu_nanos, bursts } = self.counts;
         let message = if doubtful_samples as f64 > MAX_UNNOTED_SHARE * samples as f64 {
-            "the sidecar had to share the app's CPU, and could not choose when to take its samples. The total is right, \
-             but shares within a few milliseconds of work may be far off, and calls that enter the kernel too wide. A \
-             larger CPU request for the sidecar helps, and so does a node with more CPUs."
+            "the sidecar had to share the app's CPU or wait for one, and could not choose when to take its samples. The \
+             total is right, but shares within a few milliseconds of work may be far off, and calls that enter the kernel \
+             too wide. A larger CPU request for the sidecar helps, and so does a node with more CPUs."
         } else if (bursts * UNSEEN_NANOS_PER_BURST) as f64 > MAX_UNNOTED_SHARE * cpu_nanos as f64 {
             "the app's threads run for only about a millisecond at a time, or less. The CPU time of the calls in which \
              they sleep and wake is too brief to sample exactly, so those calls may be too narrow or too wide."
@@ -98,14 +102,14 @@ impl Bias {
         self.counts = Counts::default();
     }
 
-    fn encounter(&mut self, vantage: Vantage) {
+    fn encounter(&mut self, vantage: Option<Vantage>) {
         let shares = [
             (&mut self.other_cpu, Vantage::OtherCpu),
             (&mut self.displaced, Vantage::Displaced),
             (&mut self.preempted, Vantage::Preempted),
         ];
         for (share, of) in shares {
-            *share += (f64::from(vantage == of) - *share) / SMOOTHING;
+            *share += (f64::from(vantage == Some(of)) - *share) / SMOOTHING;
         }
     }
 }
@@ -118,8 +122,9 @@ mod tests {
     /// Meets the vantages in turn for a long time. Returns which the last round admitted, and whether there is a note.
     fn settle(round: &[Vantage]) -> (Vec<bool>, bool) {
         let mut bias = Bias::new();
-        let mut admit_round =
-            || round.iter().map(|&vantage| bias.admits(&Thread { vantage, ..Thread::new(1, "".into()) })).collect();
+        let mut admit_round = || {
+            round.iter().map(|&vantage| bias.admits(&Thread { vantage, ..Thread::new(1, "".into()) }, false)).collect()
+        };
         let admitted = (0..500).map(|_| admit_round()).last().unwrap();
         (admitted, bias.note().is_some())
     }
@@ -134,6 +139,17 @@ mod tests {
     }
 
     #[test]
+    fn what_a_sampler_sees_after_it_was_held_up_counts_only_if_it_is_hardly_ever_prompt() {
+        let settle = |late_per_prompt: usize| {
+            let (mut bias, thread) = (Bias::new(), Thread::new(1, "".into()));
+            let turns = (0..2000).map(|turn| turn % (late_per_prompt + 1) > 0);
+            let late_ones = turns.filter(|&was_held_up| bias.admits(&thread, was_held_up) && was_held_up).count();
+            (late_ones > 0, bias.note().is_some())
+        };
+        assert_eq!([3, 30].map(settle), [(false, false), (true, true)]);
+    }
+
+    #[test]
     fn a_timer_that_is_now_and_then_late_is_used_only_if_there_is_no_other_cpu() {
         let round = |others: usize| [vec![OtherCpu; others], vec![Preempted], vec![Displaced; 19]].concat();
         let is_last_admitted = |others| settle(&round(others)).0.pop().unwrap();
@@ -144,7 +160,7 @@ mod tests {
     fn short_bursts_of_work_are_noted_from_any_cpu() {
         let has_note = |vantage, burst_micros: u64| {
             let mut bias = Bias::new();
-            bias.admits(&Thread { vantage, ..Thread::new(1, "".into()) });
+            bias.admits(&Thread { vantage, ..Thread::new(1, "".into()) }, false);
             bias.add_work(burst_micros * 1000 * 1000, 1000);
             bias.note().is_some()
         };

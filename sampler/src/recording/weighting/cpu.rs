@@ -14,7 +14,7 @@ use super::cpu_scaling::{Corrections, CpuScaling};
 use crate::os::wake;
 use crate::recording::builder::{ProcessWriter, ProfileBuilder};
 use crate::recording::per_thread::PerThread;
-use crate::sample::{Sample, Thread};
+use crate::sample::{Sample, Thread, Vantage};
 
 /// A sample that was held up for long says no more than any other, so one gap counts as at most this many usual ones.
 const MAX_GAPS_PER_SAMPLE: u64 = 8;
@@ -110,9 +110,11 @@ impl Cpu {
                 continue;
             }
             // A native thread has only one frame, so it makes no difference where it was seen.
-            if !thread.is_native && !self.bias.admits(thread) {
-                // If the sampler stayed, it would turn down every stack for seconds, and miss whatever ran then.
-                wake::ask_for_other_cpu();
+            if !thread.is_native && !self.bias.admits(thread, sample.was_held_up) {
+                // If the sampler stayed on the app's CPU, it would turn down every stack for seconds, and miss whatever ran then.
+                if thread.vantage != Vantage::OtherCpu {
+                    wake::ask_for_other_cpu();
+                }
                 continue;
             }
             let tick = context.interval.clamp(self.period, MAX_GAPS_PER_SAMPLE as u32 * self.period);
