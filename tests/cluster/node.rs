@@ -49,7 +49,7 @@ fn express_is_profiled_after_the_opt_in_and_left_with_no_inspector() {
 }
 
 /// 9229 is 240D, and 0A is the state of a listener.
-fn has_inspector(web: &Pod) -> bool {
+pub fn has_inspector(web: &Pod) -> bool {
     web.exec(&["cat", "/proc/net/tcp"]).ok().contains(":240D 00000000:0000 0A")
 }
 

@@ -32,9 +32,27 @@ impl Sidecar {
             if stop.run_until_cancelled(sleep(delay)).await.is_none() {
                 return self.stop(record.id).await;
             }
-            record = self.record(record.id).await?;
+            record = match self.record(record.id).await {
+                Err(problem) => return Err(self.with_leftovers(&record, problem).await),
+                Ok(newer) => newer,
+            };
             max_delay = MAX_POLL_INTERVAL;
         }
         Ok(record)
+    }
+
+    /// Nothing starts an ephemeral container again, so one that was killed cannot clean up after itself.
+    async fn with_leftovers(&self, record: &Record, problem: Problem) -> Problem {
+        let was_killed =
+            async || self.cluster().refresh(&self.pod).await.is_ok_and(|it| it.was_killed(&self.container));
+        if !(self.is_ephemeral() && record.settings.may_attach() && was_killed().await) {
+            return problem;
+        }
+        problem.reworded(|cause| {
+            format!(
+                "{cause} It may have left Node's inspector open, or a file in a JVM's /tmp. To be sure that neither \
+                 stays, capture once more with --attach --kind threads."
+            )
+        })
     }
 }

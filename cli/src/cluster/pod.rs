@@ -175,6 +175,12 @@ impl Pod {
         self.waiting_reason(container).is_some_and(|reason| reason.contains("Image"))
     }
 
+    /// Whether the container was ended by SIGKILL, as for want of memory.
+    pub fn was_killed(&self, container: &str) -> bool {
+        let end = self.container_state(container).and_then(|state| state.terminated.as_ref());
+        end.is_some_and(|end| end.exit_code == 137)
+    }
+
     /// Says why one of podspy's own containers has ended or cannot start, if that is so.
     pub fn container_failure(&self, name: &str) -> Option<Problem> {
         let state = self.container_state(name)?;

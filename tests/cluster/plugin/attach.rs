@@ -7,6 +7,7 @@ use podspy_tests::{Namespace, Plugin, Pod, assert_contains, eventually};
 use serde_json::{Value, json};
 
 use super::ephemeral_containers;
+use crate::node::has_inspector;
 
 /// The work is native, since V8 may credit a loop that it has optimised to the caller.
 const SCRIPT: &str = "const { pbkdf2Sync } = require('node:crypto'); function spinForever() { \
@@ -86,6 +87,7 @@ fn an_app_of_root_is_attached_to_from_a_container_with_only_sys_ptrace() {
     assert_contains(&captured.stderr, "as root like the app, with no capability but SYS_PTRACE");
     assert_contains(&captured.ok(), "thread=main");
     assert_eq!(privileges(&web), least);
+    a_killed_container_leaves_nothing_that_the_next_capture_does_not_remove(&plugin, &web);
 
     // Tomcat takes long to start.
     if std::env::var_os("PODSPY_ALL_VERSIONS").is_some() {
@@ -95,4 +97,20 @@ fn an_app_of_root_is_attached_to_from_a_container_with_only_sys_ptrace() {
         assert_eq!(privileges(&shop), least);
         assert_eq!(shop.get()["status"]["containerStatuses"][0]["restartCount"], 0);
     }
+}
+
+fn a_killed_container_leaves_nothing_that_the_next_capture_does_not_remove(plugin: &Plugin, web: &Pod) {
+    let openings = || web.logs("app").matches("Debugger listening").count();
+    let before = openings();
+    let capturing = plugin.start("capture web --attach -d 5m");
+    eventually("the inspector to open", || (openings() > before).then_some(()));
+    let supervisor = web.processes().into_iter().find(|process| process.command == "/podspy-sidecar").unwrap();
+    web.exec(&["kill", "-KILL", &supervisor.pid.to_string()]).ok();
+    assert_contains(&capturing.finish().refusal(), "capture once more with --attach --kind threads");
+
+    assert_contains(&plugin.run(DUMP).ok(), "thread=main");
+    eventually("no inspector and no file to be left", || {
+        (!has_inspector(web) && web.exec(&["ls", "-A", "/dev/shm"]).ok().trim().is_empty()).then_some(())
+    });
+    assert_eq!(web.get()["status"]["containerStatuses"][0]["restartCount"], 0);
 }
