@@ -97,6 +97,22 @@ fn allocs_and_mutex_have_the_totals_of_the_jdks_tool() {
     }
 }
 
+#[test]
+fn neither_a_carrier_nor_a_later_part_brings_what_was_allocated_before() {
+    let scenes = "allocatedEarly allocatedEarlyVirtually";
+    let mut app = App::start(NEWEST, &format!("{CHEAP} -Xmn8m -Djdk.virtualThreadScheduler.parallelism=1"), scenes);
+    let threads = ["early bird", "virtual threads"];
+    let has_both = |it: &Taken| threads.iter().all(|thread| under(&it.profile, thread, "").0 >= 3);
+    let mut captures = vec![take_enough(&app, "allocs", has_both)];
+    // A part lasts 30 s.
+    captures.extend(wants_all_versions().then(|| app.take("allocs,duration=33s").unwrap()));
+    for Taken { profile, .. } in captures {
+        let bytes = threads.map(|thread| under(&profile, thread, "").1);
+        assert!(bytes.iter().all(|bytes| (1e5..8e8).contains(bytes)), "{bytes:?}");
+    }
+    app.assert_unharmed();
+}
+
 /// The number of the events and their bytes, without the weight of each thread's first sample.
 fn allocations(events: &[Value]) -> (i64, i64) {
     let mut samples: Vec<_> = of_type(events, "jdk.ObjectAllocationSample").collect();

@@ -61,12 +61,17 @@ impl Account {
     }
 }
 
+/// Whether the thread is of the pool that runs virtual threads, or of another that has such names.
+pub fn is_carrier(times: &Times) -> bool {
+    is_among(&times.name, CARRIER_THREADS)
+}
+
 pub fn add(resolver: &mut Resolver<'_>, chunks: &[Chunk<'_>], spent: &Spent, tick: Duration, seen: &mut Coverage) {
     let samples = || events(chunks).filter(|event| event.type_name() == EXECUTION_SAMPLE);
     let is_virtual = |sample: Value<'_>| sample.get("sampledThread").is_some_and(|thread| thread.is_true("virtual"));
     let has_virtual_threads = samples().any(is_virtual);
     // Threads that have ended share the account `None` with virtual threads and their carriers.
-    let has_own_account = |times: &Times| !(has_virtual_threads && is_among(&times.name, CARRIER_THREADS));
+    let has_own_account = |times: &Times| !(has_virtual_threads && is_carrier(times));
     let key = |tid: Option<u32>| tid.filter(|tid| spent.threads.get(tid).is_some_and(has_own_account));
     let key_of = |sample: Value<'_>| key(sample.get("sampledThread").and_then(tid_of));
 

@@ -4,6 +4,7 @@ mod cpu;
 mod resolver;
 mod tick;
 
+use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -32,8 +33,6 @@ pub struct Weights {
     /// How long the parts so far have lasted.
     pub recorded: Duration,
     pub coverage: Coverage,
-    /// The threads that have had a sample of their allocations.
-    allocating_threads: HashSet<i64>,
     /// The sum of the allocations' weights, and that of their squares.
     allocated: (f64, f64),
 }
@@ -52,7 +51,6 @@ impl Weights {
             builder: Builder::new(Profile::new(columns.map(|(name, unit)| ValueType::new(name, unit)).into())),
             recorded: Duration::ZERO,
             coverage: Coverage::default(),
-            allocating_threads: HashSet::new(),
             allocated: (0.0, 0.0),
         }
     }
@@ -67,11 +65,11 @@ impl Weights {
         self.recorded = span.end;
         let mut resolver = Resolver::new(&mut self.builder, first.start_unix_nanos, span);
         match self.kind {
-            Kind::Allocs => add_allocations(&mut resolver, chunks, &mut self.allocating_threads, &mut self.allocated),
+            Kind::Allocs => add_allocations(&mut resolver, chunks, spent, &mut self.allocated),
             Kind::Mutex => add_waits(&mut resolver, chunks),
             _ => {
                 let counted = self.has_one_period.then(|| tick::counted(chunks, spent)).flatten();
-                let tick = counted.unwrap_or_else(|| tick::estimated(spent, self.period)).max(self.period);
+                let tick = tick::choose(counted, spent, self.period);
                 cpu::add(&mut resolver, chunks, spent, tick, &mut self.coverage);
             }
         }
@@ -101,25 +99,33 @@ fn class_in(event: Value<'_>, field: &str) -> Option<String> {
     Some(class_name(&event.get(field)?.text("name")?))
 }
 
-/// Each stack ends in the class that was allocated.
-fn add_allocations(resolver: &mut Resolver<'_>, chunks: &[Chunk<'_>], seen: &mut HashSet<i64>, sums: &mut (f64, f64)) {
-    // A sample weighs what its thread has allocated since the sample before. A thread's first one has no such bound.
-    let thread_of = |event: Value<'_>| event.get("eventThread").and_then(|it| it.number("javaThreadId")).unwrap_or(0);
-    // The weights of virtual threads are their carriers', and most of them have only one sample.
-    let is_virtual = |event: Value<'_>| event.get("eventThread").is_some_and(|thread| thread.is_true("virtual"));
+/// The samples that reach back before this part. A sample weighs what its thread has allocated since the sample before,
+/// and each recording begins that count at the thread's start.
+fn first_samples(chunks: &[Chunk<'_>], spent: &Spent) -> HashSet<usize> {
     let mut firsts = HashMap::new();
-    for event in events(chunks).filter(|event| event.type_name() == ALLOCATION_SAMPLE && !is_virtual(*event)) {
-        let place = (event.number("startTime"), event.identity());
-        if !seen.contains(&thread_of(event)) && firsts.len() < MAX_THREADS {
-            firsts.entry(thread_of(event)).and_modify(|first| *first = place.min(*first)).or_insert(place);
+    let mut of_virtual_threads = Vec::new();
+    for event in events(chunks).filter(|event| event.type_name() == ALLOCATION_SAMPLE) {
+        let (thread, place) = (event.get("eventThread"), (event.number("startTime"), event.identity()));
+        if thread.is_some_and(|thread| thread.is_true("virtual")) {
+            of_virtual_threads.push((Reverse(event.number("weight")), event.identity()));
+        } else if firsts.len() < MAX_THREADS {
+            let first = firsts.entry(thread.and_then(|thread| thread.number("javaThreadId"))).or_insert(place);
+            *first = place.min(*first);
         }
     }
-    seen.extend(firsts.keys().take(MAX_THREADS.saturating_sub(seen.len())));
+    // The count is the carrier's, which a sample does not name. So the heaviest are taken for the carriers' first.
+    let carriers = spent.threads.values().filter(|times| cpu::is_carrier(times) && !times.ran.is_zero()).count();
+    of_virtual_threads.sort_unstable();
+    let of_carriers = of_virtual_threads.into_iter().take(carriers).map(|(_, identity)| identity);
+    firsts.into_values().map(|(_, identity)| identity).chain(of_carriers).collect()
+}
 
+/// Each stack ends in the class that was allocated.
+fn add_allocations(resolver: &mut Resolver<'_>, chunks: &[Chunk<'_>], spent: &Spent, sums: &mut (f64, f64)) {
+    let firsts = first_samples(chunks, spent);
     for event in events(chunks) {
-        let is_first = || firsts.get(&thread_of(event)).is_some_and(|(_, first)| *first == event.identity());
         let bytes = match event.type_name() {
-            ALLOCATION_SAMPLE if is_first() => Some(0),
+            ALLOCATION_SAMPLE if firsts.contains(&event.identity()) => Some(0),
             ALLOCATION_SAMPLE => event.number("weight"),
             ALLOCATION_IN_NEW_TLAB => event.number("tlabSize"),
             ALLOCATION_OUTSIDE_TLAB => event.number("allocationSize"),

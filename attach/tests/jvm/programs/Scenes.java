@@ -197,17 +197,29 @@ public class Scenes {
     /** Allocates a gigabyte before any capture, and little from then on. */
     static void allocatedEarly() throws Exception {
         CyclicBarrier done = new CyclicBarrier(2);
-        start("early bird", () -> {
-            for (int count = 0; count < 4096; count++) {
-                garbage = new byte[256 << 10];
-            }
-            done.await();
-            while (true) {
-                garbage = new byte[64 << 10];
-                Thread.sleep(10);
-            }
-        });
+        start("early bird", () -> allocateMuchAndThenLittle(done));
         done.await();
+    }
+
+    static void allocatedEarlyVirtually() throws Exception {
+        CyclicBarrier done = new CyclicBarrier(2);
+        Runnable task = new java.util.concurrent.FutureTask<>(() -> {
+            allocateMuchAndThenLittle(done);
+            return null;
+        });
+        Thread.class.getMethod("startVirtualThread", Runnable.class).invoke(null, task);
+        done.await();
+    }
+
+    static void allocateMuchAndThenLittle(CyclicBarrier done) throws Exception {
+        for (int count = 0; count < 4096; count++) {
+            garbage = new byte[256 << 10];
+        }
+        done.await();
+        while (true) {
+            garbage = new byte[64 << 10];
+            Thread.sleep(10);
+        }
     }
 
     /** Collects without end once JFR records. JFR's first start would take very long beside that. */
