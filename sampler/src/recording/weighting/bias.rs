@@ -26,10 +26,14 @@ const MAX_UNNOTED_SHARE: f64 = 0.03;
 const UNSEEN_NANOS_PER_BURST: u64 = 40_000;
 
 pub struct Bias {
-    /// The running share of each vantage among the encounters. Those of a sampler that was held up are the rest.
+    /// The running share of each vantage among the encounters, apart from those of a sampler that was held up.
     other_cpu: f64,
     displaced: f64,
     preempted: f64,
+    /// The running shares of the encounters in which it was on time, and held up. They begin with no assumption, since a
+    /// starved sampler may have only a few encounters in all.
+    prompt: f64,
+    held_up: f64,
     counts: Counts,
 }
 
@@ -44,7 +48,7 @@ struct Counts {
 
 impl Bias {
     pub fn new() -> Self {
-        Self { other_cpu: 0.25, displaced: 0.0, preempted: 0.0, counts: Counts::default() }
+        Self { other_cpu: 0.25, displaced: 0.0, preempted: 0.0, prompt: 0.0, held_up: 0.0, counts: Counts::default() }
     }
 
     /// Takes note of a sample for which the sampler had to wait until a thread slept.
@@ -73,7 +77,8 @@ impl Bias {
                 let max_late_share = if has_choice { MAX_LATE_SHARE_WITH_CHOICE } else { MAX_LATE_SHARE };
                 (self.preempted < max_late_share * (self.preempted + self.displaced), has_choice)
             }
-            Some(Vantage::Preempted) | None => (false, self.other_cpu + self.displaced >= MIN_USABLE_SHARE),
+            Some(Vantage::Preempted) => (false, self.other_cpu + self.displaced >= MIN_USABLE_SHARE),
+            None => (false, self.prompt >= MIN_USABLE_SHARE * (self.prompt + self.held_up)),
         };
         if !is_sound && has_better {
             return false;
@@ -104,12 +109,14 @@ impl Bias {
 
     fn encounter(&mut self, vantage: Option<Vantage>) {
         let shares = [
-            (&mut self.other_cpu, Vantage::OtherCpu),
-            (&mut self.displaced, Vantage::Displaced),
-            (&mut self.preempted, Vantage::Preempted),
+            (&mut self.other_cpu, vantage == Some(Vantage::OtherCpu)),
+            (&mut self.displaced, vantage == Some(Vantage::Displaced)),
+            (&mut self.preempted, vantage == Some(Vantage::Preempted)),
+            (&mut self.prompt, matches!(vantage, Some(Vantage::OtherCpu | Vantage::Displaced))),
+            (&mut self.held_up, vantage.is_none()),
         ];
-        for (share, of) in shares {
-            *share += (f64::from(vantage == Some(of)) - *share) / SMOOTHING;
+        for (share, is_this_one) in shares {
+            *share += (f64::from(is_this_one) - *share) / SMOOTHING;
         }
     }
 }
@@ -147,6 +154,7 @@ mod tests {
             (late_ones > 0, bias.note().is_some())
         };
         assert_eq!([3, 30].map(settle), [(false, false), (true, true)]);
+        assert!(Bias::new().admits(&Thread::new(1, "".into()), true), "it may never be prompt");
     }
 
     #[test]
