@@ -1,5 +1,7 @@
 //! Profiling Express in a cluster of workers under `npm start`, from end to end.
 
+use std::collections::HashMap;
+
 use podspy_tests::manifest::{self, APP_CONTAINER, NODE_PORT};
 use podspy_tests::{Namespace, Pod, Sidecar, assert_contains, assert_note, eventually};
 use serde_json::{Value, json};
@@ -57,7 +59,19 @@ fn get(web: &Pod, path: &str) -> String {
     web.exec(&["wget", "-qO-", &format!("http://127.0.0.1:{NODE_PORT}{path}")]).ok()
 }
 
+/// The CPU time that both workers have measured so far. New connections go to them in turn.
+fn measured(web: &Pod) -> [f64; 2] {
+    let mut workers = HashMap::new();
+    eventually("both workers to answer", || {
+        let truth: Value = serde_json::from_str(&get(web, "/truth")).unwrap();
+        workers.insert(truth["pid"].to_string(), truth);
+        (workers.len() == 2).then_some(())
+    });
+    FUNCTIONS.map(|function| workers.values().map(|truth| truth[function].as_f64().unwrap()).sum())
+}
+
 fn shares_are_those_that_the_app_measures(web: &Pod, sidecar: &Sidecar) {
+    let before = measured(web);
     let mut samples = [0.0; 2];
     while samples.iter().sum::<f64>() < SAMPLES {
         let id = sidecar.capture("duration=3s&rate=1000&attach=true");
@@ -67,9 +81,9 @@ fn shares_are_those_that_the_app_measures(web: &Pod, sidecar: &Sidecar) {
             *total += folded.share(&[function]) * record["samples"].as_f64().unwrap();
         }
     }
-    let truth: Value = serde_json::from_str(&get(web, "/truth")).unwrap();
+    let after = measured(web);
     let share = |[first, second]: [f64; 2]| first / (first + second);
-    let (sampled, truth) = (share(samples), share(FUNCTIONS.map(|function| truth[function].as_f64().unwrap())));
+    let (sampled, truth) = (share(samples), share([0, 1].map(|at| after[at] - before[at])));
     println!("{} has {sampled:.3} of the samples, and {truth:.3} by the app's clock", FUNCTIONS[0]);
     assert!((sampled - truth).abs() <= 0.05);
 }

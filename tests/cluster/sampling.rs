@@ -1,7 +1,7 @@
 //! Profiling Python from end to end, and reading an app of another user.
 
 use podspy_tests::manifest::{self, PYTHON_HOT_FUNCTION, SPINNING_METHOD, cpu_limited, spinning_ruby};
-use podspy_tests::{Namespace, assert_contains, assert_note, items};
+use podspy_tests::{Namespace, assert_contains, assert_note, eventually, items};
 use serde_json::json;
 
 #[test]
@@ -13,10 +13,12 @@ fn gunicorns_workers_are_followed_as_they_are_replaced() {
     pod["spec"]["containers"][0]["env"] = json!([{"name": "GUNICORN_CMD_ARGS", "value": arguments}]);
     let search = namespace.start(&pod);
     let sidecar = search.sidecar();
-    let dump = sidecar.profile(&search.request_capture("threads"), "text").text();
-    let blocked = dump.lines().filter(|line| line.contains("state=blocked ") && line.contains("thread=MainThread"));
-    let counts = blocked.map(|line| line.split(' ').next().unwrap().parse::<u32>().unwrap());
-    assert_eq!(counts.sum::<u32>(), 3, "{dump}");
+    eventually("the master and both workers to wait", || {
+        let dump = sidecar.profile(&search.request_capture("threads"), "text").text();
+        let blocked = dump.lines().filter(|line| line.contains("state=blocked ") && line.contains("thread=MainThread"));
+        let counts = blocked.map(|line| line.split(' ').next().unwrap().parse::<u32>().unwrap());
+        (counts.sum::<u32>() == 3).then_some(())
+    });
 
     namespace.send_load_to(&search);
     let id = sidecar.start_capture("duration=5m");

@@ -91,6 +91,7 @@ fn at_the_pods_end_a_running_capture_and_the_apps_exit_are_sent() {
     let collector = Collector::new();
     collector.listen(&pod);
     pod.annotate("podspy/when", "exit");
+    pod.annotate("podspy/history", "1m,rate=49");
     let sidecar = pod.start_sidecar(collector.sidecar());
     let app = pod.start(Spec::ruby(&[SPINNING_METHOD]));
     pod.start(Spec::python(&[]).named("helper"));

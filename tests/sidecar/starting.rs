@@ -55,6 +55,7 @@ fn an_app_that_is_held_in_its_start_up_gets_its_captures_its_history_and_its_rul
         let pod = Pod::new();
         let collector = Collector::new();
         collector.listen(&pod);
+        pod.annotate("podspy/history", "1m,rate=49");
         // The start rule's patience and the exit rule's look-back must outlast the test on a slow machine too.
         let sidecar = pod.start_sidecar(collector.sidecar().speedup(4).env("PODSPY_WHEN", format!("{START}; exit")));
         let app = pod.start(interpreter.worker(&[SPINNING_METHOD]).env("LD_PRELOAD", &hold).probe(Probe::None));

@@ -34,7 +34,7 @@ function serve() {
     const steps = Math.random() < 0.5 ? [copyCatalogue, signReceipt] : [signReceipt, copyCatalogue];
     response.json(steps.map(timed));
   });
-  app.get("/truth", (_, response) => response.json(micros));
+  app.get("/truth", (_, response) => response.json({ pid: process.pid, ...micros }));
   app.get("/coupon", (_, response) => response.on("close", validateCoupon).send("checking"));
   app.listen(PORT);
 }
