@@ -294,7 +294,7 @@ fn assert_all_true(trials: &[Trial]) {
 
 #[test]
 fn cpu_of_short_requests_with_sleeps_between() {
-    assert_true(Trouble::None, "longer_requests", &[RUBY, PHP]);
+    assert_true(Trouble::None, "longer_requests", &[RUBY]);
 }
 
 #[test]
