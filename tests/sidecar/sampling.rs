@@ -18,7 +18,8 @@ fn each_interpreter_is_found_and_gives_cpu_wall_and_threads() {
         assert!(target["version"].as_str().unwrap().starts_with(&interpreter.version), "{target:#}");
         assert!(target["problem"].is_null(), "{target:#}");
 
-        let captures = ["kind=cpu", "kind=wall"].map(|kind| sidecar.start_capture(&format!("{kind}&duration=5m")));
+        let captures =
+            ["kind=cpu", "kind=wall"].map(|kind| sidecar.start_capture(&format!("{kind}&duration=5m&rate=299")));
         for id in &captures {
             sidecar.wait_for_enough_samples(id);
             let record = sidecar.stop(id);
@@ -91,7 +92,7 @@ fn a_capture_can_be_narrowed_to_a_container_or_a_process() {
     let search = pod.start(Spec::python(&[SPINNING_METHOD]).named("search"));
 
     for (query, file) in [("container=web".to_owned(), "worker.rb"), (format!("pid={}", search.pid()), "worker.py")] {
-        let id = sidecar.capture_enough(&query);
+        let id = sidecar.sample_enough(&query);
         assert_eq!(items(&sidecar.record(&id)["targets"]).len(), 1);
         sidecar.folded(&id).assert_share_above(0.9, &[file]);
     }

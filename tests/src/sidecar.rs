@@ -65,7 +65,7 @@ impl Sidecar {
     /// Like [`Self::capture_enough`], for a sampled runtime. It throws no capture away, and so is quicker on a full node.
     #[track_caller]
     pub fn sample_enough(&self, query: &str) -> String {
-        let id = self.start_capture(&format!("duration=5m&{query}"));
+        let id = self.start_capture(&format!("duration=5m&rate=299&{query}"));
         self.wait_for_enough_samples(&id);
         self.stop(&id);
         id
