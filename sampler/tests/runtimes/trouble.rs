@@ -49,9 +49,9 @@ impl Trouble {
         let lets_sampler_in = crate::kernel::lets_sampler_in();
         match self {
             Self::Overloaded => true,
-            Self::SingleCpu => !lets_sampler_in,
+            Self::SingleCpu | Self::Neighbours => !lets_sampler_in,
             Self::Outweighed => !lets_sampler_in || mode == "requests",
-            Self::None | Self::Crowded | Self::Neighbours | Self::Throttled(_) | Self::SlowStart => false,
+            Self::None | Self::Crowded | Self::Throttled(_) | Self::SlowStart => false,
         }
     }
 }

@@ -77,8 +77,8 @@ impl Bias {
                 let max_late_share = if has_choice { MAX_LATE_SHARE_WITH_CHOICE } else { MAX_LATE_SHARE };
                 (self.preempted < max_late_share * (self.preempted + self.displaced), has_choice)
             }
-            Some(Vantage::Preempted) => (false, self.other_cpu + self.displaced >= MIN_USABLE_SHARE),
-            None => (false, self.prompt >= MIN_USABLE_SHARE * (self.prompt + self.held_up)),
+            Some(Vantage::Preempted) => (false, self.other_cpu + self.displaced + self.held_up >= MIN_USABLE_SHARE),
+            None => (false, self.prompt >= MIN_USABLE_SHARE * (self.prompt + self.held_up + self.preempted)),
         };
         if !is_sound && has_better {
             return false;
@@ -155,6 +155,18 @@ mod tests {
         };
         assert_eq!([3, 30].map(settle), [(false, false), (true, true)]);
         assert!(Bias::new().admits(&Thread::new(1, "".into()), true), "it may never be prompt");
+    }
+
+    #[test]
+    fn with_hardly_a_sound_stack_one_from_another_cpu_is_still_better_than_one_that_was_preempted() {
+        let mut bias = Bias::new();
+        let mut admits =
+            |vantage, was_held_up| bias.admits(&Thread { vantage, ..Thread::new(1, "".into()) }, was_held_up);
+        let mut admit_round = || {
+            admits(OtherCpu, false);
+            [(); 7].map(|()| [admits(OtherCpu, true), admits(Preempted, true)])
+        };
+        assert_eq!((0..100).map(|_| admit_round()).last().unwrap(), [[true, false]; 7]);
     }
 
     #[test]
