@@ -76,7 +76,8 @@ pub fn on_cpu(Coverage { sampled, not_sampled }: Coverage, flags: &str) -> Vec<P
 pub fn on_allocations(samples: i64, is_throttled: bool) -> Problem {
     let method = if is_throttled {
         "each of which stands for what its thread allocated since the one before. A thread's first sample in every \
-         30 s would reach back to its start, so it counts for nothing, and threads that allocate rarely are too narrow"
+         30 s would reach back to its start, so it counts for nothing, and threads that allocate rarely are too narrow. \
+         Of virtual threads, the heaviest sample for each carrier is taken for that, which may hide one large allocation"
     } else {
         "each of which stands for the whole buffer that its thread then took"
     };

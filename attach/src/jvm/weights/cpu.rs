@@ -62,8 +62,12 @@ impl Account {
 }
 
 /// Whether the thread is of the pool that runs virtual threads, or of another that has such names.
-pub fn is_carrier(times: &Times) -> bool {
+fn is_carrier(times: &Times) -> bool {
     is_among(&times.name, CARRIER_THREADS)
+}
+
+pub fn carriers_that_ran(spent: &Spent) -> impl Iterator<Item = u32> {
+    spent.threads.iter().filter(|(_, times)| is_carrier(times) && !times.ran.is_zero()).map(|(&tid, _)| tid)
 }
 
 pub fn add(resolver: &mut Resolver<'_>, chunks: &[Chunk<'_>], spent: &Spent, tick: Duration, seen: &mut Coverage) {

@@ -12,7 +12,7 @@ use podspy_api::Kind;
 use podspy_profile::{Profile, ValueType};
 
 pub use self::cpu::{Coverage, NOT_SAMPLED};
-use self::resolver::Resolver;
+use self::resolver::{Resolver, tid_of};
 use super::builder::{Builder, class_name, is_lock};
 use super::events::{
     ALLOCATION_IN_NEW_TLAB, ALLOCATION_OUTSIDE_TLAB, ALLOCATION_SAMPLE, EXECUTION_SAMPLE, Events, MONITOR_ENTER,
@@ -104,19 +104,21 @@ fn class_in(event: Value<'_>, field: &str) -> Option<String> {
 fn first_samples(chunks: &[Chunk<'_>], spent: &Spent) -> HashSet<usize> {
     let mut firsts = HashMap::new();
     let mut of_virtual_threads = Vec::new();
+    let mut carriers: HashSet<_> = cpu::carriers_that_ran(spent).collect();
     for event in events(chunks).filter(|event| event.type_name() == ALLOCATION_SAMPLE) {
         let (thread, place) = (event.get("eventThread"), (event.number("startTime"), event.identity()));
         if thread.is_some_and(|thread| thread.is_true("virtual")) {
             of_virtual_threads.push((Reverse(event.number("weight")), event.identity()));
         } else if firsts.len() < MAX_THREADS {
+            // The app's own pools have such names too.
+            carriers.remove(&thread.and_then(tid_of).unwrap_or(0));
             let first = firsts.entry(thread.and_then(|thread| thread.number("javaThreadId"))).or_insert(place);
             *first = place.min(*first);
         }
     }
     // The count is the carrier's, which a sample does not name. So the heaviest are taken for the carriers' first.
-    let carriers = spent.threads.values().filter(|times| cpu::is_carrier(times) && !times.ran.is_zero()).count();
     of_virtual_threads.sort_unstable();
-    let of_carriers = of_virtual_threads.into_iter().take(carriers).map(|(_, identity)| identity);
+    let of_carriers = of_virtual_threads.into_iter().take(carriers.len()).map(|(_, identity)| identity);
     firsts.into_values().map(|(_, identity)| identity).chain(of_carriers).collect()
 }
 
