@@ -108,6 +108,10 @@ impl<'a> Runner<'a> {
             // The other versions may not be installed.
             command.env_remove("PODSPY_ALL_VERSIONS");
         }
+        if suite == Suite::Unit {
+            // Many of these wait for a program, so one for each CPU would leave a third of the machine idle.
+            command.env("NEXTEST_TEST_THREADS", (std::thread::available_parallelism()?.get() * 3 / 2).to_string());
+        }
         if suite == Suite::Lifecycle {
             // Several runs may share the terminal, where progress bars would overwrite each other.
             command.env("NEXTEST_SHOW_PROGRESS", "counter").env("NEXTEST_NO_INPUT_HANDLER", "true");
