@@ -95,19 +95,29 @@ impl Collector {
             )
         })?;
         // A repeat makes the Event too, since the first upload may have been cut off just here.
-        if let Ok(Err(error)) = timeout(EVENT_TIMEOUT, events::report(&self.client, &entry)).await {
-            tracing::warn!(namespace = pod.namespace, pod = pod.name, %id, "cannot make an Event: {error}");
+        let reported = timeout(EVENT_TIMEOUT, events::report(&self.client, &entry)).await;
+        let failure = match reported {
+            Ok(Ok(())) => None,
+            Ok(Err(kube::Error::Api(status))) => Some((Some(status.code), status.message)),
+            Ok(Err(error)) => Some((None, error.to_string())),
+            Err(elapsed) => Some((None, elapsed.to_string())),
+        };
+        if let Some((_, cause)) = &failure {
+            tracing::warn!(namespace = pod.namespace, pod = pod.name, %id, "cannot make an Event: {cause}");
         }
-        if !is_new {
-            return Ok("repeated");
+        if is_new {
+            tracing::info!(namespace = pod.namespace, pod = pod.name, %id, bytes = result.len(), "stored");
+            self.retention.note_added(body.len() as u64);
+            let is_profile = !result.is_empty() && !entry.record.settings.is_opaque();
+            if is_profile && let Some(pyroscope) = &self.pyroscope {
+                pyroscope.export(Export::of_capture(pod, &entry.record, result));
+            }
         }
-        tracing::info!(namespace = pod.namespace, pod = pod.name, %id, bytes = result.len(), "stored");
-        self.retention.note_added(body.len() as u64);
-        let is_profile = !result.is_empty() && !entry.record.settings.is_opaque();
-        if is_profile && let Some(pyroscope) = &self.pyroscope {
-            pyroscope.export(Export::of_capture(pod, &entry.record, result));
+        if failure.is_some_and(|(status, _)| is_worth_a_repeat(status, is_new)) {
+            let message = "the capture is stored, but its Event could not be made. The collector's log says why";
+            return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "no_event", message));
         }
-        Ok("stored")
+        Ok(if is_new { "stored" } else { "repeated" })
     }
 
     async fn take_history(&self, kind: Kind, request: Request) -> Result<&'static str, Refusal> {
@@ -147,6 +157,18 @@ impl Collector {
     }
 }
 
+/// Whether to have a capture sent again for the sake of its Event. `status` is the API server's, if it answered.
+///
+/// A replica whose pod has been deleted loses its token before it ends, and another will do. Any other passing failure
+/// gets one repeat, so that an API server which takes no Events does not hold up the archive.
+fn is_worth_a_repeat(status: Option<u16>, is_new: bool) -> bool {
+    match status {
+        Some(401) => true,
+        Some(429 | 500..) | None => is_new,
+        Some(_) => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -178,6 +200,13 @@ mod tests {
             }
             assert_eq!(upload(&record), Ok(expected));
         }
+    }
+
+    #[test]
+    fn a_capture_is_asked_for_again_only_while_its_event_may_yet_be_made() {
+        let statuses = [Some(401), Some(403), Some(503), None];
+        assert_eq!(statuses.map(|status| is_worth_a_repeat(status, true)), [true, false, true, true]);
+        assert_eq!(statuses.map(|status| is_worth_a_repeat(status, false)), [true, false, false, false]);
     }
 
     #[test]

@@ -17,7 +17,8 @@ fn a_rails_pod_is_reported_idle_and_under_load_shows_its_hot_method() {
     assert_ne!(web.request_capture("3s"), first, "the same annotation captures again");
 
     // Puma's sleeping master and the workers' waits are left out, so the method has most of the weight.
-    let folded = sidecar.folded(&sidecar.repeat_until_enough(|seconds| web.request_capture(&format!("{seconds}s"))));
+    let folded =
+        sidecar.folded(&sidecar.repeat_until_enough(|seconds| web.request_capture(&format!("{seconds}s,rate=299"))));
     folded.assert_share_above(0.4, &["process_action", "checkout", RAILS_HOT_METHOD]);
     folded.assert_unsampled_below(0.15);
 }
@@ -33,7 +34,7 @@ fn both_workers_are_found_and_sampled(web: &Pod, sidecar: &Sidecar) {
         assert_eq!(target["runtime"], "ruby");
         assert_eq!(target["container"], manifest::APP_CONTAINER);
         assert!(target["version"].as_str().unwrap().starts_with("3.1") && target["problem"].is_null(), "{target:#}");
-        captures.push(sidecar.start_capture(&format!("duration=5m&pid={}", worker.pid)));
+        captures.push(sidecar.start_capture(&format!("duration=5m&rate=299&pid={}", worker.pid)));
     }
     for id in captures {
         sidecar.wait_for_record(&id, "20 samples", |record| record["samples"].as_u64() >= Some(20));
