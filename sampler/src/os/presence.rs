@@ -19,11 +19,9 @@ use podspy_procinfo::proc_file::ProcFile;
 
 use super::sched_files::{RunCounters, Sched, Stat, departures_in_status};
 use super::streak::Streak;
-use super::wake::{self, Handover};
+use super::wake::{self, Handover, MIN_LATE_NANOS};
 use crate::sample::Vantage;
 
-/// A thread that sleeps this soon after the sampler's timer fired was already on its way.
-const MIN_LATE_NANOS: u64 = 30_000;
 /// A stack that is copied this soon after its thread was seen on a CPU needs no second check. Checking all would lose
 /// the end of every burst, and with it the call that goes to sleep. This way, that call gains about as much at the end
 /// of a burst as it loses at the start of the next. A slower copy goes unchecked by chance, for as much time in all.
@@ -50,11 +48,6 @@ impl Presence {
     fn seen_from(vantage: Vantage) -> Self {
         Self { vantage: Some(vantage), ..Self::OFF_CPU }
     }
-}
-
-/// Whether the scheduler chose the moment of the current step, and not the sampler's timer.
-pub fn was_held_up() -> bool {
-    wake::last_wait_nanos().is_some_and(|nanos| nanos >= MIN_LATE_NANOS)
 }
 
 /// The scheduler's files for one thread.

@@ -18,8 +18,9 @@ use std::time::Instant;
 use podspy_procinfo::proc_file::ProcFile;
 use podspy_procinfo::processes::thread_ids;
 
-use super::presence::{self, Presence, Probe};
+use super::presence::{Presence, Probe};
 pub use super::sched_files::{RunCounters, Stat};
+use super::wake;
 use crate::sample::stack::{Frame, Stack};
 use crate::sample::{MAX_THREADS, Sample, State, Thread};
 
@@ -137,7 +138,7 @@ impl Tasks {
     /// Makes `on_cpu` the threads that are on a CPU, or that were until the sampler took it.
     pub fn find_on_cpu(&mut self, on_cpu: &mut Vec<u32>, sample: &mut Sample) {
         on_cpu.clear();
-        sample.was_held_up = presence::was_held_up();
+        sample.was_held_up = wake::was_held_up();
         // A lock's holder is the likeliest to be found, so it comes last, just before its stack is copied.
         for holds_lock in [false, true] {
             for (&tid, task) in self.tasks.iter_mut().filter(|(_, task)| task.is_read && task.holds_lock == holds_lock)

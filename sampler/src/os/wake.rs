@@ -9,6 +9,10 @@ use podspy_procinfo::proc_file::ProcFile;
 use super::sched_files::{RunCounters, Sched};
 use super::scheduler;
 
+/// A wait for the CPU that is this long ended at the scheduler's choice. A thread that sleeps sooner was already on its way.
+pub const MIN_LATE_NANOS: u64 = 30_000;
+/// An idle virtual CPU wakes in up to 200 µs. One that takes this long has waited for the host, which no counter shows.
+const MIN_OVERSLEEP: Duration = Duration::from_micros(500);
 /// A sampler that its timer puts on the CPU waits for no time at all, because the kernel reads its clock only once.
 const MAX_PROMPT_WAIT_NANOS: u64 = 2_000;
 /// One thread's departure and the next one's arrival are stamped from one reading of the clock, or from two this close.
@@ -45,11 +49,12 @@ impl Handover {
 struct Wake {
     schedstat: ProcFile,
     sched: ProcFile,
-    before_sleep: Option<RunCounters>,
+    /// The sampler's counters as it went to sleep, and when it meant to wake.
+    before_sleep: Option<(RunCounters, Instant)>,
     /// This is missing unless the current step began with a sleep.
     arrival: Option<Arrival>,
-    /// For how long the sampler waited before the last step, if that began with a sleep.
-    earlier_wait_nanos: Option<u64>,
+    /// Whether the last step began with a sleep, after which the sampler was held up.
+    was_held_up_earlier: bool,
     wants_other_cpu: bool,
     has_one_cpu: bool,
     steps_since_move: u32,
@@ -57,15 +62,22 @@ struct Wake {
 
 struct Arrival {
     handover: Handover,
+    overslept: Duration,
     own_cpu_nanos: u64,
     /// The time on the scheduler's clock, once somebody has needed it.
     at: Option<u64>,
 }
 
+impl Arrival {
+    fn is_held_up(&self) -> bool {
+        self.handover.waited_nanos >= MIN_LATE_NANOS || self.overslept >= MIN_OVERSLEEP
+    }
+}
+
 /// Is called first thing after the sampler's sleep.
 pub fn begin_step() {
     WAKE.with_borrow_mut(|wake| {
-        wake.earlier_wait_nanos = wake.arrival.as_ref().map(|arrival| arrival.handover.waited_nanos);
+        wake.was_held_up_earlier = wake.arrival.as_ref().is_some_and(Arrival::is_held_up);
         wake.arrival = wake.read_arrival();
     });
 }
@@ -83,7 +95,7 @@ pub fn end_step(due: Instant) {
         if wake.has_one_cpu && wake.steps_since_move < STEPS_OF_EARNING {
             wake.earn_turn(due);
         }
-        wake.before_sleep = wake.schedstat.parse(RunCounters::parse);
+        wake.before_sleep = wake.schedstat.parse(RunCounters::parse).map(|it| (it, due.max(Instant::now())));
     });
 }
 
@@ -104,9 +116,11 @@ pub fn waited_nanos() -> Option<u64> {
     WAKE.with_borrow(|wake| Some(wake.arrival.as_ref()?.handover.waited_nanos))
 }
 
-/// Like [`waited_nanos`], but a step that follows another with no sleep between has that one's wait.
-pub fn last_wait_nanos() -> Option<u64> {
-    waited_nanos().or_else(|| WAKE.with_borrow(|wake| wake.earlier_wait_nanos))
+/// Whether the kernel's scheduler or the host's chose the moment of the current step, and not the sampler's timer.
+///
+/// A step that follows another with no sleep between is as late as that one.
+pub fn was_held_up() -> bool {
+    WAKE.with_borrow(|wake| wake.arrival.as_ref().map_or(wake.was_held_up_earlier, Arrival::is_held_up))
 }
 
 /// Notes that this step had to wait for a thread of the app, or could not use what it saw from the app's own CPU.
@@ -126,7 +140,7 @@ impl Wake {
             sched: ProcFile::new("/proc/thread-self/sched".to_owned()),
             before_sleep: None,
             arrival: None,
-            earlier_wait_nanos: None,
+            was_held_up_earlier: false,
             wants_other_cpu: false,
             has_one_cpu: false,
             steps_since_move: MIN_STEPS_BETWEEN_MOVES,
@@ -154,10 +168,31 @@ impl Wake {
     }
 
     fn read_arrival(&mut self) -> Option<Arrival> {
-        let before = self.before_sleep.take()?;
+        let (before, due) = self.before_sleep.take()?;
+        let overslept = due.elapsed();
         let now = self.schedstat.parse(RunCounters::parse).filter(|now| now.arrivals > before.arrivals)?;
         let waited_nanos = now.waited_nanos.saturating_sub(before.waited_nanos);
         let handover = Handover { cpu: rustix::thread::sched_getcpu(), waited_nanos };
-        Some(Arrival { handover, own_cpu_nanos: now.cpu_nanos, at: None })
+        Some(Arrival { handover, overslept, own_cpu_nanos: now.cpu_nanos, at: None })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sampler_that_oversleeps_was_held_up_though_it_waited_in_no_queue() {
+        end_step(Instant::now());
+        std::thread::sleep(4 * MIN_OVERSLEEP);
+        begin_step();
+        WAKE.with_borrow_mut(|wake| wake.arrival.as_mut().unwrap().handover.waited_nanos = 0);
+        assert!(was_held_up());
+
+        end_step(Instant::now() + Duration::from_secs(3600));
+        std::thread::sleep(4 * MIN_OVERSLEEP);
+        begin_step();
+        WAKE.with_borrow_mut(|wake| wake.arrival.as_mut().unwrap().handover.waited_nanos = 0);
+        assert!(!was_held_up());
     }
 }

@@ -159,7 +159,7 @@ pub struct Sample {
     pub dropped: u64,
     /// Whether one of the process's threads put the sample off, by keeping the sampler's CPU.
     pub is_late: bool,
-    /// Whether the sampler had to wait for its CPU, behind whoever had it.
+    /// Whether the sampler had to wait for its CPU, behind whoever had it on this machine or on its host.
     pub was_held_up: bool,
     /// All the stacks since the last sample, if the kernel takes them by itself.
     pub batch: Option<Batch>,

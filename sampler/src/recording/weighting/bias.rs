@@ -6,6 +6,7 @@
 //!
 //! A sampler that had to wait for its CPU often gets it at the kernel's tick. All CPUs tick at once, so the thread on
 //! another has then often just begun its time slice. Such stacks had half of their samples in a quarter of the work.
+//! A virtual CPU that waited for its host is as bad: its stacks had two fifths of their samples in a request's last quarter.
 
 use podspy_api::{Code, Problem};
 
@@ -25,15 +26,26 @@ const MAX_UNNOTED_SHARE: f64 = 0.03;
 /// long to wake an idle CPU, and little of that can be seen.
 const UNSEEN_NANOS_PER_BURST: u64 = 40_000;
 
+/// How the sampler came upon a running thread.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encounter {
+    /// It was on time, and on another CPU.
+    OtherCpu,
+    /// It was on another CPU, for which it had had to wait.
+    HeldUp,
+    Displaced,
+    Preempted,
+}
+
 pub struct Bias {
-    /// The running share of each vantage among the encounters, apart from those of a sampler that was held up.
+    /// The running share of each kind of encounter.
     other_cpu: f64,
+    held_up: f64,
     displaced: f64,
     preempted: f64,
-    /// The running shares of the encounters in which it was on time, and held up. They begin with no assumption, since a
-    /// starved sampler may have only a few encounters in all.
+    /// `other_cpu` and `displaced` together, without the head start of the first. A starved sampler may have only a few
+    /// encounters in all, and none of them on time.
     prompt: f64,
-    held_up: f64,
     counts: Counts,
 }
 
@@ -56,7 +68,7 @@ impl Bias {
         let is_preempted =
             |thread: &Thread| thread.is_on_cpu && !thread.is_native && thread.vantage == Vantage::Preempted;
         if sample.is_late && !sample.threads.iter().any(is_preempted) {
-            self.encounter(Some(Vantage::Preempted));
+            self.count(Encounter::Preempted);
         }
     }
 
@@ -68,17 +80,24 @@ impl Bias {
 
     /// Whether the stack of a thread that is on a CPU is to be counted.
     pub fn admits(&mut self, thread: &Thread, was_held_up: bool) -> bool {
-        let vantage = Some(thread.vantage).filter(|&vantage| !(was_held_up && vantage == Vantage::OtherCpu));
-        self.encounter(vantage);
-        let (is_sound, has_better) = match vantage {
-            Some(Vantage::OtherCpu) => (true, false),
-            Some(Vantage::Displaced) => {
+        let encounter = match thread.vantage {
+            Vantage::OtherCpu if was_held_up => Encounter::HeldUp,
+            Vantage::OtherCpu => Encounter::OtherCpu,
+            Vantage::Displaced => Encounter::Displaced,
+            Vantage::Preempted => Encounter::Preempted,
+        };
+        self.count(encounter);
+        let (is_sound, has_better) = match encounter {
+            Encounter::OtherCpu => (true, false),
+            Encounter::Displaced => {
                 let has_choice = self.other_cpu >= MIN_USABLE_SHARE;
                 let max_late_share = if has_choice { MAX_LATE_SHARE_WITH_CHOICE } else { MAX_LATE_SHARE };
                 (self.preempted < max_late_share * (self.preempted + self.displaced), has_choice)
             }
-            Some(Vantage::Preempted) => (false, self.other_cpu + self.displaced + self.held_up >= MIN_USABLE_SHARE),
-            None => (false, self.prompt >= MIN_USABLE_SHARE * (self.prompt + self.held_up + self.preempted)),
+            Encounter::Preempted => (false, self.other_cpu + self.displaced + self.held_up >= MIN_USABLE_SHARE),
+            Encounter::HeldUp => {
+                (false, self.prompt >= MIN_USABLE_SHARE * (self.prompt + self.held_up + self.preempted))
+            }
         };
         if !is_sound && has_better {
             return false;
@@ -107,13 +126,13 @@ impl Bias {
         self.counts = Counts::default();
     }
 
-    fn encounter(&mut self, vantage: Option<Vantage>) {
+    fn count(&mut self, encounter: Encounter) {
         let shares = [
-            (&mut self.other_cpu, vantage == Some(Vantage::OtherCpu)),
-            (&mut self.displaced, vantage == Some(Vantage::Displaced)),
-            (&mut self.preempted, vantage == Some(Vantage::Preempted)),
-            (&mut self.prompt, matches!(vantage, Some(Vantage::OtherCpu | Vantage::Displaced))),
-            (&mut self.held_up, vantage.is_none()),
+            (&mut self.other_cpu, encounter == Encounter::OtherCpu),
+            (&mut self.held_up, encounter == Encounter::HeldUp),
+            (&mut self.displaced, encounter == Encounter::Displaced),
+            (&mut self.preempted, encounter == Encounter::Preempted),
+            (&mut self.prompt, matches!(encounter, Encounter::OtherCpu | Encounter::Displaced)),
         ];
         for (share, is_this_one) in shares {
             *share += (f64::from(is_this_one) - *share) / SMOOTHING;

@@ -46,11 +46,12 @@ impl LastSeen {
     /// The CPU time that a stack of the thread stands for, which grows while the thread is harder to catch running.
     ///
     /// The last gap alone would charge a burst that no sample saw to whatever ran next, so this takes the average.
+    /// A stack's own gap counts only from the next stack on, since it is longer for a stack late in a request.
     fn close_gap(&mut self, tick_nanos: u64) -> u64 {
         let usual = if self.usual_gap_nanos == 0 { tick_nanos } else { self.usual_gap_nanos };
         let gap = std::mem::take(&mut self.gap_nanos).min(MAX_GAPS_PER_SAMPLE * usual.max(tick_nanos));
         self.usual_gap_nanos = ((usual * (SMOOTHING - 1) + gap) / SMOOTHING).max(1);
-        self.usual_gap_nanos
+        usual
     }
 }
 
@@ -156,6 +157,29 @@ impl Cpu {
         self.batches.begin_segment();
         for last_seen in self.threads.values_mut().flat_map(PerThread::values_mut) {
             last_seen.labels = None;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stacks_after_long_gaps_weigh_no_more_than_those_after_short_ones() {
+        let mut thread = LastSeen::default();
+        let mut random = fastrand::Rng::with_seed(1);
+        // Each entry is the number of stacks and their weight.
+        let mut after_gap = [(0.0, 0.0); 2];
+        for _ in 0..100_000 {
+            let is_long = random.bool();
+            thread.gap_nanos = if is_long { 3000 } else { 1000 };
+            let (stacks, weight) = &mut after_gap[usize::from(is_long)];
+            *stacks += 1.0;
+            *weight += thread.close_gap(1000) as f64;
+        }
+        for (stacks, weight) in after_gap {
+            assert!((weight / stacks - 2000.0).abs() < 20.0, "{after_gap:?}");
         }
     }
 }
