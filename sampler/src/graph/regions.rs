@@ -8,6 +8,7 @@ use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use podspy_procinfo::maps::Mapping;
 use podspy_procinfo::proc_file::{ProcFile, number};
 
 const MAX_REGIONS: usize = 1 << 15;
@@ -94,7 +95,8 @@ fn parse(maps: impl BufRead) -> Vec<Region> {
     let mut run = MappedRun::default();
     for line in maps.split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);
-        let Some((range, rights, path)) = private_mapping(&line) else { continue };
+        let private = Mapping::parse(&line).filter(|it| it.rights.starts_with('r') && it.rights.ends_with('p'));
+        let Some(Mapping { span: range, rights, path, .. }) = private else { continue };
         if path.is_empty() || ["[heap]", "[stack", "[anon:"].iter().any(|name| path.starts_with(name)) {
             add(&mut regions, range, Backing::Anonymous);
         } else if path.starts_with('/') && !path.starts_with("/dev/") && !path.starts_with("/sys/") {
@@ -119,15 +121,6 @@ fn add(regions: &mut Vec<Region>, range: Range<u64>, backing: Backing) {
     } else if regions.len() < MAX_REGIONS {
         regions.push((range, backing));
     }
-}
-
-/// The addresses, the rights and the path in a line, if its mapping is private and readable.
-fn private_mapping(line: &str) -> Option<(Range<u64>, &str, &str)> {
-    let mut words = line.splitn(6, ' ');
-    let (start, end) = words.next()?.split_once('-')?;
-    let rights = words.next().filter(|rights| rights.starts_with('r') && rights.ends_with('p'))?;
-    let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
-    Some((range, rights, words.nth(3).unwrap_or_default().trim()))
 }
 
 #[cfg(test)]

@@ -3,6 +3,8 @@
 use std::io::{self, BufRead};
 use std::ops::Range;
 
+use podspy_procinfo::maps::Mapping;
+
 /// A process that has more regions of code than this has the rest left out.
 const MAX_REGIONS: usize = 8192;
 pub const VDSO: &str = "[vdso]";
@@ -41,8 +43,8 @@ pub fn parse(mut text: impl BufRead) -> io::Result<Maps> {
     let mut last_header = None;
     let mut line = Vec::new();
     while text.read_until(b'\n', &mut line)? != 0 {
-        if let Some(mapping) = Line::parse(&String::from_utf8_lossy(&line)) {
-            let Line { span, is_code, offset, inode, path } = mapping;
+        if let Some(mapping) = Mapping::parse(&String::from_utf8_lossy(&line)) {
+            let Mapping { span, rights, offset, inode, path } = mapping;
             maps.count += 1;
             maps.end = maps.end.max(span.end);
             let is_file = path.starts_with('/') || path == VDSO;
@@ -50,7 +52,7 @@ pub fn parse(mut text: impl BufRead) -> io::Result<Maps> {
                 last_header = Some((inode, span.start));
             }
             let is_in_order = maps.regions.last().is_none_or(|last| last.span.end <= span.start);
-            if is_code && is_in_order && maps.regions.len() < MAX_REGIONS {
+            if rights.contains('x') && is_in_order && maps.regions.len() < MAX_REGIONS {
                 let header = last_header.filter(|&(last, _)| is_file && last == inode);
                 let file = header.map(|(_, header)| RegionFile { path: path.to_owned(), inode, offset, header });
                 maps.regions.push(Region { span, file });
@@ -59,29 +61,6 @@ pub fn parse(mut text: impl BufRead) -> io::Result<Maps> {
         line.clear();
     }
     Ok(maps)
-}
-
-struct Line<'a> {
-    span: Range<u64>,
-    is_code: bool,
-    offset: u64,
-    inode: u64,
-    path: &'a str,
-}
-
-impl<'a> Line<'a> {
-    fn parse(line: &'a str) -> Option<Self> {
-        let hexadecimal = |digits| u64::from_str_radix(digits, 16).ok();
-        let mut fields = line.trim_end().splitn(6, ' ');
-        let (start, end) = fields.next()?.split_once('-')?;
-        Some(Self {
-            span: hexadecimal(start)?..hexadecimal(end)?,
-            is_code: fields.next()?.contains('x'),
-            offset: hexadecimal(fields.next()?)?,
-            inode: fields.nth(1)?.parse().ok()?,
-            path: fields.next().unwrap_or_default().trim_start().trim_end_matches(" (deleted)"),
-        })
-    }
 }
 
 #[cfg(test)]
