@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use podspy_procinfo::clock::from_ticks;
+use podspy_procinfo::proc_file::ProcFile;
 use podspy_procinfo::processes::{thread_ids, thread_name};
 use podspy_sampler::survey::Process;
 use procfs::FromRead;
@@ -44,7 +45,7 @@ impl Clocks {
     pub fn read(process: &Process) -> Self {
         let (at, pid) = (Instant::now(), process.target.pid);
         let times = |tid| {
-            let (ran, waited) = ran_and_waited(pid, tid)?;
+            let (ran, waited) = ThreadClocks::of(pid, tid).ran_and_waited()?;
             Some((tid, Times { name: thread_name(pid, tid)?, ran, waited }))
         };
         let threads = thread_ids(pid).into_iter().take(MAX_THREADS).filter_map(times).collect();
@@ -69,17 +70,41 @@ impl Clocks {
     }
 }
 
-pub fn cpu_time(pid: u32, tid: u32) -> Option<Duration> {
-    ran_and_waited(pid, tid).map(|(ran, _)| ran)
+/// The clocks of one thread. Their file stays open, for a caller that asks often.
+pub struct ThreadClocks {
+    pid: u32,
+    tid: u32,
+    schedstat: ProcFile,
+}
+
+impl ThreadClocks {
+    pub fn of(pid: u32, tid: u32) -> Self {
+        Self { pid, tid, schedstat: ProcFile::new(format!("/proc/{pid}/task/{tid}/schedstat")) }
+    }
+
+    pub fn ran_and_waited(&mut self) -> Option<(Duration, Duration)> {
+        match self.schedstat.parse(|text| Schedstat::from_read(text).ok()) {
+            Some(Schedstat { sum_exec_runtime: ran @ 1.., run_delay, .. }) => {
+                Some((Duration::from_nanos(ran), Duration::from_nanos(run_delay)))
+            }
+            // This kernel keeps no statistics of its scheduler.
+            _ => self.stat().map(|stat| (from_ticks(stat.utime + stat.stime), Duration::ZERO)),
+        }
+    }
+
+    pub fn stat(&self) -> Option<Stat> {
+        stat(self.pid, self.tid)
+    }
 }
 
 /// Watches a thread for a moment. Returns the share of a core that it got when it wanted one, unless it mostly slept.
 pub fn share_of_core(pid: u32, tid: u32) -> Option<f64> {
-    let before = ran_and_waited(pid, tid)?;
+    let mut clocks = ThreadClocks::of(pid, tid);
+    let before = clocks.ran_and_waited()?;
     let mut share = None;
     for round in 1..=MAX_WATCHES {
         std::thread::sleep(WATCH);
-        let after = ran_and_waited(pid, tid)?;
+        let after = clocks.ran_and_waited()?;
         let (ran, waited) = (after.0.saturating_sub(before.0), after.1.saturating_sub(before.1));
         share = (ran + waited >= round * WATCH / 2).then(|| ran.div_duration_f64(ran + waited));
         // One late wake-up of a thread that hardly runs is no proof that it starves.
@@ -92,16 +117,6 @@ pub fn share_of_core(pid: u32, tid: u32) -> Option<f64> {
 
 pub fn stat(pid: u32, tid: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/task/{tid}/stat")).ok()
-}
-
-fn ran_and_waited(pid: u32, tid: u32) -> Option<(Duration, Duration)> {
-    match Schedstat::from_file(format!("/proc/{pid}/task/{tid}/schedstat")) {
-        Ok(Schedstat { sum_exec_runtime: ran @ 1.., run_delay, .. }) => {
-            Some((Duration::from_nanos(ran), Duration::from_nanos(run_delay)))
-        }
-        // This kernel keeps no statistics of its scheduler.
-        _ => stat(pid, tid).map(|stat| (from_ticks(stat.utime + stat.stime), Duration::ZERO)),
-    }
 }
 
 #[cfg(test)]

@@ -95,16 +95,7 @@ impl Collector {
             )
         })?;
         // A repeat makes the Event too, since the first upload may have been cut off just here.
-        let reported = timeout(EVENT_TIMEOUT, events::report(&self.client, &entry)).await;
-        let failure = match reported {
-            Ok(Ok(())) => None,
-            Ok(Err(kube::Error::Api(status))) => Some((Some(status.code), status.message)),
-            Ok(Err(error)) => Some((None, error.to_string())),
-            Err(elapsed) => Some((None, elapsed.to_string())),
-        };
-        if let Some((_, cause)) = &failure {
-            tracing::warn!(namespace = pod.namespace, pod = pod.name, %id, "cannot make an Event: {cause}");
-        }
+        let needs_repeat = self.make_event(&entry).await.is_err_and(|status| is_worth_a_repeat(status, is_new));
         if is_new {
             tracing::info!(namespace = pod.namespace, pod = pod.name, %id, bytes = result.len(), "stored");
             self.retention.note_added(body.len() as u64);
@@ -113,11 +104,24 @@ impl Collector {
                 pyroscope.export(Export::of_capture(pod, &entry.record, result));
             }
         }
-        if failure.is_some_and(|(status, _)| is_worth_a_repeat(status, is_new)) {
+        if needs_repeat {
             let message = "the capture is stored, but its Event could not be made. The collector's log says why";
             return Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "no_event", message));
         }
         Ok(if is_new { "stored" } else { "repeated" })
+    }
+
+    /// Logs a failure, and returns the status of the API server's answer if there was one.
+    async fn make_event(&self, entry: &Entry) -> Result<(), Option<u16>> {
+        let (status, cause) = match timeout(EVENT_TIMEOUT, events::report(&self.client, entry)).await {
+            Ok(Ok(())) => return Ok(()),
+            Ok(Err(kube::Error::Api(status))) => (Some(status.code), status.message),
+            Ok(Err(error)) => (None, error.to_string()),
+            Err(elapsed) => (None, elapsed.to_string()),
+        };
+        let id = entry.record.id;
+        tracing::warn!(namespace = entry.namespace, pod = entry.pod, %id, "cannot make an Event: {cause}");
+        Err(status)
     }
 
     async fn take_history(&self, kind: Kind, request: Request) -> Result<&'static str, Refusal> {

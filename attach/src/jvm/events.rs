@@ -19,7 +19,7 @@ const FIRST_WITH_ALLOCATION_SAMPLES: u32 = 16;
 const ALLOCATION_SAMPLES: &str = "300/s";
 const MIN_WAIT: &str = "1ms";
 /// JFR's buffers hold 10 MB, and it keeps each distinct stack until it stops. So a capture is taken in parts.
-const PART: Duration = Duration::from_secs(30);
+pub const PART: Duration = Duration::from_secs(30);
 const PART_WITHOUT_RATE_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Event {

@@ -56,7 +56,11 @@ fn in_memory(pid: u32, files: &[MappedFile]) -> Option<bool> {
 }
 
 fn in_counters(pid: u32, files: &[MappedFile]) -> Option<bool> {
-    match hotspot::counter(pid, files, CAPABILITIES)?.chars().next()? {
+    in_capabilities(&hotspot::counter(pid, files, CAPABILITIES)?)
+}
+
+fn in_capabilities(digits: &str) -> Option<bool> {
+    match digits.chars().next()? {
         '0' => Some(true),
         '1' => Some(false),
         _ => None,
@@ -75,6 +79,11 @@ fn in_options(arguments: &str, environment: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_capability_is_that_of_being_attached_to() {
+        assert_eq!(["1000", "0100", "", "?"].map(in_capabilities), [Some(false), Some(true), None, None]);
+    }
 
     #[test]
     fn the_last_option_counts() {

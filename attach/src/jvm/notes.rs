@@ -5,6 +5,7 @@ use std::time::Duration;
 use podspy_api::{Code, Problem};
 use podspy_profile::{amount, mebibytes, percent};
 
+use super::events::PART;
 use super::weights::{Coverage, NOT_SAMPLED};
 
 /// Before this release, JFR's first start redefines classes in a way that discards all compiled code (JDK-8324241).
@@ -75,11 +76,14 @@ pub fn on_cpu(Coverage { sampled, not_sampled }: Coverage, flags: &str) -> Vec<P
 
 pub fn on_allocations(samples: i64, is_throttled: bool) -> Problem {
     let method = if is_throttled {
-        "each of which stands for what its thread allocated since the one before. A thread's first sample in every \
-         30 s would reach back to its start, so it counts for nothing, and threads that allocate rarely are too narrow. \
-         Of virtual threads, the heaviest sample for each carrier is taken for that, which may hide one large allocation"
+        format!(
+            "each of which stands for what its thread allocated since the one before. A thread's first sample in every \
+             {} s would reach back to its start, so it counts for nothing, and threads that allocate rarely are too narrow. \
+             Of virtual threads, the heaviest sample for each carrier is taken for that, which may hide one large allocation",
+            PART.as_secs()
+        )
     } else {
-        "each of which stands for the whole buffer that its thread then took"
+        "each of which stands for the whole buffer that its thread then took".to_owned()
     };
     let message = format!(
         "this is what was allocated during the capture, and not what is still in use. It is estimated from {samples} of \

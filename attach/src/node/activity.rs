@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use podspy_sampler::syscall::{self, Syscall};
+use podspy_sampler::syscall::{Sleep, Syscall};
 
 use super::internals::Internals;
-use crate::clocks;
+use crate::clocks::ThreadClocks;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -39,34 +39,38 @@ impl State {
     }
 }
 
-#[derive(Clone, Copy)]
 pub struct Thread {
-    pub pid: u32,
     pub tid: u32,
+    sleep: Sleep,
+    clocks: ThreadClocks,
 }
 
 impl Thread {
+    pub fn of(pid: u32, tid: u32) -> Self {
+        Self { tid, sleep: Sleep::of(pid, tid), clocks: ThreadClocks::of(pid, tid) }
+    }
+
     pub fn main(internals: &Internals<'_>) -> Self {
         let pid = internals.process.target.pid;
-        Self { pid, tid: pid }
+        Self::of(pid, pid)
     }
 
     /// Returns `None` if the thread has ended, or the kernel does not say.
-    pub fn state(self) -> Option<State> {
-        syscall::of(self.pid, self.tid).map(State::in_call).or_else(|| self.state_by_wait_channel())
+    pub fn state(&mut self) -> Option<State> {
+        self.sleep.syscall().map(State::in_call).or_else(|| self.state_by_wait_channel())
     }
 
-    pub fn cpu_time(self) -> Option<Duration> {
-        clocks::cpu_time(self.pid, self.tid)
+    pub fn cpu_time(&mut self) -> Option<Duration> {
+        self.clocks.ran_and_waited().map(|(ran, _)| ran)
     }
 
     /// For the kernels on which asking for a thread's system call could freeze it.
-    fn state_by_wait_channel(self) -> Option<State> {
-        match syscall::wait_channel(self.pid, self.tid) {
+    fn state_by_wait_channel(&mut self) -> Option<State> {
+        match self.sleep.wait_channel() {
             Some(function) if function.contains("ep_poll") || function.contains("epoll") => Some(State::Polling(None)),
             Some(function) if function.contains("futex") => Some(State::Parked),
             Some(_) => Some(State::Sleeping),
-            None => (clocks::stat(self.pid, self.tid)?.state == 'R').then_some(State::Runnable),
+            None => (self.clocks.stat()?.state == 'R').then_some(State::Runnable),
         }
     }
 }
@@ -82,14 +86,14 @@ mod tests {
     use crate::node::opening::wait_until;
 
     fn current() -> Thread {
-        Thread { pid: std::process::id(), tid: rustix::thread::gettid().as_raw_pid().cast_unsigned() }
+        Thread::of(std::process::id(), rustix::thread::gettid().as_raw_pid().cast_unsigned())
     }
 
     /// Has a new thread wait, until it is seen in the state.
     fn is_seen_as(state: State, wait: fn()) -> bool {
         let (sender, receiver) = mpsc::channel();
         thread::spawn(move || sender.send(current()).map(|()| wait()));
-        let waiter = receiver.recv().unwrap();
+        let mut waiter = receiver.recv().unwrap();
         wait_until(Duration::from_secs(30), || waiter.state_by_wait_channel() == Some(state))
     }
 

@@ -123,9 +123,9 @@ pub fn wait_until_open(
 fn signal(internals: &Internals<'_>, marker: &Marker, patience: Duration) -> Result<(), Failure> {
     let process = internals.process;
     // A thread that sleeps in a system call would open the inspector only once podspy may be gone.
-    let main = Thread::main(internals);
+    let mut main = Thread::main(internals);
     let cpu_time = main.cpu_time();
-    let is_stuck = || match main.state() {
+    let mut is_stuck = || match main.state() {
         Some(State::Sleeping) => main.cpu_time() == cpu_time,
         Some(state @ State::Polling(_)) => {
             !state.may_idle_on(internals.loop_descriptor()) && main.cpu_time() == cpu_time

@@ -123,7 +123,7 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
 
 /// Watches the main loop from outside, until it turns or is proven to be blocked.
 fn watch_loop(internals: &Internals<'_>) -> Option<Block> {
-    let main = Thread::main(internals);
+    let mut main = Thread::main(internals);
     let began = internals.loop_time()?;
     let first_cpu_time = main.cpu_time()?;
     let descriptor = internals.loop_descriptor()?;
@@ -166,7 +166,7 @@ fn read_stacks(
     let mut add_workers = || {
         let mut session = Session::begin(&mut connection, 10 * PATIENCE)?;
         for thread in session.threads.clone().into_iter().filter(|thread| !thread.is_main()) {
-            let state = thread.tid.and_then(|tid| Thread { pid, tid }.state());
+            let state = thread.tid.and_then(|tid| Thread::of(pid, tid).state());
             let stack = session.evaluate(&mut connection, &thread, STACK)?;
             stacks.workers.extend(stack.map(|stack| (thread, state, stack)));
         }

@@ -15,21 +15,33 @@ pub enum Syscall {
     Asleep { number: libc::c_long, arguments: [u64; 4] },
 }
 
-/// Returns `None` if the kernel cannot be asked, or the thread sleeps outside any call.
-pub fn of(pid: u32, tid: u32) -> Option<Syscall> {
-    MAY_ASK_KERNEL.then(|| ProcFile::new(format!("/proc/{pid}/task/{tid}/syscall")).parse(parse))?
+/// The files that tell where one thread sleeps. They stay open, for a caller that asks often.
+pub struct Sleep {
+    syscall: ProcFile,
+    wchan: ProcFile,
 }
 
-/// The kernel's function in which a thread sleeps. Any user with `SYS_PTRACE` may ask that, on any kernel.
-///
-/// Returns `None` if the thread is on a run queue, or the kernel cannot tell.
-pub fn wait_channel(pid: u32, tid: u32) -> Option<String> {
-    let name = |text: &[u8]| Some(String::from_utf8_lossy(text).into_owned()).filter(|name| name != "0");
-    ProcFile::new(format!("/proc/{pid}/task/{tid}/wchan")).parse(name)
-}
+impl Sleep {
+    pub fn of(pid: u32, tid: u32) -> Self {
+        let file = |name| ProcFile::new(format!("/proc/{pid}/task/{tid}/{name}"));
+        Self { syscall: file("syscall"), wchan: file("wchan") }
+    }
 
-pub fn is_on_futex(pid: u32, tid: u32) -> bool {
-    wait_channel(pid, tid).is_some_and(|function| function.contains("futex"))
+    /// Returns `None` if the kernel cannot be asked, or the thread sleeps outside any call.
+    pub fn syscall(&mut self) -> Option<Syscall> {
+        MAY_ASK_KERNEL.then(|| self.syscall.parse(parse))?
+    }
+
+    /// The kernel's function in which the thread sleeps. Any user with `SYS_PTRACE` may ask that, on any kernel.
+    ///
+    /// Returns `None` if the thread is on a run queue, or the kernel cannot tell.
+    pub fn wait_channel(&mut self) -> Option<String> {
+        self.wchan.parse(|text| Some(String::from_utf8_lossy(text).into_owned()).filter(|name| name != "0"))
+    }
+
+    pub fn is_on_futex(&mut self) -> bool {
+        self.wait_channel().is_some_and(|function| function.contains("futex"))
+    }
 }
 
 /// The file has the number of the system call, and then its arguments in hexadecimal.

@@ -11,9 +11,10 @@ use podspy_procinfo::sockets;
 use rustc_hash::FxHashMap;
 
 use crate::os::cpu_clock::own_cpu_time;
+use crate::os::descriptors;
 use crate::os::memory::Memory;
+use crate::os::syscall::Sleep;
 use crate::os::tasks::RunCounters;
-use crate::os::{descriptors, syscall};
 use crate::sample::Thread;
 
 /// One sample looks into no more new waits than this. The others have their turn in the next.
@@ -81,7 +82,8 @@ impl Remotes {
     /// Returns `None` if the thread has run since its stack was read, as its call may then be from another place.
     fn read_wait(&self, thread: &Thread) -> Option<Wait> {
         let tid = u32::try_from(thread.id).ok()?;
-        let awaited = syscall::of(self.pid, tid).map(|call| descriptors::awaited_by(call, Memory { pid: self.pid }));
+        let awaited =
+            Sleep::of(self.pid, tid).syscall().map(|call| descriptors::awaited_by(call, Memory { pid: self.pid }));
         let sockets: Vec<_> =
             awaited.into_iter().flatten().filter_map(|descriptor| sockets::inode_of(self.pid, descriptor)).collect();
         let has_run = || {

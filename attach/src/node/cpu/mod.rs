@@ -55,7 +55,7 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
     })?;
 
     let tids = recording.threads().iter().filter_map(|thread| thread.tid);
-    let mut watched: Vec<_> = tids.map(|tid| (Thread { pid: target.pid, tid }, Vec::new())).collect();
+    let mut watched: Vec<_> = tids.map(|tid| (Thread::of(target.pid, tid), Vec::new())).collect();
     let before = Clocks::read(internals.process);
     let start = monotonic();
     let schedule = Schedule::of(recording::duration(request), watched.len().saturating_sub(1));
@@ -63,7 +63,7 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
     recording.wait(schedule.gap, || {
         let has_workers = round.is_multiple_of(schedule.rounds_per_worker_poll);
         for (thread, polls) in watched.iter_mut().filter(|(thread, _)| has_workers || thread.tid == target.pid) {
-            polls.extend(Poll::of(*thread));
+            polls.extend(Poll::of(thread));
         }
         round += 1;
     })?;

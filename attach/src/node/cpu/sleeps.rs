@@ -40,7 +40,7 @@ pub struct Poll {
 }
 
 impl Poll {
-    pub fn of(thread: Thread) -> Option<Self> {
+    pub fn of(thread: &mut Thread) -> Option<Self> {
         Some(Self { at: monotonic(), state: thread.state()?, cpu_time: thread.cpu_time()? })
     }
 }

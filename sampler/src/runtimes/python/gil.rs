@@ -6,7 +6,7 @@ use super::heap::Heap;
 use super::layout::Layout;
 use super::threads::ThreadState;
 use crate::os::memory::Fields;
-use crate::os::syscall::{self, Syscall};
+use crate::os::syscall::{Sleep, Syscall};
 use crate::sample::{Lock, State};
 
 /// The part of a GIL that is read.
@@ -42,7 +42,8 @@ pub fn is_sound(header: &[u8]) -> bool {
 /// Returns `None` if the thread is not asleep.
 pub fn state_of_sleeper(heap: &Heap, gils: &[u64], futexes: &mut GilFutexes, thread: ThreadState) -> Option<State> {
     let (pid, tid) = (heap.memory.pid, thread.tid);
-    Some(match syscall::of(pid, tid) {
+    let mut sleep = Sleep::of(pid, tid);
+    Some(match sleep.syscall() {
         Some(Syscall::Running) => return None,
         Some(Syscall::Asleep { number: libc::SYS_futex, arguments: [futex, _, value, _] })
             if futexes.contains(gils, futex, value as u32) =>
@@ -56,7 +57,7 @@ pub fn state_of_sleeper(heap: &Heap, gils: &[u64], futexes: &mut GilFutexes, thr
         }
         // A futex's fourth argument is its timeout.
         Some(Syscall::Asleep { number: libc::SYS_futex, arguments: [.., 0] }) => State::BlockedForever,
-        None if syscall::is_on_futex(pid, tid) => State::BlockedOnLock,
+        None if sleep.is_on_futex() => State::BlockedOnLock,
         _ => State::Blocked,
     })
 }
