@@ -20,8 +20,8 @@ fn shares(weights: [f64; 3]) -> [f64; 3] {
 }
 
 fn truth(app: &mut App) -> [f64; 3] {
-    let micros: BTreeMap<String, f64> = serde_json::from_str(&app.ask("truth")).unwrap();
-    FUNCTIONS.map(|name| 1e3 * micros[name])
+    let nanos: BTreeMap<String, f64> = serde_json::from_str(&app.ask("truth")).unwrap();
+    FUNCTIONS.map(|name| nanos[name])
 }
 
 fn count(profile: &Profile) -> f64 {

@@ -88,7 +88,7 @@ fn c_functions_have_the_shares_that_the_programs_clock_gives_them() {
     for runtime in all_or(named_builds(), &[NEWEST_PYTHON]) {
         let (mut program, mut sampling) = alternate(runtime, [cpus[cpus.len() - 1], cpus[0]], "long", "rate=997");
         // On a busy machine, many ticks find the program without a CPU.
-        sampling.until_profile(|captured| captured.profile.total(0) >= 2500);
+        sampling.until_samples(2500);
         let spent = end_all(std::slice::from_mut(&mut program), &mut sampling).remove(0).spent;
         let captured = sampling.stop();
         assert_eq!(spent.len(), 4);

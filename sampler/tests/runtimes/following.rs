@@ -179,7 +179,7 @@ fn a_native_thread_is_shown_as_one_and_a_python_thread_that_ends_as_it_is_read_i
     for runtime in all_or(pythons(), &[NEWEST_PYTHON]) {
         for (script, samples, expected) in [(native, 100, 0.9..=1.0), (brief, 400, 0.0..=0.03)] {
             let program = Program::start(runtime, &["-c", script]);
-            let captured = sample(program.pid(), "rate=99", samples);
+            let captured = sample(program.pid(), "rate=499", samples);
             let is_native = |&sample: &_| captured.frames(sample)[0].name.starts_with("[native thread");
             let nanos: i64 = captured.profile.samples().filter(is_native).map(|sample| sample.values[1]).sum();
             let share = nanos as f64 / captured.total();

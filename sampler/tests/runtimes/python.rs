@@ -297,7 +297,7 @@ fn a_collection_is_a_frame_under_the_code_that_set_it_off_and_under_no_other() {
     };
     for runtime in and_other_platforms(python_builds()) {
         let program = Program::start(runtime, &["garbage.py"]);
-        let cpu = sample(program.pid(), "rate=499", 200);
+        let cpu = sample(program.pid(), "rate=997", 800);
         assert!(collecting_share(&cpu, "collect") > 0.9, "{runtime}: {}", cpu.text());
         assert!(collecting_share(&cpu, "compute") < 0.03, "{runtime}: {}", cpu.text());
     }

@@ -144,7 +144,7 @@ fn two_equally_busy_apps_of_one_process_get_half_each_and_an_idle_parent_is_not_
         let mut parents_history = Sampling::drive(parents_history, 1);
 
         // mod_wsgi makes the second app's interpreter at its first request, which is during the capture.
-        let mut sampling = Sampling::start(worker, "rate=499");
+        let mut sampling = Sampling::start(worker, "rate=997");
         let _load = Load::start(server.address);
         let shares_of = |cpu: &Captured| APPS.map(|app| cpu.under(app) / cpu.total());
         // On a busy machine samples come in clumps, and more are needed.

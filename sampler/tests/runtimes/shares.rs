@@ -33,8 +33,7 @@ struct Run {
 
 fn run(runtime: &'static str, kind: &str, samples: u64, budget: Budget) -> Run {
     let mut program = Program::spawn(&mut split::command(runtime, kind));
-    let rate = if kind == "growth" { 997 } else { 499 };
-    let mut sampling = Sampling::start_all(budget, program.pid(), &[&format!("kind={kind},rate={rate}")]);
+    let mut sampling = Sampling::start_all(budget, program.pid(), &[&format!("kind={kind},rate=997")]);
     let before = program.cpu_seconds();
     program.send_line();
     sampling.until_samples(samples);
@@ -167,7 +166,7 @@ fn growth_names_the_code_that_grew_in_bytes() {
 
 #[test]
 fn short_of_cpu_the_rate_drops_and_the_total_stays_right() {
-    let Run { captured, kernel_seconds, .. } = run(NEWEST_RUBY, "cpu", 150, Budget { cores: 0.005, ..ROOMY });
+    let Run { captured, kernel_seconds, .. } = run(NEWEST_RUBY, "cpu", 150, Budget { cores: 0.02, ..ROOMY });
     let report = &captured.report;
     assert!(
         report.quality.rate < 400.0 && report.notes.iter().any(|note| note.code == Code::RateReduced),

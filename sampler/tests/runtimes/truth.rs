@@ -227,7 +227,9 @@ fn measure(way: Way, trouble: Trouble, mode: &'static str) -> Totals {
     };
     let mut totals = Totals::default();
     loop {
-        run_apart(way, trouble, mode, samples, &mut totals);
+        // On a single CPU the rate is low and a start is quick, so the verdict is better sought in short runs.
+        let is_short = trouble.has_single_cpu() && totals.samples >= SAMPLES_PER_RUN as f64;
+        run_apart(way, trouble, mode, if is_short { samples / 3 } else { samples }, &mut totals);
         if totals.is_true(1.0) || totals.samples >= MAX_SAMPLES || (is_note_enough && totals.is_bias_noted()) {
             return totals;
         }

@@ -33,13 +33,19 @@ function doze() {
   Atomics.wait(CELL, 0, 0, 60);
 }
 
+/** This thread's CPU time in nanoseconds. The process's would include V8's helpers, which have no stacks. */
+function threadClock() {
+  // This makes the kernel bring the thread's clock up to date.
+  process.cpuUsage();
+  return Number.parseInt(fs.readFileSync("/proc/thread-self/schedstat", "latin1"), 10);
+}
+
 /** Does each piece of work once, in a random order, and counts its CPU time. */
 function round() {
   for (const work of [serialise, hash, rank].sort(() => Math.random() - 0.5)) {
-    const before = process.cpuUsage();
+    const before = threadClock();
     work();
-    const { user, system } = process.cpuUsage(before);
-    truth[work.name] += user + system;
+    truth[work.name] += threadClock() - before;
   }
 }
 

@@ -46,6 +46,8 @@ pub struct Bias {
     /// `other_cpu` and `displaced` together, without the head start of the first. A starved sampler may have only a few
     /// encounters in all, and none of them on time.
     prompt: f64,
+    /// The running share of the stacks that were counted.
+    admitted: f64,
     counts: Counts,
 }
 
@@ -60,7 +62,15 @@ struct Counts {
 
 impl Bias {
     pub fn new() -> Self {
-        Self { other_cpu: 0.25, displaced: 0.0, preempted: 0.0, prompt: 0.0, held_up: 0.0, counts: Counts::default() }
+        Self {
+            other_cpu: 0.25,
+            displaced: 0.0,
+            preempted: 0.0,
+            prompt: 0.0,
+            held_up: 0.0,
+            admitted: 1.0,
+            counts: Counts::default(),
+        }
     }
 
     /// Takes note of a sample for which the sampler had to wait until a thread slept.
@@ -99,12 +109,16 @@ impl Bias {
                 (false, self.prompt >= MIN_USABLE_SHARE * (self.prompt + self.held_up + self.preempted))
             }
         };
-        if !is_sound && has_better {
-            return false;
-        }
-        self.counts.samples += 1;
-        self.counts.doubtful_samples += u64::from(!is_sound);
-        true
+        let is_admitted = is_sound || !has_better;
+        self.admitted += (f64::from(is_admitted) - self.admitted) / SMOOTHING;
+        self.counts.samples += u64::from(is_admitted);
+        self.counts.doubtful_samples += u64::from(is_admitted && !is_sound);
+        is_admitted
+    }
+
+    /// How many stacks were seen of late for each that was counted.
+    pub fn seen_per_admitted(&self) -> f64 {
+        1.0 / self.admitted.max(MIN_USABLE_SHARE)
     }
 
     pub fn note(&self) -> Option<Problem> {
@@ -186,6 +200,16 @@ mod tests {
             [(); 7].map(|()| [admits(OtherCpu, true), admits(Preempted, true)])
         };
         assert_eq!((0..100).map(|_| admit_round()).last().unwrap(), [[true, false]; 7]);
+    }
+
+    #[test]
+    fn a_stack_that_counts_stands_for_those_that_were_turned_down() {
+        let (mut bias, thread) = (Bias::new(), Thread::new(1, "".into()));
+        assert_eq!(bias.seen_per_admitted(), 1.0);
+        for turn in 0..1000 {
+            bias.admits(&thread, turn % 2 == 1);
+        }
+        assert!((bias.seen_per_admitted() - 2.0).abs() < 0.1);
     }
 
     #[test]

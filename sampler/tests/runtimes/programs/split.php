@@ -29,6 +29,12 @@ function spin(int $rounds): int
     return $sum;
 }
 
+// Requests that were all alike would fall into step with the samples.
+function vary(int $rounds): int
+{
+    return intdiv($rounds, 2) + mt_rand(0, $rounds);
+}
+
 function next_after(int $number): int
 {
     return ($number * 31 + 7) % 1021;
@@ -74,12 +80,12 @@ class Work
 
     private function query(): void
     {
-        spin(3 * $this->quarterOfRequest);
+        spin(vary(3 * $this->quarterOfRequest));
     }
 
     private function render(): void
     {
-        spin($this->quarterOfRequest);
+        spin(vary($this->quarterOfRequest));
     }
 
     private function idle(): void

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import random
 import sys
 import threading
 import time
@@ -44,12 +45,17 @@ def rounds_per_second():
     return 200_000 / (time.thread_time() - before)
 
 
+def vary(rounds):
+    """Requests that were all alike would fall into step with the samples."""
+    return int(rounds * (0.5 + random.random()))
+
+
 def query():
-    spin(3 * QUARTER_OF_REQUEST)
+    spin(vary(3 * QUARTER_OF_REQUEST))
 
 
 def render():
-    spin(QUARTER_OF_REQUEST)
+    spin(vary(QUARTER_OF_REQUEST))
 
 
 def idle():

@@ -37,11 +37,11 @@ class Work
   end
 
   def query
-    spin(3 * @quarter_of_request)
+    spin(vary(3 * @quarter_of_request))
   end
 
   def render
-    spin(@quarter_of_request)
+    spin(vary(@quarter_of_request))
   end
 
   def idle
@@ -67,6 +67,11 @@ class Work
   def spin(rounds)
     count = 0
     count += 1 while count < rounds
+  end
+
+  # Requests that were all alike would fall into step with the samples.
+  def vary(rounds)
+    (rounds * (0.5 + rand)).to_i
   end
 
   def rounds_per_second

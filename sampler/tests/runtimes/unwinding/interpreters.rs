@@ -45,17 +45,18 @@ fn native_frames_are_under_the_method_that_called_them() {
     with_opt_in(|| {
         for runtime in [NEWEST_RUBY, NEWEST_PYTHON] {
             let program = start(runtime, &LENGTHS);
-            let mut sampling = Sampling::start(program.pid(), "rate=499");
+            let mut sampling = Sampling::start(program.pid(), "rate=997");
             sampling.until_profile(|cpu| count(cpu).grafted >= 400);
             let cpu = sampling.stop();
             let counts = count(&cpu);
+            println!("{runtime}: {counts:?} in {:?}", cpu.profile.duration_nanos);
             assert!(counts.wrong * 100 < counts.grafted, "{runtime}: {counts:?}\n{}", cpu.text());
 
             assert!(cpu.report.notes.iter().any(|note| note.message.contains("may be in native code")));
 
             // Among the others, the calls that are the most easily paired wrongly would be too few to show it.
             for lengths in &LENGTHS[..if wants_all_versions() { LENGTHS.len() } else { 2 }] {
-                let cpu = sample(start(runtime, &[lengths]).pid(), "rate=499", 1000);
+                let cpu = sample(start(runtime, &[lengths]).pid(), "rate=997", 1000);
                 let (counts, share) = (count(&cpu), cpu.under("crc") / cpu.total());
                 println!("{runtime} {lengths}: {counts:?}, and {share:.3} of the time is under crc");
                 assert!(
@@ -72,7 +73,7 @@ fn native_frames_are_under_the_method_that_called_them() {
 fn a_deep_stack_gets_them_too() {
     with_opt_in(|| {
         let program = start(NEWEST_PYTHON, &[&["deep"], &LENGTHS[..]].concat());
-        let mut sampling = Sampling::start(program.pid(), "rate=499");
+        let mut sampling = Sampling::start(program.pid(), "rate=997");
         sampling.until_profile(|cpu| count(cpu).grafted >= 200);
         let cpu = sampling.stop();
         let counts = count(&cpu);
