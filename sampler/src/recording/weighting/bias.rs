@@ -109,10 +109,11 @@ impl Bias {
                 (false, self.prompt >= MIN_USABLE_SHARE * (self.prompt + self.held_up + self.preempted))
             }
         };
-        let is_admitted = is_sound || !has_better;
+        // One doubtful stack moves no share by more than chance does, and without it a short profile might have none.
+        let is_admitted = is_sound || !has_better || self.counts.samples == 0;
         self.admitted += (f64::from(is_admitted) - self.admitted) / SMOOTHING;
         self.counts.samples += u64::from(is_admitted);
-        self.counts.doubtful_samples += u64::from(is_admitted && !is_sound);
+        self.counts.doubtful_samples += u64::from(!is_sound && !has_better);
         is_admitted
     }
 
@@ -200,6 +201,17 @@ mod tests {
             [(); 7].map(|()| [admits(OtherCpu, true), admits(Preempted, true)])
         };
         assert_eq!((0..100).map(|_| admit_round()).last().unwrap(), [[true, false]; 7]);
+    }
+
+    #[test]
+    fn the_first_stack_of_each_profile_counts_however_it_was_seen() {
+        let mut bias = Bias::new();
+        let preempted = Thread { vantage: Preempted, ..Thread::new(1, "".into()) };
+        for _ in 0..2 {
+            assert_eq!([(); 2].map(|()| bias.admits(&preempted, true)), [true, false]);
+            assert!(bias.note().is_none());
+            bias.begin_segment();
+        }
     }
 
     #[test]
