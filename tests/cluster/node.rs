@@ -25,6 +25,7 @@ fn express_is_profiled_after_the_opt_in_and_left_with_no_inspector() {
     let npm = targets.iter().find(|target| target["command"] == "npm start").unwrap_or_else(|| panic!("{targets:#?}"));
     assert!(npm["runtime"].is_null(), "{npm:#}");
 
+    one_that_is_short_of_memory_is_refused(&namespace.pod("cramped"));
     shares_are_those_that_the_app_measures(&web, &sidecar);
     let allocations = sidecar.capture("kind=allocs&duration=2s&attach=true");
     sidecar.folded(&allocations).assert_share_above(0.5, &["copyCatalogue"]);
@@ -42,8 +43,9 @@ fn express_is_profiled_after_the_opt_in_and_left_with_no_inspector() {
     a_blocked_loop_is_found(&web, &web.sidecar());
     eventually("the inspector to close", || (!has_inspector(&web)).then_some(()));
     assert_eq!(web.get()["status"]["containerStatuses"][0]["restartCount"], 0);
+}
 
-    let cramped = namespace.pod("cramped");
+fn one_that_is_short_of_memory_is_refused(cramped: &Pod) {
     cramped.wait_ready();
     let sidecar = cramped.sidecar();
     assert_contains(&sidecar.failed(&sidecar.start_capture("duration=1s&attach=true"), "no_headroom"), "memory limit");

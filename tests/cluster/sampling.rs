@@ -7,7 +7,7 @@ use serde_json::json;
 #[test]
 fn gunicorns_workers_are_followed_as_they_are_replaced() {
     let namespace = Namespace::profiled("python");
-    let mut pod = manifest::python("search");
+    let mut pod = manifest::burstable(manifest::python("search"));
     // Python's clean-up runs no Python code, and would take a share of the CPU that differs widely between machines.
     let arguments = "--max-requests=150 --config=quick_exit.py";
     pod["spec"]["containers"][0]["env"] = json!([{"name": "GUNICORN_CMD_ARGS", "value": arguments}]);
@@ -21,7 +21,7 @@ fn gunicorns_workers_are_followed_as_they_are_replaced() {
     });
 
     namespace.send_load_to(&search);
-    let id = sidecar.start_capture("duration=5m");
+    let id = sidecar.start_capture("duration=5m&rate=299");
     // The capture then holds the whole life of a worker, and not only the ends of the first two.
     sidecar.wait_for_record(&id, "a third new worker", |record| items(&record["targets"]).len() >= 6);
     sidecar.wait_for_enough_samples(&id);

@@ -14,7 +14,11 @@ const DEFAULT_REPLICAS: usize = 2;
 
 /// Returns the values with which `cargo xtask cluster deploy` installs the chart.
 pub fn default_values() -> Value {
-    json!({"image": {"repository": "localhost/podspy", "tag": "dev"}})
+    json!({
+        "image": {"repository": "localhost/podspy", "tag": "dev"},
+        "webhook": {"resources": {"requests": {"cpu": "100m"}}},
+        "collector": {"resources": {"requests": {"cpu": "100m"}}},
+    })
 }
 
 /// Makes sure that the chart is installed with its default values, and that every replica is ready.

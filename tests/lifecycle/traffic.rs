@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use podspy_tests::{Namespace, manifest, sidecar_of};
 
-const BATCH: usize = 25;
+const PAUSE: Duration = Duration::from_millis(50);
+const BEFORE_AND_AFTER: usize = 25;
 
 #[derive(Debug, Default)]
 pub struct Admissions {
@@ -22,13 +24,15 @@ impl Admissions {
         assert_eq!((self.rejected, self.missed), (0, 0), "rejected and missed of {}\n{}", self.sent, self.complaints);
     }
 
-    fn send_batch(&mut self, namespace: &Namespace) {
-        let outcome = namespace.dry_run(&manifest::list((0..BATCH).map(|n| manifest::sleeper(&format!("pod-{n}")))));
-        let accepted = outcome.objects();
-        self.sent += BATCH;
-        self.rejected += BATCH - accepted.len();
-        self.missed += accepted.iter().filter(|pod| sidecar_of(pod).is_none()).count();
-        self.complaints += &outcome.stderr;
+    fn send(&mut self, namespace: &Namespace) {
+        let answer = namespace.admit(&manifest::sleeper("web"));
+        self.sent += 1;
+        if answer.status != 201 {
+            self.rejected += 1;
+            self.complaints += &answer.text();
+        } else if sidecar_of(&answer.json()).is_none() {
+            self.missed += 1;
+        }
     }
 }
 
@@ -44,18 +48,19 @@ pub fn during(disturbance: impl FnOnce()) -> Admissions {
     let namespace = Namespace::profiled("traffic");
     let is_over = AtomicBool::new(false);
     let mut admissions = Admissions::default();
-    admissions.send_batch(&namespace);
+    (0..BEFORE_AND_AFTER).for_each(|_| admissions.send(&namespace));
     thread::scope(|scope| {
         // The traffic must end also if the disturbance panics, or the scope would never end.
         let _end = SetOnDrop(&is_over);
         scope.spawn(|| {
             while !is_over.load(Ordering::Relaxed) {
-                admissions.send_batch(&namespace);
+                admissions.send(&namespace);
+                thread::sleep(PAUSE);
             }
         });
         disturbance();
     });
-    admissions.send_batch(&namespace);
+    (0..BEFORE_AND_AFTER).for_each(|_| admissions.send(&namespace));
     println!("{} pods: {} rejected, {} missed", admissions.sent, admissions.rejected, admissions.missed);
     admissions
 }

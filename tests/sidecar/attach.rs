@@ -121,7 +121,7 @@ fn several_processes_are_merged_with_a_neighbour_and_other_jobs_go_on_meanwhile(
     let [first, second] = ["web", "worker"].map(|name| pod.start(Spec::node().named(name).cores(0.3)));
     let earlier = sidecar.capture("kind=threads&container=app");
 
-    let id = start_recording(&pod, &sidecar, &first, "duration=5m&attach=true");
+    let id = start_recording(&pod, &sidecar, &first, "duration=5m&rate=299&attach=true");
     second.wait_for_log(&[OPENED]);
     eventually("both to record", || (!is_inspector_open(&pod, &second)).then_some(()));
     let before = [&first, &second].map(|node| (node, node.cgroup.cpu_seconds()));

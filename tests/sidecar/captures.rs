@@ -52,7 +52,7 @@ fn an_annotation_that_the_webhook_did_not_see_is_checked_and_acted_on_once() {
 #[test]
 fn a_post_starts_a_capture_that_can_be_stopped_or_deleted() {
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
-    let accepted = sidecar.post_json("/v1/captures", &json!({"duration": "5m"})).expect(202);
+    let accepted = sidecar.post_json("/v1/captures", &json!({"duration": "5m", "rate": 299})).expect(202);
     let record = accepted.json();
     let kept = id_of(&record);
     assert_eq!(accepted.header("location"), format!("/v1/captures/{kept}"));
@@ -79,7 +79,7 @@ fn a_post_starts_a_capture_that_can_be_stopped_or_deleted() {
 #[test]
 fn every_format_shows_the_hot_method() {
     let (_pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
-    let id = sidecar.capture_enough("kind=cpu");
+    let id = sidecar.sample_enough("kind=cpu");
 
     assert_spinning(&sidecar.folded(&id));
     for (format, media_type) in

@@ -60,9 +60,9 @@ fn history_is_switched_on_and_off_in_a_running_pod() {
         let (pod, sidecar) = Pod::with_app(interpreter.worker(&[SPINNING_METHOD]));
         assert_contains(&sidecar.failed(&pod.request_capture("last=60s"), "no_history"), "podspy/history=5m");
 
-        pod.annotate("podspy/history", "5m,rate=49");
+        pod.annotate("podspy/history", "5m,rate=99");
         eventually("a segment to end by itself", || (status(&sidecar)["bytes"].as_u64() > Some(0)).then_some(()));
-        assert_eq!(status(&sidecar)["settings"], json!({"seconds": 300, "rate": 49, "go_cpu": false}));
+        assert_eq!(status(&sidecar)["settings"], json!({"seconds": 300, "rate": 99, "go_cpu": false}));
         let past = recall_enough(&sidecar, "last=4m");
         assert!(past["quality"]["seconds"].as_f64() >= Some(1.0), "it has a whole segment: {past:#}");
         assert!(past["settings"]["seconds"].is_null(), "it has no live part: {past:#}");

@@ -70,7 +70,7 @@ fn a_running_pod_follows_its_annotation_in_captures_and_in_history() {
     pod.annotate("podspy/when", "exit");
     let sidecar = pod.start_sidecar(Spec::sidecar().env("PODSPY_IGNORE", "first"));
     for name in ["first", "second"] {
-        pod.start(Spec::ruby(&[SPINNING_METHOD]).named(name));
+        pod.start(Spec::ruby(&[SPINNING_METHOD]).named(name).cores(0.2));
     }
     let expect_only = |app: &str, other: &str| {
         assert_eq!(ignored(&sidecar), [other]);

@@ -174,7 +174,7 @@ impl Stall {
 fn a_stalled_disk_holds_up_neither_the_server_nor_the_sampler() {
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[]));
     let earlier = sidecar.capture("kind=threads");
-    let id = sidecar.start_capture("duration=5m");
+    let id = sidecar.start_capture("duration=5m&rate=299");
     let sampler = Stall::at(pod.store().join(format!("v1/{id}/checkpoint.draft")));
     let server = Stall::at(pod.store().join("v1/triggers.draft"));
 

@@ -93,7 +93,7 @@ fn contents(file: &Path) -> String {
 #[test]
 fn without_the_opt_in_native_code_has_no_runtime_and_the_refusal_gives_the_opt_in_and_its_cost() {
     let programs = Programs::new();
-    let (pod, sidecar) = Pod::with_app(programs.worker(&["spin"]).named("proxy"));
+    let (pod, sidecar) = Pod::with_app(programs.worker(&["spin"]).named("proxy").cores(0.1));
     let message = sidecar.failed(&sidecar.start_capture("duration=1s"), "no_process");
     for part in ["no Ruby, Python, Go, PHP, Node.js or Java process", "podspy/perf=true", "observe the whole node"] {
         assert_contains(&message, part);
@@ -101,7 +101,7 @@ fn without_the_opt_in_native_code_has_no_runtime_and_the_refusal_gives_the_opt_i
     assert!(sidecar.targets()[0]["runtime"].is_null());
 
     let ruby = pod.start(Spec::ruby(&[SPINNING_METHOD]));
-    let (record, folded) = capture(&sidecar, "", 30);
+    let (record, folded) = capture(&sidecar, "rate=299", 30);
     assert_eq!(items(&record["targets"]).iter().map(|it| &it["pid"]).collect::<Vec<_>>(), [ruby.pid()]);
     assert_eq!(folded.share(&["compute_until"]), 0.0);
     assert!(!record["notes"].to_string().contains("native"), "{record:#}");
@@ -197,7 +197,7 @@ fn no_call_of_the_app_is_interrupted_or_cut_short() {
 fn the_time_of_threads_that_end_before_they_are_sampled_is_not_given_to_others() {
     let programs = Programs::new();
     let (_pod, sidecar) = pod_with(sidecar_with_perfmon(), programs.worker(&["churn"]));
-    let (_, folded) = capture(&sidecar, "rate=299", 100);
+    let (_, folded) = capture(&sidecar, "rate=299", 300);
     assert!((0.05..0.6).contains(&folded.share(&["long_job"])), "{}", folded.share(&["long_job"]));
     folded.assert_share_above(0.35, &[BETWEEN_SAMPLES]);
 }

@@ -1,6 +1,5 @@
 //! A Go process without pprof, beside the app.
 
-use podspy_tests::manifest::SPINNING_METHOD;
 use podspy_tests::{Client, assert_note, eventually};
 
 use crate::harness::{Pod, Signal, Spec};
@@ -12,7 +11,7 @@ fn silent_ports_are_probed_together_and_once_and_pprof_that_starts_later_is_foun
     let pod = Pod::new();
     // At full speed, the pause before the next search outlasts the captures below.
     let sidecar = pod.start_sidecar(Spec::sidecar().speedup(1).env("PODSPY_EXPOSED_PORT", "7800"));
-    pod.start(Spec::ruby(&[SPINNING_METHOD]));
+    pod.start(Spec::ruby(&[]));
     let flags = ["-idle", "-pprof=127.0.0.1:31234", "-pprof-on-signal", &format!("-silent-ports={SILENT_PORTS}")];
     let neighbour = pod.start(Spec::go(&flags).named("proxy"));
 

@@ -15,7 +15,7 @@ struct Answers {
 
 #[test]
 fn every_documented_route_answers_with_a_documented_status_and_body() {
-    let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
+    let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]).cores(0.2));
     pod.annotate("podspy/when", "cpu>10m; memory>90%; exit");
     // These make records of every shape: done, failed, from history and by a rule.
     let id = sidecar.capture("duration=1s");

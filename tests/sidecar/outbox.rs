@@ -96,7 +96,7 @@ fn at_the_pods_end_a_running_capture_and_the_apps_exit_are_sent() {
     let app = pod.start(Spec::ruby(&[SPINNING_METHOD]));
     pod.start(Spec::python(&[]).named("helper"));
     wait_until_followed(&sidecar, app.pid());
-    let running = sidecar.start_capture("duration=5m");
+    let running = sidecar.start_capture("duration=5m&rate=299");
     sidecar.wait_for_enough_samples(&running);
 
     // The kubelet stops the sidecar just after the app. The helper keeps the capture running until then.

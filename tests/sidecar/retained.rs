@@ -85,7 +85,7 @@ fn one_walk_leads_with_the_largest_holder_in_every_format_and_shows_no_value() {
 
 /// Returns a change over a time in which `meanwhile` ran. A machine that is too slow for that gets a longer one.
 fn change_during(sidecar: &Sidecar, processes: usize, meanwhile: impl Fn()) -> (String, Value) {
-    for seconds in [2, 6, 20, 60] {
+    for seconds in [4, 10, 25, 60] {
         let began = std::time::Instant::now();
         let id = sidecar.start_capture(&format!("kind=retained&duration={seconds}"));
         sidecar.wait_for_record(&id, "its first round", |record| {

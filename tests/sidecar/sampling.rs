@@ -132,7 +132,7 @@ fn a_pod_of_several_runtimes_gives_one_capture_and_overlapping_ones_all_succeed(
 #[test]
 fn a_target_that_exits_half_way_leaves_what_was_sampled() {
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
-    let id = sidecar.start_capture("duration=5m");
+    let id = sidecar.start_capture("duration=5m&rate=299");
     sidecar.wait_for_enough_samples(&id);
     pod.stop("app", Signal::KILL);
 
@@ -146,7 +146,7 @@ fn a_target_that_exits_half_way_leaves_what_was_sampled() {
 fn a_sampler_that_is_killed_leaves_its_last_checkpoint_and_the_next_capture_works() {
     // rbspy, which takes the second capture, cannot read the newest Ruby.
     let (pod, sidecar) = Pod::with_app(Interpreter::oldest("ruby").worker(&[SPINNING_METHOD]));
-    let id = sidecar.start_capture("duration=5m");
+    let id = sidecar.start_capture("duration=5m&rate=299");
     sidecar.wait_for_enough_samples(&id);
     pod.kill_sidecar_process("sample");
 

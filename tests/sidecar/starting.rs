@@ -63,7 +63,7 @@ fn an_app_that_is_held_in_its_start_up_gets_its_captures_its_history_and_its_rul
         eventually("the app to be held", || {
             sidecar.targets().iter().any(|it| has_problem(it, "still_starting")).then_some(())
         });
-        let long = sidecar.start_capture("duration=5m");
+        let long = sidecar.start_capture("duration=5m&rate=299");
         assert_contains(&sidecar.failed(&sidecar.start_capture("kind=threads"), "still_starting"), "container app");
         wait_for_history(&sidecar, "history to name the app", |targets| {
             targets.iter().any(|it| has_problem(it, "still_starting"))
@@ -119,7 +119,7 @@ fn a_runtime_that_loads_late_is_named_until_it_runs_and_then_sampled() {
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[]));
     let late = pod.start(ruby_host(folder.path()).named("late"));
     pod.annotate("podspy/history", "5m,rate=49");
-    let running = sidecar.start_capture("duration=5m");
+    let running = sidecar.start_capture("duration=5m&rate=299");
     sidecar.wait_for_record(&running, "two seconds", |record| record["quality"]["seconds"].as_f64() > Some(1.9));
 
     late.tell("");
@@ -146,7 +146,7 @@ fn a_capture_waits_for_a_young_program_to_load_its_runtime() {
     let pod = Pod::new();
     let sidecar = pod.start_sidecar(Spec::sidecar().speedup(1));
     let app = pod.start(host);
-    let id = sidecar.start_capture("duration=5m");
+    let id = sidecar.start_capture("duration=5m&rate=299");
     // Surveys take turns, so the capture has made its first by the time that this one ends.
     assert!(sidecar.targets()[0]["runtime"].is_null());
 

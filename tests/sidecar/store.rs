@@ -9,7 +9,7 @@ use crate::harness::{Pod, Signal, Spec};
 #[test]
 fn a_result_outlives_a_restart_of_the_sidecar_and_stays_until_deleted() {
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
-    let id = sidecar.repeat_until_enough(|seconds| pod.request_capture(&format!("{seconds}s")));
+    let id = sidecar.repeat_until_enough(|seconds| pod.request_capture(&format!("{seconds}s,rate=299")));
     let record = sidecar.record(&id);
     let deleted = pod.request_capture("threads");
     sidecar.done(&deleted);
@@ -33,7 +33,7 @@ fn a_result_outlives_a_restart_of_the_sidecar_and_stays_until_deleted() {
 #[test]
 fn a_server_that_is_killed_comes_back_with_the_last_checkpoint_and_the_container_lasts() {
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
-    let id = sidecar.start_capture("duration=5m");
+    let id = sidecar.start_capture("duration=5m&rate=299");
     sidecar.wait_for_enough_samples(&id);
     pod.kill_sidecar_process("serve");
 
@@ -49,7 +49,7 @@ fn a_server_that_is_killed_comes_back_with_the_last_checkpoint_and_the_container
 #[test]
 fn sigterm_ends_a_running_capture_with_what_it_has_and_an_apps_sighup_ends_nothing() {
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
-    let id = sidecar.start_capture("duration=5m");
+    let id = sidecar.start_capture("duration=5m&rate=299");
     pod.signal(pod.container("podspy").pid(), Signal::HUP);
     sidecar.wait_for_enough_samples(&id);
     assert!(pod.stop("podspy", Signal::TERM).success());

@@ -132,7 +132,7 @@ fn a_process_that_may_not_be_read_gets_both_causes() {
 
 #[test]
 fn a_helper_is_kept_out_of_an_interpreters_threads_unless_it_is_named() {
-    let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
+    let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]).cores(0.2));
     let running = sidecar.start_capture("kind=wall&duration=10m");
     sidecar.wait_for_record(&running, "a sample", |record| record["samples"].as_u64() > Some(0));
     pod.start(Spec::go(&["-idle", "-pprof=none"]).named("helper"));

@@ -174,8 +174,11 @@ impl Browser {
             .collect()
     }
 
-    /// Saves target/pages/NAME-light.png and NAME-dark.png, for a person to look at.
+    /// Saves target/pages/NAME-light.png and NAME-dark.png, for a person to look at, if `PODSPY_SCREENSHOTS` is set.
     pub fn photograph(&self, name: &str) {
+        if std::env::var_os("PODSPY_SCREENSHOTS").is_none() {
+            return;
+        }
         let folder = checkout().join("target/pages");
         std::fs::create_dir_all(&folder).expect("a folder for screenshots");
         for scheme in ["dark", "light"] {

@@ -1,12 +1,15 @@
-//! HTTP through curl.
+//! HTTP. Starting curl takes 10 ms of CPU, so plain requests, which tests poll with, go without it.
 
 use std::collections::BTreeMap;
 use std::fs;
 
+use minreq::{Method, Request};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use crate::{pprof_of, run_without_cluster};
+
+const MAX_SECONDS: u64 = 90;
 
 pub struct Response {
     pub status: u16,
@@ -64,7 +67,7 @@ pub fn curl(arguments: &[&str]) -> Result<Response, String> {
         "*",
         "-sS",
         "--max-time",
-        "90",
+        &MAX_SECONDS.to_string(),
         "--dump-header",
         "-",
         "-o",
@@ -95,29 +98,47 @@ impl Client {
 
     #[track_caller]
     pub fn get(&self, path: &str) -> Response {
-        self.request(path, &[])
+        answer(path, self.send(Method::Get, path, None))
     }
 
     #[track_caller]
     pub fn post(&self, path: &str) -> Response {
-        self.request(path, &["-X", "POST"])
+        answer(path, self.send(Method::Post, path, None))
     }
 
     #[track_caller]
     pub fn post_json(&self, path: &str, body: &Value) -> Response {
-        self.request(path, &["-H", "Content-Type: application/json", "--data-binary", &body.to_string()])
+        answer(path, self.send(Method::Post, path, Some(body)))
     }
 
     #[track_caller]
     pub fn delete(&self, path: &str) -> Response {
-        self.request(path, &["-X", "DELETE"])
+        answer(path, self.send(Method::Delete, path, None))
     }
 
     #[track_caller]
     pub fn request(&self, path: &str, curl_options: &[&str]) -> Response {
-        match curl(&[curl_options, &[&self.url(path)]].concat()) {
-            Ok(response) => response,
-            Err(error) => panic!("no answer to {path}: {error}"),
+        answer(path, curl(&[curl_options, &[&self.url(path)]].concat()))
+    }
+
+    /// Fails only if there is no answer at all.
+    pub(crate) fn send(&self, method: Method, path: &str, json: Option<&Value>) -> Result<Response, String> {
+        // The sidecar takes a client without a name for the first release's plugin.
+        let mut request = Request::new(method, self.url(path)).with_header("User-Agent", "podspy-tests");
+        if let Some(json) = json {
+            request = request.with_header("Content-Type", "application/json").with_body(json.to_string());
         }
+        let sent = request.with_timeout(MAX_SECONDS).with_follow_redirects(false).send();
+        let response = sent.map_err(|error| error.to_string())?;
+        let headers = response.headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect();
+        Ok(Response { status: response.status_code, headers, body: response.into_bytes() })
+    }
+}
+
+#[track_caller]
+fn answer(path: &str, outcome: Result<Response, String>) -> Response {
+    match outcome {
+        Ok(response) => response,
+        Err(error) => panic!("no answer to {path}: {error}"),
     }
 }

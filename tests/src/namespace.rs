@@ -2,16 +2,17 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use minreq::Method;
 use serde_json::{Value, json};
 
-use crate::{Outcome, Pod, PortForward, Response, curl, eventually, kubectl, manifest, run_with_input};
+use crate::{Outcome, Pod, PortForward, Response, eventually, kubectl, manifest, run_with_input};
 
 const NAMESPACES: &str = "/api/v1/namespaces";
 
 /// A namespace, which is removed when dropped. If the test is failing, its pods and their logs are printed first.
 pub struct Namespace {
     name: String,
-    /// Starting kubectl takes as much CPU as six requests by curl, so what every test does or polls goes this way.
+    /// Starting kubectl takes 60 ms of CPU, so what every test does or polls goes this way.
     api: PortForward,
 }
 
@@ -77,6 +78,12 @@ impl Namespace {
     /// Passes the object through admission, and stores nothing.
     pub fn dry_run(&self, manifest: &Value) -> Outcome {
         self.submit(&["create", "--dry-run=server"], manifest)
+    }
+
+    /// Like [`Self::dry_run`] for a pod, but cheap enough for a steady stream.
+    #[track_caller]
+    pub fn admit(&self, pod: &Value) -> Response {
+        self.api.post_json(&format!("{NAMESPACES}/{}/pods?dryRun=All", self.name), pod)
     }
 
     /// Creates a ResourceQuota, and waits until it counts. Before that it refuses every pod.
@@ -159,7 +166,7 @@ impl Drop for Namespace {
         }
         // The namespace controller waits some seconds, in which busy pods would slow the next test.
         for part in ["/pods", ""] {
-            let _ = curl(&["-X", "DELETE", &self.api.url(&format!("{NAMESPACES}/{}{part}", self.name))]);
+            let _ = self.api.send(Method::Delete, &format!("{NAMESPACES}/{}{part}", self.name), None);
         }
     }
 }

@@ -12,6 +12,8 @@ use crate::command::command;
 use crate::{Folded, Namespace, Outcome, eventually, run};
 
 const MAX_RUN_TIME: Duration = Duration::from_secs(300);
+/// An ephemeral container on a full node gets few samples. This many do for an app that never leaves one method.
+const ENOUGH_SAMPLES: u64 = 10;
 
 pub struct Plugin {
     folder: TempDir,
@@ -42,6 +44,25 @@ impl Plugin {
     #[track_caller]
     pub fn folded(&self, line: &str) -> Folded {
         Folded::parse(&self.run(&format!("{line} -f - --format=folded")).ok())
+    }
+
+    /// Captures a sampled runtime's CPU until there are enough samples, and then presses Ctrl-C.
+    #[track_caller]
+    pub fn sample_enough(&self, pod: &str, flags: &str) -> Folded {
+        let mut capturing = self.start(&format!("capture {pod} -d 10m --rate 299 {flags} -f - --format=folded"));
+        capturing.wait_for("Capturing cpu", 1);
+        self.wait_for_enough_samples(pod);
+        capturing.signal("INT");
+        Folded::parse(&capturing.finish().ok())
+    }
+
+    /// Waits for the pod's newest capture.
+    #[track_caller]
+    pub fn wait_for_enough_samples(&self, pod: &str) {
+        eventually("enough samples", || {
+            let listed = self.run(&format!("list {pod} -o json")).json();
+            (listed[0]["record"]["samples"].as_u64() >= Some(ENOUGH_SAMPLES)).then_some(())
+        });
     }
 
     pub fn start(&self, line: &str) -> Running {

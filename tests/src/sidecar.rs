@@ -2,14 +2,15 @@
 
 use std::ops::Deref;
 
+use minreq::Method;
 use serde_json::Value;
 
-use crate::{Client, Folded, PortForward, Response, curl, eventually, items};
+use crate::{Client, Folded, PortForward, Response, eventually, items};
 
 pub const SIDECAR_PORT: u16 = 7779;
 
-/// The durations to try, in turn, until a capture has enough samples.
-const CAPTURE_SECONDS: [u32; 5] = [2, 5, 12, 30, 60];
+/// The durations to try, in turn, until a capture has enough samples. A busy Go app needs the first on a quiet machine.
+const CAPTURE_SECONDS: [u32; 4] = [4, 10, 25, 60];
 
 /// A client of a sidecar, with short cuts for captures.
 pub struct Sidecar {
@@ -201,5 +202,5 @@ pub fn assert_note(record: &Value, code: &str, part: &str) {
 }
 
 fn is_healthy(client: Client) -> bool {
-    curl(&[&client.url("/healthz")]).is_ok_and(|response| response.status == 200)
+    client.send(Method::Get, "/healthz", None).is_ok_and(|response| response.status == 200)
 }

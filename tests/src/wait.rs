@@ -22,7 +22,7 @@ pub fn eventually_within<T>(limit: Duration, what: &str, mut attempt: impl FnMut
             return value;
         }
         assert!(started.elapsed() < limit, "waited {limit:?} for {what}");
-        // Each attempt tends to start kubectl or curl, which competes with the pods for CPU.
+        // An attempt may start kubectl or a capture, which competes with the pods for CPU.
         sleep((started.elapsed() / 5).clamp(Duration::from_millis(100), Duration::from_secs(1)));
     }
 }

@@ -8,7 +8,7 @@ use crate::checkout;
 use crate::cluster::Cluster;
 use crate::image::{self, Archive, Product, Purpose};
 use crate::install::Tools;
-use crate::process::{Run, step};
+use crate::process::{Run, both, step};
 use crate::programs::Profile;
 
 pub struct Images {
@@ -31,8 +31,9 @@ impl Images {
 }
 
 pub fn deploy(cluster: &Cluster, images: &Images) -> Result<()> {
-    load(cluster, &images.other_apps)?;
-    deploy_with_basic_apps(cluster, images)
+    // Most of the chart's installation is waiting.
+    let (loaded, deployed) = both(|| load(cluster, &images.other_apps), || deploy_with_basic_apps(cluster, images));
+    loaded.and(deployed)
 }
 
 pub fn deploy_with_basic_apps(cluster: &Cluster, images: &Images) -> Result<()> {
@@ -55,6 +56,8 @@ pub fn install_chart(cluster: &Cluster) -> Result<()> {
         .current_dir(checkout::root())
         .args(["upgrade", "--install", "podspy", "charts/podspy", "--namespace=podspy", "--create-namespace"])
         .args(["--wait", "--timeout=2m", "--set=image.repository=localhost/podspy", "--set=image.tag=dev"])
+        // Unoptimised programs would starve beside the tests' busy pods.
+        .args(["webhook", "collector"].map(|part| format!("--set={part}.resources.requests.cpu=100m")))
         .capture();
     if installed.is_err() {
         describe_webhook(cluster)?;

@@ -77,7 +77,7 @@ fn under_restricted_ruby_of_the_same_user_is_read_unless_yama_is_named_as_the_ob
     let namespace = enforcing("restricted");
     let worker = namespace.start(&cpu_limited(spinning_ruby("worker"), "300m"));
     let http = worker.sidecar();
-    let id = worker.request_capture("2s");
+    let id = worker.request_capture("2s,rate=299");
     // A kernel without Yama has no such file.
     match std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map_or("0", str::trim) {
         "0" => http.folded(&id).assert_share_above(0.8, &[SPINNING_METHOD]),

@@ -34,7 +34,7 @@ fn a_running_pod_is_profiled_with_no_restart_and_the_ephemeral_container_is_reus
     );
     assert!(ephemeral_containers(&web).is_empty());
 
-    plugin.folded("capture web -d 1 --linger 15s").assert_share_above(0.8, &[SPINNING_METHOD]);
+    plugin.sample_enough("web", "--linger 15s").assert_share_above(0.8, &[SPINNING_METHOD]);
     let sidecars: Vec<_> =
         web.processes().into_iter().filter(|process| process.command.starts_with("/podspy-sidecar")).collect();
     assert!(sidecars.len() >= 2, "{sidecars:?}");
@@ -107,7 +107,7 @@ fn on_the_hosts_network_it_answers_only_the_plugin_that_started_it() {
     let web =
         namespace.start(&merged(cpu_limited(spinning_ruby("web"), "500m"), json!({"spec": {"hostNetwork": true}})));
     let plugin = Plugin::of(&namespace);
-    plugin.folded("capture web -d 1").assert_share_above(0.8, &[SPINNING_METHOD]);
+    plugin.sample_enough("web", "").assert_share_above(0.8, &[SPINNING_METHOD]);
 
     let container = &ephemeral_containers(&web)[0];
     let port = items(&container["env"]).iter().find(|variable| variable["name"] == "PODSPY_PORT").unwrap();

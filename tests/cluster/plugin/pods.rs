@@ -35,11 +35,9 @@ fn a_pod_with_the_sidecar_needs_only_the_right_to_forward_ports() {
 }
 
 fn ctrl_c_keeps_what_was_sampled(plugin: &Plugin) {
-    let mut capturing = plugin.start("capture pod/web -d 10m -f part.folded -o json");
+    let mut capturing = plugin.start("capture pod/web -d 10m --rate 299 -f part.folded -o json");
     capturing.wait_for("Capturing cpu", 1);
-    podspy_tests::eventually("a checkpoint", || {
-        (plugin.run("list web -o json").json()[0]["record"]["samples"].as_u64() > Some(0)).then_some(())
-    });
+    plugin.wait_for_enough_samples("web");
     capturing.signal("INT");
     assert_eq!(capturing.finish().json()["sources"][0]["record"]["stopped_early"], true);
     Folded::parse(&fs::read_to_string(plugin.file("part.folded")).unwrap()).assert_share_above(0.8, &[SPINNING_METHOD]);
@@ -118,7 +116,7 @@ fn pprof_behind_https_and_a_token_is_reached_in_a_pod_and_by_url() {
         namespace.start(&manifest::with_app(pod, json!({"ports": [{"containerPort": 8080}, {"containerPort": 8443}]})));
     let plugin = Plugin::of(&namespace);
 
-    plugin.folded("capture api -d 1 --pprof-token sesame").assert_share_above(0.5, &[GO_HOT_FUNCTION]);
+    plugin.folded("capture api -d 3 --pprof-token sesame").assert_share_above(0.5, &[GO_HOT_FUNCTION]);
     let refusal = plugin.run("capture api --no-ephemeral").refusal();
     assert_contains(
         &refusal,

@@ -49,7 +49,7 @@ fn kill_collectors() {
 
 #[test]
 fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
-    let mut bucket = Bucket::create();
+    let mut bucket = Bucket::launch();
     let pyroscope = services::pyroscope();
     let env = json!({
         "AWS_ENDPOINT": bucket.endpoint, "AWS_ALLOW_HTTP": true, "AWS_ACCESS_KEY_ID": Bucket::KEY, "AWS_SECRET_ACCESS_KEY": Bucket::KEY,
@@ -69,7 +69,12 @@ fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
         "podspy/expose",
         "true",
     );
+    // The outbox's pauses after a failure grow to 30 s.
+    let mut worker = manifest::copy_of(&namespace.dry_run(&worker).json(), "worker");
+    let variables = worker["spec"]["initContainers"][0]["env"].as_array_mut().unwrap();
+    variables.push(json!({"name": "PODSPY_SPEEDUP", "value": "4"}));
     let worker = namespace.start(&worker);
+    bucket.wait_until_usable();
     assert!(!sidecar_of(&worker.get()).unwrap().to_string().contains(Bucket::KEY));
 
     a_leak_is_named_after_its_pod_is_gone(&namespace);
@@ -236,7 +241,7 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
         "sidecar.allowExpose is false",
     );
     let web = namespace.start(&cpu_limited(spinning_ruby("web"), "300m"));
-    let first = web.request_capture("1s");
+    let first = web.request_capture("2s,rate=299");
     web.wait_for_sidecar_log(&["capture archived", &first]);
     kill_collectors();
     // The pod still trusts the CA that it was given.
@@ -245,7 +250,7 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
 
     // The plugin is held while the pod goes, so that only the archive can give it the result.
     let plugin = Plugin::of(&namespace);
-    let mut capturing = plugin.start("capture web -d 5m -f - --format=folded");
+    let mut capturing = plugin.start("capture web -d 5m --rate 299 -f - --format=folded");
     capturing.wait_for("Capturing cpu", 1);
     capturing.signal("STOP");
     let sidecar = web.sidecar();

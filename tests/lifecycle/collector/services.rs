@@ -18,18 +18,24 @@ impl Bucket {
     pub const NAME: &str = "profiles";
     pub const KEY: &str = "test-key";
 
-    pub fn create() -> Self {
+    /// The server takes some seconds to become usable.
+    pub fn launch() -> Self {
         let mut bucket = Self {
             server: None,
             data: tempfile::tempdir().unwrap(),
             endpoint: format!("http://{}:8333", node_address()),
         };
-        bucket.start();
+        bucket.start_server();
         bucket
     }
 
     /// Starts the server, with whatever the bucket held before.
     pub fn start(&mut self) {
+        self.start_server();
+        self.wait_until_usable();
+    }
+
+    fn start_server(&mut self) {
         let words = [
             format!("AWS_ACCESS_KEY_ID={}", Self::KEY),
             format!("AWS_SECRET_ACCESS_KEY={}", Self::KEY),
@@ -44,6 +50,9 @@ impl Bucket {
             "-master.raftHashicorp".into(),
         ];
         self.server = Some(Running::program("env", &words.each_ref().map(String::as_str)));
+    }
+
+    pub fn wait_until_usable(&self) {
         eventually("the bucket to take a file", || {
             self.request("", &["-X", "PUT"])?;
             self.request("/ready", &["-X", "PUT", "-d", "yes"]).filter(|(status, _)| *status == 200)

@@ -12,7 +12,7 @@ fn a_person_explores_and_saves_a_deep_profile_of_two_containers() {
     let (pod, sidecar) = Pod::with_app(layered_app());
     let jobs = pod.start(Spec::python(&["spin_forever"]).named("jobs").cores(0.2));
     let browser = laptop();
-    let id = sidecar.start_capture("duration=5m");
+    let id = sidecar.start_capture("duration=5m&rate=299");
     sidecar.wait_for_record(&id, "enough samples of both", |record| record["samples"].as_u64() >= Some(150));
     sidecar.stop(&id);
     browser.open(&sidecar.url(&format!("/v1/captures/{id}/profile?format=html")));

@@ -21,7 +21,7 @@ featureGates:
   KubeletCrashLoopBackOffMax: true
 
 # The kubelet may miss an annotation that comes while it is busy with the pod, until its next round.
-syncFrequency: 20s
+syncFrequency: 5s
 
 # Tests that kill a container would otherwise wait ten seconds or more for its restart.
 crashLoopBackOff:
