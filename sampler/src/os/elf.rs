@@ -14,6 +14,7 @@ const E_PHNUM: usize = 56;
 const P_TYPE: usize = 0;
 const P_FLAGS: usize = 4;
 const P_VADDR: usize = 16;
+const P_FILESZ: usize = 32;
 const P_MEMSZ: usize = 40;
 const ST_NAME: usize = 0;
 const ST_SHNDX: usize = 6;
@@ -25,6 +26,50 @@ const MAX_HEADERS: usize = 64;
 const MAX_DYNAMIC_BYTES: u64 = 1 << 14;
 const MAX_CHAIN_LENGTH: u64 = 4096;
 const MAX_LIBRARY_NAME_BYTES: usize = 64;
+
+/// What one program header says.
+#[derive(Clone, Copy)]
+pub struct Segment {
+    kind: u32,
+    is_writable: bool,
+    /// The address in the file, to which the loader has added [`Segments::bias`].
+    pub address: u64,
+    pub file_bytes: u64,
+    memory_bytes: u64,
+}
+
+pub struct Segments {
+    /// What the loader added to the addresses in the file.
+    pub bias: u64,
+    all: Vec<Segment>,
+}
+
+impl Segments {
+    /// Reads the program headers of the 64-bit file that is mapped at `address`.
+    pub fn read(memory: Memory, address: u64) -> Option<Self> {
+        let header = memory.array(address).filter(|header: &[u8; 64]| header.starts_with(b"\x7fELF\x02"))?;
+        let count = usize::from(header.u16(E_PHNUM)).min(MAX_HEADERS);
+        let headers = memory.bytes(address.wrapping_add(header.word(E_PHOFF)), count * PROGRAM_HEADER_BYTES)?;
+        let segment = |header: &[u8]| Segment {
+            kind: header.u32(P_TYPE),
+            is_writable: header.u32(P_FLAGS) & elf::PF_W.0 != 0,
+            address: header.word(P_VADDR),
+            file_bytes: header.word(P_FILESZ),
+            memory_bytes: header.word(P_MEMSZ),
+        };
+        let all: Vec<_> = headers.chunks(PROGRAM_HEADER_BYTES).map(segment).collect();
+        let first = all.iter().find(|segment| segment.kind == elf::PT_LOAD.0)?;
+        Some(Self { bias: address.wrapping_sub(first.address & !(PAGE_BYTES - 1)), all })
+    }
+
+    pub fn of_kind(&self, kind: u32) -> impl DoubleEndedIterator<Item = Segment> {
+        self.all.iter().copied().filter(move |segment| segment.kind == kind)
+    }
+
+    pub fn writable(&self) -> impl Iterator<Item = Segment> {
+        self.of_kind(elf::PT_LOAD.0).filter(|segment| segment.is_writable)
+    }
+}
 
 pub struct Module {
     /// The addresses that the module takes up.
@@ -46,30 +91,23 @@ pub struct Module {
 impl Module {
     /// Reads the headers of the module whose file is mapped at `address`.
     pub fn open(memory: Memory, address: u64) -> Option<Self> {
-        let header: [u8; 64] = memory.array(address)?;
-        if !header.starts_with(b"\x7fELF\x02") {
-            return None;
-        }
-        let count = usize::from(header.u16(E_PHNUM)).min(MAX_HEADERS);
-        let headers = memory.bytes(address.wrapping_add(header.word(E_PHOFF)), count * PROGRAM_HEADER_BYTES)?;
-        let segments = |kind: u32, flags: u32| {
-            let chosen = headers
-                .chunks(PROGRAM_HEADER_BYTES)
-                .filter(move |header| header.u32(P_TYPE) == kind && header.u32(P_FLAGS) & flags == flags);
-            chosen.map(|header| header.word(P_VADDR)..header.word(P_VADDR).saturating_add(header.word(P_MEMSZ)))
+        let segments = Segments::read(memory, address)?;
+        let bias = segments.bias;
+        let loaded = |segment: Segment| {
+            let start = bias.checked_add(segment.address)?;
+            Some(start & !7..start.checked_add(segment.memory_bytes)?)
         };
-        let bias = address.wrapping_sub(segments(elf::PT_LOAD.0, 0).next()?.start & !(PAGE_BYTES - 1));
-        let loaded = |segment: Range<u64>| Some(bias.checked_add(segment.start)? & !7..bias.checked_add(segment.end)?);
-        let Range { start, end } = segments(elf::PT_DYNAMIC.0, 0).next()?;
-        let dynamic = memory.bytes(bias.wrapping_add(start), (end - start).min(MAX_DYNAMIC_BYTES) as usize)?;
+        let dynamic = segments.of_kind(elf::PT_DYNAMIC.0).next()?;
+        let length = dynamic.memory_bytes.min(MAX_DYNAMIC_BYTES) as usize;
+        let dynamic = memory.bytes(bias.wrapping_add(dynamic.address), length)?;
         let table = |tag: elf::DynamicTag| {
             let entry = dynamic.chunks(16).find(|entry| entry.word(0) == tag.0 as u64).map(|entry| entry.word(8));
             // glibc relocates these in place, and musl does not.
             entry.map_or(0, |value| if value < address { value.wrapping_add(bias) } else { value })
         };
         Some(Self {
-            span: address..loaded(segments(elf::PT_LOAD.0, 0).next_back()?)?.end,
-            variables: segments(elf::PT_LOAD.0, elf::PF_W.0).filter_map(loaded).collect(),
+            span: address..loaded(segments.of_kind(elf::PT_LOAD.0).next_back()?)?.end,
+            variables: segments.writable().filter_map(loaded).collect(),
             memory,
             bias,
             symbols: table(elf::DT_SYMTAB),

@@ -10,14 +10,13 @@ use podspy_api::text::one_line;
 use podspy_procinfo::maps::mapped_files;
 
 use super::release::Release;
+use crate::os::elf::{Segment, Segments};
 use crate::os::memory::{Fields, Memory, PAGE_BYTES};
 use crate::os::platform::Architecture;
 
 const BUILD_MARKER: &[u8] = b"\xff Go buildinf:";
 /// The program is the first file in memory, unless an emulator or a loader is.
 const MAX_FILES: usize = 3;
-const MAX_HEADERS: usize = 64;
-const HEADER_BYTES: usize = 56;
 const MAX_SEARCHED_BYTES: u64 = 256 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 /// A search looks at this many bytes from each address.
@@ -132,23 +131,14 @@ fn version(memory: Memory, address: u64, header: &[u8]) -> Option<String> {
 
 /// The parts of the file at `address` that stay writable.
 fn initialised_variables(memory: Memory, address: u64) -> Option<Vec<Range<u64>>> {
-    const E_PHOFF: usize = 32;
-    const E_PHNUM: usize = 56;
-    const P_FLAGS: usize = 4;
-    const P_VADDR: usize = 16;
-    const P_FILESZ: usize = 32;
-    let header = memory.array(address).filter(|header: &[u8; 64]| header.starts_with(&elf::ELFMAG))?;
-    let count = usize::from(header.u16(E_PHNUM)).min(MAX_HEADERS);
-    let headers = memory.bytes(address.wrapping_add(header.word(E_PHOFF)), count * HEADER_BYTES)?;
-    let of_kind = |kind: u32| headers.chunks(HEADER_BYTES).filter(move |header| header.u32(0) == kind);
-    let bias = address.wrapping_sub(of_kind(elf::PT_LOAD.0).next()?.word(P_VADDR) & !(PAGE_BYTES - 1));
-    let loaded = |header: &[u8]| {
-        let start = Some(bias.wrapping_add(header.word(P_VADDR))).filter(|&start| start < 1 << 56)?;
-        Some(start..start + header.word(P_FILESZ).min(MAX_SEARCHED_BYTES))
+    let segments = Segments::read(memory, address)?;
+    let loaded = |segment: Segment| {
+        let start = Some(segments.bias.wrapping_add(segment.address)).filter(|&start| start < 1 << 56)?;
+        Some(start..start + segment.file_bytes.min(MAX_SEARCHED_BYTES))
     };
     // What is only relocated may be most of a position-independent program.
-    let relocated = of_kind(elf::PT_GNU_RELRO.0).find_map(loaded).unwrap_or(0..0);
-    let writable = of_kind(elf::PT_LOAD.0).filter(|header| header.u32(P_FLAGS) & elf::PF_W.0 != 0).filter_map(loaded);
+    let relocated = segments.of_kind(elf::PT_GNU_RELRO.0).find_map(loaded).unwrap_or(0..0);
+    let writable = segments.writable().filter_map(loaded);
     Some(writable.map(|it| if relocated.contains(&it.start) { relocated.end..it.end } else { it }).collect())
 }
 
