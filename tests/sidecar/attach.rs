@@ -1,5 +1,6 @@
 //! The sidecar's side of attaching: the opt-in, the worker and cleaning up. attach/tests has what each engine shows.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
@@ -181,6 +182,19 @@ fn another_user_is_told_the_annotation_and_the_apps_own_needs_no_ptrace() {
     fs::set_permissions(pod.store(), fs::Permissions::from_mode(0o777)).unwrap();
     let sidecar = pod.start_sidecar(Spec::sidecar().of_another_user());
     assert_note(&sidecar.done(&sidecar.start_capture("kind=threads&attach=true")), "cost_to_app", "event loop");
+}
+
+/// A JVM would take the signal, and then drop the connection.
+#[test]
+fn a_jvm_of_the_same_user_and_another_group_is_sent_nothing() {
+    let other_group = ["setpriv", "--regid=1000", "--clear-groups"].map(OsStr::new);
+    let jvm = Spec::jvm().under(&other_group).with_capabilities("+dac_read_search,+sys_admin,+setpcap,+setgid");
+    let (pod, sidecar) = Pod::with_app(jvm);
+    let message = sidecar.failed(&sidecar.start_capture("kind=threads&attach=true"), "no_privilege");
+    assert_contains(&message, "runs as 0:1000 and answers only that user, while the sidecar runs as 0:0");
+    let jvm = pod.container("app");
+    assert!(!has_thread(&pod, &jvm, "Attach Listener"));
+    assert_eq!((jvm.log().trim(), files_of_podspy(&pod, &jvm)), ("ready", Vec::new()));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use podspy_tests::manifest::{self, NODE_IMAGE, cpu_limited, merged, with_app};
+use podspy_tests::manifest::{self, NODE_IMAGE, annotated, cpu_limited, merged, with_app};
 use podspy_tests::{Namespace, Plugin, Pod, assert_contains, eventually};
 use serde_json::{Value, json};
 
@@ -52,8 +52,10 @@ fn an_app_whose_user_comes_from_its_image_is_attached_to_from_one_container_of_t
     let denial = sidecar.failed(&web.request_capture("threads,attach=true"), "no_privilege");
     // Whether the image's group is kept depends on the container runtime.
     let group = web.exec(&["node", "-p", "process.getgid()"]).ok();
-    assert_contains(&denial, &format!("podspy/user=1000:{}", group.trim()));
+    let user = format!("1000:{}", group.trim());
+    assert_contains(&denial, &format!("podspy/user={user}"));
     assert_eq!(web.logs("app").trim(), "ready");
+    the_annotation_that_is_advised_works(&namespace, &user);
 
     plugin.folded("capture web --attach -d 2").assert_share_above(0.5, &["spinForever"]);
     let diagnosis = plugin.run("diagnose web --attach -d 2 -o json").json();
@@ -61,6 +63,13 @@ fn an_app_whose_user_comes_from_its_image_is_attached_to_from_one_container_of_t
     assert_contains(&diagnosis["pods"][0]["checked"].to_string(), "blocked event loops of Node.js");
     assert_eq!(diagnosis["pods"][0]["captures"].to_string().matches("cost_to_app").count(), 2);
     assert_eq!(privileges(&web), json!([[1000, {"drop": ["ALL"], "add": ["SYS_PTRACE"]}]]));
+}
+
+fn the_annotation_that_is_advised_works(namespace: &Namespace, user: &str) {
+    let named = start_node(namespace, &annotated(with_user_of_image(node("named")), "podspy/user", user));
+    let sidecar = named.sidecar();
+    assert_contains(&sidecar.profile(&sidecar.capture("kind=threads&attach=true"), "text").text(), "thread=main");
+    namespace.kubectl(&["delete", "pod", "named", "--wait=false"]).ok();
 }
 
 #[test]

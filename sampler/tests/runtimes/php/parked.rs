@@ -71,6 +71,21 @@ fn every_kind_of_frame_has_its_name_and_the_line_of_phps_own_backtrace() {
     }
 }
 
+/// Such code is linked at start-up, and its functions are in shared memory although no request has loaded their file.
+#[test]
+fn code_that_opcache_preloads_has_its_names_and_lines() {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("library.php");
+    let code = "<?php class Base {\n function wait() { echo \"\\n\"; fgets(STDIN); } }\n\
+                class Shop extends Base {\n function open() { $this->wait(); } }";
+    std::fs::write(&library, code).unwrap();
+    let mut command = Execution::Opcache.command(NEWEST_PHP);
+    command.arg(format!("-dopcache.preload={}", library.display())).args(["-r", "(new Shop())->open();"]);
+    let (_, frames) = dump(&Program::spawn(&mut command));
+    let in_library = frames.iter().filter(|frame| frame.file.ends_with("library.php"));
+    assert_eq!(Vec::from_iter(in_library.map(|it| (&*it.name, it.line))), [("Shop::open", 4), ("Base::wait", 2)]);
+}
+
 #[test]
 fn a_stack_past_the_limit_keeps_its_innermost_frames_and_says_so() {
     let program = Program::start(NEWEST_PHP, &["php/parked.php", "deep"]);
