@@ -21,7 +21,7 @@ pub fn default_values() -> Value {
     })
 }
 
-/// Makes sure that the chart is installed with its default values, and that every replica is ready.
+/// Makes sure that the chart is installed with [`default_values`], and that every replica is ready.
 #[track_caller]
 pub fn use_defaults() -> Vec<Replica> {
     let found = installed_values();

@@ -72,12 +72,22 @@ impl Namespace {
 
     /// Creates any object. The output is the object as it was admitted.
     pub fn create(&self, manifest: &Value) -> Outcome {
-        self.submit(&["create"], manifest)
+        if manifest["kind"] == "Pod" { self.post_pod("", manifest) } else { self.submit(&["create"], manifest) }
     }
 
     /// Passes the object through admission, and stores nothing.
     pub fn dry_run(&self, manifest: &Value) -> Outcome {
-        self.submit(&["create", "--dry-run=server"], manifest)
+        if manifest["kind"] == "Pod" {
+            self.post_pod("&dryRun=All", manifest)
+        } else {
+            self.submit(&["create", "--dry-run=server"], manifest)
+        }
+    }
+
+    /// kubectl spends half its time on the API's schema, only to learn that the server checks fields by itself.
+    fn post_pod(&self, more_query: &str, pod: &Value) -> Outcome {
+        let path = format!("{NAMESPACES}/{}/pods?fieldValidation=Strict{more_query}", self.name);
+        run_with_input("kubectl", &["create", "--raw", &path, "-f", "-"], &pod.to_string())
     }
 
     /// Like [`Self::dry_run`] for a pod, but cheap enough for a steady stream.

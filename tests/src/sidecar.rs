@@ -171,8 +171,9 @@ impl Sidecar {
     pub fn profile(&self, id: &str, format: &str) -> Response {
         let path = format!("/v1/captures/{id}/profile?format={format}");
         // An annotation may take longer to reach the sidecar than the sidecar waits for it.
-        eventually(&format!("capture {id} to be known"), || Some(self.get(&path)).filter(|it| it.status != 404))
-            .expect(200)
+        // curl, unlike `get`, notices a download that was cut off.
+        let download = || Some(self.request(&path, &[])).filter(|it| it.status != 404);
+        eventually(&format!("capture {id} to be known"), download).expect(200)
     }
 
     #[track_caller]

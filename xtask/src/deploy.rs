@@ -48,7 +48,7 @@ pub fn deploy_with_basic_apps(cluster: &Cluster, images: &Images) -> Result<()> 
     install_chart(cluster)
 }
 
-/// Installs the chart with its default values, in place of any others.
+/// Installs the chart with its default values, but for the image and two requests, in place of any others.
 pub fn install_chart(cluster: &Cluster) -> Result<()> {
     step("Installing the chart");
     let installed = cluster

@@ -166,7 +166,7 @@ fn growth_names_the_code_that_grew_in_bytes() {
 
 #[test]
 fn short_of_cpu_the_rate_drops_and_the_total_stays_right() {
-    let Run { captured, kernel_seconds, .. } = run(NEWEST_RUBY, "cpu", 150, Budget { cores: 0.02, ..ROOMY });
+    let Run { captured, kernel_seconds, .. } = run(NEWEST_RUBY, "cpu", 150, Budget { cores: 0.01, ..ROOMY });
     let report = &captured.report;
     assert!(
         report.quality.rate < 400.0 && report.notes.iter().any(|note| note.code == Code::RateReduced),

@@ -20,6 +20,8 @@ const MIN_USABLE_SHARE: f64 = 0.1;
 const MAX_LATE_SHARE: f64 = 0.15;
 /// If the app is seen from other CPUs too, fewer late arrivals are enough to do without the timer's stacks.
 const MAX_LATE_SHARE_WITH_CHOICE: f64 = 0.02;
+/// A profile that has had no stack by then takes a doubtful one, since that says more than none.
+const MAX_TURNED_DOWN_WITHOUT_ANY: u64 = 3;
 /// A profile gets a note if more than this share of it may be misplaced.
 const MAX_UNNOTED_SHARE: f64 = 0.03;
 /// Of each burst of work, this much at its two ends may go to the wrong call. On a virtual machine it takes about that
@@ -56,6 +58,7 @@ pub struct Bias {
 struct Counts {
     samples: u64,
     doubtful_samples: u64,
+    turned_down: u64,
     cpu_nanos: u64,
     bursts: u64,
 }
@@ -109,11 +112,12 @@ impl Bias {
                 (false, self.prompt >= MIN_USABLE_SHARE * (self.prompt + self.held_up + self.preempted))
             }
         };
-        // One doubtful stack moves no share by more than chance does, and without it a short profile might have none.
-        let is_admitted = is_sound || !has_better || self.counts.samples == 0;
+        let is_last_resort = self.counts.samples == 0 && self.counts.turned_down >= MAX_TURNED_DOWN_WITHOUT_ANY;
+        let is_admitted = is_sound || !has_better || is_last_resort;
         self.admitted += (f64::from(is_admitted) - self.admitted) / SMOOTHING;
         self.counts.samples += u64::from(is_admitted);
-        self.counts.doubtful_samples += u64::from(!is_sound && !has_better);
+        self.counts.doubtful_samples += u64::from(is_admitted && !is_sound);
+        self.counts.turned_down += u64::from(!is_admitted);
         is_admitted
     }
 
@@ -123,11 +127,12 @@ impl Bias {
     }
 
     pub fn note(&self) -> Option<Problem> {
-        let Counts { samples, doubtful_samples, cpu_nanos, bursts } = self.counts;
+        let Counts { samples, doubtful_samples, cpu_nanos, bursts, .. } = self.counts;
         let message = if doubtful_samples as f64 > MAX_UNNOTED_SHARE * samples as f64 {
             "the sidecar had to share the app's CPU or wait for one, and could not choose when to take its samples. The \
              total is right, but shares within a few milliseconds of work may be far off, and calls that enter the kernel \
-             too wide. A larger CPU request for the sidecar helps, and so does a node with more CPUs."
+             too wide. A larger CPU request for the sidecar helps, and so does a node with more CPUs. On a virtual \
+             machine, a busy host can cause this too."
         } else if (bursts * UNSEEN_NANOS_PER_BURST) as f64 > MAX_UNNOTED_SHARE * cpu_nanos as f64 {
             "the app's threads run for only about a millisecond at a time, or less. The CPU time of the calls in which \
              they sleep and wake is too brief to sample exactly, so those calls may be too narrow or too wide."
@@ -204,12 +209,12 @@ mod tests {
     }
 
     #[test]
-    fn the_first_stack_of_each_profile_counts_however_it_was_seen() {
+    fn a_profile_that_would_stay_empty_takes_one_doubtful_stack_and_says_so() {
         let mut bias = Bias::new();
         let preempted = Thread { vantage: Preempted, ..Thread::new(1, "".into()) };
         for _ in 0..2 {
-            assert_eq!([(); 2].map(|()| bias.admits(&preempted, true)), [true, false]);
-            assert!(bias.note().is_none());
+            assert_eq!([(); 5].map(|()| bias.admits(&preempted, true)), [false, false, false, true, false]);
+            assert!(bias.note().is_some());
             bias.begin_segment();
         }
     }

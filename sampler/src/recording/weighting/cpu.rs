@@ -120,7 +120,7 @@ impl Cpu {
             }
             let tick = context.interval.clamp(self.period, MAX_GAPS_PER_SAMPLE as u32 * self.period);
             // A thread that ends soon has no gaps of its own to show that stacks are being turned down.
-            let tick = tick.mul_f64(self.bias.seen_per_admitted());
+            let tick = if thread.is_native { tick } else { tick.mul_f64(self.bias.seen_per_admitted()) };
             let weight = self.scaling.weigh_sample(process, labels, last_seen.close_gap(tick.as_nanos() as u64));
             let grafted = thread.with_native_frames.clone().filter(|_| context.has_native_frames);
             let grafted = grafted.map(|stack| Thread { stack: Some(stack), ..thread.clone() });

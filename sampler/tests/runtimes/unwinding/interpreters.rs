@@ -49,7 +49,6 @@ fn native_frames_are_under_the_method_that_called_them() {
             sampling.until_profile(|cpu| count(cpu).grafted >= 400);
             let cpu = sampling.stop();
             let counts = count(&cpu);
-            println!("{runtime}: {counts:?} in {:?}", cpu.profile.duration_nanos);
             assert!(counts.wrong * 100 < counts.grafted, "{runtime}: {counts:?}\n{}", cpu.text());
 
             assert!(cpu.report.notes.iter().any(|note| note.message.contains("may be in native code")));
