@@ -176,6 +176,28 @@ fn a_full_profile_still_tells_the_states_that_it_has_seen_of_a_thread() {
 }
 
 #[test]
+fn growth_that_is_largely_of_new_workers_has_a_note() {
+    let has_note = |new_mebibytes: u64| {
+        let (start, (_, target)) = (Instant::now(), own_process());
+        let mut capture = recording("kind=growth,rate=1000", Span::Capture, start);
+        let mut worker = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let processes = [(1, 10), (worker.id(), new_mebibytes)].map(|(pid, grown)| (Identity::of(pid).unwrap(), grown));
+        worker.kill().and_then(|()| worker.wait()).unwrap();
+        for tick in 0..2 {
+            let now = start + Duration::from_millis(tick);
+            assert!(capture.begin_tick(now, 1.0));
+            for (identity, grown) in processes {
+                let sample = Sample { resident_bytes: Some((tick * grown) << 20), ..Sample::default() };
+                capture.add(identity, &target, &sample, now);
+            }
+        }
+        let (report, _) = capture.result(start + Duration::from_millis(2));
+        report.notes.iter().any(|note| note.message.contains("warms up"))
+    };
+    assert_eq!([1, 5].map(has_note), [false, true]);
+}
+
+#[test]
 fn a_busy_native_thread_does_not_crowd_out_the_only_interpreted_stacks_that_there_are() {
     let (start, (identity, target)) = (Instant::now(), own_process());
     let mut capture = recording("kind=cpu,rate=100", Span::Capture, start);

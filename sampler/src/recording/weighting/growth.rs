@@ -14,7 +14,9 @@
 
 use std::time::{Duration, Instant};
 
+use podspy_api::{Code, Problem};
 use podspy_procinfo::Identity;
+use podspy_procinfo::clock::since_boot;
 use podspy_profile::{AFTER_A_RISE, LabelsId};
 use rustc_hash::FxHashMap;
 
@@ -28,6 +30,8 @@ use crate::sample::{Sample, Thread};
 const MAX_ATTRIBUTABLE_GAP: Duration = EXPECTANT_PERIOD.saturating_mul(3);
 /// A rise that is seen later than this after a stack was read may well be another burst, and proves nothing.
 const MAX_CONFIRMING_GAP: Duration = Duration::from_millis(6);
+/// A profile gets a note if more than this share of it is in processes that began during it.
+const MAX_UNNOTED_NEWBORN_SHARE: f64 = 0.2;
 
 pub struct Growth {
     processes: FxHashMap<Identity, Process>,
@@ -37,6 +41,15 @@ pub struct Growth {
     is_attributable: bool,
     /// The suspects of processes that have gone.
     orphans: Vec<Suspect>,
+    ages: Ages,
+}
+
+/// The growth in the current profile, by the age of its process.
+struct Ages {
+    /// When the profile began, in the time since boot.
+    began_at: Duration,
+    newborn_bytes: u64,
+    bytes: u64,
 }
 
 struct Process {
@@ -63,7 +76,13 @@ struct Rise {
 
 impl Growth {
     pub fn for_capture() -> Self {
-        Self { processes: FxHashMap::default(), pace: None, is_attributable: true, orphans: Vec::new() }
+        Self {
+            processes: FxHashMap::default(),
+            pace: None,
+            is_attributable: true,
+            orphans: Vec::new(),
+            ages: Ages::new(),
+        }
     }
 
     pub fn for_history(slow_period: Duration, now: Instant) -> Self {
@@ -113,6 +132,7 @@ impl Growth {
         if rise.bytes == 0 {
             return;
         }
+        self.ages.add(context.identity, rise.bytes);
         match (likeliest_cause(sample).filter(|_| self.is_attributable), culprit) {
             (Some(thread), last_culprit) => {
                 process.suspect =
@@ -129,6 +149,14 @@ impl Growth {
         }
     }
 
+    /// A pool that recycles its workers grows for ever, and leaks nothing.
+    pub fn note(&self) -> Option<Problem> {
+        let message = "some of this growth is in a process that had only just started, and a new process grows as it warms \
+                       up. To tell a leak from that, name an older one with pid, or capture again later.";
+        let is_due = self.ages.newborn_bytes as f64 > MAX_UNNOTED_NEWBORN_SHARE * self.ages.bytes as f64;
+        is_due.then(|| Problem::new(Code::Approximate, message))
+    }
+
     /// Makes the total whole before the profile is handed over. No sample has told yet whom these rises belong to.
     pub fn correct(&mut self, builder: &mut ProfileBuilder) {
         let suspects = self.processes.values_mut().filter_map(|process| process.suspect.take());
@@ -143,9 +171,21 @@ impl Growth {
 
     /// Each peak sinks a little with each segment, so that one old spike does not hide a leak for ever.
     pub fn begin_segment(&mut self) {
+        self.ages = Ages::new();
         for process in self.processes.values_mut() {
             process.peak_bytes -= process.peak_bytes.saturating_sub(process.last_bytes) / 8;
         }
+    }
+}
+
+impl Ages {
+    fn new() -> Self {
+        Self { began_at: since_boot(), newborn_bytes: 0, bytes: 0 }
+    }
+
+    fn add(&mut self, identity: Identity, bytes: u64) {
+        self.bytes += bytes;
+        self.newborn_bytes += if identity.began_since(self.began_at) { bytes } else { 0 };
     }
 }
 

@@ -131,13 +131,14 @@ impl Weighting {
         }
     }
 
-    /// Warns if the moments of the samples were not the sampler's own choice, or if tasks are missing.
+    /// Warns if the moments of the samples were not the sampler's own choice, if tasks are missing, or of warm-up.
     pub fn notes(&self) -> Vec<Problem> {
         match self {
             Self::Cpu(cpu) => cpu.notes(),
             Self::Wall(wall) => Vec::from_iter(wall.bias_note()),
             Self::Tasks(tasks) => tasks.notes(),
-            Self::Growth(_) | Self::Threads(_) => Vec::new(),
+            Self::Growth(growth) => Vec::from_iter(growth.note()),
+            Self::Threads(_) => Vec::new(),
         }
     }
 
