@@ -128,11 +128,17 @@ impl Tools {
         Ok(self.folder.join(NEXTEST.prefix).join("bin").join(PROGRAM))
     }
 
-    /// Go compiles pprof on first use, which would otherwise eat into a test's deadline.
+    /// Go would compile pprof on first use, with a standard library of its own, and check that build at each use after.
+    /// It does neither if it finds the program among its tools.
     pub fn prepare_pprof(&self) -> Result<()> {
         self.install(&[&GO])?;
-        step("Building `go tool pprof`");
-        self.command("go").args(["tool", "-n", "pprof"]).capture().map(drop)
+        let folder = self.command("go").args(["env", "GOTOOLDIR"]).capture()?.stdout;
+        let program = Path::new(folder.trim_end()).join("pprof");
+        if !program.exists() {
+            step("Building `go tool pprof`");
+            self.command("go").args(["build", "-o"]).arg(program).arg("cmd/pprof").capture()?;
+        }
+        Ok(())
     }
 
     fn install_one(&self, toolset: &Toolset) -> Result<()> {
