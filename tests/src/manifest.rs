@@ -68,7 +68,12 @@ pub fn rails_load(name: &str, host: &str) -> Value {
     // Enough items that the hot method has most of the time, also on a host where the rest of a request is slow.
     let mut pod = command(name, &["ruby", "load.rb", &format!("http://{host}:{RAILS_PORT}/checkout?items=500")]);
     pod["metadata"]["labels"]["profile"] = json!("disabled");
-    pod["spec"]["containers"][0]["startupProbe"] = json!({"exec": {"command": ["cat", "/tmp/served"]}, "periodSeconds": 1, "timeoutSeconds": 5, "failureThreshold": 300});
+    pod["spec"]["containers"][0]["startupProbe"] = json!({
+        "exec": {"command": ["cat", "/tmp/served"]},
+        "periodSeconds": 1,
+        "timeoutSeconds": 5,
+        "failureThreshold": 300,
+    });
     // Without a request it would starve beside the pods of other tests.
     burstable(pod)
 }
