@@ -1,5 +1,6 @@
 //! `cargo xtask test`: one build, with the downloads beside it, and then each suite in turn.
 
+mod failures;
 mod nextest;
 mod runner;
 mod suite;
@@ -72,7 +73,7 @@ pub fn run(options: &Options) -> Result<()> {
         cluster.require_running()?;
     }
     let (nextest, suites) = prepare(options, &cluster)?;
-    Runner::new(options, &cluster, nextest).run(&suites)
+    Runner::new(options, &cluster, nextest)?.run(&suites)
 }
 
 /// Builds the tests, and returns the suites that are to run, with all that they need installed.

@@ -5,6 +5,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::Options;
+use super::failures::Failures;
 use super::nextest::Nextest;
 use super::suite::{Suite, WITHOUT_CLUSTER};
 use crate::cluster::Cluster;
@@ -22,11 +23,12 @@ pub struct Runner<'a> {
     cluster: &'a Cluster,
     nextest: Nextest<'a>,
     failed: Vec<&'static str>,
+    failures: Failures,
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(options: &'a Options, cluster: &'a Cluster, nextest: Nextest<'a>) -> Self {
-        Self { options, cluster, nextest, failed: Vec::new() }
+    pub fn new(options: &'a Options, cluster: &'a Cluster, nextest: Nextest<'a>) -> Result<Self> {
+        Ok(Self { options, cluster, nextest, failed: Vec::new(), failures: Failures::new()? })
     }
 
     pub fn run(mut self, suites: &[Suite]) -> Result<()> {
@@ -40,7 +42,8 @@ impl<'a> Runner<'a> {
         if !on_cluster.is_empty() {
             self.run_on_cluster(&on_cluster)?;
         }
-        ensure!(self.failed.is_empty(), "these failed, and their output is above: {}", self.failed.join(", "));
+        let (failed, tests) = (self.failed.join(", "), self.failures.summary()?);
+        ensure!(failed.is_empty(), "these failed, and their whole output is above: {failed}{tests}");
         step("Everything that ran has passed");
         Ok(())
     }
@@ -115,6 +118,10 @@ impl<'a> Runner<'a> {
         if suite == Suite::Lifecycle {
             // Several runs may share the terminal, where progress bars would overwrite each other.
             command.env("NEXTEST_SHOW_PROGRESS", "counter").env("NEXTEST_NO_INPUT_HANDLER", "true");
+        }
+        // A filter's run is short, and its --nocapture needs stdout.
+        if self.options.filter.is_empty() {
+            self.failures.collect_from(&mut command)?;
         }
         self.nextest.add_run_arguments(&mut command, suite, filterset);
         Ok(command)
