@@ -17,7 +17,7 @@ use crate::sources::clean_up_if_owed;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(10);
 /// The server has this long to end, which is more than its own graces together.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(20);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(23);
 
 pub async fn run(visit: Option<Visit>) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;

@@ -34,8 +34,10 @@ async fn watch(book: &Rulebook, containers: &Containers, actor: &Actor) -> Resul
     // Each rule's obstacle is logged once, and again only if it changes.
     let mut logged = BTreeMap::new();
     loop {
+        let asked = Instant::now();
         let latest = watch.read(Detail::Cgroup).await?;
         judge_and_fire(book, actor, latest.containers, &mut logged);
+        book.judged.send_replace(Some(asked));
         sleep(READING_GAP).await;
     }
 }

@@ -1,14 +1,14 @@
 //! The pod's rules, and how often each has fired.
 
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
 use podspy_api::Problem;
 use podspy_api::rules::{Rule, Rules};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::timeout;
 use utoipa::ToSchema;
 
 use super::judge::Judge;
@@ -17,6 +17,8 @@ use crate::store::{self, Store};
 
 /// The rules are judged this often.
 pub(super) const READING_GAP: Duration = Duration::from_millis(250);
+/// A watcher that is slower than this holds up the end of the pod no longer.
+const LAST_READING_TIMEOUT: Duration = Duration::from_secs(3);
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 
 #[derive(Serialize, Deserialize)]
@@ -31,6 +33,8 @@ pub struct Rulebook {
     /// A value of `podspy/when` that is not in force, with the reason.
     rejected: Mutex<Option<(String, Problem)>>,
     pub(super) judge: Mutex<Judge>,
+    /// When the reading that was judged last was asked for.
+    pub(super) judged: watch::Sender<Option<Instant>>,
     /// The firings of the last hour. They are stored, so that a restart lifts no limit.
     firings: Mutex<Vec<Firing>>,
     store: Store,
@@ -72,7 +76,14 @@ struct Pause {
 impl Rulebook {
     pub fn open(store: Store) -> Self {
         let firings = Mutex::new(store.state(store::FIRINGS).unwrap_or_default());
-        Self { rules: watch::Sender::default(), rejected: Mutex::default(), judge: Mutex::default(), firings, store }
+        Self {
+            rules: watch::Sender::default(),
+            rejected: Mutex::default(),
+            judge: Mutex::default(),
+            judged: watch::Sender::default(),
+            firings,
+            store,
+        }
     }
 
     pub fn configure(&self, wanted: Rules, rejected: Option<(String, Problem)>) {
@@ -84,7 +95,9 @@ impl Rulebook {
     pub async fn wait_for_last_exit(&self) {
         let has_exit = self.rules.borrow().has_exit();
         if has_exit {
-            sleep(2 * READING_GAP).await;
+            // A classic sidecar is told together with the app, which gets a moment to end.
+            let (ended_by, mut judged) = (Some(Instant::now() + READING_GAP), self.judged.subscribe());
+            let _ = timeout(LAST_READING_TIMEOUT, judged.wait_for(|&asked| asked > ended_by)).await;
         }
     }
 
@@ -144,7 +157,23 @@ fn pause(firings: &[Firing], rule: &str, container: &str, limits: &Rules, now: T
 
 #[cfg(test)]
 mod tests {
+    use futures_util::FutureExt;
+
     use super::*;
+
+    #[tokio::test]
+    async fn the_end_waits_until_a_reading_from_after_it_has_been_judged() {
+        let folder = tempfile::tempdir().unwrap();
+        let book = Rulebook::open(Store::new(folder.path(), 1 << 20));
+        book.configure("exit".parse().unwrap(), None);
+        let earlier = Instant::now();
+        let mut waiting = std::pin::pin!(book.wait_for_last_exit());
+        assert_eq!((&mut waiting).now_or_never(), None);
+        book.judged.send_replace(Some(earlier));
+        assert_eq!((&mut waiting).now_or_never(), None);
+        book.judged.send_replace(Some(Instant::now() + READING_GAP));
+        assert_eq!(waiting.now_or_never(), Some(()));
+    }
 
     #[test]
     fn the_cooldown_and_the_cap_outlast_a_restart() {
