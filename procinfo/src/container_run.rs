@@ -50,6 +50,15 @@ impl ContainerRun {
         self.main_process.is_alive()
     }
 
+    /// Whether the OOM kill that was just counted is that of the main process, which may not have gone yet.
+    pub fn is_oom_victim(&self) -> bool {
+        self.has_fresh_oom_kill() && (self.main_process.is_being_killed() || !self.is_alive())
+    }
+
+    fn has_fresh_oom_kill(&self) -> bool {
+        self.oom_kill_seen_at.is_some_and(|at| since_boot() < at + MAX_DYING_TIME)
+    }
+
     pub fn exit_signal(&self) -> Option<BorrowedFd<'_>> {
         self.exit_signal.as_ref().map(AsFd::as_fd)
     }
@@ -96,7 +105,7 @@ impl ContainerRun {
     /// The last reading. `node_had_oom_kill` is asked if the runtime has removed the cgroup already.
     pub fn end(mut self, node_had_oom_kill: impl Fn() -> Option<bool>) -> Reading {
         let is_counted = self.update_counters();
-        let end = if self.oom_kill_seen_at.is_some_and(|at| since_boot() < at + MAX_DYING_TIME) {
+        let end = if self.has_fresh_oom_kill() {
             End::OomKill
         } else if is_counted || node_had_oom_kill() == Some(false) {
             End::Other

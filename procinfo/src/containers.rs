@@ -101,8 +101,11 @@ impl Watcher {
         }
         let oldest_end = now.saturating_sub(ENDED_RETENTION).as_secs_f64();
         self.ended.retain(|last| last.started_seconds + last.age_seconds > oldest_end);
-        let mut containers = self.ended.clone();
-        containers.extend(self.runs.values_mut().map(|run| run.read(detail)));
+        let mut running = Vec::from_iter(self.runs.values_mut().map(|run| run.read(detail)));
+        // In a run that goes on, the kill would pass for that of a worker.
+        self.end_runs(ContainerRun::is_oom_victim);
+        running.retain(|reading| self.runs.contains_key(&reading.container));
+        let mut containers = [&self.ended[..], &running].concat();
         let ignore = ignored::current();
         containers.iter_mut().for_each(|reading| reading.is_ignored = ignore.ignores(&reading.container));
         Readings { at_seconds: now.as_secs_f64(), containers }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use procfs::FromRead;
-use procfs::process::Stat;
+use procfs::process::{Stat, Status};
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::from_ticks;
@@ -50,6 +51,12 @@ impl Identity {
         Self::of(self.pid).is_some_and(|now| now.is_same_process(self))
     }
 
+    /// Whether SIGKILL has been sent to the process. A starved one may live on for a while after that.
+    pub(crate) fn is_being_killed(self) -> bool {
+        const SIGKILL_BIT: u64 = 1 << (Signal::KILL.as_raw() - 1);
+        Status::from_file(format!("/proc/{}/status", self.pid)).is_ok_and(|status| status.shdpnd & SIGKILL_BIT != 0)
+    }
+
     /// Whether the process still runs the same program.
     pub fn is_current(self) -> bool {
         Self::of(self.pid) == Some(self)
@@ -63,4 +70,20 @@ impl Identity {
 
 pub(crate) fn read_stat(pid: u32) -> Option<Stat> {
     Stat::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kill_shows_from_when_it_is_sent() {
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let identity = Identity { pid: child.id(), start_ticks: 0, stack_address: 0 };
+        let before = identity.is_being_killed();
+        child.kill().unwrap();
+        let after = identity.is_being_killed();
+        child.wait().unwrap();
+        assert_eq!((before, after), (false, true));
+    }
 }
