@@ -128,6 +128,7 @@ impl AttachedProcess {
         let stacks = request.stacks.max(has_grown.then_some(Stacks::Running));
         // Growth looks at the memory hundreds of times a second, and mostly finds that it needs nothing else.
         let is_only_memory = stacks.is_none() && resident_bytes.is_some();
+        let is_first = self.last_clock.is_none();
         let cpu_nanos = self.cpu_nanos(if is_only_memory { MAX_CLOCK_AGE } else { Duration::ZERO })?;
         let mut sample = Sample { cpu_nanos, resident_bytes, ..Sample::default() };
         if request.all_cpu_times {
@@ -137,6 +138,11 @@ impl AttachedProcess {
             self.reader
                 .read(StackRequest { stacks, all_cpu_times: request.all_cpu_times }, &mut sample)
                 .map_err(|error| failure(self.identity, &self.target, error.root_cause()))?;
+            if is_first {
+                // A starved sampler's first read can take a second. What the threads used before their own clocks were
+                // read would seem to be no thread's.
+                sample.cpu_nanos = self.cpu_nanos(Duration::ZERO)?;
+            }
             self.add_native_frames(request.native_frames, &mut sample);
             self.check_reader(&sample)?;
             if stacks == Stacks::All {
