@@ -29,7 +29,7 @@ fn a_cpu_profile_is_gos_own_and_keeps_its_labels() {
 fn each_snapshot_shows_its_function() {
     let (_pod, sidecar) = Pod::with_app(Spec::go(&[]));
     // While this runs, the app's goroutines block and contend.
-    sidecar.capture("kind=allocs&duration=1s");
+    sidecar.capture("kind=mutex&duration=1s");
     for (kind, function) in [
         ("heap", "main.fillCache"),
         ("allocs", "main.fillCache"),
@@ -128,7 +128,7 @@ fn stopping_a_go_profile_keeps_what_it_has() {
 fn a_go_app_that_exits_during_a_profile_is_said_to_have_left_nothing() {
     let (pod, sidecar) = Pod::with_app(Spec::go(&[]));
     let id = sidecar.start_capture("duration=10m");
-    sidecar.capture("kind=allocs&duration=1s");
+    sidecar.capture("kind=mutex&duration=1s");
     pod.stop("app", Signal::KILL);
     assert_contains(&sidecar.failed(&id, "target_exited"), "Take shorter captures");
 }

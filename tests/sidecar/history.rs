@@ -33,6 +33,12 @@ fn is_followed(sidecar: &Sidecar, pid: u32) -> bool {
     items(&status(sidecar)["targets"]).iter().any(|target| target["pid"] == pid && target["problem"].is_null())
 }
 
+/// How many of history's files have a name that begins with `prefix`.
+fn count_segments(pod: &Pod, prefix: &str) -> usize {
+    let files = std::fs::read_dir(pod.store().join("v1/history")).unwrap().flatten();
+    files.filter(|file| file.file_name().to_string_lossy().starts_with(prefix)).count()
+}
+
 /// Takes `query` from history again and again, until `holds` is true of the record.
 #[track_caller]
 pub fn recall_until(sidecar: &Sidecar, query: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
@@ -132,7 +138,10 @@ fn a_change_of_settings_loses_nothing_and_segments_of_any_rate_keep_their_weight
     app.perform("serve 0.5");
     configure("10m,rate=19", "seconds", 600);
     let served = app.perform("serve 0.5");
+    let before = count_segments(&pod, "cpu.");
     configure("10m,rate=99", "rate", 99);
+    // The server shows the new rate before the sampler has it.
+    eventually("the change to end the segment", || (count_segments(&pod, "cpu.") > before).then_some(()));
     let end = app.perform("last_words 2");
     // This ends the busy segment, and the idle one after it must not speak for the whole.
     sidecar.capture("last=5m");

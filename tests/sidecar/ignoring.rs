@@ -5,6 +5,7 @@ use podspy_tests::{Sidecar, assert_contains, eventually, items};
 use serde_json::Value;
 
 use crate::harness::{Pod, Probe, Signal, Spec};
+use crate::history::recall_until;
 
 /// A Go program with pprof, as Istio's agent is.
 fn proxy() -> Spec {
@@ -38,6 +39,8 @@ fn a_mesh_proxy_is_in_no_capture_history_or_rule_unless_it_is_named() {
         Some(sidecar.get("/v1/history").json()["targets"].clone()).filter(|it| containers(it).contains(&"app"))
     });
     assert_eq!(containers(&in_history), ["app"]);
+    // History lists a process before it has taken its snapshots.
+    recall_until(&sidecar, "kind=heap&last=1s", "the app's heap", |record| record["state"] == "done");
 
     // A rule rests once it has fired, so if the proxy's exit fired it, the record would name the proxy.
     pod.stop("istio-proxy", Signal::KILL);

@@ -14,6 +14,7 @@ use rustix::fs::{CWD, FileType, Mode, mknodat};
 use serde_json::Value;
 
 use crate::harness::{Pod, Spec};
+use crate::history::wait_until_followed;
 
 const OVERFLOW: &str = "[too many stacks]";
 
@@ -141,7 +142,7 @@ fn the_largest_profile_is_drawn_in_every_format_and_a_slow_client_holds_up_nobod
 fn more_history_than_fits_in_memory_is_merged_with_its_total_and_a_note() {
     let (pod, sidecar) = smallest_pod("wander_busily 600", 10);
     pod.annotate(keys::HISTORY, "5m,rate=99");
-    eventually("history to begin", || (sidecar.get("/v1/history").json()["bytes"].as_u64() > Some(0)).then_some(()));
+    wait_until_followed(&sidecar, pod.container("app").pid());
     let record = eventually("history to outgrow a worker", || {
         let record = sidecar.done(&sidecar.start_capture("last=5m"));
         record.to_string().contains("too many distinct stacks to merge").then_some(record)

@@ -35,6 +35,7 @@ fn captures_are_sent_oldest_first_and_once_with_their_results_and_the_pods_token
     assert_eq!(upload.record["error"]["code"], "wrong_kind");
     assert!(upload.result.is_empty());
 
+    pod.wait_until_stored(&third, |record| record["archived"] == true);
     pod.stop("podspy", Signal::KILL);
     let sidecar = pod.start_sidecar(collector.sidecar());
     // The kubelet replaces the token while the sidecar runs.

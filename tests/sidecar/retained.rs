@@ -215,6 +215,7 @@ fn a_long_walk_holds_up_nothing_and_however_it_ends_the_largest_process_is_kept(
     assert_note(&sidecar.record(&with_killed_job), "out_of_memory", &note);
 
     let with_killed_server = start_and_freeze_second_walk(&pod, &sidecar);
+    pod.wait_until_stored(&with_killed_server, |record| record["samples"].as_u64() > Some(0));
     pod.kill_sidecar_process("serve");
     let sidecar = Sidecar::on_loopback();
     assert_note(&sidecar.done(&with_killed_server), "interrupted", "the sidecar restarted");

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::assert_spinning;
 use crate::harness::{Interpreter, MEBIBYTE, Pod, Probe, Signal, Spec};
-use crate::history::wait_until_followed;
+use crate::history::{cut_until_followed, wait_until_followed};
 
 /// A look-back is then 30 s, which holds all of a test's work on a slow machine too.
 const LONG_LOOK_BACK: u32 = 2;
@@ -26,10 +26,13 @@ fn wait_for_state(sidecar: &Sidecar, rule: &str, state: &str) -> Value {
 #[test]
 fn a_cpu_rule_takes_what_led_up_to_it_in_the_busy_container_alone() {
     const RULE: &str = "cpu>40% for 4s";
-    let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]).cores(0.2));
+    let pod = Pod::new();
+    // A shorter segment of so slow an app may catch no stack.
+    let sidecar = pod.start_sidecar(Spec::sidecar().speedup(LONG_LOOK_BACK));
+    let app = pod.start(Spec::ruby(&[SPINNING_METHOD]).cores(0.2));
     pod.start(Spec::command("sleep", &["3600"]).named("helper").cores(0.2));
     pod.annotate("podspy/history", "5m,rate=99");
-    wait_until_followed(&sidecar, pod.container("app").pid());
+    cut_until_followed(&sidecar, app.pid());
     let asked = sidecar.capture("kind=threads");
 
     pod.annotate("podspy/when", &format!("{RULE}; memory>90%"));
@@ -81,6 +84,10 @@ fn a_memory_rule_takes_gos_heap_of_now_and_of_before() {
     let (pod, sidecar) = Pod::with_app(Spec::go(&[]));
     pod.annotate("podspy/history", "1m");
     wait_until_followed(&sidecar, pod.container("app").pid());
+    // History lists a process before it has taken its snapshots, of which the heap is the first.
+    eventually("history's first heap", || {
+        (sidecar.get("/v1/history").json()["bytes"].as_u64() > Some(0)).then_some(())
+    });
     pod.annotate("podspy/when", "memory>4Mi");
 
     let heaps = eventually("two heaps", || Some(sidecar.records()).filter(|records| records.len() == 2));

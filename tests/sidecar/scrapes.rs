@@ -112,7 +112,7 @@ fn a_long_scrape_is_taken_and_gives_way_to_a_capture() {
     let scraping = std::thread::spawn(|| get("profile?seconds=299"));
     wait_until_go_is_asked(&pod);
     // Go sends nothing before the end, so another capture marks the time.
-    sidecar.capture("kind=allocs&duration=1s");
+    sidecar.capture("kind=mutex&duration=1s");
     sidecar.start_capture("duration=1s");
     assert_contains(&scraping.join().unwrap().expect(200).pprof(&["-top"]), GO_HOT_FUNCTION);
 }

@@ -132,6 +132,8 @@ fn a_runtime_that_loads_late_is_named_until_it_runs_and_then_sampled() {
     let dump = sidecar.capture("kind=threads");
     assert_contains(&sidecar.profile(&dump, "text").text(), "plug_in");
     assert_no_problem(&sidecar.record(&dump), "still_starting");
+    // History is slower than the capture, and its first segment also has the interpreter's start.
+    eventually("3 s of work", || (late.cgroup.cpu_seconds() > 3.0).then_some(()));
     let past = sidecar.capture("last=5m");
     assert_no_problem(&sidecar.record(&past), "still_starting");
     for id in [running, past] {

@@ -34,7 +34,7 @@ fn a_result_outlives_a_restart_of_the_sidecar_and_stays_until_deleted() {
 fn a_server_that_is_killed_comes_back_with_the_last_checkpoint_and_the_container_lasts() {
     let (pod, sidecar) = Pod::with_app(Spec::ruby(&[SPINNING_METHOD]));
     let id = sidecar.start_capture("duration=5m&rate=299");
-    sidecar.wait_for_enough_samples(&id);
+    pod.wait_until_stored(&id, |record| record["samples"].as_u64() >= Some(Sidecar::ENOUGH_SAMPLES));
     pod.kill_sidecar_process("serve");
 
     let sidecar = Sidecar::on_loopback();

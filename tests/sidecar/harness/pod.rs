@@ -12,6 +12,7 @@ use podspy_api::request::{self, Request};
 use podspy_api::{CaptureId, keys};
 use podspy_tests::{Process, Sidecar, eventually};
 use rustix::process::Signal;
+use serde_json::Value;
 
 use super::cgroup::Cgroup;
 use super::collector::TOKEN;
@@ -155,6 +156,13 @@ impl Pod {
     /// The sidecar's store, which outlasts its container.
     pub fn store(&self) -> PathBuf {
         self.sandbox.folder.join("store")
+    }
+
+    /// Waits until a record that `holds` is in the store. The sidecar shows a change before it has written it.
+    #[track_caller]
+    pub fn wait_until_stored(&self, id: &str, holds: impl Fn(&Value) -> bool) {
+        let file = self.store().join("v1").join(id).join("record.json");
+        eventually("the record to be stored", || serde_json::from_slice(&fs::read(&file).ok()?).ok().filter(&holds));
     }
 
     pub fn token_folder(&self) -> PathBuf {

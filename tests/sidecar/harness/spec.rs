@@ -96,7 +96,8 @@ impl Spec {
         const SCRIPT: &str = "let kept; function spinForever() { kept = []; const end = Date.now() + 20; \
             while (Date.now() < end) kept[kept.length % 1000] = { at: Math.random() }; setTimeout(spinForever, 20); } \
             spinForever(); console.log('ready');";
-        Self::node_running(SCRIPT)
+        // V8 may credit code that it has optimised to the caller, so it gets no further than its baseline compiler.
+        Self::node_running(SCRIPT).with_argument("--max-opt=1")
     }
 
     /// The newest Node.js, with a script that prints `ready`.
@@ -163,6 +164,11 @@ impl Spec {
     /// Takes the capabilities as setpriv does.
     pub fn with_capabilities(self, capabilities: &'static str) -> Self {
         Self { capabilities: Some(capabilities), ..self }
+    }
+
+    fn with_argument(mut self, argument: &str) -> Self {
+        self.command.push(argument.into());
+        self
     }
 
     /// Has another program start the command.
