@@ -10,11 +10,13 @@ fn a_worker_that_leaks_until_it_is_killed_leaves_a_capture_that_names_the_holder
     const HOLDER: &str = "AuditTrail.SEEN;list;bytes";
     let namespace = namespace_with_programs();
     let pod = with_resources(app("leak", "leaking_worker.py"), "limits", "memory", "96Mi");
-    let sidecar = namespace.start(&annotated(pod, "podspy/when", "memory>40%; exit")).sidecar();
+    let leak = namespace.start(&annotated(pod, "podspy/when", "memory>40%; exit"));
+    let sidecar = leak.sidecar();
+    let walk = sidecar.taken_by("memory>40%", "retained");
+    leak.exec(&["sh", "-c", ": >/tmp/walked"]).ok();
     let exit = sidecar.taken_by("exit", "growth");
     assert_contains(exit["trigger"]["cause"].as_str().unwrap(), "OOM kill");
 
-    let walk = sidecar.taken_by("memory>40%", "retained");
     assert_contains(&sidecar.profile(id_of(&walk), "text").text(), HOLDER);
     let diagnosis = eventually("a diagnosis that begins with the kill", || {
         let diagnosis = Plugin::of(&namespace).run("diagnose leak -d 1s -o json").json();

@@ -14,7 +14,9 @@ fn a_rails_pod_is_reported_idle_and_under_load_shows_its_hot_method() {
 
     both_workers_are_found_and_sampled(&web, &sidecar);
     let first = an_annotation_gives_a_flame_graph(&namespace, &web, &sidecar);
-    assert_ne!(web.request_capture("3s"), first, "the same annotation captures again");
+    let second = web.request_capture("5m");
+    assert_ne!(second, first, "the same annotation captures again");
+    sidecar.stop_after(&second, 1);
 
     // Puma's sleeping master and the workers' waits are left out, so the method has most of the weight.
     let folded =
@@ -37,20 +39,23 @@ fn both_workers_are_found_and_sampled(web: &Pod, sidecar: &Sidecar) {
         captures.push(sidecar.start_capture(&format!("duration=5m&rate=299&pid={}", worker.pid)));
     }
     for id in captures {
-        sidecar.wait_for_record(&id, "20 samples", |record| record["samples"].as_u64() >= Some(20));
-        sidecar.stop(&id);
+        sidecar.stop_after(&id, Sidecar::FEW_SAMPLES);
         sidecar.folded(&id).assert_share_above(0.0, &[RAILS_HOT_METHOD]);
     }
 }
 
 fn an_annotation_gives_a_flame_graph(namespace: &Namespace, web: &Pod, sidecar: &Sidecar) -> String {
-    let warning = web.annotate("podspy/capture=3s").warnings();
+    let warning = web.annotate("podspy/capture=5m").warnings();
     let id = requested_id(&warning).unwrap_or_else(|| panic!("no id in {warning:?}"));
     assert_contains(&warning, &format!("kubectl -n {} port-forward pod/web 7779", namespace.name()));
     assert_contains(&warning, &format!("localhost:7779/v1/captures/{id}/profile"));
 
     // The graph is fetched at once, as a user would. The sidecar waits for the request and then for the result.
-    assert_contains(&sidecar.profile(id, "svg").text(), RAILS_HOT_METHOD);
+    std::thread::scope(|scope| {
+        let graph = scope.spawn(|| sidecar.profile(id, "svg").text());
+        sidecar.stop_after(id, Sidecar::FEW_SAMPLES);
+        assert_contains(&graph.join().unwrap(), RAILS_HOT_METHOD);
+    });
     let record = sidecar.done("latest");
     assert_eq!(record["id"], id);
     assert_eq!(record["trigger"]["type"], "annotation");

@@ -38,7 +38,8 @@ fn a_root_sidecar_reads_ruby_without_its_file_capability(namespace: &Namespace) 
     assert_eq!(sidecar["securityContext"]["runAsUser"], 0);
     sidecar["image"] = json!(manifest::IMAGE_WITHOUT_FILE_CAPABILITY);
     let worker = namespace.start(&pod);
-    worker.sidecar().folded(&worker.request_capture("2s,rate=299")).assert_share_above(0.8, &[SPINNING_METHOD]);
+    let sidecar = worker.sidecar();
+    sidecar.folded(&worker.sample_enough(&sidecar)).assert_share_above(0.8, &[SPINNING_METHOD]);
     assert_eq!(namespace.kubectl(&["exec", "worker", "--", "id", "-u"]).warnings(), "");
 }
 

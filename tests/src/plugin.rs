@@ -50,10 +50,16 @@ impl Plugin {
     #[track_caller]
     pub fn sample_enough(&self, pod: &str, flags: &str) -> Folded {
         let mut capturing = self.start(&format!("capture {pod} -d 10m --rate 299 {flags} -f - --format=folded"));
+        self.interrupt_with_enough_samples(&mut capturing, pod);
+        Folded::parse(&capturing.finish().ok())
+    }
+
+    /// Presses Ctrl-C in a capture of a sampled runtime's CPU, once it has enough samples.
+    #[track_caller]
+    pub fn interrupt_with_enough_samples(&self, capturing: &mut Running, pod: &str) {
         capturing.wait_for("Capturing cpu", 1);
         self.wait_for_enough_samples(pod);
         capturing.signal("INT");
-        Folded::parse(&capturing.finish().ok())
     }
 
     /// Waits for the pod's newest capture.

@@ -30,6 +30,8 @@ impl Deref for Sidecar {
 impl Sidecar {
     /// With this many samples, the standard error of a share is at most 0.05.
     pub const ENOUGH_SAMPLES: u64 = 100;
+    /// This many show a hot method, or the share of one that the app never leaves.
+    pub const FEW_SAMPLES: u64 = 20;
 
     /// Connects to a sidecar on the caller's own network, once it answers.
     #[track_caller]
@@ -67,8 +69,7 @@ impl Sidecar {
     #[track_caller]
     pub fn sample_enough(&self, query: &str) -> String {
         let id = self.start_capture(&format!("duration=5m&rate=299&{query}"));
-        self.wait_for_enough_samples(&id);
-        self.stop(&id);
+        self.stop_after(&id, Self::ENOUGH_SAMPLES);
         id
     }
 
@@ -94,10 +95,21 @@ impl Sidecar {
         self.wait_for_record(id, "enough samples", |record| record["samples"].as_u64() >= Some(Self::ENOUGH_SAMPLES));
     }
 
+    /// Stops a capture once it has saved this many samples. It need not have reached the sidecar yet.
+    #[track_caller]
+    pub fn stop_after(&self, id: &str, samples: u64) {
+        self.wait_for_record(id, &format!("{samples} samples"), |record| record["samples"].as_u64() >= Some(samples));
+        self.stop(id);
+    }
+
     /// Polls until `holds` is true of a capture's record, and returns the record.
     #[track_caller]
     pub fn wait_for_record(&self, id: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        eventually(&format!("capture {id}: {what}"), || Some(self.record(id)).filter(&holds))
+        eventually(&format!("capture {id}: {what}"), || {
+            // An annotation may take a while to reach the sidecar.
+            let response = Some(self.get(&format!("/v1/captures/{id}"))).filter(|response| response.status != 404)?;
+            Some(response.expect(200).json()).filter(&holds)
+        })
     }
 
     /// Ends a capture now, and returns its record.
@@ -142,11 +154,7 @@ impl Sidecar {
     /// Waits for a capture to end either way, and returns its record.
     #[track_caller]
     pub fn finished(&self, id: &str) -> Value {
-        eventually(&format!("capture {id} to end"), || {
-            // An annotation may take a while to reach the sidecar.
-            let response = Some(self.get(&format!("/v1/captures/{id}"))).filter(|response| response.status != 404)?;
-            Some(response.expect(200).json()).filter(|record| record["state"] != "running")
-        })
+        self.wait_for_record(id, "its end", |record| record["state"] != "running")
     }
 
     /// Asserts that a capture succeeds, and returns its record.

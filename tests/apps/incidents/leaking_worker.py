@@ -1,4 +1,7 @@
-"""Forks a worker that remembers 5 MiB of pages a second, until it is killed. Its parent then only sleeps."""
+"""Forks a worker that remembers 5 MiB of pages a second, until it is killed. Its parent then only sleeps.
+
+At 50 MiB the worker waits for the file /tmp/walked.
+"""
 
 import os
 import pathlib
@@ -14,4 +17,7 @@ if os.fork() == 0:
     while True:
         AuditTrail.SEEN.append(b"x" * (1 << 19))
         time.sleep(0.1)
+        # On a starved node the walk of its heap would otherwise race the kill.
+        while len(AuditTrail.SEEN) == 100 and not os.path.exists("/tmp/walked"):
+            time.sleep(0.1)
 time.sleep(3600)

@@ -10,6 +10,8 @@ use super::operator;
 fn a_missing_right_and_a_pod_with_no_go_leave_the_pod_as_it_was() {
     let namespace = Namespace::profiled("debug-no");
     let web = namespace.start(&manifest::sleeper("web"));
+    // The pod is ready before its sidecar listens.
+    web.sidecar();
     let plugin = Plugin::of(&namespace);
     assert_contains(&plugin.run("debug web --port 0").refusal(), "container app has no Go process. It runs: pid");
 

@@ -67,7 +67,8 @@ fn without_the_capability_go_works_fully_even_under_another_uid() {
         let targets = http.get("/v1/targets").expect(200).json();
         assert!(targets[0]["runtime"] == "go" && targets[0]["container"] == "app", "{targets:#}");
         assert_eq!(targets[0]["problem"], Value::Null);
-        http.folded(&api.request_capture("2s")).assert_share_above(0.5, &[GO_HOT_FUNCTION]);
+        let id = http.repeat_until_enough(|seconds| api.request_capture(&format!("{seconds}s")));
+        http.folded(&id).assert_share_above(0.5, &[GO_HOT_FUNCTION]);
         http.folded(&http.capture("kind=heap")).assert_share_above(0.0, &["main.fillCache"]);
     }
 }
@@ -77,11 +78,13 @@ fn under_restricted_ruby_of_the_same_user_is_read_unless_yama_is_named_as_the_ob
     let namespace = enforcing("restricted");
     let worker = namespace.start(&cpu_limited(spinning_ruby("worker"), "300m"));
     let http = worker.sidecar();
-    let id = worker.request_capture("2s,rate=299");
     // A kernel without Yama has no such file.
     match std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map_or("0", str::trim) {
-        "0" => http.folded(&id).assert_share_above(0.8, &[SPINNING_METHOD]),
-        scope => assert_contains(&http.failed(&id, "no_privilege"), &format!("ptrace_scope={scope}")),
+        "0" => http.folded(&worker.sample_enough(&http)).assert_share_above(0.8, &[SPINNING_METHOD]),
+        scope => assert_contains(
+            &http.failed(&worker.request_capture("1s"), "no_privilege"),
+            &format!("ptrace_scope={scope}"),
+        ),
     }
 }
 

@@ -72,5 +72,7 @@ fn a_namespaces_settings_are_the_defaults_of_its_pods() {
     let namespace = Namespace::profiled_with("defaults", defaults);
     let api = namespace
         .start(&cpu_limited(manifest::go("api", &["-pprof=127.0.0.1:9000", "-pprof-prefix=/internal"]), "300m"));
-    api.sidecar_on(7100).folded(&api.request_capture("2s")).assert_share_above(0.5, &[GO_HOT_FUNCTION]);
+    let http = api.sidecar_on(7100);
+    let id = http.repeat_until_enough(|seconds| api.request_capture(&format!("{seconds}s")));
+    http.folded(&id).assert_share_above(0.5, &[GO_HOT_FUNCTION]);
 }

@@ -12,7 +12,7 @@ fn node() -> String {
 fn the_kubelet_and_the_api_server_give_every_kind_or_say_why_not() {
     let plugin = Plugin::with(&[]);
     for (target, function) in [(node(), "k8s.io/kubernetes/pkg/kubelet"), ("apiserver".into(), "k8s.io/apiserver")] {
-        for kind in ["heap", "allocs", "goroutine"] {
+        for kind in ["heap --gc", "allocs", "goroutine"] {
             plugin.folded(&format!("capture {target} --kind {kind}")).assert_share_above(0.0, &[function]);
         }
         assert_contains(

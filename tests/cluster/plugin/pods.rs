@@ -15,7 +15,9 @@ fn a_pod_with_the_sidecar_needs_only_the_right_to_forward_ports() {
     let user = namespace.user_with("oncall", &["get,create pods/portforward"]);
     let plugin = Plugin::with(&["-n", namespace.name(), &user]);
 
-    let printed = plugin.run("capture web -d 2").ok();
+    let mut capturing = plugin.start("capture web -d 10m");
+    plugin.interrupt_with_enough_samples(&mut capturing, "web");
+    let printed = capturing.finish().ok();
     assert_contains(&printed, SPINNING_METHOD);
     let file = printed.rsplit_once("Saved ").unwrap().1.trim();
     assert!(file.starts_with("web-cpu-") && file.ends_with(".svg"), "{printed}");
@@ -36,9 +38,7 @@ fn a_pod_with_the_sidecar_needs_only_the_right_to_forward_ports() {
 
 fn ctrl_c_keeps_what_was_sampled(plugin: &Plugin) {
     let mut capturing = plugin.start("capture pod/web -d 10m --rate 299 -f part.folded -o json");
-    capturing.wait_for("Capturing cpu", 1);
-    plugin.wait_for_enough_samples("web");
-    capturing.signal("INT");
+    plugin.interrupt_with_enough_samples(&mut capturing, "web");
     assert_eq!(capturing.finish().json()["sources"][0]["record"]["stopped_early"], true);
     Folded::parse(&fs::read_to_string(plugin.file("part.folded")).unwrap()).assert_share_above(0.8, &[SPINNING_METHOD]);
 }

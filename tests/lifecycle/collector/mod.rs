@@ -84,11 +84,20 @@ fn a_bucket_keeps_what_a_dead_pod_saw_and_outages_lose_and_double_nothing() {
     outages_lose_and_double_nothing(&namespace, &worker, &mut bucket);
 }
 
+/// Gives a pod the usual grace period. It still ends as soon as its sidecar has sent everything.
+fn with_time_to_upload(pod: Value) -> Value {
+    merged(pod, json!({"spec": {"terminationGracePeriodSeconds": 30}}))
+}
+
 fn a_leak_is_named_after_its_pod_is_gone(namespace: &Namespace) {
-    namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when=exit; cooldown=100ms; hourly=60"]).ok();
     let rails = with_app(burstable(manifest::rails("web")), json!({"resources": {"limits": {"memory": "300Mi"}}}));
-    let web = &namespace.deploy(&merged(rails, json!({"spec": {"terminationGracePeriodSeconds": 30}})), 1)[0];
-    namespace.kubectl(&["annotate", "namespace", namespace.name(), "podspy/when-"]).ok();
+    let web = &namespace.deploy(&with_time_to_upload(rails), 1)[0];
+    // History begins only now, as the memory that Rails takes to start would dilute the leak.
+    web.annotate("podspy/when=exit; cooldown=100ms; hourly=60").ok();
+    let sidecar = web.sidecar();
+    eventually("history to sample Rails", || {
+        (sidecar.finished(&sidecar.start_capture("kind=threads&last=1s"))["state"] == "done").then_some(())
+    });
     let ip = web.ip();
     let event = eventually("a worker to be killed, and an Event", || {
         // The kernel may pick the idle worker, so a request need not fail.
@@ -240,8 +249,9 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
         &namespace.dry_run(&annotated(spinning_ruby("web"), "podspy/expose", "true")).warnings(),
         "sidecar.allowExpose is false",
     );
-    let web = namespace.start(&cpu_limited(spinning_ruby("web"), "300m"));
-    let first = web.request_capture("2s,rate=299");
+    let web = namespace.start(&with_time_to_upload(cpu_limited(spinning_ruby("web"), "300m")));
+    let sidecar = web.sidecar();
+    let first = web.sample_enough(&sidecar);
     web.wait_for_sidecar_log(&["capture archived", &first]);
     kill_collectors();
     // The pod still trusts the CA that it was given.
@@ -253,7 +263,6 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
     let mut capturing = plugin.start("capture web -d 5m --rate 299 -f - --format=folded");
     capturing.wait_for("Capturing cpu", 1);
     capturing.signal("STOP");
-    let sidecar = web.sidecar();
     sidecar.wait_for_enough_samples(sidecar.records()[0]["id"].as_str().unwrap());
     namespace.kubectl(&["delete", "pod", "web"]).ok();
     capturing.signal("CONT");

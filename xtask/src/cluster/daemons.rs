@@ -88,6 +88,10 @@ impl Cluster {
             let log = File::create(self.file("log").join(program))?;
             let mut daemon = self.local_command(program);
             daemon.args(words.map(|word| self.fill_in(word))).stdout(log.try_clone()?).stderr(log);
+            if program == "kubelet" {
+                // At Go's usual rate, the heap profile of a new kubelet may have no sample of its own code.
+                daemon.env("GODEBUG", "memprofilerate=65536");
+            }
             let child = daemon.spawn().with_context(|| format!("cannot start {program}"))?;
             started.insert(Pid::from_child(&child), program);
         }
