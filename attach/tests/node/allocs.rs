@@ -7,7 +7,7 @@ use crate::app::{App, for_each_version, note, weight};
 #[test]
 fn garbage_counts_and_shares_are_within_5_points_of_what_was_allocated() {
     for_each_version(|version| {
-        let mut app = App::start(version);
+        let mut app = App::start_without_inlining(version);
         app.ask("repeat allocate 20");
         let (mut large, mut small, mut samples) = (0.0, 0.0, 0);
         while samples < 3000 {

@@ -85,6 +85,11 @@ impl App {
         Self::start_with(&node(version), &[])
     }
 
+    /// After some 500 rounds V8 would inline a short function, whose allocations then count as its caller's.
+    pub fn start_without_inlining(version: &str) -> Self {
+        Self::start_with(&node(version), &["--no-maglev-inlining", "--no-turbo-inlining"])
+    }
+
     /// `PORT` in a flag stands for the app's port.
     pub fn start_with(node: &Path, flags: &[&str]) -> Self {
         let (port, _reservation) = reserve_port();

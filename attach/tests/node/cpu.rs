@@ -28,10 +28,11 @@ fn count(profile: &Profile) -> f64 {
     profile.total(0) as f64
 }
 
-/// The samples of each function in a run of `node --cpu-prof`.
-fn samples_of_cpu_prof(version: &str) -> [f64; 3] {
+/// The samples of each function in a run of `node --cpu-prof`, and its time in that run by the app's clock.
+fn run_cpu_prof(version: &str) -> ([f64; 3], [f64; 3]) {
     let mut app = App::start_with(&node(version), &["--cpu-prof", "--cpu-prof-name=profile"]);
     app.ask("rounds 60");
+    let truth = truth(&mut app);
     drop(app.child.stdin.take());
     assert!(app.child.wait().unwrap().success());
     let profile: Value = serde_json::from_slice(&fs::read(app.folder.path().join("profile")).unwrap()).unwrap();
@@ -41,7 +42,7 @@ fn samples_of_cpu_prof(version: &str) -> [f64; 3] {
         node["hitCount"].as_f64().unwrap() + children.map(|id| hits(nodes[&id.as_u64()], nodes)).sum::<f64>()
     }
     let named = |name| nodes.values().filter(move |node| node["callFrame"]["functionName"] == name);
-    FUNCTIONS.map(|name| named(name).map(|node| hits(node, &nodes)).sum())
+    (FUNCTIONS.map(|name| named(name).map(|node| hits(node, &nodes)).sum()), truth)
 }
 
 fn add(totals: &mut [f64; 3], more: [f64; 3]) {
@@ -66,19 +67,21 @@ fn shares_are_within_5_points_of_the_truth_and_of_cpu_prof_and_sleep_is_left_out
         }
         let truth = shares(truth(&mut app));
         drop(app);
-        let mut peer = [0.0; 3];
+        let (mut peer, mut peers_truth) = ([0.0; 3], [0.0; 3]);
         while peer.iter().sum::<f64>() < SAMPLES {
-            add(&mut peer, samples_of_cpu_prof(version));
+            let (samples, nanos) = run_cpu_prof(version);
+            add(&mut peer, samples);
+            add(&mut peers_truth, nanos);
         }
         let dozing = 100.0 * dozing / sampled.iter().sum::<f64>();
-        let (sampled, peer) = (shares(sampled), shares(peer));
-        println!(
-            "{version} {FUNCTIONS:?}: truth {truth:.1?}, podspy {sampled:.1?}, --cpu-prof {peer:.1?}, doze {dozing:.1}"
-        );
+        let (sampled, peer, peers_truth) = (shares(sampled), shares(peer), shares(peers_truth));
+        println!("{version} {FUNCTIONS:?}: podspy {sampled:.1?} for {truth:.1?}, doze {dozing:.1}");
+        println!("{version} {FUNCTIONS:?}: --cpu-prof {peer:.1?} for {peers_truth:.1?}");
         for (index, function) in FUNCTIONS.iter().enumerate() {
-            assert!((sampled[index] - truth[index]).abs() <= 5.0, "{function}");
-            // Each of the two may be off by its own chance, in another run.
-            assert!((sampled[index] - peer[index]).abs() <= 10.0, "{function}");
+            let (error, peers_error) = (sampled[index] - truth[index], peer[index] - peers_truth[index]);
+            assert!(error.abs() <= 5.0, "{function}");
+            // The true shares differ from run to run, and each tool may be off by its own chance.
+            assert!((error - peers_error).abs() <= 10.0, "{function}");
         }
         assert!(dozing <= 5.0);
     });

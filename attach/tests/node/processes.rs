@@ -47,7 +47,7 @@ fn a_clusters_workers_share_one_port_and_its_primary_is_not_signalled() {
 #[test]
 fn worker_threads_are_profiled_under_their_own_label() {
     for_each_version(|version| {
-        let mut app = App::start(version);
+        let mut app = App::start_without_inlining(version);
         app.ask("worker repeat hash");
         app.ask("worker repeat allocate");
         for (settings, function, thread) in

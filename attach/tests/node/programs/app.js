@@ -88,11 +88,15 @@ function runChild() {
 /** One native call that takes about this many seconds of CPU time. */
 function prepareDerivation(seconds) {
   const derive = (rounds) => crypto.pbkdf2Sync("a", "b", rounds, 32, "sha256");
-  derive(1);
-  const before = process.cpuUsage();
-  derive(50_000);
-  const { user, system } = process.cpuUsage(before);
-  return () => derive(Math.round((50_000 * seconds * 1e6) / (user + system)));
+  const time = () => {
+    const before = process.cpuUsage();
+    derive(20_000);
+    const { user, system } = process.cpuUsage(before);
+    return user + system;
+  };
+  // Whatever disturbs a timing makes it longer, and would make the call shorter.
+  const micros = Math.min(...Array.from({ length: 5 }, time));
+  return () => derive(Math.round((20_000 * seconds * 1e6) / micros));
 }
 
 function makeLarge() {
