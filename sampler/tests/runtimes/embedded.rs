@@ -110,9 +110,10 @@ fn interpreters_that_are_made_during_a_capture_and_have_their_own_gil_each_get_t
         from concurrent import interpreters\n\
         code = 'import time\\ndef {0}():\\n due = time.thread_time() + {1}\\n \
                 while time.thread_time() < due: sum(range(5000))\\n{0}()'\n\
-        def work(name, seconds): interpreters.create().exec(code.format(name, seconds))\n\
+        def work(interpreter, name, seconds): interpreter.exec(code.format(name, seconds))\n\
         print(flush=True); input()\n\
-        threads = [threading.Thread(target=work, args=it) for it in [('shop', 0.8), ('blog', 0.4)]]\n\
+        threads = [threading.Thread(target=work, args=(interpreters.create(), *it)) \
+                   for it in [('shop', 0.8), ('blog', 0.4)]]\n\
         for thread in threads: thread.start()\n\
         for thread in threads: thread.join()\n\
         def finished():\n while True: pass\n\

@@ -88,7 +88,22 @@ impl Sampling {
 
     #[track_caller]
     pub fn until_samples(&mut self, count: u64) {
-        self.until(|sampling| sampling.session.samples(capture_id(0)).is_some_and(|samples| samples >= count));
+        self.until(|sampling| sampling.has_samples(count));
+    }
+
+    /// For `wall` and `growth`, which give all of a stall to one stack or to none. A quiet machine takes no longer.
+    #[track_caller]
+    pub fn until_samples_outweigh_stalls(&mut self, count: u64) {
+        let began = Instant::now();
+        let (mut last, mut longest_gap) = (began, Duration::ZERO);
+        self.until(|sampling| {
+            longest_gap = longest_gap.max(std::mem::replace(&mut last, Instant::now()).elapsed());
+            sampling.has_samples(count) && began.elapsed() >= 50 * longest_gap
+        });
+    }
+
+    fn has_samples(&self, count: u64) -> bool {
+        self.session.samples(capture_id(0)).is_some_and(|samples| samples >= count)
     }
 
     /// Samples until a checkpoint of the first capture passes the test.

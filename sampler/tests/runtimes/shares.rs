@@ -36,7 +36,11 @@ fn run(runtime: &'static str, kind: &str, samples: u64, budget: Budget) -> Run {
     let mut sampling = Sampling::start_all(budget, program.pid(), &[&format!("kind={kind},rate=997")]);
     let before = program.cpu_seconds();
     program.send_line();
-    sampling.until_samples(samples);
+    if kind == "cpu" {
+        sampling.until_samples(samples)
+    } else {
+        sampling.until_samples_outweigh_stalls(samples)
+    }
     let spent = split::end_all(std::slice::from_mut(&mut program), &mut sampling).remove(0).spent;
     let kernel_seconds = program.cpu_seconds() - before;
     Run { runtime, captured: sampling.stop(), spent, kernel_seconds }

@@ -20,6 +20,10 @@ fn parked_workers_copy_next_to_nothing_of_their_parents_memory_when_they_are_rea
     for runtime in rubies().into_iter().chain([NEWEST_PYTHON]) {
         let parent = Program::start(runtime, &[&format!("forked.{}", extension(runtime))]);
         let worker = parent.first_line.trim().parse().unwrap();
+        // On its way to sleep, the worker copies pages by itself.
+        while Process::new(u32::cast_signed(worker)).unwrap().stat().unwrap().state != 'S' {
+            std::thread::yield_now();
+        }
         let before = private_bytes(worker);
         let captured = sample(worker, "kind=wall", 20);
         let copied = private_bytes(worker).saturating_sub(before);

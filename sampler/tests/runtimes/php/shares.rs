@@ -20,7 +20,11 @@ fn run(mut php: Command, kind: &str, samples: u64) -> (Program, Shares, Captured
     let mut sampling = Sampling::start(program.pid(), &format!("kind={kind},rate=997"));
     let cpu_before = program.cpu_seconds();
     program.send_line();
-    sampling.until_samples(samples);
+    if kind == "cpu" {
+        sampling.until_samples(samples)
+    } else {
+        sampling.until_samples_outweigh_stalls(samples)
+    }
     // On a busy machine, several samples may find a thread that is held up at one place.
     sampling.until(|_| kind != "cpu" || program.cpu_seconds() - cpu_before >= samples as f64 / 997.0);
     let spent = split::end_all(std::slice::from_mut(&mut program), &mut sampling).remove(0).spent;

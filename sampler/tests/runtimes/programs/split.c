@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -20,9 +21,12 @@ __attribute__((noinline)) static void spin(long rounds) {
     }
 }
 
-__attribute__((noinline)) static void query(void) { spin(3 * quarter_of_request); }
+// Requests of one length would fall into step with the samples.
+static long vary(long rounds) { return (long)((double)rounds * (0.5 + drand48())); }
 
-__attribute__((noinline)) static void render(void) { spin(quarter_of_request); }
+__attribute__((noinline)) static void query(void) { spin(vary(3 * quarter_of_request)); }
+
+__attribute__((noinline)) static void render(void) { spin(vary(quarter_of_request)); }
 
 __attribute__((noinline)) static void idle(void) { nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL); }
 

@@ -3,6 +3,7 @@ package main
 
 import (
 	"fmt"
+	"math/rand"
 	"os"
 	"runtime"
 	"sync/atomic"
@@ -29,9 +30,12 @@ func spin(rounds int) {
 	}
 }
 
-func query() { spin(3 * quarterOfRequest) }
+// Requests of one length would fall into step with the samples.
+func vary(rounds int) int { return int(float64(rounds) * (0.5 + rand.Float64())) }
 
-func render() { spin(quarterOfRequest) }
+func query() { spin(vary(3 * quarterOfRequest)) }
+
+func render() { spin(vary(quarterOfRequest)) }
 
 func idle() { syscall.Nanosleep(&syscall.Timespec{Nsec: 1e6}, nil) }
 
