@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use podspy_tests::manifest::{self, SPINNING_METHOD, cpu_limited};
-use podspy_tests::{Namespace, Plugin, Running, assert_contains, checkout, kubectl, run};
+use podspy_tests::{Namespace, Plugin, Running, Sidecar, assert_contains, checkout, kubectl, requested_id, run};
 use serde_json::json;
 
 /// A line that holds one of these is not run here. Any other is, so a new command is tested or gets a reason.
@@ -24,6 +24,10 @@ const LEFT_OUT_PAGE: &str = "docs/collector.md";
 const LONG_RUNNING: [(&str, &str); 3] =
     [("--trace", "main.reconcile(name="), ("podspy debug", "\"substitutePath\""), ("podspy open", "Forwarding")];
 
+/// No short time is sure to give a sample on a full node. So the test stops these captures once they have enough.
+const UNTIL_ENOUGH: &str = "--duration 5m --rate 299";
+const ANNOTATED_UNTIL_ENOUGH: &str = "5m,rate=299";
+
 fn commands_in(page: &Path) -> Vec<String> {
     let text = fs::read_to_string(page).unwrap().replace("\\\n", " ");
     let blocks = text.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
@@ -31,19 +35,20 @@ fn commands_in(page: &Path) -> Vec<String> {
     lines.map(String::from).collect()
 }
 
-/// Changes an example's names to what exists here, and shortens its capture.
+/// Changes an example's names to what exists here, and how long its capture lasts.
 fn adapted(line: &str, namespace: &str, pod: &str, node: &str) -> String {
     let changes = [
         (" shop ", format!(" {namespace} ")),
         ("web-7d9c", pod.into()),
         (" web ", format!(" {pod} ")),
         (" api ", format!(" {pod} ")),
-        ("deploy/web", "deploy/web --duration 1s".into()),
         (" -d 10s", String::new()),
+        ("capture deploy/web", format!("capture deploy/web {UNTIL_ENOUGH}")),
+        ("diagnose deploy/web", "diagnose deploy/web --duration 1s".into()),
+        ("top deploy/web", "top deploy/web --duration 1s".into()),
         ("node/worker-1", node.into()),
         ("Reconcile", "reconcile".into()),
-        ("=30s", "=1s".into()),
-        ("seconds=5", "seconds=1".into()),
+        ("capture=30s", format!("capture={ANNOTATED_UNTIL_ENOUGH}")),
     ];
     changes.iter().fold(line.into(), |line, (from, to)| line.replace(from, to))
 }
@@ -73,8 +78,9 @@ fn the_commands_in_the_docs_work_as_they_are_written() {
     let node = kubectl(&["get", "nodes", "-o", "name"]).ok();
 
     let plugin = Plugin::of(&namespace);
+    let sidecar = web.sidecar();
     for file in ["before.pb.gz", "after.pb.gz"] {
-        plugin.run(&format!("capture {} -d 500ms -f {file}", web.name())).ok();
+        fs::write(plugin.file(file), sidecar.profile(&web.sample_enough(&sidecar), "pprof").body).unwrap();
     }
     let start = shell(&plugin.file(""), &namespace);
 
@@ -95,7 +101,16 @@ fn the_commands_in_the_docs_work_as_they_are_written() {
             running.wait_for(at_work, 1);
             running.signal("INT");
         }
-        running.finish().ok();
+        if line.contains(UNTIL_ENOUGH) {
+            plugin.interrupt_with_enough_samples(&mut running, web.name());
+        }
+        // A person reads on only when the capture is done.
+        if let Some(id) = requested_id(&running.finish().warnings()) {
+            if line.contains(ANNOTATED_UNTIL_ENOUGH) {
+                sidecar.stop_after(id, Sidecar::FEW_SAMPLES);
+            }
+            sidecar.finished(id);
+        }
     }
 
     for file in ["web.svg", "web.html", "change.svg", "change.html"] {
