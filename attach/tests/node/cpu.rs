@@ -12,6 +12,7 @@ use crate::app::{App, NEWEST, eventually, for_each_version, names, node, note, p
 use crate::processes::capture_while;
 
 const FUNCTIONS: [&str; 3] = ["hash", "rank", "serialise"];
+const LOST_CALLBACK: &str = "which does little but call the app";
 /// With this many samples, chance puts a share off by about one point.
 const SAMPLES: f64 = 2000.0;
 
@@ -58,7 +59,9 @@ fn shares_are_within_5_points_of_the_truth_and_of_cpu_prof_and_sleep_is_left_out
         app.ask("resetTruth");
         let (mut sampled, mut samples, mut dozing) = ([0.0; 3], 0.0, 0.0);
         while samples < 2.0 * SAMPLES {
-            let profile = app.capture("cpu,4s,rate=1000").profile;
+            let taken = app.capture("cpu,4s,rate=1000");
+            assert!(!taken.notes.iter().any(|note| note.message.contains(LOST_CALLBACK)), "{:#?}", taken.notes);
+            let profile = taken.profile;
             add(&mut sampled, FUNCTIONS.map(|name| weight(&profile, name)));
             dozing += weight(&profile, "doze");
             samples += count(&profile);
@@ -100,6 +103,20 @@ fn a_loop_that_sleeps_in_a_call_shows_next_to_no_cpu_time_and_a_note() {
         app.release();
         app.assert_restored();
     });
+}
+
+#[test]
+fn a_callback_that_v8_cannot_name_gets_a_note_and_threads_names_it() {
+    let mut app = App::start(NEWEST);
+    app.ask("block spin");
+    eventually("V8 has optimised the loop", || {
+        let taken = app.capture("cpu,300ms");
+        let is_lost = weight(&taken.profile, "spin") < 0.1 * weight(&taken.profile, "processImmediate");
+        let expected = format!("processImmediate, {LOST_CALLBACK}");
+        assert!(!is_lost || taken.notes.iter().any(|note| note.message.contains(&expected)), "{:#?}", taken.notes);
+        is_lost
+    });
+    assert!(weight(&app.capture("threads").profile, "spin") > 0.0);
 }
 
 #[test]

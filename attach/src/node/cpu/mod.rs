@@ -3,6 +3,7 @@
 //! V8 samples each JavaScript thread by the wall clock, also while it sleeps. So podspy watches the same threads from
 //! the kernel's side, drops the samples of a thread that slept, and scales the rest to the thread's CPU time.
 
+mod dispatchers;
 mod sleeps;
 mod tree;
 
@@ -86,6 +87,7 @@ pub fn take(request: &Request<'_>, internals: &Internals<'_>) -> Result<Taken, P
             let stack = marker(&mut profile, BETWEEN_SAMPLES);
             profile.add(stack, labels, &[0, added.unsampled.as_nanos() as i64]);
         }
+        notes.extend(added.dispatchers.note(target, &thread.name));
         let proven = added.slept.as_ref().map_or(0.0, |slept| slept.share);
         notes.extend(note_on_unplaced_sleeps(target, &thread.name, share_asleep(polls) - proven));
         notes.extend(added.slept.filter(|_| thread.is_main()).and_then(|slept| note_on_sleeps(target, &slept)));

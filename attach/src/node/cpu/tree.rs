@@ -6,6 +6,7 @@ use std::time::Duration;
 use podspy_profile::{LabelsId, Profile, StackId};
 use serde::Deserialize;
 
+use super::dispatchers::Dispatchers;
 use super::sleeps::Spans;
 use crate::node::activity::State;
 use crate::node::frames::{CallFrame, TRUNCATED, marker};
@@ -63,6 +64,7 @@ pub struct Added {
     /// The CPU time that the samples do not account for.
     pub unsampled: Duration,
     pub slept: Option<Slept>,
+    pub dispatchers: Dispatchers,
 }
 
 /// The share of the time for which the thread slept outside its loop, and the function in which it slept most.
@@ -93,8 +95,10 @@ impl CpuProfile {
         let kept: usize = busy.iter().map(|(_, moments, _)| moments.len()).sum();
         let period = (window.end - window.start) / count.max(1) as u32;
         let weight = (window.cpu_time / kept.max(1) as u32).min(period);
+        let mut dispatchers = Dispatchers::default();
         for (id, moments, sleep) in busy.into_iter().filter(|(_, moments, _)| !moments.is_empty()) {
             let Some(path) = tree.path(id) else { continue };
+            dispatchers.count(&path[0].call_frame, moments.len());
             let root = if path.len() >= MIN_TRUNCATED_DEPTH { marker(profile, TRUNCATED) } else { StackId::default() };
             let outer = path[1..].iter().rev().map(|node| &node.call_frame);
             let callers = outer.fold(root, |callers, frame| frame.push(profile, callers, frame.first_line()));
@@ -113,6 +117,7 @@ impl CpuProfile {
             // Less than this is only what the division has left.
             unsampled: if unsampled.as_nanos() < kept as u128 { Duration::ZERO } else { unsampled },
             slept: place.map(|(place, _)| Slept { share, place }),
+            dispatchers,
         }
     }
 
