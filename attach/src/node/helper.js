@@ -119,6 +119,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     // A new client can enter at any call. So none comes between this check and the helper's removal.
     if (!opened && !capture && !closing && !isAttended && client === watched) {
       delete globalThis[KEY];
+      process.off("exit", end);
       timers.clearInterval(watchdog);
     }
   }
@@ -142,6 +143,10 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     /** Returns the worker threads. */
     begin(token, owner, lifetimeMillis) {
       end();
+      if (process._exiting) throw new Error("the app is exiting");
+      // `process.exit` leaves V8's sampler running while it frees what that needs, which can end the app with SIGSEGV.
+      // This cannot wait for a microtask, since a busy script may exit before any has run.
+      if (!process.listeners("exit").includes(end)) process.prependListener("exit", end);
       const session = new inspector.Session();
       const inbox = [];
       const workers = [];

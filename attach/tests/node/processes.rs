@@ -94,8 +94,26 @@ fn an_app_that_exits_while_podspy_is_connected_is_let_go() {
                 assert!([Code::TargetExited, Code::AttachFailed].contains(&problem.code), "{problem:?}");
             }
             eventually("the app has exited", || app.child.try_wait().unwrap().is_some());
-            assert_eq!(app.child.wait().unwrap().code(), Some(7), "{}", app.log());
+            let status = app.child.wait().unwrap();
+            assert_eq!(status.code(), Some(7), "{status}\n{}", app.log());
         });
+    });
+}
+
+/// A sampler that outlasts `process.exit` crashes one exit in twenty on a busy machine.
+#[test]
+fn v8s_sampler_is_ended_before_the_app_exits_even_from_a_loop_that_never_turns() {
+    for_each_version(|version| {
+        let mut app = App::start(version);
+        let listeners = app.ask("exitListeners");
+        app.capture("cpu,100ms");
+        app.assert_restored();
+        assert_eq!(app.ask("exitListeners"), listeners);
+
+        app.ask("block exitWhileSampled");
+        assert!(app.try_capture("cpu,1m").is_err());
+        let status = app.child.wait().unwrap();
+        assert_eq!(status.code(), Some(7), "{status}\n{}", app.log());
     });
 }
 

@@ -73,6 +73,25 @@ function watchScratch() {
   if (second.buffer !== first.buffer || second.byteOffset - first.byteOffset > 64) sink.changed.push("pool");
 }
 
+/** Spins until V8's sampler has begun, and exits: with 7 if the sampler has ended by the app's own listener, else with 8. */
+function exitWhileSampled() {
+  const nameOf = (tid) => {
+    try {
+      return fs.readFileSync(`/proc/self/task/${tid}/comm`, "latin1");
+    } catch {
+      return "a thread that has ended";
+    }
+  };
+  const isSampled = () => fs.readdirSync("/proc/self/task").some((tid) => nameOf(tid).startsWith("v8:ProfEvntProc"));
+  process.on("exit", () => {
+    // A thread is listed for a moment after it has been joined.
+    for (let turn = 0; turn < 1000 && isSampled(); turn++) Atomics.wait(CELL, 0, 0, 10);
+    if (isSampled()) process.exitCode = 8;
+  });
+  while (!isSampled());
+  process.exit(7);
+}
+
 function backtrack() {
   /^(a+)+$/.test(`${"a".repeat(64)}!`); // backtracks
 }
@@ -116,6 +135,7 @@ const works = {
   hash,
   spin,
   watchScratch,
+  exitWhileSampled,
   backtrack,
   park,
   runChild,
@@ -175,6 +195,7 @@ const commands = {
   ping: () => "pong",
   later: (millis) => later(Number(millis)),
   helper: () => Symbol.for("podspy.1") in globalThis,
+  exitListeners: () => process.listeners("exit").map((listener) => listener.name),
   evaluate: (...words) => new Function("require", `return ${words.join(" ")}`)(require),
   repeat: (work, pauseMillis) => void repeat(works[work], Number(pauseMillis)),
   block: (work) => void setImmediate(works[work]),
