@@ -122,8 +122,11 @@ fn the_segments_of_history_add_up_to_the_kernels_time() {
     let before = program.cpu_seconds();
     let mut counted = 0.0;
     let mut in_spin = 0.0;
-    while program.cpu_seconds() < before + 1.0 {
+    // A segment that the sampler spends stalled has no stack, so the others must outweigh it.
+    let mut longest_stall = 0.0_f64;
+    while program.cpu_seconds() < before + 1.0 + 10.0 * longest_stall {
         let segment = next_segment();
+        longest_stall = longest_stall.max(segment.report.quality.seconds - 0.2);
         assert!(segment.report.quality.seconds >= 0.2, "{:#?}", segment.report);
         counted += segment.total() / 1e9;
         in_spin += segment.under("spin") / 1e9;
@@ -146,7 +149,9 @@ fn short_threads_ractors_and_m_to_n_threads_are_all_seen() {
         for runtime in runtimes {
             let program =
                 Program::spawn(interpreter(runtime).env("RUBY_MN_THREADS", m_to_n).args(["-W0", "-e", script]));
-            let captured = sample(program.pid(), "rate=997", 900);
+            let mut sampling = Sampling::start(program.pid(), "rate=997");
+            sampling.until_samples_outweigh_stalls(900);
+            let captured = sampling.stop();
             let share = captured.under("spin") / captured.total();
             assert!(share > 0.75, "{runtime}: {share:.2} of {script}");
         }

@@ -91,7 +91,7 @@ impl Sampling {
         self.until(|sampling| sampling.has_samples(count));
     }
 
-    /// For `wall` and `growth`, which give all of a stall to one stack or to none. A quiet machine takes no longer.
+    /// For where all of a stall goes to one stack or to none, as in `wall` and `growth`. A quiet machine takes no longer.
     #[track_caller]
     pub fn until_samples_outweigh_stalls(&mut self, count: u64) {
         let began = Instant::now();
