@@ -26,6 +26,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
   let watchdog;
   /** While podspy is connected: its PID, and the inspector's port. */
   let client;
+  let listensForExit = false;
 
   const whenSafe = (action) => Promise.resolve().then(action);
 
@@ -110,6 +111,30 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     session?.disconnect();
   }
 
+  /**
+   * `process.exit` leaves V8's sampler running while it frees what that needs, which can end the app with SIGSEGV.
+   * This cannot wait for a microtask, since a busy script may exit before any has run.
+   */
+  function endAtExit() {
+    if (process._exiting) throw new Error("the app is exiting");
+    if (listensForExit) return;
+    listensForExit = true;
+    changeListenerLimit(1);
+    process.prependListener("exit", end);
+  }
+
+  function ignoreExit() {
+    if (!listensForExit) return;
+    process.off("exit", end);
+    changeListenerLimit(-1);
+  }
+
+  /** One listener too many would give the app a warning. A limit of 0 is none. */
+  function changeListenerLimit(change) {
+    const limit = process.getMaxListeners();
+    if (limit > 0) process.setMaxListeners(limit + change);
+  }
+
   function watch() {
     // Closing would block the loop for as long as a client stays, and a stopped one stays.
     const watched = client;
@@ -119,7 +144,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     // A new client can enter at any call. So none comes between this check and the helper's removal.
     if (!opened && !capture && !closing && !isAttended && client === watched) {
       delete globalThis[KEY];
-      process.off("exit", end);
+      ignoreExit();
       timers.clearInterval(watchdog);
     }
   }
@@ -143,10 +168,6 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
     /** Returns the worker threads. */
     begin(token, owner, lifetimeMillis) {
       end();
-      if (process._exiting) throw new Error("the app is exiting");
-      // `process.exit` leaves V8's sampler running while it frees what that needs, which can end the app with SIGSEGV.
-      // This cannot wait for a microtask, since a busy script may exit before any has run.
-      if (!process.listeners("exit").includes(end)) process.prependListener("exit", end);
       const session = new inspector.Session();
       const inbox = [];
       const workers = [];
@@ -170,6 +191,7 @@ globalThis[Symbol.for("podspy.1")] ??= ((load) => {
 
     /** Calls a method of the inspector's protocol on the main thread, which answers at once. */
     post(token, method, params) {
+      if (method === "Profiler.start") endAtExit();
       let answer;
       own(token).session.post(method, params, (error, result) => {
         answer = error ? { error: { message: error.message } } : { result };

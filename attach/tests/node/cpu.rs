@@ -110,8 +110,9 @@ fn a_callback_that_v8_cannot_name_gets_a_note_and_threads_names_it() {
     let mut app = App::start(NEWEST);
     app.ask("block spin");
     eventually("V8 has optimised the loop", || {
-        let taken = app.capture("cpu,300ms");
-        let is_lost = weight(&taken.profile, "spin") < 0.1 * weight(&taken.profile, "processImmediate");
+        let taken = app.capture("cpu,300ms,rate=500");
+        let is_lost = count(&taken.profile) >= 50.0
+            && weight(&taken.profile, "spin") < 0.1 * weight(&taken.profile, "processImmediate");
         let expected = format!("processImmediate, {LOST_CALLBACK}");
         assert!(!is_lost || taken.notes.iter().any(|note| note.message.contains(&expected)), "{:#?}", taken.notes);
         is_lost

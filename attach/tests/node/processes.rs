@@ -105,10 +105,11 @@ fn an_app_that_exits_while_podspy_is_connected_is_let_go() {
 fn v8s_sampler_is_ended_before_the_app_exits_even_from_a_loop_that_never_turns() {
     for_each_version(|version| {
         let mut app = App::start(version);
-        let listeners = app.ask("exitListeners");
+        app.ask("fillExitListeners");
         app.capture("cpu,100ms");
         app.assert_restored();
-        assert_eq!(app.ask("exitListeners"), listeners);
+        assert_eq!(app.ask("exitListeners"), "10 of 10");
+        assert!(!app.log().contains("Warning"), "{}", app.log());
 
         app.ask("block exitWhileSampled");
         assert!(app.try_capture("cpu,1m").is_err());

@@ -34,6 +34,7 @@ pub struct AttachedProcess {
     clock: CpuClock,
     /// What the clock said last, and when.
     last_clock: Option<(u64, Instant)>,
+    has_read_stacks: bool,
     statm: ProcFile,
     reader: Box<dyn StackReader>,
     remotes: Remotes,
@@ -70,6 +71,7 @@ impl AttachedProcess {
             settings: settings.clone(),
             clock,
             last_clock: None,
+            has_read_stacks: false,
             statm,
             reader,
             native_frames: None,
@@ -128,7 +130,6 @@ impl AttachedProcess {
         let stacks = request.stacks.max(has_grown.then_some(Stacks::Running));
         // Growth looks at the memory hundreds of times a second, and mostly finds that it needs nothing else.
         let is_only_memory = stacks.is_none() && resident_bytes.is_some();
-        let is_first = self.last_clock.is_none();
         let cpu_nanos = self.cpu_nanos(if is_only_memory { MAX_CLOCK_AGE } else { Duration::ZERO })?;
         let mut sample = Sample { cpu_nanos, resident_bytes, ..Sample::default() };
         if request.all_cpu_times {
@@ -138,10 +139,10 @@ impl AttachedProcess {
             self.reader
                 .read(StackRequest { stacks, all_cpu_times: request.all_cpu_times }, &mut sample)
                 .map_err(|error| failure(self.identity, &self.target, error.root_cause()))?;
-            if is_first {
+            if !std::mem::replace(&mut self.has_read_stacks, true) {
                 // A starved sampler's first read can take a second. What the threads used before their own clocks were
                 // read would seem to be no thread's.
-                sample.cpu_nanos = self.cpu_nanos(Duration::ZERO)?;
+                sample.cpu_nanos = self.cpu_nanos(Duration::ZERO).unwrap_or(cpu_nanos);
             }
             self.add_native_frames(request.native_frames, &mut sample);
             self.check_reader(&sample)?;

@@ -15,6 +15,8 @@ const DISPATCHERS: [(&str, &str); 3] =
     [("listOnTimeout", "node:internal/timers"), ("processImmediate", "node:internal/timers"), ("emit", "node:events")];
 /// A dispatcher's own work stays below this share, unless the callbacks are nearly empty.
 const MIN_SUSPECT_SHARE: f64 = 0.25;
+/// The few samples of a thread that is nearly idle may truly be a dispatcher's.
+const MIN_SUSPECT_SAMPLES: usize = 10;
 
 /// The samples of one thread that end in each dispatcher.
 #[derive(Default)]
@@ -41,6 +43,6 @@ impl Dispatchers {
              take kind=threads a few times.",
             percent(share)
         );
-        (share >= MIN_SUSPECT_SHARE).then(|| Problem::new(Code::Approximate, message))
+        (share >= MIN_SUSPECT_SHARE && samples >= MIN_SUSPECT_SAMPLES).then(|| Problem::new(Code::Approximate, message))
     }
 }

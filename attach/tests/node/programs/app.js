@@ -195,7 +195,10 @@ const commands = {
   ping: () => "pong",
   later: (millis) => later(Number(millis)),
   helper: () => Symbol.for("podspy.1") in globalThis,
-  exitListeners: () => process.listeners("exit").map((listener) => listener.name),
+  fillExitListeners() {
+    while (process.listenerCount("exit") < process.getMaxListeners()) process.on("exit", () => {});
+  },
+  exitListeners: () => `${process.listenerCount("exit")} of ${process.getMaxListeners()}`,
   evaluate: (...words) => new Function("require", `return ${words.join(" ")}`)(require),
   repeat: (work, pauseMillis) => void repeat(works[work], Number(pauseMillis)),
   block: (work) => void setImmediate(works[work]),

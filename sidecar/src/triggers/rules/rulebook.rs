@@ -169,7 +169,7 @@ mod tests {
         let earlier = Instant::now();
         let mut waiting = std::pin::pin!(book.wait_for_last_exit());
         assert_eq!((&mut waiting).now_or_never(), None);
-        book.judged.send_replace(Some(earlier));
+        book.judged.send_replace(Some(earlier + READING_GAP));
         assert_eq!((&mut waiting).now_or_never(), None);
         book.judged.send_replace(Some(Instant::now() + READING_GAP));
         assert_eq!(waiting.now_or_never(), Some(()));
