@@ -5,9 +5,8 @@
 use std::path::Path;
 
 use podspy_tests::Sidecar;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-use crate::harness::{Interpreter, Pod, Signal, Spec, path_from};
+use crate::harness::{Interpreter, Pod, Signal, Spec, path_from, use_at_most_cpus};
 
 const WANTED_RATE: f64 = 50.0;
 /// What an optimised sampler takes for one sample of Rails on a Xeon at 2 GHz.
@@ -49,14 +48,10 @@ fn default_request() -> u64 {
 
 /// The harness's pod stands for the node. Each core but the app's has a busy neighbour that requests it.
 fn full_node() -> (Pod, Sidecar) {
-    let allowed = sched_getaffinity(None).unwrap();
-    let mut cores = CpuSet::new();
-    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(MAX_CORES).for_each(|cpu| cores.set(cpu));
-    // Every process of the pod inherits this.
-    sched_setaffinity(None, &cores).unwrap();
+    let cores = use_at_most_cpus(MAX_CORES);
     let pod = Pod::new();
     let sidecar = pod.start_sidecar(Spec::sidecar());
-    for _ in 1..cores.count() {
+    for _ in 1..cores {
         pod.start(Spec::command("sh", &["-c", "while :; do :; done"]).named("neighbour")).cgroup.request_cpu(1000);
     }
     (pod, sidecar)

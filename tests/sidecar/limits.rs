@@ -81,10 +81,15 @@ fn sixteen_wall_captures_beside_history_fill_up_and_the_sampler_lives() {
 #[test]
 fn captures_of_thousands_of_threads_each_end_with_a_result_or_a_reason_and_the_sampler_lives() {
     let (pod, sidecar) = smallest_pod("rest_deep_in_threads 4000 0", 10);
+    let start_capture = || sidecar.start_capture("kind=wall&duration=10m&rate=1");
+    // History alone can leave no room for any capture, so one goes before it.
+    let mut ids = vec![start_capture()];
+    sidecar.wait_for_record(&ids[0], "a sample", |record| record["samples"].as_u64() > Some(0));
+    let sampler = pod.sidecar_processes("sample")[0].pid;
     pod.annotate(keys::HISTORY, "5m");
-    let sampler = eventually("history's sampler", || pod.sidecar_processes("sample").pop()).pid;
+    pod.wait_for_sidecar_log(&["keeping history"]);
 
-    let ids: Vec<_> = (0..16).map(|_| sidecar.start_capture("kind=wall&duration=10m&rate=1")).collect();
+    ids.extend((1..16).map(|_| start_capture()));
     eventually("memory to run out", || {
         Value::from(sidecar.records()).to_string().contains("out_of_memory").then_some(())
     });

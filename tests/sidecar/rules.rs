@@ -58,7 +58,7 @@ fn a_cpu_rule_takes_what_led_up_to_it_in_the_busy_container_alone() {
 
 #[test]
 fn a_memory_rule_takes_the_growth_that_led_up_to_it_and_what_holds_the_memory() {
-    let pod = Pod::new();
+    let pod = Pod::on_one_cpu();
     pod.annotate("podspy/history", "5m");
     pod.annotate("podspy/when", "memory>50%");
     let sidecar = pod.start_sidecar(Spec::sidecar().speedup(LONG_LOOK_BACK));
@@ -203,7 +203,7 @@ fn a_recycled_worker_is_neither_a_start_nor_an_exit() {
 fn an_oom_kill_of_the_app_or_of_a_worker_leaves_what_grew() {
     for order in ["leak 1000", "leak_in_a_child 1000"] {
         eprintln!("{order}");
-        let pod = Pod::new();
+        let pod = Pod::on_one_cpu();
         pod.annotate("podspy/when", "exit");
         let sidecar = pod.start_sidecar(Spec::sidecar().speedup(LONG_LOOK_BACK));
         let app = pod.start(Spec::ruby(&[]).memory(160 * MEBIBYTE));

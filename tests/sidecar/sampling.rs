@@ -35,10 +35,12 @@ fn each_interpreter_is_found_and_gives_cpu_wall_and_threads() {
 fn growth_names_the_method_that_leaks_and_how_much() {
     for interpreter in Interpreter::newest_of_each() {
         eprintln!("{interpreter}");
-        let (pod, sidecar) = Pod::with_app(interpreter.worker(&[]));
+        let pod = Pod::on_one_cpu();
+        let sidecar = pod.start_sidecar(Spec::sidecar());
+        let app = pod.start(interpreter.worker(&[]));
         let id = sidecar.start_capture("kind=growth&duration=5m");
         sidecar.wait_for_record(&id, "a checkpoint", |record| record["quality"].is_object());
-        pod.container("app").perform("leak 64");
+        app.perform("leak 64");
         sidecar.stop(&id);
 
         let folded = sidecar.folded(&id);

@@ -13,6 +13,8 @@ mod spec;
 
 use std::path::PathBuf;
 
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
 pub use collector::Collector;
 pub use container::Container;
 pub use pod::Pod;
@@ -23,6 +25,15 @@ pub use spec::{Interpreter, MEBIBYTE, Probe, Spec};
 pub fn path_from(variable: &str) -> PathBuf {
     let path = std::env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: run `cargo xtask test`"));
     std::path::absolute(path).expect("a working folder")
+}
+
+/// Confines the test's thread, and so every process that it starts from now on. Returns how many CPUs they have.
+pub fn use_at_most_cpus(count: usize) -> u32 {
+    let allowed = sched_getaffinity(None).expect("the thread's CPUs");
+    let mut chosen = CpuSet::new();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).take(count).for_each(|cpu| chosen.set(cpu));
+    sched_setaffinity(None, &chosen).expect("CPUs that are allowed");
+    chosen.count()
 }
 
 #[test]

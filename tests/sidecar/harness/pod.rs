@@ -50,6 +50,12 @@ impl Pod {
         pod
     }
 
+    /// A pod for a test of `growth`. If the host stalls the sampler's virtual CPU, the app does not grow unseen on another.
+    pub fn on_one_cpu() -> Self {
+        super::use_at_most_cpus(1);
+        Self::new()
+    }
+
     /// The usual pod: the default sidecar, and then one app.
     #[track_caller]
     pub fn with_app(app: Spec) -> (Self, Sidecar) {
