@@ -80,7 +80,7 @@ fn the_commands_in_the_docs_work_as_they_are_written() {
     let plugin = Plugin::of(&namespace);
     let sidecar = web.sidecar();
     for file in ["before.pb.gz", "after.pb.gz"] {
-        fs::write(plugin.file(file), sidecar.profile(&web.sample_enough(&sidecar), "pprof").body).unwrap();
+        fs::write(plugin.file(file), sidecar.profile(&sidecar.sample_few("kind=cpu"), "pprof").body).unwrap();
     }
     let start = shell(&plugin.file(""), &namespace);
 

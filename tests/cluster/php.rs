@@ -6,17 +6,18 @@ use std::time::Duration;
 use podspy_tests::fastcgi::{Load, request_at};
 use podspy_tests::manifest::{self, FPM_PORT, PHP_HOT_METHOD};
 use podspy_tests::{Namespace, Plugin, Sidecar, assert_contains, eventually};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const FUNCTIONS: [&str; 2] = ["addTaxes", "signInvoice"];
 /// With this many samples, chance puts a share off by about one point.
-const SAMPLES: u64 = 1500;
+const SAMPLES: f64 = 1500.0;
 /// These take a few seconds of CPU time.
 const REQUESTS: usize = 100;
 
 #[test]
 fn an_fpm_pod_is_reported_idle_and_under_load_shows_its_own_hot_method() {
-    let namespace = Namespace::profiled("php");
+    // With its usual request, the sidecar would take minutes over these samples beside other tests' pods.
+    let namespace = Namespace::profiled_with("php", json!({"annotations": {"podspy/resources": "requests.cpu=200m"}}));
     let shop = namespace.start(&manifest::burstable(manifest::php("shop")));
     let sidecar = shop.sidecar();
     eventually("the master and its three workers", || {
@@ -46,23 +47,25 @@ fn an_fpm_pod_is_reported_idle_and_under_load_shows_its_own_hot_method() {
 }
 
 fn shares_are_those_that_the_app_measures(fpm: SocketAddr, sidecar: &Sidecar) {
-    let (mut samples, mut weights, mut micros) = (0, [0.0; 2], [0.0; 2]);
+    let share = |[first, second]: [f64; 2]| first / (first + second);
+    let (mut samples, mut sums) = (0.0, [0.0; 2]);
     while samples < SAMPLES {
         let id = sidecar.start_capture("duration=5m&rate=499");
         sidecar.wait_for_record(&id, "its first checkpoint", |record| !record["cost"].is_null());
+        let mut micros = [0.0; 2];
         for _ in 0..REQUESTS {
             let answer = request_at(fpm, "/app/invoice.php").unwrap();
             let spent: Value = serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap();
             micros.iter_mut().zip(FUNCTIONS).for_each(|(total, function)| *total += spent[function].as_f64().unwrap());
         }
-        samples += sidecar.stop(&id)["samples"].as_u64().unwrap();
+        // A capture counts by its samples. By its CPU time, a starved one would add as much noise as all the others.
+        let count = sidecar.stop(&id)["samples"].as_f64().unwrap();
         let folded = sidecar.folded(&id);
-        for (weight, function) in weights.iter_mut().zip(FUNCTIONS) {
-            *weight += folded.share(&[function]) * folded.total() as f64;
-        }
+        sums[0] += count * share(FUNCTIONS.map(|function| folded.share(&[function])));
+        sums[1] += count * share(micros);
+        samples += count;
     }
-    let share = |[first, second]: [f64; 2]| first / (first + second);
-    let (sampled, truth) = (share(weights), share(micros));
+    let [sampled, truth] = sums.map(|sum| sum / samples);
     println!("{} has {sampled:.3} of the profile, and {truth:.3} by the app's clock", FUNCTIONS[0]);
     assert!((sampled - truth).abs() <= 0.05);
 }

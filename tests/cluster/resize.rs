@@ -59,7 +59,7 @@ fn rules_and_the_sidecars_own_caps_follow_a_resize_and_nothing_restarts() {
     eventually("the same sampler to take its share of 68Mi", || {
         cap_of(&web, "sample").filter(|&cap| cap == (sampler, 18 * MEBIBYTE))
     });
-    sidecar.folded(&sidecar.sample_enough("kind=cpu")).assert_share_above(0.8, &[SPINNING_METHOD]);
+    sidecar.folded(&sidecar.sample_few("kind=cpu")).assert_share_above(0.8, &[SPINNING_METHOD]);
     assert_eq!(cap_of(&web, "serve").map(|(_, bytes)| bytes), Some(12 * MEBIBYTE));
 
     let status = &web.get()["status"];

@@ -39,7 +39,7 @@ fn a_root_sidecar_reads_ruby_without_its_file_capability(namespace: &Namespace) 
     sidecar["image"] = json!(manifest::IMAGE_WITHOUT_FILE_CAPABILITY);
     let worker = namespace.start(&pod);
     let sidecar = worker.sidecar();
-    sidecar.folded(&worker.sample_enough(&sidecar)).assert_share_above(0.8, &[SPINNING_METHOD]);
+    sidecar.folded(&sidecar.sample_few("kind=cpu")).assert_share_above(0.8, &[SPINNING_METHOD]);
     assert_eq!(namespace.kubectl(&["exec", "worker", "--", "id", "-u"]).warnings(), "");
 }
 

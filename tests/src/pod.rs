@@ -72,14 +72,6 @@ impl<'a> Pod<'a> {
         requested_id(&warnings).unwrap_or_else(|| panic!("kubectl printed no capture id: {warnings:?}")).into()
     }
 
-    /// Asks for a capture of a sampled runtime by annotation, and stops it once it has enough samples. Returns its id.
-    #[track_caller]
-    pub fn sample_enough(&self, sidecar: &Sidecar) -> String {
-        let id = self.request_capture("5m,rate=299");
-        sidecar.stop_after(&id, Sidecar::FEW_SAMPLES);
-        id
-    }
-
     /// Runs a command in the app's container.
     pub fn exec(&self, command: &[&str]) -> Outcome {
         self.namespace.kubectl(&[&["exec", &self.name, "-c", APP_CONTAINER, "--"], command].concat())

@@ -68,8 +68,19 @@ impl Sidecar {
     /// Like [`Self::capture_enough`], for a sampled runtime. It throws no capture away, and so is quicker on a full node.
     #[track_caller]
     pub fn sample_enough(&self, query: &str) -> String {
+        self.sample(query, Self::ENOUGH_SAMPLES)
+    }
+
+    /// For an app that never leaves one method. On a full node the sidecar may get only a few samples a second.
+    #[track_caller]
+    pub fn sample_few(&self, query: &str) -> String {
+        self.sample(query, Self::FEW_SAMPLES)
+    }
+
+    #[track_caller]
+    fn sample(&self, query: &str, samples: u64) -> String {
         let id = self.start_capture(&format!("duration=5m&rate=299&{query}"));
-        self.stop_after(&id, Self::ENOUGH_SAMPLES);
+        self.stop_after(&id, samples);
         id
     }
 

@@ -47,7 +47,7 @@ fn under_restricted_the_app_and_its_forked_child_load_the_library_beside_their_o
     }
     assert_contains(&web.exec(&["sh", "-c", &format!("echo >{DIR}/{LIBRARY_FILE}")]).refusal(), "Read-only");
     let http = web.sidecar();
-    http.folded(&http.sample_enough(&format!("pid={child}"))).assert_share_above(0.8, &[SPINNING_METHOD]);
+    http.folded(&http.sample_few(&format!("pid={child}"))).assert_share_above(0.8, &[SPINNING_METHOD]);
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn the_message_names_the_user_of_an_app_that_has_it_from_its_image_and_that_valu
     let named = namespace.start(&annotated(pod("named"), "podspy/user", &user));
     assert_eq!(sidecar(&named.get())["securityContext"]["runAsUser"], 1000);
     let http = named.sidecar();
-    http.folded(&http.sample_enough("kind=cpu")).assert_share_above(0.8, &[SPINNING_METHOD]);
+    http.folded(&http.sample_few("kind=cpu")).assert_share_above(0.8, &[SPINNING_METHOD]);
 }
 
 #[test]

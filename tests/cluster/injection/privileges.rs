@@ -80,7 +80,7 @@ fn under_restricted_ruby_of_the_same_user_is_read_unless_yama_is_named_as_the_ob
     let http = worker.sidecar();
     // A kernel without Yama has no such file.
     match std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").as_deref().map_or("0", str::trim) {
-        "0" => http.folded(&worker.sample_enough(&http)).assert_share_above(0.8, &[SPINNING_METHOD]),
+        "0" => http.folded(&http.sample_few("kind=cpu")).assert_share_above(0.8, &[SPINNING_METHOD]),
         scope => assert_contains(
             &http.failed(&worker.request_capture("1s"), "no_privilege"),
             &format!("ptrace_scope={scope}"),

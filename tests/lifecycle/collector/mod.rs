@@ -251,7 +251,7 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
     );
     let web = namespace.start(&with_time_to_upload(cpu_limited(spinning_ruby("web"), "300m")));
     let sidecar = web.sidecar();
-    let first = web.sample_enough(&sidecar);
+    let first = sidecar.sample_few("kind=cpu");
     web.wait_for_sidecar_log(&["capture archived", &first]);
     kill_collectors();
     // The pod still trusts the CA that it was given.
@@ -263,7 +263,7 @@ fn by_default_the_archive_is_a_volume_that_outlasts_the_collector() {
     let mut capturing = plugin.start("capture web -d 5m --rate 299 -f - --format=folded");
     capturing.wait_for("Capturing cpu", 1);
     capturing.signal("STOP");
-    sidecar.wait_for_enough_samples(sidecar.records()[0]["id"].as_str().unwrap());
+    plugin.wait_for_enough_samples("web");
     namespace.kubectl(&["delete", "pod", "web"]).ok();
     capturing.signal("CONT");
     let rescued = capturing.finish();
