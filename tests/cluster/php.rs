@@ -6,7 +6,7 @@ use std::time::Duration;
 use podspy_tests::fastcgi::{Load, request_at};
 use podspy_tests::manifest::{self, FPM_PORT, PHP_HOT_METHOD};
 use podspy_tests::{Namespace, Plugin, Sidecar, assert_contains, eventually};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const FUNCTIONS: [&str; 2] = ["addTaxes", "signInvoice"];
 /// With this many samples, chance puts a share off by about one point.
@@ -16,8 +16,7 @@ const REQUESTS: usize = 100;
 
 #[test]
 fn an_fpm_pod_is_reported_idle_and_under_load_shows_its_own_hot_method() {
-    // With its usual request, the sidecar would take minutes over these samples beside other tests' pods.
-    let namespace = Namespace::profiled_with("php", json!({"annotations": {"podspy/resources": "requests.cpu=200m"}}));
+    let namespace = Namespace::for_many_samples("php");
     let shop = namespace.start(&manifest::burstable(manifest::php("shop")));
     let sidecar = shop.sidecar();
     eventually("the master and its three workers", || {

@@ -5,7 +5,7 @@ use podspy_tests::{Namespace, Pod, Sidecar, assert_contains, requested_id};
 
 #[test]
 fn a_rails_pod_is_reported_idle_and_under_load_shows_its_hot_method() {
-    let namespace = Namespace::profiled("rails");
+    let namespace = Namespace::for_many_samples("rails");
     let web = namespace.start(&manifest::burstable(manifest::rails("web")));
     let sidecar = web.sidecar();
 

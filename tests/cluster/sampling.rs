@@ -6,7 +6,7 @@ use serde_json::json;
 
 #[test]
 fn gunicorns_workers_are_followed_as_they_are_replaced() {
-    let namespace = Namespace::profiled("python");
+    let namespace = Namespace::for_many_samples("python");
     let mut pod = manifest::burstable(manifest::python("search"));
     // Python's clean-up runs no Python code, and would take a share of the CPU that differs widely between machines.
     let arguments = "--max-requests=150 --config=quick_exit.py";
@@ -33,7 +33,7 @@ fn gunicorns_workers_are_followed_as_they_are_replaced() {
 
 #[test]
 fn a_sidecar_of_another_uid_reads_ruby_through_its_file_capability_even_from_a_closed_home() {
-    let namespace = Namespace::profiled("other-uid");
+    let namespace = Namespace::for_many_samples("other-uid");
     let mut pod = cpu_limited(spinning_ruby("worker"), "500m");
     // The app now runs as its image's user, and the sidecar as its own.
     pod["spec"]["securityContext"] = json!({});

@@ -22,6 +22,11 @@ impl Namespace {
         Self::profiled_with(topic, json!({}))
     }
 
+    /// For a test that needs many samples. With its usual CPU request, a sidecar may get one a second on a full node.
+    pub fn for_many_samples(topic: &str) -> Self {
+        Self::profiled_with(topic, json!({"annotations": {"podspy/resources": "requests.cpu=200m"}}))
+    }
+
     pub fn unlabelled(topic: &str) -> Self {
         Self::created(topic, |name| json!({"metadata": {"name": name}}))
     }
