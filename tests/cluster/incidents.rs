@@ -4,14 +4,15 @@ use podspy_tests::manifest::{self, cpu_limited};
 use podspy_tests::{Namespace, assert_contains, eventually, id_of};
 use serde_json::json;
 
-/// The app spends at least as much CPU in `last_words` as in all its life before, however long the test takes.
+/// The app spends at least twice as much CPU in `last_words` as in all its life before, however long the test takes.
+/// History may get only some 60 samples, which leave a share uncertain by 13 points.
 const SCRIPT: &str = "
     def cpu = Process.clock_gettime(Process::CLOCK_PROCESS_CPUTIME_ID)
     def spin = 20_000.times { |n| n * n }
     def boot = (spin until File.exist?('/tmp/go'))
     def last_words(due) = (spin while cpu < due)
     boot
-    last_words([2 * cpu, 4].max)";
+    last_words([3 * cpu, 4].max)";
 
 #[test]
 fn a_namespaces_rules_see_a_containers_start_its_cpu_limit_and_its_exit() {
