@@ -149,6 +149,13 @@ impl App {
         self.clean_up();
     }
 
+    #[track_caller]
+    pub fn assert_exits_with(&mut self, code: i32) {
+        eventually("the app has exited", || self.child.try_wait().unwrap().is_some());
+        let status = self.child.wait().unwrap();
+        assert_eq!(status.code(), Some(code), "{status}\n{}", self.log());
+    }
+
     /// Does what the sidecar does after a capture.
     pub fn clean_up(&self) {
         let assignment = self.assignment();

@@ -75,9 +75,8 @@ fn an_app_that_exits_or_crashes_during_a_capture_is_not_held_up() {
             let mut app = App::start(version);
             let outcome = capture_while(&mut app, "cpu", |app| {
                 app.ask(&format!("evaluate void setTimeout(() => {end}, 50)"));
-                eventually("the app has exited", || app.child.try_wait().unwrap().is_some());
+                app.assert_exits_with(status);
             });
-            assert_eq!(app.child.wait().unwrap().code(), Some(status));
             assert_eq!(outcome.err().map(|problem| problem.code), Some(Code::TargetExited));
             assert!(!app.log().contains("Waiting for the debugger"), "{}", app.log());
         });
@@ -93,9 +92,7 @@ fn an_app_that_exits_while_podspy_is_connected_is_let_go() {
             if let Err(problem) = app.try_capture("cpu,300ms") {
                 assert!([Code::TargetExited, Code::AttachFailed].contains(&problem.code), "{problem:?}");
             }
-            eventually("the app has exited", || app.child.try_wait().unwrap().is_some());
-            let status = app.child.wait().unwrap();
-            assert_eq!(status.code(), Some(7), "{status}\n{}", app.log());
+            app.assert_exits_with(7);
         });
     });
 }
@@ -113,8 +110,7 @@ fn v8s_sampler_is_ended_before_the_app_exits_even_from_a_loop_that_never_turns()
 
         app.ask("block exitWhileSampled");
         assert!(app.try_capture("cpu,1m").is_err());
-        let status = app.child.wait().unwrap();
-        assert_eq!(status.code(), Some(7), "{status}\n{}", app.log());
+        app.assert_exits_with(7);
     });
 }
 
