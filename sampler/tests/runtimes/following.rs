@@ -150,7 +150,10 @@ fn short_threads_ractors_and_m_to_n_threads_are_all_seen() {
             let program =
                 Program::spawn(interpreter(runtime).env("RUBY_MN_THREADS", m_to_n).args(["-W0", "-e", script]));
             let mut sampling = Sampling::start(program.pid(), "rate=997");
+            let cpu_before = program.cpu_seconds();
             sampling.until_samples_outweigh_stalls(900);
+            // On a busy machine, several samples may find a thread that is held up at one place.
+            sampling.until(|_| program.cpu_seconds() - cpu_before >= 900.0 / 997.0);
             let captured = sampling.stop();
             let share = captured.under("spin") / captured.total();
             assert!(share > 0.75, "{runtime}: {share:.2} of {script}");
